@@ -1,0 +1,50 @@
+"""Baselines that are the held-out accuracy of a simple classifier on the principal components."""
+
+import warnings
+
+import numpy as np
+
+from kiteray.errors import NotApplicable
+from kiteray.scores.halves import draw_half
+from kiteray.scores.linalg import require_pairwise
+from kiteray.scores.sample import Sample
+
+
+def knn1(sample: Sample) -> float:
+    return _nearest_neighbours(sample, 1)
+
+
+def knn5(sample: Sample) -> float:
+    return _nearest_neighbours(sample, 5)
+
+
+def logistic(sample: Sample) -> float:
+    from sklearn.linear_model import LogisticRegression
+
+    # Rows are ordered by their content and scaled, so that neither their order nor their unit matters.
+    order = np.argsort(np.sum(sample.pca**2, axis=1).astype(np.float32), kind="stable")
+    labels, points = sample.labels.take(order), sample.pca[order] / sample.pca.std()
+    classes = labels.classes
+    training = np.zeros(len(classes), dtype=bool)
+    training[draw_half(labels, np.random.default_rng(sample.options.seed))] = True
+    if training.all() or len(np.unique(classes[training])) < 2:
+        raise NotApplicable("needs two classes in the half that it trains on")
+    with warnings.catch_warnings(action="ignore"):  # scikit-learn takes many small classes for regression
+        model = LogisticRegression(max_iter=1000).fit(points[training], classes[training])
+        return float(model.score(points[~training], classes[~training]))
+
+
+def _nearest_neighbours(sample: Sample, k: int) -> float:
+    from scipy.spatial.distance import cdist
+
+    classes = sample.labels.classes
+    require_pairwise(len(classes))
+    groups = np.arange(len(classes)) if sample.labels.groups is None else sample.labels.groups
+    if len(classes) - np.bincount(groups).max() < k:
+        raise NotApplicable(f"needs {k} neighbours outside each held-out image or group")
+    distances = cdist(sample.pca, sample.pca)
+    distances[groups[:, None] == groups] = np.inf
+    neighbours = classes[np.argsort(distances, axis=1, kind="stable")[:, :k]]
+    votes = (neighbours[:, :, None] == neighbours[:, None, :]).sum(axis=2)
+    # A tied vote goes to the nearer neighbour, never to the class that happens to be listed first.
+    return float(np.mean(neighbours[np.arange(len(classes)), votes.argmax(axis=1)] == classes))

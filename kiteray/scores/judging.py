@@ -1,0 +1,30 @@
+"""How well scores order models whose true accuracies are known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Judgement:
+    pearson: float | None
+    weighted_tau: float | None
+    """Both are None where all scores, or all accuracies, are equal."""
+    regret: float
+    regret_top3: float
+
+
+def judge(higher_is_better: np.ndarray, accuracies: np.ndarray) -> Judgement:
+    from scipy.stats import pearsonr, weightedtau
+
+    regrets = (_regret(higher_is_better, accuracies, picks) for picks in (1, 3))
+    if np.ptp(higher_is_better) == 0 or np.ptp(accuracies) == 0:
+        return Judgement(None, None, *regrets)
+    correlations = (float(measure(higher_is_better, accuracies).statistic) for measure in (pearsonr, weightedtau))
+    return Judgement(*correlations, *regrets)
+
+
+def _regret(scores: np.ndarray, accuracies: np.ndarray, picks: int) -> float:
+    # Among equal scores the worse model is picked first, so a tie earns nothing from the order of rows.
+    picked = np.lexsort((accuracies, -scores))[:picks]
+    return float(accuracies.max() - accuracies[picked].max())

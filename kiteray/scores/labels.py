@@ -1,0 +1,89 @@
+"""What is to be predicted: classes, or a matrix of values."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kiteray.errors import InputError, NotApplicable
+
+MAX_LABEL_CELLS = 200_000_000
+
+
+@dataclass(frozen=True)
+class Labels:
+    values: np.ndarray
+    """Class numbers 0..C-1, or an n × k matrix for multi-label and regression targets."""
+    groups: np.ndarray | None = None
+    """Rows with the same number stay on one side of every held-out score."""
+
+    @classmethod
+    def of(cls, labels: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Classes from names or whole numbers; a matrix from fractions or from two dimensions."""
+        values = np.asarray(labels)
+        if values.ndim not in (1, 2) or not values.size:
+            raise InputError(f"labels must hold one entry or one row per image, not shape {values.shape}")
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise InputError("labels hold NaN or infinity")
+        if groups is not None and np.shape(groups) != (len(values),):
+            raise InputError(f"groups must hold one entry for each of the {len(values)} labels")
+        numbered_groups = None if groups is None else _numbered(np.asarray(groups))
+        if values.shape[1:] == (1,) and values.dtype.kind != "f":
+            values = values[:, 0]
+        if values.ndim == 1 and (values.dtype.kind != "f" or (values == values.round()).all()):
+            return cls(_numbered(values), numbered_groups)
+        if values.dtype.kind not in "biuf":
+            raise InputError("a label matrix must hold numbers")
+        return cls(values.astype(np.float64).reshape(len(values), -1), numbered_groups)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: np.ndarray) -> Self:
+        return self.of(self.values[rows], None if self.groups is None else self.groups[rows])
+
+    @property
+    def has_classes(self) -> bool:
+        return self.values.ndim == 1
+
+    @property
+    def classes(self) -> np.ndarray:
+        if not self.has_classes:
+            raise NotApplicable("needs classes, and this target is multi-label or regression")
+        if len(self.counts) < 2:
+            raise NotApplicable("needs at least two classes")
+        return self.values
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.values)
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        """Y: one-hot for classes, 0/1 for multi-label targets, z-scored for regression."""
+        if self.has_classes:
+            if len(self) * len(self.counts) > MAX_LABEL_CELLS:
+                raise NotApplicable(f"images × classes is past the limit of {MAX_LABEL_CELLS:,}")
+            return (self.classes[:, None] == np.arange(len(self.counts))).astype(np.float64)
+        varying = self.values[:, np.ptp(self.values, axis=0) > 0]
+        if not varying.size:
+            raise NotApplicable("the labels are the same for every image")
+        if np.isin(varying, (0, 1)).all():
+            return varying
+        return (varying - varying.mean(axis=0)) / varying.std(axis=0)
+
+    def class_sums(self, rows: np.ndarray) -> np.ndarray:
+        """Yᵀ · rows without building Y."""
+        order = np.argsort(self.classes, kind="stable")
+        return np.add.reduceat(rows[order], np.cumsum(self.counts) - self.counts)
+
+    def class_means(self, rows: np.ndarray) -> np.ndarray:
+        return self.class_sums(rows) / self.counts[:, None]
+
+
+def _numbered(names: np.ndarray) -> np.ndarray:
+    """Numbers in order of first appearance, so that renaming cannot move a seeded split or a tie."""
+    numbers: dict[Any, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names.tolist()])

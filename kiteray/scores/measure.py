@@ -1,0 +1,35 @@
+"""A score on a whole probe and on its halves: the work of one scoring task."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from kiteray.errors import NotApplicable
+from kiteray.scores.halves import draw_halves
+from kiteray.scores.sample import Sample
+from kiteray.scores.table import SCORES
+
+
+@dataclass
+class Measurement:
+    value: float | None = None
+    halves: list[float] = field(default_factory=list)
+    reason: str | None = None
+    """Why there is no value or, given one, why there are no halves."""
+
+
+def measure(sample: Sample, names: Sequence[str]) -> dict[str, Measurement]:
+    measured = {}
+    for name in names:
+        try:
+            measured[name] = Measurement(SCORES[name](sample))
+        except NotApplicable as error:
+            measured[name] = Measurement(reason=str(error))
+    for rows in draw_halves(sample.labels, sample.options.seed):
+        half = sample.take(rows)
+        for name, result in measured.items():
+            if result.reason is None:
+                try:
+                    result.halves.append(SCORES[name](half))
+                except NotApplicable as error:
+                    result.halves, result.reason = [], f"no interval: on half of the probe, {error}"
+    return measured

@@ -1,0 +1,78 @@
+"""Everything a score may look at, with the intermediate results that scores share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, wraps
+from typing import Any, Literal, Self, TypeVar
+
+import numpy as np
+
+from kiteray.scores.labels import Labels
+from kiteray.scores.linalg import principal_components
+from kiteray.scores.thresholds import Regression
+
+Kernel = Literal["linear", "gaussian", "laplacian"]
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Options:
+    dims: int | None = 32
+    kernel: Kernel = "linear"
+    lambda_: float = 1.0
+    thresholds: str | Regression = "regression"
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What `heuristic` uses in place of features."""
+
+    layers: int
+    source_images: int
+    target_images: int
+
+
+@dataclass
+class Sample:
+    features: np.ndarray
+    labels: Labels
+    options: Options = field(default_factory=Options)
+    random_features: np.ndarray | None = None
+    probabilities: np.ndarray | None = None
+    reference_features: np.ndarray | None = None
+    provenance: Provenance | None = None
+    shared: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False, repr=False)
+
+    def take(self, rows: np.ndarray) -> Self:
+        arrays = {name: value[rows] for name in ARRAYS if (value := getattr(self, name)) is not None}
+        return replace(self, labels=self.labels.take(rows), **arrays)
+
+    @cached_property
+    def pca(self) -> np.ndarray:
+        return principal_components(self.features, self.options.dims)
+
+    @cached_property
+    def random_pca(self) -> np.ndarray:
+        assert self.random_features is not None
+        return principal_components(self.random_features, self.options.dims, "twins' features")
+
+    @cached_property
+    def reference_pca(self) -> np.ndarray:
+        assert self.reference_features is not None
+        return principal_components(self.reference_features, self.options.dims, "reference features")
+
+
+ARRAYS = ("features", "random_features", "probabilities", "reference_features")
+
+
+def shared(compute: Callable[[Sample], Result]) -> Callable[[Sample], Result]:
+    """Compute once per sample what several scores need."""
+
+    @wraps(compute)
+    def once(sample: Sample) -> Result:
+        if compute not in sample.shared:
+            sample.shared[compute] = compute(sample)
+        return sample.shared[compute]
+
+    return once

@@ -1,0 +1,58 @@
+"""Baselines that ask how well the principal components set the classes apart."""
+
+import numpy as np
+
+from kiteray.errors import NotApplicable
+from kiteray.scores.linalg import require_pairwise
+from kiteray.scores.sample import Sample
+
+LOG_PENALTIES = np.arange(-30, 15, 0.01)  # of α/β, relative to the largest eigenvalue
+
+
+def logme(sample: Sample) -> float:
+    # Given α/β the best β has a closed form, which leaves a search in one dimension. Directions without
+    # variance cancel out of it, so zero columns cannot move the score.
+    targets, n = sample.labels.matrix, len(sample.labels)
+    eigenvalues = np.sum(sample.pca**2, axis=0)
+    explained = (sample.pca.T @ targets) ** 2 / eigenvalues[:, None]
+    totals = np.sum(targets**2, axis=0)
+    unexplained = totals - explained.sum(axis=0)
+    if (unexplained < 1e-9 * totals).any():
+        raise NotApplicable("the features fit the labels exactly, so the evidence has no maximum")
+    ratios = eigenvalues / eigenvalues.max() / np.exp(LOG_PENALTIES)[:, None]
+    errors = unexplained + (1 / (1 + ratios)) @ explained
+    complexity = np.log1p(ratios).sum(axis=1, keepdims=True)
+    evidence = -0.5 * (np.log(2 * np.pi * errors / n) + 1 + complexity / n)
+    return float(evidence.max(axis=0).mean())
+
+
+def hscore(sample: Sample) -> float:
+    labels = sample.labels
+    means = labels.class_means(sample.pca)
+    between = labels.counts @ means**2 / len(labels)
+    variances = np.mean(sample.pca**2, axis=0)  # components are uncorrelated, so this is all of cov(Z)
+    if sample.options.dims is None:
+        from sklearn.covariance import ledoit_wolf_shrinkage
+
+        shrinkage = ledoit_wolf_shrinkage(sample.pca, assume_centered=True)
+        variances = (1 - shrinkage) * variances + shrinkage * variances.mean()
+    return float(np.sum(between / variances))
+
+
+def gbc(sample: Sample) -> float:
+    from scipy.spatial.distance import pdist
+
+    labels = sample.labels
+    means = labels.class_means(sample.pca)
+    if labels.counts.min() < 2:
+        raise NotApplicable("needs two images in every class")
+    require_pairwise(len(means))
+    dims = sample.pca.shape[1]
+    squares = labels.class_sums((sample.pca - means[labels.classes]) ** 2).sum(axis=1)
+    variances = squares / (labels.counts - 1) / dims
+    if variances.min() <= 1e-20 * sample.pca.var():
+        raise NotApplicable("the features are the same for every image of one class")
+    first, second = (variances[side] for side in np.triu_indices(len(means), k=1))
+    pooled = (first + second) / 2
+    distances = pdist(means, "sqeuclidean") / (8 * pooled) + dims / 2 * np.log(pooled / np.sqrt(first * second))
+    return float(-2 * np.exp(-distances).sum())

@@ -1,0 +1,90 @@
+"""Every score. The CLI, the settings and the docs read this table: a new score is a function and a row."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from kiteray.errors import NotApplicable, unknown
+from kiteray.scores import classifiers, kite, ks, ridge, separation, similarity, source
+from kiteray.scores.sample import Sample
+
+Need = Literal["random_features", "probabilities", "reference_features", "provenance"]
+
+MISSING: dict[Need, str] = {
+    "random_features": "needs the features of random twins (random_features)",
+    "probabilities": "needs the probabilities of a source classifier, and there is none",
+    "reference_features": "needs a model trained on the target (--reference-model, or reference_features)",
+    "provenance": "needs the size of the source data set (--source-images, or layers and source_images)",
+}
+UNIT = (0, 1)
+CORRELATION = (-1, 1)
+POSITIVE = (0, math.inf)
+NEGATIVE = (-math.inf, 0)
+
+
+@dataclass(frozen=True)
+class Score:
+    name: str
+    function: Callable[[Sample], float]
+    summary: str
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    needs: Need | None = None
+    higher_is_better: bool = True
+    default: bool = False
+    revision: int = 1
+    """Raise it when the function's values change, so that remembered ones are not used."""
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.higher_is_better else -1
+
+    def __call__(self, sample: Sample) -> float:
+        if self.needs and getattr(sample, self.needs) is None:
+            raise NotApplicable(MISSING[self.needs])
+        try:
+            with np.errstate(over="raise", invalid="raise", divide="raise"):
+                return self.function(sample)
+        except (FloatingPointError, np.linalg.LinAlgError) as error:
+            raise NotApplicable(f"the features are beyond float64's range ({error})") from None
+
+
+TWINS: Need = "random_features"
+
+# fmt: off
+SCORES = {score.name: score for score in (
+    Score("kite", kite.kite, "ta divided by ra", POSITIVE, TWINS, default=True),
+    Score("ta", kite.ta, "alignment of the features with the labels", UNIT, default=True),
+    Score("ra", kite.ra, "alignment with untrained twins", UNIT, TWINS, higher_is_better=False, default=True),
+    Score("ks", ks.ks, "KS distance of each class's 32 most telling features", UNIT, default=True),
+    Score("probe", ridge.probe, "held-out probability of the true class, or R²", (-math.inf, 1), default=True),
+    Score("probe-accuracy", ridge.probe_accuracy, "held-out accuracy of that probe", UNIT, default=True),
+    Score("kite-linear", kite.kite_linear, "ta minus lambda times ra", needs=TWINS),
+    Score("hsic", kite.hsic, "dependence on untrained twins", POSITIVE, TWINS, higher_is_better=False),
+    Score("ks-mean", ks.ks_mean, "mean KS distance of all features and classes", UNIT),
+    Score("ks-share", ks.ks_share, "share of KS distances past the thresholds", UNIT),
+    Score("logme", separation.logme, "log evidence of a Bayesian linear model"),
+    Score("hscore", separation.hscore, "variance between classes against all variance", POSITIVE),
+    Score("gbc", separation.gbc, "minus the overlap of the classes' Gaussians", NEGATIVE),
+    Score("parc", similarity.parc, "rank correlation of similarity with sharing a class", CORRELATION),
+    Score("knn1", classifiers.knn1, "held-out accuracy of the nearest neighbour", UNIT),
+    Score("knn5", classifiers.knn5, "held-out accuracy of five nearest neighbours", UNIT),
+    Score("logistic", classifiers.logistic, "accuracy of a logistic regression on a held-out half", UNIT),
+    Score("leep", source.leep, "log likelihood of the labels given source classes", NEGATIVE, "probabilities"),
+    Score("nce", source.nce, "minus the entropy left by the top source class", NEGATIVE, "probabilities"),
+    Score("rsa", similarity.rsa, "rank correlation with a reference model", CORRELATION, "reference_features"),
+    Score("dds", similarity.dds, "debiased alignment with a reference model", CORRELATION, "reference_features"),
+    Score("heuristic", source.heuristic, "layers plus the log of all images", POSITIVE, "provenance"),
+)}
+# fmt: on
+
+DEFAULT_SCORES = tuple(score.name for score in SCORES.values() if score.default)
+DEFAULT_ORDER = "kite"
+
+
+def find_score(name: str) -> Score:
+    if name not in SCORES:
+        raise unknown("score", name, SCORES)
+    return SCORES[name]

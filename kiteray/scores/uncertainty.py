@@ -1,0 +1,68 @@
+"""Intervals, ties and the chance of being best, from paired half-samples."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from kiteray.scores.measure import Measurement
+
+QUANTILE = 1.696  # Student's t for a 90% interval, from 32 halves
+DRAWS = 4000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    errors: np.ndarray | None
+    """One entry per half, scaled so that the vector's length is the standard error."""
+
+    @classmethod
+    def over_seeds(cls, measurements: Sequence[Measurement], overlap: float) -> Self:
+        value = float(np.mean([measured.value for measured in measurements if measured.value is not None]))
+        if not all(measured.halves for measured in measurements):
+            return cls(value, None)
+        # Half of n rows vary about the whole as much as n fresh rows vary about the truth.
+        halves = np.array([measured.halves for measured in measurements])
+        deviations = halves - halves.mean(axis=1, keepdims=True)
+        return cls(value, deviations.ravel() * np.sqrt(overlap / (halves.size - len(halves))))
+
+    @property
+    def margin(self) -> float | None:
+        return None if self.errors is None else QUANTILE * float(np.linalg.norm(self.errors))
+
+    def differs_from(self, other: "Estimate") -> bool:
+        noise = 0.0
+        if self.errors is not None and other.errors is not None:
+            noise = QUANTILE * float(np.linalg.norm(self.errors - other.errors))
+        return abs(self.value - other.value) > noise + 1e-9 * abs(self.value)
+
+
+def overlap_of(probes: Sequence[Sequence[Hashable]]) -> float:
+    """The variance of a mean over these probes against one probe's: 1 if identical, 1/N if disjoint."""
+    uses = np.array(list(Counter(image for probe in probes for image in probe).values()))
+    return float(np.sum(uses**2) / (uses.sum() * len(probes)))
+
+
+def tiers(best_first: Sequence[Estimate]) -> list[int]:
+    """Numbers from 1, shared by the models that cannot be told apart from their tier's first."""
+    numbers: list[int] = []
+    leader, tier = None, 0
+    for estimate in best_first:
+        if leader is None or estimate.differs_from(leader):
+            leader, tier = estimate, tier + 1
+        numbers.append(tier)
+    return numbers
+
+
+def chances_of_best(estimates: Sequence[Estimate], sign: int) -> list[float] | None:
+    """How often each model wins when all move together by the halves' joint spread."""
+    errors = np.array([estimate.errors for estimate in estimates if estimate.errors is not None])
+    if not estimates or len(errors) < len(estimates):
+        return None
+    values = np.array([estimate.value for estimate in estimates])
+    draws = sign * (values + np.random.default_rng(0).standard_normal((DRAWS, errors.shape[1])) @ errors.T)
+    wins = np.isclose(draws, draws.max(axis=1, keepdims=True), rtol=1e-9, atol=0)
+    return (wins / wins.sum(axis=1, keepdims=True)).mean(axis=0).tolist()
