@@ -1,0 +1,1 @@
+"""The `kiteray` command: one thin module for each subcommand."""

@@ -1,5 +1,6 @@
 """How well scores order models whose true accuracies are known."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,8 +21,22 @@ def judge(higher_is_better: np.ndarray, accuracies: np.ndarray) -> Judgement:
     regrets = (_regret(higher_is_better, accuracies, picks) for picks in (1, 3))
     if np.ptp(higher_is_better) == 0 or np.ptp(accuracies) == 0:
         return Judgement(None, None, *regrets)
-    correlations = (float(measure(higher_is_better, accuracies).statistic) for measure in (pearsonr, weightedtau))
+    correlations = (
+        float(measure(higher_is_better, accuracies).statistic) for measure in (pearsonr, weightedtau)
+    )
     return Judgement(*correlations, *regrets)
+
+
+def static_order(other_targets: Sequence[Mapping[str, float]], models: Collection[str]) -> dict[str, float]:
+    """Each model's mean rank on the other targets, as a share of the models ranked there; higher is better."""
+    from scipy.stats import rankdata
+
+    ranks: dict[str, list[float]] = {}
+    for accuracies in other_targets:
+        shared = sorted(accuracies.keys() & models)
+        for model, rank in zip(shared, rankdata([accuracies[model] for model in shared]), strict=True):
+            ranks.setdefault(model, []).append(rank / (len(shared) + 1))
+    return {model: round(float(np.mean(own)), 12) for model, own in ranks.items()}  # equal ranks must tie
 
 
 def _regret(scores: np.ndarray, accuracies: np.ndarray, picks: int) -> float:

@@ -23,7 +23,7 @@ def ks_share(sample: Sample) -> float:
     found = find_thresholds(
         options.thresholds, distance, sample.features, sample.labels.classes, seed=options.seed
     )
-    return float(np.mean((distance < found.t_minus) | (distance > found.t_plus)))
+    return float(found.passed_by(distance).mean())
 
 
 def strongest(distance: np.ndarray) -> float:

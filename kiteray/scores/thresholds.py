@@ -60,6 +60,9 @@ class Thresholds:
     t_plus_deviation: float | None = None
     note: str | None = None
 
+    def passed_by(self, distance: np.ndarray) -> np.ndarray:
+        return (distance < self.t_minus) | (distance > self.t_plus)
+
 
 def resolve_rule(rule: str | Path | Regression) -> str | Regression:
     """A rule's name as it is; a saved fit, loaded."""

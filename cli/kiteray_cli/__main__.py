@@ -1,0 +1,3 @@
+from kiteray_cli.main import main
+
+main()

@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import kiteray
+from kiteray_cli import options
+from kiteray_cli.options import given, option
+from kiteray_cli.terminal import Terminal, check_output, show
+
+
+def layers(
+    context: typer.Context,
+    target: options.Target,
+    model: options.Model,
+    plot: Annotated[
+        Path | None, option("Draw the distributions to a .png, .pdf or .svg file.", metavar="FILE")
+    ] = None,
+    probe_size: options.ProbeSize = None,
+    resolution: options.Resolution = None,
+    seed: options.Seed = None,
+    as_json: options.Json = False,
+    output: options.Output = None,
+    split: options.Split = None,
+    image_column: options.ImageColumn = None,
+    label_column: options.LabelColumn = None,
+    image_root: options.ImageRoot = None,
+    task: options.Task = None,
+    pixel_range: options.PixelRange = None,
+    precision: options.Precision = None,
+    actors: options.Actors = None,
+    batch_size: options.BatchSize = None,
+    squash: options.Squash = False,
+    thresholds: options.Thresholds = None,
+) -> None:
+    """Show how well each layer of one model sets the classes apart."""
+    check_output(output, target)
+    with Terminal() as terminal:
+        report = kiteray.layers(observer=terminal, **given(context, "as_json", "output"))
+    show(report, as_json, output)

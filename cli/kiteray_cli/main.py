@@ -1,0 +1,49 @@
+"""The application, and the one place where errors become messages and exit statuses."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import kiteray
+from kiteray.errors import InputError, KiterayError
+from kiteray_cli import cache, demo, embed, evaluate, inspect, layers, models, rank, runs, scores, thresholds
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (rank.rank, demo.demo, inspect.inspect, models.models, scores.scores):
+    app.command()(command)
+for research_command in (layers.layers, embed.embed, thresholds.thresholds, evaluate.evaluate):
+    app.command(rich_help_panel="Research")(research_command)
+app.add_typer(runs.app, name="runs")
+app.add_typer(cache.app, name="cache")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"kiteray {kiteray.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find out which pretrained vision model to fine-tune on your images."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Ray is shut down as on Ctrl-C
+    try:
+        app()
+    except (KiterayError, OSError) as error:
+        from kiteray.report.text import inert
+
+        print(f"Error: {inert(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

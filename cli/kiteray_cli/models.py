@@ -1,0 +1,50 @@
+import json
+from typing import TYPE_CHECKING
+
+import typer
+
+import kiteray
+from kiteray_cli import options
+from kiteray_cli.options import given
+from kiteray_cli.terminal import Terminal
+
+if TYPE_CHECKING:
+    from kiteray.verbs.catalogue import ListedModel
+
+
+def models(
+    context: typer.Context,
+    names: options.Models = None,
+    zoo: options.Zoo = None,
+    resolution: options.Resolution = None,
+    as_json: options.Json = False,
+    max_params: options.MaxParams = None,
+    max_gflops: options.MaxGflops = None,
+) -> None:
+    """List models' size, cost and licence, and whether their weights are at hand."""
+    from kiteray.report.text import sections, table
+
+    with Terminal() as terminal:
+        listed = kiteray.list_models(names or None, observer=terminal, **given(context, "names", "as_json"))
+    if as_json:
+        print(json.dumps([model.model_dump() for model in listed], indent=2))
+    elif not listed:
+        print("No model is within the limits.")
+    else:
+        headings = ["model", "params", "GFLOPs", "px", "licence", "weights"]
+        problems = [f"{model.model}: {model.problem}" for model in listed if model.problem]
+        print(sections(table(headings, map(_cells, listed)), problems))
+
+
+def _cells(model: "ListedModel") -> list[object]:
+    from kiteray.report.text import byte_size, figure
+
+    weights = "at hand" if model.at_hand else "no" if model.problem else "download"
+    return [
+        model.model,
+        "n/a" if model.parameters is None else f"{model.parameters / 1e6:.1f}M",
+        figure(model.gflops, 2),
+        model.input_size or "n/a",
+        (model.licence or "unknown")[:16],
+        byte_size(model.download_bytes) if model.download_bytes else weights,
+    ]

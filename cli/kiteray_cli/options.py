@@ -1,0 +1,115 @@
+"""Options that several commands share. One that is left out is not passed on, so the library's default holds."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+DATA, MODELS, ENGINE, RESEARCH = "Reading the target", "Choosing models", "Engine", "Research"
+SUFFIXES = {"k": 1e3, "m": 1e6, "b": 1e9}
+
+
+def option(help: str, *names: str, panel: str | None = None, metavar: str | None = None, **more: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel, metavar=metavar, show_default=False, **more)
+
+
+def given(context: typer.Context, *own: str) -> dict[str, Any]:
+    """The options that were given, except those that the command uses itself."""
+    return {
+        name: value
+        for name, value in context.params.items()
+        if name not in own and value is not None and value is not False and value not in ((), [])
+    }
+
+
+def _count(text: str) -> float:
+    factor = SUFFIXES.get(text[-1:].lower())
+    return float(text[:-1]) * factor if factor else float(text)
+
+
+Target = Annotated[
+    str,
+    option(
+        "Labelled images: a folder, archive, manifest, Parquet, s3:// path or torchvision:NAME.",
+        "--target",
+        "-t",
+        metavar="PATH",
+    ),
+]
+Model = Annotated[str, option("A model, such as timm:resnet18.a1_in1k.", "--model", "-m", metavar="NAME")]
+OptionalModel = Annotated[
+    str | None, option("A model, such as timm:resnet18.a1_in1k.", "--model", "-m", metavar="NAME")
+]
+Models = Annotated[
+    list[str] | None,
+    option(
+        "A model or a timm wildcard; repeat for more. Default: the starter zoo.",
+        "--model",
+        "-m",
+        metavar="NAME",
+    ),
+]
+Zoo = Annotated[
+    list[str] | None, option("starter, mobile, modern, classic, or a file of names.", metavar="NAME")
+]
+ProbeSize = Annotated[str | None, option("Images to score on. Default: 500, or 5 a class.", metavar="N|all")]
+Resolution = Annotated[int | None, option("Input size. Default: each model's own.", metavar="PX")]
+Seed = Annotated[int | None, option("Seed of every random draw. Default: 0.", metavar="N")]
+Json = Annotated[bool, option("Print JSON instead of text.", "--json")]
+Output = Annotated[
+    Path | None, option("Also write a .json, .csv or .parquet file.", "--output", "-o", metavar="FILE")
+]
+
+MaxParams = Annotated[
+    float | None,
+    option("Leave out models with more parameters, such as 30M.", panel=MODELS, metavar="N", parser=_count),
+]
+MaxGflops = Annotated[
+    float | None, option("Leave out models that cost more an image.", panel=MODELS, metavar="N")
+]
+
+Split = Annotated[str | None, option("The split to use, or all. Default: train.", panel=DATA, metavar="NAME")]
+ImageColumn = Annotated[
+    str | None, option("The column of images or their paths.", panel=DATA, metavar="NAME")
+]
+LabelColumn = Annotated[
+    list[str] | None, option("The column of labels; repeat for several.", panel=DATA, metavar="NAME")
+]
+GroupColumn = Annotated[
+    str | None,
+    option("A column, such as the patient, whose rows are held out together.", panel=DATA, metavar="NAME"),
+]
+ImageRoot = Annotated[
+    str | None, option("Where a table's paths start. Default: its folder.", panel=DATA, metavar="DIR")
+]
+Task = Annotated[
+    str | None,
+    option("classes, multi-label or regression. Default: as the labels show.", panel=DATA, metavar="KIND"),
+]
+PixelRange = Annotated[
+    tuple[float, float] | None,
+    option("Black and white in 16-bit or float images, such as 0 4095.", panel=DATA, metavar="LO HI"),
+]
+
+Precision = Annotated[
+    str | None,
+    option(
+        "auto, fp32 or bf16. Default: auto, which is bf16 where it is native.", panel=ENGINE, metavar="NAME"
+    ),
+]
+Actors = Annotated[
+    int | None, option("Extractors to run. Default: what the machine holds.", panel=ENGINE, metavar="N")
+]
+BatchSize = Annotated[
+    int | None, option("Images a forward pass. Default: by device and size.", panel=ENGINE, metavar="N")
+]
+
+Squash = Annotated[bool, option("Squash images to a square instead of cropping.", "--squash", panel=RESEARCH)]
+Thresholds = Annotated[
+    str | None,
+    option(
+        "KS thresholds: regression (default), regression-balanced, shuffle, analytic or a saved fit.",
+        panel=RESEARCH,
+        metavar="RULE",
+    ),
+]

@@ -1,0 +1,109 @@
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import kiteray
+from kiteray.errors import InputError, NothingRanked
+from kiteray_cli import options
+from kiteray_cli.options import RESEARCH, given, option
+from kiteray_cli.terminal import Terminal, check_output, show
+
+if TYPE_CHECKING:
+    from kiteray.ranking import Ranking
+
+
+def rank(
+    context: typer.Context,
+    target: options.Target,
+    models: options.Models = None,
+    zoo: options.Zoo = None,
+    scores: Annotated[
+        list[str] | None,
+        option("A score that `kiteray scores` lists, or all; repeat for more.", "--score", metavar="NAME"),
+    ] = None,
+    sort_by: Annotated[
+        str | None, option("The score that orders the models. Default: kite.", metavar="NAME")
+    ] = None,
+    probe_size: options.ProbeSize = None,
+    resolution: options.Resolution = None,
+    layers: Annotated[bool, option("Rank inner layers too, and say where to cut.", "--layers")] = False,
+    seed: options.Seed = None,
+    as_json: options.Json = False,
+    output: options.Output = None,
+    split: options.Split = None,
+    image_column: options.ImageColumn = None,
+    label_column: options.LabelColumn = None,
+    group_column: options.GroupColumn = None,
+    image_root: options.ImageRoot = None,
+    task: options.Task = None,
+    pixel_range: options.PixelRange = None,
+    max_params: options.MaxParams = None,
+    max_gflops: options.MaxGflops = None,
+    precision: options.Precision = None,
+    actors: options.Actors = None,
+    batch_size: options.BatchSize = None,
+    preset: Annotated[
+        str | None, option("paper: the settings of Kite's experiments.", panel=RESEARCH, metavar="NAME")
+    ] = None,
+    seeds: Annotated[
+        int | None,
+        option("Probes to average, each with its own twins. Default: 1.", panel=RESEARCH, metavar="N"),
+    ] = None,
+    kernel: Annotated[
+        str | None, option("linear (default), gaussian or laplacian.", panel=RESEARCH, metavar="NAME")
+    ] = None,
+    init: Annotated[
+        str | None,
+        option(
+            "Twins' weights: he-normal (default), he-uniform, xavier-normal or gaussian-noise.",
+            panel=RESEARCH,
+            metavar="NAME",
+        ),
+    ] = None,
+    twins: Annotated[
+        int | None, option("Untrained twins to average. Default: 5.", panel=RESEARCH, metavar="N")
+    ] = None,
+    twin_resolution: Annotated[
+        str | None, option("Twins' input size. Default: about 64.", panel=RESEARCH, metavar="PX|full")
+    ] = None,
+    dims: Annotated[
+        str | None, option("Principal components to keep. Default: 32.", panel=RESEARCH, metavar="N|full")
+    ] = None,
+    lambda_: Annotated[
+        float | None,
+        option("The weight of ra in kite-linear. Default: 1.", "--lambda", panel=RESEARCH, metavar="X"),
+    ] = None,
+    squash: options.Squash = False,
+    thresholds: options.Thresholds = None,
+    reference_model: Annotated[
+        str | None, option("A model trained on the target, for rsa and dds.", panel=RESEARCH, metavar="NAME")
+    ] = None,
+    source_images: Annotated[
+        list[str] | None,
+        option("The size of a model's source data set, for heuristic.", panel=RESEARCH, metavar="MODEL=N"),
+    ] = None,
+) -> None:
+    """Rank pretrained models for your labelled images."""
+    check_output(output, target)
+    settings = given(context, "target", "models", "as_json", "output")
+    if source_images:
+        if not all("=" in pair for pair in source_images):
+            raise InputError("--source-images takes MODEL=N")
+        settings["source_images"] = dict(pair.rsplit("=", 1) for pair in source_images)
+    present(
+        lambda terminal: kiteray.rank(target, models or None, observer=terminal, **settings), as_json, output
+    )
+
+
+def present(run: Callable[[Terminal], "Ranking"], as_json: bool, output: Path | None) -> None:
+    try:
+        with Terminal() as terminal:
+            ranking = run(terminal)
+    except NothingRanked as error:
+        show(error.ranking, as_json)
+        raise typer.Exit(1) from None
+    show(ranking, as_json, output)
+    if ranking.failed:
+        raise typer.Exit(3)

@@ -1,0 +1,40 @@
+import json
+
+from kiteray_cli import options
+
+NEEDS = {
+    None: "",
+    "random_features": "twins",
+    "probabilities": "classifier",
+    "reference_features": "reference",
+    "provenance": "source size",
+}
+
+
+def scores(as_json: options.Json = False) -> None:
+    """List the scores, with their direction and what they need."""
+    from kiteray.report.text import sections, table
+    from kiteray.scores.table import SCORES
+
+    if as_json:
+        fields = ("name", "summary", "higher_is_better", "needs", "default")
+        print(
+            json.dumps(
+                [{field: getattr(score, field) for field in fields} for score in SCORES.values()], indent=2
+            )
+        )
+        return
+    rows = [
+        (
+            score.name + "*" * score.default,
+            "higher" if score.higher_is_better else "lower",
+            NEEDS[score.needs],
+            score.summary,
+        )
+        for score in SCORES.values()
+    ]
+    print(
+        sections(
+            table(["score", "better", "needs", "what it is"], rows, text_columns=4), "* computed by default"
+        )
+    )

@@ -1,0 +1,46 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import kiteray
+from kiteray_cli import options
+from kiteray_cli.options import given, option
+from kiteray_cli.terminal import Terminal, check_output, show
+
+
+def thresholds(
+    context: typer.Context,
+    targets: Annotated[
+        list[str] | None, option("A task to measure; repeat for more.", "--target", "-t", metavar="PATH")
+    ] = None,
+    model: options.OptionalModel = None,
+    per_class: Annotated[
+        list[int] | None,
+        option(
+            "Measure each target at this many images a class; repeat for more. Default: all.", metavar="N"
+        ),
+    ] = None,
+    repeats: Annotated[int | None, option("Shuffles for each task. Default: 5.", metavar="N")] = None,
+    table: Annotated[
+        Path | None, option("Tasks already measured: task, images, classes, t_minus, t_plus.", metavar="FILE")
+    ] = None,
+    save: Annotated[Path | None, option("Save the fit as .json, for --thresholds.", metavar="FILE")] = None,
+    resolution: options.Resolution = None,
+    seed: options.Seed = None,
+    as_json: options.Json = False,
+    output: options.Output = None,
+    split: options.Split = None,
+    image_column: options.ImageColumn = None,
+    label_column: options.LabelColumn = None,
+    image_root: options.ImageRoot = None,
+    pixel_range: options.PixelRange = None,
+    precision: options.Precision = None,
+    actors: options.Actors = None,
+    squash: options.Squash = False,
+) -> None:
+    """Measure KS thresholds by shuffling labels, and refit their regression."""
+    check_output(output, table, save, *targets or ())
+    with Terminal() as terminal:
+        report = kiteray.fit_thresholds(observer=terminal, **given(context, "as_json", "output"))
+    show(report, as_json, output)

@@ -1,0 +1,1 @@
+"""Ray: starting it, the pool of extractors, and the tasks that decode and score."""

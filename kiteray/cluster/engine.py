@@ -1,0 +1,149 @@
+"""Cards and features for one run: from the cache where it has them, and from the pool where it does not."""
+
+import asyncio
+import os
+import platform
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from kiteray.batches import batched
+from kiteray.cluster.session import Session, together
+from kiteray.keys import key_of
+from kiteray.models.card import REVISION, ModelCard, ModelFacts, Network, View
+from kiteray.models.names import ModelSource
+from kiteray.preprocessing import Geometry
+from kiteray.progress import Observer
+from kiteray.settings import ExtractionSettings
+from kiteray.store.cache import Cache
+from kiteray.store.features import FeatureTable
+from kiteray.targets.pixels import pixel_batch
+from kiteray.versions import versions
+
+if TYPE_CHECKING:
+    from kiteray.cluster.pool import Pool
+
+KEPT_PIXEL_BYTES = 400 << 20
+KEPT_TABLES = 512
+CARD = TypeAdapter(ModelCard)
+
+
+class Engine:
+    def __init__(self, session: Session, settings: ExtractionSettings, observer: Observer) -> None:
+        self.cache = Cache()
+        self.images_forwarded = 0
+        self._session, self._settings, self._observer = session, settings, observer
+        self._view = View(
+            settings.resolution, settings.squash, settings.precision, getattr(settings, "twin_resolution", 64)
+        )
+        self._sources: dict[ModelSource, list[Any]] = {}
+        self._pixels: OrderedDict[tuple[Geometry, tuple[str, ...]], Any] = OrderedDict()
+        self._tables: OrderedDict[str, FeatureTable] = OrderedDict()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @cached_property
+    def pool(self) -> "Pool":
+        pool = self._session.pool(self._settings.actors)
+        self._observer.plan("Device", str(pool.layout))
+        return pool
+
+    def remembered_card(self, source: ModelSource) -> ModelCard | None:
+        memo = None if source.is_code else self.cache.recall(self._card_key(source))
+        card = CARD.validate_python(memo) if memo else None
+        return card if card and card.is_current() else None
+
+    async def card(self, source: ModelSource) -> ModelCard:
+        card = self.remembered_card(source)
+        if card is None:
+            card = await self.pool.call("describe", self._sent(source), self._view)
+            self.cache.remember(self._card_key(source), asdict(card))
+        return card
+
+    async def facts(self, source: ModelSource) -> ModelFacts:
+        key = key_of("facts", source.loader, source.reference, self._view.resolution, versions())
+        memo = None if source.path or source.is_code else self.cache.recall(key)
+        if memo:
+            return ModelFacts(**memo)
+        facts = await self.pool.call("facts", self._sent(source), self._view.resolution)
+        self.cache.remember(key, asdict(facts))
+        return facts
+
+    async def download_bytes(self, source: ModelSource) -> int | None:
+        if source.is_code or self.remembered_card(source):
+            return None
+        return await self.pool.call("download_bytes", self._sent(source))
+
+    def table_key(self, network: Network, output: str) -> str:
+        return key_of(network.key, output, self._settings.pixel_range)
+
+    async def features(
+        self,
+        source: ModelSource,
+        network: Network,
+        outputs: Sequence[str],
+        files: Mapping[str, bytes],
+        on_images: Callable[[int, bool], None] = lambda count, forwarded: None,
+    ) -> dict[str, np.ndarray]:
+        """Each output's rows, in the order of `files`, which maps images' digests to their bytes."""
+        # Checkpoints that share a twin wait for each other here, and the later one finds it cached.
+        async with self._locks.setdefault(network.key, asyncio.Lock()):
+            tables = {output: self._table(source, network, output) for output in outputs}
+            rows = {output: table.get(files) for output, table in tables.items()}
+            missing = [image for image in files if any(image not in held for held in rows.values())]
+            on_images(len(files) - len(missing), False)
+
+            async def extract(shard: list[str]) -> None:
+                lacking = [output for output in outputs if any(image not in rows[output] for image in shard)]
+                extracted = await self.pool.call(
+                    "extract",
+                    *(self._sent(source), network, lacking, self._settings.batch_size),
+                    network=network.key,
+                    last_argument=lambda: self._decoded(network.preprocessing.geometry, shard, files),
+                )
+                for output, block in extracted.items():
+                    tables[output].add(shard, block)
+                    rows[output].update(zip(shard, block.copy(), strict=True))  # frees the object store
+                self.images_forwarded += len(shard)
+                on_images(len(shard), True)
+
+            if missing:
+                await together(map(extract, batched(missing, self.pool.layout.shard_size)))
+        return {output: np.stack([held[image] for image in files]) for output, held in rows.items()}
+
+    def _decoded(self, geometry: Geometry, shard: list[str], files: Mapping[str, bytes]) -> Any:
+        """A reference to the shard's pixels, which networks with the same geometry share."""
+        key = (geometry, tuple(shard))
+        if key not in self._pixels:
+            encoded, threads = [files[image] for image in shard], self.pool.layout.threads
+            self._pixels[key] = self.pool.start(
+                pixel_batch, encoded, geometry, self._settings.pixel_range, threads
+            )
+        self._pixels.move_to_end(key)
+        reference = self._pixels[key]
+        while sum(3 * kept.size**2 * len(images) for kept, images in self._pixels) > KEPT_PIXEL_BYTES:
+            self._pixels.popitem(last=False)
+        return reference
+
+    def _table(self, source: ModelSource, network: Network, output: str) -> FeatureTable:
+        """Kept for a while, because a table that is read in chunks should be indexed only once."""
+        key = self.table_key(network, output)
+        self._tables[key] = self._tables.pop(key, None) or self.cache.features(key, source.name, output)
+        if len(self._tables) > KEPT_TABLES:
+            self._tables.popitem(last=False)
+        return self._tables[key]
+
+    def _sent(self, source: ModelSource) -> list[Any]:
+        if source not in self._sources:
+            self._sources[source] = [self.pool.put(source)]
+        return self._sources[source]
+
+    def _card_key(self, source: ModelSource) -> str:
+        # The machine decides what `auto` precision means, and a home folder may be shared among machines.
+        machine = (platform.node(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+        return key_of("card", REVISION, source.name, source.path, asdict(self._view), machine, versions())

@@ -1,0 +1,106 @@
+"""The one shape that every loader gives its model."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kiteray.errors import ModelError
+from kiteray.preprocessing import Preprocessing
+
+Run = Callable[[nn.Module, Tensor], tuple[Tensor, Callable[[], Tensor] | None]]
+"""Gives a network's features and, if it has a classifier, a way to get the logits."""
+
+
+@dataclass
+class Backbone:
+    net: nn.Module
+    run: Run
+    preprocessing: Preprocessing
+    architecture: Any
+    """JSON that is equal for checkpoints which differ only in their weights and classifier."""
+    files: list[Path] = field(default_factory=list)
+    source_images: int | None = None
+    classifier_loaded: bool = True
+
+    def __post_init__(self) -> None:
+        self.net.eval().requires_grad_(False)
+
+    def features(self, pixels: Tensor) -> Tensor:
+        return self.run(self.net, pixels)[0]
+
+    def sample(self) -> Tensor:
+        return sample_image(self.preprocessing)
+
+
+def sample_image(preprocessing: Preprocessing) -> Tensor:
+    size = preprocessing.geometry.size
+    return torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+
+
+def pooled(activations: Any, images: int) -> Tensor:
+    """images × channels, averaged over positions or tokens, whichever side the channels are on."""
+    while isinstance(activations, tuple | list):
+        activations = activations[0]
+    if not isinstance(activations, Tensor) or activations.ndim < 2:
+        raise ModelError(f"it returns {type(activations).__name__}, not a tensor with a row for each image")
+    shape = activations.shape
+    if len(shape) == 4 and not shape[1] == shape[2] != shape[3]:  # inputs are square, so this is NCHW
+        activations = activations.movedim(1, -1)
+    return activations.reshape(images, -1, activations.shape[-1]).mean(dim=1, dtype=torch.float32)
+
+
+@contextmanager
+def watching(
+    modules: Iterable[tuple[str, nn.Module]], see: Callable[[str, Any, Any], None]
+) -> Iterator[None]:
+    """Calls `see(name, inputs, output)` after each of these modules runs."""
+    with ExitStack() as hooks:
+        for name, module in modules:
+            hook = module.register_forward_hook(
+                lambda _, inputs, output, name=name: see(name, inputs, output)
+            )  # type: ignore[misc]
+            hooks.callback(hook.remove)
+        yield
+
+
+def run_to_head(head: str, call: Callable[[nn.Module, Tensor], Any]) -> Run:
+    """The features are what the module named `head` receives."""
+
+    def run(net: nn.Module, pixels: Tensor) -> tuple[Tensor, Callable[[], Tensor]]:
+        seen: list[tuple[Tensor, Tensor]] = []
+        with watching(
+            [(head, net.get_submodule(head))], lambda _, inputs, output: seen.append((inputs[0], output))
+        ):
+            call(net, pixels)
+        features, logits = seen[-1]
+        return pooled(features, len(pixels)), lambda: pooled(logits, len(pixels))
+
+    return run
+
+
+def last_linear(net: nn.Module) -> str | None:
+    return next(
+        (name for name, module in reversed(list(net.named_modules())) if isinstance(module, nn.Linear)), None
+    )
+
+
+def source_images_in(description: str) -> int | None:
+    """The size of the largest training set that a checkpoint's tag or name mentions."""
+    text = description.lower().replace("_", "").replace("-", "")
+    return max((size for marker, size in SOURCE_SIZES.items() if marker in text), default=None)
+
+
+SOURCE_SIZES = {
+    "in1k": 1_281_167,
+    "imagenet1k": 1_281_167,
+    "in21k": 14_197_122,
+    "in22k": 14_197_122,
+    "lvd142m": 142_000_000,
+    "laion400m": 400_000_000,
+    "laion2b": 2_320_000_000,
+}

@@ -1,0 +1,82 @@
+"""Loading a model to write its card, and opening the networks that a card names."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from kiteray.errors import ModelError, one_line
+from kiteray.keys import key_of
+from kiteray.models.backbone import Backbone
+from kiteray.models.card import FEATURES, ModelCard, ModelFacts, Network, View, stamps
+from kiteray.models.cuts import find_cuts
+from kiteray.models.extents import measure_network
+from kiteray.models.forward import Forward, best_precision
+from kiteray.models.loaders import load, loader_for
+from kiteray.models.names import ModelSource
+from kiteray.models.taps import tapping
+from kiteray.models.twins import redraw, sizes_near
+
+
+@torch.no_grad()
+def describe(source: ModelSource, view: View, device: str) -> ModelCard:
+    backbone = load(source, view.resolution)
+    preprocessing = backbone.preprocessing.at(None, view.squash)
+    layers: dict[str, Tensor] = {}
+    try:
+        with tapping(backbone.net, 1, layers):
+            _, logits = backbone.run(backbone.net, backbone.sample())
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise ModelError(f"it does not run at {preprocessing.geometry.size} px ({one_line(error)})") from None
+    gflops, extents = measure_network(backbone, find_cuts(backbone))
+    return ModelCard(
+        weights=_weights_digest(backbone),
+        architecture=key_of(backbone.architecture),
+        preprocessing=preprocessing,
+        twin_preprocessing=preprocessing.at(_twin_size(source, backbone, view)),
+        precision=best_precision(device) if view.precision == "auto" else view.precision,
+        gflops=gflops,
+        extents=extents,
+        layers={name: activations.shape[1] for name, activations in layers.items()},
+        has_classifier=logits is not None and backbone.classifier_loaded,
+        source_images=backbone.source_images,
+        files=stamps([str(path) for path in backbone.files]),
+    )
+
+
+def facts_of(source: ModelSource, resolution: int | None) -> ModelFacts:
+    backbone = load(source, resolution, pretrained=False)
+    gflops, extents = measure_network(backbone)
+    size = backbone.preprocessing.geometry.size
+    return ModelFacts(extents[FEATURES].parameters, gflops, size, loader_for(source).licence(source))
+
+
+def open_network(
+    source: ModelSource, network: Network, device: str, batch_size: int | None = None
+) -> Forward:
+    backbone = replace(load(source, network.preprocessing.geometry.size), preprocessing=network.preprocessing)
+    if network.twin:
+        redraw(backbone.net, network.twin)
+    elif _weights_digest(backbone) != network.card.weights:
+        raise ModelError("its weights changed during the run; run again")
+    return Forward(backbone, device, network.card.precision, batch_size)
+
+
+def _weights_digest(backbone: Backbone) -> str:
+    hasher = hashlib.sha256()
+    for name, tensor in backbone.net.state_dict().items():
+        hasher.update(name.encode())
+        hasher.update(tensor.contiguous().numpy().data)
+    return hasher.hexdigest()[:32]
+
+
+def _twin_size(source: ModelSource, backbone: Backbone, view: View) -> int | None:
+    if view.twin_resolution != "full":
+        for size in sizes_near(backbone.net, view.twin_resolution, backbone.preprocessing.geometry.size):
+            with suppress(Exception):  # an architecture refuses a size in any way that it likes
+                small = load(source, size)
+                small.features(small.sample())
+                return size
+    return None

@@ -1,0 +1,120 @@
+"""The tuned forward pass, from bytes to features. It needs no Ray."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kiteray.errors import ModelError
+from kiteray.models.backbone import Backbone, pooled, watching
+from kiteray.models.card import CUT, FEATURES, LAYER, PROBABILITIES, Precision
+from kiteray.models.taps import tapping
+from kiteray.models.tuning import cast_weights, fold_batch_norm
+
+# On a CPU, activations that stay in the cache beat large batches.
+PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "cuda": 128 * 224**2}
+
+
+def best_precision(device: str) -> Precision:
+    """bfloat16 only where the hardware has it; emulated, it is slower than float32."""
+    if device == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    capabilities = torch.cpu.get_capabilities()
+    return "bf16" if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else "fp32"
+
+
+class Forward:
+    """Takes over a backbone and rewrites it in place for speed."""
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        device: str = "cpu",
+        precision: Precision = "fp32",
+        batch_size: int | None = None,
+    ) -> None:
+        self._backbone, self._device, self._mixed = backbone, device, precision == "bf16"
+        preprocessing = backbone.preprocessing
+        self.batch_size = batch_size or max(1, PIXELS_PER_BATCH[device] // preprocessing.geometry.size**2)
+        self._mean, self._std = (
+            255 * torch.tensor(values, device=device).view(1, 3, 1, 1)
+            for values in (preprocessing.mean, preprocessing.std)
+        )
+        with torch.no_grad():
+            fold_batch_norm(backbone)
+        if self._mixed:
+            cast_weights(backbone.net, torch.bfloat16)
+        backbone.net.to(device)
+        self._use_layout(torch.channels_last)
+
+    def __call__(self, pixels: np.ndarray, outputs: Sequence[str] = (FEATURES,)) -> dict[str, np.ndarray]:
+        """`pixels` is n × size × size × 3 bytes. Each output is n × width, in float32."""
+        while True:
+            try:
+                results = self._pass(pixels, outputs)
+                break
+            except torch.OutOfMemoryError:
+                if self.batch_size == 1:
+                    raise ModelError(
+                        "it runs out of memory on a single image; try a lower --resolution"
+                    ) from None
+                self.batch_size = max(1, min(self.batch_size, len(pixels)) // 2)
+            except RuntimeError:
+                if self._layout == torch.contiguous_format:
+                    raise
+                self._use_layout(torch.contiguous_format)  # code that calls .view cannot take channels-last
+            torch.cuda.empty_cache()
+        if not all(np.isfinite(rows).all() for rows in results.values()):
+            raise ModelError("its features hold NaN or infinity")
+        return results
+
+    def _use_layout(self, layout: torch.memory_format) -> None:
+        self._layout = layout
+        for module in self._backbone.net.modules():
+            if isinstance(module, torch.nn.Conv2d):
+                module.to(memory_format=layout)  # type: ignore[call-overload]
+
+    @torch.inference_mode()
+    def _pass(self, pixels: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
+        # cuDNN would otherwise compute float32 convolutions in TF32.
+        with (
+            torch.backends.cudnn.flags(enabled=True, allow_tf32=self._mixed),
+            torch.autocast(self._device, torch.bfloat16, enabled=self._mixed),
+        ):
+            parts = [self._outputs(self._normalised(batch), outputs) for batch in self._batches(pixels)]
+        return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in outputs}
+
+    def _batches(self, pixels: np.ndarray) -> Iterator[Tensor]:
+        copies = torch.cuda.Stream() if self._device == "cuda" else None
+        for start in range(0, len(pixels), self.batch_size):
+            rows = pixels[start : start + self.batch_size]
+            batch = torch.empty(rows.shape, dtype=torch.uint8, pin_memory=copies is not None)
+            batch.numpy()[:] = rows
+            if copies is not None:
+                # Nothing here waits for the GPU, so this copy runs beside the previous batch's kernels.
+                with torch.cuda.stream(copies):
+                    batch = batch.to("cuda", non_blocking=True)
+                torch.cuda.current_stream().wait_stream(copies)
+                batch.record_stream(torch.cuda.current_stream())
+            yield batch
+
+    def _normalised(self, batch: Tensor) -> Tensor:
+        channels = (batch.flip(3) if self._backbone.preprocessing.bgr else batch).permute(0, 3, 1, 2)
+        return channels.float().sub_(self._mean).div_(self._std).contiguous(memory_format=self._layout)
+
+    def _outputs(self, batch: Tensor, outputs: Sequence[str]) -> dict[str, Tensor]:
+        net, found = self._backbone.net, {}
+        cuts = [(name, net.get_submodule(name.removeprefix(CUT))) for name in outputs if name.startswith(CUT)]
+        with ExitStack() as stack:
+            stack.enter_context(
+                watching(cuts, lambda name, _, output: found.update({name: pooled(output, len(batch))}))
+            )
+            if any(name.startswith(LAYER) for name in outputs):
+                stack.enter_context(tapping(net, len(batch), found))
+            features, logits = self._backbone.run(net, batch)
+        found[FEATURES] = features.to(torch.float32, copy=True)  # a view would keep every token alive
+        if PROBABILITIES in outputs and logits:
+            found[PROBABILITIES] = logits().float().softmax(dim=1)
+        return found

@@ -1,0 +1,37 @@
+"""One module for each prefix of a model's name."""
+
+from importlib import import_module
+from typing import Protocol, cast
+
+from kiteray.errors import ModelError
+from kiteray.models.backbone import Backbone
+from kiteray.models.names import ModelSource
+
+MODULES = {
+    "timm": "timm_models",
+    "hf": "hf_models",
+    "torchvision": "torchvision_models",
+    "python": "own_modules",
+    "module": "own_modules",
+}
+
+
+class Loader(Protocol):
+    def download_bytes(self, source: ModelSource) -> int | None:
+        """None if the weights are at hand, 0 if their size is unknown; an error if they cannot be had."""
+
+    def licence(self, source: ModelSource) -> str | None: ...
+
+    def load(self, source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
+        """A network that takes `size` pixels, or its own size. Unless `pretrained`, no weights are read."""
+
+
+def loader_for(source: ModelSource) -> Loader:
+    return cast(Loader, import_module(f"{__name__}.{MODULES[source.loader]}"))
+
+
+def load(source: ModelSource, size: int | None = None, pretrained: bool = True) -> Backbone:
+    try:
+        return loader_for(source).load(source, size, pretrained)
+    except SystemExit:
+        raise ModelError("its code calls sys.exit; keep scripts under `if __name__ == '__main__'`") from None

@@ -1,0 +1,79 @@
+"""`python:package.module:factory`, and an `nn.Module` passed from Python."""
+
+import copy
+import pkgutil
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kiteray.errors import ModelError, one_line
+from kiteray.models.backbone import Backbone, Run, pooled, run_to_head, sample_image, watching
+from kiteray.models.loaders import timm_models
+from kiteray.models.names import ModelSource
+
+
+def download_bytes(source: ModelSource) -> int | None:
+    return None
+
+
+def licence(source: ModelSource) -> str | None:
+    return None
+
+
+def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
+    net = _from_factory(source) if source.module is None else copy.deepcopy(source.module)
+    while isinstance(net, nn.DataParallel) or hasattr(net, "_orig_mod"):
+        net = net.module if isinstance(net, nn.DataParallel) else net._orig_mod
+    net = net.cpu().float().eval()
+    if hasattr(net, "base_model_prefix"):
+        return _transformers_backbone(net, size)
+    preprocessing = timm_models.preprocessing_of(getattr(net, "pretrained_cfg", {})).at(size)
+    is_timm = hasattr(net, "forward_head") and hasattr(net, "pretrained_cfg")
+    run = timm_models.run if is_timm else _find_features(net, sample_image(preprocessing))
+    # Two modules may print alike and compute differently, so what one computes is part of its name.
+    with torch.no_grad():
+        behaviour = [f"{value:.2e}" for value in run(net, sample_image(preprocessing))[0][0, :4].tolist()]
+    return Backbone(
+        net, run, preprocessing, [type(net).__qualname__, repr(net).partition(" at 0x")[0], behaviour]
+    )
+
+
+def _from_factory(source: ModelSource) -> Any:
+    if source.path and source.path not in sys.path:
+        sys.path.append(source.path)
+    try:
+        factory = pkgutil.resolve_name(source.reference)
+    except (ImportError, AttributeError) as error:
+        raise ModelError(f"cannot import the factory: {one_line(error)}") from None
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)  # every extractor must build the same weights
+        net = factory()
+    if not isinstance(net, nn.Module):
+        raise ModelError(f"the factory returned {type(net).__name__}, not an nn.Module")
+    return net
+
+
+def _transformers_backbone(net: Any, size: int | None) -> Backbone:
+    from kiteray.models.loaders.hf_families import backbone_of
+    from kiteray.models.loaders.hf_processors import read_preprocessing
+
+    if not net.name_or_path:
+        raise ModelError(
+            "it has no image processor; save both with save_pretrained and name the folder as hf:./folder"
+        )
+    return backbone_of(net, read_preprocessing(net.name_or_path).at(size))
+
+
+def _find_features(net: nn.Module, sample: Tensor) -> Run:
+    """The input of a final linear layer, if the module ends in one; otherwise its own output, pooled."""
+    linears = [(name, module) for name, module in net.named_modules() if isinstance(module, nn.Linear)]
+    outputs: list[tuple[str, Tensor]] = []
+    with torch.no_grad(), watching(linears, lambda name, _, output: outputs.append((name, output.clone()))):
+        result = pooled(net(sample), 1)
+    for head, logits in outputs[-1:]:
+        endings = (logits, logits.softmax(-1), logits.log_softmax(-1), logits.sigmoid())
+        if logits.shape == result.shape and any(torch.allclose(result, ending) for ending in endings):
+            return run_to_head(head, lambda net, pixels: net(pixels))
+    return lambda net, pixels: (pooled(net(pixels), len(pixels)), None)

@@ -1,0 +1,104 @@
+"""`torchvision:architecture.WEIGHTS` and `torchvision:architecture@weights`."""
+
+import re
+from pathlib import Path
+from typing import Any
+from urllib.request import Request, urlopen
+
+import torch
+from huggingface_hub.constants import HF_HUB_OFFLINE
+from torchvision import models
+from torchvision.models.vision_transformer import VisionTransformer, interpolate_embeddings
+
+from kiteray.errors import ModelError, did_you_mean
+from kiteray.models.backbone import Backbone, last_linear, run_to_head, source_images_in
+from kiteray.models.hub import OFFLINE, TIMEOUT_SECONDS
+from kiteray.models.names import ModelSource
+from kiteray.models.weights import SkipRandomInit, fill, poison, read_tensors, require_coverage, require_file
+from kiteray.preprocessing import Geometry, Preprocessing
+
+# What torchvision's builders set when they load these two's weights.
+INCEPTION_OPTIONS = {"transform_input": True, "aux_logits": False, "init_weights": False}
+OLD_DENSENET_KEY = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")
+
+
+def download_bytes(source: ModelSource) -> int | None:
+    weights = _weights(source)[1]
+    if source.path:
+        require_file(source.path)
+    if source.path or _cached(weights).exists():
+        return None
+    unreachable = ModelError(OFFLINE.format(host="download.pytorch.org"))
+    if HF_HUB_OFFLINE:
+        raise unreachable
+    try:
+        with urlopen(Request(weights.url, method="HEAD"), timeout=TIMEOUT_SECONDS) as response:
+            return int(response.headers.get("Content-Length", 0))
+    except OSError:
+        raise unreachable from None
+
+
+def licence(source: ModelSource) -> str | None:
+    if source.path:
+        return None
+    return "cc-by-nc-4.0" if "SWAG" in _weights(source)[1].name else "bsd-3-clause"
+
+
+def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
+    architecture, weights = _weights(source)
+    preset = weights.transforms()
+    geometry = Geometry(preset.crop_size[0], preset.resize_size[0], "center", preset.interpolation.value)
+    preprocessing = Preprocessing(geometry, tuple(preset.mean), tuple(preset.std)).at(size)
+
+    def build(pixels: int) -> Any:
+        options: dict[str, Any] = {"image_size": pixels} if architecture.startswith("vit_") else {}
+        with SkipRandomInit():
+            return models.get_model(
+                architecture,
+                **INCEPTION_OPTIONS if architecture in ("googlenet", "inception_v3") else options,
+            )
+
+    net, missing, files = build(geometry.size), [], []
+    if pretrained:
+        files = [require_file(source.path) if source.path else _fetch(source, weights)]
+        tensors = {OLD_DENSENET_KEY.sub(r"\1\2", key): value for key, value in read_tensors(files[0]).items()}
+        missing = fill(net, tensors)
+        poison(net, missing)
+    if isinstance(net, VisionTransformer) and size not in (None, geometry.size):
+        state = interpolate_embeddings(size, net.patch_size, net.state_dict())
+        net = build(preprocessing.geometry.size)
+        fill(net, state)
+
+    run = run_to_head(
+        last_linear(net) or "classifier", lambda net, pixels: net(pixels)
+    )  # SqueezeNet has none
+    source_images = None if source.path or "SWAG" in weights.name else source_images_in(weights.name)
+    return require_coverage(
+        Backbone(net, run, preprocessing, ["torchvision", architecture], files, source_images), missing
+    )
+
+
+def _weights(source: ModelSource) -> tuple[str, Any]:
+    architecture, _, tag = source.reference.partition(".")
+    known = models.list_models(models)
+    if architecture not in known:
+        raise ModelError(f"torchvision has no model {architecture!r}{did_you_mean(architecture, known)}")
+    choices = models.get_model_weights(architecture).__members__
+    if (tag.upper() or "DEFAULT") not in choices:
+        raise ModelError(f"{architecture} has no weights {tag!r}{did_you_mean(tag.upper(), choices, 0)}")
+    return architecture, choices[tag.upper() or "DEFAULT"]
+
+
+def _cached(weights: Any) -> Path:
+    return Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])
+
+
+def _fetch(source: ModelSource, weights: Any) -> Path:
+    path = _cached(weights)
+    if download_bytes(source) is not None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        expected_hash = torch.hub.HASH_REGEX.search(path.name)
+        torch.hub.download_url_to_file(
+            weights.url, str(path), expected_hash and expected_hash[1], progress=False
+        )
+    return path

@@ -1,0 +1,70 @@
+"""Rewrites that make a network faster and leave its features as they are."""
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+from timm.layers import BatchNormAct2d
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from kiteray.models.backbone import Backbone, watching
+
+FOLDING_TOLERANCE = 1e-3
+
+
+def fold_batch_norm(backbone: Backbone) -> int:
+    """Merge each norm into the convolution before it. Returns how many were merged."""
+    net = backbone.net
+    norms = {name: module for name, module in net.named_modules() if _is_foldable(module)}
+    if not norms:
+        return 0
+    convolutions: dict[str, Any] = {name: m for name, m in net.named_modules() if isinstance(m, nn.Conv2d)}
+    latest: list[tuple[str, Tensor]] = []
+    pairs: dict[str, str] = {}
+
+    def see(name: str, inputs: Any, output: Tensor) -> None:
+        if name in convolutions:
+            latest[:] = [(name, output)]
+        elif latest and inputs[0] is latest[0][1]:
+            pairs[name] = latest.pop()[0]
+
+    with watching((convolutions | norms).items(), see):
+        before = backbone.features(backbone.sample())
+    originals = {name: (convolutions[name].weight, convolutions[name].bias) for name in pairs.values()}
+    for norm_name, name in pairs.items():
+        convolution, norm = convolutions[name], norms[norm_name]
+        statistics: Any = (
+            norm.running_mean,
+            norm.running_var,
+            getattr(norm, "eps", 1e-5),
+            norm.weight,
+            norm.bias,
+        )
+        convolution.weight, convolution.bias = fuse_conv_bn_weights(
+            convolution.weight, convolution.bias, *statistics
+        )
+        net.set_submodule(norm_name, norm.act if isinstance(norm, BatchNormAct2d) else nn.Identity())
+
+    # A convolution that feeds something else too, or that standardises its weights, must keep its norm.
+    with suppress(AttributeError, RuntimeError):
+        if (backbone.features(backbone.sample()) - before).norm() <= FOLDING_TOLERANCE * before.norm():
+            return len(pairs)
+    for norm_name, name in pairs.items():
+        convolutions[name].weight, convolutions[name].bias = originals[name]
+        net.set_submodule(norm_name, norms[norm_name])
+    return 0
+
+
+def cast_weights(net: nn.Module, dtype: torch.dtype) -> None:
+    """Autocast would cast these again for every batch. Norms and residual streams stay in float32."""
+    for module in net.modules():
+        if type(module) in (nn.Linear, nn.Conv2d):
+            module.to(dtype)
+
+
+def _is_foldable(module: nn.Module) -> bool:
+    is_norm = type(module) in (nn.BatchNorm2d, BatchNormAct2d) or type(module).__name__.endswith(
+        "FrozenBatchNorm2d"
+    )
+    return is_norm and module.running_var is not None

@@ -1,0 +1,59 @@
+"""Untrained twins. Libraries' own initialisations silence most blocks, so every tensor is drawn here."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kiteray.keys import seed_of
+from kiteray.models.card import Twin
+
+INITS: dict[str, Callable[..., Tensor]] = {
+    "he-normal": nn.init.kaiming_normal_,
+    "he-uniform": nn.init.kaiming_uniform_,
+    "xavier-normal": nn.init.xavier_normal_,
+}
+WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d)
+TOKEN_NAMES = re.compile("token|embed|latent|probe|query|pos")
+TOKEN_DEVIATION = 0.02
+NORM_BUFFERS = {
+    "running_mean": 0,
+    "running_var": 1,
+    "weight": 1,
+    "bias": 0,
+}  # a frozen norm's are all buffers
+FALLBACK_SIZES = (80, 96, 128, 160)
+
+
+@torch.no_grad()
+def redraw(net: nn.Module, twin: Twin) -> None:
+    for path, module in net.named_modules():
+        for name, tensor in module.named_parameters(recurse=False):
+            # Seeded by name, so a tensor is the same whatever head the checkpoint has.
+            generator = torch.Generator().manual_seed(seed_of(twin.seed, path, name))
+            tensor.data = _drawn(module, name, torch.empty(tensor.shape), twin.init, generator)
+        if hasattr(module, "running_var"):
+            for name, buffer in module.named_buffers(recurse=False):
+                buffer.fill_(NORM_BUFFERS.get(name, 0))
+
+
+def sizes_near(net: nn.Module, wanted: int, full: int) -> Iterator[int]:
+    """Sizes to try for a twin, the best first. A patch embedding takes whole patches."""
+    stem: Any = next((module for module in net.modules() if isinstance(module, nn.Conv2d)), None)
+    patch = stem.stride[0] if stem is not None and stem.stride == stem.kernel_size else 1
+    for size in (wanted, *(size for size in FALLBACK_SIZES if size > wanted)):
+        if (nearest := max(1, round(size / patch)) * patch) < full:
+            yield nearest
+
+
+def _drawn(module: nn.Module, name: str, tensor: Tensor, init: str, generator: torch.Generator) -> Tensor:
+    if (isinstance(module, WEIGHTED) and name == "weight") or name.endswith("proj_weight"):
+        return INITS[init](tensor, generator=generator)
+    is_vector = tensor.squeeze().ndim <= 1 and not isinstance(module, nn.Embedding)
+    if is_vector and name.endswith(("bias", "beta")):
+        return tensor.zero_()
+    if is_vector and not TOKEN_NAMES.search(name):
+        return tensor.fill_(1)
+    return tensor.normal_(0, TOKEN_DEVIATION, generator=generator)

@@ -1,0 +1,125 @@
+"""Putting a checkpoint's tensors into a network, and refusing those that do not cover the feature path."""
+
+import argparse
+import pickle
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from kiteray.errors import ModelError, one_line, some
+from kiteray.models.backbone import Backbone, last_linear
+
+RANDOM_FILLS = {"uniform_", "normal_", "trunc_normal_", "kaiming_uniform_", "kaiming_normal_", "erfinv_"}
+
+
+class SkipRandomInit(TorchFunctionMode):
+    """Drawing weights that a checkpoint then replaces is most of the time that loading takes."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if getattr(func, "__name__", None) not in RANDOM_FILLS:
+            return func(*args, **kwargs or {})
+        tensor = args[0] if args else (kwargs or {})["tensor"]
+        tensor.data.zero_()
+        return tensor
+
+
+def require_file(path: str) -> Path:
+    if not Path(path).is_file():
+        raise ModelError(f"there is no weights file {path}")
+    return Path(path)
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    """Every tensor in the file, with nested keys joined by dots. Runs no code from it."""
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        with torch.serialization.safe_globals([argparse.Namespace]):
+            return dict(_flattened(torch.load(path, map_location="cpu", weights_only=True)))
+    except pickle.UnpicklingError:
+        raise ModelError(
+            f"{path.name} holds more than tensors, or is damaged, and loading it could run code; "
+            "save model.state_dict() with torch.save or as safetensors"
+        ) from None
+    except Exception as error:  # each format has its own errors
+        raise ModelError(f"{path.name} is damaged, or not a checkpoint ({one_line(error)})") from None
+
+
+def fill(net: nn.Module, tensors: Mapping[str, Tensor]) -> list[str]:
+    """Load what fits, whatever wrapped the network when it was saved. Returns the keys left unfilled."""
+    own = _unwrapped(tensors, net.state_dict().keys())
+    head = last_linear(net)
+    if head and (weight := own.get(f"{head}.weight")) is not None and weight.ndim == 2:
+        old: Any = net.get_submodule(head)
+        if len(weight) != old.out_features:  # fine-tuned for other classes
+            net.set_submodule(
+                head, nn.Linear(old.in_features, len(weight), old.bias is not None).requires_grad_(False)
+            )
+    wanted = net.state_dict()
+    body = {key.partition(".")[0] for key in wanted} - {(head or "").partition(".")[0]}
+    # A deeper network of the same family would otherwise load, silently cut short.
+    if extra := [
+        key for key in own if key not in wanted and key.partition(".")[0] in body and key.endswith(".weight")
+    ]:
+        raise ModelError(f"the weights belong to another architecture, which also has {some(extra, 3)}")
+    fitting = {
+        key: own[key] for key, tensor in wanted.items() if key in own and own[key].shape == tensor.shape
+    }
+    net.load_state_dict(fitting, strict=False)
+    return [key for key, tensor in wanted.items() if key not in fitting and tensor.is_floating_point()]
+
+
+def poison(net: nn.Module, missing: Collection[str]) -> None:
+    """Fill missing tensors with NaN, which then shows in exactly the outputs that depend on them."""
+    state = net.state_dict()
+    for key in missing:
+        if state[key].is_floating_point():
+            state[key].fill_(torch.nan)
+
+
+def require_coverage(backbone: Backbone, missing: Collection[str]) -> Backbone:
+    """`missing` names the tensors that were poisoned."""
+    if missing:
+        features, logits = backbone.run(backbone.net, backbone.sample())
+        if not features.isfinite().all():
+            raise ModelError(
+                f"the weights do not cover the network; missing or misshapen: {some(missing, 3)}"
+            )
+        backbone.classifier_loaded = logits is not None and bool(logits().isfinite().all())
+    return backbone
+
+
+def _flattened(saved: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+    for key, value in saved.items() if isinstance(saved, Mapping) else ():
+        if isinstance(value, Tensor):
+            yield f"{prefix}{key}", value
+        else:
+            yield from _flattened(value, f"{prefix}{key}.")
+
+
+def _unwrapped(tensors: Mapping[str, Tensor], wanted: Collection[str]) -> dict[str, Tensor]:
+    """Strip the prefix under which most keys match, such as `module.` or `state_dict.model.`."""
+    matches: dict[str, int] = {}
+    for key in tensors:
+        for start in (0, *(index + 1 for index, letter in enumerate(key) if letter == ".")):
+            if key[start:] in wanted:
+                matches[key[:start]] = matches.get(key[:start], 0) + 1
+    if not matches:
+        raise ModelError(
+            f"none of the file's tensors fits this architecture; it holds {some(tensors, 3) or 'none'}"
+        )
+    most = max(matches.values())
+    best = [prefix for prefix, count in matches.items() if count == most]
+    [prefix, *others] = [prefix for prefix in best if "ema" not in prefix] or best
+    if others and most > len(wanted) / 2:
+        raise ModelError(
+            f"the file holds several networks that fit ({some(best)}); save the one to rank by itself"
+        )
+    return {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}

@@ -1,0 +1,112 @@
+"""From names, wildcards, zoos and modules to the list of models that a run considers."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from kiteray.errors import InputError, unknown
+from kiteray.models.names import ModelSource, module_source, parse_name
+
+ZOOS = {
+    "starter": (
+        "timm:resnet18.a1_in1k",
+        "timm:resnet50.a1_in1k",
+        "hf:facebook/dinov2-small",
+        "hf:google/vit-base-patch16-224",
+    ),
+    # Under 10 million parameters, one or two from each family built for phones.
+    "mobile": (
+        "timm:mobilenetv3_small_100.lamb_in1k",
+        "timm:mobilenetv3_large_100.miil_in21k_ft_in1k",
+        "timm:mobilenetv4_conv_medium.e500_r224_in1k",
+        "timm:efficientnet_b0.ra_in1k",
+        "timm:convnextv2_femto.fcmae_ft_in1k",
+        "timm:regnety_008.pycls_in1k",
+        "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k",
+        "timm:tiny_vit_5m_224.dist_in22k_ft_in1k",
+    ),
+    # Each kind of large-scale pretraining: labels, self-distillation, masking and captions.
+    "modern": (
+        "timm:convnext_base.fb_in22k_ft_in1k",
+        "timm:tf_efficientnetv2_s.in21k_ft_in1k",
+        "timm:swin_base_patch4_window7_224.ms_in22k_ft_in1k",
+        "timm:deit3_base_patch16_224.fb_in22k_ft_in1k",
+        "timm:beitv2_base_patch16_224.in1k_ft_in22k",
+        "hf:facebook/dinov2-base",
+        "timm:vit_base_patch16_clip_224.laion2b",
+        "timm:vit_base_patch16_siglip_224.v2_webli",
+    ),
+    # The architectures of Kite's benchmark.
+    "classic": (
+        "torchvision:alexnet.IMAGENET1K_V1",
+        "torchvision:googlenet.IMAGENET1K_V1",
+        "torchvision:resnet18.IMAGENET1K_V1",
+        "torchvision:resnet50.IMAGENET1K_V1",
+    ),
+}
+
+
+def choose_models(models: Any, zoos: Sequence[str] = ()) -> list[ModelSource]:
+    """`models` is None, a name, a module, a list of these, or a mapping from names to modules."""
+    named = list(_sources(models))
+    if not named and not zoos:
+        if models is not None:
+            raise InputError("the list of models is empty")
+        zoos = ["starter"]
+    chosen = [*named, *(source for zoo in zoos for source in _zoo(zoo))]
+    return list({source.name: source for source in chosen}.values())
+
+
+def choose_one(model: Any) -> ModelSource:
+    [source, *more] = choose_models([model])
+    if more:
+        raise InputError(f"{model} matches {len(more) + 1} models, and one is needed")
+    return source
+
+
+def _sources(models: Any) -> Iterator[ModelSource]:
+    if isinstance(models, Mapping):
+        yield from (module_source(module, name) for name, module in models.items())
+    elif models is not None:
+        is_one = isinstance(models, str) or hasattr(models, "state_dict") or not isinstance(models, Iterable)
+        seen = Counter[str]()
+        for model in [models] if is_one else models:
+            if isinstance(model, str):
+                yield from _expand(parse_name(model))
+            else:
+                seen[kind := type(model).__name__] += 1
+                yield module_source(model, kind if seen[kind] == 1 else f"{kind}-{seen[kind]}")
+
+
+def _expand(source: ModelSource) -> list[ModelSource]:
+    if source.loader != "timm" or source.path or not set("*?[") & set(source.reference):
+        return [source]
+    import timm
+
+    matches = timm.list_models(source.reference, pretrained=True)
+    if not matches:
+        raise InputError(f"no pretrained timm model matches {source.reference!r}")
+    return [parse_name(match) for match in matches]
+
+
+def _zoo(zoo: str) -> list[ModelSource]:
+    if zoo in ZOOS:
+        return [parse_name(name) for name in ZOOS[zoo]]
+    path = Path(zoo).expanduser()
+    if not (path.suffix or path.is_file()):
+        raise unknown("zoo", zoo, ZOOS)
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"cannot read the zoo file {zoo} as UTF-8 text: {error}") from None
+    sources = []
+    for number, line in enumerate(lines, 1):
+        if name := f" {line.expandtabs()}".partition(" #")[0].strip():
+            try:
+                sources += _expand(parse_name(name))
+            except InputError as error:
+                raise InputError(f"{zoo}, line {number}: {error}") from None
+    if not sources:
+        raise InputError(f"the zoo file {zoo} names no model; write one on each line")
+    return sources

@@ -1,0 +1,40 @@
+"""How a checkpoint wants its images. Plain data, so that it can be remembered and hashed."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+Triple = tuple[float, float, float]
+
+IMAGENET_MEAN: Triple = (0.485, 0.456, 0.406)
+IMAGENET_STD: Triple = (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Resize to `resize`, then cut `size` × `size` from the centre."""
+
+    size: int
+    resize: int
+    mode: Literal["center", "squash", "border"] = "center"
+    """Which sides become `resize`: the shorter, both, or the longer with `fill` around it."""
+    interpolation: str = "bicubic"
+    crop_rounds_down: bool = False
+    """An odd margin is rounded down by transformers and to even by torchvision."""
+    fill: tuple[int, int, int] = (0, 0, 0)
+
+    def at(self, size: int) -> Self:
+        return replace(self, size=size, resize=self.resize * size // self.size)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    geometry: Geometry
+    mean: Triple = IMAGENET_MEAN
+    std: Triple = IMAGENET_STD
+    bgr: bool = False
+
+    def at(self, size: int | None, squash: bool = False) -> Self:
+        geometry = self.geometry.at(size or self.geometry.size)
+        if squash:
+            geometry = Geometry(geometry.size, geometry.size, "squash", geometry.interpolation)
+        return replace(self, geometry=geometry)

@@ -1,0 +1,93 @@
+"""A ranking as a table of 80 columns."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from kiteray.batches import batched
+from kiteray.errors import some
+from kiteray.report.text import chance, paragraph, sections, table
+from kiteray.scores.table import SCORES
+
+if TYPE_CHECKING:
+    from kiteray.ranking import Ranking, Row, ScoreValue
+
+SCORES_PER_TABLE = 6
+
+
+def ranking_text(ranking: "Ranking") -> str:
+    rows = ranking.ranking
+    names = list(dict.fromkeys([ranking.sort_by, *rows[0].scores])) if rows else []
+    tables = [
+        _table(rows, block, with_chance=not index)
+        for index, block in enumerate(batched(names, SCORES_PER_TABLE))
+    ]
+    left_out = [
+        "\n".join([heading, *(paragraph(f"{item.model}: {item.reason}", "  ") for item in items[:most])])
+        + (f"\n  and {len(items) - most:,} more" if len(items) > most else "")
+        for heading, items, most in (("Failed:", ranking.failed, 100), ("Left out:", ranking.excluded, 5))
+        if items
+    ]
+    legend = [_legend(rows, names), *_not_applicable(rows, names), *ranking.notes] if rows else []
+    return sections(*tables, legend, *left_out, [ranking.recommendation])
+
+
+def _table(rows: Sequence["Row"], names: Sequence[str], with_chance: bool) -> str:
+    tier_sizes = Counter(row.tier for row in rows)
+    tier_ranks = {row.tier: row.rank for row in reversed(rows)}
+    digits = {name: _digits([row.scores[name].value for row in rows]) for name in names}
+
+    def cells(row: "Row") -> Iterator[str]:
+        yield f"{tier_ranks[row.tier]}{'=' * (tier_sizes[row.tier] > 1)}" if row.rank else "-"
+        yield row.model + (f"\n  cut after {row.layer}" if row.layer else "")
+        if with_chance:
+            yield "" if row.p_best is None else chance(row.p_best)
+        yield from (_cell(row.scores[name], digits[name]) for name in names)
+
+    headings = [
+        "#",
+        "model",
+        *["best"] * with_chance,
+        *(name.replace("-accuracy", "\nacc.").replace("-", "\n") for name in names),
+    ]
+    return table(headings, [list(cells(row)) for row in rows], text_columns=2, gap=1)
+
+
+def _digits(values: Sequence[float | None]) -> int | None:
+    """Decimals that give a column about four figures; None where only an exponent will do."""
+    largest = max((abs(value) for value in values if value is not None), default=0)
+    return None if largest >= 1e5 or 0 < largest < 1e-3 else sum(largest < bound for bound in (1, 10, 100))
+
+
+def _cell(score: "ScoreValue", digits: int | None) -> str:
+    if score.value is None:
+        return "n/a"
+    style = ".1e" if digits is None else f".{digits}f"
+    if score.low is None or score.high is None:
+        return f"{score.value:{style}}"
+    return f"{score.value:{style}}\n±{max(score.high - score.value, score.value - score.low):{style}}"
+
+
+def _legend(rows: Sequence["Row"], names: Sequence[str]) -> str:
+    parts = [f"Ordered by {names[0]}."]
+    if lower := [name for name in names if name in SCORES and not SCORES[name].higher_is_better]:
+        parts.append(f"Lower is better for {' and '.join(lower)}.")
+    if rows[0].p_best is not None:
+        parts.append(
+            "± is a 90% interval, = marks a tie, and best is the chance of having the best true score."
+        )
+    return " ".join(parts)
+
+
+def _not_applicable(rows: Sequence["Row"], names: Sequence[str]) -> Iterator[str]:
+    scores_by_cause: dict[tuple[str, str], list[str]] = {}
+    for name in names:
+        models_by_reason: dict[str, list[str]] = {}
+        for row in rows:
+            if row.scores[name].value is None:
+                models_by_reason.setdefault(row.scores[name].reason or "", []).append(row.name)
+        for reason, models in models_by_reason.items():
+            whom = "" if len(models) == len(rows) else f" for {some(models, 3)}"
+            scores_by_cause.setdefault((whom, reason), []).append(name)
+    for (whom, reason), scores in scores_by_cause.items():
+        yield f"No {', '.join(scores)}{whom}: {reason}."

@@ -1,0 +1,35 @@
+"""What was understood of a target, as text."""
+
+from kiteray.report.text import paragraph, sections, table
+from kiteray.targets.summary import TargetSummary
+
+MOST_LISTED = 40
+
+
+def target_text(target: TargetSummary) -> str:
+    facts = {
+        "Target": target.source,
+        "Images": target.headline(),
+        "Probe": f"{target.probe_size:,} images by default",
+    }
+    if target.splits:
+        facts["Splits"] = ", ".join(f"{name} {count:,}" for name, count in target.splits.items())
+    if target.groups:
+        facts["Groups"] = f"{target.groups:,}"
+    if target.sizes:
+        facts["Sizes"] = ", ".join(f"{name} {width} × {height}" for name, (width, height) in target.sizes)
+    duplicates = [(", ".join(same.paths), ", ".join(same.labels)) for same in target.duplicates]
+    return sections(
+        "\n".join(paragraph(text, f"{topic:8}") for topic, text in facts.items()),
+        _listed(
+            ["class" if target.task == "classes" else "label", "images"], list(target.classes.items()), 1
+        ),
+        _listed(["skipped", "reason"], [(item.path, item.reason) for item in target.skipped], 2),
+        _listed(["same bytes", "labelled"], duplicates, 2),
+        [*target.notes, *target.warnings],
+    )
+
+
+def _listed(headings: list[str], rows: list, text_columns: int) -> str:
+    rest = f"\nand {len(rows) - MOST_LISTED:,} more; --json lists them all" if len(rows) > MOST_LISTED else ""
+    return table(headings, rows[:MOST_LISTED], text_columns) + rest if rows else ""

@@ -1,0 +1,144 @@
+"""Every setting of a run, checked before any work starts."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from kiteray.errors import InputError, unknown
+from kiteray.scores.sample import Kernel, Options
+from kiteray.scores.table import DEFAULT_ORDER, DEFAULT_SCORES, SCORES, find_score
+from kiteray.scores.thresholds import resolve_rule
+
+Task = Literal["classes", "multi-label", "regression"]
+Init = Literal["he-normal", "he-uniform", "xavier-normal", "gaussian-noise"]
+Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
+]
+PathText = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
+Resolution = Annotated[int, Field(ge=16, le=2048)]
+Positive = Annotated[float, Field(gt=0)]
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {
+        "resolution": 224,
+        "squash": True,
+        "probe_size": 500,
+        "seeds": 3,
+        "twins": 5,
+        "twin_resolution": "full",
+        "precision": "fp32",
+        "sort_by": "kite",
+    }
+}
+
+
+class Checked(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Self:
+        for name in given:
+            if name not in cls.model_fields:
+                raise unknown("setting", name, cls.model_fields)
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            raise InputError(_explain(error)) from None
+
+
+class TargetSettings(Checked):
+    needs_labels: ClassVar[bool] = True
+
+    split: str | None = None
+    image_column: str | None = None
+    label_column: Names = ()
+    group_column: str | None = None
+    image_root: PathText | None = None
+    task: Task | None = None
+    pixel_range: tuple[float, float] | None = None
+
+    @model_validator(mode="after")
+    def _range_rises(self) -> Self:
+        if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
+            raise InputError("pixel-range: black must be below white, as in 0 4095")
+        return self
+
+
+class ExtractionSettings(TargetSettings):
+    resolution: Resolution | None = None
+    squash: bool = False
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    actors: Annotated[int, Field(ge=1, le=1024)] | None = None
+    batch_size: Annotated[int, Field(ge=1)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+
+class ThresholdedSettings(ExtractionSettings):
+    thresholds: PathText = "regression"
+
+    @model_validator(mode="after")
+    def _rule_exists(self) -> Self:
+        resolve_rule(self.thresholds)
+        return self
+
+
+class ProbeSettings(ThresholdedSettings):
+    probe_size: Annotated[int, Field(ge=4)] | Literal["all"] | None = None
+
+
+class RankSettings(ProbeSettings):
+    zoo: Names = ()
+    max_params: Positive | None = None
+    max_gflops: Positive | None = None
+    scores: Names = DEFAULT_SCORES
+    sort_by: str = DEFAULT_ORDER
+    seeds: Annotated[int, Field(ge=1, le=100)] = 1
+    layers: bool = False
+    preset: Literal["paper"] | None = None
+    kernel: Kernel = "linear"
+    init: Init = "he-normal"
+    twins: Annotated[int, Field(ge=1, le=100)] = 5
+    twin_resolution: Resolution | Literal["full"] = 64
+    dims: Annotated[int, Field(ge=1)] | Literal["full"] = 32
+    lambda_: float = 1.0
+    reference_model: str | None = None
+    source_images: dict[str, Annotated[int, Field(ge=1)]] = {}
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Self:
+        """Settings that are given override a preset's."""
+        given = {name: value for name, value in given.items() if value is not None or name == "dims"}
+        if given.get("dims", 32) is None:  # as in `kiteray.score`
+            given["dims"] = "full"
+        if isinstance(given.get("zoo"), Path):
+            given["zoo"] = str(given["zoo"])
+        settings = super().of(PRESETS.get(str(given.get("preset")), {}) | given)
+        named = [find_score(name).name for name in settings.scores if name != "all"]
+        scores = list(SCORES) if "all" in settings.scores else named or list(DEFAULT_SCORES)
+        sort_by = find_score(settings.sort_by).name
+        if "sort_by" not in given and sort_by not in scores:
+            sort_by = scores[0]
+        if SCORES[sort_by].needs == "reference_features" and not settings.reference_model:
+            raise InputError(f"{sort_by} needs --reference-model: a model trained on the target")
+        chosen = tuple(dict.fromkeys([*scores, sort_by]))
+        return settings.model_copy(update={"scores": chosen, "sort_by": sort_by})
+
+    @property
+    def runs_twins(self) -> bool:
+        needed = any(SCORES[name].needs == "random_features" for name in self.scores)
+        return needed and self.init != "gaussian-noise"
+
+    def score_options(self, seed: int) -> Options:
+        dims = None if self.dims == "full" else self.dims
+        return Options(dims, self.kernel, self.lambda_, resolve_rule(self.thresholds), seed)
+
+
+def _explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    if not first["loc"]:
+        return first["msg"].removeprefix("Value error, ")
+    name = first["loc"][0]
+    wanted = [problem["msg"] for problem in error.errors() if problem["loc"][0] == name]
+    needs = " or ".join(message.removeprefix("Input should be ").split(", unable")[0] for message in wanted)
+    return f"{str(name).rstrip('_').replace('_', '-')} must be {needs}, not {first['input']!r}"

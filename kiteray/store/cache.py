@@ -1,0 +1,108 @@
+"""The cache: feature tables, and small results that spare a repeat run from starting Ray or torch."""
+
+import json
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from tempfile import TemporaryFile
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import fs
+
+from kiteray.errors import InputError
+from kiteray.home import cache_folder, data_folder
+from kiteray.keys import key_of
+from kiteray.location import PARTIAL_SUFFIX, Location
+from kiteray.store import features
+from kiteray.store.features import FeatureTable
+
+MEMO_FORMAT = 1
+ABANDONED_AFTER_SECONDS = 3600
+KINDS = ("features", "looks", "memos")
+
+
+@dataclass(frozen=True)
+class CacheUse:
+    folder: str
+    files: int
+    bytes: int
+    bytes_by_model: dict[str, int]
+
+
+class Cache:
+    def __init__(self) -> None:
+        self.root = Location.of(cache_folder())
+
+    def require_writable(self) -> None:
+        for folder in (cache_folder(), data_folder()):
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                TemporaryFile(dir=folder).close()
+            except OSError as error:
+                raise InputError(
+                    f"cannot write to {folder} ({error.strerror}); set KITERAY_HOME to another folder"
+                ) from None
+
+    def features(self, key: str, model: str, output: str) -> FeatureTable:
+        return FeatureTable(self.root / "features" / key, {"model": model, "output": output})
+
+    def looks(self, pixel_range: tuple[float, float] | None) -> FeatureTable:
+        """What decoding each image showed."""
+        return FeatureTable(self.root / "looks" / key_of(pixel_range), {})
+
+    def recall(self, key: str) -> Any:
+        """What was remembered under `key`; None if nothing was, or if it is damaged."""
+        with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+            memo = json.loads(self._memo(key).read())
+            if memo["format"] == MEMO_FORMAT and memo["check"] == key_of(key, memo["value"]):
+                return memo["value"]
+        return None
+
+    def remember(self, key: str, value: Any) -> None:
+        self._memo(key).write(
+            json.dumps({"format": MEMO_FORMAT, "check": key_of(key, value), "value": value}).encode()
+        )
+
+    def use(self) -> CacheUse:
+        return self._use(self._files())
+
+    def prune(self, older_than_seconds: float = 0, keep_bytes: int = 0) -> CacheUse:
+        """Remove the oldest files until those past the age are gone or the rest fit. Returns what went."""
+        files = sorted(self._files(), key=lambda info: info.mtime_ns)
+        excess, doomed = sum(info.size for info in files) - keep_bytes, []
+        for info in files:
+            age = time.time() - info.mtime_ns / 1e9
+            if info.path.endswith(PARTIAL_SUFFIX):  # a young one belongs to a run that is still writing it
+                goes = age > ABANDONED_AFTER_SECONDS
+            else:
+                goes = age >= older_than_seconds and (excess > 0 or not keep_bytes)
+            if goes:
+                doomed.append(info)
+                excess -= info.size
+        removed = self._use(doomed)
+        for info in doomed:
+            with suppress(FileNotFoundError):
+                (self.root / info.path).delete()
+        return removed
+
+    def _memo(self, key: str) -> Location:
+        return self.root / "memos" / key[:2] / f"{key}.json"
+
+    def _files(self) -> list[fs.FileInfo]:
+        return [info for kind in KINDS for info in (self.root / kind).files(recursive=True)]
+
+    def _use(self, files: list[fs.FileInfo]) -> CacheUse:
+        owners: dict[str, str] = {}
+        by_model = Counter[str]()
+        for info in files:
+            location = self.root / info.path
+            if info.path.endswith(features.SUFFIX) and location.parent.path not in owners:
+                with suppress(OSError, pa.ArrowException, LookupError, TypeError), location.open() as file:
+                    owners[location.parent.path] = pa.ipc.open_file(file).schema.metadata[b"model"].decode()
+            if owner := owners.get(location.parent.path):
+                by_model[owner] += info.size
+        return CacheUse(
+            str(self.root), len(files), sum(info.size for info in files), dict(by_model.most_common())
+        )

@@ -1,0 +1,78 @@
+"""A feature table: one vector for each image, in Arrow files that are named for their content."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+
+from kiteray.keys import digest
+from kiteray.location import Location
+
+FORMAT = 1
+SUFFIX = ".arrow"
+
+
+class FeatureTable:
+    """Files are only ever added whole or removed, so any number of runs may share a table without locks."""
+
+    def __init__(self, folder: Location, about: Mapping[str, str]) -> None:
+        self._folder = folder
+        self._metadata = {"format": str(FORMAT), **about}
+        self._file_of: dict[str, str] | None = None
+
+    def get(self, images: Iterable[str]) -> dict[str, np.ndarray]:
+        """The rows that are held and sound, by their images' digests."""
+        file_of = self._index()
+        by_file: dict[str, set[str]] = {}
+        for image in images:
+            if image in file_of:
+                by_file.setdefault(file_of[image], set()).add(image)
+        found = {}
+        for name, wanted in by_file.items():
+            found |= {image: row for image, row in self._rows(name) if image in wanted}
+        return found
+
+    def add(self, images: Sequence[str], rows: np.ndarray) -> None:
+        vectors = pa.FixedSizeListArray.from_arrays(rows.astype(np.float32).ravel(), rows.shape[1])
+        table = pa.table({"image": images, "features": vectors}, metadata=self._metadata)
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_file(sink, table.schema) as writer:
+            writer.write_table(table)
+        data = sink.getvalue().to_pybytes()
+        name = digest(data) + SUFFIX
+        (self._folder / name).write(data)
+        self._index().update(dict.fromkeys(images, name))
+
+    def _index(self) -> dict[str, str]:
+        if self._file_of is None:
+            names = sorted(info.base_name for info in self._folder.files() if info.base_name.endswith(SUFFIX))
+            self._file_of = {image: name for name in names for image in self._images_in(name)}
+        return self._file_of
+
+    def _images_in(self, name: str) -> list[str]:
+        try:
+            with (self._folder / name).open() as file:
+                table = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(included_fields=[0])).read_all()
+            table.validate(full=True)
+            return table["image"].to_pylist() if table.schema.metadata[b"format"] == b"%d" % FORMAT else []
+        except (OSError, pa.ArrowException, LookupError, TypeError, ValueError):
+            self._sound_bytes(name)
+            return []
+
+    def _rows(self, name: str) -> Iterable[tuple[str, np.ndarray]]:
+        data = self._sound_bytes(name)
+        if data is None:
+            return ()
+        table = pa.ipc.open_file(data).get_batch(0)
+        rows = table["features"].flatten().to_numpy().reshape(len(table), -1)
+        return zip(table["image"].to_pylist(), rows, strict=True)
+
+    def _sound_bytes(self, name: str) -> bytes | None:
+        """A file's content, unless it was pruned meanwhile or is damaged; a damaged file is removed."""
+        with suppress(FileNotFoundError):
+            data = (self._folder / name).read()
+            if digest(data) + SUFFIX == name:
+                return data
+            (self._folder / name).delete()
+        return None

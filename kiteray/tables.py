@@ -1,0 +1,198 @@
+"""Tables as users save them: CSV, TSV and JSON Lines. Every cell of delimited text stays text."""
+
+import csv
+import io
+import json
+import math
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from kiteray.errors import InputError, did_you_mean, one_line, some
+from kiteray.location import Location
+
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES)
+DELIMITERS = "\t;,|"
+SAMPLED_ROWS = 200
+FLAGS = {
+    "0": False,
+    "0.0": False,
+    "false": False,
+    "no": False,
+    "1": True,
+    "1.0": True,
+    "true": True,
+    "yes": True,
+}
+AMBIGUOUS_COMMA = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+@dataclass
+class Table:
+    name: str
+    columns: dict[str, list[Any]]
+    lines: Sequence[int] | None = None
+    """Each row's line in the file, where it has lines."""
+
+    def where(self, row: int) -> str:
+        return f"{self.name}, line {self.lines[row]}" if self.lines else f"{self.name}, row {row + 1}"
+
+    def matching(self, names: Iterable[str]) -> list[str]:
+        """The columns with one of these names, in any case and with any word separator."""
+        wanted = {plain_name(name) for name in names}
+        return [column for column in self.columns if plain_name(column) in wanted]
+
+    def named(self, name: str) -> str:
+        found = [name] if name in self.columns else self.matching([name])
+        if len(found) != 1:
+            hint = did_you_mean(name, self.columns) or f"; its columns are {some(self.columns, 12)}"
+            raise InputError(f"{self.name} has no column {name!r}{hint}")
+        return found[0]
+
+    def one_of(self, *names: str) -> str:
+        """The first of these that is a column."""
+        return self.named(next((name for name in names if self.matching([name])), names[0]))
+
+    def texts(self, column: str) -> list[str]:
+        return [text_of(cell) for cell in self.columns[column]]
+
+    def flags(self, column: str) -> list[bool]:
+        """An empty cell is false."""
+        texts = [text.lower() or "0" for text in self.texts(column)]
+        for row, text in enumerate(texts):
+            if text not in FLAGS:
+                raise InputError(f"{self.where(row)}: {column} holds {text!r}, not 0, 1, true or false")
+        return [FLAGS[text] for text in texts]
+
+    def numbers(self, column: str) -> list[float | None]:
+        """The column's values, None where a cell is empty. A decimal comma counts where it is unambiguous."""
+        texts = [text.replace("−", "-").removesuffix("%").strip() for text in self.texts(column)]
+        with_comma = [text for text in texts if "," in text]
+        decimal_comma = not any("." in text for text in texts) and not all(
+            AMBIGUOUS_COMMA.fullmatch(text) for text in with_comma
+        )
+        numbers: list[float | None] = []
+        for row, text in enumerate(texts):
+            number = as_number(text.replace(",", ".") if decimal_comma else text)
+            if text and number is None:
+                fix = "; write it with a decimal point and no separator for thousands" if "," in text else ""
+                raise InputError(f"{self.where(row)}: {column} holds {text!r}, which is not a number{fix}")
+            numbers.append(number)
+        return numbers
+
+
+def text_of(cell: object) -> str:
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return unicodedata.normalize("NFC", str(cell)).strip()
+
+
+def as_number(text: str) -> float | None:
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) and "_" not in text else None
+
+
+def read_table(path: str | os.PathLike[str]) -> Table:
+    location = Location.of(path)
+    try:
+        if not location.name.lower().endswith(".parquet"):
+            return parse_table(location.name, location.read())
+        import pyarrow.parquet as pq
+
+        with location.open() as file:
+            return Table(location.name, pq.ParquetFile(file).read().to_pydict())
+    except FileNotFoundError:
+        raise InputError(f"the table {path} does not exist") from None
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"cannot read {path}: {one_line(error)}") from None
+
+
+def parse_table(name: str, data: bytes) -> Table:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{name}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+    if "\0" in text:
+        raise InputError(f"{name} is not UTF-8 text; save the file as UTF-8")
+    table = _json_lines(name, text) if name.lower().endswith(JSON_SUFFIXES) else _delimited(name, text)
+    if not table.lines:
+        raise InputError(f"{name} has no rows")
+    return table
+
+
+def _json_lines(name: str, text: str) -> Table:
+    records = {}
+    for line, content in enumerate(io.StringIO(text, newline=None), 1):
+        if content.strip():
+            try:
+                records[line] = json.loads(content)
+            except ValueError:
+                records[line] = None
+            if not isinstance(records[line], dict):
+                raise InputError(f"{name}, line {line}: JSON Lines needs one whole object on each line")
+    keys = dict.fromkeys(key for record in records.values() for key in record)
+    return Table(name, {key: [record.get(key) for record in records.values()] for key in keys}, list(records))
+
+
+def _delimited(name: str, text: str) -> Table:
+    rows = list(_rows(name, text, max(DELIMITERS, key=lambda delimiter: _regularity(name, text, delimiter))))
+    filled = Counter(index for _, cells in rows[:SAMPLED_ROWS] for index, cell in enumerate(cells) if cell)
+    usual = {index for index, count in filled.items() if 2 * count > min(len(rows), SAMPLED_ROWS)}
+
+    def could_be_header(cells: list[str]) -> bool:
+        # Titles and notes leave columns empty. Only an index column, the first, goes without a name.
+        named = {index for index, cell in enumerate(cells) if cell}
+        return len(named) > 1 and usual - {0} <= named and not cells[0].startswith("# ")
+
+    start = next((index for index, (_, cells) in enumerate(rows) if could_be_header(cells)), None)
+    if start is None:
+        raise InputError(f"{name} needs a header row that names two or more columns, with commas or tabs")
+    header = rows[start][1]
+    if repeated := [column for column, count in Counter(header).items() if column and count > 1]:
+        raise InputError(f"{name}, line {rows[start][0]}: two columns are named {repeated[0]!r}")
+    body = [(line, cells) for line, cells in rows[start + 1 :] if cells != header]
+    for line, cells in body:
+        if any(cells[len(header) :]):
+            raise InputError(f"{name}, line {line}: {len(cells)} cells under a header of {len(header)}")
+    columns = {
+        column: [cells[index] if index < len(cells) else "" for _, cells in body]
+        for index, column in enumerate(header)
+        if column
+    }
+    return Table(name, columns, [line for line, _ in body])
+
+
+def _rows(name: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if any("\n" in cell and cell.count(delimiter) > 1 for cell in cells):
+                raise csv.Error("a quotation mark is not closed, so several rows read as one cell")
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield reader.line_num, stripped
+    except csv.Error as error:
+        raise InputError(f"{name}, line {reader.line_num}: {error}") from None
+
+
+def _regularity(name: str, text: str, delimiter: str) -> int:
+    """How many of the first rows this delimiter cuts into the same number of cells."""
+    widths = Counter(len(cells) for _, cells in islice(_rows(name, text[:100_000], delimiter), SAMPLED_ROWS))
+    return max((count for width, count in widths.items() if width > 1), default=0)
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name.casefold())

@@ -1,0 +1,1 @@
+"""Reading data sets, decoding images and drawing probes."""

@@ -1,0 +1,50 @@
+"""Resizing and cropping, pixel for pixel as timm and torchvision do it."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from PIL import Image
+
+from kiteray.preprocessing import Geometry
+from kiteray.targets.decode import PixelRange, decode
+
+MOST_ELONGATION = 20
+
+
+def pixel_batch(
+    files: Sequence[bytes], geometry: Geometry, pixel_range: PixelRange = None, threads: int = 1
+) -> np.ndarray:
+    """n × size × size × 3 bytes. They depend on the file, the geometry and the range alone."""
+
+    def pixels(data: bytes) -> np.ndarray:
+        return np.asarray(fit(decode(data, pixel_range, least_side=2 * geometry.resize).image, geometry))
+
+    with ThreadPoolExecutor(threads) as pool:
+        return np.stack(list(pool.map(pixels, files)))
+
+
+def fit(image: Image.Image, geometry: Geometry) -> Image.Image:
+    side, size = geometry.resize, geometry.size
+    if geometry.mode == "squash":
+        width = height = side
+    elif geometry.mode == "border":
+        width, height = (max(1, round(length * side / max(image.size))) for length in image.size)
+    else:
+        if max(image.size) > MOST_ELONGATION * min(image.size):
+            # Enlarging all of a thin strip could take gigabytes, and its ends are cropped anyway.
+            image = _centre(image, *(min(length, 3 * min(image.size)) for length in image.size), geometry)
+        width, height = (int(side * length / min(image.size)) for length in image.size)
+    resized = image.resize((width, height), Image.Resampling[geometry.interpolation.upper()])
+    return _centre(resized, size, size, geometry)
+
+
+def _centre(image: Image.Image, width: int, height: int, geometry: Geometry) -> Image.Image:
+    def offset(margin: int) -> int:
+        if margin < 0:
+            return -margin // 2
+        return -(margin // 2 if geometry.crop_rounds_down else round(margin / 2))
+
+    canvas = Image.new("RGB", (width, height), geometry.fill)
+    canvas.paste(image, (offset(image.width - width), offset(image.height - height)))
+    return canvas

@@ -1,0 +1,120 @@
+"""Drawing the probe: seeded, balanced, and reading only the images that it takes."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+
+from kiteray.errors import some
+from kiteray.keys import key_of
+from kiteray.scores.labels import Labels
+from kiteray.targets.listing import Entry
+from kiteray.targets.pictures import Picture
+from kiteray.targets.target import LEAST_PER_CLASS, Target
+
+DEFAULT_SIZE = 500
+DEFAULT_PER_CLASS = 5
+
+ProbeSize = int | Literal["all"] | None
+
+
+@dataclass
+class Probe:
+    seed: int
+    entries: list[Entry]
+    pictures: list[Picture]
+    labels: Labels
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    @cached_property
+    def digests(self) -> list[str]:
+        return [picture.digest for picture in self.pictures]
+
+    @cached_property
+    def key(self) -> str:
+        """Names the images, their labels and their groups, whatever these are called."""
+        groups = self.labels.groups
+        return key_of(self.digests, self.labels.values.tolist(), None if groups is None else groups.tolist())
+
+
+def default_size(classes: int) -> int:
+    return max(DEFAULT_SIZE, DEFAULT_PER_CLASS * classes)
+
+
+def draw_probes(target: Target, size: ProbeSize, seeds: Iterable[int]) -> list[Probe]:
+    pictures: dict[Entry, Picture | None] = {}  # shared, so that an image in several probes is read once
+    return [_draw(target, size, seed, pictures) for seed in seeds]
+
+
+def _draw(target: Target, size: ProbeSize, seed: int, pictures: dict[Entry, Picture | None]) -> Probe:
+    queues = _queues(target, seed)
+    while True:
+        most = None if size == "all" else size or default_size(len(queues))
+        if most is not None and most < LEAST_PER_CLASS * len(queues):
+            most -= most % LEAST_PER_CLASS
+        dealt = list(islice(_deal(queues), most))
+        unread = [entry for entry in dealt if entry not in pictures]
+        pictures |= dict.fromkeys(unread) | dict(target.read(unread))
+        first_with = {picture.digest: entry for entry in reversed(dealt) if (picture := pictures[entry])}
+        if len(first_with) == len(dealt):
+            break
+        # Unreadable images and repeats leave their queues, and the deal starts again.
+        rejected = set(dealt) - set(first_with.values())
+        remaining = ([entry for entry in queue if entry not in rejected] for queue in queues)
+        queues = [queue for queue in remaining if len(queue) >= LEAST_PER_CLASS]
+
+    target.require_enough(dealt)
+    if target.task == "classes":
+        classes = {entry.label for entry in target.usable()}
+        if left_out := classes - {entry.label for entry in dealt}:
+            target.notes.append(
+                f"The probe holds {len(classes) - len(left_out):,} of the {len(classes):,} classes, since each "
+                f"needs two different images. Left out: {some(sorted(map(str, left_out)))}."
+            )
+    return Probe(
+        seed, dealt, [picture for entry in dealt if (picture := pictures[entry])], _labels(target, dealt)
+    )
+
+
+def _queues(target: Target, seed: int) -> list[list[Entry]]:
+    """Each class's images in the order that they are taken; one queue where there are no classes."""
+
+    def order(entry: Entry) -> tuple[bytes, str]:
+        return hashlib.sha256(f"{seed}/{entry.draw_key}".encode()).digest(), entry.path
+
+    by_class: dict[object, list[Entry]] = {}
+    for entry in dict.fromkeys(target.usable()):
+        by_class.setdefault(entry.label if target.task == "classes" else None, []).append(entry)
+    # Classes take turns in the order of their first images, which renaming them does not change.
+    return sorted(
+        (sorted(queue, key=order) for queue in by_class.values()), key=lambda queue: order(queue[0])
+    )
+
+
+def _deal(queues: list[list[Entry]]) -> Iterator[Entry]:
+    """Two from each class, then one at a time, so that a smaller probe is a prefix of a larger one."""
+    for queue in queues:
+        yield from queue[:LEAST_PER_CLASS]
+    turn = LEAST_PER_CLASS
+    while queues := [queue for queue in queues if len(queue) > turn]:
+        yield from (queue[turn] for queue in queues)
+        turn += 1
+
+
+def _labels(target: Target, entries: list[Entry]) -> Labels:
+    groups = None if entries[0].group is None else np.array([entry.group for entry in entries], dtype=object)
+    if target.task == "classes":
+        return Labels.of(np.array([entry.label for entry in entries], dtype=object), groups)
+    if target.task == "regression":
+        return Labels.of(np.array([entry.label for entry in entries], dtype=float), groups)
+    names = Counter(name for entry in entries for name in entry.label or ())
+    return Labels.of(
+        np.array([[name in (entry.label or ()) for name in names] for entry in entries], float), groups
+    )

@@ -1,0 +1,51 @@
+"""The `target` object of a result."""
+
+from pydantic import BaseModel
+
+from kiteray.settings import Task
+
+
+class Skipped(BaseModel):
+    path: str
+    reason: str
+
+
+class Duplicate(BaseModel):
+    """Files with the same bytes. More than one label is a conflict."""
+
+    paths: list[str]
+    labels: list[str]
+
+
+class Sizes(BaseModel):
+    """Width and height of the images with the fewest, the median and the most pixels."""
+
+    smallest: tuple[int, int]
+    median: tuple[int, int]
+    largest: tuple[int, int]
+
+
+class TargetSummary(BaseModel):
+    source: str
+    task: Task
+    split: str | None
+    splits: dict[str, int]
+    images: int
+    classes: dict[str, int]
+    groups: int | None
+    probe_size: int
+    sizes: Sizes | None
+    skipped: list[Skipped]
+    duplicates: list[Duplicate]
+    notes: list[str]
+    warnings: list[str]
+
+    def headline(self) -> str:
+        labels = {
+            "classes": f"in {len(self.classes):,} classes",
+            "multi-label": f"with {len(self.classes):,} labels",
+            "regression": "with numeric labels",
+        }
+        return f"{self.images:,} images {labels[self.task]}" + (
+            f" ({self.split} split)" if self.split else ""
+        )

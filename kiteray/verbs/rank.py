@@ -1,0 +1,119 @@
+"""`rank`: which of these models should be fine-tuned on this target?"""
+
+import time
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from kiteray.cluster.engine import Engine
+from kiteray.cluster.session import Session, run_in_session
+from kiteray.errors import NothingRanked, some, unknown
+from kiteray.models.card import ModelCard
+from kiteray.models.names import ModelSource, parse_name
+from kiteray.models.zoos import choose_models, choose_one
+from kiteray.progress import Meter, Observer
+from kiteray.ranking import LeftOut, Ranking, Row, Work
+from kiteray.report.recommendation import recommend
+from kiteray.settings import RankSettings
+from kiteray.store.runs import Runs, new_run_id
+from kiteray.targets.probe import Probe, draw_probes
+from kiteray.verbs import standings
+from kiteray.verbs.field import Field, why_too_large
+from kiteray.verbs.opening import announce_downloads, announce_target, open_model, open_target
+from kiteray.verbs.scoring import Scorer
+from kiteray.versions import versions
+
+
+def rank(target: Any, models: Any = None, *, observer: Observer | None = None, **settings: Any) -> Ranking:
+    """Rank pretrained models for a labelled image target, and store the run.
+
+    `target` is a path, a DataFrame, a Dataset or `(images, labels)`. `models` holds names or modules, and is
+    the starter zoo by default. `settings` are the options of `kiteray rank`, with underscores.
+    """
+    started, observer = time.monotonic(), observer or Observer()
+    chosen = RankSettings.of(settings)
+    sources = choose_models(models, chosen.zoo)
+    chosen = _with_full_names(chosen, sources)
+    reference = choose_one(chosen.reference_model) if chosen.reference_model else None
+    opened = open_target(target, chosen)
+    probes = draw_probes(opened, chosen.probe_size, range(chosen.seed, chosen.seed + chosen.seeds))
+    summary = announce_target(opened, probes, observer)
+    observer.plan("Models", some((source.name for source in sources), 8))
+    field = Field(sources, observer)
+
+    async def work(session: Session) -> tuple[list[standings.Candidate], int]:
+        engine = Engine(session, chosen, observer)
+        cards = await _load_cards(engine, field, chosen, observer)
+        references = await Field([reference] if reference else [], observer, field.failed).each(
+            lambda source: open_model(engine, source, observer)
+        )
+        scorer = Scorer(engine, chosen, probes, summary.images, next(iter(references.items()), None))
+        meter = scorer.meter(cards, observer)
+        measured = await field.each(lambda source: scorer.measure_model(source, cards[source], meter))
+        return standings.candidates(measured, cards, probes, chosen), engine.images_forwarded
+
+    candidates, images_forwarded = run_in_session(work)
+    rows = standings.ordered_rows(candidates, chosen.sort_by)
+    if not any(row.rank for row in rows):
+        field.failed |= {
+            row.name: f"no {chosen.sort_by}: {row.scores[chosen.sort_by].reason}" for row in rows
+        }
+        rows = []
+    ranking = Ranking(
+        run_id=new_run_id(),
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        sort_by=chosen.sort_by,
+        recommendation=recommend(rows, chosen.sort_by, standings.leaders(candidates, "probe")),
+        settings={"models": [source.name for source in sources], **chosen.model_dump(mode="json")},
+        versions=versions(),
+        target=summary,
+        ranking=rows,
+        failed=[LeftOut(model=name, reason=reason) for name, reason in sorted(field.failed.items())],
+        excluded=[LeftOut(model=name, reason=reason) for name, reason in field.excluded.items()],
+        notes=list(_notes(rows, probes)),
+        work=Work(images_forwarded=images_forwarded, seconds=round(time.monotonic() - started, 2)),
+    )
+    Runs().save(ranking.model_dump(mode="json"))
+    if not rows:
+        raise NothingRanked(ranking)
+    return ranking
+
+
+def _with_full_names(settings: RankSettings, sources: Sequence[ModelSource]) -> RankSettings:
+    names, sizes = [source.name for source in sources], {}
+    for given, size in settings.source_images.items():
+        name = given if given in names else parse_name(given).name
+        if name not in names:
+            raise unknown("model in source-images", name, names)
+        sizes[name] = size
+    return settings.model_copy(update={"source_images": sizes})
+
+
+async def _load_cards(
+    engine: Engine, field: Field, settings: RankSettings, observer: Observer
+) -> dict[ModelSource, ModelCard]:
+    if settings.max_params or settings.max_gflops:
+        for source, facts in (await field.each(engine.facts)).items():
+            if reason := why_too_large(facts, settings.max_params, settings.max_gflops):
+                field.exclude(source, reason)
+    sizes = await field.each(engine.download_bytes)
+    announce_downloads({source.name: size for source, size in sizes.items() if size is not None}, observer)
+    meter = Meter(observer, "Loading", len(field.running))
+
+    async def card(source: ModelSource) -> ModelCard:
+        try:
+            return await engine.card(source)
+        finally:
+            meter.advance()
+
+    return await field.each(card)
+
+
+def _notes(rows: Sequence[Row], probes: Sequence[Probe]) -> Iterator[str]:
+    if reason := standings.why_no_intervals(probes):
+        yield f"There are no intervals: {reason}."
+    if small := sorted({size for row in rows if (size := row.twin_resolution) and size < row.resolution}):
+        yield (
+            f"Twins saw the images at {' or '.join(map(str, small))} px, which approximates ra; "
+            "--twin-resolution full is the paper's."
+        )

@@ -1,0 +1,64 @@
+"""Streaming a target's activations to a scratch file, so that they need not fit in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from tempfile import TemporaryFile
+
+import numpy as np
+
+from kiteray.batches import batched
+from kiteray.cluster.engine import Engine
+from kiteray.cluster.session import Session
+from kiteray.home import cache_folder
+from kiteray.models.card import FEATURES, ModelCard, Network
+from kiteray.models.names import ModelSource
+from kiteray.progress import Meter
+from kiteray.targets.listing import Entry
+from kiteray.targets.target import Target
+
+CHUNK = 512
+
+
+@dataclass
+class Spooled:
+    entries: list[Entry]
+    """The readable ones, in the order of the rows."""
+    layers: np.ndarray
+    features: np.ndarray
+    """Both are mappings of files that are deleted when the arrays are."""
+
+
+def spool(
+    session: Session,
+    engine: Engine,
+    source: ModelSource,
+    card: ModelCard,
+    target: Target,
+    parts: Sequence[Sequence[Entry]],
+    meter: Meter,
+) -> Spooled:
+    """The rows of each of `parts` come after those of the one before."""
+    spooled, most = Spooled([], np.empty(0), np.empty(0)), sum(map(len, parts))
+    for chunk in (chunk for part in parts for chunk in batched(target.read(part), CHUNK)):
+        files = {picture.digest: picture.data for _, picture in chunk}
+        outputs = session.run(
+            engine.features(source, Network(card), [*card.layers, FEATURES], files, meter.count)
+        )
+        row_of = {image: row for row, image in enumerate(files)}
+        rows = [row_of[picture.digest] for _, picture in chunk]
+        features, layers = outputs.pop(FEATURES)[rows], np.hstack(list(outputs.values()))[rows]
+        if not spooled.entries:
+            spooled.layers, spooled.features = (
+                _scratch(most, layers.shape[1]),
+                _scratch(most, features.shape[1]),
+            )
+        place = slice(len(spooled.entries), len(spooled.entries) + len(chunk))
+        spooled.layers[place], spooled.features[place] = layers, features
+        spooled.entries += [entry for entry, _ in chunk]
+    meter.finish()
+    return spooled
+
+
+def _scratch(rows: int, columns: int) -> np.ndarray:
+    with TemporaryFile(dir=cache_folder()) as file:  # the system's temporary folder is often in memory
+        return np.memmap(file, np.float32, "w+", shape=(rows, columns), order="F")
