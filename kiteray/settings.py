@@ -12,9 +12,7 @@ from kiteray.scores.thresholds import resolve_rule
 
 Task = Literal["classes", "multi-label", "regression"]
 Init = Literal["he-normal", "he-uniform", "xavier-normal", "gaussian-noise"]
-Names = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
-]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
 PathText = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
 Resolution = Annotated[int, Field(ge=16, le=2048)]
 Positive = Annotated[float, Field(gt=0)]

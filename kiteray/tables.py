@@ -22,16 +22,7 @@ JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES)
 DELIMITERS = "\t;,|"
 SAMPLED_ROWS = 200
-FLAGS = {
-    "0": False,
-    "0.0": False,
-    "false": False,
-    "no": False,
-    "1": True,
-    "1.0": True,
-    "true": True,
-    "yes": True,
-}
+FLAGS = {"0": False, "0.0": False, "false": False, "no": False, "1": True, "1.0": True, "true": True, "yes": True}
 AMBIGUOUS_COMMA = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
@@ -149,7 +140,7 @@ def _json_lines(name: str, text: str) -> Table:
 
 
 def _delimited(name: str, text: str) -> Table:
-    rows = list(_rows(name, text, max(DELIMITERS, key=lambda delimiter: _regularity(name, text, delimiter))))
+    rows = list(_rows(name, text, max(DELIMITERS, key=lambda delimiter: _regularity(text, delimiter))))
     filled = Counter(index for _, cells in rows[:SAMPLED_ROWS] for index, cell in enumerate(cells) if cell)
     usual = {index for index, count in filled.items() if 2 * count > min(len(rows), SAMPLED_ROWS)}
 
@@ -177,20 +168,21 @@ def _delimited(name: str, text: str) -> Table:
 
 
 def _rows(name: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
     try:
         for cells in reader:
-            if any("\n" in cell and cell.count(delimiter) > 1 for cell in cells):
-                raise csv.Error("a quotation mark is not closed, so several rows read as one cell")
             if any(stripped := [cell.strip() for cell in cells]):
-                yield reader.line_num, stripped
+                yield line, stripped
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{name}, line {reader.line_num}: {error}") from None
+        raise InputError(f"{name}, line {line}: a quotation mark is misplaced or not closed ({error})") from None
 
 
-def _regularity(name: str, text: str, delimiter: str) -> int:
+def _regularity(text: str, delimiter: str) -> int:
     """How many of the first rows this delimiter cuts into the same number of cells."""
-    widths = Counter(len(cells) for _, cells in islice(_rows(name, text[:100_000], delimiter), SAMPLED_ROWS))
+    rows = csv.reader(io.StringIO(text[:100_000], newline=""), delimiter=delimiter)
+    widths = Counter(map(len, islice(rows, SAMPLED_ROWS)))
     return max((count for width, count in widths.items() if width > 1), default=0)
 
 

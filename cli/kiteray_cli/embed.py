@@ -14,9 +14,7 @@ def embed(
     target: options.Target,
     output: Annotated[Path, option("The .parquet file to write.", "--output", "-o", metavar="FILE")],
     model: options.OptionalModel = None,
-    form: Annotated[
-        str | None, option("standardised (default), discretised or reduced.", metavar="NAME")
-    ] = None,
+    form: Annotated[str | None, option("standardised (default), discretised or reduced.", metavar="NAME")] = None,
     like: Annotated[
         Path | None, option("An earlier embedding, whose model and statistics to apply.", metavar="FILE")
     ] = None,

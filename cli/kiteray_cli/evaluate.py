@@ -14,9 +14,7 @@ def evaluate(
     runs: Annotated[
         list[str] | None, typer.Argument(help="Stored runs, or runs saved as JSON.", show_default=False)
     ] = None,
-    scores: Annotated[
-        Path | None, option("A table of scores: model, target, method, score.", metavar="FILE")
-    ] = None,
+    scores: Annotated[Path | None, option("A table of scores: model, target, method, score.", metavar="FILE")] = None,
     as_json: options.Json = False,
     output: options.Output = None,
 ) -> None:

@@ -13,9 +13,7 @@ def layers(
     context: typer.Context,
     target: options.Target,
     model: options.Model,
-    plot: Annotated[
-        Path | None, option("Draw the distributions to a .png, .pdf or .svg file.", metavar="FILE")
-    ] = None,
+    plot: Annotated[Path | None, option("Draw the distributions to a .png, .pdf or .svg file.", metavar="FILE")] = None,
     probe_size: options.ProbeSize = None,
     resolution: options.Resolution = None,
     seed: options.Seed = None,

@@ -11,9 +11,7 @@ from kiteray.errors import InputError, KiterayError
 from kiteray_cli import cache, demo, embed, evaluate, inspect, layers, models, rank, runs, scores, thresholds
 
 app = typer.Typer(
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 for command in (rank.rank, demo.demo, inspect.inspect, models.models, scores.scores):
     app.command()(command)

@@ -42,49 +42,34 @@ OptionalModel = Annotated[
 ]
 Models = Annotated[
     list[str] | None,
-    option(
-        "A model or a timm wildcard; repeat for more. Default: the starter zoo.",
-        "--model",
-        "-m",
-        metavar="NAME",
-    ),
+    option("A model or a timm wildcard; repeat for more. Default: the starter zoo.", "--model", "-m", metavar="NAME"),
 ]
-Zoo = Annotated[
-    list[str] | None, option("starter, mobile, modern, classic, or a file of names.", metavar="NAME")
-]
+Zoo = Annotated[list[str] | None, option("starter, mobile, modern, classic, or a file of names.", metavar="NAME")]
 ProbeSize = Annotated[str | None, option("Images to score on. Default: 500, or 5 a class.", metavar="N|all")]
 Resolution = Annotated[int | None, option("Input size. Default: each model's own.", metavar="PX")]
 Seed = Annotated[int | None, option("Seed of every random draw. Default: 0.", metavar="N")]
 Json = Annotated[bool, option("Print JSON instead of text.", "--json")]
-Output = Annotated[
-    Path | None, option("Also write a .json, .csv or .parquet file.", "--output", "-o", metavar="FILE")
-]
+Output = Annotated[Path | None, option("Also write a .json, .csv or .parquet file.", "--output", "-o", metavar="FILE")]
 
 MaxParams = Annotated[
     float | None,
     option("Leave out models with more parameters, such as 30M.", panel=MODELS, metavar="N", parser=_count),
 ]
-MaxGflops = Annotated[
-    float | None, option("Leave out models that cost more an image.", panel=MODELS, metavar="N")
-]
+MaxGflops = Annotated[float | None, option("Leave out models that cost more an image.", panel=MODELS, metavar="N")]
 
 Split = Annotated[str | None, option("The split to use, or all. Default: train.", panel=DATA, metavar="NAME")]
-ImageColumn = Annotated[
-    str | None, option("The column of images or their paths.", panel=DATA, metavar="NAME")
-]
+ImageColumn = Annotated[str | None, option("The column of images or their paths.", panel=DATA, metavar="NAME")]
 LabelColumn = Annotated[
     list[str] | None, option("The column of labels; repeat for several.", panel=DATA, metavar="NAME")
 ]
 GroupColumn = Annotated[
-    str | None,
-    option("A column, such as the patient, whose rows are held out together.", panel=DATA, metavar="NAME"),
+    str | None, option("A column, such as the patient, whose rows are held out together.", panel=DATA, metavar="NAME")
 ]
 ImageRoot = Annotated[
     str | None, option("Where a table's paths start. Default: its folder.", panel=DATA, metavar="DIR")
 ]
 Task = Annotated[
-    str | None,
-    option("classes, multi-label or regression. Default: as the labels show.", panel=DATA, metavar="KIND"),
+    str | None, option("classes, multi-label or regression. Default: as the labels show.", panel=DATA, metavar="KIND")
 ]
 PixelRange = Annotated[
     tuple[float, float] | None,
@@ -93,13 +78,9 @@ PixelRange = Annotated[
 
 Precision = Annotated[
     str | None,
-    option(
-        "auto, fp32 or bf16. Default: auto, which is bf16 where it is native.", panel=ENGINE, metavar="NAME"
-    ),
+    option("auto, fp32 or bf16. Default: auto, which is bf16 where it is native.", panel=ENGINE, metavar="NAME"),
 ]
-Actors = Annotated[
-    int | None, option("Extractors to run. Default: what the machine holds.", panel=ENGINE, metavar="N")
-]
+Actors = Annotated[int | None, option("Extractors to run. Default: what the machine holds.", panel=ENGINE, metavar="N")]
 BatchSize = Annotated[
     int | None, option("Images a forward pass. Default: by device and size.", panel=ENGINE, metavar="N")
 ]

@@ -23,9 +23,7 @@ def rank(
         list[str] | None,
         option("A score that `kiteray scores` lists, or all; repeat for more.", "--score", metavar="NAME"),
     ] = None,
-    sort_by: Annotated[
-        str | None, option("The score that orders the models. Default: kite.", metavar="NAME")
-    ] = None,
+    sort_by: Annotated[str | None, option("The score that orders the models. Default: kite.", metavar="NAME")] = None,
     probe_size: options.ProbeSize = None,
     resolution: options.Resolution = None,
     layers: Annotated[bool, option("Rank inner layers too, and say where to cut.", "--layers")] = False,
@@ -48,8 +46,7 @@ def rank(
         str | None, option("paper: the settings of Kite's experiments.", panel=RESEARCH, metavar="NAME")
     ] = None,
     seeds: Annotated[
-        int | None,
-        option("Probes to average, each with its own twins. Default: 1.", panel=RESEARCH, metavar="N"),
+        int | None, option("Probes to average, each with its own twins. Default: 1.", panel=RESEARCH, metavar="N")
     ] = None,
     kernel: Annotated[
         str | None, option("linear (default), gaussian or laplacian.", panel=RESEARCH, metavar="NAME")
@@ -62,9 +59,7 @@ def rank(
             metavar="NAME",
         ),
     ] = None,
-    twins: Annotated[
-        int | None, option("Untrained twins to average. Default: 5.", panel=RESEARCH, metavar="N")
-    ] = None,
+    twins: Annotated[int | None, option("Untrained twins to average. Default: 5.", panel=RESEARCH, metavar="N")] = None,
     twin_resolution: Annotated[
         str | None, option("Twins' input size. Default: about 64.", panel=RESEARCH, metavar="PX|full")
     ] = None,
@@ -72,8 +67,7 @@ def rank(
         str | None, option("Principal components to keep. Default: 32.", panel=RESEARCH, metavar="N|full")
     ] = None,
     lambda_: Annotated[
-        float | None,
-        option("The weight of ra in kite-linear. Default: 1.", "--lambda", panel=RESEARCH, metavar="X"),
+        float | None, option("The weight of ra in kite-linear. Default: 1.", "--lambda", panel=RESEARCH, metavar="X")
     ] = None,
     squash: options.Squash = False,
     thresholds: options.Thresholds = None,
@@ -92,9 +86,7 @@ def rank(
         if not all("=" in pair for pair in source_images):
             raise InputError("--source-images takes MODEL=N")
         settings["source_images"] = dict(pair.rsplit("=", 1) for pair in source_images)
-    present(
-        lambda terminal: kiteray.rank(target, models or None, observer=terminal, **settings), as_json, output
-    )
+    present(lambda terminal: kiteray.rank(target, models or None, observer=terminal, **settings), as_json, output)
 
 
 def present(run: Callable[[Terminal], "Ranking"], as_json: bool, output: Path | None) -> None:

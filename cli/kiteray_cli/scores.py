@@ -18,11 +18,7 @@ def scores(as_json: options.Json = False) -> None:
 
     if as_json:
         fields = ("name", "summary", "higher_is_better", "needs", "default")
-        print(
-            json.dumps(
-                [{field: getattr(score, field) for field in fields} for score in SCORES.values()], indent=2
-            )
-        )
+        print(json.dumps([{field: getattr(score, field) for field in fields} for score in SCORES.values()], indent=2))
         return
     rows = [
         (
@@ -33,8 +29,4 @@ def scores(as_json: options.Json = False) -> None:
         )
         for score in SCORES.values()
     ]
-    print(
-        sections(
-            table(["score", "better", "needs", "what it is"], rows, text_columns=4), "* computed by default"
-        )
-    )
+    print(sections(table(["score", "better", "needs", "what it is"], rows, text_columns=4), "* computed by default"))

@@ -17,9 +17,7 @@ def thresholds(
     model: options.OptionalModel = None,
     per_class: Annotated[
         list[int] | None,
-        option(
-            "Measure each target at this many images a class; repeat for more. Default: all.", metavar="N"
-        ),
+        option("Measure each target at this many images a class; repeat for more. Default: all.", metavar="N"),
     ] = None,
     repeats: Annotated[int | None, option("Shuffles for each task. Default: 5.", metavar="N")] = None,
     table: Annotated[

@@ -27,6 +27,7 @@ from kiteray.targets.pixels import pixel_batch
 from kiteray.versions import versions
 
 if TYPE_CHECKING:
+    from kiteray.cluster.extractor import SentSource
     from kiteray.cluster.pool import Pool
 
 KEPT_PIXEL_BYTES = 400 << 20
@@ -42,7 +43,7 @@ class Engine:
         self._view = View(
             settings.resolution, settings.squash, settings.precision, getattr(settings, "twin_resolution", 64)
         )
-        self._sources: dict[ModelSource, list[Any]] = {}
+        self._sources: dict[ModelSource, SentSource] = {}
         self._pixels: OrderedDict[tuple[Geometry, tuple[str, ...]], Any] = OrderedDict()
         self._tables: OrderedDict[str, FeatureTable] = OrderedDict()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -121,9 +122,7 @@ class Engine:
         key = (geometry, tuple(shard))
         if key not in self._pixels:
             encoded, threads = [files[image] for image in shard], self.pool.layout.threads
-            self._pixels[key] = self.pool.start(
-                pixel_batch, encoded, geometry, self._settings.pixel_range, threads
-            )
+            self._pixels[key] = self.pool.start(pixel_batch, encoded, geometry, self._settings.pixel_range, threads)
         self._pixels.move_to_end(key)
         reference = self._pixels[key]
         while sum(3 * kept.size**2 * len(images) for kept, images in self._pixels) > KEPT_PIXEL_BYTES:
@@ -138,9 +137,9 @@ class Engine:
             self._tables.popitem(last=False)
         return self._tables[key]
 
-    def _sent(self, source: ModelSource) -> list[Any]:
+    def _sent(self, source: ModelSource) -> "SentSource":
         if source not in self._sources:
-            self._sources[source] = [self.pool.put(source)]
+            self._sources[source] = self.pool.send(source)
         return self._sources[source]
 
     def _card_key(self, source: ModelSource) -> str:

@@ -3,8 +3,10 @@
 import ctypes
 import os
 import platform
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +14,7 @@ import numpy as np
 from kiteray.cluster.runtime import ray
 from kiteray.errors import ModelError, one_line
 from kiteray.models.card import ModelCard, ModelFacts, Network, View
+from kiteray.models.names import ModelSource
 
 if TYPE_CHECKING:
     from kiteray.models.forward import Forward
@@ -19,11 +22,21 @@ if TYPE_CHECKING:
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
-class Extractor:
-    """A method's `source` is a list of one reference, so that a large module is fetched only to be loaded.
+@dataclass(frozen=True)
+class SentSource:
+    """A model's source in the object store, so that a large module is fetched only to be loaded."""
 
-    torch is imported in methods: the driver imports this class, and a constructor that raises is fatal.
-    """
+    reference: ray.ObjectRef
+    import_paths: list[str]
+    """The caller's, where a factory or a module's class may live."""
+
+    def fetch(self) -> ModelSource:
+        sys.path.extend(path for path in self.import_paths if path not in sys.path)
+        return ray.get(self.reference)
+
+
+class Extractor:
+    """torch is imported in methods: the driver imports this class, and a constructor that raises is fatal."""
 
     def __init__(self, threads: int) -> None:
         os.environ["OMP_NUM_THREADS"] = str(threads)
@@ -31,34 +44,29 @@ class Extractor:
         self._resident: tuple[tuple[str, int | None], Forward] | None = None
         _keep_freed_memory()
 
-    def download_bytes(self, source: list[ray.ObjectRef]) -> int | None:
+    def download_bytes(self, source: SentSource) -> int | None:
         with self._device():
             from kiteray.models.loaders import loader_for
 
-            model = ray.get(source[0])
+            model = source.fetch()
             return loader_for(model).download_bytes(model)
 
-    def facts(self, source: list[ray.ObjectRef], resolution: int | None) -> ModelFacts:
+    def facts(self, source: SentSource, resolution: int | None) -> ModelFacts:
         with self._device():
             from kiteray.models.describe import facts_of
 
             self._resident = None
-            return facts_of(ray.get(source[0]), resolution)
+            return facts_of(source.fetch(), resolution)
 
-    def describe(self, source: list[ray.ObjectRef], view: View) -> ModelCard:
+    def describe(self, source: SentSource, view: View) -> ModelCard:
         with self._device() as device:
             from kiteray.models.describe import describe
 
             self._resident = None
-            return describe(ray.get(source[0]), view, device)
+            return describe(source.fetch(), view, device)
 
     def extract(
-        self,
-        source: list[ray.ObjectRef],
-        network: Network,
-        outputs: Sequence[str],
-        batch_size: int | None,
-        pixels: np.ndarray,
+        self, source: SentSource, network: Network, outputs: Sequence[str], batch_size: int | None, pixels: np.ndarray
     ) -> dict[str, np.ndarray]:
         with self._device() as device:
             from kiteray.models.describe import open_network
@@ -66,7 +74,7 @@ class Extractor:
             wanted = (network.key, batch_size)
             if self._resident is None or self._resident[0] != wanted:
                 self._resident = None  # freed before the next is loaded
-                self._resident = wanted, open_network(ray.get(source[0]), network, device, batch_size)
+                self._resident = wanted, open_network(source.fetch(), network, device, batch_size)
             return self._resident[1](pixels, outputs)
 
     @contextmanager

@@ -25,9 +25,11 @@ class Layout:
 
     def __str__(self) -> str:
         device = f"{self.actors * self.gpus:.3g} GPU" if self.gpus else "CPU"
+        cores = f"{self.threads} core{'s' * (self.threads > 1)}"
         return (
-            f"{device}, {self.actors} actor{'s' * (self.actors > 1)} with {self.threads} core{'s' * (self.threads > 1)}"
-            + " each" * (self.actors > 1)
+            f"{device}, {self.actors} actors with {cores} each"
+            if self.actors > 1
+            else f"{device}, 1 actor with {cores}"
         )
 
 

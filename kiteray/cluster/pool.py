@@ -1,16 +1,19 @@
 """The pool of extractors, and the Ray tasks that borrow their cores."""
 
+import sys
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from pickle import PicklingError
 from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from kiteray.cluster.extractor import Extractor
+from kiteray.cluster.extractor import Extractor, SentSource
 from kiteray.cluster.layout import Layout
 from kiteray.cluster.runtime import ray
 from kiteray.cluster.slots import Slot, Slots
 from kiteray.errors import KiterayError, ModelError, one_line
+from kiteray.models.names import ModelSource
 
 TRIES = 3
 Result = TypeVar("Result")
@@ -30,13 +33,12 @@ class Pool:
         self.layout = layout
         self._slots = Slots(layout.actors)
 
-    def put(self, value: Any) -> ray.ObjectRef:
+    def send(self, source: ModelSource) -> SentSource:
+        import_paths = [str(Path(path).absolute()) for path in sys.path] if source.is_code else []
         try:
-            return ray.put(value)
+            return SentSource(ray.put(source), import_paths)
         except (TypeError, PicklingError) as error:
-            raise ModelError(
-                f"it cannot be sent to a worker; use a python: factory ({one_line(error)})"
-            ) from None
+            raise ModelError(f"it cannot be sent to a worker; use a python: factory ({one_line(error)})") from None
 
     async def call(
         self,
@@ -76,9 +78,7 @@ async def unwrapped(reference: Awaitable[Result]) -> Result:
     try:
         return await reference
     except ray.exceptions.RayTaskError as error:
-        raise (
-            error.cause if isinstance(error.cause, KiterayError) else ModelError(one_line(error.cause))
-        ) from None
+        raise (error.cause if isinstance(error.cause, KiterayError) else ModelError(one_line(error.cause))) from None
     except ray.exceptions.WorkerCrashedError:
         raise ModelError(f"its task crashed {TRIES} times; try a smaller --probe-size") from None
 

@@ -61,7 +61,5 @@ class Slots:
         # Start on the oldest network that no actor holds; failing that, help the one with most left.
         holders = Counter(slot.resident for slot in self.all)
         unheld = (network for network in self._waiting if not holders[network])
-        network = next(unheld, None) or max(
-            self._waiting, key=lambda key: len(self._waiting[key]) / holders[key]
-        )
+        network = next(unheld, None) or max(self._waiting, key=lambda key: len(self._waiting[key]) / holders[key])
         return self._free[0], network

@@ -55,15 +55,11 @@ def pooled(activations: Any, images: int) -> Tensor:
 
 
 @contextmanager
-def watching(
-    modules: Iterable[tuple[str, nn.Module]], see: Callable[[str, Any, Any], None]
-) -> Iterator[None]:
+def watching(modules: Iterable[tuple[str, nn.Module]], see: Callable[[str, Any, Any], None]) -> Iterator[None]:
     """Calls `see(name, inputs, output)` after each of these modules runs."""
     with ExitStack() as hooks:
         for name, module in modules:
-            hook = module.register_forward_hook(
-                lambda _, inputs, output, name=name: see(name, inputs, output)
-            )  # type: ignore[misc]
+            hook = module.register_forward_hook(lambda _, inputs, output, name=name: see(name, inputs, output))  # type: ignore[misc]
             hooks.callback(hook.remove)
         yield
 
@@ -73,9 +69,7 @@ def run_to_head(head: str, call: Callable[[nn.Module, Tensor], Any]) -> Run:
 
     def run(net: nn.Module, pixels: Tensor) -> tuple[Tensor, Callable[[], Tensor]]:
         seen: list[tuple[Tensor, Tensor]] = []
-        with watching(
-            [(head, net.get_submodule(head))], lambda _, inputs, output: seen.append((inputs[0], output))
-        ):
+        with watching([(head, net.get_submodule(head))], lambda _, inputs, output: seen.append((inputs[0], output))):
             call(net, pixels)
         features, logits = seen[-1]
         return pooled(features, len(pixels)), lambda: pooled(logits, len(pixels))
@@ -84,9 +78,7 @@ def run_to_head(head: str, call: Callable[[nn.Module, Tensor], Any]) -> Run:
 
 
 def last_linear(net: nn.Module) -> str | None:
-    return next(
-        (name for name, module in reversed(list(net.named_modules())) if isinstance(module, nn.Linear)), None
-    )
+    return next((name for name, module in reversed(list(net.named_modules())) if isinstance(module, nn.Linear)), None)
 
 
 def source_images_in(description: str) -> int | None:

@@ -75,16 +75,12 @@ class Network:
 
     @property
     def gflops(self) -> float:
-        return (
-            self.card.gflops * (self.preprocessing.geometry.size / self.card.preprocessing.geometry.size) ** 2
-        )
+        return self.card.gflops * (self.preprocessing.geometry.size / self.card.preprocessing.geometry.size) ** 2
 
     @cached_property
     def key(self) -> str:
         weights = asdict(self.twin) if self.twin else self.card.weights
-        return key_of(
-            REVISION, self.card.architecture, weights, asdict(self.preprocessing), self.card.precision
-        )
+        return key_of(REVISION, self.card.architecture, weights, asdict(self.preprocessing), self.card.precision)
 
 
 @dataclass(frozen=True)

@@ -53,9 +53,7 @@ def facts_of(source: ModelSource, resolution: int | None) -> ModelFacts:
     return ModelFacts(extents[FEATURES].parameters, gflops, size, loader_for(source).licence(source))
 
 
-def open_network(
-    source: ModelSource, network: Network, device: str, batch_size: int | None = None
-) -> Forward:
+def open_network(source: ModelSource, network: Network, device: str, batch_size: int | None = None) -> Forward:
     backbone = replace(load(source, network.preprocessing.geometry.size), preprocessing=network.preprocessing)
     if network.twin:
         redraw(backbone.net, network.twin)

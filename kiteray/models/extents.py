@@ -37,7 +37,5 @@ def _extent(net: nn.Module, output: Tensor) -> Extent:
             visited.add(node)
             pending += [following for following, _ in node.next_functions]
     used = {id(node.variable): node.variable.numel() for node in visited if hasattr(node, "variable")}
-    layers = sum(
-        isinstance(module, nn.Conv2d | nn.Linear) and id(module.weight) in used for module in net.modules()
-    )
+    layers = sum(isinstance(module, nn.Conv2d | nn.Linear) and id(module.weight) in used for module in net.modules())
     return Extent(sum(used.values()), layers)

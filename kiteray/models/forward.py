@@ -29,11 +29,7 @@ class Forward:
     """Takes over a backbone and rewrites it in place for speed."""
 
     def __init__(
-        self,
-        backbone: Backbone,
-        device: str = "cpu",
-        precision: Precision = "fp32",
-        batch_size: int | None = None,
+        self, backbone: Backbone, device: str = "cpu", precision: Precision = "fp32", batch_size: int | None = None
     ) -> None:
         self._backbone, self._device, self._mixed = backbone, device, precision == "bf16"
         preprocessing = backbone.preprocessing
@@ -57,9 +53,7 @@ class Forward:
                 break
             except torch.OutOfMemoryError:
                 if self.batch_size == 1:
-                    raise ModelError(
-                        "it runs out of memory on a single image; try a lower --resolution"
-                    ) from None
+                    raise ModelError("it runs out of memory on a single image; try a lower --resolution") from None
                 self.batch_size = max(1, min(self.batch_size, len(pixels)) // 2)
             except RuntimeError:
                 if self._layout == torch.contiguous_format:

@@ -36,8 +36,7 @@ def tapping(net: nn.Module, images: int, found: dict[str, Tensor]) -> Iterator[N
         watching(layers, lambda name, _, output: follower.mark(output, name)),
         # A patch embedding has no nonlinearity, and must not claim one inside the block that follows it.
         watching(
-            [(name, next(block.children())) for name, block in blocks.items()],
-            lambda *_: follower.waiting.clear(),
+            [(name, next(block.children())) for name, block in blocks.items()], lambda *_: follower.waiting.clear()
         ),
         follower,
     ):

@@ -34,16 +34,8 @@ def fold_batch_norm(backbone: Backbone) -> int:
     originals = {name: (convolutions[name].weight, convolutions[name].bias) for name in pairs.values()}
     for norm_name, name in pairs.items():
         convolution, norm = convolutions[name], norms[norm_name]
-        statistics: Any = (
-            norm.running_mean,
-            norm.running_var,
-            getattr(norm, "eps", 1e-5),
-            norm.weight,
-            norm.bias,
-        )
-        convolution.weight, convolution.bias = fuse_conv_bn_weights(
-            convolution.weight, convolution.bias, *statistics
-        )
+        statistics: Any = (norm.running_mean, norm.running_var, getattr(norm, "eps", 1e-5), norm.weight, norm.bias)
+        convolution.weight, convolution.bias = fuse_conv_bn_weights(convolution.weight, convolution.bias, *statistics)
         net.set_submodule(norm_name, norm.act if isinstance(norm, BatchNormAct2d) else nn.Identity())
 
     # A convolution that feeds something else too, or that standardises its weights, must keep its norm.
@@ -64,7 +56,5 @@ def cast_weights(net: nn.Module, dtype: torch.dtype) -> None:
 
 
 def _is_foldable(module: nn.Module) -> bool:
-    is_norm = type(module) in (nn.BatchNorm2d, BatchNormAct2d) or type(module).__name__.endswith(
-        "FrozenBatchNorm2d"
-    )
+    is_norm = type(module) in (nn.BatchNorm2d, BatchNormAct2d) or type(module).__name__.endswith("FrozenBatchNorm2d")
     return is_norm and module.running_var is not None

@@ -18,12 +18,7 @@ INITS: dict[str, Callable[..., Tensor]] = {
 WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d)
 TOKEN_NAMES = re.compile("token|embed|latent|probe|query|pos")
 TOKEN_DEVIATION = 0.02
-NORM_BUFFERS = {
-    "running_mean": 0,
-    "running_var": 1,
-    "weight": 1,
-    "bias": 0,
-}  # a frozen norm's are all buffers
+NORM_BUFFERS = {"running_mean": 0, "running_var": 1, "weight": 1, "bias": 0}  # a frozen norm's are all buffers
 FALLBACK_SIZES = (80, 96, 128, 160)
 
 

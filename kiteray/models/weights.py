@@ -59,19 +59,13 @@ def fill(net: nn.Module, tensors: Mapping[str, Tensor]) -> list[str]:
     if head and (weight := own.get(f"{head}.weight")) is not None and weight.ndim == 2:
         old: Any = net.get_submodule(head)
         if len(weight) != old.out_features:  # fine-tuned for other classes
-            net.set_submodule(
-                head, nn.Linear(old.in_features, len(weight), old.bias is not None).requires_grad_(False)
-            )
+            net.set_submodule(head, nn.Linear(old.in_features, len(weight), old.bias is not None).requires_grad_(False))
     wanted = net.state_dict()
     body = {key.partition(".")[0] for key in wanted} - {(head or "").partition(".")[0]}
     # A deeper network of the same family would otherwise load, silently cut short.
-    if extra := [
-        key for key in own if key not in wanted and key.partition(".")[0] in body and key.endswith(".weight")
-    ]:
+    if extra := [key for key in own if key not in wanted and key.partition(".")[0] in body and key.endswith(".weight")]:
         raise ModelError(f"the weights belong to another architecture, which also has {some(extra, 3)}")
-    fitting = {
-        key: own[key] for key, tensor in wanted.items() if key in own and own[key].shape == tensor.shape
-    }
+    fitting = {key: own[key] for key, tensor in wanted.items() if key in own and own[key].shape == tensor.shape}
     net.load_state_dict(fitting, strict=False)
     return [key for key, tensor in wanted.items() if key not in fitting and tensor.is_floating_point()]
 
@@ -89,9 +83,7 @@ def require_coverage(backbone: Backbone, missing: Collection[str]) -> Backbone:
     if missing:
         features, logits = backbone.run(backbone.net, backbone.sample())
         if not features.isfinite().all():
-            raise ModelError(
-                f"the weights do not cover the network; missing or misshapen: {some(missing, 3)}"
-            )
+            raise ModelError(f"the weights do not cover the network; missing or misshapen: {some(missing, 3)}")
         backbone.classifier_loaded = logits is not None and bool(logits().isfinite().all())
     return backbone
 
@@ -112,14 +104,10 @@ def _unwrapped(tensors: Mapping[str, Tensor], wanted: Collection[str]) -> dict[s
             if key[start:] in wanted:
                 matches[key[:start]] = matches.get(key[:start], 0) + 1
     if not matches:
-        raise ModelError(
-            f"none of the file's tensors fits this architecture; it holds {some(tensors, 3) or 'none'}"
-        )
+        raise ModelError(f"none of the file's tensors fits this architecture; it holds {some(tensors, 3) or 'none'}")
     most = max(matches.values())
     best = [prefix for prefix, count in matches.items() if count == most]
     [prefix, *others] = [prefix for prefix in best if "ema" not in prefix] or best
     if others and most > len(wanted) / 2:
-        raise ModelError(
-            f"the file holds several networks that fit ({some(best)}); save the one to rank by itself"
-        )
+        raise ModelError(f"the file holds several networks that fit ({some(best)}); save the one to rank by itself")
     return {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}

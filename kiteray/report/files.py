@@ -28,15 +28,10 @@ def check_output(
     if file.suffix.lower() not in suffixes:
         raise InputError(f"cannot write {path}: its name must end in {' or '.join(suffixes)}")
     if file.is_dir() or not file.parent.is_dir():
-        raise InputError(
-            f"cannot write {path}: {'it is a folder' if file.is_dir() else 'its folder does not exist'}"
-        )
+        raise InputError(f"cannot write {path}: {'it is a folder' if file.is_dir() else 'its folder does not exist'}")
     if not os.access(file.parent, os.W_OK):
         raise InputError(f"cannot write {path}: its folder is read-only")
-    if any(
-        isinstance(other, str | Path) and Path(other).expanduser().resolve() == file.resolve()
-        for other in inputs
-    ):
+    if any(isinstance(other, str | Path) and Path(other).expanduser().resolve() == file.resolve() for other in inputs):
         raise InputError(f"cannot write {path}: it is an input of this command")
 
 

@@ -37,14 +37,9 @@ def plot_layers(
         overall, layer_axes, class_axes = figure.subplots(3, height_ratios=[2, 3, 3])
         for distance, colour, label in ((real, REAL, "real labels"), (shuffled, SHUFFLED, "shuffled labels")):
             overall.stairs(_shares(distance), EDGES, color=colour, fill=True, alpha=0.6, label=label)
-        overall.vlines(
-            thresholds, 0, _shares(shuffled).max(), colors="grey", linestyles="dashed", label="thresholds"
-        )
+        overall.vlines(thresholds, 0, _shares(shuffled).max(), colors="grey", linestyles="dashed", label="thresholds")
         overall.set(
-            title="All features and classes",
-            xlabel="signed KS distance D",
-            ylabel="share of pairs",
-            xlim=(-1, 1),
+            title="All features and classes", xlabel="signed KS distance D", ylabel="share of pairs", xlim=(-1, 1)
         )
         overall.legend(frameon=False)
         _split_violins(layer_axes, by_layer, thresholds, "By layer, from input to output")
@@ -58,22 +53,16 @@ def _shares(distance: np.ndarray) -> np.ndarray:
     return np.histogram(distance, EDGES)[0] / distance.size
 
 
-def _split_violins(
-    axes: Axes, pairs: Mapping[str, Pair], thresholds: tuple[float, float], title: str
-) -> None:
+def _split_violins(axes: Axes, pairs: Mapping[str, Pair], thresholds: tuple[float, float], title: str) -> None:
     centres = (EDGES[1:] + EDGES[:-1]) / 2
     for position, pair in enumerate(pairs.values()):
         shares = [_shares(side) for side in pair]
         scale = 0.48 / np.max(shares)
         for side, colour, direction in zip(shares, (REAL, SHUFFLED), (1, -1), strict=True):
-            axes.fill_betweenx(
-                centres, position, position + direction * scale * side, color=colour, linewidth=0
-            )
+            axes.fill_betweenx(centres, position, position + direction * scale * side, color=colour, linewidth=0)
     for threshold in thresholds:
         axes.axhline(threshold, color="grey", linestyle="dashed", linewidth=0.8)
     step = -(-len(pairs) // MOST_NAMED_LAYERS)
     names = [inert(name if len(name) <= 32 else f"…{name[-31:]}") for name in pairs]
-    axes.set_xticks(
-        range(0, len(pairs), step), names[::step], rotation=60, ha="right", rotation_mode="anchor"
-    )
+    axes.set_xticks(range(0, len(pairs), step), names[::step], rotation=60, ha="right", rotation_mode="anchor")
     axes.set(title=title, ylabel="D", ylim=(-1, 1), xlim=(-0.7, len(pairs) - 0.3))

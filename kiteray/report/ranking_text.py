@@ -19,8 +19,7 @@ def ranking_text(ranking: "Ranking") -> str:
     rows = ranking.ranking
     names = list(dict.fromkeys([ranking.sort_by, *rows[0].scores])) if rows else []
     tables = [
-        _table(rows, block, with_chance=not index)
-        for index, block in enumerate(batched(names, SCORES_PER_TABLE))
+        _table(rows, block, with_chance=not index) for index, block in enumerate(batched(names, SCORES_PER_TABLE))
     ]
     left_out = [
         "\n".join([heading, *(paragraph(f"{item.model}: {item.reason}", "  ") for item in items[:most])])
@@ -56,7 +55,7 @@ def _table(rows: Sequence["Row"], names: Sequence[str], with_chance: bool) -> st
 def _digits(values: Sequence[float | None]) -> int | None:
     """Decimals that give a column about four figures; None where only an exponent will do."""
     largest = max((abs(value) for value in values if value is not None), default=0)
-    return None if largest >= 1e5 or 0 < largest < 1e-3 else sum(largest < bound for bound in (1, 10, 100))
+    return None if largest >= 1e5 or 0 < largest < 1e-3 else sum(largest <= bound for bound in (1, 10, 100))
 
 
 def _cell(score: "ScoreValue", digits: int | None) -> str:
@@ -73,9 +72,7 @@ def _legend(rows: Sequence["Row"], names: Sequence[str]) -> str:
     if lower := [name for name in names if name in SCORES and not SCORES[name].higher_is_better]:
         parts.append(f"Lower is better for {' and '.join(lower)}.")
     if rows[0].p_best is not None:
-        parts.append(
-            "± is a 90% interval, = marks a tie, and best is the chance of having the best true score."
-        )
+        parts.append("± is a 90% interval, = marks a tie, and best is the chance of having the best true score.")
     return " ".join(parts)
 
 

@@ -20,11 +20,9 @@ def recommend(rows: Sequence["Row"], sort_by: str, probe_leaders: Sequence["Row"
         return f"Only {_name(first)} was ranked, so there is nothing to compare it with."
     tied = [row for row in ranked if row.tier == 1]
     if first.p_best is None:
-        sentence = (
-            f"Take {_name(first)}: it has the best {sort_by}, but without intervals its lead may be chance."
-        )
+        sentence = f"Take {_name(first)}: it has the best {sort_by}, but without intervals its lead may be chance."
     elif len(tied) == 1:
-        sentence = f"Take {_name(first)}: it is clearly ahead on {sort_by}, with a {chance(first.p_best)} chance of being the best."
+        sentence = f"Take {_name(first)}: it is ahead on {sort_by}, with a {chance(first.p_best)} chance of being best."
     else:
         sentence = (
             f"Take {_name(first)}, though it has only a {chance(first.p_best)} chance of being the best on "

@@ -7,11 +7,7 @@ MOST_LISTED = 40
 
 
 def target_text(target: TargetSummary) -> str:
-    facts = {
-        "Target": target.source,
-        "Images": target.headline(),
-        "Probe": f"{target.probe_size:,} images by default",
-    }
+    facts = {"Target": target.source, "Images": target.headline(), "Probe": f"{target.probe_size:,} images by default"}
     if target.splits:
         facts["Splits"] = ", ".join(f"{name} {count:,}" for name, count in target.splits.items())
     if target.groups:
@@ -21,9 +17,7 @@ def target_text(target: TargetSummary) -> str:
     duplicates = [(", ".join(same.paths), ", ".join(same.labels)) for same in target.duplicates]
     return sections(
         "\n".join(paragraph(text, f"{topic:8}") for topic, text in facts.items()),
-        _listed(
-            ["class" if target.task == "classes" else "label", "images"], list(target.classes.items()), 1
-        ),
+        _listed(["class" if target.task == "classes" else "label", "images"], list(target.classes.items()), 1),
         _listed(["skipped", "reason"], [(item.path, item.reason) for item in target.skipped], 2),
         _listed(["same bytes", "labelled"], duplicates, 2),
         [*target.notes, *target.warnings],

@@ -29,9 +29,7 @@ def paragraph(text: str, indent: str = "") -> str:
     )
 
 
-def table(
-    headings: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1, gap: int = 2
-) -> str:
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1, gap: int = 2) -> str:
     """The first `text_columns` are set left, and fold when the figures after them need the room."""
     grid = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False)
     for index, heading in enumerate(headings):

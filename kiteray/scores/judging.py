@@ -21,9 +21,7 @@ def judge(higher_is_better: np.ndarray, accuracies: np.ndarray) -> Judgement:
     regrets = (_regret(higher_is_better, accuracies, picks) for picks in (1, 3))
     if np.ptp(higher_is_better) == 0 or np.ptp(accuracies) == 0:
         return Judgement(None, None, *regrets)
-    correlations = (
-        float(measure(higher_is_better, accuracies).statistic) for measure in (pearsonr, weightedtau)
-    )
+    correlations = (float(measure(higher_is_better, accuracies).statistic) for measure in (pearsonr, weightedtau))
     return Judgement(*correlations, *regrets)
 
 

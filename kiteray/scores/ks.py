@@ -20,9 +20,7 @@ def ks_mean(sample: Sample) -> float:
 
 def ks_share(sample: Sample) -> float:
     distance, options = _distance(sample), sample.options
-    found = find_thresholds(
-        options.thresholds, distance, sample.features, sample.labels.classes, seed=options.seed
-    )
+    found = find_thresholds(options.thresholds, distance, sample.features, sample.labels.classes, seed=options.seed)
     return float(found.passed_by(distance).mean())
 
 

@@ -9,9 +9,7 @@ MAX_PAIRWISE_ROWS = 10_000
 
 def require_pairwise(rows: int) -> None:
     if rows > MAX_PAIRWISE_ROWS:
-        raise NotApplicable(
-            f"compares every pair of images, and {rows:,} is past the limit of {MAX_PAIRWISE_ROWS:,}"
-        )
+        raise NotApplicable(f"compares every pair of images, and {rows:,} is past the limit of {MAX_PAIRWISE_ROWS:,}")
 
 
 def varying_columns(features: np.ndarray, what: str = "features") -> np.ndarray:

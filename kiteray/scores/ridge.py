@@ -6,14 +6,7 @@ import numpy as np
 
 from kiteray.errors import NotApplicable
 from kiteray.scores.labels import Labels
-from kiteray.scores.linalg import (
-    centred,
-    principal_components,
-    require_pairwise,
-    unit_rows,
-    varying_columns,
-    z_scored,
-)
+from kiteray.scores.linalg import centred, principal_components, require_pairwise, unit_rows, varying_columns, z_scored
 from kiteray.scores.sample import Sample, shared
 
 PENALTIES = np.logspace(-3, 1.5, 19)  # in units of the mean eigenvalue

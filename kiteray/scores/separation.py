@@ -54,7 +54,5 @@ def gbc(sample: Sample) -> float:
         raise NotApplicable("the features are the same for every image of one class")
     first, second = (variances[side] for side in np.triu_indices(len(means), k=1))
     pooled = (first + second) / 2
-    distances = pdist(means, "sqeuclidean") / (8 * pooled) + dims / 2 * np.log(
-        pooled / np.sqrt(first * second)
-    )
+    distances = pdist(means, "sqeuclidean") / (8 * pooled) + dims / 2 * np.log(pooled / np.sqrt(first * second))
     return float(-2 * np.exp(-distances).sum())

@@ -61,9 +61,7 @@ class Cache:
         return None
 
     def remember(self, key: str, value: Any) -> None:
-        self._memo(key).write(
-            json.dumps({"format": MEMO_FORMAT, "check": key_of(key, value), "value": value}).encode()
-        )
+        self._memo(key).write(json.dumps({"format": MEMO_FORMAT, "check": key_of(key, value), "value": value}).encode())
 
     def use(self) -> CacheUse:
         return self._use(self._files())
@@ -103,6 +101,4 @@ class Cache:
                     owners[location.parent.path] = pa.ipc.open_file(file).schema.metadata[b"model"].decode()
             if owner := owners.get(location.parent.path):
                 by_model[owner] += info.size
-        return CacheUse(
-            str(self.root), len(files), sum(info.size for info in files), dict(by_model.most_common())
-        )
+        return CacheUse(str(self.root), len(files), sum(info.size for info in files), dict(by_model.most_common()))

@@ -37,9 +37,7 @@ class Runs:
         if len(matches) > 1:
             raise InputError(f"{name!r} matches several runs: {some(matches)}")
         if not matches:
-            raise InputError(
-                f"there is no run {name!r}{did_you_mean(name, ids, 0.9) or '; see `kiteray runs list`'}"
-            )
+            raise InputError(f"there is no run {name!r}{did_you_mean(name, ids, 0.9) or '; see `kiteray runs list`'}")
         return self.root / f"{matches[0]}.json"
 
 

@@ -91,9 +91,7 @@ def _zip(location: Location) -> Iterator[Opened]:
             infos = archive.infolist()
             if any(info.flag_bits & 1 for info in infos):
                 raise InputError(f"{location} needs a password; unpack it instead")
-            members = (
-                (info.filename, info.filename.endswith(("/", "\\")), info.file_size, info) for info in infos
-            )
+            members = ((info.filename, info.filename.endswith(("/", "\\")), info.file_size, info) for info in infos)
             yield Opened(members, archive.open)
 
 

@@ -10,17 +10,7 @@ from kiteray.targets.decode import has_image_suffix
 from kiteray.targets.labelling import read_labels
 from kiteray.targets.listing import Entry, Listing, Reader, split_name
 
-IMAGE_NAMES = (
-    "image",
-    "img",
-    "file_name",
-    "file",
-    "path",
-    "file_path",
-    "image_path",
-    "img_path",
-    "image_name",
-)
+IMAGE_NAMES = ("image", "img", "file_name", "file", "path", "file_path", "image_path", "img_path", "image_name")
 LABEL_NAMES = ("label", "labels", "class", "class_name", "category", "target", "y")
 SPLIT_NAMES = ("split", "subset", "set", "partition")
 
@@ -33,9 +23,7 @@ def choose_image_column(table: Table, settings: TargetSettings) -> str:
         raise InputError(f"{table.name} starts with {headings[0]!r}: add a header row, such as path,label")
     by_content = [column for column, cells in table.columns.items() if any(map(_is_image, cells[:100]))]
     by_name = table.matching(IMAGE_NAMES)
-    stored = [
-        column for column in by_content if not any(isinstance(cell, str) for cell in table.columns[column])
-    ]
+    stored = [column for column in by_content if not any(isinstance(cell, str) for cell in table.columns[column])]
     for candidates in (by_content, stored, [column for column in by_content if column in by_name]):
         if len(candidates) == 1:
             return candidates[0]

@@ -65,9 +65,7 @@ def decode(data: bytes, pixel_range: PixelRange = None, least_side: int | None =
 
 def to_bytes_range(values: np.ndarray, pixel_range: tuple[float, float]) -> np.ndarray:
     black, white = pixel_range
-    scaled = (np.nan_to_num(values.astype(np.float32), nan=black).clip(black, white) - black) / (
-        white - black
-    )
+    scaled = (np.nan_to_num(values.astype(np.float32), nan=black).clip(black, white) - black) / (white - black)
     return np.rint(scaled * 255).astype(np.uint8)
 
 

@@ -43,8 +43,10 @@ def list_dataset(dataset: Any, settings: TargetSettings) -> Listing:
     """Items are (image, label) pairs, or mappings as a Hugging Face data set gives them."""
     if not len(dataset):
         raise InputError("the data set is empty")
-    classes = getattr(dataset, "classes", None)
-    if hasattr(dataset, "samples") and classes and getattr(dataset, "target_transform", None) is None:
+    classes = getattr(dataset.dataset if hasattr(dataset, "indices") else dataset, "classes", None)  # a Subset
+    if getattr(dataset, "target_transform", None):
+        classes = None
+    if hasattr(dataset, "samples") and classes:
         # An ImageFolder: its files are read as they are, without the data set's transform.
         paths, numbers = zip(*dataset.samples, strict=True)
         return list_arrays(paths, [classes[number] for number in numbers], settings=settings)
@@ -59,9 +61,7 @@ def list_dataset(dataset: Any, settings: TargetSettings) -> Listing:
         return {"image": item[0], "label": classes[label] if classes and isinstance(label, int) else label}
 
     first = row(0)
-    image = choose_image_column(
-        Table("the data set", {name: [cell] for name, cell in first.items()}), settings
-    )
+    image = choose_image_column(Table("the data set", {name: [cell] for name, cell in first.items()}), settings)
     table = Table("the data set", {name: [] for name in first if name != image})
 
     def pictures() -> Iterator[Any]:  # one pass fills the table, and no picture is kept
@@ -124,12 +124,7 @@ def _picture(content: Any, pixel_range: PixelRange) -> Image.Image:
         array = np.moveaxis(array, 0, 2)
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
-    if (
-        array.dtype.kind not in "biuf"
-        or not array.size
-        or array.shape[2:] not in ((), (3,), (4,))
-        or array.ndim < 2
-    ):
+    if array.dtype.kind not in "biuf" or not array.size or array.shape[2:] not in ((), (3,), (4,)) or array.ndim < 2:
         raise InputError(f"an image must be H × W, with 1, 3 or 4 channels, not {array.dtype} {array.shape}")
     if array.dtype == np.uint8:
         return Image.fromarray(array)

@@ -28,20 +28,14 @@ def read_labels(table: Table, task: Task | None) -> Labelling:
         return _regression(table, [])
     texts = table.texts(column)
     if task == "multi-label":
-        return (
-            task,
-            [_label_set(part.strip(" []'\"") for part in re.split("[;|,]", text)) for text in texts],
-            [],
-        )
+        return (task, [_label_set(part.strip(" []'\"") for part in re.split("[;|,]", text)) for text in texts], [])
     notes = []
     distinct = set(texts) - {""}
     if task is None and _are_measurements(distinct):
         if len(distinct) > min(MOST_NUMERIC_CLASSES, len(texts) / 2):
             return _regression(table, [f"{column} holds numbers, so the task is regression; see --task."])
         notes.append(f"The numbers in {column} were taken as classes; otherwise pass --task regression.")
-    elif task is None and any(
-        part.strip() in distinct for text in distinct for part in re.split("[;|]", text)[1:]
-    ):
+    elif task is None and any(part.strip() in distinct for text in distinct for part in re.split("[;|]", text)[1:]):
         notes.append(f"Each cell of {column} was taken as one class; otherwise pass --task multi-label.")
     return "classes", [text or None for text in texts], notes
 
@@ -59,11 +53,7 @@ def _from_columns(table: Table, task: Task | None) -> Labelling:
         return _regression(table, [])
     flags = {column: table.flags(column) for column in table.columns}
     rows = zip(*flags.values(), strict=True)
-    return (
-        "multi-label",
-        [_label_set(name for name, on in zip(flags, row, strict=True) if on) for row in rows],
-        [],
-    )
+    return ("multi-label", [_label_set(name for name, on in zip(flags, row, strict=True) if on) for row in rows], [])
 
 
 def _from_lists(table: Table, column: str, task: Task | None) -> Labelling:

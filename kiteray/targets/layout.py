@@ -43,9 +43,7 @@ def list_by_layout(tree: Tree, source: str) -> Listing:
     if root:
         listing.notes.append(f"The {'splits' if splits else 'classes'} are the folders in {'/'.join(root)}.")
     if other_kinds:
-        listing.notes.append(
-            f"Ignored {other_kinds.total():,} files that are not images: {some(other_kinds)}."
-        )
+        listing.notes.append(f"Ignored {other_kinds.total():,} files that are not images: {some(other_kinds)}.")
     named = {place(folder)[1] or "" for folder in (*contents, *map(_parts, tree.empty_folders))}
     if empty := named - {entry.label for entry in listing.entries} - {""}:
         listing.warnings.append(f"Dropped classes with no images: {some(sorted(empty))}.")

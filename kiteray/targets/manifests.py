@@ -51,9 +51,7 @@ def list_metadata(tree: Tree, paths: Sequence[str], settings: TargetSettings) ->
 def file_entry(cell: object, folder: str = "") -> Entry:
     path = cell.get("path") if isinstance(cell, dict) else cell
     written = str(path or "").strip().replace("\\", "/")
-    locator = (
-        posixpath.normpath(posixpath.join(folder, written)) if written and "://" not in written else written
-    )
+    locator = posixpath.normpath(posixpath.join(folder, written)) if written and "://" not in written else written
     return Entry(readable_name(locator), None, locator)
 
 

@@ -1,4 +1,4 @@
-"""torchvision's data sets by name: `torchvision:CIFAR10`, or `torchvision:CIFAR10@folder`."""
+"""torchvision's data sets by name: `torchvision:CIFAR10`, or `torchvision:CIFAR10@folder` if it is there."""
 
 import inspect
 import sys
@@ -24,7 +24,7 @@ def list_named(target: str, settings: TargetSettings) -> Listing:
     kind = getattr(datasets, known[name.casefold()])
     accepted = inspect.signature(kind).parameters
     split = split_name(settings.split or "train")
-    options: dict[str, Any] = {"download": True} if "download" in accepted else {}
+    options: dict[str, Any] = {"download": not folder} if "download" in accepted else {}
     if "train" in accepted:
         if split not in ("train", "test"):
             raise unknown("split", split, ("train", "test"))

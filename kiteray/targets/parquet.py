@@ -119,9 +119,7 @@ def _split_of(shard: str) -> str | None:
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    features = (
-        json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    )
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     found = {}
     for column, feature in features.items():
         element = feature[0] if isinstance(feature, list) else feature.get("feature", feature)

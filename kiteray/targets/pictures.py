@@ -50,9 +50,7 @@ def read_pictures(
         for batch in batched(read(list(by_locator)), BATCH):
             digests = [digest(data) if isinstance(data, bytes) else None for _, data in batch]
             files = {
-                key: data
-                for key, (_, data) in zip(digests, batch, strict=True)
-                if key and isinstance(data, bytes)
+                key: data for key, (_, data) in zip(digests, batch, strict=True) if key and isinstance(data, bytes)
             }
             looks = _looks(files, pixel_range, memory, pool)
             for key, (locator, data) in zip(digests, batch, strict=True):

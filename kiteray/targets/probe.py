@@ -78,9 +78,7 @@ def _draw(target: Target, size: ProbeSize, seed: int, pictures: dict[Entry, Pict
                 f"The probe holds {len(classes) - len(left_out):,} of the {len(classes):,} classes, since each "
                 f"needs two different images. Left out: {some(sorted(map(str, left_out)))}."
             )
-    return Probe(
-        seed, dealt, [picture for entry in dealt if (picture := pictures[entry])], _labels(target, dealt)
-    )
+    return Probe(seed, dealt, [picture for entry in dealt if (picture := pictures[entry])], _labels(target, dealt))
 
 
 def _queues(target: Target, seed: int) -> list[list[Entry]]:
@@ -93,9 +91,7 @@ def _queues(target: Target, seed: int) -> list[list[Entry]]:
     for entry in dict.fromkeys(target.usable()):
         by_class.setdefault(entry.label if target.task == "classes" else None, []).append(entry)
     # Classes take turns in the order of their first images, which renaming them does not change.
-    return sorted(
-        (sorted(queue, key=order) for queue in by_class.values()), key=lambda queue: order(queue[0])
-    )
+    return sorted((sorted(queue, key=order) for queue in by_class.values()), key=lambda queue: order(queue[0]))
 
 
 def _deal(queues: list[list[Entry]]) -> Iterator[Entry]:
@@ -115,6 +111,4 @@ def _labels(target: Target, entries: list[Entry]) -> Labels:
     if target.task == "regression":
         return Labels.of(np.array([entry.label for entry in entries], dtype=float), groups)
     names = Counter(name for entry in entries for name in entry.label or ())
-    return Labels.of(
-        np.array([[name in (entry.label or ()) for name in names] for entry in entries], float), groups
-    )
+    return Labels.of(np.array([[name in (entry.label or ()) for name in names] for entry in entries], float), groups)

@@ -46,6 +46,4 @@ class TargetSummary(BaseModel):
             "multi-label": f"with {len(self.classes):,} labels",
             "regression": "with numeric labels",
         }
-        return f"{self.images:,} images {labels[self.task]}" + (
-            f" ({self.split} split)" if self.split else ""
-        )
+        return f"{self.images:,} images {labels[self.task]}" + (f" ({self.split} split)" if self.split else "")

@@ -27,6 +27,9 @@ class Target:
         self._memory = memory
         self._unreadable: dict[Entry, str] = {}
         self._seen: dict[str, tuple[Look, dict[Entry, None]]] = {}
+        classes = len({entry.label for entry in self._in_split()} - {None}) if self.task == "classes" else 0
+        if classes > MAX_CLASSES:
+            raise InputError(f"{self.source} has {classes:,} classes; the limit is {MAX_CLASSES:,}")
 
     def read(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Picture]]:
         """The entries that decode. The others are recorded as skipped."""
@@ -42,8 +45,6 @@ class Target:
         entries = self._labelled()
         if self.task == "classes":
             counts = Counter(entry.label for entry in entries)
-            if len(counts) > MAX_CLASSES:
-                raise InputError(f"{self.source} has {len(counts):,} classes; the limit is {MAX_CLASSES:,}")
             entries = [entry for entry in entries if counts[entry.label] >= LEAST_PER_CLASS]
         self.require_enough(entries)
         return entries
@@ -56,9 +57,7 @@ class Target:
             problem = f"needs {LEAST_IMAGES} or more readable images whose labels differ"
         else:
             found = f"only one class, {some(labels)!r}," if labels else "no class"
-            problem = (
-                f"has {found} with two or more different readable images; at least two classes are needed"
-            )
+            problem = f"has {found} with two or more different readable images; at least two classes are needed"
         causes = [f"{item.path}: {item.reason}" for item in self._skipped()]
         hints = self._class_warnings() + ([f"Skipped {some(causes, 3)}."] if causes else [])
         if "no such file" in self._unreadable.values():
@@ -68,9 +67,7 @@ class Target:
     def summary(self, probe_size: int) -> TargetSummary:
         entries = self.usable()
         labels = (entry.label if isinstance(entry.label, tuple) else (entry.label,) for entry in entries)
-        classes = (
-            Counter(str(name) for names in labels for name in names) if self.task != "regression" else {}
-        )
+        classes = Counter(str(name) for names in labels for name in names) if self.task != "regression" else {}
         splits = Counter(entry.split for entry in self.listing.entries if entry not in self._unreadable)
         skipped = self._skipped()
         return TargetSummary(
@@ -95,13 +92,9 @@ class Target:
     def reading_warnings(self, skipped: list[Skipped]) -> list[str]:
         warnings = list(self.listing.warnings)
         if skipped:
-            warnings.append(
-                f"Skipped {len(skipped):,}: {some((f'{s.path} ({s.reason})' for s in skipped), 3)}."
-            )
+            warnings.append(f"Skipped {len(skipped):,}: {some((f'{s.path} ({s.reason})' for s in skipped), 3)}.")
         if conflicts := [" = ".join(same.paths[:3]) for same in self._duplicates() if len(same.labels) > 1]:
-            warnings.append(
-                f"The same image has conflicting labels; a probe uses it once: {some(conflicts, 3)}."
-            )
+            warnings.append(f"The same image has conflicting labels; a probe uses it once: {some(conflicts, 3)}.")
         if exposure := exposure_warning(look for look, _ in self._seen.values()):
             warnings.append(exposure)
         return warnings
@@ -129,18 +122,14 @@ class Target:
         if wanted:
             raise InputError(f"{self.source} has no splits, so there is no {wanted!r}")
         if len(splits) > 1:
-            raise InputError(
-                f"{self.source} has no training split; pass --split with one of {some(splits)}, all"
-            )
+            raise InputError(f"{self.source} has no training split; pass --split with one of {some(splits)}, all")
         return splits[0]
 
     def _in_split(self) -> Iterator[Entry]:
         return (entry for entry in self.listing.entries if self.split in (None, entry.split))
 
     def _labelled(self) -> list[Entry]:
-        return [
-            entry for entry in self._in_split() if entry.label is not None and entry not in self._unreadable
-        ]
+        return [entry for entry in self._in_split() if entry.label is not None and entry not in self._unreadable]
 
     def _skipped(self) -> list[Skipped]:
         reasons = {entry: "no label" for entry in self._in_split() if entry.label is None}

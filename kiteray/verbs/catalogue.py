@@ -32,9 +32,7 @@ class ListedModel(BaseModel):
     """Why it cannot be described, or cannot be downloaded now."""
 
 
-def list_models(
-    models: Any = None, *, observer: Observer | None = None, **settings: Any
-) -> list[ListedModel]:
+def list_models(models: Any = None, *, observer: Observer | None = None, **settings: Any) -> list[ListedModel]:
     """The size, cost, licence and availability of these models, or of the starter zoo."""
     chosen = CatalogueSettings.of(settings)
     sources = choose_models(models, chosen.zoo)

@@ -27,16 +27,10 @@ def compare_with_last_layer(
     generator, entries = np.random.default_rng(seed), spooled.entries
     names = np.array([str(entry.label) for entry in entries])
     training = np.arange(training_rows)
-    seen_splits, seen_groups = (
-        {getattr(entries[row], part) for row in training} for part in ("split", "group")
-    )
+    seen_splits, seen_groups = ({getattr(entries[row], part) for row in training} for part in ("split", "group"))
     unseen: dict[str | None, list[int]] = {}
     for row, entry in enumerate(entries[training_rows:], training_rows):
-        if (
-            entry.label
-            and entry.split not in seen_splits
-            and (not entry.group or entry.group not in seen_groups)
-        ):
+        if entry.label and entry.split not in seen_splits and (not entry.group or entry.group not in seen_groups):
             unseen.setdefault(entry.split, []).append(row)
     split = next((name for name in ("test", "val") if name in unseen), None)
     if split:
@@ -55,17 +49,12 @@ def compare_with_last_layer(
 
     def accuracy(activations: np.ndarray, fitted: Statistics) -> float:
         return svm_accuracy(
-            fitted.apply(activations[training]),
-            names[training],
-            fitted.apply(activations[held_out]),
-            names[held_out],
+            fitted.apply(activations[training]), names[training], fitted.apply(activations[held_out]), names[held_out]
         )
 
     return Comparison(
         accuracy=accuracy(spooled.layers, statistics),
-        last_layer_accuracy=accuracy(
-            spooled.features, Statistics.fit("standardised", spooled.features[training])
-        ),
+        last_layer_accuracy=accuracy(spooled.features, Statistics.fit("standardised", spooled.features[training])),
         training_images=len(training),
         held_out_images=len(held_out),
         held_out=f"the {split} split" if split else "the other half",

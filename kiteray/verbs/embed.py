@@ -60,7 +60,8 @@ class EmbeddingReport(BaseModel):
         if svm := self.svm:
             lines.append(
                 f"A linear SVM trained on {svm.training_images:,} images is right on {svm.accuracy:.1%} of "
-                f"{svm.held_out_images:,} from {svm.held_out}, against {svm.last_layer_accuracy:.1%} with the last layer alone."
+                f"{svm.held_out_images:,} from {svm.held_out}, "
+                f"against {svm.last_layer_accuracy:.1%} with the last layer alone."
             )
         return sections(lines, self.notes)
 
@@ -89,8 +90,7 @@ def embed(
     training = dict.fromkeys([] if recipe else opened.usable())
     others = [entry for entry in opened.listing.entries if entry not in training]
     observer.plan(
-        "Target",
-        f"{len(training) + len(others):,} images; statistics from {like or f'{len(training):,} of them'}",
+        "Target", f"{len(training) + len(others):,} images; statistics from {like or f'{len(training):,} of them'}"
     )
 
     with session() as current:
@@ -113,15 +113,9 @@ def embed(
         has_classes = opened.task == "classes"
         classes = Labels.of([str(entry.label) for entry in fitted]).classes if has_classes else None
         statistics = Statistics.fit(chosen.form, spooled.layers[: len(fitted)], classes, rule, chosen.seed)
-        recipe = Recipe(
-            source.name, card.weights, chosen.model_dump(include=RECIPE_SETTINGS), widths, statistics
-        )
+        recipe = Recipe(source.name, card.weights, chosen.model_dump(include=RECIPE_SETTINGS), widths, statistics)
         notes += [statistics.note] if statistics.note else []
-        svm = (
-            compare_with_last_layer(spooled, len(fitted), statistics, rule, chosen.seed)
-            if has_classes
-            else None
-        )
+        svm = compare_with_last_layer(spooled, len(fitted), statistics, rule, chosen.seed) if has_classes else None
         notes += [] if svm else ["No SVM was tried: that needs classes, and images to hold out."]
     write_embedding(output, recipe, _chunks(spooled))
     for warning in opened.reading_warnings(opened.unreadable()):

@@ -33,12 +33,7 @@ class Verdict(BaseModel):
     regret_top3: float
 
     def cells(self) -> list[str]:
-        return [
-            figure(self.pearson),
-            figure(self.weighted_tau),
-            figure(self.regret, 2),
-            figure(self.regret_top3, 2),
-        ]
+        return [figure(self.pearson), figure(self.weighted_tau), figure(self.regret, 2), figure(self.regret_top3, 2)]
 
 
 class TargetVerdict(Verdict):
@@ -100,16 +95,11 @@ def evaluate(
         for name, by_model in (by_score | {STATIC: static}).items():
             if len(by_model) > 1:
                 judged = judge(
-                    sign_of(name) * np.array([*by_model.values()]),
-                    np.array([accuracies[model] for model in by_model]),
+                    sign_of(name) * np.array([*by_model.values()]), np.array([accuracies[model] for model in by_model])
                 )
-                verdicts.append(
-                    TargetVerdict(target=target, score=name, models=len(by_model), **asdict(judged))
-                )
+                verdicts.append(TargetVerdict(target=target, score=name, models=len(by_model), **asdict(judged)))
     if not verdicts:
-        raise InputError(
-            " ".join(["no target has both scores and accuracies for two or more models.", *notes])
-        )
+        raise InputError(" ".join(["no target has both scores and accuracies for two or more models.", *notes]))
     if all(verdict.score != STATIC for verdict in verdicts):
         notes.append("There is no static order: it needs these models' accuracies on other targets.")
     means = [_mean(name, verdicts) for name in dict.fromkeys(verdict.score for verdict in verdicts)]

@@ -38,8 +38,7 @@ class Truth:
         known = {target.casefold(): target for target in self.accuracies}
         last = PurePath(name).name
         return next(
-            (known[key] for key in map(str.casefold, (name, last, last.partition(".")[0])) if key in known),
-            None,
+            (known[key] for key in map(str.casefold, (name, last, last.partition(".")[0])) if key in known), None
         )
 
 
@@ -48,9 +47,7 @@ def read_truth(path: str | os.PathLike[str]) -> Truth:
     accuracies = table.numbers(table.one_of("accuracy", "acc"))
     scale = 100 if all(value <= 1 for value in accuracies if value is not None) else 1
     truth = Truth({}, {})
-    for row, (target, model, accuracy) in enumerate(
-        zip(*_targets_and_models(table), accuracies, strict=True)
-    ):
+    for row, (target, model, accuracy) in enumerate(zip(*_targets_and_models(table), accuracies, strict=True)):
         if accuracy is not None:
             if not 0 <= accuracy * scale <= 100:
                 raise InputError(f"{table.where(row)}: an accuracy of {accuracy:g} is not between 0 and 100")
@@ -100,8 +97,7 @@ def _targets_and_models(table: Table) -> tuple[list[str], list[str]]:
             raise InputError(f"{table.where(row)}: every row needs a target and a model")
     for column in table.matching(["layer"]):
         models = [
-            f"{model}#{layer}" if layer else model
-            for model, layer in zip(models, table.texts(column), strict=True)
+            f"{model}#{layer}" if layer else model for model, layer in zip(models, table.texts(column), strict=True)
         ]
     return targets, models
 

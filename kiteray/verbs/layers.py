@@ -94,16 +94,12 @@ def layers(
     found = find_thresholds(resolve_rule(chosen.thresholds), real, joined, classes, seed=chosen.seed)
     ends = np.cumsum([rows.shape[1] for rows in activations.values()])[:-1]
     names = [output.removeprefix(LAYER) for output in activations]
-    by_layer = dict(
-        zip(names, zip(np.hsplit(real, ends), np.hsplit(shuffled, ends), strict=True), strict=True)
-    )
+    by_layer = dict(zip(names, zip(np.hsplit(real, ends), np.hsplit(shuffled, ends), strict=True), strict=True))
     class_names = list(dict.fromkeys(str(entry.label) for entry in probe.entries))
     if plot:
         from kiteray.report.layer_plots import plot_layers
 
-        plot_layers(
-            plot, f"{source.name} on {summary.source}", by_layer, class_names, (found.t_minus, found.t_plus)
-        )
+        plot_layers(plot, f"{source.name} on {summary.source}", by_layer, class_names, (found.t_minus, found.t_plus))
     rows = [_row(name, *pair, class_names, found) for name, pair in by_layer.items()]
     return LayerReport(model=source.name, target=summary, thresholds=found, layers=rows)
 
@@ -119,27 +115,18 @@ def layer_activations(
         if not card.layers:
             raise ModelError(f"{source.name} has no layer that is followed by a nonlinearity")
         meter = Meter(observer, "Extracting", len(probe))
-        return await engine.features(
-            source, Network(card), [*card.layers, FEATURES], files_of(probe), meter.count
-        )
+        return await engine.features(source, Network(card), [*card.layers, FEATURES], files_of(probe), meter.count)
 
     return run_in_session(work)
 
 
-def _row(
-    name: str, real: np.ndarray, shuffled: np.ndarray, classes: Sequence[str], found: Thresholds
-) -> LayerRow:
+def _row(name: str, real: np.ndarray, shuffled: np.ndarray, classes: Sequence[str], found: Thresholds) -> LayerRow:
     def measures(distance: np.ndarray, prefix: str) -> dict[str, float]:
-        values = (
-            strongest(distance),
-            float(np.abs(distance).mean()),
-            float(found.passed_by(distance).mean()),
-        )
+        values = (strongest(distance), float(np.abs(distance).mean()), float(found.passed_by(distance).mean()))
         return {prefix + key: value for key, value in zip(("ks", "ks_mean", "ks_share"), values, strict=True)}
 
     by_class = {
-        label: strongest(row[None])
-        for label, row in sorted(zip(classes, real, strict=True), key=lambda pair: pair[0])
+        label: strongest(row[None]) for label, row in sorted(zip(classes, real, strict=True), key=lambda pair: pair[0])
     }
     return LayerRow(
         layer=name,

@@ -55,9 +55,7 @@ def rank(target: Any, models: Any = None, *, observer: Observer | None = None, *
     candidates, images_forwarded = run_in_session(work)
     rows = standings.ordered_rows(candidates, chosen.sort_by)
     if not any(row.rank for row in rows):
-        field.failed |= {
-            row.name: f"no {chosen.sort_by}: {row.scores[chosen.sort_by].reason}" for row in rows
-        }
+        field.failed |= {row.name: f"no {chosen.sort_by}: {row.scores[chosen.sort_by].reason}" for row in rows}
         rows = []
     ranking = Ranking(
         run_id=new_run_id(),

@@ -15,9 +15,7 @@ from kiteray.store.runs import Runs, read_run
 
 def load_run(run: str | os.PathLike[str]) -> Ranking:
     """A stored run by its id, a part of that, or `latest`; or a run that was saved as a JSON file."""
-    return _load(
-        Location.of(run) if Path(run).suffix == ".json" and Path(run).is_file() else Runs().find(str(run))
-    )
+    return _load(Location.of(run) if Path(run).suffix == ".json" and Path(run).is_file() else Runs().find(str(run)))
 
 
 def stored_runs(observer: Observer) -> Iterator[Ranking]:

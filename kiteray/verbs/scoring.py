@@ -76,34 +76,22 @@ class Scorer:
     async def _complete(
         self, source: ModelSource, card: ModelCard, measured: Measured, count: Callable[[Network], OnImages]
     ) -> None:
-        lacking = {
-            name for by_probe in measured.values() for found in by_probe for name in self._lacking(found)
-        }
+        lacking = {name for by_probe in measured.values() for found in by_probe for name in self._lacking(found)}
         needs, outputs, network = {SCORES[name].needs for name in lacking}, list(measured), Network(card)
         with_probabilities = [PROBABILITIES] * ("probabilities" in needs and card.has_classifier)
         twins = [
-            (probe, twin)
-            for probe in self._probes
-            for twin in self._twins(card, probe)
-            if "random_features" in needs
+            (probe, twin) for probe in self._probes for twin in self._twins(card, probe) if "random_features" in needs
         ]
         own, *of_twins = await together(
             [
-                self._engine.features(
-                    source, network, outputs + with_probabilities, self._files, count(network)
-                ),
-                *(
-                    self._engine.features(source, twin, outputs, files_of(probe), count(twin))
-                    for probe, twin in twins
-                ),
+                self._engine.features(source, network, outputs + with_probabilities, self._files, count(network)),
+                *(self._engine.features(source, twin, outputs, files_of(probe), count(twin)) for probe, twin in twins),
             ]
         )
         reference = None
         if self._reference and "reference_features" in needs:
             reference_source, reference_card = self._reference
-            found = await self._engine.features(
-                reference_source, Network(reference_card), [FEATURES], self._files
-            )
+            found = await self._engine.features(reference_source, Network(reference_card), [FEATURES], self._files)
             reference = found[FEATURES]
 
         async def score(output: str, index: int) -> None:
@@ -111,9 +99,7 @@ class Scorer:
             rows = [self._row_of[image] for image in probe.digests]
             sample = Sample(own[output][rows], probe.labels, self._options[index])
             sample.provenance = self._provenance(source, card, output)
-            if random := [
-                each[output] for (owner, _), each in zip(twins, of_twins, strict=True) if owner is probe
-            ]:
+            if random := [each[output] for (owner, _), each in zip(twins, of_twins, strict=True) if owner is probe]:
                 sample.random_features = np.mean(random, axis=0, dtype=np.float64)
             elif "random_features" in needs:
                 noise = np.random.default_rng(seed_of("noise", probe.seed))
@@ -122,9 +108,7 @@ class Scorer:
                 sample.probabilities = own[PROBABILITIES][rows]
             if reference is not None:
                 sample.reference_features = reference[rows]
-            for name, result in (
-                await self._engine.pool.compute(measure, sample, self._lacking(found))
-            ).items():
+            for name, result in (await self._engine.pool.compute(measure, sample, self._lacking(found))).items():
                 self._engine.cache.remember(self._key(source, card, output, index, name), asdict(result))
                 found[name] = result
 
@@ -138,9 +122,7 @@ class Scorer:
     def _lacking(self, found: dict[str, Measurement]) -> list[str]:
         return [name for name in self._settings.scores if name not in found]
 
-    def _recalled(
-        self, source: ModelSource, card: ModelCard, output: str, index: int
-    ) -> dict[str, Measurement]:
+    def _recalled(self, source: ModelSource, card: ModelCard, output: str, index: int) -> dict[str, Measurement]:
         memos = {
             name: self._engine.cache.recall(self._key(source, card, output, index, name))
             for name in self._settings.scores
@@ -157,27 +139,16 @@ class Scorer:
         elif score.needs == "provenance":
             needed = repr(self._provenance(source, card, output))
         options = asdict(self._options[index])
-        return key_of(
-            "score", name, score.revision, options, probe.key, table_key(Network(card), output), needed
-        )
+        return key_of("score", name, score.revision, options, probe.key, table_key(Network(card), output), needed)
 
     def _twins(self, card: ModelCard, probe: Probe) -> list[Network]:
         count = self._settings.twins if self._settings.runs_twins else 0
-        return [
-            Network(card, Twin(self._settings.init, seed_of("twin", probe.seed, index)))
-            for index in range(count)
-        ]
+        return [Network(card, Twin(self._settings.init, seed_of("twin", probe.seed, index))) for index in range(count)]
 
     def _provenance(self, source: ModelSource, card: ModelCard, output: str) -> Provenance | None:
         source_images = self._settings.source_images.get(source.name, card.source_images)
-        return (
-            Provenance(card.extents[output].layers, source_images, self._target_images)
-            if source_images
-            else None
-        )
+        return Provenance(card.extents[output].layers, source_images, self._target_images) if source_images else None
 
     def _work(self, card: ModelCard) -> float:
-        of_twins = sum(
-            twin.gflops * len(probe) for probe in self._probes for twin in self._twins(card, probe)
-        )
+        of_twins = sum(twin.gflops * len(probe) for probe in self._probes for twin in self._twins(card, probe))
         return card.gflops * len(self._files) + of_twins

@@ -41,17 +41,12 @@ def spool(
     spooled, most = Spooled([], np.empty(0), np.empty(0)), sum(map(len, parts))
     for chunk in (chunk for part in parts for chunk in batched(target.read(part), CHUNK)):
         files = {picture.digest: picture.data for _, picture in chunk}
-        outputs = session.run(
-            engine.features(source, Network(card), [*card.layers, FEATURES], files, meter.count)
-        )
+        outputs = session.run(engine.features(source, Network(card), [*card.layers, FEATURES], files, meter.count))
         row_of = {image: row for row, image in enumerate(files)}
         rows = [row_of[picture.digest] for _, picture in chunk]
         features, layers = outputs.pop(FEATURES)[rows], np.hstack(list(outputs.values()))[rows]
         if not spooled.entries:
-            spooled.layers, spooled.features = (
-                _scratch(most, layers.shape[1]),
-                _scratch(most, features.shape[1]),
-            )
+            spooled.layers, spooled.features = (_scratch(most, layers.shape[1]), _scratch(most, features.shape[1]))
         place = slice(len(spooled.entries), len(spooled.entries) + len(chunk))
         spooled.layers[place], spooled.features[place] = layers, features
         spooled.entries += [entry for entry, _ in chunk]

@@ -51,10 +51,7 @@ def candidates(
                 resolution=card.preprocessing.geometry.size,
                 twin_resolution=card.twin_preprocessing.geometry.size if settings.runs_twins else None,
                 precision=card.precision,
-                scores={
-                    name: _value(name, estimates.get(name), seeds, no_halves)
-                    for name, seeds in by_score.items()
-                },
+                scores={name: _value(name, estimates.get(name), seeds, no_halves) for name, seeds in by_score.items()},
             )
             found.append(Candidate(row, estimates))
     return found
@@ -84,26 +81,16 @@ def leaders(found: Sequence[Candidate], name: str) -> list[Row]:
 
 def _best_first(found: Sequence[Candidate], name: str) -> list[Candidate]:
     def order(candidate: Candidate) -> tuple[float, int, str]:
-        return (
-            -SCORES[name].sign * candidate.estimates[name].value,
-            candidate.row.parameters,
-            candidate.row.name,
-        )
+        return (-SCORES[name].sign * candidate.estimates[name].value, candidate.row.parameters, candidate.row.name)
 
     return sorted((candidate for candidate in found if name in candidate.estimates), key=order)
 
 
-def _value(
-    name: str, estimate: Estimate | None, seeds: Sequence[Measurement], no_halves: str | None
-) -> ScoreValue:
+def _value(name: str, estimate: Estimate | None, seeds: Sequence[Measurement], no_halves: str | None) -> ScoreValue:
     if estimate is None:
         return ScoreValue(value=None, reason=next(seed.reason for seed in seeds if seed.value is None))
     if estimate.margin is None:
-        return ScoreValue(
-            value=estimate.value, reason=next((seed.reason for seed in seeds if seed.reason), no_halves)
-        )
+        return ScoreValue(value=estimate.value, reason=next((seed.reason for seed in seeds if seed.reason), no_halves))
     lowest, highest = SCORES[name].bounds
     value = min(max(estimate.value, lowest), highest)  # rounding can carry a perfect score past its bound
-    return ScoreValue(
-        value=value, low=max(lowest, value - estimate.margin), high=min(highest, value + estimate.margin)
-    )
+    return ScoreValue(value=value, low=max(lowest, value - estimate.margin), high=min(highest, value + estimate.margin))

@@ -81,9 +81,7 @@ class ThresholdReport(BaseModel):
             )
         ]
         return sections(
-            text_table(
-                ["task", "I", "t-", "fitted", "t+", "fitted"], [list(cells(task)) for task in self.tasks]
-            ),
+            text_table(["task", "I", "t-", "fitted", "t+", "fitted"], [list(cells(task)) for task in self.tasks]),
             text_table(["tasks", "", "fit", "leave-one-out R²"], fits, text_columns=2) if fits else "",
             ["I is the mean number of images a class.", *self.notes],
         )
@@ -122,9 +120,7 @@ def fit_thresholds(
 
 
 def _fit(tasks: Sequence[MeasuredTask]) -> tuple[Refit | None, list[str]]:
-    columns = np.array([(task.images / task.classes, task.t_minus, task.t_plus) for task in tasks]).reshape(
-        -1, 3
-    )
+    columns = np.array([(task.images / task.classes, task.t_minus, task.t_plus) for task in tasks]).reshape(-1, 3)
     try:
         return refit(*columns.T), []
     except InputError as error:
@@ -141,10 +137,7 @@ def _read_tasks(path: str | os.PathLike[str]) -> list[MeasuredTask]:
         if images is None or classes is None or t_minus is None or t_plus is None:
             raise InputError(f"{table.where(row)}: images, classes, t_minus and t_plus must all be given")
         if not (
-            images > classes >= 2
-            and images.is_integer()
-            and classes.is_integer()
-            and -1 < t_minus < 0 < t_plus < 1
+            images > classes >= 2 and images.is_integer() and classes.is_integer() and -1 < t_minus < 0 < t_plus < 1
         ):
             raise InputError(
                 f"{table.where(row)}: needs whole numbers images > classes ≥ 2, and -1 < t_minus < 0 < t_plus < 1"
@@ -178,14 +171,9 @@ def _measure_tasks(
             activations = layer_activations(source, probe, settings, observer)
             embedding = np.hstack([rows for output, rows in activations.items() if output != FEATURES])
             for size in sorted({min(size, len(probe)) for size in sizes or [len(probe)]}):
-                features, labels = (
-                    embedding[:size],
-                    probe.labels.take(np.arange(size)),
-                )  # a prefix is a probe too
+                features, labels = (embedding[:size], probe.labels.take(np.arange(size)))  # a prefix is a probe too
                 distance = signed_ks(features, labels.classes)
-                found = find_thresholds(
-                    "shuffle", distance, features, labels.classes, settings.repeats, settings.seed
-                )
+                found = find_thresholds("shuffle", distance, features, labels.classes, settings.repeats, settings.seed)
                 tasks.append(
                     MeasuredTask(
                         task=Path(target.source).stem,

@@ -14,14 +14,7 @@ from kiteray.preprocessing import Preprocessing
 # Their classifiers read the CLS token; the pooler that AutoModel adds is on no path that is fine-tuned.
 CLS_TOKEN_FAMILIES = ("vit", "deit", "vit_mae", "vit_msn")
 SOURCE_IMAGES = {"dinov2": 142_000_000, "dinov2_with_registers": 142_000_000, "detr": 118_287}
-NOT_ARCHITECTURE = {
-    "_name_or_path",
-    "architectures",
-    "id2label",
-    "label2id",
-    "transformers_version",
-    "problem_type",
-}
+NOT_ARCHITECTURE = {"_name_or_path", "architectures", "id2label", "label2id", "transformers_version", "problem_type"}
 
 
 def is_classifier(config: Any) -> bool:
@@ -50,9 +43,7 @@ def backbone_of(model: Any, preprocessing: Preprocessing) -> Backbone:
         config.mask_ratio = 0  # it drops patches even in eval mode
     has_cls_token = any(name.endswith(("cls_token", "class_embedding")) for name, _ in net.named_parameters())
     pooler = getattr(net, "pooler", None)
-    pooler_missing = isinstance(pooler, nn.Module) and any(
-        tensor.isnan().any() for tensor in pooler.parameters()
-    )
+    pooler_missing = isinstance(pooler, nn.Module) and any(tensor.isnan().any() for tensor in pooler.parameters())
     use_pooler = config.model_type not in CLS_TOKEN_FAMILIES and not pooler_missing
 
     def run(net: nn.Module, pixels: Tensor) -> tuple[Tensor, None]:
@@ -78,8 +69,7 @@ def _call(net: Any, pixels: Tensor) -> Any:
 
 def _takes(net: Any, option: str) -> bool:
     return any(
-        option in inspect.signature(part.forward).parameters
-        for part in (net, getattr(net, "vision_model", net))
+        option in inspect.signature(part.forward).parameters for part in (net, getattr(net, "vision_model", net))
     )
 
 

@@ -14,12 +14,7 @@ from kiteray.models.weights import SkipRandomInit, poison, read_tensors, require
 
 CONFIG = ["config.json"]
 PROCESSOR = ["preprocessor_config.json", "processor_config.json"]
-WEIGHTS = [
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-]
+WEIGHTS = ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"]
 
 
 def download_bytes(source: ModelSource) -> int | None:
@@ -43,9 +38,7 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
     if "pretrained_cfg" in config:
         backbone = _load_timm_format(config, weights, size)
     elif "auto_map" in config and config.get("model_type") not in _transformers().CONFIG_MAPPING:
-        raise ModelError(
-            "it needs code from its repository, which is never run; wrap it in a python: factory"
-        )
+        raise ModelError("it needs code from its repository, which is never run; wrap it in a python: factory")
     else:
         backbone = _load_transformers(config_file.parent, _file(source, PROCESSOR).parent, weights, size)
     backbone.files = [path for path in sorted(config_file.parent.iterdir()) if path.is_file()]
@@ -54,9 +47,7 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
     return backbone
 
 
-def _load_transformers(
-    folder: Path, processor_folder: Path, weights: Path | None, size: int | None
-) -> Backbone:
+def _load_transformers(folder: Path, processor_folder: Path, weights: Path | None, size: int | None) -> Backbone:
     import torch
 
     from kiteray.models.loaders.hf_families import backbone_of, is_classifier
@@ -88,9 +79,7 @@ def _load_timm_format(config: dict[str, Any], weights: Path | None, size: int | 
 
     own = config["pretrained_cfg"] | {key: config[key] for key in ("num_classes",) if key in config}
     options = config.get("model_args", {}) | {key: config[key] for key in ("global_pool",) if key in config}
-    return timm_models.build(
-        config["architecture"], size, own, read_tensors(weights) if weights else None, **options
-    )
+    return timm_models.build(config["architecture"], size, own, read_tensors(weights) if weights else None, **options)
 
 
 def _transformers() -> Any:
@@ -107,7 +96,5 @@ def _file(source: ModelSource, choices: list[str]) -> Path:
     folder = Path(source.path)
     found = next((folder / name for name in choices if (folder / name).is_file()), None)
     if found is None:
-        raise ModelError(
-            f"{folder} has no {choices[0]}" if folder.is_dir() else f"there is no folder {folder}"
-        )
+        raise ModelError(f"{folder} has no {choices[0]}" if folder.is_dir() else f"there is no folder {folder}")
     return found

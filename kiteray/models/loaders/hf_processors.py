@@ -22,9 +22,7 @@ def read_preprocessing(folder: str | Path) -> Preprocessing:
         return np.moveaxis(processor(image, return_tensors="pt")["pixel_values"][0].double().numpy(), 0, -1)
 
     # Processors rescale, shift and reorder in many ways. Three flat colours show what the sum of it is.
-    black, white, red = (
-        processed(Image.new("RGB", (32, 32), colour)) for colour in ("black", "white", "red")
-    )
+    black, white, red = (processed(Image.new("RGB", (32, 32), colour)) for colour in ("black", "white", "red"))
     if black.shape != (len(black), len(black), 3):
         raise ModelError(f"its processor gives {black.shape}, and only square RGB input is supported")
     std = 1 / (white[0, 0] - black[0, 0])
@@ -33,10 +31,7 @@ def read_preprocessing(folder: str | Path) -> Preprocessing:
     geometry = _geometry(processor, len(black))
 
     ramp = Image.linear_gradient("L").convert("RGB")
-    if (
-        np.abs((processed(ramp) * std + mean) * 255 - np.asarray(fit(ramp, geometry))).mean()
-        > TOLERATED_GREY_LEVELS
-    ):
+    if np.abs((processed(ramp) * std + mean) * 255 - np.asarray(fit(ramp, geometry))).mean() > TOLERATED_GREY_LEVELS:
         raise ModelError(
             f"the resizing of {type(processor).__name__} is not supported; wrap the model in a python: factory"
         )

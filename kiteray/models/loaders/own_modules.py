@@ -35,9 +35,7 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
     # Two modules may print alike and compute differently, so what one computes is part of its name.
     with torch.no_grad():
         behaviour = [f"{value:.2e}" for value in run(net, sample_image(preprocessing))[0][0, :4].tolist()]
-    return Backbone(
-        net, run, preprocessing, [type(net).__qualname__, repr(net).partition(" at 0x")[0], behaviour]
-    )
+    return Backbone(net, run, preprocessing, [type(net).__qualname__, repr(net).partition(" at 0x")[0], behaviour])
 
 
 def _from_factory(source: ModelSource) -> Any:
@@ -60,9 +58,7 @@ def _transformers_backbone(net: Any, size: int | None) -> Backbone:
     from kiteray.models.loaders.hf_processors import read_preprocessing
 
     if not net.name_or_path:
-        raise ModelError(
-            "it has no image processor; save both with save_pretrained and name the folder as hf:./folder"
-        )
+        raise ModelError("it has no image processor; save both with save_pretrained and name the folder as hf:./folder")
     return backbone_of(net, read_preprocessing(net.name_or_path).at(size))
 
 

@@ -35,9 +35,7 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
     if source.path:
         return _load_own(source.reference, size, config, require_file(source.path))
     file = hub.fetch(*_hub_files(config))
-    backbone = build(
-        source.reference, size, config, timm.models.load_state_dict(str(file), weights_only=True)
-    )
+    backbone = build(source.reference, size, config, timm.models.load_state_dict(str(file), weights_only=True))
     backbone.files = [file, hub.revision_file(file)]
     backbone.source_images = source_images_in(config.get("tag", ""))
     return backbone
@@ -62,9 +60,7 @@ def run(net: Any, pixels: Tensor) -> tuple[Tensor, Callable[[], Tensor] | None]:
     unpooled = net.forward_features(pixels)
     features = net.forward_head(unpooled, pre_logits=True)
     # The head of a CLIP tower is a projection, and has no classes.
-    classifies = net.num_classes and (
-        "clip" not in str(net.pretrained_cfg) or "ft_in" in str(net.pretrained_cfg)
-    )
+    classifies = net.num_classes and ("clip" not in str(net.pretrained_cfg) or "ft_in" in str(net.pretrained_cfg))
     return features.flatten(1), (lambda: net.forward_head(unpooled)) if classifies else None
 
 
@@ -76,9 +72,7 @@ def preprocessing_of(config: Mapping[str, Any]) -> Preprocessing:
     mode = config.get("crop_mode", "center")
     border: Any = tuple(round(255 * value) if mode == "border" else 0 for value in mean)
     resize = math.floor(height / config.get("crop_pct", 0.875))
-    return Preprocessing(
-        Geometry(height, resize, mode, config.get("interpolation", "bicubic"), fill=border), mean, std
-    )
+    return Preprocessing(Geometry(height, resize, mode, config.get("interpolation", "bicubic"), fill=border), mean, std)
 
 
 def _load_own(name: str, size: int | None, config: dict[str, Any], file: Path) -> Backbone:
@@ -89,9 +83,7 @@ def _load_own(name: str, size: int | None, config: dict[str, Any], file: Path) -
     net.num_classes = getattr(net.get_classifier(), "out_features", net.num_classes)
     backbone = native
     if config.get("fixed_input_size") and size not in (None, native.preprocessing.geometry.size):
-        backbone = build(
-            name, size, config | {"num_classes": net.num_classes, "label_offset": 0}, net.state_dict()
-        )
+        backbone = build(name, size, config | {"num_classes": net.num_classes, "label_offset": 0}, net.state_dict())
     backbone.preprocessing, backbone.files = backbone.preprocessing.at(size), [file]
     return require_coverage(backbone, missing)
 

@@ -54,8 +54,7 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
         options: dict[str, Any] = {"image_size": pixels} if architecture.startswith("vit_") else {}
         with SkipRandomInit():
             return models.get_model(
-                architecture,
-                **INCEPTION_OPTIONS if architecture in ("googlenet", "inception_v3") else options,
+                architecture, **INCEPTION_OPTIONS if architecture in ("googlenet", "inception_v3") else options
             )
 
     net, missing, files = build(geometry.size), [], []
@@ -69,9 +68,7 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
         net = build(preprocessing.geometry.size)
         fill(net, state)
 
-    run = run_to_head(
-        last_linear(net) or "classifier", lambda net, pixels: net(pixels)
-    )  # SqueezeNet has none
+    run = run_to_head(last_linear(net) or "classifier", lambda net, pixels: net(pixels))  # SqueezeNet has none
     source_images = None if source.path or "SWAG" in weights.name else source_images_in(weights.name)
     return require_coverage(
         Backbone(net, run, preprocessing, ["torchvision", architecture], files, source_images), missing
@@ -98,7 +95,5 @@ def _fetch(source: ModelSource, weights: Any) -> Path:
     if download_bytes(source) is not None:
         path.parent.mkdir(parents=True, exist_ok=True)
         expected_hash = torch.hub.HASH_REGEX.search(path.name)
-        torch.hub.download_url_to_file(
-            weights.url, str(path), expected_hash and expected_hash[1], progress=False
-        )
+        torch.hub.download_url_to_file(weights.url, str(path), expected_hash and expected_hash[1], progress=False)
     return path

@@ -1,0 +1,112 @@
+"""What an embedded Ray leaves behind, listens on and survives."""
+
+import ipaddress
+import json
+import os
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from samples import KITERAY, make_shapes
+
+IMAGES, PASSES = 150, 21
+
+
+@pytest.fixture
+def start(tmp_path, tiny_cnn):
+    data = make_shapes(tmp_path / "data", range(IMAGES // 3))
+    command = [
+        *KITERAY,
+        "rank",
+        "--target",
+        data,
+        "--model",
+        tiny_cnn,
+        "--resolution",
+        "64",
+        "--twins",
+        str(PASSES - 1),
+        "--json",
+    ]
+    started = []
+
+    def start(**options):
+        started.append(
+            psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, process_group=0, **options)
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        if process.poll() is None:
+            process.kill()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def alive(processes):
+    def lives(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return [process for process in processes if lives(process)]
+
+
+def family_in_mid_run(process, home):
+    wait_until(lambda: list(home.glob("cache/features/*/*.arrow")))
+    return process.children(recursive=True)
+
+
+def document(process):
+    output, errors = process.communicate(timeout=240)
+    assert process.returncode == 0, errors
+    return json.loads(output)
+
+
+def test_it_listens_on_loopback_and_ctrl_c_leaves_nothing(start, home):
+    process = start()
+    family = family_in_mid_run(process, home)
+    sockets = [each for member in (process, *family) for each in member.net_connections() if each.status == "LISTEN"]
+    os.killpg(process.pid, signal.SIGINT)
+    _, errors = process.communicate(timeout=60)
+    assert process.returncode == 130 and "Traceback" not in errors
+    assert len(family) > 3 and alive(family) == []
+    assert sockets and all(ipaddress.ip_address(each.laddr.ip.removeprefix("::ffff:")).is_loopback for each in sockets)
+
+
+def test_ctrl_c_while_ray_starts_leaves_nothing(start):
+    process = start()
+    wait_until(lambda: any("gcs" in child.name() for child in alive(process.children())))
+    family = process.children(recursive=True)
+    os.killpg(process.pid, signal.SIGINT)
+    _, errors = process.communicate(timeout=60)
+    assert process.returncode == 130 and "Traceback" not in errors and alive(family) == []
+
+
+def test_a_killed_run_resumes_on_one_cpu(start, home):
+    killed = start()
+    family = family_in_mid_run(killed, home)
+    killed.kill()
+    wait_until(lambda: not alive(family))
+    one_core = {min(os.sched_getaffinity(0))}
+    resumed = start(preexec_fn=lambda: os.sched_setaffinity(0, one_core))
+    assert any("1 actor with 1 core" in line for line in resumed.stderr)
+    assert 0 < document(resumed)["work"]["images_forwarded"] < IMAGES * PASSES
+
+
+def test_two_runs_share_a_cache_at_once(start):
+    first, second = (document(process)["ranking"][0]["scores"] for process in [start(), start()])
+    assert {name: score["value"] for name, score in first.items()} == pytest.approx(
+        {name: score["value"] for name, score in second.items()}, rel=0.03
+    )
+    assert document(start())["work"]["images_forwarded"] == 0

@@ -1,0 +1,31 @@
+"""Models for `python:factories:...`, which extractors import from this folder."""
+
+import os
+from pathlib import Path
+
+import torch
+from torch import nn
+
+
+def small():
+    return nn.Sequential(nn.Conv2d(3, 8, 5, stride=2), nn.ReLU(), nn.Conv2d(8, 16, 3), nn.ReLU())
+
+
+class Crash(nn.Module):
+    """Ends its process on a real batch: once if it is given a marker file to leave, and otherwise always."""
+
+    def __init__(self, marker=None):
+        super().__init__()
+        self.marker = marker
+
+    def forward(self, maps):
+        if len(maps) > 1 and not (self.marker and Path(self.marker).exists()):
+            if self.marker:
+                Path(self.marker).touch()
+            os._exit(1)
+        return maps
+
+
+class Overflow(nn.Module):
+    def forward(self, maps):
+        return maps * torch.inf

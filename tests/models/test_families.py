@@ -1,0 +1,140 @@
+"""Features against each library's own, on tiny configurations of the common families."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import timm
+import torch
+import torchvision
+import transformers
+
+from kiteray.models.card import CUT, FEATURES, PROBABILITIES, Network, Twin, View
+from kiteray.models.describe import describe, open_network
+from kiteray.models.names import parse_name
+from kiteray.targets.pixels import pixel_batch
+from samples import HF_FAMILIES, as_if_trained, encoded, make_hf_folder, make_timm_weights, shape_image
+
+IMAGES = [shape_image(shape, 0, (96, 96)) for shape in ("circle", "square", "stripe")]
+FP32 = View(precision="fp32")
+CLASSIFIERS = sorted(HF_FAMILIES.keys() - {"vit_mae"})
+TIMM_FAMILIES = [
+    "test_resnet", "test_convnext", "test_efficientnet", "test_nfnet", "mobilenetv3_small_050", "test_vit",
+    "deit_tiny_distilled_patch16_224", "swin_tiny_patch4_window7_224",
+]  # fmt: skip
+
+
+def extract(name, network, outputs):
+    pixels = pixel_batch([encoded(image) for image in IMAGES], network.preprocessing.geometry)
+    return open_network(parse_name(name), network, "cpu")(pixels, outputs)
+
+
+def assert_close(found, expected):
+    expected = expected.flatten(1).numpy()
+    assert np.ptp(expected, axis=0).max() > 1e-3 * np.abs(expected).max()  # the images do differ
+    np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
+
+
+def assert_every_output_works(name, card):
+    """Layers and cuts, in the checkpoint and in its twin, in both precisions."""
+    cuts = [output for output in card.extents if output.startswith(CUT)]
+    assert cuts and card.layers
+    assert all(card.extents[cut].parameters < card.extents[FEATURES].parameters for cut in cuts)
+    own = extract(name, Network(replace(card, precision="bf16")), [*cuts, *card.layers])
+    assert {layer: own[layer].shape[1] for layer in card.layers} == card.layers
+    twin = extract(name, Network(card, Twin("he-normal", 0)), [FEATURES, *cuts])
+    assert all(twin[cut].shape == own[cut].shape for cut in cuts)
+    assert np.ptp(twin[FEATURES], axis=0).max() > 0
+
+
+def hf_pixels(folder):
+    return transformers.AutoImageProcessor.from_pretrained(folder)(IMAGES, return_tensors="pt").pixel_values
+
+
+@pytest.mark.parametrize("family", HF_FAMILIES)
+@torch.no_grad()
+def test_transformers_models_without_a_classifier(tmp_path, family):
+    name = f"hf:{make_hf_folder(tmp_path, family)}"
+    model = transformers.AutoModel.from_pretrained(tmp_path, **{"mask_ratio": 0.0} if family == "vit_mae" else {})
+    output = getattr(model, "vision_model", model)(pixel_values=hf_pixels(tmp_path))
+    expected = output.last_hidden_state[:, 0] if family in ("vit", "deit", "vit_mae") else output.pooler_output
+    card = describe(parse_name(name), FP32, "cpu")
+    assert_close(extract(name, Network(card), [FEATURES])[FEATURES], expected)
+    assert not card.has_classifier and card.twin_preprocessing.geometry.size == 64
+    assert_every_output_works(name, card)
+
+
+@pytest.mark.parametrize("family", CLASSIFIERS)
+@torch.no_grad()
+def test_transformers_classifiers_give_their_classifiers_input(tmp_path, family):
+    name = f"hf:{make_hf_folder(tmp_path, family, classifier=True)}"
+    model = transformers.AutoModelForImageClassification.from_pretrained(tmp_path)
+    logits = model(pixel_values=hf_pixels(tmp_path)).logits
+    card = describe(parse_name(name), FP32, "cpu")
+    found = extract(name, Network(card), [FEATURES, PROBABILITIES])
+    assert_close(model.classifier(torch.from_numpy(found[FEATURES])).numpy(), logits)
+    np.testing.assert_allclose(found[PROBABILITIES], logits.softmax(1), atol=1e-4)
+    assert card.twin_preprocessing.geometry.size == 64
+
+
+@pytest.mark.parametrize("architecture", TIMM_FAMILIES)
+@torch.no_grad()
+def test_timm_models(tmp_path, architecture):
+    weights = make_timm_weights(tmp_path / "weights.safetensors", architecture, num_classes=5)
+    model = timm.create_model(architecture, num_classes=5, checkpoint_path=str(weights)).eval()
+    batch = torch.stack(list(map(timm.data.create_transform(**timm.data.resolve_model_data_config(model)), IMAGES)))
+    name = f"timm:{architecture}@{weights}"
+    card = describe(parse_name(name), FP32, "cpu")
+    found = extract(name, Network(card), [FEATURES, PROBABILITIES])
+    assert_close(found[FEATURES], model.forward_head(model.forward_features(batch), pre_logits=True))
+    np.testing.assert_allclose(found[PROBABILITIES], model(batch).softmax(1), atol=1e-4)
+    assert card.twin_preprocessing.geometry.size == 64
+    assert_every_output_works(name, card)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "head"), [("googlenet", "fc"), ("mobilenet_v3_small", "classifier.3"), ("vit_b_32", "heads")]
+)
+@torch.no_grad()
+def test_torchvision_weights_from_their_cache(tmp_path, monkeypatch, architecture, head):
+    weights = torchvision.models.get_model_weights(architecture)["IMAGENET1K_V1"]
+    options = {"transform_input": True, "init_weights": False} if architecture == "googlenet" else {}
+    model = as_if_trained(torchvision.models.get_model(architecture, **options))
+    if architecture == "googlenet":  # its default draw fades to nothing
+        [module.weight.mul_(2.5) for module in model.modules() if isinstance(module, torch.nn.Conv2d)]
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    (tmp_path / "hub/checkpoints").mkdir(parents=True)
+    torch.save(model.state_dict(), tmp_path / "hub/checkpoints" / weights.url.rpartition("/")[2])
+    model.set_submodule(head, torch.nn.Identity())
+    name = f"torchvision:{architecture}.IMAGENET1K_V1"
+    card = describe(parse_name(name), FP32, "cpu")
+    assert_close(
+        extract(name, Network(card), [FEATURES])[FEATURES], model(torch.stack(list(map(weights.transforms(), IMAGES))))
+    )
+    assert (card.source_images, card.twin_preprocessing.geometry.size) == (1_281_167, 64)
+    assert_every_output_works(name, card)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("ConvNextImageProcessor", {"size": {"shortest_edge": 64}}),
+        ("ConvNextImageProcessor", {"size": {"shortest_edge": 384}}),
+        ("CLIPImageProcessor", {}),
+        ("SiglipImageProcessor", {}),
+        ("DeiTImageProcessor", {}),
+        ("BeitImageProcessor", {}),
+        ("EfficientNetImageProcessor", {}),
+        ("MobileNetV2ImageProcessor", {}),
+        ("MobileViTImageProcessor", {"size": {"shortest_edge": 288}}),
+    ],
+)
+def test_preprocessing_equals_the_processors(tmp_path, kind, options):
+    from kiteray.models.loaders.hf_processors import read_preprocessing
+
+    processor = getattr(transformers, kind)(**options)
+    processor.save_pretrained(tmp_path)
+    image, found = shape_image("circle", 0, (75, 52)), read_preprocessing(tmp_path)
+    expected = processor(image, return_tensors="pt").pixel_values[0].permute(1, 2, 0).numpy() * found.std + found.mean
+    pixels = pixel_batch([encoded(image)], found.geometry)[0]
+    assert np.abs(pixels[..., :: -1 if found.bgr else 1] - 255 * expected).mean() < 0.3

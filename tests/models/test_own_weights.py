@@ -1,0 +1,122 @@
+import argparse
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from kiteray import ModelError
+from kiteray.models.card import View
+from kiteray.models.describe import describe
+from kiteray.models.loaders import load
+from kiteray.models.names import module_source, parse_name
+from samples import as_if_trained, make_hf_folder, make_timm_weights
+
+
+@pytest.fixture(scope="module")
+def model():
+    return as_if_trained(timm.create_model("test_resnet", num_classes=3))
+
+
+def prefixed(state, prefix):
+    return {prefix + key: tensor for key, tensor in state.items()}
+
+
+def saved(tmp_path, content, architecture="test_resnet"):
+    torch.save(content, tmp_path / "weights.ckpt")
+    return parse_name(f"{architecture}@{tmp_path / 'weights.ckpt'}")
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda state: state,
+        lambda state: prefixed(state, "module."),
+        lambda state: prefixed(state, "_orig_mod."),
+        lambda state: {
+            "epoch": 3,
+            "state_dict": prefixed(state, "model.") | {"loss.weight": torch.ones(3)},
+            "optimizer_states": [{}],
+        },
+        lambda state: {
+            "args": argparse.Namespace(lr=1),
+            "model": state,
+            "model_ema": {key: 0 * value for key, value in state.items()},
+        },
+        lambda state: {key: tensor for key, tensor in state.items() if not key.startswith("fc.")},
+    ],
+    ids=["plain", "DataParallel", "compiled", "Lightning", "with an average", "headless"],
+)
+@torch.no_grad()
+def test_checkpoints_as_trainers_save_them(tmp_path, model, wrap):
+    backbone = load(saved(tmp_path, wrap(model.state_dict())))
+    image = backbone.sample()
+    assert torch.equal(backbone.features(image), model.forward_head(model.forward_features(image), pre_logits=True))
+
+
+def test_a_missing_classifier_gives_no_probabilities(tmp_path, model):
+    headless = {key: tensor for key, tensor in model.state_dict().items() if not key.startswith("fc.")}
+    assert not describe(saved(tmp_path, headless), View(), "cpu").has_classifier
+    assert describe(saved(tmp_path, model.state_dict()), View(), "cpu").has_classifier
+
+
+@pytest.mark.parametrize("key", ["conv1.0.weight", "layer2.0.bn1.running_var", "layer4.0.downsample.1.weight"])
+def test_one_missing_tensor_on_the_feature_path_is_an_error(tmp_path, model, key):
+    state = model.state_dict()
+    del state[key]
+    with pytest.raises(ModelError, match=f"do not cover.*{key}"):
+        load(saved(tmp_path, state))
+
+
+def test_a_transformers_folder_with_a_missing_tensor_is_an_error(tmp_path):
+    tensors = load_file(make_hf_folder(tmp_path, "dinov2") / "model.safetensors")
+    save_file(
+        {key: value for key, value in tensors.items() if key != "layernorm.weight"}, tmp_path / "model.safetensors"
+    )
+    with pytest.raises(ModelError, match=r"do not cover.*layernorm\.weight"):
+        load(parse_name(str(tmp_path)))
+
+
+def test_weights_of_a_deeper_relative_are_refused(tmp_path):
+    with pytest.raises(ModelError, match="another architecture"):
+        load(saved(tmp_path, timm.create_model("resnet34").state_dict(), "resnet18"))
+
+
+def test_two_networks_in_one_file_are_not_guessed_between(tmp_path, model):
+    with pytest.raises(ModelError, match="several networks"):
+        load(saved(tmp_path, {"student": model.state_dict(), "teacher": model.state_dict()}))
+
+
+def test_a_pickle_that_would_run_code_is_refused_unrun(tmp_path):
+    class Toucher:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "touched",)
+
+    with pytest.raises(ModelError, match="could run code"):
+        load(saved(tmp_path, {"extra": Toucher()}))
+    assert not (tmp_path / "touched").exists()
+
+
+def test_position_embeddings_are_interpolated_for_another_resolution(tmp_path):
+    weights = make_timm_weights(tmp_path / "vit.safetensors", "test_vit")
+    expected = timm.layers.resample_abs_pos_embed(load_file(weights)["pos_embed"], [6, 6])
+    assert torch.allclose(load(parse_name(f"test_vit@{weights}"), 96).net.pos_embed, expected)
+
+
+@pytest.mark.parametrize(
+    ("ending", "width", "classifies"),
+    [
+        ([], 6, False),
+        ([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(6, 4)], 6, True),
+        ([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(6, 4), nn.LogSoftmax(1)], 6, True),
+        ([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(6, 40), nn.ReLU(inplace=True)], 40, False),
+    ],
+)
+def test_a_modules_features_are_its_classifiers_input_or_its_output(ending, width, classifies):
+    module = nn.Sequential(nn.Conv2d(3, 6, 3), nn.ReLU(), *ending)
+    backbone = load(module_source(module, "own"), 32)
+    features, logits = backbone.run(backbone.net, backbone.sample())
+    assert (features.shape, logits is not None) == ((1, width), classifies)
+    assert module.training and module[0].weight.requires_grad  # the caller's own is untouched

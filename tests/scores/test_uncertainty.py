@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from kiteray.scores.halves import draw_halves, why_no_halves
+from kiteray.scores.labels import Labels
+from kiteray.scores.measure import Measurement
+from kiteray.scores.uncertainty import Estimate, chances_of_best, overlap_of, tiers
+
+LABELS = Labels.of(np.arange(400) % 4)
+HALVES = draw_halves(LABELS, 0)
+NOISE = np.random.default_rng(1).normal(size=(3, 400))
+
+
+def mean_of(values):
+    return Estimate.over_seeds([Measurement(values.mean(), [values[rows].mean() for rows in HALVES])], 1)
+
+
+def test_halves_are_stratified_and_repeat_no_image():
+    for rows in draw_halves(Labels.of(np.repeat([0, 1, 2], [4, 7, 21])), 3):
+        assert len(set(rows)) == len(rows) == 16
+        assert np.abs(np.bincount(np.repeat([0, 1, 2], [4, 7, 21])[rows]) - [2, 3.5, 10.5]).max() <= 0.5
+
+
+def test_halves_keep_groups_whole():
+    groups = np.arange(60) // 5
+    assert all(set(np.bincount(groups[rows])) <= {0, 5} for rows in draw_halves(Labels.of(groups % 2, groups), 0))
+
+
+def test_three_images_in_a_class_give_no_halves():
+    labels = Labels.of(list("aaabbbbbbb"))
+    assert draw_halves(labels, 0) == []
+    assert "4 probe images" in why_no_halves(labels)
+
+
+def test_the_interval_of_a_mean_covers_nine_times_in_ten():
+    estimates = map(mean_of, np.random.default_rng(0).normal(size=(1000, 400)))
+    assert np.mean([abs(estimate.value) < estimate.margin for estimate in estimates]) == pytest.approx(0.9, abs=0.03)
+
+
+def test_differences_are_paired():
+    base = mean_of(NOISE[0])
+    steadily_better = mean_of(NOISE[0] + 0.01)
+    unrelated = mean_of(NOISE[1] - NOISE[1].mean() + base.value + 0.01)
+    assert tiers([steadily_better, base]) == [1, 2]
+    assert chances_of_best([steadily_better, base], 1) == [1, 0]
+    assert chances_of_best([steadily_better, base], -1) == [0, 1]
+    assert tiers([unrelated, base]) == [1, 1]
+    expected = norm.cdf(0.01 / np.linalg.norm(unrelated.errors - base.errors))
+    assert chances_of_best([unrelated, base], 1) == pytest.approx([expected, 1 - expected], abs=0.02)
+
+
+def test_identical_models_tie_and_share_their_chance():
+    estimates = [mean_of(NOISE[0]), mean_of(NOISE[0]), mean_of(NOISE[2] - 5)]
+    assert tiers(estimates) == [1, 1, 2]
+    assert chances_of_best(estimates, 1) == [0.5, 0.5, 0]
+
+
+def test_more_seeds_narrow_an_interval_only_with_new_images():
+    assert overlap_of(["abc", "abc", "abc"]) == 1
+    assert overlap_of(["abc", "def", "ghi"]) == pytest.approx(1 / 3)
