@@ -104,6 +104,10 @@ def as_if_trained(model):
         for name, tensor in model.state_dict().items():
             if tensor.is_floating_point() and tensor.ndim == 1:
                 tensor.uniform_(-0.1, 0.1) if name.endswith(("bias", "mean")) else tensor.uniform_(0.5, 1.2)
+        if norms := [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]:
+            for norm in norms:  # real statistics, or the signal fades before it reaches the features
+                norm.momentum = 1
+            model.train()(torch.randn(3, 3, 1, 1) + torch.randn(3, 3, 96, 96))
     return model.eval()
 
 
@@ -113,6 +117,7 @@ def make_hf_folder(folder, family, classifier=False):
 
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, **HF_FAMILIES[family])
+    config.architectures = ["DeiTForImageClassification"] if classifier and family == "deit" else None
     kind = transformers.AutoModelForImageClassification if classifier else transformers.AutoModel
     as_if_trained(kind.from_config(config)).save_pretrained(folder)
     transformers.ViTImageProcessor(size={"height": 96, "width": 96}).save_pretrained(folder)

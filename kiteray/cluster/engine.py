@@ -132,7 +132,8 @@ class Engine:
     def _table(self, source: ModelSource, network: Network, output: str) -> FeatureTable:
         """Kept for a while, because a table that is read in chunks should be indexed only once."""
         key = self.table_key(network, output)
-        self._tables[key] = self._tables.pop(key, None) or self.cache.features(key, source.name, output)
+        self._tables.setdefault(key, self.cache.features(key, source.name, output))
+        self._tables.move_to_end(key)
         if len(self._tables) > KEPT_TABLES:
             self._tables.popitem(last=False)
         return self._tables[key]

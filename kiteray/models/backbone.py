@@ -59,7 +59,7 @@ def watching(modules: Iterable[tuple[str, nn.Module]], see: Callable[[str, Any, 
     """Calls `see(name, inputs, output)` after each of these modules runs."""
     with ExitStack() as hooks:
         for name, module in modules:
-            hook = module.register_forward_hook(lambda _, inputs, output, name=name: see(name, inputs, output))  # type: ignore[misc]
+            hook = module.register_forward_hook(lambda _, inputs, output, name=name: see(name, inputs, output))
             hooks.callback(hook.remove)
         yield
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from kiteray.models.backbone import Backbone, pooled, watching
 from kiteray.models.taps import CONTAINERS
 
-DEPTHS = (0.25, 0.5, 0.75)
+MOST_CUTS = 3
 
 
 def find_cuts(backbone: Backbone) -> list[str]:
@@ -23,9 +23,11 @@ def find_cuts(backbone: Backbone) -> list[str]:
     with watching(_outermost_steps(backbone.net), see):
         backbone.features(backbone.sample())
     stage_ends = [name for name, following in pairwise(widths) if widths[name] != widths[following]]
-    places = stage_ends if len(stage_ends) > 1 else list(widths)[:-1]
-    chosen = {min(max(round(depth * (len(places) + 1)), 1), len(places)) - 1 for depth in DEPTHS}
-    return [places[index] for index in sorted(chosen)] if places else []
+    if len(stage_ends) > 1:
+        return stage_ends[-MOST_CUTS:]
+    steps = list(widths)[:-1]
+    evenly_spaced = (len(widths) * part // (MOST_CUTS + 1) for part in range(1, MOST_CUTS + 1))
+    return [steps[count - 1] for count in dict.fromkeys(evenly_spaced) if count]
 
 
 def _outermost_steps(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:

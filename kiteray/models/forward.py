@@ -68,7 +68,7 @@ class Forward:
         self._layout = layout
         for module in self._backbone.net.modules():
             if isinstance(module, torch.nn.Conv2d):
-                module.to(memory_format=layout)  # type: ignore[call-overload]
+                module.to(memory_format=layout)
 
     @torch.inference_mode()
     def _pass(self, pixels: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from kiteray.errors import ModelError, one_line, some
-from kiteray.models.backbone import Backbone, last_linear
+from kiteray.models.backbone import Backbone
 
 RANDOM_FILLS = {"uniform_", "normal_", "trunc_normal_", "kaiming_uniform_", "kaiming_normal_", "erfinv_"}
 
@@ -52,16 +52,16 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         raise ModelError(f"{path.name} is damaged, or not a checkpoint ({one_line(error)})") from None
 
 
-def fill(net: nn.Module, tensors: Mapping[str, Tensor]) -> list[str]:
+def fill(net: nn.Module, tensors: Mapping[str, Tensor], heads: Collection[str]) -> list[str]:
     """Load what fits, whatever wrapped the network when it was saved. Returns the keys left unfilled."""
     own = _unwrapped(tensors, net.state_dict().keys())
-    head = last_linear(net)
-    if head and (weight := own.get(f"{head}.weight")) is not None and weight.ndim == 2:
-        old: Any = net.get_submodule(head)
-        if len(weight) != old.out_features:  # fine-tuned for other classes
-            net.set_submodule(head, nn.Linear(old.in_features, len(weight), old.bias is not None).requires_grad_(False))
+    for name, head in list(net.named_modules()):
+        weight = own.get(f"{name}.weight")
+        if name in heads and isinstance(head, nn.Linear) and weight is not None and len(weight) != head.out_features:
+            resized = nn.Linear(head.in_features, len(weight), head.bias is not None)  # fine-tuned for other classes
+            net.set_submodule(name, resized.requires_grad_(False))
     wanted = net.state_dict()
-    body = {key.partition(".")[0] for key in wanted} - {(head or "").partition(".")[0]}
+    body = {key.partition(".")[0] for key in wanted} - {head.partition(".")[0] for head in heads}
     # A deeper network of the same family would otherwise load, silently cut short.
     if extra := [key for key in own if key not in wanted and key.partition(".")[0] in body and key.endswith(".weight")]:
         raise ModelError(f"the weights belong to another architecture, which also has {some(extra, 3)}")

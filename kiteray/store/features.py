@@ -28,7 +28,7 @@ class FeatureTable:
         for image in images:
             if image in file_of:
                 by_file.setdefault(file_of[image], set()).add(image)
-        found = {}
+        found: dict[str, np.ndarray] = {}
         for name, wanted in by_file.items():
             found |= {image: row for image, row in self._rows(name) if image in wanted}
         return found

@@ -33,7 +33,8 @@ def fit(image: Image.Image, geometry: Geometry) -> Image.Image:
     else:
         if max(image.size) > MOST_ELONGATION * min(image.size):
             # Enlarging all of a thin strip could take gigabytes, and its ends are cropped anyway.
-            image = _centre(image, *(min(length, 3 * min(image.size)) for length in image.size), geometry)
+            kept = 3 * min(image.size)
+            image = _centre(image, min(image.width, kept), min(image.height, kept), geometry)
         width, height = (int(side * length / min(image.size)) for length in image.size)
     resized = image.resize((width, height), Image.Resampling[geometry.interpolation.upper()])
     return _centre(resized, size, size, geometry)

@@ -100,7 +100,7 @@ class Scorer:
             sample = Sample(own[output][rows], probe.labels, self._options[index])
             sample.provenance = self._provenance(source, card, output)
             if random := [each[output] for (owner, _), each in zip(twins, of_twins, strict=True) if owner is probe]:
-                sample.random_features = np.mean(random, axis=0, dtype=np.float64)
+                sample.random_features = np.asarray(np.mean(random, axis=0, dtype=np.float64))
             elif "random_features" in needs:
                 noise = np.random.default_rng(seed_of("noise", probe.seed))
                 sample.random_features = noise.standard_normal(sample.features.shape)

@@ -100,8 +100,6 @@ def test_torchvision_weights_from_their_cache(tmp_path, monkeypatch, architectur
     weights = torchvision.models.get_model_weights(architecture)["IMAGENET1K_V1"]
     options = {"transform_input": True, "init_weights": False} if architecture == "googlenet" else {}
     model = as_if_trained(torchvision.models.get_model(architecture, **options))
-    if architecture == "googlenet":  # its default draw fades to nothing
-        [module.weight.mul_(2.5) for module in model.modules() if isinstance(module, torch.nn.Conv2d)]
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     (tmp_path / "hub/checkpoints").mkdir(parents=True)
     torch.save(model.state_dict(), tmp_path / "hub/checkpoints" / weights.url.rpartition("/")[2])

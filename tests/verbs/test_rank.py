@@ -161,7 +161,7 @@ def test_each_research_option_changes_ra(shapes, tiny_vit):
     runs = [rank(shapes, tiny_vit, scores="ra", resolution=96, **variant) for variant in variants]
     assert len({run.ranking[0].scores["ra"].value for run in runs}) == len(variants)
     assert runs[3].work.images_forwarded == 0
-    assert "64 px" in runs[0].notes[0] and not runs[5].notes
+    assert "64 px" in runs[0].notes[0] and not runs[6].notes
 
 
 def test_seeds_average_separate_probes(shapes, tiny_cnn):

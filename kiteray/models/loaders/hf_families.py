@@ -40,7 +40,7 @@ def backbone_of(model: Any, preprocessing: Preprocessing) -> Backbone:
     if classifies:
         return backbone(net, run_to_head(last_linear(net) or "classifier", _call))
     if config.model_type == "vit_mae":
-        config.mask_ratio = 0  # it drops patches even in eval mode
+        config.mask_ratio = 0.0  # it drops patches even in eval mode
     has_cls_token = any(name.endswith(("cls_token", "class_embedding")) for name, _ in net.named_parameters())
     pooler = getattr(net, "pooler", None)
     pooler_missing = isinstance(pooler, nn.Module) and any(tensor.isnan().any() for tensor in pooler.parameters())

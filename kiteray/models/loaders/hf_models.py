@@ -42,7 +42,9 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
     else:
         backbone = _load_transformers(config_file.parent, _file(source, PROCESSOR).parent, weights, size)
     backbone.files = [path for path in sorted(config_file.parent.iterdir()) if path.is_file()]
-    if not source.path:
+    if source.path:
+        backbone.source_images = None  # a family says nothing of what one's own copy was trained on
+    else:
         backbone.files.append(hub.revision_file(config_file))
     return backbone
 

@@ -77,10 +77,13 @@ def preprocessing_of(config: Mapping[str, Any]) -> Preprocessing:
 
 def _load_own(name: str, size: int | None, config: dict[str, Any], file: Path) -> Backbone:
     native = build(name, None, config, None)
-    missing = fill(native.net, read_tensors(file))
+    named = config.get("classifier", ())
+    heads = [named] if isinstance(named, str) else named  # a distilled model has two
+    missing = fill(native.net, read_tensors(file), heads)
     poison(native.net, missing)
     net: Any = native.net
-    net.num_classes = getattr(net.get_classifier(), "out_features", net.num_classes)
+    if heads and net.num_classes:
+        net.num_classes = getattr(net.get_submodule(heads[0]), "out_features", net.num_classes)
     backbone = native
     if config.get("fixed_input_size") and size not in (None, native.preprocessing.geometry.size):
         backbone = build(name, size, config | {"num_classes": net.num_classes, "label_offset": 0}, net.state_dict())

@@ -58,17 +58,18 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
             )
 
     net, missing, files = build(geometry.size), [], []
+    head = last_linear(net) or "classifier"  # SqueezeNet has no linear layer
     if pretrained:
         files = [require_file(source.path) if source.path else _fetch(source, weights)]
         tensors = {OLD_DENSENET_KEY.sub(r"\1\2", key): value for key, value in read_tensors(files[0]).items()}
-        missing = fill(net, tensors)
+        missing = fill(net, tensors, [head])
         poison(net, missing)
     if isinstance(net, VisionTransformer) and size not in (None, geometry.size):
         state = interpolate_embeddings(size, net.patch_size, net.state_dict())
         net = build(preprocessing.geometry.size)
-        fill(net, state)
+        fill(net, state, [head])
 
-    run = run_to_head(last_linear(net) or "classifier", lambda net, pixels: net(pixels))  # SqueezeNet has none
+    run = run_to_head(head, lambda net, pixels: net(pixels))
     source_images = None if source.path or "SWAG" in weights.name else source_images_in(weights.name)
     return require_coverage(
         Backbone(net, run, preprocessing, ["torchvision", architecture], files, source_images), missing
