@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kiteray.cluster.session import session
-    from kiteray.errors import InputError, KiterayError, ModelError, NotApplicable, NothingRanked
+    from kiteray.errors import ClusterError, InputError, KiterayError, ModelError, NotApplicable, NothingRanked
     from kiteray.ranking import Ranking
     from kiteray.scores.arrays import discriminativity, score
     from kiteray.verbs.catalogue import list_models
@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from kiteray.verbs.layers import layers
     from kiteray.verbs.rank import rank
     from kiteray.verbs.runs import load_run
+    from kiteray.verbs.submit import submit
     from kiteray.verbs.thresholds import fit_thresholds
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "ClusterError",
     "InputError",
     "KiterayError",
     "ModelError",
@@ -37,6 +39,7 @@ __all__ = [
     "rank",
     "score",
     "session",
+    "submit",
 ]
 
 # Names are imported on first use, so that `import kiteray` and `kiteray --help` are quick.
@@ -53,6 +56,7 @@ _HOMES = {
     "rank": "verbs.rank",
     "score": "scores.arrays",
     "session": "cluster.session",
+    "submit": "verbs.submit",
 }
 
 

@@ -15,9 +15,21 @@ class KiterayError(Exception):
 class InputError(KiterayError, ValueError):
     """A target, table or setting that cannot be used as given."""
 
+    def __init__(self, message: str, setting: str | None = None) -> None:
+        super().__init__(message)
+        self.setting = setting
+
+
+class ClusterError(KiterayError):
+    """The cluster cannot be reached, or can never do the work."""
+
 
 class ModelError(KiterayError):
     """One model cannot be loaded or run."""
+
+
+class StaleCard(ModelError):
+    """A model's weights are no longer those that were remembered of it."""
 
 
 class NotApplicable(KiterayError, ValueError):
@@ -47,8 +59,8 @@ def unknown(kind: str, word: str, known: Iterable[str]) -> InputError:
 
 def one_line(error: BaseException) -> str:
     """A library's exception as a reason short enough for a table."""
-    text = " ".join(str(error).split())[:300]
-    return text if isinstance(error, KiterayError) else f"{type(error).__name__}: {text}"
+    text = " ".join(str(error).split())
+    return text if isinstance(error, KiterayError) else f"{type(error).__name__}: {text[:300]}"
 
 
 def some(names: Iterable[object], most: int = 5) -> str:

@@ -5,8 +5,9 @@ import posixpath
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path, PurePosixPath
 from typing import Self
 
 import pyarrow as pa
@@ -21,9 +22,14 @@ PARTIAL_SUFFIX = ".partial"
 class Location:
     filesystem: fs.FileSystem
     path: str
+    boundary: str | None = None
+    """A folder outside which nothing that is reached from here may be read, through links or otherwise."""
+    label: str | None = field(default=None, compare=False)
 
     @classmethod
-    def of(cls, where: str | os.PathLike[str]) -> Self:
+    def of(cls, where: "str | os.PathLike[str] | Location") -> "Location":
+        if isinstance(where, Location):
+            return where
         text = os.fspath(where)
         if not text.startswith("s3://"):
             if "://" in text:
@@ -32,21 +38,28 @@ class Location:
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         path = text.removeprefix("s3://").rstrip("/")
         try:
-            if endpoint:
-                return cls(fs.S3FileSystem(endpoint_override=endpoint), path)
-            return cls(fs.S3FileSystem(region=fs.resolve_s3_region(path.partition("/")[0])), path)
+            return cls(_s3(path.partition("/")[0], endpoint), path)
         except (OSError, pa.ArrowException) as error:
             raise InputError(f"cannot reach {text}: {error}") from None
 
     def __str__(self) -> str:
-        return self.path if self.is_local else f"s3://{self.path}"
+        return self.label or (self.path if self.is_local else f"s3://{self.path}")
 
     def __truediv__(self, name: str) -> Self:
         """`name` below this folder, or itself if it is absolute."""
-        if not self.is_local and name.startswith("s3://"):
-            return replace(self, path=name.removeprefix("s3://"))
-        joined = posixpath.join(self.path, name)
-        return replace(self, path=joined if self.is_local else posixpath.normpath(joined))
+        is_url = not self.is_local and name.startswith("s3://")
+        joined = name.removeprefix("s3://") if is_url else posixpath.join(self.path, name)
+        return replace(self, path=joined if self.is_local else posixpath.normpath(joined), label=None)
+
+    def as_boundary(self) -> Self:
+        return replace(self, boundary=self._resolved())
+
+    def shown_as(self, label: str) -> Self:
+        return replace(self, label=label)
+
+    @property
+    def is_in_bounds(self) -> bool:
+        return self.boundary is None or PurePosixPath(self._resolved()).is_relative_to(self.boundary)
 
     @property
     def is_local(self) -> bool:
@@ -58,17 +71,17 @@ class Location:
 
     @property
     def parent(self) -> Self:
-        return replace(self, path=posixpath.dirname(self.path))
+        return replace(self, path=posixpath.dirname(self.path), label=None)
 
     def info(self) -> fs.FileInfo:
-        return self.filesystem.get_file_info(os.fsencode(self.path))
+        return self.filesystem.get_file_info(self._readable_path())
 
     def files(self, recursive: bool = False) -> list[fs.FileInfo]:
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
         return [info for info in self.filesystem.get_file_info(selector) if info.is_file]
 
     def open(self) -> pa.NativeFile:
-        return self.filesystem.open_input_file(os.fsencode(self.path))
+        return self.filesystem.open_input_file(self._readable_path())
 
     def read(self) -> bytes:
         with self.open() as file:
@@ -97,3 +110,18 @@ class Location:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+    def _resolved(self) -> str:
+        return os.path.realpath(self.path) if self.is_local else posixpath.normpath(self.path)
+
+    def _readable_path(self) -> bytes:
+        if not self.is_in_bounds:
+            raise PermissionError("outside the data root")
+        return os.fsencode(self.path)
+
+
+@cache
+def _s3(bucket: str, endpoint: str | None) -> fs.S3FileSystem:
+    if endpoint:
+        return fs.S3FileSystem(endpoint_override=endpoint)
+    return fs.S3FileSystem(region=fs.resolve_s3_region(bucket))

@@ -1,5 +1,13 @@
 """How a verb tells its caller what it is doing."""
 
+import time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import logging
+
+SECONDS_BETWEEN_LINES = 10
+
 
 class Observer:
     """Hears nothing; subclass it to show or record a run's progress."""
@@ -12,6 +20,53 @@ class Observer:
 
     def progress(self, stage: str, done: float, total: float) -> None:
         """Within a stage, equal steps of `done` take about equal time. `total` may shrink."""
+
+
+class Pace:
+    """How far the current stage has come, and how long the rest should take."""
+
+    def __init__(self) -> None:
+        self.stage, self.share = "", 0.0
+        self.seconds_left: float | None = None
+        self._started = self._reported = 0.0
+
+    def update(self, stage: str, done: float, total: float) -> None:
+        now = time.monotonic()
+        if stage != self.stage or not done:
+            self._started = self._reported = now
+        self.stage, self.share = stage, min(1, done / total) if total > 0 else 0
+        self.seconds_left = (now - self._started) * (1 - self.share) / self.share if self.share else None
+
+    def is_due(self, seconds: float = SECONDS_BETWEEN_LINES) -> bool:
+        """True once in so many seconds."""
+        if due := time.monotonic() - self._reported >= seconds:
+            self._reported = time.monotonic()
+        return due
+
+    def __str__(self) -> str:
+        minutes, seconds = divmod(round(self.seconds_left or 0), 60)
+        return f"{self.share:.0%}" + (f", about {minutes}:{seconds:02} left" if 0 < self.share < 1 else "")
+
+
+class LogObserver(Observer):
+    """Writes a run's progress to a log, with its id on every line."""
+
+    def __init__(self, log: "logging.Logger", run_id: str) -> None:
+        self._log, self._run_id = log, run_id
+        self.pace = Pace()
+
+    def plan(self, topic: str, text: str) -> None:
+        from kiteray.report.text import inert
+
+        self._log.info("run %s: %s %s", self._run_id, topic, inert(" ".join(text.splitlines())))
+
+    def warn(self, text: str) -> None:
+        self.plan("Warning", text)
+
+    def progress(self, stage: str, done: float, total: float) -> None:
+        self.pace.update(stage, done, total)
+        if self.pace.is_due():
+            self.plan(stage, str(self.pace))
 
 
 class Meter:

@@ -50,6 +50,7 @@ class LeftOut(BaseModel):
 
 class Work(BaseModel):
     images_forwarded: int
+    networks_loaded: int
     seconds: float
 
 

@@ -42,7 +42,7 @@ class Checked(BaseModel):
         try:
             return cls(**given)
         except ValidationError as error:
-            raise InputError(_explain(error)) from None
+            raise _explained(error) from None
 
 
 class TargetSettings(Checked):
@@ -59,7 +59,7 @@ class TargetSettings(Checked):
     @model_validator(mode="after")
     def _range_rises(self) -> Self:
         if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
-            raise InputError("pixel-range: black must be below white, as in 0 4095")
+            raise InputError("pixel-range: black must be below white, as in 0 4095", "pixel_range")
         return self
 
 
@@ -67,6 +67,8 @@ class ExtractionSettings(TargetSettings):
     resolution: Resolution | None = None
     squash: bool = False
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    address: str | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
     actors: Annotated[int, Field(ge=1, le=1024)] | None = None
     batch_size: Annotated[int, Field(ge=1)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -118,7 +120,7 @@ class RankSettings(ProbeSettings):
         if "sort_by" not in given and sort_by not in scores:
             sort_by = scores[0]
         if SCORES[sort_by].needs == "reference_features" and not settings.reference_model:
-            raise InputError(f"{sort_by} needs --reference-model: a model trained on the target")
+            raise InputError(f"{sort_by} needs --reference-model: a model trained on the target", "reference_model")
         chosen = tuple(dict.fromkeys([*scores, sort_by]))
         return settings.model_copy(update={"scores": chosen, "sort_by": sort_by})
 
@@ -132,11 +134,11 @@ class RankSettings(ProbeSettings):
         return Options(dims, self.kernel, self.lambda_, resolve_rule(self.thresholds), seed)
 
 
-def _explain(error: ValidationError) -> str:
+def _explained(error: ValidationError) -> InputError:
     first = error.errors()[0]
     if not first["loc"]:
-        return first["msg"].removeprefix("Value error, ")
+        return first["ctx"]["error"]
     name = first["loc"][0]
     wanted = [problem["msg"] for problem in error.errors() if problem["loc"][0] == name]
     needs = " or ".join(message.removeprefix("Input should be ").split(", unable")[0] for message in wanted)
-    return f"{str(name).rstrip('_').replace('_', '-')} must be {needs}, not {first['input']!r}"
+    return InputError(f"{str(name).rstrip('_').replace('_', '-')} must be {needs}, not {first['input']!r}", str(name))

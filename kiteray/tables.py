@@ -96,7 +96,7 @@ def as_number(text: str) -> float | None:
     return number if math.isfinite(number) and "_" not in text else None
 
 
-def read_table(path: str | os.PathLike[str]) -> Table:
+def read_table(path: str | os.PathLike[str] | Location) -> Table:
     location = Location.of(path)
     try:
         if not location.name.lower().endswith(".parquet"):

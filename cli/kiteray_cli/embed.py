@@ -29,6 +29,8 @@ def embed(
     task: options.Task = None,
     pixel_range: options.PixelRange = None,
     precision: options.Precision = None,
+    address: options.Address = None,
+    device: options.Device = None,
     actors: options.Actors = None,
     batch_size: options.BatchSize = None,
     squash: options.Squash = False,

@@ -26,6 +26,8 @@ def layers(
     task: options.Task = None,
     pixel_range: options.PixelRange = None,
     precision: options.Precision = None,
+    address: options.Address = None,
+    device: options.Device = None,
     actors: options.Actors = None,
     batch_size: options.BatchSize = None,
     squash: options.Squash = False,

@@ -8,7 +8,21 @@ import typer
 
 import kiteray
 from kiteray.errors import InputError, KiterayError
-from kiteray_cli import cache, demo, embed, evaluate, inspect, layers, models, rank, runs, scores, thresholds
+from kiteray_cli import (
+    cache,
+    demo,
+    embed,
+    evaluate,
+    inspect,
+    layers,
+    models,
+    rank,
+    runs,
+    scores,
+    serve,
+    submit,
+    thresholds,
+)
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -17,6 +31,8 @@ for command in (rank.rank, demo.demo, inspect.inspect, models.models, scores.sco
     app.command()(command)
 for research_command in (layers.layers, embed.embed, thresholds.thresholds, evaluate.evaluate):
     app.command(rich_help_panel="Research")(research_command)
+for team_command in (submit.submit, serve.serve):
+    app.command(rich_help_panel="For a team")(team_command)
 app.add_typer(runs.app, name="runs")
 app.add_typer(cache.app, name="cache")
 

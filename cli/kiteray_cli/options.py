@@ -80,7 +80,16 @@ Precision = Annotated[
     str | None,
     option("auto, fp32 or bf16. Default: auto, which is bf16 where it is native.", panel=ENGINE, metavar="NAME"),
 ]
-Actors = Annotated[int | None, option("Extractors to run. Default: what the machine holds.", panel=ENGINE, metavar="N")]
+Address = Annotated[
+    str | None,
+    option("A Ray cluster to join: auto or HOST:PORT. Default: an embedded Ray.", panel=ENGINE, metavar="RAY"),
+]
+Device = Annotated[
+    str | None, option("auto, cpu or cuda. Default: auto, which takes any GPUs.", panel=ENGINE, metavar="NAME")
+]
+Actors = Annotated[
+    int | None, option("The most extractors to run. Default: what the nodes hold.", panel=ENGINE, metavar="N")
+]
 BatchSize = Annotated[
     int | None, option("Images a forward pass. Default: by device and size.", panel=ENGINE, metavar="N")
 ]

@@ -1,6 +1,6 @@
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -40,6 +40,8 @@ def rank(
     max_params: options.MaxParams = None,
     max_gflops: options.MaxGflops = None,
     precision: options.Precision = None,
+    address: options.Address = None,
+    device: options.Device = None,
     actors: options.Actors = None,
     batch_size: options.BatchSize = None,
     preset: Annotated[
@@ -80,13 +82,18 @@ def rank(
     ] = None,
 ) -> None:
     """Rank pretrained models for your labelled images."""
-    check_output(output, target)
-    settings = given(context, "target", "models", "as_json", "output")
-    if source_images:
-        if not all("=" in pair for pair in source_images):
+    arguments = ranking_arguments(context)
+    present(lambda terminal: kiteray.rank(observer=terminal, **arguments), as_json, output)
+
+
+def ranking_arguments(context: typer.Context, *own: str) -> dict[str, Any]:
+    check_output(context.params["output"], context.params["target"])
+    arguments = given(context, "as_json", "output", *own)
+    if pairs := arguments.get("source_images"):
+        if not all("=" in pair for pair in pairs):
             raise InputError("--source-images takes MODEL=N")
-        settings["source_images"] = dict(pair.rsplit("=", 1) for pair in source_images)
-    present(lambda terminal: kiteray.rank(target, models or None, observer=terminal, **settings), as_json, output)
+        arguments["source_images"] = dict(pair.rsplit("=", 1) for pair in pairs)
+    return arguments
 
 
 def present(run: Callable[[Terminal], "Ranking"], as_json: bool, output: Path | None) -> None:
@@ -94,8 +101,11 @@ def present(run: Callable[[Terminal], "Ranking"], as_json: bool, output: Path | 
         with Terminal() as terminal:
             ranking = run(terminal)
     except NothingRanked as error:
-        show(error.ranking, as_json)
-        raise typer.Exit(1) from None
-    show(ranking, as_json, output)
-    if ranking.failed:
-        raise typer.Exit(3)
+        ranking = error.ranking
+    show_ranking(ranking, as_json, output)
+
+
+def show_ranking(ranking: "Ranking", as_json: bool, output: Path | None) -> None:
+    show(ranking, as_json, output if ranking.ranking else None)
+    if ranking.failed or not ranking.ranking:
+        raise typer.Exit(3 if ranking.ranking else 1)

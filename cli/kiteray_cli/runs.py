@@ -1,15 +1,20 @@
 import json
 from itertools import islice
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import kiteray
 from kiteray_cli import options
 from kiteray_cli.options import option
 from kiteray_cli.terminal import Terminal, check_output, show
 
-app = typer.Typer(help="List and show stored runs.", no_args_is_help=True)
+if TYPE_CHECKING:
+    from kiteray.ranking import Ranking
+    from kiteray.store.tickets import Ticket
+
+Run = Annotated[str, typer.Argument(help="A run's id, a part of it, or latest.")]
+
+app = typer.Typer(help="List and show runs, and follow submitted ones.", no_args_is_help=True)
 
 
 @app.command("list")
@@ -21,27 +26,53 @@ def list_runs(
     from kiteray.report.text import table
     from kiteray.verbs.runs import stored_runs
 
-    listed = [
-        {
-            "run_id": run.run_id,
-            "created": run.created,
-            "target": run.target.source,
-            "best": run.ranking[0].name if run.ranking else None,
-            "models": len(run.ranking),
-        }
-        for run in islice(stored_runs(Terminal()), limit)
-    ]
-    rows = [(run["run_id"], run["target"], run["best"] or "none", run["models"]) for run in listed]
-    text = table(["run", "target", "best", "of"], rows, text_columns=3) if rows else "No runs are stored yet."
+    listed = list(map(_entry, islice(stored_runs(Terminal()), limit)))
+    rows = [(run["run_id"], run["target"], run["best"] or run["status"]) for run in listed]
+    text = table(["run", "target", "result"], rows, text_columns=3) if rows else "No runs are stored yet."
     print(json.dumps(listed, indent=2) if as_json else text)
 
 
 @app.command("show")
-def show_run(
-    run: Annotated[str, typer.Argument(help="A run's id, a part of it, or latest.")] = "latest",
-    as_json: options.Json = False,
-    output: options.Output = None,
-) -> None:
-    """Show a stored run, or write it to a file."""
+def show_run(run: Run = "latest", as_json: options.Json = False, output: options.Output = None) -> None:
+    """Show a run or write it to a file; for a submitted one, fetch its result or its status."""
+    from kiteray.report.text import inert
+    from kiteray.store.tickets import Ticket
+    from kiteray.verbs.runs import describe_ticket, look_up
+
     check_output(output)
-    show(kiteray.load_run(run), as_json, output)
+    found = look_up(run)
+    if not isinstance(found, Ticket):
+        show(found, as_json, output)
+        return
+    print(json.dumps(_entry(found) | {"error": found.error}, indent=2) if as_json else inert(describe_ticket(found)))
+    if output or not found.is_open:
+        raise typer.Exit(1)
+
+
+@app.command()
+def logs(run: Run = "latest") -> None:
+    """Print a submitted run's log."""
+    from kiteray.report.text import inert
+    from kiteray.verbs.runs import run_logs
+
+    print(inert(run_logs(run)), end="")
+
+
+@app.command()
+def cancel(run: Run) -> None:
+    """Stop a submitted run."""
+    from kiteray.report.text import inert
+    from kiteray.verbs.runs import cancel_run, describe_ticket
+
+    print(inert(describe_ticket(cancel_run(run))))
+
+
+def _entry(run: "Ranking | Ticket") -> dict[str, Any]:
+    from kiteray.store.tickets import Ticket
+
+    if isinstance(run, Ticket):
+        target, status, best = run.target, run.status, None
+    else:
+        target, best = run.target.source, run.ranking[0].name if run.ranking else None
+        status = "done" if best else "failed"
+    return {"run_id": run.run_id, "created": run.created, "target": target, "status": status, "best": best}

@@ -1,13 +1,11 @@
 """Plans, warnings and progress on standard error; results on standard output."""
 
 import sys
-import time
 from pathlib import Path
 from typing import Any, Self
 
-from kiteray.progress import Observer
+from kiteray.progress import Observer, Pace
 
-SECONDS_BETWEEN_LINES = 10
 BAR_WIDTH = 30
 
 
@@ -16,13 +14,13 @@ class Terminal(Observer):
 
     def __init__(self) -> None:
         self._interactive = sys.stderr.isatty()
-        self._stage, self._started, self._shown = "", 0.0, 0.0
+        self._pace = Pace()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._write("\n" if self._interactive and self._stage else "")
+        self._write("")  # clears the bar
 
     def plan(self, topic: str, text: str) -> None:
         from kiteray.report.text import paragraph
@@ -33,17 +31,12 @@ class Terminal(Observer):
         self.plan("Warning", text)
 
     def progress(self, stage: str, done: float, total: float) -> None:
-        now = time.monotonic()
-        if stage != self._stage or not done:
-            self._stage, self._started = stage, now
-            self._shown = 0 if self._interactive else now
-        if total <= 0 or now - self._shown < (0.1 if self._interactive else SECONDS_BETWEEN_LINES):
-            return
-        self._shown, share = now, min(1, done / total)
-        minutes, seconds = divmod(round((now - self._started) * (1 - share) / share) if share else 0, 60)
-        left = f", about {minutes}:{seconds:02} left" if 0 < share < 1 else ""
-        bar = f"{'━' * round(share * BAR_WIDTH):·<{BAR_WIDTH}} " if self._interactive else ""
-        self._write(f"{stage:10}{bar}{share:.0%}{left}" + ("" if self._interactive else "\n"))
+        pace = self._pace
+        pace.update(stage, done, total)
+        if not self._interactive and pace.is_due():
+            self._write(f"{stage:10}{pace}\n")
+        elif self._interactive and total > 0 and (pace.share in (0, 1) or pace.is_due(0.1)):
+            self._write(f"{stage:10}{'━' * round(pace.share * BAR_WIDTH):·<{BAR_WIDTH}} {pace}")
 
     def _write(self, text: str) -> None:
         print(("\r\x1b[K" if self._interactive else "") + text, end="", file=sys.stderr, flush=True)

@@ -34,6 +34,8 @@ def thresholds(
     image_root: options.ImageRoot = None,
     pixel_range: options.PixelRange = None,
     precision: options.Precision = None,
+    address: options.Address = None,
+    device: options.Device = None,
     actors: options.Actors = None,
     squash: options.Squash = False,
 ) -> None:

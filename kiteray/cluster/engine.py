@@ -5,8 +5,9 @@ import os
 import platform
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -15,8 +16,11 @@ from pydantic import TypeAdapter
 
 from kiteray.batches import batched
 from kiteray.cluster.session import Session, together
+from kiteray.cluster.slots import Slot
+from kiteray.errors import StaleCard
 from kiteray.keys import key_of
-from kiteray.models.card import REVISION, ModelCard, ModelFacts, Network, View
+from kiteray.models.belongings import belongings
+from kiteray.models.card import REVISION, ModelCard, ModelFacts, Network, View, stamps
 from kiteray.models.names import ModelSource
 from kiteray.preprocessing import Geometry
 from kiteray.progress import Observer
@@ -27,8 +31,8 @@ from kiteray.targets.pixels import pixel_batch
 from kiteray.versions import versions
 
 if TYPE_CHECKING:
-    from kiteray.cluster.extractor import SentSource
     from kiteray.cluster.pool import Pool
+    from kiteray.cluster.shipping import Shipment
 
 KEPT_PIXEL_BYTES = 400 << 20
 KEPT_TABLES = 512
@@ -38,19 +42,20 @@ CARD = TypeAdapter(ModelCard)
 class Engine:
     def __init__(self, session: Session, settings: ExtractionSettings, observer: Observer) -> None:
         self.cache = Cache()
-        self.images_forwarded = 0
+        self.images_forwarded = self.networks_loaded = 0
         self._session, self._settings, self._observer = session, settings, observer
         self._view = View(
             settings.resolution, settings.squash, settings.precision, getattr(settings, "twin_resolution", 64)
         )
-        self._sources: dict[ModelSource, SentSource] = {}
+        self._sources: dict[ModelSource, Shipment] = {}
         self._pixels: OrderedDict[tuple[Geometry, tuple[str, ...]], Any] = OrderedDict()
         self._tables: OrderedDict[str, FeatureTable] = OrderedDict()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @cached_property
     def pool(self) -> "Pool":
-        pool = self._session.pool(self._settings.actors)
+        pool = self._session.pool(self._settings)
+        pool.crew.observer = self._observer
         self._observer.plan("Device", str(pool.layout))
         return pool
 
@@ -62,7 +67,10 @@ class Engine:
     async def card(self, source: ModelSource) -> ModelCard:
         card = self.remembered_card(source)
         if card is None:
+            own = stamps(list(map(str, belongings(source).values())))
             card = await self.pool.call("describe", self._sent(source), self._view)
+            # Files that only a worker can see are checked there, by the weights' digest.
+            card = replace(card, files=own or [stamp for stamp in card.files if Path(stamp[0]).exists()])
             self.cache.remember(self._card_key(source), asdict(card))
         return card
 
@@ -101,28 +109,40 @@ class Engine:
 
             async def extract(shard: list[str]) -> None:
                 lacking = [output for output in outputs if any(image not in rows[output] for image in shard)]
-                extracted = await self.pool.call(
-                    "extract",
-                    *(self._sent(source), network, lacking, self._settings.batch_size),
-                    network=network.key,
-                    last_argument=lambda: self._decoded(network.preprocessing.geometry, shard, files),
-                )
+                extracted = await self._extracted(source, network, lacking, {image: files[image] for image in shard})
                 for output, block in extracted.items():
                     tables[output].add(shard, block)
                     rows[output].update(zip(shard, block.copy(), strict=True))  # frees the object store
-                self.images_forwarded += len(shard)
                 on_images(len(shard), True)
 
             if missing:
                 await together(map(extract, batched(missing, self.pool.layout.shard_size)))
         return {output: np.stack([held[image] for image in files]) for output, held in rows.items()}
 
-    def _decoded(self, geometry: Geometry, shard: list[str], files: Mapping[str, bytes]) -> Any:
+    async def _extracted(
+        self, source: ModelSource, network: Network, outputs: Sequence[str], shard: Mapping[str, bytes]
+    ) -> dict[str, np.ndarray]:
+        def start(slot: Slot, after_a_loss: bool) -> Any:
+            pixels = self._decoded(slot, network.preprocessing.geometry, shard, afresh=after_a_loss)
+            return slot.actor.extract.remote(self._sent(source), network, outputs, self._settings.batch_size, pixels)
+
+        try:
+            extracted = await self.pool.attempt(start, network.key)
+        except StaleCard:
+            self.cache.forget(self._card_key(source))
+            raise
+        self.images_forwarded += len(shard)
+        self.networks_loaded += extracted.loaded
+        return extracted.outputs
+
+    def _decoded(self, slot: Slot, geometry: Geometry, shard: Mapping[str, bytes], afresh: bool) -> Any:
         """A reference to the shard's pixels, which networks with the same geometry share."""
         key = (geometry, tuple(shard))
-        if key not in self._pixels:
-            encoded, threads = [files[image] for image in shard], self.pool.layout.threads
-            self._pixels[key] = self.pool.start(pixel_batch, encoded, geometry, self._settings.pixel_range, threads)
+        if afresh or key not in self._pixels:
+            encoded, threads = list(shard.values()), self.pool.layout.threads
+            self._pixels[key] = self.pool.start_task(
+                slot, pixel_batch, encoded, geometry, self._settings.pixel_range, threads
+            )
         self._pixels.move_to_end(key)
         reference = self._pixels[key]
         while sum(3 * kept.size**2 * len(images) for kept, images in self._pixels) > KEPT_PIXEL_BYTES:
@@ -138,12 +158,19 @@ class Engine:
             self._tables.popitem(last=False)
         return self._tables[key]
 
-    def _sent(self, source: ModelSource) -> "SentSource":
+    def _sent(self, source: ModelSource) -> "Shipment":
+        from kiteray.cluster import shipping
+
         if source not in self._sources:
-            self._sources[source] = self.pool.send(source)
+            self._sources[source] = shipping.Shipment.of(source, same_machine=self.pool.embedded)
         return self._sources[source]
 
     def _card_key(self, source: ModelSource) -> str:
         # The machine decides what `auto` precision means, and a home folder may be shared among machines.
-        machine = (platform.node(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+        machine = (
+            platform.node(),
+            os.environ.get("CUDA_VISIBLE_DEVICES"),
+            self._settings.address,
+            self._settings.device,
+        )
         return key_of("card", REVISION, source.name, source.path, asdict(self._view), machine, versions())

@@ -1,20 +1,19 @@
-"""The actor that holds one network and streams batches through it."""
+"""The actor that holds a network and streams batches through it."""
 
 import ctypes
 import os
 import platform
-import sys
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from kiteray.cluster.runtime import ray
+from kiteray.cluster.shipping import Shipment
 from kiteray.errors import ModelError, one_line
 from kiteray.models.card import ModelCard, ModelFacts, Network, View
-from kiteray.models.names import ModelSource
 
 if TYPE_CHECKING:
     from kiteray.models.forward import Forward
@@ -22,60 +21,62 @@ if TYPE_CHECKING:
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
-@dataclass(frozen=True)
-class SentSource:
-    """A model's source in the object store, so that a large module is fetched only to be loaded."""
-
-    reference: ray.ObjectRef
-    import_paths: list[str]
-    """The caller's, where a factory or a module's class may live."""
-
-    def fetch(self) -> ModelSource:
-        sys.path.extend(path for path in self.import_paths if path not in sys.path)
-        return ray.get(self.reference)
+class Extracted(NamedTuple):
+    outputs: dict[str, np.ndarray]
+    loaded: bool
+    """Whether the network had to be loaded first."""
 
 
 class Extractor:
     """torch is imported in methods: the driver imports this class, and a constructor that raises is fatal."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, resident_bytes: int) -> None:
+        """Earlier networks are kept beside the current one for as long as they fit in `resident_bytes`."""
         os.environ["OMP_NUM_THREADS"] = str(threads)
-        self._threads = threads
-        self._resident: tuple[tuple[str, int | None], Forward] | None = None
+        self._threads, self._resident_bytes = threads, resident_bytes
+        self._residents: OrderedDict[tuple[str, int | None], Forward] = OrderedDict()
         _keep_freed_memory()
 
-    def download_bytes(self, source: SentSource) -> int | None:
-        with self._device():
+    def node(self) -> str:
+        return ray.get_runtime_context().get_node_id()
+
+    def download_bytes(self, model: Shipment) -> int | None:
+        with self._device(), model.unpacked() as source:
             from kiteray.models.loaders import loader_for
 
-            model = source.fetch()
-            return loader_for(model).download_bytes(model)
+            return loader_for(source).download_bytes(source)
 
-    def facts(self, source: SentSource, resolution: int | None) -> ModelFacts:
-        with self._device():
+    def facts(self, model: Shipment, resolution: int | None) -> ModelFacts:
+        with self._device(), model.unpacked() as source:
             from kiteray.models.describe import facts_of
 
-            self._resident = None
-            return facts_of(source.fetch(), resolution)
+            self._make_room()
+            return facts_of(source, resolution)
 
-    def describe(self, source: SentSource, view: View) -> ModelCard:
-        with self._device() as device:
+    def describe(self, model: Shipment, view: View) -> ModelCard:
+        with self._device() as device, model.unpacked() as source:
             from kiteray.models.describe import describe
 
-            self._resident = None
-            return describe(source.fetch(), view, device)
+            self._make_room()
+            return describe(source, view, device)
 
     def extract(
-        self, source: SentSource, network: Network, outputs: Sequence[str], batch_size: int | None, pixels: np.ndarray
-    ) -> dict[str, np.ndarray]:
+        self, model: Shipment, network: Network, outputs: Sequence[str], batch_size: int | None, pixels: np.ndarray
+    ) -> Extracted:
         with self._device() as device:
             from kiteray.models.describe import open_network
 
-            wanted = (network.key, batch_size)
-            if self._resident is None or self._resident[0] != wanted:
-                self._resident = None  # freed before the next is loaded
-                self._resident = wanted, open_network(source.fetch(), network, device, batch_size)
-            return self._resident[1](pixels, outputs)
+            key = (network.key, batch_size)
+            if loaded := key not in self._residents:
+                self._make_room()
+                with model.unpacked() as source:
+                    self._residents[key] = open_network(source, network, device, batch_size)
+            self._residents.move_to_end(key)
+            return Extracted(self._residents[key](pixels, outputs), loaded)
+
+    def _make_room(self) -> None:
+        while sum(forward.weight_bytes for forward in self._residents.values()) > self._resident_bytes:
+            self._residents.popitem(last=False)
 
     @contextmanager
     def _device(self) -> Iterator[str]:

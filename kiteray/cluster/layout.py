@@ -1,16 +1,22 @@
-"""How many extractors the resources can hold, and what each gets."""
+"""How many extractors the nodes can hold, and what each gets."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 MEMORY_PER_ACTOR = 3 << 30
 ACTORS_PER_GPU = 2  # one decodes or loads while the other computes
-MOST_CPU_ACTORS = 8
+MOST_CPU_ACTORS_PER_NODE = 8
+MOST_ACTORS = 256
+
+Node = Mapping[str, float]
 
 
 @dataclass(frozen=True)
 class Layout:
-    actors: int
+    actors: int = field(compare=False)
+    """How many fit now."""
+    most: int
+    """How many to ask for, as nodes come."""
     cores: float
     gpus: float
     """Of each actor."""
@@ -23,26 +29,42 @@ class Layout:
     def shard_size(self) -> int:
         return 256 if self.gpus else 64
 
+    def room_on(self, node: Node) -> int:
+        by_cores = node.get("CPU", 0) / self.cores
+        return int(min(by_cores, node.get("GPU", 0) / self.gpus) if self.gpus else by_cores)
+
     def __str__(self) -> str:
-        device = f"{self.actors * self.gpus:.3g} GPU" if self.gpus else "CPU"
         cores = f"{self.threads} core{'s' * (self.threads > 1)}"
-        return (
-            f"{device}, {self.actors} actors with {cores} each"
-            if self.actors > 1
-            else f"{device}, 1 actor with {cores}"
-        )
+        share = f"{self.gpus:.2g} GPU and {cores}" if self.gpus else cores
+        actors = f"1 actor with {share}" if self.actors == 1 else f"{self.actors} actors with {share} each"
+        return f"{'CUDA' if self.gpus else 'CPU'}, {actors}"
 
 
-def plan_layout(resources: Mapping[str, float], actors: int | None = None) -> Layout:
-    cores, gpus = int(resources.get("CPU", 1)) or 1, int(resources.get("GPU", 0))
-    if actors is None:
-        room = max(1, int(resources.get("memory", 0)) // MEMORY_PER_ACTOR)
-        most = min(cores, room, gpus * ACTORS_PER_GPU or MOST_CPU_ACTORS)
-        # Of the counts that leave the fewest cores idle, the largest: actors scale better than threads.
-        actors = most if gpus else max(range(most, most // 2, -1), key=lambda count: cores // count * count)
-    per_gpu = -(-actors // gpus) if gpus else 0
-    return Layout(actors, cores // actors or _share(cores, actors), _share(1, per_gpu) if gpus else 0)
+def plan_layout(nodes: Sequence[Node], device: str = "auto", actors: int | None = None, fixed: bool = True) -> Layout:
+    """All actors are alike, and of a size that the smallest node takes. A `fixed` set of nodes cannot grow."""
+    on_gpus = device == "cuda" or (device == "auto" and any(node.get("GPU") and node.get("CPU") for node in nodes))
+    usable = [node for node in nodes if node.get("CPU", 0) >= 1 and (node.get("GPU") or not on_gpus)]
+    if not usable:
+        return Layout(0, actors or MOST_ACTORS, 1, on_gpus / ACTORS_PER_GPU)
+    counts = [_count_on(node, on_gpus) for node in usable]
+    if actors:
+        wanted = -(-actors // len(usable))
+        counts = [wanted if fixed else min(wanted, int(node["CPU"])) for node in usable]
+    cores = min(node["CPU"] // count or _share(node["CPU"], count) for node, count in zip(usable, counts, strict=True))
+    per_gpu = min(-(-count // node["GPU"]) for node, count in zip(usable, counts, strict=True)) if on_gpus else 0
+    shape = Layout(0, 0, cores, _share(1, per_gpu) if on_gpus else 0)
+    room = sum(counts) if fixed else sum(map(shape.room_on, usable))
+    return Layout(min(room, actors or room), actors or (room if fixed else MOST_ACTORS), shape.cores, shape.gpus)
 
 
-def _share(whole: int, among: int) -> float:
+def _count_on(node: Node, on_gpus: bool) -> int:
+    cores, by_memory = int(node["CPU"]), max(1, int(node.get("memory", 0)) // MEMORY_PER_ACTOR)
+    if on_gpus:
+        return min(cores, by_memory, max(1, int(node["GPU"] * ACTORS_PER_GPU)))
+    most = min(cores, by_memory, MOST_CPU_ACTORS_PER_NODE)
+    # Of the counts that leave the fewest cores idle, the largest: actors scale better than threads.
+    return max(range(most, most // 2, -1), key=lambda count: cores // count * count)
+
+
+def _share(whole: float, among: float) -> float:
     return whole * 10_000 // among / 10_000  # Ray counts in ten-thousandths

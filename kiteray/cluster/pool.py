@@ -1,89 +1,67 @@
-"""The pool of extractors, and the Ray tasks that borrow their cores."""
+"""Calls to the extractors, and the Ray tasks that borrow their cores, repeated when a worker is lost."""
 
-import sys
 from collections.abc import Awaitable, Callable
-from pathlib import Path
-from pickle import PicklingError
 from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from kiteray.cluster.extractor import Extractor, SentSource
+from kiteray.cluster.crew import Crew
 from kiteray.cluster.layout import Layout
 from kiteray.cluster.runtime import ray
-from kiteray.cluster.slots import Slot, Slots
+from kiteray.cluster.slots import Slot
 from kiteray.errors import KiterayError, ModelError, one_line
-from kiteray.models.names import ModelSource
 
 TRIES = 3
+LOSSES = (
+    ray.exceptions.RayActorError,
+    ray.exceptions.WorkerCrashedError,
+    ray.exceptions.OutOfMemoryError,
+    ray.exceptions.NodeDiedError,
+    ray.exceptions.ObjectLostError,
+)
 Result = TypeVar("Result")
-
-RemoteExtractor = ray.remote(Extractor)
 
 
 # Retries are bounded, because Ray would repeat a task that is killed for memory without end.
-@ray.remote(num_cpus=0, max_retries=TRIES - 1)
+@ray.remote(num_cpus=0, max_retries=1)
 def _task(threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
     with threadpool_limits(threads):
         return function(*arguments)
 
 
 class Pool:
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self._slots = Slots(layout.actors)
+    def __init__(self, layout: Layout, embedded: bool, resident_bytes: int) -> None:
+        self.crew = Crew(layout, resident_bytes)
+        self.embedded = embedded
 
-    def send(self, source: ModelSource) -> SentSource:
-        import_paths = [str(Path(path).absolute()) for path in sys.path] if source.is_code else []
-        try:
-            return SentSource(ray.put(source), import_paths)
-        except (TypeError, PicklingError) as error:
-            raise ModelError(f"it cannot be sent to a worker; use a python: factory ({one_line(error)})") from None
+    @property
+    def layout(self) -> Layout:
+        return self.crew.layout
 
-    async def call(
-        self,
-        method: str,
-        *arguments: Any,
-        network: str | None = None,
-        last_argument: Callable[[], ray.ObjectRef] | None = None,
-    ) -> Any:
-        """Run an extractor's method, on a new actor if one dies. `last_argument` is made on its cores."""
-        for _ in range(TRIES):
-            async with self._slots.hold(network) as slot:
-                if slot.actor is None:
-                    options = {"num_cpus": self.layout.cores, "num_gpus": self.layout.gpus}
-                    slot.actor = RemoteExtractor.options(**options).remote(self.layout.threads)
-                made = [last_argument()] if last_argument else []
-                try:
-                    return await unwrapped(getattr(slot.actor, method).remote(*arguments, *made))
-                except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError):
-                    _retire(slot)
-        raise ModelError(f"it crashed its worker {TRIES} times; it may need more memory, so try --actors 1")
+    async def call(self, method: str, *arguments: Any) -> Any:
+        return await self.attempt(lambda slot, _: getattr(slot.actor, method).remote(*arguments))
 
     async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        async with self._slots.hold():
-            return await unwrapped(self.start(function, *arguments))
+        return await self.attempt(lambda slot, _: self.start_task(slot, function, *arguments))
 
-    def start(self, function: Callable[..., Any], *arguments: Any) -> ray.ObjectRef:
-        """Start a task at once, for a caller that holds a slot."""
-        return _task.remote(self.layout.threads, function, *arguments)
+    def start_task(self, slot: Slot, function: Callable[..., Any], *arguments: Any) -> ray.ObjectRef:
+        beside_the_actor = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(slot.node, soft=True)
+        return _task.options(scheduling_strategy=beside_the_actor).remote(self.layout.threads, function, *arguments)
 
-    def close(self) -> None:
-        for slot in self._slots.all:
-            _retire(slot)
-
-
-async def unwrapped(reference: Awaitable[Result]) -> Result:
-    """A remote result, or its failure without Ray's wrapping."""
-    try:
-        return await reference
-    except ray.exceptions.RayTaskError as error:
-        raise (error.cause if isinstance(error.cause, KiterayError) else ModelError(one_line(error.cause))) from None
-    except ray.exceptions.WorkerCrashedError:
-        raise ModelError(f"its task crashed {TRIES} times; try a smaller --probe-size") from None
-
-
-def _retire(slot: Slot) -> None:
-    if slot.actor is not None and ray.is_initialized():
-        ray.kill(slot.actor)
-    slot.actor = slot.resident = None
+    async def attempt(self, start: Callable[[Slot, bool], Awaitable[Result]], network: str | None = None) -> Result:
+        """`start` gets a slot, and whether an earlier try was lost."""
+        lost = 0
+        while lost < TRIES:
+            async with self.crew.slots.hold(network, first=lost > 0) as slot:
+                began = False
+                try:
+                    await slot.actor.node.remote()  # an actor that died while idle is not this work's fault
+                    began = True
+                    return await start(slot, lost > 0)
+                except LOSSES:
+                    lost += began
+                    self.crew.dismiss(slot)
+                except ray.exceptions.RayTaskError as error:
+                    cause = error.cause
+                    raise (cause if isinstance(cause, KiterayError) else ModelError(one_line(cause))) from None
+        raise ModelError(f"it crashed its worker {TRIES} times; if it lacks memory, try fewer --actors")

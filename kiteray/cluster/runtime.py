@@ -1,76 +1,64 @@
-"""Starting an embedded Ray, and stopping it so that no process is left."""
+"""Which Ray the work runs on: the caller's, a cluster's, or an embedded one."""
 
-import logging
 import os
-import shutil
-import tempfile
-import warnings
-from contextlib import suppress
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import urlsplit
 
-import psutil
+os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")  # or `uv run` uploads the current folder
 
-# Ray reads these when it is imported.
-for _name, _value in {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the only setting that keeps every listener on loopback
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-}.items():
-    os.environ.setdefault(_name, _value)
+import ray
 
-import ray  # noqa: E402
+from kiteray.cluster.embedded import QUIET, embedded_ray
+from kiteray.errors import ClusterError, InputError, one_line
 
-OBJECT_STORE_BYTES = 1 << 30
-LONGEST_TEMP_FOLDER = 30  # Ray puts sockets below it, and their paths end at 107 bytes
+CONNECT_SECONDS = 5
 
 
-class Runtime:
-    """Uses the caller's Ray if one is connected; otherwise owns one for as long as it lives."""
+@contextmanager
+def connected(address: str | None, **embedded_options: Any) -> Iterator[bool]:
+    """Yields whether the Ray is embedded. One that the caller has connected is used, and left connected."""
+    if ray.is_initialized():
+        yield False
+    elif address in (None, "local"):
+        with embedded_ray(**embedded_options):
+            yield True
+    else:
+        _join(str(address), embedded_options.get("log_to_driver", False))
+        try:
+            yield False
+        finally:
+            ray.shutdown()
 
-    def __init__(self) -> None:
-        self._folder: str | None = None
-        self._others: set[psutil.Process] = set()
-        if not ray.is_initialized():
-            self._start()
 
-    def resources(self) -> dict[str, float]:
-        return ray.cluster_resources()
+def nodes() -> list[dict[str, float]]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
-    def close(self) -> None:
-        if self._folder is None:
-            return
-        ours = self._ray_processes()
-        ray.shutdown()
-        for process in ours:  # workers and agents take a moment to notice, and would outlive a short program
-            with suppress(psutil.Error):
-                process.kill()
-        psutil.wait_procs(ours, timeout=0.5)
-        shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _start(self) -> None:
-        self._others = set(psutil.Process().children())
-        short_enough = len(tempfile.gettempdir()) <= LONGEST_TEMP_FOLDER - len("/kiteray-12345678")
-        self._folder = tempfile.mkdtemp(prefix="kiteray-", dir=None if short_enough else "/tmp")
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        # Left alone, Ray counts a container's quota but not the cores that this process is confined to.
-        confined: dict[str, Any] = {"num_cpus": cores} if cores < (os.cpu_count() or 1) else {}
-        with warnings.catch_warnings(action="ignore"):
-            ray.init(
-                address="local",
-                include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-                object_store_memory=OBJECT_STORE_BYTES,
-                _temp_dir=self._folder,
-                # Task workers would be ended after a second's rest, and each new one pays for its imports.
-                _system_config={"idle_worker_killing_time_threshold_ms": 3_600_000},
-                **confined,
-            )
+def nodes_are_coming() -> bool:
+    """Whether the autoscaler is starting any."""
+    from ray.autoscaler.v2.sdk import get_cluster_status
 
-    def _ray_processes(self) -> list[psutil.Process]:
-        found = []
-        for child in set(psutil.Process().children()) - self._others:
-            with suppress(psutil.Error):
-                if self._folder and self._folder in " ".join(child.cmdline()):
-                    found += [child, *child.children(recursive=True)]
-        return found
+    with suppress(Exception):  # no autoscaler answers, or this is a client that cannot ask
+        status = get_cluster_status(ray.get_runtime_context().gcs_address, timeout=CONNECT_SECONDS)
+        return bool(status.pending_nodes or status.pending_launches)
+    return False
+
+
+def _join(address: str, log_to_driver: bool) -> None:
+    if address.startswith("http"):
+        raise InputError(f"{address} is a dashboard's address, which is for `kiteray submit`; give HOST:6379 or auto")
+    try:
+        if address != "auto":  # Ray itself would keep trying for minutes
+            parts = urlsplit(address if "://" in address else f"//{address}")
+            if not (parts.hostname and parts.port):
+                raise ValueError("give HOST:PORT, ray://HOST:PORT or auto")
+            socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Ray cluster answers at {address}: {error}") from None
+    try:
+        ray.init(address=address, **QUIET | {"log_to_driver": log_to_driver})
+    except Exception as error:  # a wrong version, token or node each has its own
+        raise ClusterError(f"cannot join the Ray cluster at {address}: {one_line(error)}") from None

@@ -3,15 +3,17 @@
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine, Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kiteray.cluster.layout import plan_layout
+from kiteray.errors import InputError
+from kiteray.settings import ExtractionSettings
 
 if TYPE_CHECKING:
     from kiteray.cluster.pool import Pool
-    from kiteray.cluster.runtime import Runtime
 
 Result = TypeVar("Result")
 
@@ -19,45 +21,77 @@ Result = TypeVar("Result")
 class Session:
     """Owns an event loop in a thread of its own, so that verbs work the same in a script and a notebook."""
 
-    def __init__(self) -> None:
-        self._runtime: Runtime | None = None
+    def __init__(self, resident_bytes: int = 0) -> None:
+        """Each actor keeps earlier networks up to `resident_bytes`."""
+        self._resident_bytes = resident_bytes
+        self._connection = ExitStack()
+        self._connected: tuple[str | None, bool] | None = None
         self._pool: Pool | None = None
+        self._work: Future[Any] | None = None
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="kiteray", daemon=True)
         self._thread.start()
 
     def run(self, work: Coroutine[Any, Any, Result]) -> Result:
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        self._work = future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
         finally:
             future.cancel()  # on Ctrl-C
 
-    def pool(self, actors: int | None) -> "Pool":
-        """For coroutines that this session runs."""
-        from kiteray.cluster.pool import Pool
-        from kiteray.cluster.runtime import Runtime
+    def cancel(self) -> None:
+        """From another thread: make the `run` under way raise `CancelledError`."""
+        if self._work:
+            self._work.cancel()
 
-        self._runtime = self._runtime or Runtime()
-        layout = plan_layout(self._runtime.resources(), actors)
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def pool(self, settings: ExtractionSettings) -> "Pool":
+        """For coroutines that this session runs."""
+        from kiteray.cluster import runtime
+        from kiteray.cluster.pool import Pool
+
+        if self._connected is None:
+            self._connected = settings.address, self._connection.enter_context(runtime.connected(settings.address))
+        address, embedded = self._connected
+        if address != settings.address:
+            raise InputError("all calls in one session must have the same address")
+        layout = plan_layout(runtime.nodes(), settings.device, settings.actors, fixed=embedded)
+        if embedded and not layout.actors:
+            raise InputError("Ray finds no GPU on this machine; leave out --device cuda")
         if self._pool is None or self._pool.layout != layout:
-            if self._pool:
-                self._pool.close()
-            self._pool = Pool(layout)
+            self._close_pool()
+            self._pool = Pool(layout, embedded, self._resident_bytes)
+        self._pool.crew.layout = layout
         return self._pool
 
+    def release_actors(self) -> None:
+        self.run(self._stop_work())
+
     def close(self) -> None:
-        self.run(self._shut_down())
+        self.run(self._disconnect())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
 
-    async def _shut_down(self) -> None:
+    async def _stop_work(self) -> None:
+        self._close_pool()
         await _cancel(asyncio.all_tasks() - {asyncio.current_task()})
+
+    async def _disconnect(self) -> None:
+        await self._stop_work()
+        self._connection.close()
+
+    def _close_pool(self) -> None:
         if self._pool:
-            self._pool.close()
-        if self._runtime:
-            self._runtime.close()
+            self._pool.crew.close()
+        self._pool = None
 
 
 _current: ContextVar[Session | None] = ContextVar("kiteray_session", default=None)
@@ -69,13 +103,8 @@ def session() -> Iterator[Session]:
     if outer := _current.get():
         yield outer
         return
-    own = Session()
-    token = _current.set(own)
-    try:
+    with closing(Session()) as own, own.as_current():
         yield own
-    finally:
-        _current.reset(token)
-        own.close()
 
 
 def run_in_session(work: Callable[[Session], Coroutine[Any, Any, Result]]) -> Result:

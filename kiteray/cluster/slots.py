@@ -1,8 +1,8 @@
-"""Who runs next on each actor's share of the machine."""
+"""Who runs next on each actor's share of a node."""
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 
 @dataclass(eq=False)
 class Slot:
-    actor: Any = None
+    actor: Any
+    node: str
     resident: str | None = None
 
 
@@ -21,42 +22,68 @@ class Slots:
     actors that hold every CPU, nor compete with them for it.
     """
 
-    def __init__(self, count: int) -> None:
-        self.all = [Slot() for _ in range(count)]
-        self._free = list(self.all)
+    def __init__(self, on_shortage: Callable[[], None]) -> None:
+        self.all: list[Slot] = []
+        self._free: list[Slot] = []
         self._waiting: dict[str | None, deque[asyncio.Future[Slot]]] = {}
+        self._on_shortage = on_shortage
+
+    @property
+    def backlog(self) -> int:
+        return sum(map(len, self._waiting.values()))
+
+    def add(self, slot: Slot) -> None:
+        self.all.append(slot)
+        self._free.append(slot)
+        self._dispatch()
+
+    def refuse_waiting(self, error: Exception) -> None:
+        for queue in self._waiting.values():
+            for granted in queue:
+                if not granted.done():
+                    granted.set_exception(error)
+        self._waiting.clear()
 
     @asynccontextmanager
-    async def hold(self, network: str | None = None) -> AsyncIterator[Slot]:
-        """A slot for work on `network`, or for work that needs none."""
+    async def hold(self, network: str | None = None, first: bool = False) -> AsyncIterator[Slot]:
+        """A slot for work on `network`, or for work that needs none. Take it out of `all` to give it up."""
         loop = asyncio.get_running_loop()
         granted: asyncio.Future[Slot] = loop.create_future()
-        self._waiting.setdefault(network, deque()).append(granted)
+        queue = self._waiting.setdefault(network, deque())
+        (queue.appendleft if first else queue.append)(granted)
         loop.call_soon(self._dispatch)  # after the other requests of this turn, so that there is a choice
         try:
             yield await granted
         finally:
-            if granted.done() and not granted.cancelled():
-                self._free.append(granted.result())
+            if granted.cancelled():
+                self._take(network, granted)
+            elif granted.done() and not granted.exception():
+                self._free += [granted.result()] * (granted.result() in self.all)
                 loop.call_soon(self._dispatch)
 
     def _dispatch(self) -> None:
         while self._free and self._waiting:
             slot, network = self._best_match()
-            queue = self._waiting[network]
-            granted = queue.popleft()
-            if not queue:
-                del self._waiting[network]
+            granted = self._take(network, self._waiting[network][0])
             if not granted.cancelled():
                 self._free.remove(slot)
                 slot.resident = network or slot.resident
                 granted.set_result(slot)
+        if self._waiting:
+            self._on_shortage()
+
+    def _take(self, network: str | None, granted: asyncio.Future[Slot]) -> asyncio.Future[Slot]:
+        if granted in (queue := self._waiting.get(network, deque())):
+            queue.remove(granted)
+            if not queue:
+                del self._waiting[network]
+        return granted
 
     def _best_match(self) -> tuple[Slot, str | None]:
         if None in self._waiting:
             return self._free[0], None
         for slot in self._free:
-            if slot.resident in self._waiting:
+            if slot.resident is not None and slot.resident in self._waiting:
                 return slot, slot.resident
         # Start on the oldest network that no actor holds; failing that, help the one with most left.
         holders = Counter(slot.resident for slot in self.all)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from kiteray.errors import ModelError, one_line
+from kiteray.errors import ModelError, StaleCard, one_line
 from kiteray.keys import key_of
 from kiteray.models.backbone import Backbone
 from kiteray.models.card import FEATURES, ModelCard, ModelFacts, Network, View, stamps
@@ -58,7 +58,7 @@ def open_network(source: ModelSource, network: Network, device: str, batch_size:
     if network.twin:
         redraw(backbone.net, network.twin)
     elif _weights_digest(backbone) != network.card.weights:
-        raise ModelError("its weights changed during the run; run again")
+        raise StaleCard("its weights have changed, or differ between nodes; run again")
     return Forward(backbone, device, network.card.precision, batch_size)
 
 

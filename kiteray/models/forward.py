@@ -43,6 +43,7 @@ class Forward:
         if self._mixed:
             cast_weights(backbone.net, torch.bfloat16)
         backbone.net.to(device)
+        self.weight_bytes = sum(tensor.nbytes for tensor in backbone.net.parameters())
         self._use_layout(torch.channels_last)
 
     def __call__(self, pixels: np.ndarray, outputs: Sequence[str] = (FEATURES,)) -> dict[str, np.ndarray]:

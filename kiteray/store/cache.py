@@ -2,10 +2,10 @@
 
 import json
 import time
+import uuid
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
-from tempfile import TemporaryFile
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -33,17 +33,16 @@ class CacheUse:
 
 class Cache:
     def __init__(self) -> None:
-        self.root = Location.of(cache_folder())
+        self.root = cache_folder()
 
     def require_writable(self) -> None:
-        for folder in (cache_folder(), data_folder()):
+        for folder in (self.root, data_folder()):
+            trial = folder / f".{uuid.uuid4().hex}"
             try:
-                folder.mkdir(parents=True, exist_ok=True)
-                TemporaryFile(dir=folder).close()
+                trial.write(b"")
+                trial.delete()
             except OSError as error:
-                raise InputError(
-                    f"cannot write to {folder} ({error.strerror}); set KITERAY_HOME to another folder"
-                ) from None
+                raise InputError(f"cannot write to {folder}; set KITERAY_HOME to another place ({error})") from None
 
     def features(self, key: str, model: str, output: str) -> FeatureTable:
         return FeatureTable(self.root / "features" / key, {"model": model, "output": output})
@@ -62,6 +61,10 @@ class Cache:
 
     def remember(self, key: str, value: Any) -> None:
         self._memo(key).write(json.dumps({"format": MEMO_FORMAT, "check": key_of(key, value), "value": value}).encode())
+
+    def forget(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            self._memo(key).delete()
 
     def use(self) -> CacheUse:
         return self._use(self._files())
@@ -82,7 +85,7 @@ class Cache:
         removed = self._use(doomed)
         for info in doomed:
             with suppress(FileNotFoundError):
-                (self.root / info.path).delete()
+                replace(self.root, path=info.path).delete()
         return removed
 
     def _memo(self, key: str) -> Location:
@@ -95,7 +98,7 @@ class Cache:
         owners: dict[str, str] = {}
         by_model = Counter[str]()
         for info in files:
-            location = self.root / info.path
+            location = replace(self.root, path=info.path)
             if info.path.endswith(features.SUFFIX) and location.parent.path not in owners:
                 with suppress(OSError, pa.ArrowException, LookupError, TypeError), location.open() as file:
                     owners[location.parent.path] = pa.ipc.open_file(file).schema.metadata[b"model"].decode()

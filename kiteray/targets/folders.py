@@ -40,7 +40,7 @@ def in_clutter(path: str) -> bool:
 def list_folder(root: Location) -> Tree:
     tree = Tree([], file_reader(root))
     if root.is_local:
-        _walk(root.path, tree)
+        _walk(root, tree)
     else:
         paths = (info.path.removeprefix(f"{root.path}/") for info in root.files(recursive=True))
         tree.paths = [path for path in paths if not in_clutter(path)]
@@ -70,16 +70,19 @@ def file_reader(root: Location) -> Reader:
     return read
 
 
-def _walk(root: str, tree: Tree) -> None:
+def _walk(root: Location, tree: Tree) -> None:
     seen = set()
     # Links wait until the real folders are done, so that a folder keeps its own name.
     real, linked = deque([""]), deque[str]()
     while real or linked:
         prefix = (real or linked).popleft()
-        folder = f"{root}/{prefix}"
+        folder = f"{root.path}/{prefix}"
+        if not (root / prefix).is_in_bounds:
+            tree.warnings.append(f"Left out {prefix}, which links outside the data root.")
+            continue
         try:
             resolved = os.path.realpath(folder)
-            if resolved in seen or (prefix and f"{os.path.realpath(root)}/".startswith(f"{resolved}/")):
+            if resolved in seen or (prefix and f"{os.path.realpath(root.path)}/".startswith(f"{resolved}/")):
                 continue
             seen.add(resolved)
             with os.scandir(folder) as found:

@@ -15,7 +15,7 @@ METADATA_NAMES = ("metadata.csv", "metadata.jsonl")
 
 
 def list_manifest(location: Location, settings: TargetSettings) -> Listing:
-    table = read_table(str(location))
+    table = read_table(location)
     image = choose_image_column(table, settings)
     images = [file_entry(cell) for cell in table.columns[image]]
     return list_table(table, image, images, image_reader(location.parent, settings), settings)

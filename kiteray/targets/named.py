@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from kiteray.errors import InputError, one_line, unknown
-from kiteray.home import cache_folder
+from kiteray.home import scratch_folder
 from kiteray.settings import TargetSettings
 from kiteray.targets.in_memory import list_dataset
 from kiteray.targets.listing import Listing, split_name
@@ -33,7 +33,7 @@ def list_named(target: str, settings: TargetSettings) -> Listing:
         options["split"] = settings.split
     try:
         with redirect_stdout(sys.stderr):
-            dataset = kind(folder or cache_folder() / "datasets", **options)
+            dataset = kind(folder or scratch_folder() / "datasets", **options)
     except Exception as error:  # each data set fails in its own way
         raise InputError(f"cannot load {target}: {one_line(error)}") from None
     listing = list_dataset(dataset, settings)

@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import Literal
@@ -26,16 +26,18 @@ ProbeSize = int | Literal["all"] | None
 @dataclass
 class Probe:
     seed: int
-    entries: list[Entry]
-    pictures: list[Picture]
+    files: dict[str, bytes]
+    """By digest, in the order of the labels."""
     labels: Labels
+    entries: list[Entry] = field(default_factory=list)
+    """Left behind when a probe travels to a cluster."""
 
     def __len__(self) -> int:
-        return len(self.entries)
+        return len(self.files)
 
-    @cached_property
+    @property
     def digests(self) -> list[str]:
-        return [picture.digest for picture in self.pictures]
+        return list(self.files)
 
     @cached_property
     def key(self) -> str:
@@ -78,7 +80,8 @@ def _draw(target: Target, size: ProbeSize, seed: int, pictures: dict[Entry, Pict
                 f"The probe holds {len(classes) - len(left_out):,} of the {len(classes):,} classes, since each "
                 f"needs two different images. Left out: {some(sorted(map(str, left_out)))}."
             )
-    return Probe(seed, dealt, [picture for entry in dealt if (picture := pictures[entry])], _labels(target, dealt))
+    files = {picture.digest: picture.data for entry in dealt if (picture := pictures[entry])}
+    return Probe(seed, files, _labels(target, dealt), dealt)
 
 
 def _queues(target: Target, seed: int) -> list[list[Entry]]:

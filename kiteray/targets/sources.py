@@ -24,17 +24,17 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 
 
 def source_name(target: Any) -> str:
-    if isinstance(target, str | os.PathLike):
-        return os.fspath(target)
+    if isinstance(target, str | os.PathLike | Location):
+        return str(target)
     return "arrays" if isinstance(target, tuple) else type(target).__name__
 
 
 def list_target(target: Any, settings: TargetSettings) -> Listing:
     if isinstance(target, str) and target.startswith(named.PREFIX):
         return named.list_named(target, settings)
-    if isinstance(target, str | os.PathLike):
+    if isinstance(target, str | os.PathLike | Location):
         try:
-            return _list_path(os.fspath(target), settings)
+            return _list_path(Location.of(target), str(target), settings)
         except OSError as error:
             raise InputError(f"cannot read {target}: {one_line(error)}") from None
     if isinstance(target, tuple) and len(target) in (2, 3):
@@ -46,8 +46,7 @@ def list_target(target: Any, settings: TargetSettings) -> Listing:
     raise InputError("a target is a path, a DataFrame, a Dataset with a length, or (images, labels)")
 
 
-def _list_path(path: str, settings: TargetSettings) -> Listing:
-    location = Location.of(path)
+def _list_path(location: Location, path: str, settings: TargetSettings) -> Listing:
     kind, name = location.info().type, location.name.lower()
     if kind == fs.FileType.NotFound or not path:
         raise InputError(f"the target {path or repr(path)} does not exist")

@@ -22,7 +22,7 @@ from kiteray.scores.thresholds import Thresholds, find_thresholds, resolve_rule,
 from kiteray.settings import ExtractionSettings, ProbeSettings
 from kiteray.targets.probe import Probe, draw_probes
 from kiteray.targets.summary import TargetSummary
-from kiteray.verbs.opening import announce_target, files_of, open_model, open_target, require_classes
+from kiteray.verbs.opening import announce_target, open_model, open_target, require_classes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -115,7 +115,7 @@ def layer_activations(
         if not card.layers:
             raise ModelError(f"{source.name} has no layer that is followed by a nonlinearity")
         meter = Meter(observer, "Extracting", len(probe))
-        return await engine.features(source, Network(card), [*card.layers, FEATURES], files_of(probe), meter.count)
+        return await engine.features(source, Network(card), [*card.layers, FEATURES], probe.files, meter.count)
 
     return run_in_session(work)
 

@@ -51,7 +51,3 @@ async def open_model(engine: Engine, source: ModelSource, observer: Observer) ->
     size = await engine.download_bytes(source)
     announce_downloads({} if size is None else {source.name: size}, observer)
     return await engine.card(source)
-
-
-def files_of(*probes: Probe) -> dict[str, bytes]:
-    return {picture.digest: picture.data for probe in probes for picture in probe.pictures}

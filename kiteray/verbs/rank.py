@@ -1,8 +1,9 @@
 """`rank`: which of these models should be fine-tuned on this target?"""
 
+import dataclasses
 import time
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from dataclasses import dataclass
 from typing import Any
 
 from kiteray.cluster.engine import Engine
@@ -15,13 +16,27 @@ from kiteray.progress import Meter, Observer
 from kiteray.ranking import LeftOut, Ranking, Row, Work
 from kiteray.report.recommendation import recommend
 from kiteray.settings import RankSettings
-from kiteray.store.runs import Runs, new_run_id
+from kiteray.store.runs import Records, new_run_id, now
 from kiteray.targets.probe import Probe, draw_probes
+from kiteray.targets.summary import TargetSummary
 from kiteray.verbs import standings
 from kiteray.verbs.field import Field, why_too_large
 from kiteray.verbs.opening import announce_downloads, announce_target, open_model, open_target
 from kiteray.verbs.scoring import Scorer
 from kiteray.versions import versions
+
+
+@dataclass(frozen=True)
+class Order:
+    """A checked request with its probes drawn: all that is needed to rank, here or on another machine."""
+
+    run_id: str
+    settings: RankSettings
+    sources: list[ModelSource]
+    reference: ModelSource | None
+    summary: TargetSummary
+    probes: list[Probe]
+    started: float = dataclasses.field(default_factory=time.monotonic)
 
 
 def rank(target: Any, models: Any = None, *, observer: Observer | None = None, **settings: Any) -> Ranking:
@@ -30,8 +45,12 @@ def rank(target: Any, models: Any = None, *, observer: Observer | None = None, *
     `target` is a path, a DataFrame, a Dataset or `(images, labels)`. `models` holds names or modules, and is
     the starter zoo by default. `settings` are the options of `kiteray rank`, with underscores.
     """
-    started, observer = time.monotonic(), observer or Observer()
-    chosen = RankSettings.of(settings)
+    observer = observer or Observer()
+    return carry_out(prepare(target, models, observer, settings), observer)
+
+
+def prepare(target: Any, models: Any, observer: Observer, settings: dict[str, Any], run_id: str | None = None) -> Order:
+    started, chosen = time.monotonic(), RankSettings.of(settings)
     sources = choose_models(models, chosen.zoo)
     chosen = _with_full_names(chosen, sources)
     reference = choose_one(chosen.reference_model) if chosen.reference_model else None
@@ -39,39 +58,47 @@ def rank(target: Any, models: Any = None, *, observer: Observer | None = None, *
     probes = draw_probes(opened, chosen.probe_size, range(chosen.seed, chosen.seed + chosen.seeds))
     summary = announce_target(opened, probes, observer)
     observer.plan("Models", some((source.name for source in sources), 8))
-    field = Field(sources, observer)
+    return Order(run_id or new_run_id(), chosen, sources, reference, summary, probes, started)
 
-    async def work(session: Session) -> tuple[list[standings.Candidate], int]:
+
+def carry_out(order: Order, observer: Observer) -> Ranking:
+    chosen, probes, field = order.settings, order.probes, Field(order.sources, observer)
+
+    async def work(session: Session) -> tuple[list[standings.Candidate], Engine]:
         engine = Engine(session, chosen, observer)
         cards = await _load_cards(engine, field, chosen, observer)
-        references = await Field([reference] if reference else [], observer, field.failed).each(
+        references = await Field([order.reference] if order.reference else [], observer, field.failed).each(
             lambda source: open_model(engine, source, observer)
         )
-        scorer = Scorer(engine, chosen, probes, summary.images, next(iter(references.items()), None))
+        scorer = Scorer(engine, chosen, probes, order.summary.images, next(iter(references.items()), None))
         meter = scorer.meter(cards, observer)
         measured = await field.each(lambda source: scorer.measure_model(source, cards[source], meter))
-        return standings.candidates(measured, cards, probes, chosen), engine.images_forwarded
+        return standings.candidates(measured, cards, probes, chosen), engine
 
-    candidates, images_forwarded = run_in_session(work)
+    candidates, engine = run_in_session(work)
     rows = standings.ordered_rows(candidates, chosen.sort_by)
     if not any(row.rank for row in rows):
         field.failed |= {row.name: f"no {chosen.sort_by}: {row.scores[chosen.sort_by].reason}" for row in rows}
         rows = []
     ranking = Ranking(
-        run_id=new_run_id(),
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        run_id=order.run_id,
+        created=now(),
         sort_by=chosen.sort_by,
         recommendation=recommend(rows, chosen.sort_by, standings.leaders(candidates, "probe")),
-        settings={"models": [source.name for source in sources], **chosen.model_dump(mode="json")},
+        settings={"models": [source.name for source in order.sources], **chosen.model_dump(mode="json")},
         versions=versions(),
-        target=summary,
+        target=order.summary,
         ranking=rows,
         failed=[LeftOut(model=name, reason=reason) for name, reason in sorted(field.failed.items())],
         excluded=[LeftOut(model=name, reason=reason) for name, reason in field.excluded.items()],
         notes=list(_notes(rows, probes)),
-        work=Work(images_forwarded=images_forwarded, seconds=round(time.monotonic() - started, 2)),
+        work=Work(
+            images_forwarded=engine.images_forwarded,
+            networks_loaded=engine.networks_loaded,
+            seconds=round(time.monotonic() - order.started, 2),
+        ),
     )
-    Runs().save(ranking.model_dump(mode="json"))
+    Records().save(ranking.model_dump(mode="json"))
     if not rows:
         raise NothingRanked(ranking)
     return ranking

@@ -18,10 +18,11 @@ from kiteray.scores.sample import Provenance, Sample
 from kiteray.scores.table import SCORES
 from kiteray.settings import RankSettings
 from kiteray.targets.probe import Probe
-from kiteray.verbs.opening import files_of
 
 Measured = dict[str, list[dict[str, Measurement]]]
 """By output (the features, or a cut), then by probe, then by score."""
+
+MOST_MODELS_AT_ONCE = 64
 
 OnImages = Callable[[int, bool], None]
 
@@ -38,7 +39,7 @@ class Scorer:
         self._engine, self._settings, self._probes = engine, settings, probes
         self._target_images, self._reference = target_images, reference
         self._options = [settings.score_options(probe.seed) for probe in probes]
-        self._files = files_of(*probes)
+        self._files = {image: data for probe in probes for image, data in probe.files.items()}
         self._row_of = {image: row for row, image in enumerate(self._files)}
 
     def meter(self, cards: Mapping[ModelSource, ModelCard], observer: Observer) -> Meter:
@@ -71,7 +72,7 @@ class Scorer:
     @cached_property
     def _room(self) -> asyncio.Semaphore:
         """Enough models at once to keep every actor busy; more would only hold their features longer."""
-        return asyncio.Semaphore(self._engine.pool.layout.actors + 1)
+        return asyncio.Semaphore(min(self._engine.pool.layout.most, MOST_MODELS_AT_ONCE) + 1)
 
     async def _complete(
         self, source: ModelSource, card: ModelCard, measured: Measured, count: Callable[[Network], OnImages]
@@ -85,7 +86,7 @@ class Scorer:
         own, *of_twins = await together(
             [
                 self._engine.features(source, network, outputs + with_probabilities, self._files, count(network)),
-                *(self._engine.features(source, twin, outputs, files_of(probe), count(twin)) for probe, twin in twins),
+                *(self._engine.features(source, twin, outputs, probe.files, count(twin)) for probe, twin in twins),
             ]
         )
         reference = None

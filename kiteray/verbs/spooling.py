@@ -9,7 +9,7 @@ import numpy as np
 from kiteray.batches import batched
 from kiteray.cluster.engine import Engine
 from kiteray.cluster.session import Session
-from kiteray.home import cache_folder
+from kiteray.home import scratch_folder
 from kiteray.models.card import FEATURES, ModelCard, Network
 from kiteray.models.names import ModelSource
 from kiteray.progress import Meter
@@ -55,5 +55,5 @@ def spool(
 
 
 def _scratch(rows: int, columns: int) -> np.ndarray:
-    with TemporaryFile(dir=cache_folder()) as file:  # the system's temporary folder is often in memory
+    with TemporaryFile(dir=scratch_folder()) as file:
         return np.memmap(file, np.float32, "w+", shape=(rows, columns), order="F")

@@ -3,32 +3,45 @@ from itertools import groupby
 
 import pytest
 
-from kiteray.cluster.layout import Layout, plan_layout
-from kiteray.cluster.slots import Slots
+from kiteray.cluster.layout import plan_layout
+from kiteray.cluster.slots import Slot, Slots
 
 GIB = 1 << 30
 
 
+def node(cores, gibibytes=64, gpus=0):
+    return {"CPU": cores, "memory": gibibytes * GIB} | ({"GPU": gpus} if gpus else {})
+
+
 @pytest.mark.parametrize(
-    ("resources", "actors", "expected"),
+    ("nodes", "options", "expected"),
     [
-        ({"CPU": 1, "memory": GIB}, None, Layout(1, 1, 0)),
-        ({"CPU": 2, "memory": 16 * GIB}, None, Layout(2, 1, 0)),
-        ({"CPU": 8, "memory": 7 * GIB}, None, Layout(2, 4, 0)),
-        ({"CPU": 12, "memory": 64 * GIB}, None, Layout(6, 2, 0)),
-        ({"CPU": 16, "GPU": 2, "memory": 64 * GIB}, None, Layout(4, 4, 0.5)),
-        ({"CPU": 2, "memory": 16 * GIB}, 3, Layout(3, 0.6666, 0)),
+        ([node(1, 1)], {}, (1, 1, 1, 0)),
+        ([node(2)], {}, (2, 2, 1, 0)),
+        ([node(8, 7)], {}, (2, 2, 4, 0)),
+        ([node(12)], {}, (6, 6, 2, 0)),
+        ([node(16, gpus=2)], {}, (4, 4, 4, 0.5)),
+        ([node(16, gpus=2)], {"actors": 2}, (2, 2, 8, 1)),
+        ([node(16, gpus=2)], {"device": "cpu"}, (8, 8, 2, 0)),
+        ([node(2)], {"actors": 3}, (3, 3, 0.6666, 0)),
+        ([node(0), node(16), node(32)], {"fixed": False}, (24, 256, 2, 0)),
+        ([node(64), node(8, gpus=1), node(32, gpus=4)], {"fixed": False}, (10, 256, 4, 0.5)),
+        ([node(2), node(2)], {"fixed": False, "actors": 100}, (4, 100, 1, 0)),
+        ([node(4)], {"fixed": False, "device": "cuda"}, (0, 256, 1, 0.5)),
     ],
 )
-def test_the_pool_fits_the_resources(resources, actors, expected):
-    assert plan_layout(resources, actors) == expected
+def test_the_pool_fits_the_nodes(nodes, options, expected):
+    layout = plan_layout(nodes, **options)
+    assert (layout.actors, layout.most, layout.cores, layout.gpus) == expected
 
 
 def history(slots, networks):
     """What each slot ran, in order."""
 
     async def run():
-        pool, ran = Slots(slots), {}
+        pool, ran = Slots(on_shortage=lambda: None), {}
+        for _ in range(slots):
+            pool.add(Slot(actor=None, node="here"))
 
         async def work(network):
             async with pool.hold(network) as slot:

@@ -21,8 +21,8 @@ FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 def contents(target):
     [probe] = draw_probes(Target(target, TargetSettings()), "all", [0])
     return {
-        (entry.label, decode(picture.data).image.tobytes())
-        for entry, picture in zip(probe.entries, probe.pictures, strict=True)
+        (entry.label, decode(data).image.tobytes())
+        for entry, data in zip(probe.entries, probe.files.values(), strict=True)
     }
 
 

@@ -1,0 +1,47 @@
+import json
+import time
+from inspect import Parameter, signature
+from typing import Annotated, Any
+
+import typer
+
+import kiteray
+from kiteray.errors import InputError
+from kiteray_cli.options import option
+from kiteray_cli.rank import rank, ranking_arguments, show_ranking
+from kiteray_cli.terminal import Terminal
+
+SECONDS_BETWEEN_POLLS = 2
+
+Dashboard = Annotated[
+    str, option("The cluster's dashboard, such as http://head:8265.", metavar="URL", envvar="RAY_API_SERVER_ADDRESS")
+]
+Wait = Annotated[bool, option("Wait for the result. Ctrl-C leaves the job running.", "--wait")]
+
+
+def submit(context: typer.Context, wait: bool, as_json: bool, output: Any, **_: Any) -> None:
+    """Run a ranking on a Ray cluster as a job, and print the run's id."""
+    from kiteray.store.tickets import Ticket
+    from kiteray.verbs.runs import look_up
+
+    if output and not wait:
+        raise InputError("--output needs --wait; or write the file later with `kiteray runs show`")
+    arguments = ranking_arguments(context, "wait")
+    with Terminal() as terminal:
+        run_id = kiteray.submit(observer=terminal, **arguments)
+        terminal.plan("Run", f"{run_id}; follow it with `kiteray runs show`, `logs` or `cancel`")
+    if not wait:
+        print(json.dumps({"run_id": run_id}) if as_json else run_id)
+        return
+    while isinstance(found := look_up(run_id), Ticket) and found.is_open:
+        time.sleep(SECONDS_BETWEEN_POLLS)
+    show_ranking(kiteray.load_run(run_id), as_json, output)
+
+
+# It takes every option of `rank`, so Typer is shown that signature with these two of its own.
+_parameters = {name: each.replace(kind=Parameter.KEYWORD_ONLY) for name, each in signature(rank).parameters.items()} | {
+    "address": Parameter("address", Parameter.KEYWORD_ONLY, annotation=Dashboard),
+    "wait": Parameter("wait", Parameter.KEYWORD_ONLY, annotation=Wait, default=False),
+}
+submit.__signature__ = signature(rank).replace(parameters=list(_parameters.values()))  # type: ignore[attr-defined]
+submit.__annotations__ = {name: each.annotation for name, each in _parameters.items()}

@@ -1,0 +1,54 @@
+"""The caller's own files that a model needs, for machines that cannot see them."""
+
+import sys
+import sysconfig
+from dataclasses import replace
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from kiteray.models.names import ModelSource
+
+OWN = "own"
+CODE = "code"
+FOLDER_SUFFIXES = (".json", ".safetensors", ".bin")
+TRAINER_STATE = ("optimizer", "scheduler", "training_args")
+
+
+def belongings(source: ModelSource) -> dict[str, Path]:
+    """Weights and Python sources, by where they go under a folder that `relocated` is then given."""
+    if source.is_code:
+        return {f"{CODE}/{name}": path for package in _packages(source) for name, path in _sources(package, source)}
+    if source.path is None:
+        return {}
+    path = Path(source.path)
+    if not path.is_dir():
+        return {f"{OWN}/{path.name}": path} if path.is_file() else {}
+    files = (file for file in sorted(path.iterdir()) if file.is_file() and file.suffix in FOLDER_SUFFIXES)
+    return {f"{OWN}/{path.name}/{file.name}": file for file in files if not file.name.startswith(TRAINER_STATE)}
+
+
+def relocated(source: ModelSource, folder: Path) -> ModelSource:
+    if source.is_code:
+        return replace(source, path=str(folder / CODE))
+    moved = folder / OWN / Path(source.path or "").name
+    return replace(source, path=str(moved)) if source.path and moved.exists() else source
+
+
+def _packages(source: ModelSource) -> set[str]:
+    names = (
+        [type(part).__module__ for part in source.module.modules()] if source.module is not None else [source.reference]
+    )
+    return {name.replace(":", ".").partition(".")[0] for name in names} - {"__main__"}
+
+
+def _sources(package: str, source: ModelSource) -> list[tuple[str, Path]]:
+    """Nothing for an installed package, which workers must have themselves."""
+    spec = PathFinder.find_spec(package, [*sys.path, source.path or "."])
+    places = [] if spec is None else spec.submodule_search_locations or [spec.origin or ""]
+    installed = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")]
+    roots = [Path(place).absolute() for place in places if not any(map(Path(place).is_relative_to, installed))]
+    return [
+        (file.relative_to(root.parent).as_posix(), file)
+        for root in roots
+        for file in (root.rglob("*.py") if root.is_dir() else [root])
+    ]

@@ -1,0 +1,43 @@
+"""The FastAPI application: its routes, its health, and every error as a `Problem`."""
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+import kiteray
+from kiteray.service.config import ServiceConfig
+from kiteray.service.routes import problems, version_one
+from kiteray.service.runner import Runner
+from kiteray.service.schemas import Health, Refusal, RunRequest
+
+
+def create_application(config: ServiceConfig, token_digest: str | None, runner: Runner) -> FastAPI:
+    application = FastAPI(
+        title="kiteray", version=kiteray.__version__, description=kiteray.__doc__ or "", redoc_url=None
+    )
+    application.include_router(version_one(config, token_digest, runner))
+    for kind in (Refusal, RequestValidationError, HTTPException):
+        application.add_exception_handler(kind, _as_problem)
+
+    @application.get("/healthz", responses=problems(503))
+    async def health() -> Health:
+        if not runner.thread.is_alive():
+            raise Refusal(503, None, "runs are not being worked on")
+        return Health(status="ok")
+
+    # POST /v1/runs reads its own body, which has two forms, so FastAPI does not know of this schema.
+    application.openapi()["components"]["schemas"]["RunRequest"] = RunRequest.model_json_schema()
+    return application
+
+
+async def _as_problem(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        error = Refusal(422, str(first["loc"][-1]), first["msg"])
+    elif isinstance(error, HTTPException):
+        error = Refusal(
+            error.status_code, "body" if error.status_code == 400 else None, error.detail, dict(error.headers or {})
+        )
+    assert isinstance(error, Refusal)
+    return JSONResponse(error.problem.model_dump(), error.status, error.headers)

@@ -1,0 +1,44 @@
+"""What the operator decides."""
+
+import hashlib
+import os
+from typing import Annotated, Any, Literal, Self
+
+from pyarrow import fs
+from pydantic import Field
+
+from kiteray.errors import InputError
+from kiteray.location import Location
+from kiteray.models.zoos import ZOOS, choose_models
+from kiteray.settings import Checked, Names, PathText
+
+Count = Annotated[int, Field(ge=1)]
+
+
+class ServiceConfig(Checked):
+    data_root: PathText | None = None
+    """Without one, only uploads are taken."""
+    models: Names = ()
+    zoo: Names = ()
+    """With `models`, the allow-list. By default it is every built-in zoo."""
+    max_queue: Count = 32
+    max_upload_mb: Count = 2000
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    actors: Count | None = None
+
+    def resolved(self) -> Self:
+        """Checked, with the allow-list spelt out and the data root absolute."""
+        allowed = choose_models(self.models or None, self.zoo or (() if self.models else list(ZOOS)))
+        if own := [source.name for source in allowed if source.path]:
+            raise InputError(f"{own[0]} is code or a file path, which the service never loads")
+        root = None if self.data_root is None else Location.of(self.data_root)
+        if root and root.info().type != fs.FileType.Directory:
+            raise InputError(f"the data root {self.data_root} is not a folder")
+        changes: dict[str, Any] = {"models": tuple(source.name for source in allowed), "zoo": ()}
+        return self.model_copy(update=changes | {"data_root": root and str(root)})
+
+
+def token_digest(token: str | None = None) -> str | None:
+    """Of `token`, or of KITERAY_TOKEN. Only this is handed to Ray, which shows its arguments to others."""
+    token = os.environ.get("KITERAY_TOKEN", "").strip() if token is None else token
+    return hashlib.sha256(token.encode()).hexdigest() if token else None

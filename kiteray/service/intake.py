@@ -1,0 +1,91 @@
+"""Checking a request for a run, and turning it into a ticket."""
+
+import shutil
+from pathlib import PurePosixPath
+from typing import IO, Any, TypeVar
+
+from pyarrow import fs
+from pydantic import ValidationError
+
+from kiteray.errors import InputError, did_you_mean
+from kiteray.home import data_folder
+from kiteray.location import Location
+from kiteray.models.names import PREFIXES
+from kiteray.models.zoos import ZOOS
+from kiteray.service.config import ServiceConfig
+from kiteray.service.schemas import Refusal, RunRequest, RunSettings
+from kiteray.settings import RankSettings
+from kiteray.store.runs import new_run_id, now
+from kiteray.store.tickets import Ticket
+from kiteray.targets.archives import ARCHIVE_SUFFIXES
+
+Body = TypeVar("Body", bound=RunSettings)
+
+
+def ticket_for_path(body: bytes, config: ServiceConfig) -> Ticket:
+    asked = _parsed(RunRequest, body, "body")
+    request = _checked(asked.model_dump(exclude_none=True, exclude={"target"}), config)
+    ticket = Ticket(run_id=new_run_id(), created=now(), target=asked.target, request=request)
+    if config.data_root is None:
+        raise Refusal(422, "target", "this service has no data root; upload an archive")
+    try:
+        exists = "://" not in asked.target and target_of(ticket, config).info().type != fs.FileType.NotFound
+    except (OSError, ValueError):
+        exists = False
+    if not exists:  # the same words for a path outside the root, so that they tell nothing of it
+        raise Refusal(422, "target", f"there is no {asked.target!r} under the data root")
+    return ticket
+
+
+def ticket_for_upload(name: str, file: IO[bytes], settings: str, config: ServiceConfig) -> Ticket:
+    request = _checked(_parsed(RunSettings, settings, "settings").model_dump(exclude_none=True), config)
+    suffix = next((suffix for suffix in ARCHIVE_SUFFIXES if name.lower().endswith(suffix)), None)
+    if suffix is None:
+        raise Refusal(422, "file", f"upload an archive, with a name that ends in {', '.join(ARCHIVE_SUFFIXES)}")
+    run_id, shown = new_run_id(), PurePosixPath(name).name[-200:]
+    ticket = Ticket(run_id=run_id, created=now(), target=shown, request=request, upload=run_id + suffix)
+    with target_of(ticket, config).writing() as kept:
+        shutil.copyfileobj(file, kept, 1 << 20)
+    return ticket
+
+
+def target_of(ticket: Ticket, config: ServiceConfig) -> Location:
+    if ticket.upload:
+        return (data_folder() / "uploads" / ticket.upload).shown_as(ticket.target)
+    if config.data_root is None:
+        raise InputError("the service no longer has a data root")
+    return (Location.of(config.data_root).as_boundary() / ticket.target).shown_as(ticket.target)
+
+
+def _parsed(kind: type[Body], text: str | bytes, whole: str) -> Body:
+    try:
+        return kind.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise Refusal(422, str(first["loc"][0]) if first["loc"] else whole, first["msg"]) from None
+
+
+def _checked(request: dict[str, Any], config: ServiceConfig) -> dict[str, Any]:
+    """The request with every model spelt as the allow-list spells it. No other name reaches a loader."""
+
+    def allowed(name: str, field: str) -> str:
+        spellings = (name, *(f"{prefix}:{name}" for prefix in PREFIXES))
+        if found := next((spelling for spelling in spellings if spelling in config.models), None):
+            return found
+        hint = did_you_mean(name, config.models, 0.8) or "; see /v1/models"
+        raise Refusal(422, field, f"{name!r} is not on this service's list of models{hint}")
+
+    models = [allowed(name, "models") for name in request.pop("models", [])]
+    models += [allowed(name, "zoo") for zoo in request.pop("zoo", []) for name in ZOOS[zoo]]
+    if not models:
+        models = list(ZOOS["starter"] if set(ZOOS["starter"]) <= set(config.models) else config.models)
+    if "reference_model" in request:
+        request["reference_model"] = allowed(request["reference_model"], "reference_model")
+    if "source_images" in request:
+        sizes = request["source_images"].items()
+        request["source_images"] = {allowed(name, "source_images"): size for name, size in sizes}
+    try:
+        RankSettings.of(request)
+    except InputError as error:
+        raise Refusal(422, error.setting, str(error)) from None
+    return request | {"models": list(dict.fromkeys(models))}

@@ -1,0 +1,132 @@
+"""The HTTP routes."""
+
+from functools import lru_cache
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import HTMLResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from starlette.datastructures import UploadFile
+
+from kiteray.errors import InputError
+from kiteray.models.zoos import ZOOS
+from kiteray.ranking import Ranking
+from kiteray.report.html import ranking_page
+from kiteray.service.config import ServiceConfig
+from kiteray.service.guards import authorise, limited
+from kiteray.service.intake import ticket_for_path, ticket_for_upload
+from kiteray.service.runner import Runner
+from kiteray.service.schemas import Accepted, ModelList, Problem, Progress, Refusal, RunEntry, RunList, RunState
+from kiteray.store.runs import Records
+from kiteray.store.tickets import Ticket
+
+MOST_JSON_BYTES = 1 << 20
+UPLOAD_SCHEMA = {
+    "type": "object",
+    "required": ["file"],
+    "properties": {
+        "file": {"type": "string", "format": "binary", "description": "A zip or tar archive."},
+        "settings": {"type": "string", "description": "The fields of RunRequest other than target, as JSON."},
+    },
+}
+RUN_BODY = {
+    "required": True,
+    "content": {
+        "application/json": {"schema": {"$ref": "#/components/schemas/RunRequest"}},
+        "multipart/form-data": {"schema": UPLOAD_SCHEMA},
+    },
+}
+PAGE_HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
+
+
+def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Problem} for status in statuses}
+
+
+def version_one(config: ServiceConfig, token_digest: str | None, runner: Runner) -> APIRouter:
+    bearer = HTTPBearer(auto_error=False, description="KITERAY_TOKEN, where the operator has set one.")
+
+    async def guard(request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)]) -> None:
+        authorise(request, token_digest, given.credentials if given else None)
+
+    router = APIRouter(prefix="/v1", dependencies=[Depends(guard)], responses=problems(401, 403, 422))
+    records = Records()
+
+    async def ticket_of(run_id: str) -> Ticket:
+        if run_id not in runner.tickets:
+            raise Refusal(404, "run_id", f"there is no run {run_id!r}")
+        return runner.tickets[run_id]
+
+    @lru_cache(64)
+    def result_of(run_id: str) -> Ranking:
+        try:
+            return records.read(records.location(run_id), Ranking)
+        except InputError:
+            raise Refusal(410, "run_id", "this run's result is no longer in the store") from None
+
+    def entry(ticket: Ticket) -> RunEntry:
+        watcher, progress = runner.current, None
+        if ticket.status == "done":
+            progress = Progress(stage="Done", fraction=1, seconds_left=0)
+        elif ticket.status == "running" and watcher and watcher.ticket is ticket:
+            pace = watcher.pace
+            progress = Progress(stage=pace.stage or "Reading", fraction=pace.share, seconds_left=pace.seconds_left)
+        return RunEntry(**ticket.model_dump(include=set(RunEntry.model_fields)), progress=progress)
+
+    @router.post(
+        "/runs", status_code=202, responses=problems(400, 413, 415, 429), openapi_extra={"requestBody": RUN_BODY}
+    )
+    async def start_run(request: Request, response: Response) -> Accepted:
+        """Queue a ranking of a path under the data root, or of an uploaded archive."""
+        runner.require_room()
+        kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if kind == "application/json":
+            body = await limited(request, MOST_JSON_BYTES, "body").body()
+            ticket = await run_in_threadpool(ticket_for_path, body, config)
+        elif kind == "multipart/form-data":
+            async with limited(request, config.max_upload_mb * 10**6, "file").form(max_files=1, max_fields=4) as form:
+                file, settings = form.get("file"), form.get("settings") or "{}"
+                if unknown := set(form) - {"file", "settings"}:
+                    raise Refusal(
+                        422, unknown.pop(), "an upload takes `file`, and the other fields as JSON in `settings`"
+                    )
+                if not isinstance(file, UploadFile) or not isinstance(settings, str):
+                    raise Refusal(422, "file", "send the archive as a file named `file`")
+                ticket = await run_in_threadpool(ticket_for_upload, file.filename or "", file.file, settings, config)
+        else:
+            raise Refusal(415, "Content-Type", "send application/json, or multipart/form-data for an upload")
+        await run_in_threadpool(runner.accept, ticket)
+        response.headers["Location"] = f"/v1/runs/{ticket.run_id}"
+        return Accepted(run_id=ticket.run_id)
+
+    @router.get("/runs")
+    async def list_runs(limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> RunList:
+        return RunList(runs=list(map(entry, list(runner.tickets.values())[: -limit - 1 : -1])))
+
+    @router.get("/runs/{run_id}", responses=problems(404, 410))
+    async def show_run(ticket: Annotated[Ticket, Depends(ticket_of)]) -> RunState:
+        state = entry(ticket)
+        result = await run_in_threadpool(result_of, ticket.run_id) if state.status == "done" else None
+        return RunState(**dict(state), result=result)
+
+    @router.delete("/runs/{run_id}", responses=problems(404))
+    def cancel_run(ticket: Annotated[Ticket, Depends(ticket_of)]) -> RunEntry:
+        """Cancel a run and free its actors. One that has ended is left as it is."""
+        runner.cancel(ticket)
+        return entry(ticket)
+
+    page: dict[int | str, dict[str, Any]] = {200: {"content": {"text/html": {"schema": {"type": "string"}}}}}
+
+    @router.get("/runs/{run_id}/report", response_class=Response, responses=page | problems(404, 409, 410))
+    def show_report(ticket: Annotated[Ticket, Depends(ticket_of)]) -> Response:
+        if ticket.status != "done":
+            raise Refusal(409, "run_id", f"the run is {ticket.status}, so it has no report")
+        return HTMLResponse(ranking_page(result_of(ticket.run_id)), headers=PAGE_HEADERS)
+
+    @router.get("/models")
+    async def list_models() -> ModelList:
+        zoos = {name: list(zoo) for name, zoo in ZOOS.items() if set(zoo) <= set(config.models)}
+        return ModelList(models=list(config.models), zoos=zoos)
+
+    return router

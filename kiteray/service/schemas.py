@@ -1,0 +1,104 @@
+"""The bodies of requests and replies."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from kiteray.models.zoos import ZOOS
+from kiteray.ranking import Ranking
+from kiteray.scores.table import SCORES
+from kiteray.scores.thresholds import RULES
+from kiteray.settings import RankSettings
+from kiteray.store.tickets import Status
+
+# They name files or spend the operator's machines.
+OPERATORS_OWN = {"address", "device", "actors", "batch_size", "image_root"}
+
+Text = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]*$")]
+
+
+def _one_of(*names: str) -> Any:
+    return Literal[names]
+
+
+def _list_of(kind: Any) -> Any:
+    return Annotated[list[kind], Field(max_length=1000)]
+
+
+_KINDS = {
+    name: Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
+    for name, field in RankSettings.model_fields.items()
+    if name not in OPERATORS_OWN
+} | {
+    "models": _list_of(Text),
+    "zoo": _list_of(_one_of(*ZOOS)),
+    "scores": _list_of(_one_of(*SCORES, "all")),
+    "sort_by": _one_of(*SCORES),
+    "thresholds": _one_of(*RULES),
+    "label_column": _list_of(Text),
+}
+
+if TYPE_CHECKING:
+
+    class RunSettings(BaseModel): ...
+
+else:
+    RunSettings = create_model(
+        "RunSettings",
+        __doc__="The options of `kiteray rank`. One that is left out or null takes its default.",
+        __config__=ConfigDict(extra="forbid", strict=True, allow_inf_nan=False),
+        **{name: (kind | None, None) for name, kind in _KINDS.items()},
+    )
+
+
+class RunRequest(RunSettings):
+    target: Text = Field(description="A path under the service's data root.")
+
+
+class Accepted(BaseModel):
+    run_id: str
+
+
+class Progress(BaseModel):
+    stage: str
+    fraction: float = Field(description="Of this stage.")
+    seconds_left: float | None = None
+
+
+class RunEntry(BaseModel):
+    run_id: str
+    created: str
+    target: str
+    status: Status
+    progress: Progress | None
+    error: str | None
+
+
+class RunState(RunEntry):
+    result: Ranking | None
+
+
+class RunList(BaseModel):
+    runs: list[RunEntry] = Field(description="Newest first.")
+
+
+class ModelList(BaseModel):
+    models: list[str]
+    zoos: dict[str, list[str]] = Field(description="The built-in zoos whose models are all allowed.")
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+
+
+class Problem(BaseModel):
+    field: str | None = Field(description="The part of the request that is at fault.")
+    message: str
+
+
+class Refusal(Exception):
+    """Becomes a `Problem`."""
+
+    def __init__(self, status: int, field: str | None, message: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status, self.problem, self.headers = status, Problem(field=field, message=message), headers
