@@ -32,6 +32,8 @@ class Row(BaseModel):
     """The module after which the network is cut; None for the whole network."""
     p_best: float | None
     parameters: int
+    width: int
+    """How many features were scored."""
     gflops: float | None
     resolution: int
     twin_resolution: int | None

@@ -38,7 +38,7 @@ class Checked(BaseModel):
     def of(cls, given: dict[str, Any]) -> Self:
         for name in given:
             if name not in cls.model_fields:
-                raise unknown("setting", name, cls.model_fields)
+                raise unknown("setting", name, [*cls.model_fields, "models"])
         try:
             return cls(**given)
         except ValidationError as error:

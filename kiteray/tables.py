@@ -22,6 +22,20 @@ JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES)
 DELIMITERS = "\t;,|"
 SAMPLED_ROWS = 200
+MISSING_NUMBERS = {"na", "n/a", "#n/a", "nan", "null", "none", "-"}
+USUAL_HEADINGS = {
+    "path",
+    "file",
+    "filename",
+    "image",
+    "label",
+    "class",
+    "model",
+    "target",
+    "dataset",
+    "accuracy",
+    "score",
+}
 FLAGS = {"0": False, "0.0": False, "false": False, "no": False, "1": True, "1.0": True, "true": True, "yes": True}
 AMBIGUOUS_COMMA = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
@@ -65,7 +79,7 @@ class Table:
 
     def numbers(self, column: str) -> list[float | None]:
         """The column's values, None where a cell is empty. A decimal comma counts where it is unambiguous."""
-        texts = [text.replace("−", "-").removesuffix("%").strip() for text in self.texts(column)]
+        texts = list(map(numeral, self.texts(column)))
         with_comma = [text for text in texts if "," in text]
         decimal_comma = not any("." in text for text in texts) and not all(
             AMBIGUOUS_COMMA.fullmatch(text) for text in with_comma
@@ -86,6 +100,11 @@ def text_of(cell: object) -> str:
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
     return unicodedata.normalize("NFC", str(cell)).strip()
+
+
+def numeral(text: str) -> str:
+    """A number as a spreadsheet shows it, without its ornaments; empty where it marks a missing value."""
+    return "" if text.casefold() in MISSING_NUMBERS else text.replace("−", "-").removesuffix("%").strip()
 
 
 def as_number(text: str) -> float | None:
@@ -149,7 +168,9 @@ def _delimited(name: str, text: str) -> Table:
         named = {index for index, cell in enumerate(cells) if cell}
         return len(named) > 1 and usual - {0} <= named and not cells[0].startswith("# ")
 
-    start = next((index for index, (_, cells) in enumerate(rows) if could_be_header(cells)), None)
+    candidates = [index for index, (_, cells) in enumerate(rows[:SAMPLED_ROWS]) if could_be_header(cells)]
+    familiar = [index for index in candidates[:5] if len(USUAL_HEADINGS & set(map(plain_name, rows[index][1]))) > 1]
+    start = next(iter(familiar + candidates), None)
     if start is None:
         raise InputError(f"{name} needs a header row that names two or more columns, with commas or tabs")
     header = rows[start][1]

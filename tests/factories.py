@@ -1,6 +1,7 @@
 """Models for `python:factories:...`, which extractors import from this folder."""
 
 import os
+import time
 from pathlib import Path
 
 import torch
@@ -29,3 +30,18 @@ class Crash(nn.Module):
 class Overflow(nn.Module):
     def forward(self, maps):
         return maps * torch.inf
+
+
+class Tally(nn.Module):
+    """Writes the size of every real batch to a file, and takes long enough for a fault to strike it."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.path = path
+
+    def forward(self, maps):
+        if len(maps) > 1:
+            with self.path.open("a") as file:
+                print(len(maps), file=file)
+            time.sleep(0.2)
+        return maps

@@ -2,11 +2,15 @@
 
 import io
 import os
+import socket
 import subprocess
 import sys
+import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image, ImageDraw
 
@@ -127,6 +131,29 @@ def make_hf_folder(folder, family, classifier=False):
 def kiteray_command(*arguments, cwd=None, **environment):
     command = [*KITERAY, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=cwd, env=os.environ | environment)
+
+
+def free_ports(count):
+    with ExitStack() as sockets:
+        return [sockets.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def wait_until(condition, seconds=120, ignoring=()):
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(ignoring):
+            if condition():
+                return
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def alive(processes):
+    living = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            living += [process] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return living
 
 
 def values_of(ranking):

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from pickle import PicklingError
 from tempfile import TemporaryDirectory
 from typing import Self
 
 from kiteray.cluster.runtime import ray
 from kiteray.errors import ModelError, one_line
-from kiteray.models.belongings import belongings, relocated
+from kiteray.models.belongings import belongings, own_packages, relocated
 from kiteray.models.names import ModelSource
 
 
@@ -24,6 +23,8 @@ class Shipment:
     module: ray.ObjectRef | None
     files: dict[str, ray.ObjectRef]
     import_paths: list[str]
+    packages: set[str]
+    """The caller's own, which may have been edited since a worker imported them."""
 
     @classmethod
     def of(cls, source: ModelSource, same_machine: bool) -> Self:
@@ -32,10 +33,10 @@ class Shipment:
             files = (
                 {} if same_machine else {name: ray.put(path.read_bytes()) for name, path in belongings(source).items()}
             )
-        except (TypeError, PicklingError, OSError) as error:
+        except Exception as error:  # each thing that cannot be pickled says so in its own way
             raise ModelError(f"it cannot be sent to a worker ({one_line(error)})") from None
         import_paths = [str(Path(path).absolute()) for path in sys.path] if source.is_code and same_machine else []
-        return cls(replace(source, module=None), module, files, import_paths)
+        return cls(replace(source, module=None), module, files, import_paths, own_packages(source))
 
     @contextmanager
     def unpacked(self) -> Iterator[ModelSource]:
@@ -47,6 +48,8 @@ class Shipment:
             own = [source.path] if source.is_code and source.path else []
             added = [path for path in (*self.import_paths, *own) if path not in sys.path]
             sys.path += added
+            for name in [name for name in sys.modules if name.partition(".")[0] in self.packages]:
+                del sys.modules[name]
             importlib.invalidate_caches()
             try:
                 yield source if self.module is None else replace(source, module=ray.get(self.module))

@@ -34,11 +34,15 @@ def relocated(source: ModelSource, folder: Path) -> ModelSource:
     return replace(source, path=str(moved)) if source.path and moved.exists() else source
 
 
+def own_packages(source: ModelSource) -> set[str]:
+    return {package for package in _packages(source) if _sources(package, source)} if source.is_code else set()
+
+
 def _packages(source: ModelSource) -> set[str]:
     names = (
         [type(part).__module__ for part in source.module.modules()] if source.module is not None else [source.reference]
     )
-    return {name.replace(":", ".").partition(".")[0] for name in names} - {"__main__"}
+    return {name.replace(":", ".").partition(".")[0] for name in names} - {"__main__", "kiteray"}
 
 
 def _sources(package: str, source: ModelSource) -> list[tuple[str, Path]]:

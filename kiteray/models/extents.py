@@ -37,5 +37,8 @@ def _extent(net: nn.Module, output: Tensor) -> Extent:
             visited.add(node)
             pending += [following for following, _ in node.next_functions]
     used = {id(node.variable): node.variable.numel() for node in visited if hasattr(node, "variable")}
+    stem = next((module for module in net.modules() if isinstance(module, nn.Conv2d)), None)
+    if not used or (stem and isinstance(stem.weight, nn.Parameter) and id(stem.weight) not in used):
+        used = {id(tensor): tensor.numel() for tensor in net.parameters()}  # it runs under no_grad, leaving no graph
     layers = sum(isinstance(module, nn.Conv2d | nn.Linear) and id(module.weight) in used for module in net.modules())
-    return Extent(sum(used.values()), layers)
+    return Extent(sum(used.values()), layers, output.shape[1])

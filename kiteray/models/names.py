@@ -8,7 +8,7 @@ from typing import Any
 from kiteray.errors import InputError, unknown
 
 PREFIXES = ("timm", "hf", "torchvision", "python")
-WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
+WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".pth.tar")
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ def parse_name(text: str) -> ModelSource:
             raise InputError(f"{name}: a factory is named python:package.module:factory")
         return ModelSource(name, loader, rest, str(Path.cwd()))
     if loader == "hf":
+        if "@" in rest and not Path(rest).is_dir():
+            raise InputError(f"{name}: save your own transformers weights with save_pretrained, and name that folder")
         is_local = rest.startswith((".", "/", "~")) or Path(rest).is_dir()
         return ModelSource(name, loader, rest, _absolute(rest) if is_local else None)
     reference, at, weights = rest.partition("@")

@@ -2,10 +2,12 @@
 
 import argparse
 import pickle
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -15,6 +17,19 @@ from kiteray.errors import ModelError, one_line, some
 from kiteray.models.backbone import Backbone
 
 RANDOM_FILLS = {"uniform_", "normal_", "trunc_normal_", "kaiming_uniform_", "kaiming_normal_", "erfinv_"}
+
+# What trainers save beside the tensors: options, paths and metrics.
+_SCALAR, _ARRAY = np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
+HARMLESS_TYPES: list[Any] = [
+    argparse.Namespace,
+    np.ndarray,
+    np.dtype,
+    *(type(np.dtype(kind)) for kind in ("f2", "f4", "f8", "i4", "i8", "u1", "u4", "?")),
+    *((PurePath, f"{module}.{kind}Path") for module in ("pathlib", "pathlib._local") for kind in ("Posix", "Windows")),
+    *((_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+    *((_ARRAY, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
+]
+DERIVED_TENSORS = re.compile("mask|index|coords|total_ops|total_params")  # older code stored these
 
 
 class SkipRandomInit(TorchFunctionMode):
@@ -41,11 +56,13 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     try:
         if path.suffix == ".safetensors":
             return load_file(path)
-        with torch.serialization.safe_globals([argparse.Namespace]):
+        with torch.serialization.safe_globals(HARMLESS_TYPES):
             return dict(_flattened(torch.load(path, map_location="cpu", weights_only=True)))
-    except pickle.UnpicklingError:
+    except pickle.UnpicklingError as error:
+        kind = re.search(r"GLOBAL (\S+)", str(error))
         raise ModelError(
-            f"{path.name} holds more than tensors, or is damaged, and loading it could run code; "
+            f"{path.name} holds {kind[1] if kind else 'more than tensors, or is damaged'}, "
+            "and loading it could run code; "
             "save model.state_dict() with torch.save or as safetensors"
         ) from None
     except Exception as error:  # each format has its own errors
@@ -63,7 +80,9 @@ def fill(net: nn.Module, tensors: Mapping[str, Tensor], heads: Collection[str]) 
     wanted = net.state_dict()
     body = {key.partition(".")[0] for key in wanted} - {head.partition(".")[0] for head in heads}
     # A deeper network of the same family would otherwise load, silently cut short.
-    if extra := [key for key in own if key not in wanted and key.partition(".")[0] in body and key.endswith(".weight")]:
+    unwanted = (key for key, tensor in own.items() if key not in wanted and tensor.is_floating_point())
+    ours = (key for key in unwanted if key.partition(".")[0] in body or key.endswith("_token"))
+    if extra := [key for key in ours if not DERIVED_TENSORS.search(key)]:
         raise ModelError(f"the weights belong to another architecture, which also has {some(extra, 3)}")
     fitting = {key: own[key] for key, tensor in wanted.items() if key in own and own[key].shape == tensor.shape}
     net.load_state_dict(fitting, strict=False)

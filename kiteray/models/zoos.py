@@ -72,7 +72,9 @@ def _sources(models: Any) -> Iterator[ModelSource]:
         is_one = isinstance(models, str) or hasattr(models, "state_dict") or not isinstance(models, Iterable)
         seen = Counter[str]()
         for model in [models] if is_one else models:
-            if isinstance(model, str):
+            if isinstance(model, Path):
+                yield parse_name(f"hf:{model.absolute()}" if model.is_dir() else str(model))
+            elif isinstance(model, str):
                 yield from _expand(parse_name(model))
             else:
                 seen[kind := type(model).__name__] += 1

@@ -88,3 +88,7 @@ def _not_applicable(rows: Sequence["Row"], names: Sequence[str]) -> Iterator[str
             scores_by_cause.setdefault((whom, reason), []).append(name)
     for (whom, reason), scores in scores_by_cause.items():
         yield f"No {', '.join(scores)}{whom}: {reason}."
+    partial = ((name, row.scores[name].reason or "") for row in rows for name in names)
+    yield from dict.fromkeys(
+        f"For {name} there is {reason}." for name, reason in partial if reason.startswith("no interval")
+    )

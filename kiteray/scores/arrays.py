@@ -95,7 +95,10 @@ def discriminativity(
 
 
 def _matrix(values: ArrayLike, what: str, rows: int) -> np.ndarray:
-    matrix = np.asarray(values)
+    try:
+        matrix = np.asarray(values)
+    except ValueError:
+        raise InputError(f"the rows of {what} must all have the same length") from None
     if matrix.ndim != 2 or len(matrix) != rows or not matrix.size:
         raise InputError(f"{what} must have one row for each of the {rows} labels, not shape {matrix.shape}")
     if matrix.dtype.kind not in "biuf" or not np.isfinite(matrix).all():

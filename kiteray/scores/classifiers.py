@@ -21,8 +21,9 @@ def knn5(sample: Sample) -> float:
 def logistic(sample: Sample) -> float:
     from sklearn.linear_model import LogisticRegression
 
-    # Rows are ordered by their content and scaled, so that neither their order nor their unit matters.
-    order = np.argsort(np.sum(sample.pca**2, axis=1).astype(np.float32), kind="stable")
+    # A probe's models share one split. Other rows are ordered by content, so that their order does not matter.
+    lengths = np.sum(sample.pca**2, axis=1).astype(np.float32)
+    order = np.arange(len(lengths)) if sample.is_probe else np.argsort(lengths, kind="stable")
     labels, points = sample.labels.take(order), sample.pca[order] / sample.pca.std()
     classes = labels.classes
     training = np.zeros(len(classes), dtype=bool)

@@ -15,10 +15,11 @@ class Judgement:
     regret_top3: float
 
 
-def judge(higher_is_better: np.ndarray, accuracies: np.ndarray) -> Judgement:
+def judge(higher_is_better: np.ndarray, accuracies: np.ndarray, best: float) -> Judgement:
+    """`best` is the accuracy of the best candidate, which a score that does not apply to it may lack."""
     from scipy.stats import pearsonr, weightedtau
 
-    regrets = (_regret(higher_is_better, accuracies, picks) for picks in (1, 3))
+    regrets = (best - _best_pick(higher_is_better, accuracies, picks) for picks in (1, 3))
     if np.ptp(higher_is_better) == 0 or np.ptp(accuracies) == 0:
         return Judgement(None, None, *regrets)
     correlations = (float(measure(higher_is_better, accuracies).statistic) for measure in (pearsonr, weightedtau))
@@ -37,7 +38,7 @@ def static_order(other_targets: Sequence[Mapping[str, float]], models: Collectio
     return {model: round(float(np.mean(own)), 12) for model, own in ranks.items()}  # equal ranks must tie
 
 
-def _regret(scores: np.ndarray, accuracies: np.ndarray, picks: int) -> float:
+def _best_pick(scores: np.ndarray, accuracies: np.ndarray, picks: int) -> float:
     # Among equal scores the worse model is picked first, so a tie earns nothing from the order of rows.
     picked = np.lexsort((accuracies, -scores))[:picks]
-    return float(accuracies.max() - accuracies[picked].max())
+    return float(accuracies[picked].max())

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -27,12 +28,14 @@ class Labels:
             raise InputError(f"labels must hold one entry or one row per image, not shape {values.shape}")
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             raise InputError("labels hold NaN or infinity")
+        if values.dtype.kind == "O" and not all(isinstance(value, str | Integral) for value in values.flat):
+            raise InputError("labels must all be text or whole numbers, and none may be missing")
         if groups is not None and np.shape(groups) != (len(values),):
             raise InputError(f"groups must hold one entry for each of the {len(values)} labels")
         numbered_groups = None if groups is None else _numbered(np.asarray(groups))
         if values.shape[1:] == (1,) and values.dtype.kind != "f":
             values = values[:, 0]
-        if values.ndim == 1 and (values.dtype.kind != "f" or (values == values.round()).all()):
+        if values.ndim == 1 and (values.dtype.kind != "f" or _are_class_numbers(values)):
             return cls(_numbered(values), numbered_groups)
         if values.dtype.kind not in "biuf":
             raise InputError("a label matrix must hold numbers")
@@ -81,6 +84,10 @@ class Labels:
 
     def class_means(self, rows: np.ndarray) -> np.ndarray:
         return self.class_sums(rows) / self.counts[:, None]
+
+
+def _are_class_numbers(values: np.ndarray) -> bool:
+    return bool((values == values.round()).all()) and 2 * len(np.unique(values)) <= len(values)
 
 
 def _numbered(names: np.ndarray) -> np.ndarray:

@@ -42,6 +42,8 @@ class Sample:
     probabilities: np.ndarray | None = None
     reference_features: np.ndarray | None = None
     provenance: Provenance | None = None
+    is_probe: bool = False
+    """Whether the rows are in a probe's order, which is the same for every model however the data is listed."""
     shared: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False, repr=False)
 
     def take(self, rows: np.ndarray) -> Self:

@@ -36,6 +36,8 @@ def hscore(sample: Sample) -> float:
 
         shrinkage = ledoit_wolf_shrinkage(sample.pca, assume_centered=True)
         variances = (1 - shrinkage) * variances + shrinkage * variances.mean()
+    elif len(variances) >= len(labels) - 1:
+        raise NotApplicable("needs fewer dims than images, or any features separate the classes")
     return float(np.sum(between / variances))
 
 

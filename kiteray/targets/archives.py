@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Self
 
 from kiteray.errors import InputError, one_line
 from kiteray.location import Location
@@ -95,9 +95,22 @@ def _zip(location: Location) -> Iterator[Opened]:
             yield Opened(members, archive.open)
 
 
+class _StrictInfo(tarfile.TarInfo):
+    """tarfile takes a damaged header for the end of the archive, and would lose the rest in silence."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":
+                raise
+            raise tarfile.ReadError(str(error)) from None
+
+
 @contextmanager
 def _tar(location: Location) -> Iterator[Opened]:
-    with location.open() as file, tarfile.open(fileobj=file) as archive:
+    with location.open() as file, tarfile.open(fileobj=file, tarinfo=_StrictInfo) as archive:
         yield Opened(
             ((info.name, info.isdir(), info.size, info) for info in archive),
             lambda info: archive.extractfile(info) if info.isfile() or info.islnk() else None,

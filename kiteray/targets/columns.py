@@ -1,6 +1,6 @@
 """Which columns of a table hold the images, labels, splits and groups."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kiteray.errors import InputError, some
@@ -11,7 +11,8 @@ from kiteray.targets.labelling import read_labels
 from kiteray.targets.listing import Entry, Listing, Reader, split_name
 
 IMAGE_NAMES = ("image", "img", "file_name", "file", "path", "file_path", "image_path", "img_path", "image_name")
-LABEL_NAMES = ("label", "labels", "class", "class_name", "category", "target", "y")
+ID_NAMES = ("id", "image_id", "id_code")
+LABEL_NAMES = ("label", "labels", "class", "class_name", "category", "target")
 SPLIT_NAMES = ("split", "subset", "set", "partition")
 
 
@@ -27,7 +28,7 @@ def choose_image_column(table: Table, settings: TargetSettings) -> str:
     for candidates in (by_content, stored, [column for column in by_content if column in by_name]):
         if len(candidates) == 1:
             return candidates[0]
-    if not by_content and len(by_name) == 1:
+    if not by_content and len(by_name := by_name or table.matching(ID_NAMES)) == 1:
         return by_name[0]
     raise _not_plain(table, "image", by_content or list(table.columns))
 
@@ -48,20 +49,16 @@ def choose_other_columns(
     return labels, split, group
 
 
-def list_table(
-    table: Table,
-    image: str,
-    images: Sequence[Entry],
-    read: Reader,
-    settings: TargetSettings,
-    name_class: Callable[[str, Any], Any] = lambda column, value: value,
-) -> Listing:
+def list_table(table: Table, image: str, images: Sequence[Entry], read: Reader, settings: TargetSettings) -> Listing:
     """Give `images`, one for each row, the table's labels, splits and groups."""
     label_columns, split, group = choose_other_columns(table, image, settings)
-    named = {column: [name_class(column, cell) for cell in table.columns[column]] for column in label_columns}
+    named = {column: table.columns[column] for column in label_columns}
     task, labels, notes = read_labels(
         Table(table.name, named or {"": [None] * len(images)}, table.lines), settings.task
     )
+
+    if len(table.columns.keys() - {image, split, group}) > len(label_columns) > 0:
+        notes.insert(0, f"The labels come from the column {some(label_columns)}; see --label-column.")
 
     def entries() -> Iterator[Entry]:
         for row, (entry, label) in enumerate(zip(images, labels, strict=True)):
@@ -69,7 +66,8 @@ def list_table(
             own_group = text_of(table.columns[group][row]) if group else None
             if own_group == "":
                 raise InputError(f"{table.where(row)}: {group} is empty, and every image needs a group")
-            yield entry._replace(label=label, split=own_split or entry.split, group=own_group)
+            path = entry.path or table.where(row)
+            yield entry._replace(path=path, label=label, split=own_split or entry.split, group=own_group)
 
     return Listing(list(entries()), read, task, notes)
 

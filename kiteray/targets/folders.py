@@ -49,6 +49,8 @@ def list_folder(root: Location) -> Tree:
 
 def file_reader(root: Location) -> Reader:
     def content(path: str) -> bytes | Unreadable:
+        if not path:
+            return Unreadable("names no image")
         if root.is_local and "://" in path:
             return Unreadable("a URL, not a file; for images in S3, keep the manifest there too")
         try:

@@ -17,9 +17,14 @@ from kiteray.targets.columns import choose_image_column, list_table
 from kiteray.targets.decode import PixelRange, to_bytes_range
 from kiteray.targets.listing import Entry, Listing, Unreadable
 from kiteray.targets.manifests import file_entry, image_reader
+from kiteray.targets.pictures import Look, exposure_warning
 
 
 def list_arrays(images: Any, labels: Any, groups: Any = None, *, settings: TargetSettings) -> Listing:
+    if settings.image_column or settings.label_column or settings.group_column:
+        raise InputError("this target has no columns; give groups as (images, labels, groups), or use a DataFrame")
+    if not all(hasattr(part, "__len__") for part in (images, labels, () if groups is None else groups)):
+        raise InputError("images, labels and groups must be lists or arrays")
     columns = {"label": labels} | ({} if groups is None else {"group": groups})
     for name, cells in columns.items():
         if len(cells) != len(images):
@@ -43,12 +48,13 @@ def list_dataset(dataset: Any, settings: TargetSettings) -> Listing:
     """Items are (image, label) pairs, or mappings as a Hugging Face data set gives them."""
     if not len(dataset):
         raise InputError("the data set is empty")
-    classes = getattr(dataset.dataset if hasattr(dataset, "indices") else dataset, "classes", None)  # a Subset
-    if getattr(dataset, "target_transform", None):
-        classes = None
-    if hasattr(dataset, "samples") and classes:
+    whole, rows = dataset, list(range(len(dataset)))
+    while hasattr(whole, "indices") and hasattr(whole, "dataset"):  # a Subset
+        whole, rows = whole.dataset, [whole.indices[row] for row in rows]
+    classes = None if getattr(whole, "target_transform", None) else getattr(whole, "classes", None)
+    if hasattr(whole, "samples") and classes:
         # An ImageFolder: its files are read as they are, without the data set's transform.
-        paths, numbers = zip(*dataset.samples, strict=True)
+        paths, numbers = zip(*(whole.samples[row] for row in rows), strict=True)
         return list_arrays(paths, [classes[number] for number in numbers], settings=settings)
 
     def row(index: int) -> dict[str, Any]:
@@ -76,11 +82,16 @@ def list_dataset(dataset: Any, settings: TargetSettings) -> Listing:
 def _list_rows(
     table: Table, image: str, picture_at: Callable[[int], Any], pictures: Any, settings: TargetSettings
 ) -> Listing:
+    looks: list[Look] = []
+
     def entry(row: int, picture: Any) -> Entry:
         content = _content(picture)
         if content is None or isinstance(content, str | os.PathLike):
             return file_entry(content)
         data = content if isinstance(content, bytes) else _picture(content, settings.pixel_range).tobytes()
+        if "uint8" not in str(getattr(content, "dtype", "uint8")):
+            scaled = np.frombuffer(data, np.uint8)
+            looks.append(Look(0, 0, True, float(scaled.mean()), float(scaled.max())))
         return Entry(f"row {row}", None, row, content_key=digest(data))
 
     read_files = image_reader(Location.of("."), settings)
@@ -91,7 +102,9 @@ def _list_rows(
             yield row, _encoded(_content(picture_at(row)), settings.pixel_range)
 
     images = [entry(row, picture) for row, picture in enumerate(pictures)]
-    return list_table(table, image, images, read, settings)
+    listing = list_table(table, image, images, read, settings)
+    listing.warnings += filter(None, [exposure_warning(looks)])
+    return listing
 
 
 def _content(cell: Any) -> Any:
@@ -129,9 +142,9 @@ def _picture(content: Any, pixel_range: PixelRange) -> Image.Image:
     if array.dtype == np.uint8:
         return Image.fromarray(array)
     white = 65535.0 if array.dtype == np.uint16 else 255.0 if array.dtype.kind in "iu" else 1.0
-    if pixel_range is None and (array.min() < -0.01 * white or array.max() > 1.01 * white):
+    if pixel_range is None and (np.nanmin(array) < -0.01 * white or np.nanmax(array) > 1.01 * white):
         raise InputError(
-            f"an image holds {array.min():.4g} to {array.max():.4g}, where {array.dtype} pixels run from 0 to "
-            f"{white:g}; leave out any normalisation, or give pixel_range=(black, white)"
+            f"an image holds {np.nanmin(array):.4g} to {np.nanmax(array):.4g}, where {array.dtype} pixels run "
+            f"from 0 to {white:g}; leave out any normalisation, or give pixel_range=(black, white)"
         )
     return Image.fromarray(to_bytes_range(array, pixel_range or (0, white)))

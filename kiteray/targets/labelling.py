@@ -6,13 +6,16 @@ from typing import Any
 
 from kiteray.errors import InputError
 from kiteray.settings import Task
-from kiteray.tables import FLAGS, Table, as_number, text_of
+from kiteray.tables import FLAGS, Table, as_number, numeral, text_of
 from kiteray.targets.listing import Label
 
 Labelling = tuple[Task, Sequence[Label | None], list[str]]
 """The task, each row's label (None where it has none), and notes on what was inferred."""
 
 MOST_NUMERIC_CLASSES = 50
+MOST_UNREMARKED_CLASSES = 20
+SEPARATOR = re.compile("[;|,]")
+WRITTEN_LIST = re.compile(r"""\[(['"].*['"])?\]""")  # as pandas writes a list into a cell
 
 
 def read_labels(table: Table, task: Task | None) -> Labelling:
@@ -27,22 +30,25 @@ def read_labels(table: Table, task: Task | None) -> Labelling:
     if task == "regression":
         return _regression(table, [])
     texts = table.texts(column)
-    if task == "multi-label":
-        return (task, [_label_set(part.strip(" []'\"") for part in re.split("[;|,]", text)) for text in texts], [])
-    notes = []
     distinct = set(texts) - {""}
-    if task is None and _are_measurements(distinct):
-        if len(distinct) > min(MOST_NUMERIC_CLASSES, len(texts) / 2):
-            return _regression(table, [f"{column} holds numbers, so the task is regression; see --task."])
+    if task == "multi-label" or (task is None and distinct and all(map(WRITTEN_LIST.fullmatch, distinct))):
+        return "multi-label", [_label_set(part.strip(" []'\"") for part in SEPARATOR.split(text)) for text in texts], []
+    notes = []
+    numbers = _numbers(distinct) if task is None else []
+    has_fractions = not all(number.is_integer() for number in numbers)
+    if has_fractions and len(distinct) > min(MOST_NUMERIC_CLASSES, len(texts) / 2):
+        return _regression(table, [f"{column} holds numbers, so the task is regression; see --task."])
+    if has_fractions or len(numbers) > MOST_UNREMARKED_CLASSES:
         notes.append(f"The numbers in {column} were taken as classes; otherwise pass --task regression.")
-    elif task is None and any(part.strip() in distinct for text in distinct for part in re.split("[;|]", text)[1:]):
+    elif task is None and any(part.strip() in distinct for text in distinct for part in SEPARATOR.split(text)[1:]):
         notes.append(f"Each cell of {column} was taken as one class; otherwise pass --task multi-label.")
     return "classes", [text or None for text in texts], notes
 
 
-def _are_measurements(texts: set[str]) -> bool:
-    numbers = [as_number(text.replace(",", ".")) for text in texts - {"NA", "NaN", "N/A", "n/a", "nan"}]
-    return None not in numbers and any(number and not number.is_integer() for number in numbers)
+def _numbers(texts: set[str]) -> list[float]:
+    """Empty unless every text is a number or marks a missing one."""
+    numbers = [as_number(text.replace(",", ".")) for text in map(numeral, texts) if text]
+    return [] if None in numbers else [number for number in numbers if number is not None]
 
 
 def _from_columns(table: Table, task: Task | None) -> Labelling:
@@ -61,9 +67,10 @@ def _from_lists(table: Table, column: str, task: Task | None) -> Labelling:
     rows = [list(cell) if isinstance(cell, list | tuple) else [cell] for cell in cells]
     widths = {len(row) for row, cell in zip(rows, cells, strict=True) if cell is not None}
     values = {text_of(value).lower() for row in rows for value in row} - {""}
+    has_fractions = not all(number.is_integer() for number in _numbers(values))
     if widths == {1} and task != "multi-label":
         return read_labels(Table(table.name, {column: [row[0] for row in rows]}, table.lines), task)
-    if len(widths) == 1 and (task == "regression" or values <= FLAGS.keys() or _are_measurements(values)):
+    if len(widths) == 1 and (task == "regression" or values <= FLAGS.keys() or has_fractions):
         [width] = widths
         spread = {str(index): [row[index % len(row)] for row in rows] for index in range(width)}
         return _from_columns(Table(table.name, spread, table.lines), task)

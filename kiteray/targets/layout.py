@@ -1,10 +1,12 @@
 """Classes and splits from where the images lie in a folder or an archive."""
 
 import posixpath
+import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from kiteray.errors import InputError, some
+from kiteray.tables import TEXT_SUFFIXES
 from kiteray.targets.decode import has_image_suffix
 from kiteray.targets.folders import Tree
 from kiteray.targets.listing import SPLIT_NAMES, Entry, Listing, readable_name, split_name
@@ -20,17 +22,20 @@ def list_by_layout(tree: Tree, source: str) -> Listing:
     with_images = [folder for folder, paths in contents.items() if any(map(has_image_suffix, paths))]
     if not with_images:
         raise InputError(f"{source} holds no images")
-
-    root, splits = _find_root(with_images, source)
-    depth = len(root) + bool(splits)
+    roots = _class_roots(with_images)
+    if not roots:
+        tables = [path for path in by_folder.get("", []) if path.lower().endswith(TEXT_SUFFIXES)]
+        way_on = f"give its manifest, such as {tables[0]}, as the target" if tables else "sort them, or give a manifest"
+        raise InputError(f"{source} has images but no folders of classes; {way_on}")
 
     def place(folder: Folder) -> tuple[str | None, str | None]:
         """The split and the class of a folder's files."""
-        if folder[: len(root)] != root or len(folder) < depth or (splits and folder[depth - 1] not in splits):
-            return None, None
-        return split_name(folder[depth - 1]) if splits else None, folder[depth] if folder[depth:] else None
+        for root, split in roots.items():
+            if folder[: len(root)] == root:
+                return split, folder[len(root)] if len(folder) > len(root) else None
+        return None, None
 
-    listing = Listing([], tree.read, warnings=tree.warnings)
+    listing = Listing([], tree.read, warnings=tree.warnings + list(_doubts(with_images, roots)))
     other_kinds = Counter[str]()
     for folder, paths in contents.items():
         split, label = place(folder)
@@ -40,8 +45,8 @@ def list_by_layout(tree: Tree, source: str) -> Listing:
             elif label:
                 other_kinds[posixpath.splitext(path)[1].lower()] += 1
 
-    if root:
-        listing.notes.append(f"The {'splits' if splits else 'classes'} are the folders in {'/'.join(root)}.")
+    if any(len(root) > bool(split) for root, split in roots.items()):
+        listing.notes.append(f"The classes are the folders in {some(map('/'.join, roots))}.")
     if other_kinds:
         listing.notes.append(f"Ignored {other_kinds.total():,} files that are not images: {some(other_kinds)}.")
     named = {place(folder)[1] or "" for folder in (*contents, *map(_parts, tree.empty_folders))}
@@ -50,25 +55,62 @@ def list_by_layout(tree: Tree, source: str) -> Listing:
     return listing
 
 
+def split_in_name(name: str) -> str | None:
+    """The split that a name such as `training_set` or `train-00000` mentions last."""
+    words = re.findall("[a-z]+", name.casefold())
+    return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), None)
+
+
 def _parts(folder: str) -> Folder:
     return tuple(readable_name(folder).split("/")) if folder else ()
 
 
-def _find_root(folders: Collection[Folder], source: str) -> tuple[Folder, set[str]]:
-    """The folder that holds the classes or the splits, past any that only wrap it, and those splits."""
-    root: Folder = ()
-    while True:
-        below = [folder[len(root) :] for folder in folders if len(folder) > len(root)]
-        names = {folder[0] for folder in below}
-        if not names:
-            raise InputError(f"{source} has images but no folders of classes; sort them, or give a manifest")
-        splits = {name for name in names if name.casefold() in SPLIT_NAMES}
-        nested = {folder[0] for folder in below if len(folder) > 1}
-        # One split's name beside other folders is a class, unless it alone holds folders.
-        if splits & nested and (splits == names or len(splits) > 1 or (nested == splits and len(names) == 2)):
-            return root, splits
-        if splits == names:
-            raise InputError(f"{source} has splits ({some(sorted(names))}) but no folders of classes in them")
-        if len(names) > 1 or not nested:
-            return root, set()
-        root += tuple(names)
+def _children(folders: Collection[Folder], root: Folder) -> dict[str, set[str]]:
+    """Each folder in `root` that leads to images, with its own such folders; "" stands for images directly in it."""
+    children: dict[str, set[str]] = {}
+    for folder in folders:
+        if len(folder) > len(root) and folder[: len(root)] == root:
+            child, *deeper = folder[len(root) :]
+            children.setdefault(child, set()).add(deeper[0] if deeper else "")
+    return children
+
+
+def _class_roots(folders: Collection[Folder], root: Folder = ()) -> dict[Folder, str | None]:
+    """The folders that hold classes, past any that only wrap them, each with its split."""
+    children = _children(folders, root)
+    nested = {name for name, inside in children.items() if inside - {""}}
+    if splits := _splits_among(children, nested):
+        return {_unwrapped(folders, (*root, name)): split for name, split in sorted(splits.items())}
+    if len(children) == 1 and nested:
+        return _class_roots(folders, (*root, *nested))
+    return {} if all(name.casefold() in SPLIT_NAMES for name in children) else {root: None}
+
+
+def _splits_among(children: dict[str, set[str]], nested: set[str]) -> dict[str, str]:
+    """One split's name beside other folders is a class, unless they hold the same folders."""
+    named = {name: split for name in children if (split := split_in_name(name))}
+    first = next((name for name in sorted(named) if name in nested), None)
+    if first is None:
+        return {}
+    alike = {name: split_name(name) for name in nested if len(children[name] & children[first] - {""}) > 1}
+    all_plain = all(name.casefold() in SPLIT_NAMES for name in children)
+    splits = alike | named
+    return splits if all_plain or len(set(splits.values())) > 1 else {}
+
+
+def _unwrapped(folders: Collection[Folder], root: Folder) -> Folder:
+    children = _children(folders, root)
+    is_wrapper = len(children) == 1 and all("" not in inside for inside in children.values())
+    return _unwrapped(folders, (*root, *children)) if is_wrapper else root
+
+
+def _doubts(folders: Collection[Folder], roots: dict[Folder, str | None]) -> Iterator[str]:
+    """A class that holds nothing but folders may not be a class."""
+    for root in list(roots)[:1]:
+        for name, inside in sorted(_children(folders, root).items()):
+            if len(inside) > 1 and "" not in inside:
+                yield (
+                    f"{name} was taken as a class, though it holds only folders: {some(sorted(inside), 3)}. "
+                    f"If those are the classes, give {'/'.join((*root, name))} as the target."
+                )
+                return

@@ -1,14 +1,16 @@
 """Tables that name image files: a manifest, or the metadata files of a Hugging Face image folder."""
 
 import posixpath
+from collections import Counter
 from collections.abc import Sequence
 
 from kiteray.errors import InputError
 from kiteray.location import Location
 from kiteray.settings import TargetSettings
 from kiteray.tables import Table, parse_table, read_table
-from kiteray.targets.columns import choose_image_column, list_table
-from kiteray.targets.folders import Tree, file_reader
+from kiteray.targets.columns import LABEL_NAMES, choose_image_column, list_table
+from kiteray.targets.decode import has_image_suffix
+from kiteray.targets.folders import Tree, file_reader, list_folder
 from kiteray.targets.listing import SPLIT_NAMES, Entry, Listing, Reader, Unreadable, readable_name
 
 METADATA_NAMES = ("metadata.csv", "metadata.jsonl")
@@ -18,7 +20,17 @@ def list_manifest(location: Location, settings: TargetSettings) -> Listing:
     table = read_table(location)
     image = choose_image_column(table, settings)
     images = [file_entry(cell) for cell in table.columns[image]]
+    if not any(has_image_suffix(entry.path) for entry in images):
+        images = _found_by_stem(images, _image_root(location.parent, settings))
     return list_table(table, image, images, image_reader(location.parent, settings), settings)
+
+
+def _found_by_stem(images: list[Entry], root: Location) -> list[Entry]:
+    """Ids that are a file's path, or a name that no other file has, without the extension."""
+    files = {path.rpartition(".")[0]: path for path in list_folder(root).paths if has_image_suffix(path)}
+    names = Counter(map(posixpath.basename, files))
+    files = {name: path for stem, path in files.items() if names[name := posixpath.basename(stem)] == 1} | files
+    return [file_entry(files[entry.locator]) if entry.locator in files else entry for entry in images]
 
 
 def metadata_files(tree: Tree) -> list[str]:
@@ -43,8 +55,18 @@ def list_metadata(tree: Tree, paths: Sequence[str], settings: TargetSettings) ->
         for name in names
     }
     joined = tables[0] if len(tables) == 1 else Table(" + ".join(paths), columns)
+    folders = [posixpath.basename(posixpath.dirname(entry.path)) for entry in images]
+    is_sorted = len({folder for folder in folders if folder.casefold() not in SPLIT_NAMES}) > 1
+    if by_folder := is_sorted and not (settings.label_column or joined.matching(LABEL_NAMES)):
+        joined.columns = joined.columns | {"label": folders}
     listing = list_table(joined, image, images, tree.read, settings)
-    listing.notes.insert(0, f"The labels come from {joined.name}.")
+    if by_folder:
+        listing.notes = [f"The labels are the folders' names; for a column of {joined.name}, give --label-column."]
+    else:
+        listing.notes.insert(0, f"The labels come from {joined.name}.")
+    listed = {entry.locator for entry in images}
+    unlisted = (file_entry(path) for path in tree.paths if has_image_suffix(path) and path not in listed)
+    listing.entries += [entry._replace(split=split_in_path(posixpath.dirname(entry.path))) for entry in unlisted]
     return listing
 
 
@@ -56,7 +78,11 @@ def file_entry(cell: object, folder: str = "") -> Entry:
 
 
 def image_reader(default_root: Location, settings: TargetSettings) -> Reader:
-    return file_reader(Location.of(settings.image_root) if settings.image_root else default_root)
+    return file_reader(_image_root(default_root, settings))
+
+
+def _image_root(default: Location, settings: TargetSettings) -> Location:
+    return Location.of(settings.image_root) if settings.image_root else default
 
 
 def split_in_path(path: str) -> str | None:

@@ -1,7 +1,6 @@
 """Parquet files that hold images, one or many shards, with Hugging Face's class names."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,7 +15,8 @@ from kiteray.location import Location
 from kiteray.settings import TargetSettings
 from kiteray.tables import Table
 from kiteray.targets.columns import choose_image_column, choose_other_columns, list_table
-from kiteray.targets.listing import SPLIT_NAMES, Entry, Listing, Unreadable
+from kiteray.targets.layout import split_in_name
+from kiteray.targets.listing import Entry, Listing, Unreadable
 from kiteray.targets.manifests import file_entry, image_reader
 
 BATCH_ROWS = 64
@@ -26,7 +26,6 @@ def list_parquet(root: Location, shards: Sequence[str], settings: TargetSettings
     """`shards` are paths under `root`. Their names give the split where no column does."""
     with _opened(root / shards[0]) as first:
         head = next(first.iter_batches(8), None)
-        class_names = _class_names(first.schema_arrow)
     if head is None:
         raise InputError(f"{root / shards[0]} has no rows")
     name = shards[0] if len(shards) == 1 else str(root)
@@ -39,9 +38,10 @@ def list_parquet(root: Location, shards: Sequence[str], settings: TargetSettings
         with _opened(root / shard) as file:
             if missing := {image, *table.columns} - set(file.schema_arrow.names):
                 raise InputError(f"{root / shard} lacks the column {missing.pop()!r} that {shards[0]} has")
+            class_names = _class_names(file.schema_arrow)
             for column, cells in file.read(list(table.columns)).to_pydict().items():
-                table.columns[column] += cells
-            shard_split = _split_of(shard) if len(shards) > 1 else None
+                table.columns[column] += [_named(cell, class_names.get(column)) for cell in cells]
+            shard_split = split_in_name(shard) if len(shards) > 1 else None
             images += [entry._replace(split=shard_split) for entry in _entries(file, shard, image)]
 
     read_files = image_reader(root, settings)
@@ -61,15 +61,16 @@ def list_parquet(root: Location, shards: Sequence[str], settings: TargetSettings
         for path, content in read_files(list(on_disk)):
             yield from ((locator, content) for locator in on_disk[path])
 
-    def name_class(column: str, value: Any) -> Any:
-        names = class_names.get(column)
-        if names is None or value is None:
-            return value
-        if isinstance(value, list):
-            return [name_class(column, item) for item in value]
-        return names[value] if isinstance(value, int) and 0 <= value < len(names) else None
+    table.columns |= {column: [] for column in sample.columns if column not in table.columns}  # named, but not read
+    return list_table(table, image, images, read, settings.model_copy(update={"label_column": tuple(labels)}))
 
-    return list_table(table, image, images, read, settings, name_class)
+
+def _named(value: Any, names: list[str] | None) -> Any:
+    if names is None or value is None:
+        return value
+    if isinstance(value, list):
+        return [_named(item, names) for item in value]
+    return names[value] if isinstance(value, int) and 0 <= value < len(names) else None
 
 
 @contextmanager
@@ -111,11 +112,6 @@ def _cells(file: pq.ParquetFile, column: str, rows: Sequence[int]) -> Iterator[t
 def _bytes_in(cell: Any) -> bytes | None:
     data = cell.get("bytes") if isinstance(cell, dict) else cell
     return data if isinstance(data, bytes) else None
-
-
-def _split_of(shard: str) -> str | None:
-    words = re.findall("[a-z]+", shard.casefold())
-    return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), None)
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:

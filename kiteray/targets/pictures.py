@@ -68,7 +68,7 @@ def exposure_warning(looks: Iterable[Look]) -> str | None:
     mean, brightest = np.median(deep, axis=0)
     shade = "black" if brightest < 24 else "white" if mean > 240 else None
     return shade and (
-        f"The 16-bit or floating-point images come out nearly {shade}. "
+        f"Images of more than 8 bits come out nearly {shade}. "
         "Give their black and white values, as in --pixel-range 0 4095."
     )
 

@@ -37,7 +37,7 @@ def list_target(target: Any, settings: TargetSettings) -> Listing:
             return _list_path(Location.of(target), str(target), settings)
         except OSError as error:
             raise InputError(f"cannot read {target}: {one_line(error)}") from None
-    if isinstance(target, tuple) and len(target) in (2, 3):
+    if isinstance(target, tuple | list) and len(target) in (2, 3):
         return list_arrays(*target, settings=settings)
     if hasattr(target, "iloc") and hasattr(target, "columns"):
         return list_frame(target, settings)

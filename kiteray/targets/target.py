@@ -6,6 +6,7 @@ from typing import Any
 
 from kiteray.errors import InputError, some, unknown
 from kiteray.settings import TargetSettings
+from kiteray.tables import as_number
 from kiteray.targets.limits import MAX_CLASSES
 from kiteray.targets.listing import Entry, Unreadable, readable_name, split_name
 from kiteray.targets.pictures import Look, LookMemory, Picture, exposure_warning, read_pictures
@@ -147,9 +148,10 @@ class Target:
         if scarce := sorted(name for name in named if counts[name] < LEAST_PER_CLASS):
             hint = " For numeric labels, pass --task regression." if all(map(str.isdigit, scarce)) else ""
             warnings.append(f"Dropped classes with fewer than two readable images: {some(scarce)}.{hint}")
-        folded = Counter(name.casefold() for name in counts)
-        if alike := sorted((name for name in counts if folded[name.casefold()] > 1), key=str.casefold):
-            warnings.append(f"These classes differ only in letter case, and are kept apart: {some(alike)}.")
+        spelling = {name: str(as_number(name) or name.casefold()) for name in counts}
+        uses = Counter(spelling.values())
+        if alike := sorted((name for name in counts if uses[spelling[name]] > 1), key=spelling.__getitem__):
+            warnings.append(f"These classes differ only in how they are written, and are kept apart: {some(alike)}.")
         return warnings
 
     def _sizes(self) -> Sizes | None:

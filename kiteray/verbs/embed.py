@@ -80,8 +80,8 @@ def embed(
     """Embed every split with the training split's statistics, or with those of an earlier file, `like`."""
     observer, recipe = observer or Observer(), read_recipe(like) if like else None
     chosen = _settings(settings, recipe)
-    if model is None and recipe is None:
-        raise InputError("give a model, or an earlier embedding with --like")
+    if model is None and (recipe is None or recipe.model.startswith("module:")):
+        raise InputError("give a model, or with --like an earlier embedding that was made from a named one")
     source = choose_one(recipe.model if recipe and model is None else model)
     check_output(output, [".parquet"], [target, like])
     opened = open_target(target, chosen)
@@ -113,7 +113,13 @@ def embed(
         has_classes = opened.task == "classes"
         classes = Labels.of([str(entry.label) for entry in fitted]).classes if has_classes else None
         statistics = Statistics.fit(chosen.form, spooled.layers[: len(fitted)], classes, rule, chosen.seed)
-        recipe = Recipe(source.name, card.weights, chosen.model_dump(include=RECIPE_SETTINGS), widths, statistics)
+        recipe = Recipe(
+            source.name,
+            card.weights,
+            chosen.model_dump(include=RECIPE_SETTINGS) | {"precision": card.precision},
+            widths,
+            statistics,
+        )
         notes += [statistics.note] if statistics.note else []
         svm = compare_with_last_layer(spooled, len(fitted), statistics, rule, chosen.seed) if has_classes else None
         notes += [] if svm else ["No SVM was tried: that needs classes, and images to hold out."]
@@ -141,7 +147,7 @@ def _settings(given: dict[str, Any], recipe: Recipe | None) -> EmbedSettings:
         raise InputError(
             f"{fixed[0].replace('_', '-')} cannot be set with --like, which embeds every image as that file did"
         )
-    return ApplySettings.of(given | recipe.settings | {"split": "all"})
+    return ApplySettings.of(recipe.settings | given | {"split": "all"})
 
 
 def _chunks(spooled: Spooled) -> Iterator[tuple[Sequence[Names], np.ndarray]]:

@@ -87,21 +87,26 @@ def evaluate(
         scored += scores_in_run(run if isinstance(run, Ranking) else load_run(run))
     values, notes = _matched(scored, known)
 
-    verdicts = []
+    verdicts: list[TargetVerdict] = []
+    partial: set[str] = set()
     for target, by_score in (values if scores or runs else {name: {} for name in known.accuracies}).items():
         accuracies = known.accuracies[target]
         models = {model for by_model in by_score.values() for model in by_model} or set(accuracies)
         static = static_order([other for name, other in known.accuracies.items() if name != target], models)
         for name, by_model in (by_score | {STATIC: static}).items():
             if len(by_model) > 1:
+                own = np.array([accuracies[model] for model in by_model])
                 judged = judge(
-                    sign_of(name) * np.array([*by_model.values()]), np.array([accuracies[model] for model in by_model])
+                    sign_of(name) * np.array([*by_model.values()]), own, max(map(accuracies.__getitem__, models))
                 )
+                partial |= {name} if len(by_model) < len(models) else set()
                 verdicts.append(TargetVerdict(target=target, score=name, models=len(by_model), **asdict(judged)))
     if not verdicts:
         raise InputError(" ".join(["no target has both scores and accuracies for two or more models.", *notes]))
     if all(verdict.score != STATIC for verdict in verdicts):
         notes.append("There is no static order: it needs these models' accuracies on other targets.")
+    if partial:
+        notes.append(f"{some(sorted(partial))} lack some models: regret counts those, and the correlations cannot.")
     means = [_mean(name, verdicts) for name in dict.fromkeys(verdict.score for verdict in verdicts)]
     means.sort(key=lambda row: -row.weighted_tau if row.weighted_tau is not None else np.inf)
     return Evaluation(by_target=verdicts, mean=means, notes=notes)

@@ -56,6 +56,9 @@ def read_truth(path: str | os.PathLike[str]) -> Truth:
             if model in by_model:
                 raise InputError(f"{table.where(row)}: a second accuracy for {model} on {target}")
             by_model[model] = accuracy * scale
+    for target, by_model in truth.accuracies.items():
+        if scale == 1 and max(by_model.values()) <= 1:
+            raise InputError(f"{table.name}: the accuracies on {target} look like fractions, and others like points")
     for column in table.matching(["timm_hub_name", "alias"]):
         pairs = zip(table.texts(column), table.texts(table.named("model")), strict=True)
         truth.aliases = {_bare(alias): model for alias, model in pairs if alias} | truth.aliases

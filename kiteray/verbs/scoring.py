@@ -98,7 +98,7 @@ class Scorer:
         async def score(output: str, index: int) -> None:
             probe, found = self._probes[index], measured[output][index]
             rows = [self._row_of[image] for image in probe.digests]
-            sample = Sample(own[output][rows], probe.labels, self._options[index])
+            sample = Sample(own[output][rows], probe.labels, self._options[index], is_probe=True)
             sample.provenance = self._provenance(source, card, output)
             if random := [each[output] for (owner, _), each in zip(twins, of_twins, strict=True) if owner is probe]:
                 sample.random_features = np.asarray(np.mean(random, axis=0, dtype=np.float64))

@@ -47,6 +47,7 @@ def candidates(
                 layer=None if output == FEATURES else output.removeprefix(CUT),
                 p_best=None,
                 parameters=card.extents[output].parameters,
+                width=card.extents[output].width,
                 gflops=round(card.gflops, 4) if output == FEATURES else None,
                 resolution=card.preprocessing.geometry.size,
                 twin_resolution=card.twin_preprocessing.geometry.size if settings.runs_twins else None,

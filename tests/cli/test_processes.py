@@ -5,12 +5,11 @@ import json
 import os
 import signal
 import subprocess
-import time
 
 import psutil
 import pytest
 
-from samples import KITERAY, make_shapes
+from samples import KITERAY, alive, make_shapes, wait_until
 
 IMAGES, PASSES = 150, 21
 
@@ -43,23 +42,6 @@ def start(tmp_path, tiny_cnn):
     for process in started:
         if process.poll() is None:
             process.kill()
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def alive(processes):
-    def lives(process):
-        try:
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    return [process for process in processes if lives(process)]
 
 
 def family_in_mid_run(process, home):

@@ -1,6 +1,7 @@
 import argparse
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -37,6 +38,7 @@ def saved(tmp_path, content, architecture="test_resnet"):
         lambda state: prefixed(state, "_orig_mod."),
         lambda state: {
             "epoch": 3,
+            "hyper_parameters": {"data": Path("data"), "best": np.float64(0.9), "curve": np.ones(3)},
             "state_dict": prefixed(state, "model.") | {"loss.weight": torch.ones(3)},
             "optimizer_states": [{}],
         },
@@ -84,6 +86,47 @@ def test_weights_of_a_deeper_relative_are_refused(tmp_path):
         load(saved(tmp_path, timm.create_model("resnet34").state_dict(), "resnet18"))
 
 
+def test_weights_with_layer_scales_that_the_architecture_lacks_are_refused(tmp_path):
+    state = timm.create_model("vit_tiny_patch16_224", init_values=0.1).state_dict()
+    with pytest.raises(ModelError, match=r"another architecture.*ls1\.gamma"):
+        load(saved(tmp_path, state, "vit_tiny_patch16_224"))
+
+
+@torch.no_grad()
+def test_a_transformer_trained_at_another_size_keeps_that_size(tmp_path):
+    model = as_if_trained(timm.create_model("test_vit", img_size=96))
+    source = saved(tmp_path, model.state_dict(), "test_vit")
+    backbone = load(source)
+    assert torch.equal(backbone.net(backbone.sample()), model(backbone.sample()))
+    for other in (load(source, 160), load(source, 64), load(module_source(model, "own"), 64)):
+        assert other.features(other.sample()).shape == (1, 64)
+
+
+class Wrapper(nn.Module):
+    def __init__(self, body, ending):
+        super().__init__()
+        self.body, self.ending = body, ending
+
+    def forward(self, pixels):
+        with torch.no_grad():
+            return self.ending(self.body(pixels))
+
+
+def test_modules_that_share_weights_but_not_their_output_share_no_features():
+    body = nn.Conv2d(3, 8, 3)
+    endings = [lambda maps: maps, lambda maps: maps[:, :6], lambda maps: maps[:, [0, 1, 2, 3, 4, 5, 7, 6]]]
+    cards = [describe(module_source(Wrapper(body, ending), "own"), View(32), "cpu") for ending in endings]
+    assert len({card.architecture for card in cards}) == 3
+    assert cards[0].extents["features"].parameters == 224
+
+
+def test_several_outputs_give_the_last_map_or_a_refusal():
+    pyramid = load(module_source(timm.create_model("test_resnet", features_only=True), "own"), 32)
+    assert pyramid.features(pyramid.sample()).shape == (1, 96)
+    with pytest.raises(ModelError, match="returns several things"):
+        load(module_source(Wrapper(nn.Flatten(), lambda rows: (rows, rows)), "own"), 32)
+
+
 def test_two_networks_in_one_file_are_not_guessed_between(tmp_path, model):
     with pytest.raises(ModelError, match="several networks"):
         load(saved(tmp_path, {"student": model.state_dict(), "teacher": model.state_dict()}))
@@ -111,6 +154,7 @@ def test_position_embeddings_are_interpolated_for_another_resolution(tmp_path):
         ([], 6, False),
         ([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(6, 4)], 6, True),
         ([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(6, 4), nn.LogSoftmax(1)], 6, True),
+        ([nn.AdaptiveAvgPool2d(1), nn.Flatten(), Wrapper(nn.Linear(6, 4), lambda logits: logits / 2)], 6, True),
         ([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(6, 40), nn.ReLU(inplace=True)], 40, False),
     ],
 )

@@ -14,7 +14,10 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import kiteray
+from kiteray.scores.labels import Labels
 from kiteray.scores.ridge import PENALTIES
+from kiteray.scores.sample import Sample
+from kiteray.scores.table import SCORES
 from samples import clustered
 
 
@@ -96,6 +99,16 @@ def test_groups_stop_near_copies_from_flattering_held_out_scores(name):
     assert kiteray.score(name, features, patients % 2, groups=patients) < 0.7
 
 
+def test_the_models_of_a_probe_share_the_logistic_split():
+    arrays = clustered(200)
+    noise = np.random.default_rng(1).normal(size=(6, 200, 48)) / 1000
+    values = [
+        SCORES["logistic"](Sample(arrays["features"] + each, Labels.of(arrays["labels"]), is_probe=True))
+        for each in noise
+    ]
+    assert np.ptp(values) < 0.015
+
+
 def test_logme_is_the_maximised_marginal_likelihood_even_when_wider_than_tall():
     arrays = clustered(20, 70, 2)
     kernel = pca(arrays["features"], None) @ pca(arrays["features"], None).T
@@ -168,6 +181,10 @@ def test_scores_that_compare_all_pairs_refuse_too_many_rows(name, kernel):
         ("ta", {"labels": [0, 1]}, "one row for each of the 2 labels"),
         ("ta", {"labels": [0] * 60}, "two classes"),
         ("ta", {"features": np.full((60, 2), np.nan)}, "finite numbers"),
+        ("ta", {"labels": ["a", "b", None] * 20}, "none may be missing"),
+        ("ta", {"features": [[1], [1, 2]] * 30}, "same length"),
+        ("ks", {"labels": np.arange(60.0)}, "needs classes"),
+        ("hscore", {"features": np.eye(60), "dims": 59}, "fewer dims than images"),
         ("ta", {"dims": 0}, "dims must be"),
         ("ta", {"kernel": "gausian"}, "did you mean gaussian"),
         ("leep", {"probabilities": np.ones((60, 3))}, "sum to 1"),

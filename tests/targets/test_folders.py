@@ -58,6 +58,36 @@ def test_splits_above_the_classes(pack, wrapper, names):
     assert kiteray.inspect(data, split="all").images == 13
 
 
+@pytest.mark.parametrize(
+    ("training", "other", "name"),
+    [
+        ("training_set", "test_set", "test"),
+        ("seg_train/seg_train", "seg_test/seg_test", "test"),
+        ("train/train", "val", "val"),
+        ("train", "holdout", "holdout"),
+    ],
+)
+def test_splits_under_other_common_names(pack, training, other, name):
+    found = kiteray.inspect(pack([f"{split}/{path}" for split in (training, other) for path in PETS]))
+    assert (found.classes, found.splits, found.warnings) == (TWO_EACH, {"train": 4, name: 4}, [])
+
+
+def test_a_class_that_holds_only_folders_is_doubted(pack):
+    found = kiteray.inspect(pack([f"train/{path}" for path in PETS] + ["car/1.png", "car/2.png"]))
+    assert found.classes == {"car": 2, "train": 4} and "give train as the target" in found.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data, at: data[: at + 99], lambda data, at: data[:at] + b"?" + data[at + 1 :]]
+)
+def test_a_tar_with_a_damaged_header_does_not_lose_its_tail_in_silence(tmp_path, shapes, damage):
+    path = tmp_path / shutil.make_archive(tmp_path / "data", "tar", shapes)
+    with tarfile.open(path) as archive:
+        path.write_bytes(damage(path.read_bytes(), archive.getmembers()[30].offset))
+    with pytest.raises(kiteray.InputError, match="damaged"):
+        kiteray.inspect(path)
+
+
 def test_an_unlabelled_test_folder_is_not_a_class(pack):
     assert kiteray.inspect(pack([f"train/{path}" for path in PETS] + ["test/1.png", "test/2.png"])).classes == TWO_EACH
 

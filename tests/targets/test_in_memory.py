@@ -47,8 +47,16 @@ def test_every_form_gives_the_folders_pixels_and_labels(shapes):
 
 
 def test_a_subset_keeps_its_data_sets_class_names(shapes):
-    subset = torch.utils.data.Subset(ImageFolder(shapes), range(6, 18))
+    subset = torch.utils.data.Subset(ImageFolder(shapes, transform=lambda _: pytest.fail("transformed")), range(6, 18))
     assert kiteray.inspect(subset).classes == {"circle": 6, "square": 6}
+
+
+def test_arrays_that_come_out_black_are_warned_of():
+    images = np.random.default_rng(0).integers(4096, size=(4, 8, 8), dtype=np.uint16)
+    assert "nearly black" in kiteray.inspect((images, [0, 0, 1, 1])).warnings[0]
+    assert not kiteray.inspect((images, [0, 0, 1, 1]), pixel_range=(0, 4095)).warnings
+    with pytest.raises(kiteray.InputError, match="has no columns"):
+        kiteray.inspect((images, [0, 0, 1, 1]), group_column="patient")
 
 
 def test_a_tensor_data_set():
@@ -63,10 +71,12 @@ def test_a_tensor_data_set():
         ((torch.randn(4, 3, 8, 8), [0, 0, 1, 1]), "leave out any normalisation"),
         ((np.zeros((4, 64)), [0, 0, 1, 1]), "an image must be H × W"),
         ((np.zeros((4, 8, 8)), [0, 1]), "4 images but 2 labels"),
+        ((np.full((4, 2, 2), [np.nan, 200]), [0, 0, 1, 1]), "holds 200 to 200"),
+        ((iter([]), []), "lists or arrays"),
         (42, "a target is a path"),
         ("torchvision:FashonMNIST", "did you mean FashionMNIST"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_bad_targets_are_named(target, message):
     with pytest.raises(kiteray.InputError, match=message):

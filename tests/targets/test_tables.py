@@ -58,8 +58,10 @@ def column(values, heading="label"):
         ",picture,bird\n" + lines("{2},{0},{1}\n"),
         "label,notes,path\n" + lines('{1},"two\nlines, or so, or more",{0}\n'),
         CLEAN + "path,label\n",
+        "Exported,2024-05-01\n" + CLEAN,
+        "id,breed\n" + lines("{2},{1}\n"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_tables_as_spreadsheets_save_them(manifest, content):
     found = kiteray.inspect(manifest(content))
@@ -118,6 +120,37 @@ def test_measurements_make_a_regression(manifest, point):
     assert found == ("regression", [(1.5,), (-2.25,), (3,), (0.125,), None, (12.5,)])
 
 
+def test_numbers_with_a_spreadsheets_ornaments(manifest):
+    assert labels_of(manifest(column(["1.5%", "−2.5%", "#N/A", "4%", "5%", "6%"])))[1][:3] == [(1.5,), (-2.5,), None]
+
+
+def test_a_guessed_label_column_is_named_and_empty_paths_give_their_line(manifest):
+    found = kiteray.inspect(manifest("path,label,site\n" + lines("{},{},x\n") + ",NA,x\n,NA,x\n"))
+    assert "the column label" in found.notes[0]
+    assert [item.path for item in found.skipped] == ["labels.csv, line 8", "labels.csv, line 9"]
+
+
+def test_metadata_without_labels_leaves_them_to_the_folders_and_reports_what_it_omits(tmp_path):
+    paths = [f"{label}/{number}.png" for label in ("cat", "dog") for number in range(3)]
+    root = write_files(tmp_path / "data", paths)
+    (root / "metadata.csv").write_text(
+        "file_name,photographer\n" + "".join(f"{path},p{path[4]}\n" for path in paths[1:])
+    )
+    found = kiteray.inspect(root, group_column="photographer")
+    assert (found.classes, found.groups) == ({"cat": 2, "dog": 3}, 3)
+    assert [(item.path, item.reason) for item in found.skipped] == [("cat/0.png", "no label")]
+
+
+def test_each_shard_has_its_own_class_names(tmp_path):
+    for shard, names in enumerate([["cat", "dog"], ["dog", "ship"]]):
+        metadata = {"huggingface": json.dumps({"info": {"features": {"label": {"names": names}}}})}
+        images = [distinct_png(4 * shard + row) for row in range(4)]
+        pq.write_table(
+            pa.table({"image": images, "label": [0, 0, 1, 1]}, metadata=metadata), tmp_path / f"{shard}.parquet"
+        )
+    assert kiteray.inspect(tmp_path).classes == {"cat": 2, "dog": 4, "ship": 2}
+
+
 def test_a_few_repeated_numbers_stay_classes_unless_told(manifest):
     path = manifest(column(["1.1", "1.10"] * 3))
     assert labels_of(path) == ("classes", ["1.1", "1.10"] * 3)
@@ -131,6 +164,7 @@ def test_every_spelling_of_a_multi_label_target(manifest):
     )
     as_flags = column([f"{int('a' in names)};{'b' in names}" for names in sets], "a;b")
     assert labels_of(manifest(as_lists, "labels.jsonl")) == ("multi-label", sets)
+    assert labels_of(manifest(column(map(list, sets)))) == ("multi-label", sets)
     assert labels_of(manifest(as_flags), label_column=["a", "b"]) == ("multi-label", sets)
     assert labels_of(manifest(column(map("|".join, sets))), task="multi-label") == ("multi-label", sets)
 

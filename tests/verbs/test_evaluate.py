@@ -42,6 +42,11 @@ def test_accuracies_as_spreadsheets_write_them(tmp_path, truth):
     pd.testing.assert_frame_equal(evaluate(tmp_path, truth).to_pandas(), evaluate(tmp_path).to_pandas())
 
 
+def test_a_score_that_lacks_the_best_model_pays_for_it(tmp_path):
+    found = evaluate(tmp_path, scores=SCORES + "b,x,leep,2\nc,x,leep,1\n")
+    assert next(row.regret for row in found.mean if row.score == "leep") == 15 and "leep lack" in found.notes[0]
+
+
 def test_equal_scores_have_no_correlation_and_the_worst_regret(tmp_path):
     row = evaluate(tmp_path, scores="model,target,ta\na,x,1\nc,x,1\n").by_target[0]
     assert (row.pearson, row.weighted_tau, row.regret) == (None, None, 20)
@@ -54,9 +59,10 @@ def test_equal_scores_have_no_correlation_and_the_worst_regret(tmp_path):
         (TRUTH.replace("80", "eighty"), SCORES, "line 3: accuracy holds 'eighty'"),
         (TRUTH.replace("accuracy", "top1"), SCORES, "no column 'accuracy'"),
         (TRUTH, SCORES.replace(",x,", ",z,"), "no true accuracy for the target z"),
+        (TRUTH.replace("y,", "y,0."), SCORES, "on y look like fractions"),
         (TRUTH, SCORES + "a,x,ta,9\n", "line 10: a second, different ta"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_unusable_tables_name_the_cause(tmp_path, truth, scores, message):
     with pytest.raises(kiteray.InputError, match=message):

@@ -63,9 +63,7 @@ def test_an_embedding_is_applied_to_new_unlabelled_images(splits, tiny_cnn, tmp_
     first = kiteray.embed(splits / "train", tiny_cnn, output=tmp_path / "half.parquet", form="reduced", **SMALL)
     assert (first.svm.held_out, first.svm.training_images) == ("the other half", 18)
     kiteray.embed(splits, tiny_cnn, output=tmp_path / "all.parquet", form="reduced", **SMALL)
-    kiteray.embed(
-        splits / "test/circle", output=tmp_path / "new.parquet", like=tmp_path / "half.parquet", precision="fp32"
-    )
+    kiteray.embed(splits / "test/circle", output=tmp_path / "new.parquet", like=tmp_path / "half.parquet")
     frame, expected = embedding(tmp_path / "all.parquet")
     new, found = embedding(tmp_path / "new.parquet")
     np.testing.assert_allclose(found, expected[frame.path.str.startswith("test/circle")], atol=1e-5)

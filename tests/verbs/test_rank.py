@@ -126,6 +126,19 @@ def test_a_module_of_a_class_that_only_the_caller_can_import(shapes, monkeypatch
     assert rank(shapes, {"mine": Net(3, 4, 3)}, scores="ta").best == "module:mine"
 
 
+def test_an_edited_factory_is_built_again(shapes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for width in (4, 12):
+        (tmp_path / "edited.py").write_text(f"import torch\ndef make(): return torch.nn.Conv2d(3, {width}, 3)\n")
+        assert rank(shapes, "python:edited:make", scores="ta").ranking[0].width == width
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_module_that_cannot_be_sent_fails_alone(shapes, tiny_cnn):
+    ranking = rank(shapes, [tiny_cnn, torch.jit.script(factories.small())], scores="ta")
+    assert ranking.best == tiny_cnn and "cannot be sent" in ranking.failed[0].reason
+
+
 def test_all_scores_give_a_value_or_a_reason(shapes, tiny_cnn, tiny_vit):
     ranking = rank(
         shapes,

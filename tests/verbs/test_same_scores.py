@@ -3,7 +3,6 @@
 import shutil
 import socket
 import subprocess
-import time
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,7 +10,8 @@ import pytest
 from pyarrow import fs
 
 import kiteray
-from samples import QUICK, rows_of, values_of
+from kiteray.store.cache import Cache
+from samples import QUICK, free_ports, rows_of, values_of, wait_until
 
 pytestmark = pytest.mark.usefixtures("engine")
 SERVICES = ("master", "volume", "filer", "s3")
@@ -37,11 +37,8 @@ def s3(forms, tmp_path, monkeypatch):
     """A real S3 server on loopback, whose bucket holds a copy of `forms`."""
     if not shutil.which("weed"):
         pytest.skip("needs SeaweedFS's `weed` on PATH")
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(2 * len(SERVICES))]
     flags = [f"-{service}.port{kind}" for service in SERVICES for kind in ("", ".grpc")]
-    ports = {flag: each.getsockname()[1] for flag, each in zip(flags, sockets, strict=True)}
-    for each in sockets:
-        each.close()
+    ports = dict(zip(flags, free_ports(len(flags)), strict=True))
     endpoint = f"http://127.0.0.1:{ports['-s3.port']}"
     for name, value in {
         "ENDPOINT_URL": endpoint,
@@ -53,10 +50,7 @@ def s3(forms, tmp_path, monkeypatch):
     command = ["weed", "server", "-s3", f"-dir={tmp_path}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", *WEED_OPTIONS]
     with subprocess.Popen([*command, *(f"{flag}={port}" for flag, port in ports.items())], cwd=tmp_path) as server:
         try:
-            deadline = time.monotonic() + 90
-            while not _answers(ports["-s3.port"]):
-                assert server.poll() is None and time.monotonic() < deadline
-                time.sleep(0.2)
+            wait_until(lambda: _answers(ports["-s3.port"]))
             store = fs.S3FileSystem(endpoint_override=endpoint, allow_bucket_creation=True)
             store.create_dir("bucket")
             fs.copy_files(str(forms), "bucket", destination_filesystem=store)
@@ -81,7 +75,11 @@ def test_on_disk(forms, shapes, tiny_cnn):
     assert_same_scores(forms, shapes, tiny_cnn)
 
 
-def test_in_s3(s3, shapes, tiny_cnn):
+def test_in_s3_with_the_store_there_too(s3, shapes, tiny_cnn, monkeypatch, home):
+    monkeypatch.setenv("KITERAY_HOME", f"{s3}/team")
     assert_same_scores(s3, shapes, tiny_cnn)
+    assert kiteray.load_run("latest").target.source.endswith("table.parquet") and not home.exists()
+    assert Cache().use().bytes_by_model[tiny_cnn] > 0
+    assert Cache().prune().files > 0 == Cache().use().files
     with pytest.raises(kiteray.InputError, match="does not exist"):
         kiteray.inspect(f"{s3}/absent")

@@ -31,10 +31,17 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
         return _transformers_backbone(net, size)
     preprocessing = timm_models.preprocessing_of(getattr(net, "pretrained_cfg", {})).at(size)
     is_timm = hasattr(net, "forward_head") and hasattr(net, "pretrained_cfg")
-    run = timm_models.run if is_timm else _find_features(net, sample_image(preprocessing))
+    if is_timm and size and hasattr(net, "set_input_size"):
+        net.set_input_size(img_size=(size, size))
+    try:
+        with torch.no_grad():
+            run = timm_models.run if is_timm else _find_features(net, sample_image(preprocessing))
+            features = run(net, sample_image(preprocessing))[0].double()
+    except (RuntimeError, AssertionError) as error:
+        raise ModelError(f"it does not run at {preprocessing.geometry.size} px ({one_line(error)})") from None
     # Two modules may print alike and compute differently, so what one computes is part of its name.
-    with torch.no_grad():
-        behaviour = [f"{value:.2e}" for value in run(net, sample_image(preprocessing))[0][0, :4].tolist()]
+    mixing = torch.randn(features.shape[1], 8, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    behaviour = [len(mixing), *(f"{value:.3e}" for value in (features @ mixing)[0].tolist())]
     return Backbone(net, run, preprocessing, [type(net).__qualname__, repr(net).partition(" at 0x")[0], behaviour])
 
 
@@ -66,10 +73,22 @@ def _find_features(net: nn.Module, sample: Tensor) -> Run:
     """The input of a final linear layer, if the module ends in one; otherwise its own output, pooled."""
     linears = [(name, module) for name, module in net.named_modules() if isinstance(module, nn.Linear)]
     outputs: list[tuple[str, Tensor]] = []
-    with torch.no_grad(), watching(linears, lambda name, _, output: outputs.append((name, output.clone()))):
-        result = pooled(net(sample), 1)
+    with watching(linears, lambda name, _, output: outputs.append((name, output.clone()))):
+        result = _own_output(net, sample)
     for head, logits in outputs[-1:]:
-        endings = (logits, logits.softmax(-1), logits.log_softmax(-1), logits.sigmoid())
-        if logits.shape == result.shape and any(torch.allclose(result, ending) for ending in endings):
+        # A softmax or a temperature keeps the logits' order; a ReLU, which makes it a hidden layer, leaves zeros.
+        keeps_order = logits.shape == result.shape and (result[0, logits[0].argsort()].diff() >= 0).all()
+        if keeps_order and not (result.min() == 0 and torch.equal(result, logits.relu())):
             return run_to_head(head, lambda net, pixels: net(pixels))
-    return lambda net, pixels: (pooled(net(pixels), len(pixels)), None)
+    return lambda net, pixels: (_own_output(net, pixels), None)
+
+
+def _own_output(net: nn.Module, pixels: Tensor) -> Tensor:
+    output = net(pixels)
+    parts = (
+        list(output.values()) if isinstance(output, dict) else output if isinstance(output, tuple | list) else [output]
+    )
+    is_pyramid = len(parts) == 1 or all(getattr(part, "ndim", 0) == 4 for part in parts)
+    if not (parts and is_pyramid and isinstance(parts[-1], Tensor)):
+        raise ModelError("it returns several things; wrap it in a module that returns its features as one tensor")
+    return pooled(parts[-1].reshape(len(pixels), -1) if parts[-1].ndim < 2 else parts[-1], len(pixels))

@@ -76,10 +76,12 @@ def preprocessing_of(config: Mapping[str, Any]) -> Preprocessing:
 
 
 def _load_own(name: str, size: int | None, config: dict[str, Any], file: Path) -> Backbone:
-    native = build(name, None, config, None)
+    tensors, native = read_tensors(file), build(name, None, config, None)
+    trained_size = _size_trained_at(native.net, tensors)
+    native = build(name, trained_size, config, None) if trained_size else native
     named = config.get("classifier", ())
     heads = [named] if isinstance(named, str) else named  # a distilled model has two
-    missing = fill(native.net, read_tensors(file), heads)
+    missing = fill(native.net, tensors, heads)
     poison(native.net, missing)
     net: Any = native.net
     if heads and net.num_classes:
@@ -89,6 +91,16 @@ def _load_own(name: str, size: int | None, config: dict[str, Any], file: Path) -
         backbone = build(name, size, config | {"num_classes": net.num_classes, "label_offset": 0}, net.state_dict())
     backbone.preprocessing, backbone.files = backbone.preprocessing.at(size), [file]
     return require_coverage(backbone, missing)
+
+
+def _size_trained_at(net: Any, tensors: Mapping[str, Tensor]) -> int | None:
+    """Of a vision transformer whose position embeddings were saved for another size than its own."""
+    own = getattr(net, "pos_embed", None)
+    saved = next((tensor for key, tensor in tensors.items() if key.rpartition(".")[2] == "pos_embed"), None)
+    if not isinstance(own, Tensor) or saved is None or saved.ndim != 3 or saved.shape[1] == own.shape[1]:
+        return None
+    patches = net.patch_embed.num_patches + saved.shape[1] - own.shape[1]
+    return math.isqrt(max(1, patches)) * net.patch_embed.patch_size[0]
 
 
 def _config(source: ModelSource) -> dict[str, Any]:
