@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from huggingface_hub import constants
 
 from samples import free_ports
 
@@ -16,6 +17,7 @@ QUICK_TO_NOTICE_A_DEATH = {
     "health_check_failure_threshold": 2,
     "health_check_timeout_ms": 20_000,
 }
+TOKEN_FILE = Path.home() / ".ray/auth_token"
 HIDE = 'mount -t tmpfs tmpfs "$0" && exec "$@"'
 UNSHARE = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
 
@@ -23,8 +25,14 @@ UNSHARE = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-use
 class Nodes:
     """A head without CPUs. No node can see what is in `hidden`."""
 
-    def __init__(self, hidden, **environment):
+    def __init__(self, hidden, home, **environment):
+        # With a cluster file in its home, Ray's dashboard does not ask the clouds' metadata addresses.
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
         environment |= {
+            "HOME": str(home),
+            "HF_HOME": constants.HF_HOME,
+            "RAY_AUTH_TOKEN_PATH": str(TOKEN_FILE),
+            "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{free_ports(1)[0]}",  # it reports that they are off
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -51,6 +59,10 @@ class Nodes:
 
     def _reply(self):
         return json.loads(next(line for line in self.host.stdout if line.startswith("reply")).removeprefix("reply"))
+
+
+def ray_token():
+    return {"Authorization": f"Bearer {TOKEN_FILE.read_text().strip()}"}
 
 
 def kill(*parents):

@@ -2,17 +2,20 @@
 
 import logging
 import os
-import shutil
+import subprocess
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
-import psutil
 import ray
 from ray._private import ray_constants
+from ray._private.node import Node
+
+from kiteray.cluster import janitor
 
 OBJECT_STORE_BYTES = 1 << 30
 LONGEST_TEMP_FOLDER = 13  # Ray puts sockets far below it, and their paths end at 107 bytes
@@ -20,15 +23,29 @@ QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 
 
 @contextmanager
+def on_loopback() -> Iterator[None]:
+    """Only this switch keeps Ray there. New processes read it from the environment; this one has read it already."""
+    with (
+        patch.dict(os.environ, {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+    ):
+        yield
+
+
+@contextmanager
 def embedded_ray(**options: Any) -> Iterator[None]:
     short_enough = len(tempfile.gettempdir()) <= LONGEST_TEMP_FOLDER
     folder = tempfile.mkdtemp(prefix="kiteray-", dir=None if short_enough else "/tmp")
+    watcher = subprocess.Popen(
+        [sys.executable, "-P", janitor.__file__, folder], stdin=subprocess.PIPE, start_new_session=True
+    )
     try:
-        # Only this switch keeps every listener on loopback. Ray's own processes read it from the
-        # environment, and this one read it when Ray was imported.
         with (
-            patch.dict(os.environ, {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_USAGE_STATS_ENABLED": "0"}),
-            patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+            on_loopback(),
+            patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"),
+            # Without a dashboard this process serves usage statistics alone, and even with those turned off
+            # it asks the clouds' metadata addresses where it is running.
+            patch.object(Node, "start_api_server"),
             warnings.catch_warnings(action="ignore"),
         ):
             ray.init(
@@ -42,13 +59,11 @@ def embedded_ray(**options: Any) -> Iterator[None]:
             )
         yield
     finally:
-        ours = _processes_using(folder)
+        ours = janitor.processes_using(folder)
         ray.shutdown()
-        for process in ours:  # workers and agents take a moment to notice, and would outlive a short program
-            with suppress(psutil.Error):
-                process.kill()
-        psutil.wait_procs(ours, timeout=0.5)
-        shutil.rmtree(folder, ignore_errors=True)
+        janitor.clear(folder, ours)
+        watcher.kill()
+        watcher.communicate()
 
 
 def _confinement() -> dict[str, int]:
@@ -56,12 +71,3 @@ def _confinement() -> dict[str, int]:
     all_cores = os.cpu_count() or 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else all_cores
     return {"num_cpus": cores} if cores < all_cores else {}
-
-
-def _processes_using(folder: str) -> list[psutil.Process]:
-    found = []
-    for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            if folder in " ".join(child.cmdline()):
-                found += [child, *child.children(recursive=True)]
-    return found

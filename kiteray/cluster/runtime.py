@@ -3,15 +3,18 @@
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")  # or `uv run` uploads the current folder
 
+import psutil
 import ray
+from ray._private import ray_constants
 
-from kiteray.cluster.embedded import QUIET, embedded_ray
+from kiteray.cluster.embedded import QUIET, embedded_ray, on_loopback
 from kiteray.errors import ClusterError, InputError, one_line
 
 CONNECT_SECONDS = 5
@@ -50,15 +53,27 @@ def nodes_are_coming() -> bool:
 def _join(address: str, log_to_driver: bool) -> None:
     if address.startswith("http"):
         raise InputError(f"{address} is a dashboard's address, which is for `kiteray submit`; give HOST:6379 or auto")
+    with ExitStack() as adjustments:
+        if address != "auto" and _is_on_loopback_only(address):
+            adjustments.enter_context(on_loopback())
+        adjustments.enter_context(patch.object(ray_constants, "NUM_REDIS_GET_RETRIES", 1))  # or it tries for minutes
+        try:
+            ray.init(address=address, **QUIET | {"log_to_driver": log_to_driver})
+        except Exception as error:  # a wrong version, token or node each has its own
+            raise ClusterError(f"cannot join the Ray cluster at {address}: {one_line(error)}") from None
+
+
+def _is_on_loopback_only(address: str) -> bool:
+    """Ray replaces `localhost` with this machine's routable address. Raises if nothing answers at all."""
     try:
-        if address != "auto":  # Ray itself would keep trying for minutes
-            parts = urlsplit(address if "://" in address else f"//{address}")
-            if not (parts.hostname and parts.port):
-                raise ValueError("give HOST:PORT, ray://HOST:PORT or auto")
-            socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError("give HOST:PORT, ray://HOST:PORT or auto")
+        socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
     except (OSError, ValueError) as error:
         raise InputError(f"no Ray cluster answers at {address}: {error}") from None
-    try:
-        ray.init(address=address, **QUIET | {"log_to_driver": log_to_driver})
-    except Exception as error:  # a wrong version, token or node each has its own
-        raise ClusterError(f"cannot join the Ray cluster at {address}: {one_line(error)}") from None
+    with suppress(psutil.AccessDenied):
+        listening = (each.laddr for each in psutil.net_connections("tcp") if each.status == psutil.CONN_LISTEN)
+        hosts = {local.ip.removeprefix("::ffff:") for local in listening if local and local.port == parts.port}
+        return parts.hostname in ("localhost", "127.0.0.1") and hosts == {"127.0.0.1"}
+    return False

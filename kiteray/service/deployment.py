@@ -29,6 +29,7 @@ class Service:
     def __init__(self, config: ServiceConfig, token_digest: str | None, home: str | None) -> None:
         if home:
             os.environ["KITERAY_HOME"] = home
+        _keep_grpc_on_the_node_address()
         Cache().require_writable()
         self._config, self._token_digest = config.resolved(), token_digest
         self._runner = Runner(self._config)
@@ -39,6 +40,14 @@ class Service:
     def check_health(self) -> None:
         if not self._runner.thread.is_alive():
             raise RuntimeError("the runner has stopped")
+
+
+def _keep_grpc_on_the_node_address() -> None:
+    """After its constructor, a replica opens a port on every interface, and no setting says otherwise."""
+    from ray.serve._private import replica
+
+    add_port, host = replica.add_port_to_grpc_server, ray.util.get_node_ip_address()
+    replica.add_port_to_grpc_server = lambda server, _: add_port(server, f"[{host}]:0" if ":" in host else f"{host}:0")
 
 
 def build(arguments: dict[str, Any]) -> Any:

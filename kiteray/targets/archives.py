@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import IO, Any, NamedTuple, Self
 
+from pyarrow import ArrowException
+
 from kiteray.errors import InputError, one_line
 from kiteray.location import Location
 from kiteray.targets.folders import TOO_LARGE, Tree, in_clutter
@@ -17,7 +19,7 @@ from kiteray.targets.listing import Unreadable
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 ARCHIVE_SUFFIXES = (".zip", *TAR_SUFFIXES)
-DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, OSError, KeyError)
+DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, OSError, KeyError, ArrowException)
 
 
 class Member(NamedTuple):

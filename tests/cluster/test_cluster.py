@@ -17,7 +17,7 @@ import factories
 import kiteray
 from kiteray.progress import Observer
 from kiteray.verbs.runs import look_up
-from nodes import UNSHARE, Nodes, kill
+from nodes import UNSHARE, Nodes, kill, ray_token
 from samples import QUICK, free_ports, kiteray_command, make_shapes, values_of, wait_until
 
 MODEL, TOKEN = "timm:resnet18.a1_in1k", "cluster-token"
@@ -52,7 +52,7 @@ def expected(private, models, tmp_path_factory):
 def cluster(private, expected, tmp_path_factory):
     if not shutil.which("unshare") or subprocess.run([*UNSHARE, "true"]).returncode:
         pytest.skip("needs a mount namespace, to hide the driver's files")
-    nodes = Nodes(private, KITERAY_HOME=str(tmp_path_factory.mktemp("cluster")), KITERAY_TOKEN=TOKEN)
+    nodes = Nodes(private, tmp_path_factory.mktemp("cluster"), KITERAY_TOKEN=TOKEN)
     try:
         nodes.raylets = [nodes.add(num_cpus=1), nodes.add(num_cpus=1)]
         yield nodes
@@ -182,8 +182,3 @@ def test_two_actors_share_a_gpu_once_the_cluster_has_one(cluster):
         if not any(node.get("GPU") for node in nodes()):
             cluster.add(num_cpus=2, num_gpus=1)
         assert str(plan_layout(nodes(), fixed=False)) == "CUDA, 2 actors with 0.5 GPU and 1 core each"
-
-
-def ray_token():
-    path = Path.home() / ".ray/auth_token"
-    return {"Authorization": f"Bearer {path.read_text().strip()}"} if path.exists() else {}

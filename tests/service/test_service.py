@@ -11,6 +11,7 @@ import psutil
 import pytest
 import requests
 
+from nodes import ray_token
 from samples import KITERAY, QUICK, alive, free_ports, kiteray_command, make_shapes, wait_until, write_files
 
 MODEL = "timm:resnet18.a1_in1k"
@@ -188,7 +189,8 @@ def test_the_queue_is_bounded_and_cancelling_frees_the_actors(server):
 def test_metrics_logs_and_listeners(server):
     run_id = server.ended(server.post())["run_id"]
     wait_until(lambda: f"run {run_id}: done" in server.log.read_text())
-    wait_until(lambda: "ray_kiteray_runs_total" in requests.get(f"http://127.0.0.1:{server.metrics_port}/metrics").text)
+    metrics = f"http://127.0.0.1:{server.metrics_port}/metrics"
+    wait_until(lambda: "ray_kiteray_runs_total" in requests.get(metrics, headers=ray_token()).text, 40)
     hosts = {
         each.laddr.ip
         for process in alive(server.process.children(recursive=True))

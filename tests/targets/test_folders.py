@@ -201,9 +201,10 @@ def test_archives_past_the_member_limit_or_cut_short_are_refused(tmp_path, monke
         patch.setattr(archives, "MAX_ARCHIVE_MEMBERS", 10)
         with pytest.raises(kiteray.InputError, match="limit of 10 members"):
             kiteray.inspect(path)
-    path.write_bytes(path.read_bytes()[:50_000])
-    with pytest.raises(kiteray.InputError, match="damaged"):
-        kiteray.inspect(path)
+    for length in (50_000, 9, 0):
+        path.write_bytes(path.read_bytes()[:length])
+        with pytest.raises(kiteray.InputError, match="damaged"):
+            kiteray.inspect(path)
 
 
 def test_too_many_classes_are_refused_before_any_image_is_read(tmp_path):
