@@ -9,6 +9,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["OMP_WAIT_POLICY"] = "passive"  # two workers share the cores, and a spinning thread wastes the other's
+
+SLOWEST_FIRST = ["cluster", "cli", "verbs", "service", "models"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A folder's tests share their servers, so they stay on one worker."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+    items.sort(key=lambda item: [*SLOWEST_FIRST, item.path.parent.name].index(item.path.parent.name))
 
 
 @pytest.fixture(autouse=True)
@@ -31,12 +42,3 @@ def tiny_cnn(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_vit(tmp_path_factory):
     return f"hf:{make_hf_folder(tmp_path_factory.mktemp('vit'), 'dinov2')}"
-
-
-@pytest.fixture(scope="module")
-def engine():
-    """One embedded Ray for a module's tests; each test still has an empty cache."""
-    import kiteray
-
-    with kiteray.session() as session:
-        yield session

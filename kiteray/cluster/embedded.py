@@ -7,10 +7,11 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
 
+import psutil
 import ray
 from ray._private import ray_constants
 from ray._private.node import Node
@@ -37,7 +38,7 @@ def embedded_ray(**options: Any) -> Iterator[None]:
     short_enough = len(tempfile.gettempdir()) <= LONGEST_TEMP_FOLDER
     folder = tempfile.mkdtemp(prefix="kiteray-", dir=None if short_enough else "/tmp")
     watcher = subprocess.Popen(
-        [sys.executable, "-P", janitor.__file__, folder], stdin=subprocess.PIPE, start_new_session=True
+        [sys.executable, "-P", janitor.__file__, folder], stdin=subprocess.PIPE, text=True, start_new_session=True
     )
     try:
         with (
@@ -57,9 +58,10 @@ def embedded_ray(**options: Any) -> Iterator[None]:
                 _system_config={"idle_worker_killing_time_threshold_ms": 3_600_000},
                 **QUIET | _confinement() | options,
             )
+        print(*(process.pid for process in _processes_using(folder)), sep="\n", file=watcher.stdin, flush=True)
         yield
     finally:
-        ours = janitor.processes_using(folder)
+        ours = _processes_using(folder)
         ray.shutdown()
         janitor.clear(folder, ours)
         watcher.kill()
@@ -71,3 +73,12 @@ def _confinement() -> dict[str, int]:
     all_cores = os.cpu_count() or 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else all_cores
     return {"num_cpus": cores} if cores < all_cores else {}
+
+
+def _processes_using(folder: str) -> list[psutil.Process]:
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if f"{folder}/" in " ".join(child.cmdline()):
+                found += [child, *child.children(recursive=True)]
+    return found

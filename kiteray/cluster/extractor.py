@@ -1,11 +1,14 @@
 """The actor that holds a network and streams batches through it."""
 
 import ctypes
+import gc
 import os
 import platform
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -82,6 +85,7 @@ class Extractor:
     def _device(self) -> Iterator[str]:
         """The device that Ray assigned. Whatever a model's code raises leaves as that model's failure."""
         try:
+            _import_libraries()
             import torch
 
             torch.set_num_threads(self._threads)
@@ -91,6 +95,17 @@ class Extractor:
             raise
         except Exception as error:
             raise ModelError(one_line(error)) from None
+
+
+@cache
+def _import_libraries() -> None:
+    """They make a million lasting objects, which the garbage collector would walk again and again."""
+    gc.disable()
+    try:
+        import_module("kiteray.models.describe")
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def _keep_freed_memory() -> None:

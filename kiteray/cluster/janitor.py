@@ -1,21 +1,13 @@
-"""Clearing up after an embedded Ray. As a script it waits for its input to close, as it does when its parent dies."""
+"""Clearing up after an embedded Ray.
 
-import os
+As a script it reads the ids of Ray's processes, and acts once its input closes, as it does when its parent is killed.
+"""
+
 import shutil
 import sys
 from contextlib import suppress
 
 import psutil
-
-
-def processes_using(folder: str) -> list[psutil.Process]:
-    """Each of Ray's daemons has the folder, which is one Ray's alone, in an argument; workers are their children."""
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process.pid != os.getpid() and any(f"{folder}/session_" in word for word in process.cmdline()):
-                found += [process, *process.children(recursive=True)]
-    return found
 
 
 def clear(folder: str, processes: list[psutil.Process]) -> None:
@@ -28,5 +20,8 @@ def clear(folder: str, processes: list[psutil.Process]) -> None:
 
 
 if __name__ == "__main__":
-    sys.stdin.read()
-    clear(sys.argv[1], processes_using(sys.argv[1]))
+    watched = []  # a Process knows its start time, so an id that is reused is not mistaken for it
+    for line in sys.stdin:
+        with suppress(psutil.Error):
+            watched.append(psutil.Process(int(line)))
+    clear(sys.argv[1], watched)

@@ -18,7 +18,8 @@ Document = TypeVar("Document", bound=BaseModel)
 
 def new_run_id() -> str:
     """Sorts by time."""
-    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    moment = datetime.now(UTC)
+    return f"{moment:%Y%m%d-%H%M%S}-{moment.microsecond * 256 // 10**6:02x}{secrets.token_hex(2)}"
 
 
 def now() -> str:
@@ -48,9 +49,8 @@ class Records:
 
     def ids(self) -> list[str]:
         """Newest first."""
-        files = [info for info in self._root.files() if info.extension == "json"]
-        files.sort(key=lambda info: (started_at(info.base_name), info.mtime_ns), reverse=True)
-        return [info.base_name.removesuffix(".json") for info in files]
+        names = (info.base_name for info in self._root.files() if info.extension == "json")
+        return sorted((name.removesuffix(".json") for name in names), reverse=True)
 
     def read(self, location: Location, kind: type[Document]) -> Document:
         try:
@@ -60,7 +60,3 @@ class Records:
         except (OSError, ValueError, LookupError, TypeError):
             raise InputError(f"{location} is damaged, or not a kiteray run") from None
         raise InputError(f"{location} has format {document['format']}, which needs a newer kiteray")
-
-
-def started_at(run_id: str) -> str:
-    return run_id.rpartition("-")[0]

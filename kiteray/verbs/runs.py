@@ -9,7 +9,7 @@ from kiteray.errors import ClusterError, InputError, KiterayError
 from kiteray.location import Location
 from kiteray.progress import Observer
 from kiteray.ranking import Ranking
-from kiteray.store.runs import Records, match_run, started_at
+from kiteray.store.runs import Records, match_run
 from kiteray.store.tickets import Ticket, Tickets
 
 # A job's log is the one thing that a submitter can always read, so its outcome travels in it.
@@ -70,7 +70,7 @@ def describe_ticket(ticket: Ticket) -> str:
 
 
 def _all_ids() -> list[str]:
-    return sorted(dict.fromkeys([*Records().ids(), *Tickets().ids()]), key=started_at, reverse=True)
+    return sorted({*Records().ids(), *Tickets().ids()}, reverse=True)
 
 
 def _job_of(run: str) -> tuple[Jobs, Ticket]:

@@ -7,7 +7,7 @@ import pytest
 
 from samples import kiteray_command, write_files
 
-QUICK = ("--resolution", 32, "--twins", 1)
+QUICK = ("--resolution", 32, "--twins", 1, "--actors", 1)
 
 
 def imported(result):
@@ -71,7 +71,7 @@ def test_bad_input_exits_2_before_ray_is_imported(shapes, tmp_path, arguments, m
 
 
 def test_nothing_ranked_exits_1_with_the_reasons(shapes):
-    result = kiteray_command("rank", "--target", shapes, "--model", "resnet188")
+    result = kiteray_command("rank", "--target", shapes, "--model", "resnet188", *QUICK)
     assert result.returncode == 1 and "did you mean resnet18" in result.stdout
 
 

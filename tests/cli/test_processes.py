@@ -11,7 +11,7 @@ import pytest
 
 from samples import KITERAY, alive, make_shapes, wait_until
 
-IMAGES, PASSES = 150, 21
+IMAGES, PASSES = 150, 9
 
 
 @pytest.fixture
@@ -32,7 +32,10 @@ def start(tmp_path, tiny_cnn):
     ]
     started = []
 
-    def start(**options):
+    def start(core=0):
+        """On one core, which also halves the time that actors spend on imports."""
+        cores = sorted(os.sched_getaffinity(0))
+        options = {"preexec_fn": lambda: os.sched_setaffinity(0, {cores[core % len(cores)]})}
         started.append(
             psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, process_group=0, **options)
         )
@@ -79,15 +82,14 @@ def test_a_killed_run_resumes_on_one_cpu(start, home):
     killed = start()
     family = family_in_mid_run(killed, home)
     killed.kill()
-    wait_until(lambda: not alive(family))
-    one_core = {min(os.sched_getaffinity(0))}
-    resumed = start(preexec_fn=lambda: os.sched_setaffinity(0, one_core))
+    wait_until(lambda: not alive(family), 20)
+    resumed = start(1)
     assert any("1 actor with 1 core" in line for line in resumed.stderr)
     assert 0 < document(resumed)["work"]["images_forwarded"] < IMAGES * PASSES
 
 
 def test_two_runs_share_a_cache_at_once(start):
-    first, second = (document(process)["ranking"][0]["scores"] for process in [start(), start()])
+    first, second = (document(process)["ranking"][0]["scores"] for process in [start(0), start(1)])
     assert {name: score["value"] for name, score in first.items()} == pytest.approx(
         {name: score["value"] for name, score in second.items()}, rel=0.03
     )

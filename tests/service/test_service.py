@@ -205,7 +205,7 @@ def test_after_a_kill_finished_runs_are_there_and_the_rest_go_on(server):
     interrupted, queued = server.under_way(server.post("more", twins=12, seed=1)), server.post()
     family = server.process.children(recursive=True)
     server.process.kill()
-    wait_until(lambda: not alive(family))
+    wait_until(lambda: not alive(family), 20)
     server.start("")
     assert server.state(before) == finished
     assert 0 < server.ended(interrupted)["result"]["work"]["images_forwarded"] < 18 * 13
