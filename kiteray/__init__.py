@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from kiteray.ranking import Ranking
     from kiteray.scores.arrays import discriminativity, score
     from kiteray.verbs.catalogue import list_models
+    from kiteray.verbs.classifier import load_classifier
     from kiteray.verbs.embed import embed
     from kiteray.verbs.evaluate import evaluate
     from kiteray.verbs.inspect import inspect
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from kiteray.verbs.runs import load_run
     from kiteray.verbs.submit import submit
     from kiteray.verbs.thresholds import fit_thresholds
+    from kiteray.verbs.verify import verify
 
 __version__ = "0.1.0"
 
@@ -35,11 +37,13 @@ __all__ = [
     "inspect",
     "layers",
     "list_models",
+    "load_classifier",
     "load_run",
     "rank",
     "score",
     "session",
     "submit",
+    "verify",
 ]
 
 # Names are imported on first use, so that `import kiteray` and `kiteray --help` are quick.
@@ -52,11 +56,13 @@ _HOMES = {
     "inspect": "verbs.inspect",
     "layers": "verbs.layers",
     "list_models": "verbs.catalogue",
+    "load_classifier": "verbs.classifier",
     "load_run": "verbs.runs",
     "rank": "verbs.rank",
     "score": "scores.arrays",
     "session": "cluster.session",
     "submit": "verbs.submit",
+    "verify": "verbs.verify",
 }
 
 

@@ -1,9 +1,11 @@
 """Every setting of a run, checked before any work starts."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
 
 from kiteray.errors import InputError, unknown
 from kiteray.scores.sample import Kernel, Options
@@ -16,6 +18,20 @@ Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isi
 PathText = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
 Resolution = Annotated[int, Field(ge=16, le=2048)]
 Positive = Annotated[float, Field(gt=0)]
+
+SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (parts := re.fullmatch(r"(\d+\.?\d*) ?([smh])", value.strip().lower())):
+        raise PydanticCustomError("duration", "a time such as 90s, 5m or 2h")
+    return float(parts[1]) * SECONDS_IN[parts[2]]
+
+
+Duration = Annotated[Positive, BeforeValidator(_seconds)]
+"""Seconds, or text with a unit."""
 
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
@@ -72,6 +88,15 @@ class ExtractionSettings(TargetSettings):
     actors: Annotated[int, Field(ge=1, le=1024)] | None = None
     batch_size: Annotated[int, Field(ge=1)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+
+class VerifySettings(ExtractionSettings):
+    top: Annotated[int, Field(ge=1, le=100)] = 3
+    method: Literal["full", "linear"] = "full"
+    budget: Duration = 1800
+    epochs: Annotated[float, Field(gt=0, le=1000)] = 8
+    learning_rates: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], Field(min_length=1)] = (2e-5, 1e-4, 5e-4)
+    max_images: Annotated[int, Field(ge=4)] = 4000
 
 
 class ThresholdedSettings(ExtractionSettings):

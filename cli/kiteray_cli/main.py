@@ -22,12 +22,13 @@ from kiteray_cli import (
     serve,
     submit,
     thresholds,
+    verify,
 )
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (rank.rank, demo.demo, inspect.inspect, models.models, scores.scores):
+for command in (rank.rank, verify.verify, demo.demo, inspect.inspect, models.models, scores.scores):
     app.command()(command)
 for research_command in (layers.layers, embed.embed, thresholds.thresholds, evaluate.evaluate):
     app.command(rich_help_panel="Research")(research_command)

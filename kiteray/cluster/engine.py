@@ -4,7 +4,7 @@ import asyncio
 import os
 import platform
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ from kiteray.errors import StaleCard
 from kiteray.keys import key_of
 from kiteray.models.belongings import belongings
 from kiteray.models.card import REVISION, ModelCard, ModelFacts, Network, View, stamps
+from kiteray.models.lessons import Student
 from kiteray.models.names import ModelSource
 from kiteray.preprocessing import Geometry
 from kiteray.progress import Observer
@@ -118,6 +119,20 @@ class Engine:
             if missing:
                 await together(map(extract, batched(missing, self.pool.layout.shard_size)))
         return {output: np.stack([held[image] for image in files]) for output, held in rows.items()}
+
+    async def train(self, source: ModelSource, student: Student, call: Callable[[], Sequence[Any]]) -> Any:
+        """`call` gives a `Trainer` method's name and arguments, at the moment when an actor is free."""
+        return await self.pool.attempt(lambda slot, _: slot.actor.train.remote(self._sent(source), student, *call()))
+
+    async def shared_pixels(self, chunks: Iterable[Mapping[str, bytes]], geometry: Geometry) -> Any:
+        """A reference to one array of all these images."""
+        decoded, layout = [], self.pool.layout
+        for files in chunks:
+            decoded += await together(
+                self.pool.compute(pixel_batch, shard, geometry, self._settings.pixel_range, layout.threads)
+                for shard in batched(files.values(), layout.shard_size)
+            )
+        return self.pool.share(np.concatenate(decoded))
 
     async def _extracted(
         self, source: ModelSource, network: Network, outputs: Sequence[str], shard: Mapping[str, bytes]

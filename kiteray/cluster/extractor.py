@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from kiteray.cluster.runtime import ray
 from kiteray.cluster.shipping import Shipment
 from kiteray.errors import ModelError, one_line
 from kiteray.models.card import ModelCard, ModelFacts, Network, View
+from kiteray.models.lessons import Student
 
 if TYPE_CHECKING:
     from kiteray.models.forward import Forward
@@ -76,6 +77,14 @@ class Extractor:
                     self._residents[key] = open_network(source, network, device, batch_size)
             self._residents.move_to_end(key)
             return Extracted(self._residents[key](pixels, outputs), loaded)
+
+    def train(self, model: Shipment, student: Student, method: str, *arguments: Any) -> Any:
+        """Call a method of a `Trainer`, which lives no longer than the call."""
+        with self._device() as device, model.unpacked() as source:
+            from kiteray.models.training import Trainer
+
+            self._make_room()
+            return getattr(Trainer(source, student, device), method)(*arguments)
 
     def _make_room(self) -> None:
         while sum(forward.weight_bytes for forward in self._residents.values()) > self._resident_bytes:

@@ -44,6 +44,10 @@ class Pool:
     async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
         return await self.attempt(lambda slot, _: self.start_task(slot, function, *arguments))
 
+    def share(self, value: Any) -> ray.ObjectRef:
+        """For an argument that many calls take."""
+        return ray.put(value)
+
     def start_task(self, slot: Slot, function: Callable[..., Any], *arguments: Any) -> ray.ObjectRef:
         beside_the_actor = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(slot.node, soft=True)
         return _task.options(scheduling_strategy=beside_the_actor).remote(self.layout.threads, function, *arguments)

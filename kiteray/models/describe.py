@@ -53,13 +53,17 @@ def facts_of(source: ModelSource, resolution: int | None) -> ModelFacts:
     return ModelFacts(extents[FEATURES].parameters, gflops, size, loader_for(source).licence(source))
 
 
-def open_network(source: ModelSource, network: Network, device: str, batch_size: int | None = None) -> Forward:
+def open_backbone(source: ModelSource, network: Network) -> Backbone:
     backbone = replace(load(source, network.preprocessing.geometry.size), preprocessing=network.preprocessing)
     if network.twin:
         redraw(backbone.net, network.twin)
     elif _weights_digest(backbone) != network.card.weights:
         raise StaleCard("its weights have changed, or differ between nodes; run again")
-    return Forward(backbone, device, network.card.precision, batch_size)
+    return backbone
+
+
+def open_network(source: ModelSource, network: Network, device: str, batch_size: int | None = None) -> Forward:
+    return Forward(open_backbone(source, network), device, network.card.precision, batch_size)
 
 
 def _weights_digest(backbone: Backbone) -> str:

@@ -31,7 +31,9 @@ def recommend(rows: Sequence["Row"], sort_by: str, probe_leaders: Sequence["Row"
         if (smallest := min(tied, key=lambda row: row.parameters)) is not first:
             sentence += f" The smallest of them is {_name(smallest)}."
     if probe_leaders and first not in probe_leaders:
-        sentence += f" The held-out probe disagrees and prefers {_name(probe_leaders[0])}, so try that too."
+        sentence += (
+            f" The held-out probe disagrees and prefers {_name(probe_leaders[0])}, so settle it with `kiteray verify`."
+        )
     return sentence
 
 

@@ -16,11 +16,12 @@ from kiteray.home import cache_folder, data_folder
 from kiteray.keys import key_of
 from kiteray.location import PARTIAL_SUFFIX, Location
 from kiteray.store import features
+from kiteray.store.checkpoints import Checkpoints
 from kiteray.store.features import FeatureTable
 
 MEMO_FORMAT = 1
 ABANDONED_AFTER_SECONDS = 3600
-KINDS = ("features", "looks", "memos")
+KINDS = ("features", "looks", "memos", "checkpoints")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class CacheUse:
 class Cache:
     def __init__(self) -> None:
         self.root = cache_folder()
+        self.checkpoints = Checkpoints(self.root / "checkpoints")
 
     def require_writable(self) -> None:
         for folder in (self.root, data_folder()):

@@ -99,7 +99,7 @@ def _list_rows(
     def read(locators: Sequence[Any]) -> Iterator[tuple[Any, bytes | Unreadable]]:
         yield from read_files([locator for locator in locators if isinstance(locator, str)])
         for row in (locator for locator in locators if isinstance(locator, int)):
-            yield row, _encoded(_content(picture_at(row)), settings.pixel_range)
+            yield row, encode(_content(picture_at(row)), settings.pixel_range)
 
     images = [entry(row, picture) for row, picture in enumerate(pictures)]
     listing = list_table(table, image, images, read, settings)
@@ -115,7 +115,7 @@ def _plain(cell: Any) -> Any:
     return cell.tolist() if hasattr(cell, "tolist") else cell
 
 
-def _encoded(content: Any, pixel_range: PixelRange) -> bytes | Unreadable:
+def encode(content: Any, pixel_range: PixelRange) -> bytes | Unreadable:
     if isinstance(content, bytes):
         return content
     file = io.BytesIO()

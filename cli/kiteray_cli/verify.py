@@ -1,0 +1,58 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import kiteray
+from kiteray_cli import options
+from kiteray_cli.options import given, option
+from kiteray_cli.runs import Run
+from kiteray_cli.terminal import Terminal, check_output, show
+
+TRAINING = "Training"
+
+
+def verify(
+    context: typer.Context,
+    run: Run = "latest",
+    top: Annotated[int | None, option("How many of the first rows to train. Default: 3.", metavar="N")] = None,
+    models: Annotated[
+        list[str] | None,
+        option("Train this model of the run instead; repeat for more.", "--model", "-m", metavar="NAME"),
+    ] = None,
+    budget: Annotated[
+        str | None, option("The time to fit in, such as 90s or 2h. Default: 30m.", metavar="TIME")
+    ] = None,
+    method: Annotated[str | None, option("full (default), or linear for a head alone.", metavar="NAME")] = None,
+    save: Annotated[
+        Path | None, option("The .safetensors file for the winner. Default: beside the runs.", metavar="FILE")
+    ] = None,
+    target: Annotated[
+        str | None, option("The run's target, if it has moved.", "--target", "-t", metavar="PATH")
+    ] = None,
+    as_json: options.Json = False,
+    output: options.Output = None,
+    epochs: Annotated[
+        float | None, option("Of each finalist, at most. Default: 8.", panel=TRAINING, metavar="N")
+    ] = None,
+    learning_rates: Annotated[
+        list[float] | None,
+        option("Repeat for more. Default: 2e-5, 1e-4 and 5e-4.", "--learning-rate", panel=TRAINING, metavar="X"),
+    ] = None,
+    max_images: Annotated[
+        int | None, option("The most images to train on. Default: 4000.", panel=TRAINING, metavar="N")
+    ] = None,
+    resolution: Annotated[int | None, option("Input size. Default: the run's.", panel=TRAINING, metavar="PX")] = None,
+    seed: Annotated[int | None, option("Default: the run's.", panel=TRAINING, metavar="N")] = None,
+    precision: options.Precision = None,
+    address: options.Address = None,
+    device: options.Device = None,
+    actors: options.Actors = None,
+) -> None:
+    """Fine-tune a run's best models, say whether the ranking held, and save the winner."""
+    check_output(output, target, run)
+    with Terminal() as terminal:
+        verification = kiteray.verify(observer=terminal, **given(context, "as_json", "output"))
+    show(verification, as_json, output)
+    if verification.failed:
+        raise typer.Exit(3)

@@ -1,0 +1,30 @@
+"""Half-trained networks, in files that are named for their content."""
+
+from contextlib import suppress
+
+from kiteray.keys import digest
+from kiteray.location import Location
+
+
+class Checkpoints:
+    def __init__(self, folder: Location) -> None:
+        self._folder = folder
+
+    def add(self, data: bytes) -> str:
+        name = digest(data)
+        self._file(name).write(data)
+        return name
+
+    def get(self, name: str) -> bytes | None:
+        """None if it was removed, or is damaged."""
+        with suppress(FileNotFoundError):
+            data = self._file(name).read()
+            return data if digest(data) == name else None
+        return None
+
+    def discard(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._file(name).delete()
+
+    def _file(self, name: str) -> Location:
+        return self._folder / f"{name}.safetensors"

@@ -1,0 +1,102 @@
+"""Loading the winner that `verify` saved."""
+
+import json
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from PIL import Image
+from pydantic import TypeAdapter
+from torch import Tensor
+
+from kiteray.batches import batched
+from kiteray.errors import InputError, ModelError
+from kiteray.location import Location
+from kiteray.models.backbone import sample_image
+from kiteray.models.classifier import Classifier
+from kiteray.models.lessons import BATCH
+from kiteray.models.loaders import load
+from kiteray.models.names import ModelSource
+from kiteray.models.zoos import choose_one
+from kiteray.preprocessing import Preprocessing
+from kiteray.targets.decode import PixelRange
+from kiteray.targets.in_memory import encode
+from kiteray.targets.listing import Unreadable
+from kiteray.targets.pixels import pixel_batch
+from kiteray.verification import CLASSIFIER_FORMAT
+
+Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+
+
+class ImageClassifier(Classifier):
+    """An `nn.Module` from normalised images to logits, in the order of `classes`."""
+
+    classes: list[str]
+    pixel_range: PixelRange
+
+    def preprocess(self, images: Iterable[Picture]) -> Tensor:
+        """The module's input, from paths, files' bytes, PIL images or arrays."""
+
+        def content(image: Picture) -> bytes:
+            data = (
+                Location.of(image).read() if isinstance(image, str | os.PathLike) else encode(image, self.pixel_range)
+            )
+            if isinstance(data, Unreadable):
+                raise data
+            return data
+
+        try:
+            pixels = pixel_batch(list(map(content, images)), self.preprocessing.geometry, self.pixel_range)
+            return self.normalise(torch.from_numpy(pixels))
+        except Unreadable as error:
+            raise InputError(f"an image cannot be read: {error}") from None
+
+    @torch.no_grad()
+    def predict(self, images: Iterable[Picture]) -> list[str]:
+        """The class of each image."""
+        if isinstance(images, str | bytes | os.PathLike | Image.Image):
+            raise InputError("predict takes a list of images")
+        batches = (self(self.preprocess(batch)) for batch in batched(images, BATCH))
+        return [self.classes[number] for logits in batches for number in logits.argmax(dim=1).tolist()]
+
+
+def load_classifier(path: str | os.PathLike[str], model: Any = None) -> ImageClassifier:
+    """A file never names code to run, so a winner that came from a factory or a module needs it again as `model`."""
+    about, tensors = _read(path)
+    source = ModelSource(**about["source"]) if model is None else choose_one(model)
+    if model is None and source.is_code:
+        raise InputError(f"{path} was trained from {source.name}; pass that as `model`")
+    preprocessing = TypeAdapter(Preprocessing).validate_python(about["preprocessing"])
+    backbone = load(source, preprocessing.geometry.size, pretrained=False)
+    backbone.preprocessing = preprocessing
+    classifier = ImageClassifier(backbone, about["layer"], *tensors["head.weight"].shape)
+    classifier.classes, classifier.pixel_range = about["classes"], about["pixel_range"]
+    shapes = {name: tensor.shape for name, tensor in classifier.state_dict().items()}
+    # The checkpoint's old classifier, which nothing uses, may have had other classes than the architecture's.
+    classifier.load_state_dict({name: each for name, each in tensors.items() if shapes.get(name) == each.shape}, False)
+    expected = torch.tensor(about["sample_logits"])
+    try:
+        with torch.no_grad():
+            is_same = (classifier(sample_image(preprocessing))[0] - expected).norm() <= 0.01 * expected.norm()
+    except RuntimeError:
+        is_same = False
+    if not is_same:
+        raise ModelError(f"{source.name} is not the network that {path} was trained from")
+    return classifier.requires_grad_(True)
+
+
+def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    try:
+        data = Location.of(path).read()
+        header = data[8 : 8 + int.from_bytes(data[:8], "little")]  # safetensors reads metadata from local files only
+        about = json.loads(json.loads(header)["__metadata__"]["kiteray"])
+        if about["format"] <= CLASSIFIER_FORMAT:
+            return about, safetensors.torch.load(data)
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist") from None
+    except (OSError, ValueError, LookupError, safetensors.SafetensorError):
+        raise InputError(f"{path} is damaged, or was not saved by `kiteray verify`") from None
+    raise InputError(f"{path} has format {about['format']}, which needs a newer kiteray")

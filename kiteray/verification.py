@@ -1,0 +1,125 @@
+"""The result of `verify`."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import BaseModel
+
+from kiteray.ranking import LeftOut, ScoreValue
+from kiteray.report.text import inert, paragraph, sections, table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+CLASSIFIER_FORMAT = 1
+
+Outcome = Literal["held", "tied", "overturned", "unchecked"]
+
+
+class Finisher(BaseModel):
+    model: str
+    layer: str | None
+    rank: int | None
+    """Its place in the ranking."""
+    learning_rate: float | None
+    epochs: float
+    validation_accuracy: float
+    test_accuracy: ScoreValue
+    lead: ScoreValue | None
+    """In test accuracy, over the highest-ranked model here; None for that one."""
+    head_test_accuracy: float
+    """Before fine-tuning."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}#{self.layer}" if self.layer else self.model
+
+
+class Verification(BaseModel):
+    format: int = 1
+    run_id: str
+    outcome: Outcome
+    verdict: str
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    images: dict[str, int]
+    results: list[Finisher]
+    """The winner first."""
+    failed: list[LeftOut]
+    notes: list[str]
+    saved: str
+    usage: str
+    """Python that loads the winner."""
+    steps: int
+    """Of training, leaving out those that were remembered."""
+    seconds: float
+
+    @property
+    def best(self) -> str:
+        return self.results[0].model
+
+    def to_pandas(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        records = []
+        for row in self.results:
+            record = row.model_dump(exclude={"test_accuracy", "lead"})
+            for name, score in (("test_accuracy", row.test_accuracy), ("lead", row.lead or ScoreValue(value=None))):
+                record |= {name: score.value, f"{name}_low": score.low, f"{name}_high": score.high}
+            records.append(record | {"run_id": self.run_id})
+        return pd.DataFrame(records)
+
+    def __str__(self) -> str:
+        rows = [
+            (
+                row.model + (f"\n  cut after {row.layer}" if row.layer else ""),
+                row.rank or "-",
+                f"{row.learning_rate:.0e}" if row.learning_rate else "-",
+                f"{row.epochs:.1f}",
+                f"{row.validation_accuracy:.1%}",
+                f"{row.head_test_accuracy:.1%}",
+                f"{row.test_accuracy.value:.1%}\n{row.test_accuracy.low:.1%}–{row.test_accuracy.high:.1%}",
+            )
+            for row in self.results
+        ]
+        headings = ["model", "ranked", "rate", "epochs", "val.", "test,\nhead", "test"]
+        legend = (
+            f"Trained on {self.images['training']:,} images, chosen on {self.images['validation']:,} and tested on "
+            f"{self.images['test']:,}. Ranges are 90% intervals, and head is before fine-tuning."
+        )
+        failed = [paragraph(f"{item.model}: {item.reason}", "  ") for item in self.failed]
+        return sections(
+            table(headings, rows, gap=1),
+            [legend, *self.notes],
+            "\n".join(["Failed:", *failed]) if failed else "",
+            [self.verdict],
+            inert(self.usage),
+        )
+
+    __repr__ = __str__
+
+
+def judge_ranking(results: list[Finisher]) -> tuple[Outcome, str]:
+    """`results` has the winner first."""
+    winner, favourite = results[0], next(row for row in results if row.lead is None)
+    take = f"Take {winner.name}, which gets {winner.test_accuracy.value:.1%} of the test images right."
+    if len(results) == 1:
+        return "unchecked", f"{take} No other model was trained, so the ranking was not put to the test."
+
+    def lead(row: Finisher) -> str:
+        assert row.lead and row.lead.value is not None and row.lead.low is not None and row.lead.high is not None
+        return f"{100 * row.lead.value:+.1f} points ({100 * row.lead.low:+.1f} to {100 * row.lead.high:+.1f})"
+
+    ahead = [row for row in results if row.lead and (row.lead.low or 0) > 0]
+    if winner in ahead:
+        return "overturned", f"The ranking did not hold. {take} Against {favourite.name} that is {lead(winner)}."
+    if ahead:
+        return "tied", (
+            f"The ranking is in doubt. {take} It won on the validation images, but on the test images "
+            f"{ahead[0].name} is {lead(ahead[0])} against {favourite.name}."
+        )
+    if winner is favourite:
+        return "held", f"The ranking held. {take}"
+    return "tied", (
+        f"The ranking held within the noise. {take} It won on the validation images, and on the test images it is "
+        f"{lead(winner)} against {favourite.name}, which was ranked higher."
+    )
