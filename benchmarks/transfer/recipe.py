@@ -1,0 +1,71 @@
+"""What the transfer benchmark ranks and fine-tunes, and the CSV files that hold its results."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+HERE = Path(__file__).parent
+DATA = Path(os.environ.get("TRANSFER_TARGETS", HERE.parents[2] / "shared/targets"))
+CHECKPOINTS = HERE / "checkpoints"
+
+TARGETS = ("dtd10", "cifar100", "blood_pbc", "flowers17", "gtsrb", "cifar10", "neu_steel")
+SOURCES = (*TARGETS, "fashion-mnist")
+PARENT = "timm:resnet18.a1_in1k"
+FINE_TUNING = {"epochs": 3, "budget": "100h"}
+
+
+@dataclass(frozen=True)
+class Pool:
+    resolution: int
+    models: dict[str, str]
+    """kiteray's names, by the short ones of the results."""
+
+    def candidates(self, target: str) -> dict[str, str]:
+        """No model is scored on its own source."""
+        return {short: name for short, name in self.models.items() if short != f"from-{target}"}
+
+
+POOLS = {
+    "families": Pool(
+        112,
+        {
+            "resnet18": PARENT,
+            "resnet50": "timm:resnet50.a1_in1k",
+            "detr-resnet50": "hf:facebook/detr-resnet-50",
+            "dinov2-small": "hf:facebook/dinov2-small",
+            "vit-base": "hf:google/vit-base-patch16-224",
+        },
+    ),
+    "sources": Pool(
+        64,
+        {"from-imagenet": PARENT}
+        | {f"from-{source}": f"{PARENT}@{CHECKPOINTS / source}.safetensors" for source in SOURCES},
+    ),
+}
+
+
+def target_path(target: str) -> str:
+    if target == "fashion-mnist":
+        return "torchvision:FashionMNIST@/usr/share/datasets/fashion-mnist"
+    return str(DATA / f"{target}.parquet")
+
+
+def read(name: str) -> pd.DataFrame:
+    return pd.read_csv(HERE / name) if (HERE / name).exists() else pd.DataFrame()
+
+
+def lacking(name: str, wanted: list[dict]) -> Iterator[dict]:
+    """Those of `wanted` for which the file has no row yet."""
+    for case in wanted:
+        rows = read(name)
+        if rows.empty or not (rows[list(case)] == pd.Series(case)).all(axis=1).any():
+            yield case
+
+
+def append(name: str, rows: list[dict]) -> None:
+    frame, columns = pd.DataFrame(rows), read(name).columns
+    frame = frame if columns.empty else frame.reindex(columns=columns)
+    frame.to_csv(HERE / name, mode="a", header=columns.empty, index=False, float_format="%.5g")

@@ -1,0 +1,34 @@
+"""Make the `sources` pool: ResNet-18, trained on from ImageNet on each data set at a rate that moves it far.
+
+Checkpoints differ a little between machines, so a pool's truths and scores must come from one set of them.
+"""
+
+import tempfile
+
+from recipe import CHECKPOINTS, PARENT, POOLS, SOURCES, target_path
+from safetensors.torch import save_file
+
+import kiteray
+
+TRAINING = {"epochs": 10, "learning_rates": [1e-3], "max_images": 1000, "budget": "100h"}
+
+
+def make(source: str) -> None:
+    resolution = POOLS["sources"].resolution
+    ranking = kiteray.rank(target_path(source), PARENT, resolution=resolution, scores="ta", probe_size=100)
+    with tempfile.TemporaryDirectory() as folder:
+        verification = kiteray.verify(ranking, save=f"{folder}/winner.safetensors", **TRAINING)
+        trained = kiteray.load_classifier(verification.saved).requires_grad_(False)
+    # The new head becomes the checkpoint's own classifier, which leep and nce read.
+    weight = trained.head.weight / trained.scale
+    head = {"fc.weight": weight, "fc.bias": trained.head.bias - weight @ trained.centre}
+    save_file(dict(trained.net.state_dict()) | head, CHECKPOINTS / f"{source}.safetensors")
+    print(f"{source}: {verification.results[0].test_accuracy.value:.1%}", flush=True)
+
+
+if __name__ == "__main__":
+    CHECKPOINTS.mkdir(exist_ok=True)
+    with kiteray.session():
+        for name in SOURCES:
+            if not (CHECKPOINTS / f"{name}.safetensors").exists():
+                make(name)
