@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Modules are compiled when first used, not at install. Without that cache every worker would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint install
 

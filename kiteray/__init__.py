@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from kiteray.ranking import Ranking
     from kiteray.scores.arrays import discriminativity, score
     from kiteray.verbs.catalogue import list_models
-    from kiteray.verbs.classifier import load_classifier
+    from kiteray.verbs.classifier import load_classifier, load_model
     from kiteray.verbs.embed import embed
     from kiteray.verbs.evaluate import evaluate
     from kiteray.verbs.inspect import inspect
@@ -38,6 +38,7 @@ __all__ = [
     "layers",
     "list_models",
     "load_classifier",
+    "load_model",
     "load_run",
     "rank",
     "score",
@@ -57,6 +58,7 @@ _HOMES = {
     "layers": "verbs.layers",
     "list_models": "verbs.catalogue",
     "load_classifier": "verbs.classifier",
+    "load_model": "verbs.classifier",
     "load_run": "verbs.runs",
     "rank": "verbs.rank",
     "score": "scores.arrays",

@@ -1,11 +1,15 @@
 """The result of a run: one document for `--json`, the stored run and Python."""
 
 import os
+from html import escape
+from itertools import takewhile
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from kiteray.report.files import save_result
+from kiteray.location import Location
+from kiteray.report.files import RANKING_SUFFIXES, check_output, save_result
 from kiteray.report.ranking_text import ranking_text
 from kiteray.store.runs import FORMAT
 from kiteray.targets.summary import TargetSummary
@@ -32,9 +36,13 @@ class Row(BaseModel):
     """The module after which the network is cut; None for the whole network."""
     p_best: float | None
     parameters: int
+    probe_size: int
+    """How many images it was scored on. A race or a budget leaves rows with fewer, whose scores do not compare."""
     width: int
     """How many features were scored."""
     gflops: float | None
+    images_per_second: float | None
+    """Of one actor, when these features were last computed here."""
     resolution: int
     twin_resolution: int | None
     precision: str
@@ -66,9 +74,11 @@ class Ranking(BaseModel):
     versions: dict[str, str]
     target: TargetSummary
     ranking: list[Row]
+    leaders: dict[str, list[str]]
+    """For each score, the rows that are best on it or tied with the best."""
     failed: list[LeftOut]
     excluded: list[LeftOut]
-    """Past `max_params` or `max_gflops`."""
+    """Past `max_params` or `max_gflops`, or not reached within `budget`."""
     notes: list[str]
     work: Work
 
@@ -76,6 +86,18 @@ class Ranking(BaseModel):
     def best(self) -> str:
         """The name of the model to take."""
         return self.ranking[0].model
+
+    @property
+    def finalists(self) -> list[Row]:
+        """The rows that saw the most images."""
+        return list(takewhile(lambda row: row.probe_size == self.ranking[0].probe_size, self.ranking))
+
+    def to_html(self, thumbnails: bool = True) -> str:
+        """The report, as one page that needs no network."""
+        from kiteray.portraits import stored_portraits
+        from kiteray.report.html import ranking_page
+
+        return ranking_page(self, stored_portraits(self.run_id), thumbnails)
 
     def to_pandas(self) -> "pd.DataFrame":
         """One row for each model, with three columns for each score."""
@@ -89,9 +111,17 @@ class Ranking(BaseModel):
             records.append(record | {"target": self.target.source, "run_id": self.run_id})
         return pd.DataFrame(records).astype({"rank": "Int64", "tier": "Int64"} if records else {})
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """The whole document as `.json`, or the table as `.csv` or `.parquet`."""
-        save_result(self, path)
+    def save(self, path: str | os.PathLike[str], thumbnails: bool = True) -> None:
+        """The whole document as `.json`, the table as `.csv` or `.parquet`, or the report as `.html`."""
+        check_output(path, RANKING_SUFFIXES)
+        if Path(path).suffix.lower() == ".html":
+            Location.of(path).write(self.to_html(thumbnails).encode())
+        else:
+            save_result(self, path)
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that the page's style stays out of the notebook."""
+        return f'<iframe sandbox srcdoc="{escape(self.to_html())}" style="width:100%;height:50rem;border:0"></iframe>'
 
     def __str__(self) -> str:
         return ranking_text(self)

@@ -120,6 +120,9 @@ class RankSettings(ProbeSettings):
     sort_by: str = DEFAULT_ORDER
     seeds: Annotated[int, Field(ge=1, le=100)] = 1
     layers: bool = False
+    race: bool = False
+    budget: Duration | None = None
+    thumbnails: bool = True
     preset: Literal["paper"] | None = None
     kernel: Kernel = "linear"
     init: Init = "he-normal"
@@ -148,6 +151,10 @@ class RankSettings(ProbeSettings):
             raise InputError(f"{sort_by} needs --reference-model: a model trained on the target", "reference_model")
         chosen = tuple(dict.fromkeys([*scores, sort_by]))
         return settings.model_copy(update={"scores": chosen, "sort_by": sort_by})
+
+    @property
+    def is_staged(self) -> bool:
+        return self.race or self.budget is not None
 
     @property
     def runs_twins(self) -> bool:

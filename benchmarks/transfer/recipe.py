@@ -1,5 +1,6 @@
 """What the transfer benchmark ranks and fine-tunes, and the CSV files that hold its results."""
 
+import gzip
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ HERE = Path(__file__).parent
 DATA = Path(os.environ.get("TRANSFER_TARGETS", HERE.parents[2] / "shared/targets"))
 CHECKPOINTS = HERE / "checkpoints"
 
-TARGETS = ("dtd10", "cifar100", "blood_pbc", "flowers17", "gtsrb", "cifar10", "neu_steel")
-SOURCES = (*TARGETS, "fashion-mnist")
+TARGETS = ("dtd10", "cifar100", "blood_pbc", "flowers17", "gtsrb", "cifar10")
+SOURCES = (*TARGETS, "neu_steel", "fashion-mnist")  # every model nearly solves neu_steel, so it is no target
+SEEDS = (0, 1, 2)
 PARENT = "timm:resnet18.a1_in1k"
 FINE_TUNING = {"epochs": 3, "budget": "100h"}
 
@@ -49,7 +51,10 @@ POOLS = {
 
 def target_path(target: str) -> str:
     if target == "fashion-mnist":
-        return "torchvision:FashionMNIST@/usr/share/datasets/fashion-mnist"
+        (raw := CHECKPOINTS / "FashionMNIST/raw").mkdir(parents=True, exist_ok=True)
+        for packed in Path("/usr/share/datasets/fashion-mnist").glob("*.gz"):  # Debian's dataset-fashion-mnist
+            (raw / packed.stem).write_bytes(gzip.decompress(packed.read_bytes()))
+        return f"torchvision:FashionMNIST@{CHECKPOINTS}"
     return str(DATA / f"{target}.parquet")
 
 

@@ -1,11 +1,11 @@
 from kiteray_cli import options
 from kiteray_cli.rank import present
-from kiteray_cli.terminal import check_output
+from kiteray_cli.terminal import check_ranking_output
 
 
-def demo(as_json: options.Json = False, output: options.Output = None) -> None:
+def demo(as_json: options.Json = False, output: options.RankingOutput = None) -> None:
     """Rank three real models on scikit-learn's digits."""
     from kiteray.verbs.demo import demo as run_demo
 
-    check_output(output)
+    check_ranking_output(output)
     present(run_demo, as_json, output)

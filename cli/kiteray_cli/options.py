@@ -50,6 +50,11 @@ Resolution = Annotated[int | None, option("Input size. Default: each model's own
 Seed = Annotated[int | None, option("Seed of every random draw. Default: 0.", metavar="N")]
 Json = Annotated[bool, option("Print JSON instead of text.", "--json")]
 Output = Annotated[Path | None, option("Also write a .json, .csv or .parquet file.", "--output", "-o", metavar="FILE")]
+RankingOutput = Annotated[
+    Path | None,
+    option("Also write an .html report, or a .json, .csv or .parquet file.", "--output", "-o", metavar="FILE"),
+]
+NoThumbnails = Annotated[bool, option("Leave your pictures out of the report.", "--no-thumbnails")]
 
 MaxParams = Annotated[
     float | None,

@@ -8,7 +8,7 @@ import kiteray
 from kiteray.errors import InputError, NothingRanked
 from kiteray_cli import options
 from kiteray_cli.options import RESEARCH, given, option
-from kiteray_cli.terminal import Terminal, check_output, show
+from kiteray_cli.terminal import Terminal, check_ranking_output, show
 
 if TYPE_CHECKING:
     from kiteray.ranking import Ranking
@@ -27,9 +27,14 @@ def rank(
     probe_size: options.ProbeSize = None,
     resolution: options.Resolution = None,
     layers: Annotated[bool, option("Rank inner layers too, and say where to cut.", "--layers")] = False,
+    race: Annotated[bool, option("Drop models that clearly lose on the first images.", "--race")] = False,
+    budget: Annotated[
+        str | None, option("Give the best answer so far after this long, such as 5m.", metavar="TIME")
+    ] = None,
     seed: options.Seed = None,
     as_json: options.Json = False,
-    output: options.Output = None,
+    output: options.RankingOutput = None,
+    no_thumbnails: options.NoThumbnails = False,
     split: options.Split = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
@@ -87,8 +92,10 @@ def rank(
 
 
 def ranking_arguments(context: typer.Context, *own: str) -> dict[str, Any]:
-    check_output(context.params["output"], context.params["target"])
+    check_ranking_output(context.params["output"], context.params["target"])
     arguments = given(context, "as_json", "output", *own)
+    if arguments.pop("no_thumbnails", False):
+        arguments["thumbnails"] = False
     if pairs := arguments.get("source_images"):
         if not all("=" in pair for pair in pairs):
             raise InputError("--source-images takes MODEL=N")
@@ -106,6 +113,8 @@ def present(run: Callable[[Terminal], "Ranking"], as_json: bool, output: Path | 
 
 
 def show_ranking(ranking: "Ranking", as_json: bool, output: Path | None) -> None:
-    show(ranking, as_json, output if ranking.ranking else None)
+    show(ranking, as_json)
+    if output and ranking.ranking:
+        ranking.save(output)
     if ranking.failed or not ranking.ranking:
         raise typer.Exit(3 if ranking.ranking else 1)

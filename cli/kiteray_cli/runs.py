@@ -6,7 +6,7 @@ import typer
 
 from kiteray_cli import options
 from kiteray_cli.options import option
-from kiteray_cli.terminal import Terminal, check_output, show
+from kiteray_cli.terminal import Terminal, check_ranking_output, show
 
 if TYPE_CHECKING:
     from kiteray.ranking import Ranking
@@ -33,16 +33,23 @@ def list_runs(
 
 
 @app.command("show")
-def show_run(run: Run = "latest", as_json: options.Json = False, output: options.Output = None) -> None:
+def show_run(
+    run: Run = "latest",
+    as_json: options.Json = False,
+    output: options.RankingOutput = None,
+    no_thumbnails: options.NoThumbnails = False,
+) -> None:
     """Show a run or write it to a file; for a submitted one, fetch its result or its status."""
     from kiteray.report.text import inert
     from kiteray.store.tickets import Ticket
     from kiteray.verbs.runs import describe_ticket, look_up
 
-    check_output(output)
+    check_ranking_output(output)
     found = look_up(run)
     if not isinstance(found, Ticket):
-        show(found, as_json, output)
+        show(found, as_json)
+        if output:
+            found.save(output, thumbnails=not no_thumbnails)
         return
     print(json.dumps(_entry(found) | {"error": found.error}, indent=2) if as_json else inert(describe_ticket(found)))
     if output or not found.is_open:

@@ -49,6 +49,13 @@ def check_output(output: Path | None, *inputs: object) -> None:
         files.check_output(output, inputs=inputs)
 
 
+def check_ranking_output(output: Path | None, *inputs: object) -> None:
+    from kiteray.report import files
+
+    if output:
+        files.check_output(output, files.RANKING_SUFFIXES, inputs)
+
+
 def show(result: Any, as_json: bool, output: Path | None = None) -> None:
     from kiteray.report.files import save_result
 

@@ -51,6 +51,7 @@ class Engine:
         self._sources: dict[ModelSource, Shipment] = {}
         self._pixels: OrderedDict[tuple[Geometry, tuple[str, ...]], Any] = OrderedDict()
         self._tables: OrderedDict[str, FeatureTable] = OrderedDict()
+        self._speeds: dict[str, float] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @cached_property
@@ -88,6 +89,10 @@ class Engine:
         if source.is_code or self.remembered_card(source):
             return None
         return await self.pool.call("download_bytes", self._sent(source))
+
+    def speed(self, card: ModelCard) -> float | None:
+        """Images a second on one actor, in the last run that computed its features."""
+        return self.cache.recall(self._speed_key(Network(card)))
 
     def table_key(self, network: Network, output: str) -> str:
         return key_of(network.key, output, self._settings.pixel_range)
@@ -148,6 +153,9 @@ class Engine:
             raise
         self.images_forwarded += len(shard)
         self.networks_loaded += extracted.loaded
+        if not network.twin and (speed := len(shard) / extracted.seconds) > self._speeds.get(network.key, 0):
+            self._speeds[network.key] = speed  # the best shard's, since the first pays for warming up
+            self.cache.remember(self._speed_key(network), speed)
         return extracted.outputs
 
     def _decoded(self, slot: Slot, geometry: Geometry, shard: Mapping[str, bytes], afresh: bool) -> Any:
@@ -181,11 +189,12 @@ class Engine:
         return self._sources[source]
 
     def _card_key(self, source: ModelSource) -> str:
-        # The machine decides what `auto` precision means, and a home folder may be shared among machines.
-        machine = (
-            platform.node(),
-            os.environ.get("CUDA_VISIBLE_DEVICES"),
-            self._settings.address,
-            self._settings.device,
-        )
-        return key_of("card", REVISION, source.name, source.path, asdict(self._view), machine, versions())
+        return key_of("card", REVISION, source.name, source.path, asdict(self._view), self._machine, versions())
+
+    def _speed_key(self, network: Network) -> str:
+        return key_of("speed", network.key, self._machine)
+
+    @property
+    def _machine(self) -> tuple[str | None, ...]:
+        """It decides what `auto` precision means, and a home folder may be shared among machines."""
+        return platform.node(), os.environ.get("CUDA_VISIBLE_DEVICES"), self._settings.address, self._settings.device

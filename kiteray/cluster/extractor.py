@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import platform
+import time
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +30,8 @@ class Extracted(NamedTuple):
     outputs: dict[str, np.ndarray]
     loaded: bool
     """Whether the network had to be loaded first."""
+    seconds: float
+    """Of the forward pass alone."""
 
 
 class Extractor:
@@ -76,7 +79,8 @@ class Extractor:
                 with model.unpacked() as source:
                     self._residents[key] = open_network(source, network, device, batch_size)
             self._residents.move_to_end(key)
-            return Extracted(self._residents[key](pixels, outputs), loaded)
+            started = time.perf_counter()
+            return Extracted(self._residents[key](pixels, outputs), loaded, time.perf_counter() - started)
 
     def train(self, model: Shipment, student: Student, method: str, *arguments: Any) -> Any:
         """Call a method of a `Trainer`, which lives no longer than the call."""

@@ -22,7 +22,7 @@ class Classifier(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Logits, from normalised images."""
-        features = self._features(pixels)
+        features = self.features(pixels)
         with torch.autocast(pixels.device.type, enabled=False):
             return self.head((features.float() - self.centre) / self.scale)
 
@@ -33,7 +33,7 @@ class Classifier(nn.Module):
         channels = (images.flip(3) if preprocessing.bgr else images).to(device)
         return ((channels - mean) / std).permute(0, 3, 1, 2).contiguous()
 
-    def _features(self, pixels: Tensor) -> Tensor:
+    def features(self, pixels: Tensor) -> Tensor:
         def stop(_: str, __: Any, output: Any) -> None:
             raise _Cut(pooled(output, len(pixels)))
 

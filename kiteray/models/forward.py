@@ -11,7 +11,7 @@ from kiteray.errors import ModelError
 from kiteray.models.backbone import Backbone, pooled, watching
 from kiteray.models.card import CUT, FEATURES, LAYER, PROBABILITIES, Precision
 from kiteray.models.taps import tapping
-from kiteray.models.tuning import cast_weights, fold_batch_norm
+from kiteray.models.tuning import cast_weights, fold_batch_norm, use_layout
 
 # On a CPU, activations that stay in the cache beat large batches.
 PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "cuda": 128 * 224**2}
@@ -67,9 +67,7 @@ class Forward:
 
     def _use_layout(self, layout: torch.memory_format) -> None:
         self._layout = layout
-        for module in self._backbone.net.modules():
-            if isinstance(module, torch.nn.Conv2d):
-                module.to(memory_format=layout)
+        use_layout(self._backbone.net, layout)
 
     @torch.inference_mode()
     def _pass(self, pixels: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:

@@ -21,6 +21,7 @@ from kiteray.models.describe import open_backbone
 from kiteray.models.forward import PIXELS_PER_BATCH
 from kiteray.models.lessons import BATCH, Cost, Lesson, Student
 from kiteray.models.names import ModelSource
+from kiteray.models.tuning import use_layout
 
 WARM_UP_SHARE = 0.2
 WEIGHT_DECAY = 0.01
@@ -38,6 +39,11 @@ class Trainer:
         model.load_state_dict({name: torch.tensor(value) for name, value in fitted.items()}, strict=False)
         if student.checkpoint:
             model.load_state_dict(safetensors.torch.load(student.checkpoint))
+        try:
+            use_layout(model, torch.channels_last)
+            model(sample_image(model.preprocessing))
+        except RuntimeError:
+            use_layout(model, torch.contiguous_format)  # code that calls .view cannot take channels-last
         model.to(device).requires_grad_(True)
         self._device, self._mixed = device, student.card.precision == "bf16"
         self._images_at_once = max(1, PIXELS_PER_BATCH[device] // model.preprocessing.geometry.size**2)

@@ -58,3 +58,10 @@ def cast_weights(net: nn.Module, dtype: torch.dtype) -> None:
 def _is_foldable(module: nn.Module) -> bool:
     is_norm = type(module) in (nn.BatchNorm2d, BatchNormAct2d) or type(module).__name__.endswith("FrozenBatchNorm2d")
     return is_norm and module.running_var is not None
+
+
+def use_layout(net: nn.Module, layout: torch.memory_format) -> None:
+    """A convolution's output follows its weights."""
+    for module in net.modules():
+        if isinstance(module, nn.Conv2d):
+            module.to(memory_format=layout)

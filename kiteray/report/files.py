@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 RESULT_SUFFIXES = (".json", ".csv", ".parquet")
+RANKING_SUFFIXES = (*RESULT_SUFFIXES, ".html")
 FORMULA_START = r"^(?=[=+\-@\t\r])"
 
 

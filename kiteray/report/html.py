@@ -1,24 +1,78 @@
 """A ranking as one self-contained page."""
 
-from html import escape
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from functools import cache
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup
+
+from kiteray.portraits import Portrait, Portraits
+from kiteray.report import ranking_text
+from kiteray.report.field_plots import alignment_plot, cost_plot
+from kiteray.report.leader_plots import layer_plot, portrait_plot
+from kiteray.report.snippets import loading_code, repeating_code
+from kiteray.report.text import chance, inert
+from kiteray.scores.table import SCORES
 
 if TYPE_CHECKING:
-    from kiteray.ranking import Ranking
-
-PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width">
-<title>kiteray: {source}</title>
-<body style="font-family: sans-serif; max-width: 50rem; margin: 2rem auto; padding: 0 1rem">
-<h1>{source}</h1>
-<p>{headline}; run {run_id}.</p>
-<pre style="overflow-x: auto">{text}</pre>
-"""
+    from kiteray.ranking import Ranking, Row
 
 
-def ranking_page(ranking: "Ranking") -> str:
-    target = ranking.target
-    parts = {"source": target.source, "headline": target.headline(), "run_id": ranking.run_id, "text": str(ranking)}
-    return PAGE.format_map({name: escape(text) for name, text in parts.items()})
+class Leader(NamedTuple):
+    row: "Row"
+    portrait: Portrait
+    plot: str
+    by_layer: str | None
+
+
+def ranking_page(ranking: "Ranking", portraits: Portraits | None, thumbnails: bool) -> str:
+    finalists, sort_by = ranking.finalists, ranking.sort_by
+    ranked = [row for row in finalists if row.rank]
+    names = ranking_text.measured_scores(ranking)
+    dropped = groupby(ranking.ranking[len(finalists) :], lambda row: row.probe_size)
+    return _template().render(
+        run=ranking,
+        names=names,
+        dropped=[(size, list(rows)) for size, rows in dropped],
+        span=_span(ranked, sort_by),
+        cost_plot=ranked and cost_plot(ranked, sort_by),
+        alignment_plot=alignment_plot(ranked),
+        leaders=list(_leaders(ranking, portraits)) if portraits else [],
+        classes=portraits.names if portraits else [],
+        thumbnails=portraits.thumbnails if portraits and thumbnails else {},
+        loading_code=ranked and loading_code(ranking),
+        repeating_code=repeating_code(ranking),
+    )
+
+
+def _leaders(ranking: "Ranking", portraits: Portraits) -> Iterator[Leader]:
+    for row in ranking.ranking:
+        if portrait := portraits.leaders.get(row.name):
+            cuts = [each for each in ranking.ranking if each.model == row.model]
+            yield Leader(row, portrait, portrait_plot(portrait, portraits.names), layer_plot(cuts))
+
+
+def _span(rows: list["Row"], name: str) -> tuple[float, float]:
+    """The start and the length of the axis on which the intervals are drawn."""
+    scores = (row.scores[name] for row in rows)
+    ends = [end for score in scores for end in (score.low, score.value, score.high) if end is not None] or [0]
+    return min(ends), max(ends) - min(ends) or 1
+
+
+@cache
+def _template() -> Template:
+    def shown(value: Any) -> Any:
+        return inert(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+    environment = Environment(
+        loader=PackageLoader("kiteray.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"chance": chance, "count": "{:,}".format}
+    return environment.get_template("report.html", globals={"SCORES": SCORES, "text": ranking_text})

@@ -1,17 +1,15 @@
 """The distributions of signed KS distances: overall, by layer and by class."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
+from kiteray.report.drawing import BLUE, ORANGE, drawing, shortened
 from kiteray.report.text import inert
 
-REAL, SHUFFLED = "#0072B2", "#E69F00"  # from Okabe and Ito's palette, which the colour-blind can tell apart
+REAL, SHUFFLED = BLUE, ORANGE
 EDGES = np.linspace(-1, 1, 51)
 MOST_CLASSES = 40
 MOST_NAMED_LAYERS = 60
@@ -30,9 +28,7 @@ def plot_layers(
     real, shuffled = (np.hstack(side) for side in zip(*by_layer.values(), strict=True))
     by_strength = np.argsort(-np.abs(real).mean(axis=1))
     shown = by_strength[np.linspace(0, len(classes) - 1, min(len(classes), MOST_CLASSES)).astype(int)]
-    with mpl.rc_context({"text.parse_math": False, "font.size": 9}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        figure = Figure(figsize=(12, 12), layout="constrained")
+    with drawing(12, 12) as figure:
         figure.suptitle(inert(title), fontsize=12)
         overall, layer_axes, class_axes = figure.subplots(3, height_ratios=[2, 3, 3])
         for distance, colour, label in ((real, REAL, "real labels"), (shuffled, SHUFFLED, "shuffled labels")):
@@ -41,7 +37,7 @@ def plot_layers(
         overall.set(
             title="All features and classes", xlabel="signed KS distance D", ylabel="share of pairs", xlim=(-1, 1)
         )
-        overall.legend(frameon=False)
+        overall.legend()
         _split_violins(layer_axes, by_layer, thresholds, "By layer, from input to output")
         subset = f" ({len(shown)} of {len(classes):,})" if len(shown) < len(classes) else ""
         by_class = {classes[index]: (real[index], shuffled[index]) for index in shown}
@@ -63,6 +59,6 @@ def _split_violins(axes: Axes, pairs: Mapping[str, Pair], thresholds: tuple[floa
     for threshold in thresholds:
         axes.axhline(threshold, color="grey", linestyle="dashed", linewidth=0.8)
     step = -(-len(pairs) // MOST_NAMED_LAYERS)
-    names = [inert(name if len(name) <= 32 else f"…{name[-31:]}") for name in pairs]
+    names = list(map(shortened, pairs))
     axes.set_xticks(range(0, len(pairs), step), names[::step], rotation=60, ha="right", rotation_mode="anchor")
     axes.set(title=title, ylabel="D", ylim=(-1, 1), xlim=(-0.7, len(pairs) - 0.3))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from kiteray.batches import batched
@@ -13,35 +14,54 @@ if TYPE_CHECKING:
     from kiteray.ranking import Ranking, Row, ScoreValue
 
 SCORES_PER_TABLE = 6
+UNMEASURED = "the race or the time ended before it was measured"
 
 
 def ranking_text(ranking: "Ranking") -> str:
-    rows = ranking.ranking
-    names = list(dict.fromkeys([ranking.sort_by, *rows[0].scores])) if rows else []
+    rows = ranking.finalists
+    names = measured_scores(ranking)
     tables = [
         _table(rows, block, with_chance=not index) for index, block in enumerate(batched(names, SCORES_PER_TABLE))
     ]
+    for size, dropped in groupby(ranking.ranking[len(rows) :], lambda row: row.probe_size):
+        heading = f"Dropped after {size:,} images, so not comparable with the scores above:"
+        tables.append(f"{heading}\n{_table(list(dropped), names[:1], with_chance=False)}")
     left_out = [
         "\n".join([heading, *(paragraph(f"{item.model}: {item.reason}", "  ") for item in items[:most])])
         + (f"\n  and {len(items) - most:,} more" if len(items) > most else "")
         for heading, items, most in (("Failed:", ranking.failed, 100), ("Left out:", ranking.excluded, 5))
         if items
     ]
-    legend = [_legend(rows, names), *_not_applicable(rows, names), *ranking.notes] if rows else []
+    legend = [_legend(rows, names), *not_applicable(rows, names), *ranking.notes] if rows else []
     return sections(*tables, legend, *left_out, [ranking.recommendation])
 
 
+def measured_scores(ranking: "Ranking") -> list[str]:
+    """The ordering score first."""
+    scores = ranking.ranking[0].scores.items() if ranking.ranking else ()
+    names = [name for name, score in scores if score.reason != UNMEASURED]
+    return sorted(names, key=lambda name: name != ranking.sort_by)
+
+
+def places(rows: Sequence["Row"]) -> dict[int | None, str]:
+    """By tier."""
+    sizes = Counter(row.tier for row in rows)
+    return {row.tier: f"{row.rank}{'=' * (sizes[row.tier] > 1)}" if row.rank else "-" for row in reversed(rows)}
+
+
+def digits_by_score(rows: Sequence["Row"], names: Sequence[str]) -> dict[str, int | None]:
+    return {name: _digits([row.scores[name].value for row in rows]) for name in names}
+
+
 def _table(rows: Sequence["Row"], names: Sequence[str], with_chance: bool) -> str:
-    tier_sizes = Counter(row.tier for row in rows)
-    tier_ranks = {row.tier: row.rank for row in reversed(rows)}
-    digits = {name: _digits([row.scores[name].value for row in rows]) for name in names}
+    place, digits = places(rows), digits_by_score(rows, names)
 
     def cells(row: "Row") -> Iterator[str]:
-        yield f"{tier_ranks[row.tier]}{'=' * (tier_sizes[row.tier] > 1)}" if row.rank else "-"
+        yield place[row.tier]
         yield row.model + (f"\n  cut after {row.layer}" if row.layer else "")
         if with_chance:
             yield "" if row.p_best is None else chance(row.p_best)
-        yield from (_cell(row.scores[name], digits[name]) for name in names)
+        yield from (cell(row.scores[name], digits[name]) for name in names)
 
     headings = [
         "#",
@@ -58,7 +78,7 @@ def _digits(values: Sequence[float | None]) -> int | None:
     return None if largest >= 1e5 or 0 < largest < 1e-3 else sum(largest <= bound for bound in (1, 10, 100))
 
 
-def _cell(score: "ScoreValue", digits: int | None) -> str:
+def cell(score: "ScoreValue", digits: int | None) -> str:
     if score.value is None:
         return "n/a"
     style = ".1e" if digits is None else f".{digits}f"
@@ -76,7 +96,7 @@ def _legend(rows: Sequence["Row"], names: Sequence[str]) -> str:
     return " ".join(parts)
 
 
-def _not_applicable(rows: Sequence["Row"], names: Sequence[str]) -> Iterator[str]:
+def not_applicable(rows: Sequence["Row"], names: Sequence[str]) -> Iterator[str]:
     scores_by_cause: dict[tuple[str, str], list[str]] = {}
     for name in names:
         models_by_reason: dict[str, list[str]] = {}

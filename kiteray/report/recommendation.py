@@ -1,17 +1,20 @@
 """The sentence that says which model to take, and how sure that is."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from kiteray.errors import some
 from kiteray.report.text import chance
+from kiteray.settings import VerifySettings
 
 if TYPE_CHECKING:
     from kiteray.ranking import Row
 
+SECOND_OPINIONS = ("probe", "kite", "ks")
+MOST_WORTH_VERIFYING = 8
 
-def recommend(rows: Sequence["Row"], sort_by: str, probe_leaders: Sequence["Row"]) -> str:
-    """`probe_leaders` is the top tier of the held-out probe, if that was computed."""
+
+def recommend(rows: Sequence["Row"], sort_by: str, leaders: Mapping[str, Sequence[str]]) -> str:
     ranked = [row for row in rows if row.rank]
     if not ranked:
         return "No model could be ranked."
@@ -19,7 +22,9 @@ def recommend(rows: Sequence["Row"], sort_by: str, probe_leaders: Sequence["Row"
     if len(ranked) == 1:
         return f"Only {_name(first)} was ranked, so there is nothing to compare it with."
     tied = [row for row in ranked if row.tier == 1]
-    if first.p_best is None:
+    if ranked[1].probe_size < first.probe_size:
+        sentence = f"Take {_name(first)}: every other model clearly lost the race on {sort_by}."
+    elif first.p_best is None:
         sentence = f"Take {_name(first)}: it has the best {sort_by}, but without intervals its lead may be chance."
     elif len(tied) == 1:
         sentence = f"Take {_name(first)}: it is ahead on {sort_by}, with a {chance(first.p_best)} chance of being best."
@@ -30,11 +35,23 @@ def recommend(rows: Sequence["Row"], sort_by: str, probe_leaders: Sequence["Row"
         )
         if (smallest := min(tied, key=lambda row: row.parameters)) is not first:
             sentence += f" The smallest of them is {_name(smallest)}."
-    if probe_leaders and first not in probe_leaders:
-        sentence += (
-            f" The held-out probe disagrees and prefers {_name(probe_leaders[0])}, so settle it with `kiteray verify`."
-        )
-    return sentence
+    return sentence + _dissent(ranked, leaders)
+
+
+def _dissent(ranked: Sequence["Row"], leaders: Mapping[str, Sequence[str]]) -> str:
+    rivals = {
+        name: row
+        for name in SECOND_OPINIONS
+        if (best := leaders.get(name)) and ranked[0].name not in best
+        for row in ranked
+        if row.name == best[0]
+    }
+    if not rivals:
+        return ""
+    views = ", and ".join(f"{name} prefers {_name(row)}" for name, row in rivals.items())
+    lowest = max(row.rank or 0 for row in rivals.values())
+    top = f" --top {lowest}" if VerifySettings().top < lowest <= MOST_WORTH_VERIFYING else ""
+    return f" The scores disagree: {views}. To settle it, run `kiteray verify{top}`."
 
 
 def _name(row: "Row") -> str:

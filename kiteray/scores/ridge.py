@@ -15,7 +15,7 @@ SHARPNESS_BOUNDS = (1e-2, 1e3)  # of the softmax: one over its temperature
 
 def probe(sample: Sample) -> float:
     labels = sample.labels
-    predictions = _held_out_predictions(sample)
+    predictions = held_out_predictions(sample)
     if not labels.has_classes:
         return float(1 - np.sum((labels.matrix - predictions) ** 2) / np.sum(centred(labels.matrix) ** 2))
     margins = predictions - predictions.max(axis=1, keepdims=True)
@@ -34,11 +34,11 @@ def probe(sample: Sample) -> float:
 
 def probe_accuracy(sample: Sample) -> float:
     classes = sample.labels.classes
-    return float(np.mean(_held_out_predictions(sample).argmax(axis=1) == classes))
+    return float(np.mean(held_out_predictions(sample).argmax(axis=1) == classes))
 
 
 @shared
-def _held_out_predictions(sample: Sample) -> np.ndarray:
+def held_out_predictions(sample: Sample) -> np.ndarray:
     targets = sample.labels.matrix
     folds = list(_folds_by_size(sample.labels))
     components = principal_components(unit_rows(z_scored(varying_columns(sample.features))), None)

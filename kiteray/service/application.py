@@ -6,6 +6,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 import kiteray
+from kiteray.service import page
 from kiteray.service.config import ServiceConfig
 from kiteray.service.routes import problems, version_one
 from kiteray.service.runner import Runner
@@ -17,6 +18,7 @@ def create_application(config: ServiceConfig, token_digest: str | None, runner: 
         title="kiteray", version=kiteray.__version__, description=kiteray.__doc__ or "", redoc_url=None
     )
     application.include_router(version_one(config, token_digest, runner))
+    application.include_router(page.router)
     for kind in (Refusal, RequestValidationError, HTTPException):
         application.add_exception_handler(kind, _as_problem)
 

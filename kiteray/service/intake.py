@@ -1,6 +1,7 @@
 """Checking a request for a run, and turning it into a ticket."""
 
 import shutil
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import IO, Any, TypeVar
 
@@ -18,6 +19,10 @@ from kiteray.settings import RankSettings
 from kiteray.store.runs import new_run_id, now
 from kiteray.store.tickets import Ticket
 from kiteray.targets.archives import ARCHIVE_SUFFIXES
+from kiteray.targets.folders import is_clutter
+from kiteray.targets.sources import TARGET_SUFFIXES
+
+MOST_LISTED = 1000
 
 Body = TypeVar("Body", bound=RunSettings)
 
@@ -55,6 +60,17 @@ def target_of(ticket: Ticket, config: ServiceConfig) -> Location:
     if config.data_root is None:
         raise InputError("the service no longer has a data root")
     return (Location.of(config.data_root).as_boundary() / ticket.target).shown_as(ticket.target)
+
+
+def targets_under_root(config: ServiceConfig) -> list[str]:
+    if config.data_root is None:
+        return []
+    root, names = Location.of(config.data_root).as_boundary(), []
+    for info in root.filesystem.get_file_info(fs.FileSelector(root.path, allow_not_found=True)):
+        with suppress(UnicodeError):  # a name that is not text cannot be asked for in JSON
+            if info.type == fs.FileType.Directory or info.base_name.lower().endswith(TARGET_SUFFIXES):
+                names.append(info.base_name)
+    return sorted(name for name in names if not is_clutter(name) and (root / name).is_in_bounds)[:MOST_LISTED]
 
 
 def _parsed(kind: type[Body], text: str | bytes, whole: str) -> Body:

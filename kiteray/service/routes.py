@@ -12,12 +12,21 @@ from starlette.datastructures import UploadFile
 from kiteray.errors import InputError
 from kiteray.models.zoos import ZOOS
 from kiteray.ranking import Ranking
-from kiteray.report.html import ranking_page
 from kiteray.service.config import ServiceConfig
 from kiteray.service.guards import authorise, limited
-from kiteray.service.intake import ticket_for_path, ticket_for_upload
+from kiteray.service.intake import targets_under_root, ticket_for_path, ticket_for_upload
 from kiteray.service.runner import Runner
-from kiteray.service.schemas import Accepted, ModelList, Problem, Progress, Refusal, RunEntry, RunList, RunState
+from kiteray.service.schemas import (
+    Accepted,
+    ModelList,
+    Problem,
+    Progress,
+    Refusal,
+    RunEntry,
+    RunList,
+    RunState,
+    TargetList,
+)
 from kiteray.store.runs import Records
 from kiteray.store.tickets import Ticket
 
@@ -37,7 +46,7 @@ RUN_BODY = {
         "multipart/form-data": {"schema": UPLOAD_SCHEMA},
     },
 }
-PAGE_HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
+PAGE_HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:"}
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -64,6 +73,10 @@ def version_one(config: ServiceConfig, token_digest: str | None, runner: Runner)
             return records.read(records.location(run_id), Ranking)
         except InputError:
             raise Refusal(410, "run_id", "this run's result is no longer in the store") from None
+
+    @lru_cache(16)
+    def report_of(run_id: str, thumbnails: bool) -> str:
+        return result_of(run_id).to_html(thumbnails)
 
     def entry(ticket: Ticket) -> RunEntry:
         watcher, progress = runner.current, None
@@ -119,14 +132,19 @@ def version_one(config: ServiceConfig, token_digest: str | None, runner: Runner)
     page: dict[int | str, dict[str, Any]] = {200: {"content": {"text/html": {"schema": {"type": "string"}}}}}
 
     @router.get("/runs/{run_id}/report", response_class=Response, responses=page | problems(404, 409, 410))
-    def show_report(ticket: Annotated[Ticket, Depends(ticket_of)]) -> Response:
+    def show_report(ticket: Annotated[Ticket, Depends(ticket_of)], thumbnails: bool = True) -> Response:
         if ticket.status != "done":
             raise Refusal(409, "run_id", f"the run is {ticket.status}, so it has no report")
-        return HTMLResponse(ranking_page(result_of(ticket.run_id)), headers=PAGE_HEADERS)
+        return HTMLResponse(report_of(ticket.run_id, thumbnails), headers=PAGE_HEADERS)
 
     @router.get("/models")
     async def list_models() -> ModelList:
         zoos = {name: list(zoo) for name, zoo in ZOOS.items() if set(zoo) <= set(config.models)}
         return ModelList(models=list(config.models), zoos=zoos)
+
+    @router.get("/targets")
+    def list_targets() -> TargetList:
+        """What lies directly under the data root and may be a data set."""
+        return TargetList(targets=targets_under_root(config))
 
     return router

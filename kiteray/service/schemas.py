@@ -87,6 +87,10 @@ class ModelList(BaseModel):
     zoos: dict[str, list[str]] = Field(description="The built-in zoos whose models are all allowed.")
 
 
+class TargetList(BaseModel):
+    targets: list[str]
+
+
 class Health(BaseModel):
     status: Literal["ok"]
 

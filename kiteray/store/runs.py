@@ -44,8 +44,8 @@ class Records:
     def location(self, run_id: str) -> Location:
         return self._root / f"{run_id}.json"
 
-    def save(self, document: dict[str, Any]) -> None:
-        self.location(document["run_id"]).write(json.dumps(document, indent=2).encode())
+    def save(self, document: dict[str, Any], indent: int | None = 2) -> None:
+        self.location(document["run_id"]).write(json.dumps(document, indent=indent).encode())
 
     def ids(self) -> list[str]:
         """Newest first."""

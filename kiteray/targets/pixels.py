@@ -1,5 +1,6 @@
 """Resizing and cropping, pixel for pixel as timm and torchvision do it."""
 
+import io
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ from kiteray.preprocessing import Geometry
 from kiteray.targets.decode import PixelRange, decode
 
 MOST_ELONGATION = 20
+THUMBNAIL = Geometry(96, 96, "border", fill=(255, 255, 255))
 
 
 def pixel_batch(
@@ -22,6 +24,13 @@ def pixel_batch(
 
     with ThreadPoolExecutor(threads) as pool:
         return np.stack(list(pool.map(pixels, files)))
+
+
+def thumbnail(data: bytes, pixel_range: PixelRange) -> bytes:
+    """A JPEG of the pixels alone, without the file's metadata."""
+    file = io.BytesIO()
+    Image.fromarray(pixel_batch([data], THUMBNAIL, pixel_range)[0]).save(file, "JPEG")
+    return file.getvalue()
 
 
 def fit(image: Image.Image, geometry: Geometry) -> Image.Image:

@@ -1,7 +1,6 @@
 """Drawing the probe: seeded, balanced, and reading only the images that it takes."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -29,11 +28,19 @@ class Probe:
     files: dict[str, bytes]
     """By digest, in the order of the labels."""
     labels: Labels
+    names: list[str] = field(default_factory=list)
+    """Of the classes by number, or of a multi-label target's columns."""
     entries: list[Entry] = field(default_factory=list)
     """Left behind when a probe travels to a cluster."""
 
     def __len__(self) -> int:
         return len(self.files)
+
+    def prefix(self, size: int) -> "Probe":
+        if size >= len(self):
+            return self
+        files = dict(islice(self.files.items(), size))
+        return Probe(self.seed, files, self.labels.take(np.arange(size)), self.names, self.entries[:size])
 
     @property
     def digests(self) -> list[str]:
@@ -81,7 +88,7 @@ def _draw(target: Target, size: ProbeSize, seed: int, pictures: dict[Entry, Pict
                 f"needs two different images. Left out: {some(sorted(map(str, left_out)))}."
             )
     files = {picture.digest: picture.data for entry in dealt if (picture := pictures[entry])}
-    return Probe(seed, files, _labels(target, dealt), dealt)
+    return Probe(seed, files, _labels(target, dealt), _names(target, dealt), dealt)
 
 
 def _queues(target: Target, seed: int) -> list[list[Entry]]:
@@ -113,5 +120,14 @@ def _labels(target: Target, entries: list[Entry]) -> Labels:
         return Labels.of(np.array([entry.label for entry in entries], dtype=object), groups)
     if target.task == "regression":
         return Labels.of(np.array([entry.label for entry in entries], dtype=float), groups)
-    names = Counter(name for entry in entries for name in entry.label or ())
+    names = _names(target, entries)
     return Labels.of(np.array([[name in (entry.label or ()) for name in names] for entry in entries], float), groups)
+
+
+def _names(target: Target, entries: list[Entry]) -> list[str]:
+    """In order of first appearance, as `Labels` numbers them."""
+    if target.task == "classes":
+        return [str(label) for label in dict.fromkeys(entry.label for entry in entries)]
+    if target.task == "regression":
+        return []
+    return list(dict.fromkeys(str(name) for entry in entries for name in entry.label or ()))

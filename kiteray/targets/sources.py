@@ -21,6 +21,7 @@ from kiteray.targets.manifests import list_manifest, list_metadata, metadata_fil
 from kiteray.targets.parquet import list_parquet
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
+TARGET_SUFFIXES = (*ARCHIVE_SUFFIXES, *PARQUET_SUFFIXES, *TEXT_SUFFIXES)
 
 
 def source_name(target: Any) -> str:

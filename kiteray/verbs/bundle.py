@@ -81,6 +81,7 @@ def unpack(pieces: Iterable[Path], folder: Path) -> Order:
             probe["seed"],
             {image: (folder / "images" / image).read_bytes() for image in probe["images"]},
             Labels.of(probe["labels"], probe["groups"]),
+            probe["names"],
         )
         for probe in manifest["probes"]
     ]
@@ -100,5 +101,6 @@ def _probe_json(probe: Probe) -> dict[str, Any]:
         "seed": probe.seed,
         "images": probe.digests,
         "labels": labels,
+        "names": probe.names,
         "groups": None if groups is None else groups.tolist(),
     }

@@ -1,8 +1,8 @@
-"""Loading the winner that `verify` saved."""
+"""Loading a ranked model to train it yourself, or the winner that `verify` saved."""
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from torch import Tensor
 
 from kiteray.batches import batched
-from kiteray.errors import InputError, ModelError
+from kiteray.errors import InputError, ModelError, unknown
 from kiteray.location import Location
 from kiteray.models.backbone import sample_image
 from kiteray.models.classifier import Classifier
@@ -61,6 +61,28 @@ class ImageClassifier(Classifier):
             raise InputError("predict takes a list of images")
         batches = (self(self.preprocess(batch)) for batch in batched(images, BATCH))
         return [self.classes[number] for logits in batches for number in logits.argmax(dim=1).tolist()]
+
+
+def load_model(
+    model: Any,
+    classes: int | Sequence[str],
+    *,
+    layer: str | None = None,
+    resolution: int | None = None,
+    squash: bool = False,
+    pixel_range: PixelRange = None,
+) -> ImageClassifier:
+    """A pretrained network as `rank` saw it, cut after `layer`, with an untrained head."""
+    backbone = load(choose_one(model), resolution)
+    backbone.preprocessing = backbone.preprocessing.at(None, squash)
+    if layer and layer not in (modules := dict(backbone.net.named_modules())):
+        raise unknown("layer", layer, modules)
+    names = list(map(str, range(classes) if isinstance(classes, int) else classes))
+    with torch.no_grad():
+        width = Classifier(backbone, layer, 1, 1).features(sample_image(backbone.preprocessing)).shape[1]
+    classifier = ImageClassifier(backbone, layer, len(names), width)
+    classifier.classes, classifier.pixel_range = names, pixel_range
+    return classifier.requires_grad_(True)
 
 
 def load_classifier(path: str | os.PathLike[str], model: Any = None) -> ImageClassifier:

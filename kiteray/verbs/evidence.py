@@ -75,14 +75,17 @@ def scores_in_table(path: str | os.PathLike[str]) -> Iterator[Scored]:
         columns = [([column] * len(models), column) for column in table.matching([*SCORES, "score"])]
     if not columns:
         raise InputError(f"{table.name} needs method and score columns, or columns named for scores")
+    # A race scores its losers on fewer images, and those scores do not compare with the rest.
+    sizes = next(map(table.numbers, table.matching(["probe_size"])), [None] * len(models))
+    largest = dict(sorted(((target, size) for target, size in zip(targets, sizes, strict=True) if size)))
     for methods, column in columns:
         for row, value in enumerate(table.numbers(column)):
-            if value is not None:
+            if value is not None and sizes[row] in (None, largest.get(targets[row])):
                 yield Scored(targets[row], models[row], methods[row], value, table.where(row))
 
 
 def scores_in_run(run: Ranking) -> Iterator[Scored]:
-    for row in run.ranking:
+    for row in run.finalists:
         for name, score in row.scores.items():
             if score.value is not None:
                 yield Scored(run.target.source, row.name, name, score.value, f"run {run.run_id}")

@@ -6,10 +6,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from kiteray.errors import KiterayError, NothingRanked, one_line
+from kiteray.portraits import stored_portraits
 from kiteray.progress import LogObserver
 from kiteray.verbs.bundle import PIECE_PREFIX, unpack
 from kiteray.verbs.rank import carry_out
-from kiteray.verbs.runs import ERROR_MARK, RESULT_MARK
+from kiteray.verbs.runs import ERROR_MARK, PORTRAITS_MARK, RESULT_MARK
 
 
 def main() -> int:
@@ -26,6 +27,8 @@ def main() -> int:
     except KiterayError as error:
         print(f"\n{ERROR_MARK}{one_line(error)}")
         return 1
+    if portraits := stored_portraits(ranking.run_id):
+        print(f"\n{PORTRAITS_MARK}{portraits.model_dump_json(ensure_ascii=True)}")
     print(f"{ranking}\n{RESULT_MARK}{ranking.model_dump_json(ensure_ascii=True)}")
     return 0 if ranking.ranking else 1
 

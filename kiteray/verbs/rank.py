@@ -9,10 +9,9 @@ from typing import Any
 from kiteray.cluster.engine import Engine
 from kiteray.cluster.session import Session, run_in_session
 from kiteray.errors import NothingRanked, some, unknown
-from kiteray.models.card import ModelCard
 from kiteray.models.names import ModelSource, parse_name
 from kiteray.models.zoos import choose_models, choose_one
-from kiteray.progress import Meter, Observer
+from kiteray.progress import Observer
 from kiteray.ranking import LeftOut, Ranking, Row, Work
 from kiteray.report.recommendation import recommend
 from kiteray.settings import RankSettings
@@ -20,9 +19,10 @@ from kiteray.store.runs import Records, new_run_id, now
 from kiteray.targets.probe import Probe, draw_probes
 from kiteray.targets.summary import TargetSummary
 from kiteray.verbs import standings
-from kiteray.verbs.field import Field, why_too_large
-from kiteray.verbs.opening import announce_downloads, announce_target, open_model, open_target
-from kiteray.verbs.scoring import Scorer
+from kiteray.verbs.field import Field
+from kiteray.verbs.heats import Heats
+from kiteray.verbs.opening import announce_target, open_target
+from kiteray.verbs.portraits import portray_leaders
 from kiteray.versions import versions
 
 
@@ -64,19 +64,17 @@ def prepare(target: Any, models: Any, observer: Observer, settings: dict[str, An
 def carry_out(order: Order, observer: Observer) -> Ranking:
     chosen, probes, field = order.settings, order.probes, Field(order.sources, observer)
 
-    async def work(session: Session) -> tuple[list[standings.Candidate], Engine]:
+    async def work(session: Session) -> tuple[Engine, Heats, list[Row], dict[str, list[str]]]:
         engine = Engine(session, chosen, observer)
-        cards = await _load_cards(engine, field, chosen, observer)
-        references = await Field([order.reference] if order.reference else [], observer, field.failed).each(
-            lambda source: open_model(engine, source, observer)
-        )
-        scorer = Scorer(engine, chosen, probes, order.summary.images, next(iter(references.items()), None))
-        meter = scorer.meter(cards, observer)
-        measured = await field.each(lambda source: scorer.measure_model(source, cards[source], meter))
-        return standings.candidates(measured, cards, probes, chosen), engine
+        heats = Heats(engine, chosen, field, order.summary.images, observer)
+        await heats.run(probes, order.reference, chosen.budget and order.started + chosen.budget - time.monotonic())
+        results = heats.results()
+        ordered = standings.in_order(results, chosen)
+        (await portray_leaders(engine, order.run_id, ordered, probes[0], chosen)).save()
+        leaders = {name: standings.leaders(last, name) for last in results[:1] for name in chosen.scores}
+        return engine, heats, [candidate.row for candidate in ordered], leaders
 
-    candidates, engine = run_in_session(work)
-    rows = standings.ordered_rows(candidates, chosen.sort_by)
+    engine, heats, rows, leaders = run_in_session(work)
     if not any(row.rank for row in rows):
         field.failed |= {row.name: f"no {chosen.sort_by}: {row.scores[chosen.sort_by].reason}" for row in rows}
         rows = []
@@ -84,14 +82,15 @@ def carry_out(order: Order, observer: Observer) -> Ranking:
         run_id=order.run_id,
         created=now(),
         sort_by=chosen.sort_by,
-        recommendation=recommend(rows, chosen.sort_by, standings.leaders(candidates, "probe")),
+        recommendation=recommend(rows, chosen.sort_by, leaders),
         settings={"models": [source.name for source in order.sources], **chosen.model_dump(mode="json")},
         versions=versions(),
         target=order.summary,
         ranking=rows,
+        leaders=leaders,
         failed=[LeftOut(model=name, reason=reason) for name, reason in sorted(field.failed.items())],
         excluded=[LeftOut(model=name, reason=reason) for name, reason in field.excluded.items()],
-        notes=list(_notes(rows, probes)),
+        notes=[*heats.notes, *_notes(rows, probes)],
         work=Work(
             images_forwarded=engine.images_forwarded,
             networks_loaded=engine.networks_loaded,
@@ -112,26 +111,6 @@ def _with_full_names(settings: RankSettings, sources: Sequence[ModelSource]) -> 
             raise unknown("model in source-images", name, names)
         sizes[name] = size
     return settings.model_copy(update={"source_images": sizes})
-
-
-async def _load_cards(
-    engine: Engine, field: Field, settings: RankSettings, observer: Observer
-) -> dict[ModelSource, ModelCard]:
-    if settings.max_params or settings.max_gflops:
-        for source, facts in (await field.each(engine.facts)).items():
-            if reason := why_too_large(facts, settings.max_params, settings.max_gflops):
-                field.exclude(source, reason)
-    sizes = await field.each(engine.download_bytes)
-    announce_downloads({source.name: size for source, size in sizes.items() if size is not None}, observer)
-    meter = Meter(observer, "Loading", len(field.running))
-
-    async def card(source: ModelSource) -> ModelCard:
-        try:
-            return await engine.card(source)
-        finally:
-            meter.advance()
-
-    return await field.each(card)
 
 
 def _notes(rows: Sequence[Row], probes: Sequence[Probe]) -> Iterator[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from kiteray.cluster.jobs import Jobs
 from kiteray.errors import ClusterError, InputError, KiterayError
 from kiteray.location import Location
+from kiteray.portraits import Portraits
 from kiteray.progress import Observer
 from kiteray.ranking import Ranking
 from kiteray.store.runs import Records, match_run
@@ -14,6 +15,7 @@ from kiteray.store.tickets import Ticket, Tickets
 
 # A job's log is the one thing that a submitter can always read, so its outcome travels in it.
 RESULT_MARK = "kiteray result: "
+PORTRAITS_MARK = "kiteray portraits: "
 ERROR_MARK = "kiteray error: "
 
 
@@ -51,7 +53,8 @@ def stored_runs(observer: Observer) -> Iterator[Ranking | Ticket]:
 
 def run_logs(run: str) -> str:
     jobs, ticket = _job_of(run)
-    return "".join(line for line in jobs.logs(ticket.run_id).splitlines(True) if not line.startswith(RESULT_MARK))
+    lines = jobs.logs(ticket.run_id).splitlines(True)
+    return "".join(line for line in lines if not line.startswith((RESULT_MARK, PORTRAITS_MARK)))
 
 
 def cancel_run(run: str) -> Ticket:
@@ -88,10 +91,12 @@ def _refreshed(ticket: Ticket) -> Ticket:
     ticket.status, message = jobs.status(ticket.run_id)
     if ticket.status in ("done", "failed"):
         lines = jobs.logs(ticket.run_id).splitlines()
-        result, error = (
+        result, portraits, error = (
             next((line.removeprefix(mark) for line in lines if line.startswith(mark)), None)
-            for mark in (RESULT_MARK, ERROR_MARK)
+            for mark in (RESULT_MARK, PORTRAITS_MARK, ERROR_MARK)
         )
+        if portraits:
+            Portraits.model_validate_json(portraits).save()
         if result:
             Records().save(Ranking.model_validate_json(result).model_dump(mode="json"))
         elif ticket.status == "done":

@@ -1,7 +1,7 @@
 """One model's way from its card to its measurements, skipping whatever is remembered."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from kiteray.cluster.session import together
 from kiteray.keys import key_of, seed_of
 from kiteray.models.card import FEATURES, PROBABILITIES, ModelCard, Network, Twin
 from kiteray.models.names import ModelSource
-from kiteray.progress import Meter, Observer
+from kiteray.progress import Meter
 from kiteray.scores.measure import Measurement, measure
 from kiteray.scores.sample import Provenance, Sample
 from kiteray.scores.table import SCORES
@@ -42,16 +42,13 @@ class Scorer:
         self._files = {image: data for probe in probes for image, data in probe.files.items()}
         self._row_of = {image: row for row, image in enumerate(self._files)}
 
-    def meter(self, cards: Mapping[ModelSource, ModelCard], observer: Observer) -> Meter:
-        return Meter(observer, "Ranking", sum(map(self._work, cards.values())))
-
     async def measure_model(self, source: ModelSource, card: ModelCard, meter: Meter) -> Measured:
         outputs = list(card.extents) if self._settings.layers else [FEATURES]
         measured = {
             output: [self._recalled(source, card, output, index) for index in range(len(self._probes))]
             for output in outputs
         }
-        work_left = self._work(card)
+        work_left = self.work(card)
 
         def count(network: Network) -> OnImages:
             def on_images(images: int, forwarded: bool) -> None:
@@ -150,6 +147,6 @@ class Scorer:
         source_images = self._settings.source_images.get(source.name, card.source_images)
         return Provenance(card.extents[output].layers, source_images, self._target_images) if source_images else None
 
-    def _work(self, card: ModelCard) -> float:
+    def work(self, card: ModelCard) -> float:
         of_twins = sum(twin.gflops * len(probe) for probe in self._probes for twin in self._twins(card, probe))
         return card.gflops * len(self._files) + of_twins

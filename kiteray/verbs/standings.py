@@ -1,11 +1,12 @@
 """From measurements to ordered rows with intervals, ties and chances."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kiteray.models.card import CUT, FEATURES, ModelCard
 from kiteray.models.names import ModelSource
 from kiteray.ranking import Row, ScoreValue
+from kiteray.report.ranking_text import UNMEASURED
 from kiteray.scores.halves import why_no_halves
 from kiteray.scores.measure import Measurement
 from kiteray.scores.table import SCORES
@@ -15,69 +16,81 @@ from kiteray.targets.probe import Probe
 from kiteray.verbs.scoring import Measured
 
 
-@dataclass
+@dataclass(eq=False)
 class Candidate:
+    source: ModelSource
+    card: ModelCard
+    output: str
     row: Row
     estimates: dict[str, Estimate]
     """Of the scores that apply."""
 
 
 def candidates(
-    measured: Mapping[ModelSource, Measured],
-    cards: Mapping[ModelSource, ModelCard],
+    source: ModelSource,
+    card: ModelCard,
+    measured: Measured,
     probes: Sequence[Probe],
     settings: RankSettings,
-) -> list[Candidate]:
-    overlap = overlap_of([probe.digests for probe in probes])
-    no_halves = why_no_intervals(probes)
-    found = []
-    for source, by_output in measured.items():
-        card = cards[source]
-        for output, by_probe in by_output.items():
-            by_score = {name: [each[name] for each in by_probe] for name in settings.scores}
-            estimates = {
-                name: Estimate.over_seeds(seeds, overlap)
-                for name, seeds in by_score.items()
-                if all(seed.value is not None for seed in seeds)
-            }
-            row = Row(
-                rank=None,
-                tier=None,
-                model=source.name,
-                layer=None if output == FEATURES else output.removeprefix(CUT),
-                p_best=None,
-                parameters=card.extents[output].parameters,
-                width=card.extents[output].width,
-                gflops=round(card.gflops, 4) if output == FEATURES else None,
-                resolution=card.preprocessing.geometry.size,
-                twin_resolution=card.twin_preprocessing.geometry.size if settings.runs_twins else None,
-                precision=card.precision,
-                scores={name: _value(name, estimates.get(name), seeds, no_halves) for name, seeds in by_score.items()},
-            )
-            found.append(Candidate(row, estimates))
-    return found
+    speed: float | None,
+) -> Iterator[Candidate]:
+    """The whole network, and its cuts if they were measured."""
+    overlap, no_halves = overlap_of([probe.digests for probe in probes]), why_no_intervals(probes)
+    for output, by_probe in measured.items():
+        by_score = {name: [each[name] for each in by_probe] for name in settings.scores}
+        estimates = {
+            name: Estimate.over_seeds(seeds, overlap)
+            for name, seeds in by_score.items()
+            if all(seed.value is not None for seed in seeds)
+        }
+        row = Row(
+            rank=None,
+            tier=None,
+            model=source.name,
+            layer=None if output == FEATURES else output.removeprefix(CUT),
+            p_best=None,
+            parameters=card.extents[output].parameters,
+            probe_size=len(probes[0]),
+            width=card.extents[output].width,
+            gflops=round(card.gflops, 4) if output == FEATURES else None,
+            images_per_second=float(f"{speed:.3g}") if speed and output == FEATURES else None,
+            resolution=card.preprocessing.geometry.size,
+            twin_resolution=card.twin_preprocessing.geometry.size if settings.runs_twins else None,
+            precision=card.precision,
+            scores={name: _value(name, estimates.get(name), seeds, no_halves) for name, seeds in by_score.items()},
+        )
+        yield Candidate(source, card, output, row, estimates)
 
 
 def why_no_intervals(probes: Sequence[Probe]) -> str | None:
     return next((reason for probe in probes if (reason := why_no_halves(probe.labels))), None)
 
 
-def ordered_rows(found: Sequence[Candidate], sort_by: str) -> list[Row]:
-    ranked = _best_first(found, sort_by)
-    estimates = [candidate.estimates[sort_by] for candidate in ranked]
-    chances = chances_of_best(estimates, SCORES[sort_by].sign)
-    for index, (candidate, tier) in enumerate(zip(ranked, tiers(estimates), strict=True)):
-        candidate.row.rank, candidate.row.tier = index + 1, tier
-        candidate.row.p_best = None if chances is None else chances[index]
-    unranked = [candidate.row for candidate in found if sort_by not in candidate.estimates]
-    return [candidate.row for candidate in ranked] + sorted(unranked, key=lambda row: row.name)
+def in_order(heats: Sequence[Sequence[Candidate]], settings: RankSettings) -> list[Candidate]:
+    """Fills in the rows' places. Whoever lasted longer comes first, and only the last heat's have a `p_best`."""
+    sort_by, ordered = settings.sort_by, list[Candidate]()
+    for heat in heats:
+        ranked, tiers_before = _best_first(heat, sort_by), max((each.row.tier or 0 for each in ordered), default=0)
+        estimates = [candidate.estimates[sort_by] for candidate in ranked]
+        has_chances = heat is heats[0] and (len(heats) == 1 or len(ranked) > 1)
+        chances = chances_of_best(estimates, SCORES[sort_by].sign) if has_chances else None
+        for index, (candidate, tier) in enumerate(zip(ranked, tiers(estimates), strict=True)):
+            candidate.row.rank, candidate.row.tier = len(ordered) + 1, tiers_before + tier
+            candidate.row.p_best = None if chances is None else chances[index]
+            ordered.append(candidate)
+    unranked = (candidate for heat in heats for candidate in heat if sort_by not in candidate.estimates)
+    ordered += sorted(unranked, key=lambda candidate: candidate.row.name)
+    unmeasured = ScoreValue(value=None, reason=UNMEASURED)
+    for candidate in ordered:
+        candidate.row.scores = {name: candidate.row.scores.get(name, unmeasured) for name in settings.scores}
+    return ordered
 
 
-def leaders(found: Sequence[Candidate], name: str) -> list[Row]:
+def leaders(found: Sequence[Candidate], name: str) -> list[str]:
     """The top tier by a score."""
     ranked = _best_first(found, name)
     numbers = tiers([candidate.estimates[name] for candidate in ranked])
-    return [candidate.row for candidate, tier in zip(ranked, numbers, strict=True) if tier == 1]
+    return [candidate.row.name for candidate, tier in zip(ranked, numbers, strict=True) if tier == 1]
 
 
 def _best_first(found: Sequence[Candidate], name: str) -> list[Candidate]:

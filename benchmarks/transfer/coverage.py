@@ -1,0 +1,77 @@
+"""Do the 90% intervals cover, and is p_best calibrated? Disjoint probes of one large set give the true scores.
+
+python benchmarks/transfer/coverage.py
+"""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from extraction import Extraction
+from recipe import HERE, PARENT, POOLS, target_path
+from threadpoolctl import threadpool_limits
+
+import kiteray
+from kiteray.scores.labels import Labels
+from kiteray.scores.measure import measure
+from kiteray.scores.sample import Options, Sample
+from kiteray.scores.table import SCORES
+from kiteray.scores.uncertainty import Estimate, chances_of_best
+from kiteray.settings import RankSettings
+from kiteray.targets.probe import draw_probes
+from kiteray.verbs.opening import open_target
+
+IMAGES, CLASSES = 20_000, 10
+PROBES = {60: 80, 200: 50, 500: 40}  # how many, by size
+MODELS = ("from-imagenet", "from-cifar10", "from-cifar100", "from-flowers17")
+NAMES = ("kite", "ta", "ra", "ks", "probe", "probe-accuracy")
+BINS = (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1)
+
+
+def estimates(features: np.ndarray, twins: np.ndarray, labels: np.ndarray, size: int) -> list[dict[str, Estimate]]:
+    """The large probe is dealt round-robin, so its stretches are balanced probes too."""
+    found = []
+    for seed in range(PROBES[size]):
+        rows = slice(seed * size + 2 * CLASSES, (seed + 1) * size + 2 * CLASSES)
+        sample = Sample(features[rows], Labels.of(labels[rows]), Options(seed=seed), twins[rows], is_probe=True)
+        found.append({name: Estimate.over_seeds([each], 1) for name, each in measure(sample, NAMES).items()})
+    return found
+
+
+def judged(by_model: list[list[Estimate]], sign: int) -> tuple[dict, list[tuple[float, bool]]]:
+    """Each probe is held against the mean of the others. Also every p_best of every subset, and if it was right."""
+    values = np.array([[each.value for each in own] for own in by_model])
+    truths = (values.sum(axis=1, keepdims=True) - values) / (values.shape[1] - 1)
+    errors, margins = values - truths, np.array([[each.margin for each in own] for own in by_model])
+    apart, forecasts, models = [], [], range(len(by_model))
+    for probe, (own, truth) in enumerate(zip(zip(*by_model, strict=True), truths.T, strict=True)):
+        centred = [Estimate(errors[model, probe], own[model].errors) for model in models]
+        apart += [first.differs_from(second) for first, second in combinations(centred, 2)]
+        for subset in (list(subset) for count in (2, 3, 4) for subset in combinations(models, count)):
+            chances = chances_of_best([own[model] for model in subset], sign)
+            forecasts += zip(chances, sign * truth[subset] == max(sign * truth[subset]), strict=True)
+    spread = np.sqrt(np.mean([[np.sum(each.errors**2) for each in own] for own in by_model]) / np.mean(errors**2))
+    found = {"covered": np.mean(abs(errors) <= margins), "differences_covered": 1 - np.mean(apart)}
+    return found | {"stated_over_true_error": spread}, forecasts
+
+
+if __name__ == "__main__":
+    pool, target = POOLS["sources"], open_target(target_path("fashion-mnist"), RankSettings())
+    [large] = draw_probes(target, IMAGES + 2 * CLASSES, [0])
+    with kiteray.session() as session:
+        extraction = Extraction(session, pool.resolution)
+        twins = extraction.twins(PARENT, large.files, 0)
+        features = [extraction.features(pool.models[model], large.files) for model in MODELS]
+    coverage, forecasts = [], []
+    for size in PROBES:
+        with threadpool_limits(1):
+            measured = [estimates(own, twins, large.labels.values, size) for own in features]
+        for name in NAMES:
+            found, own = judged([[each[name] for each in probes] for probes in measured], SCORES[name].sign)
+            coverage.append({"score": name, "probe_size": size, "probes": PROBES[size]} | found)
+            forecasts += [(name, *forecast) for forecast in own]
+    pd.DataFrame(coverage).to_csv(HERE / "coverage.csv", index=False, float_format="%.3f")
+    table = pd.DataFrame(forecasts, columns=["score", "stated", "was_best"])
+    bins = table.groupby(["score", pd.cut(table.stated, BINS, include_lowest=True, labels=BINS[1:]).rename("up_to")])
+    means = bins.agg(forecasts=("stated", "size"), stated=("stated", "mean"), was_best=("was_best", "mean"))
+    means.to_csv(HERE / "calibration.csv", float_format="%.3f")

@@ -1,0 +1,30 @@
+"""Features straight from kiteray's engine, so that many variants can be scored without paying for intervals."""
+
+import numpy as np
+
+from kiteray.cluster.engine import Engine
+from kiteray.cluster.session import Session
+from kiteray.keys import seed_of
+from kiteray.models.card import FEATURES, ModelCard, Network, Twin
+from kiteray.models.names import parse_name
+from kiteray.progress import Observer
+from kiteray.settings import RankSettings
+
+TWINS = RankSettings().twins
+
+
+class Extraction:
+    def __init__(self, session: Session, resolution: int) -> None:
+        self._run, self._engine = session.run, Engine(session, RankSettings(resolution=resolution), Observer())
+
+    def card(self, model: str) -> ModelCard:
+        return self._run(self._engine.card(parse_name(model)))
+
+    def features(self, model: str, files: dict[str, bytes], output: str = FEATURES, twin: Twin | None = None):
+        found = self._engine.features(parse_name(model), Network(self.card(model), twin), [output], files)
+        return self._run(found)[output]
+
+    def twins(self, model: str, files: dict[str, bytes], seed: int, init: str = "he-normal") -> np.ndarray:
+        """The mean features of the twins that `rank` would draw."""
+        twins = (Twin(init, seed_of("twin", seed, index)) for index in range(TWINS))
+        return np.mean([self.features(model, files, twin=twin) for twin in twins], axis=0, dtype=np.float64)

@@ -1,0 +1,99 @@
+"""Add every score and every ablation to scores.csv, and what the scores cost to costs.csv.
+
+python benchmarks/transfer/scores.py POOL [--paper]
+"""
+
+import argparse
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from extraction import TWINS, Extraction
+from recipe import PARENT, POOLS, SEEDS, TARGETS, append, lacking, target_path
+from threadpoolctl import threadpool_limits
+
+import kiteray
+from kiteray.models.card import FEATURES, PROBABILITIES, Network, Twin
+from kiteray.scores.sample import Options, Provenance, Sample
+from kiteray.scores.table import SCORES
+from kiteray.settings import RankSettings
+from kiteray.targets.probe import draw_probes
+from kiteray.verbs.opening import open_target
+
+KITE = ("kite", "ta", "ra")
+BY_SIZE = (*KITE, "ks", "probe", "probe-accuracy")
+
+
+def ablations(pool: str, name: str, sample: Sample, files: dict[str, bytes]) -> Iterator[tuple[str, Sample, tuple]]:
+    seed = sample.options.seed
+    for size in (100, 200, 300, 400):
+        yield f"probe of {size}", sample.take(np.arange(size)), BY_SIZE
+    for kernel in ("gaussian", "laplacian"):
+        yield f"{kernel} kernel", replace(sample, options=Options(kernel=kernel)), KITE
+    for dims in (8, 128, None):
+        yield f"{dims or 'all'} dimensions", replace(sample, options=Options(dims=dims)), KITE
+    twins = {"gaussian-noise": np.random.default_rng(seed).standard_normal(sample.features.shape)}
+    if pool == "sources":  # one architecture, so its twins are shared already, and cheap
+        twins |= {init: extraction.twins(name, files, seed, init) for init in ("he-uniform", "xavier-normal")}
+    twins["shared twin"] = extraction.twins(PARENT, files, seed)
+    for variant, features in twins.items():
+        yield variant, replace(sample, random_features=features), KITE
+
+
+def values(sample: Sample, names: tuple, seconds: dict[str, float]) -> dict[str, float | None]:
+    found = dict.fromkeys(SCORES)
+    for name in names:
+        started = time.thread_time()
+        try:
+            found[name] = SCORES[name](replace(sample))  # a copy shares no work with the score before it
+        except kiteray.NotApplicable:
+            continue
+        seconds.setdefault(name, time.thread_time() - started)
+    return found
+
+
+def score(case: dict) -> None:
+    name, target = POOLS[case["pool"]].models[case["model"]], open_target(target_path(case["target"]), RankSettings())
+    card, rows, seconds = extraction.card(name), [], {}
+    [whole] = draw_probes(target, "all", [0])
+    for probe in draw_probes(target, None, SEEDS):
+        files = probe.files
+        sample = Sample(extraction.features(name, files), probe.labels, Options(seed=probe.seed), is_probe=True)
+        sample.random_features = extraction.twins(name, files, probe.seed)
+        sample.reference_features = reference.features(POOLS["sources"].models[f"from-{case['target']}"], files)
+        sample.probabilities = extraction.features(name, files, PROBABILITIES) if card.has_classifier else None
+        source_images = card.source_images or extraction.card(PARENT).source_images
+        sample.provenance = Provenance(card.extents[FEATURES].layers, source_images, len(whole))
+        for variant, own, names in [("default", sample, tuple(SCORES)), *ablations(case["pool"], name, sample, files)]:
+            rows.append(case | {"variant": variant, "seed": probe.seed} | values(own, names, seconds))
+    everything = values(Sample(extraction.features(name, whole.files), whole.labels), BY_SIZE[3:], seconds)
+    append("scores.csv", [*rows, case | {"variant": "probe of all", "seed": 0} | everything])
+    extent, twin_gflops = card.extents[FEATURES], TWINS * Network(card, Twin("he-normal", 0)).gflops
+    sizes = {"parameters": extent.parameters, "layers": extent.layers, "gflops": card.gflops, "images": len(whole)}
+    append("costs.csv", [case | sizes | {"twin_gflops": twin_gflops} | dict.fromkeys(SCORES) | seconds])
+
+
+def score_as_the_paper(case: dict) -> None:
+    models = POOLS[case["pool"]].candidates(case["target"])
+    ranking = kiteray.rank(target_path(case["target"]), list(models.values()), preset="paper", scores=KITE)
+    found = ranking.to_pandas().set_index("model")[list(KITE)]
+    append("scores.csv", [case | {"model": short, "seed": 0} | dict(found.loc[name]) for short, name in models.items()])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pool", choices=POOLS)
+    parser.add_argument("--paper", action="store_true", help="only the rows of --preset paper")
+    given = parser.parse_args()
+    pool, cases = POOLS[given.pool], [{"pool": given.pool, "target": target} for target in TARGETS]
+    with kiteray.session() as session, threadpool_limits(1):
+        if given.paper:
+            for case in lacking("scores.csv", [case | {"variant": "--preset paper"} for case in cases]):
+                score_as_the_paper(case)
+        else:
+            extraction, reference = (Extraction(session, each.resolution) for each in (pool, POOLS["sources"]))
+            wanted = [case | {"model": model} for case in cases for model in pool.candidates(case["target"])]
+            for case in lacking("costs.csv", wanted):
+                score(case)
+                print(case, flush=True)

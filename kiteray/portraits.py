@@ -1,0 +1,51 @@
+"""What a report shows of a run's leaders. It is stored beside the run, because it holds users' pictures."""
+
+from pydantic import BaseModel
+
+from kiteray.store.runs import Records
+
+FORMAT = 1
+
+
+class Confusion(BaseModel):
+    true: int
+    predicted: int
+    count: int
+    mistaken: list[int]
+    """Rows of the probe."""
+    typical: int
+    """A row of the predicted class."""
+
+
+class Portrait(BaseModel):
+    points: list[list[float]]
+    """Principal components of some of the probe's images."""
+    labels: list[float]
+    """Of those images: class numbers, or the first label's values."""
+    hardest: list[int] = []
+    """Classes, by the held-out probe's mistakes."""
+    ks: list[float] = []
+    """By class."""
+    confusions: list[Confusion] = []
+
+
+class Portraits(BaseModel):
+    format: int = FORMAT
+    run_id: str
+    names: list[str]
+    """Of the classes by number, or of a multi-label target's labels."""
+    leaders: dict[str, Portrait]
+    thumbnails: dict[int, str]
+    """JPEGs in base64, by row of the probe."""
+
+    def save(self) -> None:
+        _records().save(self.model_dump(mode="json"), indent=None)
+
+
+def stored_portraits(run_id: str) -> Portraits | None:
+    records = _records()
+    return records.read(records.location(run_id), Portraits) if run_id in records.ids() else None
+
+
+def _records() -> Records:
+    return Records("portraits", FORMAT)

@@ -1,0 +1,49 @@
+"""What all plots share."""
+
+import io
+import threading
+import warnings
+from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from kiteray.report.text import inert
+
+# Okabe and Ito's palette, which the colour-blind can tell apart. Shapes repeat what colours say.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
+MARKERS = "os^DvPX"
+BLUE, ORANGE, GREY = *COLOURS[:2], "#B0B0B0"
+STYLE = {
+    "text.parse_math": False,  # a class may be called $x$
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Verdana"],
+    "svg.fonttype": "none",
+    "svg.hashsalt": "kiteray",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+}
+
+_style_in_use = threading.Lock()  # matplotlib's style is global, and the service draws in threads
+
+
+@contextmanager
+def drawing(width: float, height: float) -> Iterator[Figure]:
+    with _style_in_use, mpl.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph")
+        yield Figure(figsize=(width, height), layout="constrained")
+
+
+def as_url(figure: Figure) -> str:
+    file = io.BytesIO()
+    figure.savefig(file, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{b64encode(file.getvalue()).decode()}"
+
+
+def shortened(name: str, most: int = 32) -> str:
+    line = " ".join(inert(name).splitlines())
+    return line if len(line) <= most else f"{line[: most // 2]}…{line[1 - most // 2 :]}"

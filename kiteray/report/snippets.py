@@ -1,0 +1,53 @@
+"""Python that a report's reader can paste. Every name in it is a literal, so none can become code."""
+
+from typing import TYPE_CHECKING, Any
+
+from kiteray.settings import RankSettings
+
+if TYPE_CHECKING:
+    from kiteray.ranking import Ranking
+
+LINE = 88
+
+
+def loading_code(ranking: "Ranking") -> str:
+    best, settings = ranking.ranking[0], ranking.settings
+    outputs = len(ranking.target.classes) or max(1, len(settings["label_column"]))
+    view = {name: settings[name] for name in ("resolution", "squash", "pixel_range")} | {"layer": best.layer}
+    view = {name: value for name, value in view.items() if value}
+    if best.model.startswith("timm:") and "@" not in best.model and not view:
+        return (
+            "import timm\n\n"
+            + _call("model = timm.create_model", best.model.removeprefix("timm:"), pretrained=True, num_classes=outputs)
+            + "\ntransform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))"
+        )
+    return (
+        "import kiteray\n\n"
+        + _call("model = kiteray.load_model", _model(best.model), classes=outputs, **view)
+        + "  # an nn.Module\nlogits = model(model.preprocess(['image.jpg']))"
+    )
+
+
+def repeating_code(ranking: "Ranking") -> str:
+    settings = {name: value for name, value in ranking.settings.items() if name not in ("models", "zoo")}
+    defaults = RankSettings.of({"preset": settings["preset"]}).model_dump(mode="json") | {"preset": None}
+    changed = {name: value for name, value in settings.items() if value != defaults.get(name)}
+    models = list(map(_model, ranking.settings["models"]))
+    return "import kiteray\n\n" + _call(
+        "ranking = kiteray.rank", ranking.target.source, models, **changed | {"sort_by": ranking.sort_by}
+    )
+
+
+class _OwnModule:
+    def __repr__(self) -> str:
+        return "your_module"
+
+
+def _model(name: str) -> object:
+    return _OwnModule() if name.startswith("module:") else name
+
+
+def _call(function: str, *arguments: Any, **keywords: Any) -> str:
+    parts = [*map(repr, arguments), *(f"{name}={value!r}" for name, value in keywords.items())]
+    line = f"{function}({', '.join(parts)})"
+    return line if len(line) <= LINE else "\n".join([f"{function}(", *(f"    {part}," for part in parts), ")"])

@@ -1,0 +1,33 @@
+"""Successive halving over the probe: which prefixes to score, and who has clearly lost on one."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from kiteray.scores.halves import LEAST_PER_CLASS
+from kiteray.scores.labels import Labels
+from kiteray.scores.uncertainty import Estimate
+
+LEAST_IMAGES = 60
+LARGEST_SHARE = 0.7  # a longer prefix saves too little to pay for loading the models again
+
+Runner = TypeVar("Runner")
+
+
+def heat_sizes(labels: Labels) -> list[int]:
+    """The prefixes before the whole probe. Each doubles the last, and the first is long enough for intervals."""
+    size = max(LEAST_IMAGES, LEAST_PER_CLASS * len(labels.counts) if labels.has_classes else 0)
+    sizes = []
+    while size <= LARGEST_SHARE * len(labels):
+        sizes.append(size)
+        size *= 2
+    return sizes
+
+
+def contenders(estimates: Mapping[Runner, Estimate], sign: int) -> list[Runner]:
+    """Those whose paired difference from the leader may be chance. Without intervals, that is all of them."""
+    leader = max(estimates.values(), key=lambda estimate: sign * estimate.value, default=None)
+    return [
+        runner
+        for runner, estimate in estimates.items()
+        if leader is None or leader.errors is None or estimate.errors is None or not estimate.differs_from(leader)
+    ]
