@@ -37,10 +37,10 @@ class NotApplicable(KiterayError, ValueError):
 
 
 class NothingRanked(KiterayError):
-    """Every model failed. `ranking.failed` holds the reasons."""
+    """Every model failed or was left out. `ranking.failed` and `ranking.excluded` hold the reasons."""
 
     def __init__(self, ranking: "Ranking") -> None:
-        reasons = "".join(f"\n  {failure.model}: {failure.reason}" for failure in ranking.failed)
+        reasons = "".join(f"\n  {failure.model}: {failure.reason}" for failure in (*ranking.failed, *ranking.excluded))
         super().__init__(f"no model could be ranked{reasons}")
         self.ranking = ranking
 

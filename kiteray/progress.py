@@ -45,7 +45,7 @@ class Pace:
 
     def __str__(self) -> str:
         minutes, seconds = divmod(round(self.seconds_left or 0), 60)
-        return f"{self.share:.0%}" + (f", about {minutes}:{seconds:02} left" if 0 < self.share < 1 else "")
+        return f"{self.share:.0%}" + (f", about {minutes}:{seconds:02} left" if 0 < self.share < 0.995 else "")
 
 
 class LogObserver(Observer):

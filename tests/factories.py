@@ -45,3 +45,26 @@ class Tally(nn.Module):
                 print(len(maps), file=file)
             time.sleep(0.2)
         return maps
+
+
+class Colour(nn.Module):
+    """Mean colours, which say little of a shape."""
+
+    def forward(self, pixels):
+        return pixels.mean(dim=(2, 3))[:, :2]
+
+
+def blind():
+    return nn.Sequential(nn.Conv2d(3, 3, 1), Colour())
+
+
+class Stall(nn.Module):
+    """Takes a long time over any batch of this size."""
+
+    def __init__(self, size):
+        super().__init__()
+        self.size = size
+
+    def forward(self, maps):
+        time.sleep(12 * (len(maps) == self.size))
+        return maps

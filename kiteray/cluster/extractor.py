@@ -42,7 +42,7 @@ class Extractor:
         os.environ["OMP_NUM_THREADS"] = str(threads)
         self._threads, self._resident_bytes = threads, resident_bytes
         self._residents: OrderedDict[tuple[str, int | None], Forward] = OrderedDict()
-        _keep_freed_memory()
+        keep_freed_memory()
 
     def node(self) -> str:
         return ray.get_runtime_context().get_node_id()
@@ -121,7 +121,7 @@ def _import_libraries() -> None:
         gc.enable()
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc hands each large activation back to the kernel, and the next layer pays to fault it in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

@@ -6,16 +6,25 @@ import json
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
 import requests
+from selenium.common import NoSuchElementException
+from selenium.webdriver.support.select import Select
 
+from browser import chromium
 from nodes import ray_token
 from samples import KITERAY, QUICK, alive, free_ports, kiteray_command, make_shapes, wait_until, write_files
 
 MODEL = "timm:resnet18.a1_in1k"
 SLOW = {"twins": 100, "resolution": 64}
+DROP = """
+const dataTransfer = new DataTransfer();
+dataTransfer.items.add(new File([new Uint8Array(arguments[0])], arguments[1]));
+document.querySelector("#drop").dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+"""
 
 
 class Server:
@@ -85,7 +94,7 @@ def server(tmp_path_factory):
 def test_every_v1_route_needs_the_token(server):
     paths = server.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in paths if path.startswith("/v1") for method in paths[path]]
-    assert len(routes) == 6
+    assert len(routes) == 7
     for method, path in routes:
         for headers in ({}, {"Authorization": "Bearer wrong"}):
             reply = requests.request(method, server.url + path, headers=headers)
@@ -166,6 +175,7 @@ def test_links_and_manifests_do_not_lead_out_of_the_root(server, tmp_path):
     leaks = [f"{outside}/1.png", os.path.relpath(outside / "2.png", server.root), "escape/1.png"]
     (server.root / "labels.csv").write_text("\n".join(["path,label", *rows, *(f"{leak},circle" for leak in leaks)]))
     assert server.post("escape").status_code == 422
+    assert server.get("/v1/targets").json() == {"targets": ["labels.csv", "linked", "more", "shapes"]}
     for target, images, refused in (("linked", 36, ["circle/leak.png"]), ("labels.csv", 8, leaks)):
         summary = server.ended(server.post(target))["result"]["target"]
         assert summary["images"] == images
@@ -184,6 +194,48 @@ def test_the_queue_is_bounded_and_cancelling_frees_the_actors(server):
         assert server.client.delete(server.url + accepted.headers["Location"]).json()["status"] == "cancelled"
     wait_until(lambda: not server.actors(), 20)
     assert server.ended(server.post())["status"] == "done" and server.state(running)["status"] == "cancelled"
+
+
+def test_the_page_from_the_token_to_the_report(server, tmp_path):
+    def find(selector):
+        return browser.find_element("css selector", selector)
+
+    def sign_in(token):
+        wait_until(lambda: find("#token").is_displayed(), 20)
+        find("#token").clear()
+        find("#token").send_keys(token, "\n")
+
+    def newest_run_shows(*words):
+        wait_until(lambda: all(word in find("#runs tr").text for word in words), ignoring=NoSuchElementException)
+
+    with chromium() as browser:
+        browser.get(server.url)
+        sign_in("wrong")
+        wait_until(lambda: "not this service's token" in find("#problem").text, 20)
+        sign_in("secret")
+        wait_until(lambda: find("#start").is_displayed(), 20)
+        find("#start").click()
+        wait_until(lambda: "Drop a zip" in find("#problem").text, 20)
+
+        Select(find("#target")).select_by_visible_text("more")
+        find("#start").click()
+        newest_run_shows("more", "Ranking", "Cancel")
+        find("#runs button").click()
+        newest_run_shows("cancelled")
+
+        archive = Path(shutil.make_archive(tmp_path / "few", "zip", make_shapes(tmp_path / "few", range(4))))
+        browser.execute_script(DROP, list(archive.read_bytes()), "<b>few.zip")
+        find("#start").click()
+        newest_run_shows("<b>few.zip", "done")
+
+        browser.refresh()
+        newest_run_shows("<b>few.zip", "Report")
+        find("#runs button").click()
+        wait_until(lambda: find("iframe").is_displayed())
+        browser.switch_to.frame(find("iframe"))
+        wait_until(lambda: MODEL in find(".verdict").text, 20, ignoring=NoSuchElementException)
+        assert all(image.get_property("naturalWidth") for image in browser.find_elements("tag name", "img"))
+        assert [entry for entry in browser.get_log("browser") if "401" not in entry["message"]] == []
 
 
 def test_metrics_logs_and_listeners(server):

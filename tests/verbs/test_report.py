@@ -62,7 +62,10 @@ def test_the_report_tells_it_all_and_names_stay_text(mislabelled, tiny_cnn, tiny
     with chromium() as browser:
         browser.get((tmp_path / "report.html").as_uri())
         text = browser.find_element("tag name", "body").text
-        assert all(part in text for part in (ranking.recommendation, NAMES[1], "<i>gone.png", "<u>absent", "<b>data"))
+        assert all(
+            part in text
+            for part in (ranking.recommendation.replace("`", ""), NAMES[1], "<i>gone.png", "<u>absent", "<b>data")
+        )
         assert browser.execute_script("return [...document.images].every(image => image.naturalWidth > 0)")
         assert not browser.get_log("browser")
 

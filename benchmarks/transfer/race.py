@@ -1,0 +1,78 @@
+"""Add to race.csv the forward work that a race saves, and the regret that it adds, among 26 candidates.
+
+A run has one resolution, so the race's own rules are applied to features at several. A candidate's truth is the test
+accuracy of its head alone, as in `verify --method linear`.
+
+python benchmarks/transfer/race.py
+"""
+
+import numpy as np
+from extraction import Extraction
+from recipe import POOLS, SEEDS, TARGETS, append, lacking, target_path
+from threadpoolctl import threadpool_limits
+
+import kiteray
+from kiteray.scores.head import fit_head
+from kiteray.scores.measure import measure
+from kiteray.scores.race import contenders, heat_sizes
+from kiteray.scores.sample import Options, Sample
+from kiteray.scores.table import DEFAULT_ORDER, SCORES
+from kiteray.scores.uncertainty import Estimate
+from kiteray.settings import RankSettings, VerifySettings
+from kiteray.targets.holdout import Holdout, draw_holdout
+from kiteray.targets.probe import Probe, draw_probes
+from kiteray.verbs.opening import open_target
+
+RESOLUTIONS = {"families": (70, 112), "sources": (48, 64)}
+
+Candidate = tuple[Extraction, str]
+
+
+def truth(candidate: Candidate, holdout: Holdout) -> float:
+    extraction, model = candidate
+    training, validation, test = (
+        np.vstack([extraction.features(model, files) for files in part.chunks()]) for part in holdout.parts
+    )
+    head = fit_head(training, holdout.training.labels, validation, holdout.validation.labels)
+    return 100 * np.mean(head.logits(test).argmax(axis=1) == holdout.test.labels)
+
+
+def race(candidates: list[Candidate], probe: Probe) -> tuple[Candidate, Candidate, float]:
+    """The race's winner, the full run's, and the share of the forward work."""
+
+    def sample(candidate: Candidate, seen: Probe) -> Sample:
+        extraction, model = candidate
+        found = Sample(extraction.features(model, seen.files), seen.labels, Options(seed=seen.seed), is_probe=True)
+        found.gflops = extraction.card(model).gflops
+        return found
+
+    running, images = candidates, {}
+    for size in heat_sizes(probe.labels):
+        measured = {each: measure(sample(each, probe.prefix(size)), [DEFAULT_ORDER])[DEFAULT_ORDER] for each in running}
+        images |= dict.fromkeys(running, size)
+        running = contenders({each: Estimate.over_seeds([own], 1) for each, own in measured.items()}, 1)
+    images |= dict.fromkeys(running, len(probe))
+    values = {each: SCORES[DEFAULT_ORDER](sample(each, probe)) for each in candidates}
+    gflops = [extraction.card(model).gflops for extraction, model in images]
+    work = np.average(list(images.values()), weights=gflops) / len(probe)
+    return max(running, key=values.get), max(candidates, key=values.get), work
+
+
+if __name__ == "__main__":
+    with kiteray.session() as session, threadpool_limits(1):
+        for case in lacking("race.csv", [{"target": target} for target in TARGETS]):
+            target = open_target(target_path(case["target"]), RankSettings())
+            holdout = draw_holdout(target, (), VerifySettings().max_images, 0)
+            candidates = [
+                (Extraction(session, size), model)
+                for pool, sizes in RESOLUTIONS.items()
+                for size in sizes
+                for model in POOLS[pool].candidates(case["target"]).values()
+            ]
+            truths, rows = {each: truth(each, holdout) for each in candidates}, []
+            for probe in draw_probes(target, None, SEEDS):
+                *winners, work = race(candidates, probe)
+                raced, full = (max(truths.values()) - truths[each] for each in winners)
+                found = {"candidates": len(candidates), "work": work, "regret": raced, "full_regret": full}
+                rows.append(case | {"seed": probe.seed} | found)
+            append("race.csv", rows)
