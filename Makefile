@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Modules are compiled when first used, not at install. Without that cache every worker would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint install
+.PHONY: demo test lint docs install
 
 demo: install
 	$(BIN)/kiteray demo
@@ -15,6 +15,10 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+docs: install
+	$(BIN)/typer kiteray_cli.main utils docs --name kiteray > docs/commands.md
 
 install: .venv/installed
 

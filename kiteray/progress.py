@@ -28,14 +28,18 @@ class Pace:
     def __init__(self) -> None:
         self.stage, self.share = "", 0.0
         self.seconds_left: float | None = None
-        self._started = self._reported = 0.0
+        self._started = self._reported = self._first_share = 0.0
 
     def update(self, stage: str, done: float, total: float) -> None:
         now = time.monotonic()
         if stage != self.stage or not done:
-            self._started = self._reported = now
+            self._reported, self._first_share = now, 0
         self.stage, self.share = stage, min(1, done / total) if total > 0 else 0
-        self.seconds_left = (now - self._started) * (1 - self.share) / self.share if self.share else None
+        if not self._first_share:  # the first piece of work pays for starting up, so the clock starts after it
+            self._started, self._first_share = now, self.share
+        since = self.share - self._first_share
+        is_telling = since > 0 and since >= min(2 * self._first_share, 0.2)
+        self.seconds_left = (now - self._started) * (1 - self.share) / since if is_telling else None
 
     def is_due(self, seconds: float = SECONDS_BETWEEN_LINES) -> bool:
         """True once in so many seconds."""
@@ -45,7 +49,7 @@ class Pace:
 
     def __str__(self) -> str:
         minutes, seconds = divmod(round(self.seconds_left or 0), 60)
-        return f"{self.share:.0%}" + (f", about {minutes}:{seconds:02} left" if 0 < self.share < 0.995 else "")
+        return f"{self.share:.0%}" + (f", about {minutes}:{seconds:02} left" if minutes or seconds else "")
 
 
 class LogObserver(Observer):

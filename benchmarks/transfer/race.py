@@ -23,7 +23,7 @@ from kiteray.targets.holdout import Holdout, draw_holdout
 from kiteray.targets.probe import Probe, draw_probes
 from kiteray.verbs.opening import open_target
 
-RESOLUTIONS = {"families": (70, 112), "sources": (48, 64)}
+RESOLUTIONS = {"families": (48, 80), "sources": (48, 64)}
 
 Candidate = tuple[Extraction, str]
 

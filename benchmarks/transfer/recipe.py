@@ -17,6 +17,7 @@ SOURCES = (*TARGETS, "neu_steel", "fashion-mnist")  # every model nearly solves 
 SEEDS = (0, 1, 2)
 PARENT = "timm:resnet18.a1_in1k"
 FINE_TUNING = {"epochs": 3, "budget": "100h"}
+LEARNING_RATES = {"dinov2-small": (2e-5, 1e-4), "vit-base": (2e-5, 1e-4)}  # the others try 5e-4 too
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Pool:
 
 POOLS = {
     "families": Pool(
-        112,
+        80,
         {
             "resnet18": PARENT,
             "resnet50": "timm:resnet50.a1_in1k",

@@ -6,7 +6,7 @@ python benchmarks/transfer/truths.py POOL [--target NAME]... [--model NAME]... [
 import argparse
 import tempfile
 
-from recipe import FINE_TUNING, POOLS, TARGETS, append, lacking, target_path
+from recipe import FINE_TUNING, LEARNING_RATES, POOLS, TARGETS, append, lacking, target_path
 
 import kiteray
 
@@ -14,8 +14,9 @@ import kiteray
 def fine_tune(pool: str, target: str, model: str, seed: int) -> dict:
     name, resolution = POOLS[pool].models[model], POOLS[pool].resolution
     ranking = kiteray.rank(target_path(target), name, resolution=resolution, scores="ta", probe_size=100)
+    recipe = FINE_TUNING | ({"learning_rates": LEARNING_RATES[model]} if model in LEARNING_RATES else {})
     with tempfile.TemporaryDirectory() as folder:
-        verification = kiteray.verify(ranking, seed=seed, save=f"{folder}/winner.safetensors", **FINE_TUNING)
+        verification = kiteray.verify(ranking, seed=seed, save=f"{folder}/winner.safetensors", **recipe)
     [result] = verification.results
     return {
         "accuracy": 100 * result.test_accuracy.value,

@@ -34,9 +34,9 @@ class Terminal(Observer):
         pace = self._pace
         pace.update(stage, done, total)
         if not self._interactive and pace.is_due():
-            self._write(f"{stage:10}{pace}\n")
+            self._write(f"{stage:9} {pace}\n")
         elif self._interactive and total > 0 and (pace.share in (0, 1) or pace.is_due(0.1)):
-            self._write(f"{stage:10}{'━' * round(pace.share * BAR_WIDTH):·<{BAR_WIDTH}} {pace}")
+            self._write(f"{stage:9} {'━' * round(pace.share * BAR_WIDTH):·<{BAR_WIDTH}} {pace}")
 
     def _write(self, text: str) -> None:
         print(("\r\x1b[K" if self._interactive else "") + text, end="", file=sys.stderr, flush=True)

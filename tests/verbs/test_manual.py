@@ -1,0 +1,79 @@
+"""The manual's examples, run as they stand."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
+
+from kiteray.models.zoos import ZOOS
+from kiteray_cli.main import app
+from samples import kiteray_command, make_shapes
+
+ROOT = Path(__file__).parents[2]
+ORDER = ["README.md", "docs/verify.md", "docs/storage.md", "docs/research.md"]  # later pages use earlier ones' runs
+PAGES = {page.relative_to(ROOT).as_posix(): page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md")}
+PAGES["README.md"] = (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def examples(page):
+    """Python as text, and commands as lists of arguments."""
+    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE):
+        if language == "python":
+            yield block
+        else:
+            lines = re.findall(r"^(?:\.venv/bin/)?kiteray (.*)", block, re.MULTILINE)
+            yield from (shlex.split(line, comments=True) for line in lines)
+
+
+@pytest.mark.usefixtures("engine")
+def test_the_examples_run(shapes, tiny_cnn, tiny_vit, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(ZOOS, "starter", (tiny_cnn, tiny_vit))
+    for name in ("data", "a"):
+        shutil.copytree(shapes, name)
+    make_shapes(tmp_path / "b", range(20, 36))
+    shutil.copy(shapes / "circle/circle0.png", "image.jpg")
+    shutil.copytree(shapes / "circle", "new")
+    truth = pd.DataFrame({"target": "data", "model": [tiny_cnn, tiny_vit], "accuracy": [90, 80]})
+    truth.to_csv("accuracies.csv")
+    truth.rename(columns={"accuracy": "ta"}).to_csv("scores.csv")
+    tasks = {"task": list("abcd"), "images": [100, 200, 400, 800], "classes": 10, "t_plus": [0.32, 0.24, 0.17, 0.14]}
+    pd.DataFrame(tasks).eval("t_minus = -t_plus").to_csv("measured.csv")
+    for page in dict.fromkeys([*ORDER, *sorted(PAGES.keys() - {"docs/team.md", "docs/commands.md"})]):
+        for example in examples(page):
+            if isinstance(example, str):
+                exec(example, {})
+            else:
+                result = CliRunner().invoke(app, example, catch_exceptions=False)
+                assert result.exit_code == 0 and result.stdout, (example, result.output)
+    assert all(map(Path.exists, map(Path, ["report.html", "winner.safetensors", "new.parquet", "fit.json"])))
+
+
+@pytest.mark.parametrize("arguments", list(examples("docs/team.md")), ids=" ".join)
+def test_the_examples_that_need_a_cluster_parse(arguments):
+    command = get_command(app)
+    while hasattr(command, "commands"):
+        command, arguments = command.commands[arguments[0]], arguments[1:]
+    assert command.make_context("kiteray", list(arguments)).params
+
+
+def test_the_lists_of_scores_and_commands_are_current():
+    assert kiteray_command("scores").stdout in PAGES["docs/scores.md"], "paste `kiteray scores` into docs/scores.md"
+    generate = [sys.executable, "-m", "typer", "kiteray_cli.main", "utils", "docs", "--name", "kiteray"]
+    assert subprocess.check_output(generate, text=True) == PAGES["docs/commands.md"], "run `make docs`"
+
+
+def test_links_lead_somewhere():
+    for page, text in PAGES.items():
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            linked = ROOT / page if not path else (ROOT / page).parent / path
+            assert linked.exists(), (page, path)
+            headings = re.findall("^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], anchor
