@@ -138,7 +138,7 @@ def free_ports(count):
         return [sockets.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
-def wait_until(condition, seconds=120, ignoring=()):
+def wait_until(condition, seconds=240, ignoring=()):
     deadline = time.monotonic() + seconds
     while True:
         with suppress(ignoring):

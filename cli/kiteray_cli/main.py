@@ -1,8 +1,9 @@
 """The application, and the one place where errors become messages and exit statuses."""
 
+import io
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -55,6 +56,7 @@ def _root(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Ray is shut down as on Ctrl-C
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app()
     except (KiterayError, OSError) as error:

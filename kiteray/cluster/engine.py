@@ -15,6 +15,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from kiteray.batches import batched
+from kiteray.cluster.decoding import Decoder
 from kiteray.cluster.session import Session, together
 from kiteray.cluster.slots import Slot
 from kiteray.errors import StaleCard
@@ -35,21 +36,19 @@ if TYPE_CHECKING:
     from kiteray.cluster.pool import Pool
     from kiteray.cluster.shipping import Shipment
 
-KEPT_PIXEL_BYTES = 400 << 20
 KEPT_TABLES = 512
 CARD = TypeAdapter(ModelCard)
 
 
 class Engine:
     def __init__(self, session: Session, settings: ExtractionSettings, observer: Observer) -> None:
-        self.cache = Cache()
+        self.cache, self.decoder = Cache(), Decoder(settings.pixel_range)
         self.images_forwarded = self.networks_loaded = 0
         self._session, self._settings, self._observer = session, settings, observer
         self._view = View(
             settings.resolution, settings.squash, settings.precision, getattr(settings, "twin_resolution", 64)
         )
         self._sources: dict[ModelSource, Shipment] = {}
-        self._pixels: OrderedDict[tuple[Geometry, tuple[str, ...]], Any] = OrderedDict()
         self._tables: OrderedDict[str, FeatureTable] = OrderedDict()
         self._speeds: dict[str, float] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -115,7 +114,8 @@ class Engine:
 
             async def extract(shard: list[str]) -> None:
                 lacking = [output for output in outputs if any(image not in rows[output] for image in shard)]
-                extracted = await self._extracted(source, network, lacking, {image: files[image] for image in shard})
+                own = {image: files[image] for image in shard}
+                extracted = await self._extracted(source, network, lacking, own, len(missing))
                 for output, block in extracted.items():
                     tables[output].add(shard, block)
                     rows[output].update(zip(shard, block.copy(), strict=True))  # frees the object store
@@ -140,10 +140,12 @@ class Engine:
         return self.pool.share(np.concatenate(decoded))
 
     async def _extracted(
-        self, source: ModelSource, network: Network, outputs: Sequence[str], shard: Mapping[str, bytes]
+        self, source: ModelSource, network: Network, outputs: Sequence[str], shard: Mapping[str, bytes], of_images: int
     ) -> dict[str, np.ndarray]:
+        geometry = network.preprocessing.geometry
+
         def start(slot: Slot, after_a_loss: bool) -> Any:
-            pixels = self._decoded(slot, network.preprocessing.geometry, shard, afresh=after_a_loss)
+            pixels = self.decoder.pixels(self.pool, slot, geometry, shard, of_images, afresh=after_a_loss)
             return slot.actor.extract.remote(self._sent(source), network, outputs, self._settings.batch_size, pixels)
 
         try:
@@ -157,20 +159,6 @@ class Engine:
             self._speeds[network.key] = speed  # the best shard's, since the first pays for warming up
             self.cache.remember(self._speed_key(network), speed)
         return extracted.outputs
-
-    def _decoded(self, slot: Slot, geometry: Geometry, shard: Mapping[str, bytes], afresh: bool) -> Any:
-        """A reference to the shard's pixels, which networks with the same geometry share."""
-        key = (geometry, tuple(shard))
-        if afresh or key not in self._pixels:
-            encoded, threads = list(shard.values()), self.pool.layout.threads
-            self._pixels[key] = self.pool.start_task(
-                slot, pixel_batch, encoded, geometry, self._settings.pixel_range, threads
-            )
-        self._pixels.move_to_end(key)
-        reference = self._pixels[key]
-        while sum(3 * kept.size**2 * len(images) for kept, images in self._pixels) > KEPT_PIXEL_BYTES:
-            self._pixels.popitem(last=False)
-        return reference
 
     def _table(self, source: ModelSource, network: Network, output: str) -> FeatureTable:
         """Kept for a while, because a table that is read in chunks should be indexed only once."""

@@ -24,7 +24,7 @@ class Jobs:
             raise InputError(f"jobs go to the cluster's dashboard, such as http://head:8265, not to {address}")
         from ray.job_submission import JobSubmissionClient
 
-        logging.getLogger("ray.dashboard").setLevel(logging.ERROR)
+        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
         self._address = address
         with self._asking():
             self._client: Any = JobSubmissionClient(address)

@@ -48,9 +48,11 @@ class Pool:
         """For an argument that many calls take."""
         return ray.put(value)
 
-    def start_task(self, slot: Slot, function: Callable[..., Any], *arguments: Any) -> ray.ObjectRef:
+    def start_task(self, slot: Slot, function: Callable[..., Any], *arguments: Any, returns: int = 1) -> Any:
+        """A reference, or a list of them if it `returns` several values."""
         beside_the_actor = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(slot.node, soft=True)
-        return _task.options(scheduling_strategy=beside_the_actor).remote(self.layout.threads, function, *arguments)
+        task = _task.options(scheduling_strategy=beside_the_actor, num_returns=returns)
+        return task.remote(self.layout.threads, function, *arguments)
 
     async def attempt(self, start: Callable[[Slot, bool], Awaitable[Result]], network: str | None = None) -> Result:
         """`start` gets a slot, and whether an earlier try was lost."""

@@ -12,7 +12,7 @@ FEATURES = "features"
 PROBABILITIES = "probabilities"
 LAYER = "layer:"
 CUT = "cut:"
-REVISION = 2  # raise it when decoding, loading or twins change any feature's value
+REVISION = 3  # raise it when decoding, loading or twins change any feature's value
 
 Precision = Literal["fp32", "bf16"]
 Stamp = tuple[str, int, int]

@@ -48,7 +48,10 @@ def _dissent(ranked: Sequence["Row"], leaders: Mapping[str, Sequence[str]]) -> s
     }
     if not rivals:
         return ""
-    views = ", and ".join(f"{name} prefers {_name(row)}" for name, row in rivals.items())
+    backers = {_name(row): [name for name in rivals if rivals[name] is row] for row in rivals.values()}
+    views = ", and ".join(
+        f"{' and '.join(names)} {'prefer' if names[1:] else 'prefers'} {model}" for model, names in backers.items()
+    )
     lowest = max(row.rank or 0 for row in rivals.values())
     top = f" --top {lowest}" if VerifySettings().top < lowest <= MOST_WORTH_VERIFYING else ""
     return f" The scores disagree: {views}. To settle it, run `kiteray verify{top}`."

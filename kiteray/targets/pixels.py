@@ -11,6 +11,7 @@ from kiteray.preprocessing import Geometry
 from kiteray.targets.decode import PixelRange, decode
 
 MOST_ELONGATION = 20
+LEAST_DECODED_SIDE = 512
 THUMBNAIL = Geometry(96, 96, "border", fill=(255, 255, 255))
 
 
@@ -18,12 +19,21 @@ def pixel_batch(
     files: Sequence[bytes], geometry: Geometry, pixel_range: PixelRange = None, threads: int = 1
 ) -> np.ndarray:
     """n × size × size × 3 bytes. They depend on the file, the geometry and the range alone."""
+    return pixel_batches(files, [geometry], pixel_range, threads)[0]
 
-    def pixels(data: bytes) -> np.ndarray:
-        return np.asarray(fit(decode(data, pixel_range, least_side=2 * geometry.resize).image, geometry))
+
+def pixel_batches(
+    files: Sequence[bytes], geometries: Sequence[Geometry], pixel_range: PixelRange = None, threads: int = 1
+) -> list[np.ndarray]:
+    """A batch for each geometry. Those of the usual sizes share one decoding."""
+    sides = [max(LEAST_DECODED_SIDE, 2 * geometry.resize) for geometry in geometries]
+
+    def pixels(data: bytes) -> list[np.ndarray]:
+        images = {side: decode(data, pixel_range, side).image for side in set(sides)}
+        return [np.asarray(fit(images[side], geometry)) for side, geometry in zip(sides, geometries, strict=True)]
 
     with ThreadPoolExecutor(threads) as pool:
-        return np.stack(list(pool.map(pixels, files)))
+        return list(map(np.stack, zip(*pool.map(pixels, files), strict=True)))
 
 
 def thumbnail(data: bytes, pixel_range: PixelRange) -> bytes:

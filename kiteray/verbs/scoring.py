@@ -60,8 +60,10 @@ class Scorer:
 
         try:
             if any(self._lacking(found) for by_probe in measured.values() for found in by_probe):
-                async with self._room:
-                    await self._complete(source, card, measured, count)
+                networks = [Network(card), *self._twins(card, self._probes[0])]
+                with self._engine.decoder.expecting([each.preprocessing.geometry for each in networks]):
+                    async with self._room:
+                        await self._complete(source, card, measured, count)
         finally:
             meter.drop(work_left)
         return measured

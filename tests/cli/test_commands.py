@@ -91,3 +91,8 @@ def test_a_damaged_or_newer_run_is_reported_and_kept(home):
     assert "needs a newer kiteray" in kiteray_command("runs", "show", "aaaaaa").stderr
     listed = kiteray_command("runs", "list")
     assert listed.returncode == 0 and "damaged" in listed.stderr and len(list(home.glob("runs/*"))) == 2
+
+
+def test_a_terminal_that_has_only_ascii_gets_escapes(shapes):
+    result = kiteray_command("inspect", "--target", shapes, PYTHONIOENCODING="ascii")
+    assert result.returncode == 0 and "\\xd7" in result.stdout

@@ -41,7 +41,7 @@ def test_the_examples_run(shapes, tiny_cnn, tiny_vit, tmp_path, monkeypatch):
     make_shapes(tmp_path / "b", range(20, 36))
     shutil.copy(shapes / "circle/circle0.png", "image.jpg")
     shutil.copytree(shapes / "circle", "new")
-    truth = pd.DataFrame({"target": "data", "model": [tiny_cnn, tiny_vit], "accuracy": [90, 80]})
+    truth = pd.DataFrame({"target": "data", "model": ["resnet18.a1_in1k", "facebook/dinov2-small"], "accuracy": [9, 8]})
     truth.to_csv("accuracies.csv")
     truth.rename(columns={"accuracy": "ta"}).to_csv("scores.csv")
     tasks = {"task": list("abcd"), "images": [100, 200, 400, 800], "classes": 10, "t_plus": [0.32, 0.24, 0.17, 0.14]}

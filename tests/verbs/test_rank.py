@@ -11,9 +11,11 @@ from PIL import Image
 
 import factories
 import kiteray
+from kiteray.cluster.pool import Pool
 from kiteray.progress import Observer
 from kiteray.scores.table import DEFAULT_SCORES, SCORES
-from samples import QUICK, make_timm_weights, rows_of, shape_image, values_of
+from kiteray.targets.pixels import pixel_batch, pixel_batches
+from samples import QUICK, encoded, make_timm_weights, rows_of, shape_image, values_of
 
 pytestmark = pytest.mark.usefixtures("engine")
 PASSES = 1 + QUICK["twins"]
@@ -41,6 +43,20 @@ def test_a_ranking_has_every_default_score_with_its_interval(shapes, tiny_cnn, t
     assert (ranking.target.classes["circle"], ranking.work.images_forwarded) == (12, 2 * 36 * PASSES)
     assert kiteray.load_run(ranking.run_id) == ranking
     assert first.model in ranking.recommendation
+
+
+def test_photographs_decoded_once_for_several_models_score_as_for_each_alone(tiny_cnn, tiny_vit, tmp_path, monkeypatch):
+    labels = ["circle", "square"] * 4
+    photographs = [encoded(shape_image(shape, number, (1100, 1030)), "JPEG") for number, shape in enumerate(labels)]
+    settings, tasks = {"resolution": None, "scores": ["ta", "ra"]}, []
+    start_task = Pool.start_task
+    monkeypatch.setattr(Pool, "start_task", lambda *args, **more: tasks.append(args[2]) or start_task(*args, **more))
+    together = values_of(rank((photographs, labels), [tiny_cnn, tiny_vit], **settings))
+    assert (tasks.count(pixel_batches), tasks.count(pixel_batch)) == (1, 0)
+    monkeypatch.setenv("KITERAY_HOME", str(tmp_path / "other"))
+    monkeypatch.setattr("kiteray.cluster.decoding.KEPT_BYTES", 0)
+    assert values_of(rank((photographs, labels), [tiny_cnn, tiny_vit], **settings)) == together
+    assert tasks.count(pixel_batches) == 1
 
 
 @torch.no_grad()

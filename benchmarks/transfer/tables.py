@@ -1,0 +1,101 @@
+"""Print the tables of docs/evidence.md from the committed CSV files.
+
+python benchmarks/transfer/tables.py
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import choice
+import numpy as np
+import pandas as pd
+from evidence import ALL_TRUTHS, CASE, COSTS, TRUTHS, by_seed, judged, scores, standard_error, static
+from recipe import POOLS, TARGETS, read
+
+from kiteray.scores.table import SCORES
+
+ABLATIONS = (
+    *("default", "gaussian kernel", "laplacian kernel", "8 dimensions", "128 dimensions", "all dimensions"),
+    *("he-uniform", "xavier-normal", "gaussian-noise", "shared twin", "--preset paper"),
+    *(f"probe of {size}" for size in (100, 200, 300, 400)),
+)
+
+
+def show(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
+    print(lines[0], "|---|" + "--:|" * (len(header) - 1), *lines[1:], "", sep="\n")
+
+
+def mean(by_case: pd.Series, digits: int = 2, spread: bool = True) -> str:
+    by_probe = by_case.groupby("seed").mean()
+    deviation = f" ±{by_probe.std():.{digits}f}" if spread and by_probe.std() > 1e-9 else ""
+    return f"{by_probe.mean():z.{digits}f}{deviation}"
+
+
+def results_row(name: str, results: pd.DataFrame) -> list[str]:
+    pools = (results.loc[pool] for pool in POOLS)
+    cells = [cell for own in pools for cell in (mean(own.tau), mean(own.pearson, spread=False), mean(own.regret, 1))]
+    return [name, *cells, mean(results.tau, spread=False), mean(results.regret, 1, spread=False)]
+
+
+def results() -> None:
+    found = {name: judged(score.sign * scores()[name]) for name, score in SCORES.items()}
+    rows = [
+        [*results_row(f"`{name}`", found[name]), f"{1000 * COSTS[name].mean():.0f}"]
+        for name in sorted(found, key=lambda name: -found[name].tau.mean())
+    ]
+    rows.append([*results_row("static order", judged(static())), ""])
+    rows.append([*results_row("the head's test accuracy", judged(by_seed(TRUTHS.head_accuracy))), ""])
+    show(["score", "families: τ", "r", "regret", "sources: τ", "r", "regret", "both: τ", "regret", "ms"], rows)
+    print(f"Twins add {np.mean(COSTS.twin_gflops / COSTS.gflops):.1f} times a model's own forward work.\n")
+
+
+def noise() -> None:
+    again = ALL_TRUTHS[ALL_TRUTHS.seed > 0].set_index([*CASE, "seed"]).accuracy
+    changes, agreement = (again - TRUTHS.accuracy).dropna(), judged(again)
+    for pool, own in changes.groupby("pool"):
+        deviation, (tau, _, regret) = np.sqrt(np.mean(own**2) / 2), agreement.loc[pool].mean()
+        gain = (TRUTHS.accuracy - TRUTHS.head_accuracy)[pool].mean()
+        print(f"{pool}: fine-tuning adds {gain:.1f} points to the head. {len(own)} repeats: ", end="")
+        print(f"deviation {deviation:.1f} points; as a score, τ {tau:.2f} and regret {regret:.1f}.")
+    print()
+
+
+def rules() -> None:
+    def row(name: str, weight: str, own: pd.DataFrame) -> list[str]:
+        by_pool = [mean(own.tau[pool], spread=False) for pool in POOLS]
+        both = [f"{own[measure].mean():.2f} ±{standard_error(own[measure]):.2f}" for measure in ("tau", "regret")]
+        return [name, weight, *by_pool, *both]
+
+    rows = [
+        row(rule, f"{choice.fitted(rule, TARGETS):g}" if len(weights) > 1 else "", choice.held_out(rule))
+        for rule, (_, weights) in choice.RULES.items()
+    ]
+    nested, picks = choice.choice_held_out()
+    rows += [row("static order", "", judged(static())), row("the whole choice, held out", "", nested)]
+    show(["rule", "w", "families: τ", "sources: τ", "both: τ", "regret"], rows)
+    print(f"Chosen: {choice.choose()}. With a target left out: {dict(Counter(picks))}\n")
+
+
+def ablations() -> None:
+    def cell(variant: str, pool: str, name: str) -> str:
+        values = SCORES[name].sign * scores(variant)[name].dropna()
+        return mean(judged(values).loc[pool].pearson, spread=False) if pool in values.index else ""
+
+    columns = [(pool, name) for pool in POOLS for name in ("kite", "ta", "ra", "probe")]
+    header = [f"{pool}: `{name}`" if name == "kite" else f"`{name}`" for pool, name in columns]
+    show(["Pearson", *header], ([variant, *(cell(variant, *each) for each in columns)] for variant in ABLATIONS))
+
+
+def uncertainty() -> None:
+    table = read("coverage.csv").set_index(["score", "probe_size"])
+    cells = table.apply(lambda row: f"{row.covered:.0%}, {row.differences_covered:.0%}", axis=1).unstack(sort=False)
+    show(["score", *(f"probe of {size}" for size in cells)], ([f"`{name}`", *row] for name, row in cells.iterrows()))
+    bins = read("calibration.csv").groupby("up_to")
+    means = [[np.average(own[column], weights=own.forecasts) for _, own in bins] for column in ("stated", "was_best")]
+    show(["stated `p_best`", *map("{:.0%}".format, means[0])], [["was best", *map("{:.0%}".format, means[1])]])
+
+
+if __name__ == "__main__":
+    for table in (results, noise, rules, ablations, uncertainty):
+        table()
