@@ -17,7 +17,7 @@ from kiteray_cli.main import app
 from samples import kiteray_command, make_shapes
 
 ROOT = Path(__file__).parents[2]
-ORDER = ["README.md", "docs/verify.md", "docs/storage.md", "docs/research.md"]  # later pages use earlier ones' runs
+ORDER = ["docs/report.md", "docs/verify.md", "docs/storage.md", "docs/research.md"]  # these use the first one's run
 PAGES = {page.relative_to(ROOT).as_posix(): page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md")}
 PAGES["README.md"] = (ROOT / "README.md").read_text(encoding="utf-8")
 
@@ -41,7 +41,7 @@ def test_the_examples_run(shapes, tiny_cnn, tiny_vit, tmp_path, monkeypatch):
     make_shapes(tmp_path / "b", range(20, 36))
     shutil.copy(shapes / "circle/circle0.png", "image.jpg")
     shutil.copytree(shapes / "circle", "new")
-    truth = pd.DataFrame({"target": "data", "model": ["resnet18.a1_in1k", "facebook/dinov2-small"], "accuracy": [9, 8]})
+    truth = pd.DataFrame({"target": "data", "model": [tiny_cnn, tiny_vit], "accuracy": [90, 80]})
     truth.to_csv("accuracies.csv")
     truth.rename(columns={"accuracy": "ta"}).to_csv("scores.csv")
     tasks = {"task": list("abcd"), "images": [100, 200, 400, 800], "classes": 10, "t_plus": [0.32, 0.24, 0.17, 0.14]}
