@@ -56,7 +56,7 @@ def _root(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Ray is shut down as on Ctrl-C
-    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
     try:
         app()
     except (KiterayError, OSError) as error:

@@ -93,6 +93,6 @@ def test_a_damaged_or_newer_run_is_reported_and_kept(home):
     assert listed.returncode == 0 and "damaged" in listed.stderr and len(list(home.glob("runs/*"))) == 2
 
 
-def test_a_terminal_that_has_only_ascii_gets_escapes(shapes):
+def test_results_are_utf8_whatever_the_locale(shapes):
     result = kiteray_command("inspect", "--target", shapes, PYTHONIOENCODING="ascii")
-    assert result.returncode == 0 and "\\xd7" in result.stdout
+    assert result.returncode == 0 and "48 × 40" in result.stdout
