@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 
 import kiteray
 
-TRAINING = {"epochs": 10, "learning_rates": [1e-3], "max_images": 1000, "budget": "100h"}
+TRAINING = {"method": "full", "epochs": 10, "learning_rates": [1e-3], "max_images": 1000, "budget": "100h"}
 
 
 def make(source: str) -> None:
