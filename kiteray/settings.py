@@ -92,7 +92,7 @@ class ExtractionSettings(TargetSettings):
 
 class VerifySettings(ExtractionSettings):
     top: Annotated[int, Field(ge=1, le=100)] = 3
-    method: Literal["full", "linear"] = "full"
+    method: Literal["best", "full", "linear"] = "best"
     budget: Duration = 1800
     epochs: Annotated[float, Field(gt=0, le=1000)] = 8
     learning_rates: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], Field(min_length=1)] = (2e-5, 1e-4, 5e-4)

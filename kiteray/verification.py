@@ -73,7 +73,7 @@ class Verification(BaseModel):
             (
                 row.model + (f"\n  cut after {row.layer}" if row.layer else ""),
                 row.rank or "-",
-                f"{row.learning_rate:.0e}" if row.learning_rate else "-",
+                f"{row.learning_rate:g}" if row.learning_rate else "-",
                 f"{row.epochs:.1f}",
                 f"{row.validation_accuracy:.1%}",
                 f"{row.head_test_accuracy:.1%}",
@@ -117,9 +117,11 @@ def judge_ranking(results: list[Finisher]) -> tuple[Outcome, str]:
             f"The ranking is in doubt. {take} It won on the validation images, but on the test images "
             f"{ahead[0].name} is {lead(ahead[0])} against {favourite.name}."
         )
+    if winner is favourite and favourite.rank != 1:
+        return "unchecked", f"{take} It ranks highest of those trained, but the ranking's first pick was not trained."
     if winner is favourite:
         return "held", f"The ranking held. {take}"
     return "tied", (
-        f"The ranking held within the noise. {take} It won on the validation images, and on the test images it is "
+        f"It is too close to call. {take} It won on the validation images, and on the test images it is "
         f"{lead(winner)} against {favourite.name}, which was ranked higher."
     )

@@ -23,7 +23,9 @@ def verify(
     budget: Annotated[
         str | None, option("The time to fit in, such as 90s or 2h. Default: 30m.", metavar="TIME")
     ] = None,
-    method: Annotated[str | None, option("full (default), or linear for a head alone.", metavar="NAME")] = None,
+    method: Annotated[
+        str | None, option("full, linear for a head alone, or the best of both. Default: best.", metavar="NAME")
+    ] = None,
     save: Annotated[
         Path | None, option("The .safetensors file for the winner. Default: beside the runs.", metavar="FILE")
     ] = None,
@@ -33,7 +35,7 @@ def verify(
     as_json: options.Json = False,
     output: options.Output = None,
     epochs: Annotated[
-        float | None, option("Of each finalist, at most. Default: 8.", panel=TRAINING, metavar="N")
+        float | None, option("Of each finalist, if the budget allows. Default: 8.", panel=TRAINING, metavar="N")
     ] = None,
     learning_rates: Annotated[
         list[float] | None,

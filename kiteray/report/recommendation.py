@@ -14,7 +14,7 @@ SECOND_OPINIONS = ("probe", "kite", "ks")
 MOST_WORTH_VERIFYING = 8
 
 
-def recommend(rows: Sequence["Row"], sort_by: str, leaders: Mapping[str, Sequence[str]]) -> str:
+def recommend(rows: Sequence["Row"], sort_by: str, leaders: Mapping[str, Sequence[str]], run_id: str) -> str:
     ranked = [row for row in rows if row.rank]
     if not ranked:
         return "No model could be ranked."
@@ -35,10 +35,10 @@ def recommend(rows: Sequence["Row"], sort_by: str, leaders: Mapping[str, Sequenc
         )
         if (smallest := min(tied, key=lambda row: row.parameters)) is not first:
             sentence += f" The smallest of them is {_name(smallest)}."
-    return sentence + _dissent(ranked, leaders)
+    return sentence + _dissent(ranked, leaders, run_id)
 
 
-def _dissent(ranked: Sequence["Row"], leaders: Mapping[str, Sequence[str]]) -> str:
+def _dissent(ranked: Sequence["Row"], leaders: Mapping[str, Sequence[str]], run_id: str) -> str:
     rivals = {
         name: row
         for name in SECOND_OPINIONS
@@ -54,7 +54,7 @@ def _dissent(ranked: Sequence["Row"], leaders: Mapping[str, Sequence[str]]) -> s
     )
     lowest = max(row.rank or 0 for row in rivals.values())
     top = f" --top {lowest}" if VerifySettings().top < lowest <= MOST_WORTH_VERIFYING else ""
-    return f" The scores disagree: {views}. To settle it, run `kiteray verify{top}`."
+    return f" The scores disagree: {views}. To settle it, run `kiteray verify {run_id}{top}`."
 
 
 def _name(row: "Row") -> str:

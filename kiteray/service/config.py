@@ -40,5 +40,6 @@ class ServiceConfig(Checked):
 
 def token_digest(token: str | None = None) -> str | None:
     """Of `token`, or of KITERAY_TOKEN. Only this is handed to Ray, which shows its arguments to others."""
-    token = os.environ.get("KITERAY_TOKEN", "").strip() if token is None else token
+    if token is None and not (token := os.environ.get("KITERAY_TOKEN", "").strip()).isascii():
+        raise InputError("KITERAY_TOKEN must be ASCII, since it travels in a header")
     return hashlib.sha256(token.encode()).hexdigest() if token else None

@@ -77,8 +77,11 @@ def _parsed(kind: type[Body], text: str | bytes, whole: str) -> Body:
     try:
         return kind.model_validate_json(text)
     except ValidationError as error:
-        first = error.errors()[0]
-        raise Refusal(422, str(first["loc"][0]) if first["loc"] else whole, first["msg"]) from None
+        place = error.errors()[0]["loc"][:1]
+        reasons = dict.fromkeys(
+            each["msg"] for each in error.errors() if each["loc"][:1] == place
+        )  # a union has several
+        raise Refusal(422, str(place[0]) if place else whole, "; or: ".join(reasons)) from None
 
 
 def _checked(request: dict[str, Any], config: ServiceConfig) -> dict[str, Any]:

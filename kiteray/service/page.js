@@ -1,5 +1,6 @@
 // Names come from users, so they enter the page only as text nodes and properties, never as markup.
 const POLL_MILLISECONDS = 1000;
+const WRONG_TOKEN = "That is not this service's token.";
 const $ = (selector) => document.querySelector(selector);
 const rows = new Map();
 
@@ -27,7 +28,7 @@ async function ask(path, options = {}) {
   if (reply.status === 401) {
     $("main").hidden = true;
     $("#sign-in").hidden = false;
-    throw new Error(token ? "That is not this service's token." : "");
+    throw new Error(token ? WRONG_TOKEN : "");
   }
   if (!reply.ok) {
     throw new Error((await reply.json().catch(() => ({}))).message ?? `The service answered ${reply.status}.`);
@@ -128,8 +129,10 @@ async function poll() {
   setTimeout(poll, POLL_MILLISECONDS);
 }
 
-$("#sign-in").onsubmit = action(() => {
-  sessionStorage.setItem("token", $("#token").value.trim());
+$("#sign-in").onsubmit = action(async () => {
+  const token = $("#token").value.trim();
+  if (/[^ -~]/.test(token)) throw new Error(WRONG_TOKEN); // no header could carry it
+  sessionStorage.setItem("token", token);
   return open();
 });
 $("#request").onsubmit = action(start);

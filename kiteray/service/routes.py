@@ -84,7 +84,7 @@ def version_one(config: ServiceConfig, token_digest: str | None, runner: Runner)
             progress = Progress(stage="Done", fraction=1, seconds_left=0)
         elif ticket.status == "running" and watcher and watcher.ticket is ticket:
             pace = watcher.pace
-            progress = Progress(stage=pace.stage or "Reading", fraction=pace.share, seconds_left=pace.seconds_left)
+            progress = Progress(stage=pace.stage or "Starting", fraction=pace.share, seconds_left=pace.seconds_left)
         return RunEntry(**ticket.model_dump(include=set(RunEntry.model_fields)), progress=progress)
 
     @router.post(

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
 from kiteray.models.zoos import ZOOS
 from kiteray.ranking import Ranking
@@ -21,8 +21,9 @@ def _one_of(*names: str) -> Any:
     return Literal[names]
 
 
-def _list_of(kind: Any) -> Any:
-    return Annotated[list[kind], Field(max_length=1000)]
+def _one_or_list_of(kind: Any) -> Any:
+    listed = AfterValidator(lambda given: given if isinstance(given, list) else [given])
+    return Annotated[Annotated[list[kind], Field(max_length=1000)] | kind, listed]
 
 
 _KINDS = {
@@ -30,12 +31,12 @@ _KINDS = {
     for name, field in RankSettings.model_fields.items()
     if name not in OPERATORS_OWN
 } | {
-    "models": _list_of(Text),
-    "zoo": _list_of(_one_of(*ZOOS)),
-    "scores": _list_of(_one_of(*SCORES, "all")),
+    "models": _one_or_list_of(Text),
+    "zoo": _one_or_list_of(_one_of(*ZOOS)),
+    "scores": _one_or_list_of(_one_of(*SCORES, "all")),
     "sort_by": _one_of(*SCORES),
     "thresholds": _one_of(*RULES),
-    "label_column": _list_of(Text),
+    "label_column": _one_or_list_of(Text),
 }
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from kiteray.cluster.session import together
-from kiteray.errors import ModelError
+from kiteray.errors import ModelError, some
 from kiteray.keys import key_of
 from kiteray.models.lessons import BATCH, Cost
 from kiteray.progress import Meter, Observer
@@ -31,8 +31,11 @@ class Halving:
         self.notes: list[str] = []
 
     async def run(self, deadline: float) -> None:
-        wanted = max(LEAST_STEPS, round(self._settings.epochs * len(self._coach.holdout.training) / BATCH))
+        asked = round(self._settings.epochs * len(self._coach.holdout.training) / BATCH)
+        wanted = max(LEAST_STEPS, asked)
         steps, testing, needed = await self._plan(wanted, deadline)
+        if asked < LEAST_STEPS <= steps:
+            self.notes.append(f"Training took more epochs than were asked for: its rounds need {LEAST_STEPS} steps.")
         if steps < wanted:
             done = "Only heads were trained" if steps < LEAST_STEPS else "Training was shortened to fit the budget"
             self.notes.append(f"{done}; all of it needs about --budget {math.ceil(needed / 60)}m.")
@@ -57,8 +60,22 @@ class Halving:
                 self._coach.discard(trial)
         for trial in set(trials) - set(self.standings):
             self._coach.discard(trial)
-        if any(trial.entrant.validation.accuracy > own.accuracy for trial, own in list(self.standings.items())[:1]):
-            self.notes.append("The winner's head alone did better on the validation images; try --method linear.")
+        if self._settings.method == "best":
+            self._undo_harm()
+        elif any(trial.entrant.validation.accuracy > own.accuracy for trial, own in list(self.standings.items())[:1]):
+            self.notes.append("The winner's head alone did better on the validation images; try --method best.")
+
+    def _undo_harm(self) -> None:
+        """A model that training made worse on the validation images stands with its head alone."""
+        harmed = [trial for trial, own in self.standings.items() if trial.entrant.validation > own]
+        for trial in harmed:
+            self._coach.discard(trial)
+            del self.standings[trial]
+            self.standings[Trial(trial.entrant)] = trial.entrant.validation
+        self.standings = dict(sorted(self.standings.items(), key=lambda item: item[1], reverse=True))
+        if harmed:
+            names = some(trial.entrant.row.name for trial in harmed)
+            self.notes.append(f"Only the head was kept of {names}: fine-tuning did worse on the validation images.")
 
     async def _round(self, trials: Sequence[Trial], number: int, deadline: float) -> dict[Trial, Marks]:
         def work(trial: Trial) -> float:

@@ -139,7 +139,7 @@ class Heats:
         heat = self._counted[-1]
         for source in [source for source in self._field.running if source not in heat.measured]:
             if source.name not in self._field.failed:
-                self._field.exclude(source, "the time ran out before it was scored")
+                self._field.exclude(source, "the time ran out before it was scored; give a larger --budget")
         self.notes.append(
             f"The time ran out, so there is only {self._settings.sort_by}, on {len(heat.probes[0]):,} of the probe's "
             f"{wanted:,} images. Run it again to go on from here."

@@ -82,7 +82,7 @@ def carry_out(order: Order, observer: Observer) -> Ranking:
         run_id=order.run_id,
         created=now(),
         sort_by=chosen.sort_by,
-        recommendation=recommend(rows, chosen.sort_by, leaders),
+        recommendation=recommend(rows, chosen.sort_by, leaders, order.run_id),
         settings={"models": [source.name for source in order.sources], **chosen.model_dump(mode="json")},
         versions=versions(),
         target=order.summary,

@@ -62,7 +62,7 @@ def verify(
         coach = Coach(Engine(session, chosen, observer), holdout, chosen.seed)
         failed: dict[str, str] = {}
         halving = Halving(coach, await _entrants(coach, shortlist, failed, observer), chosen, observer)
-        if chosen.method == "full" and halving.standings:
+        if chosen.method != "linear" and halving.standings:
             await halving.run(started + chosen.budget)
         failed |= halving.failed
         if not halving.standings:

@@ -131,7 +131,7 @@ def test_refusals_name_the_field(server, change, field):
 
 
 def test_a_run_its_report_and_a_second_that_finds_the_model_resident(server):
-    first = server.ended(accepted := server.post(models=["resnet18.a1_in1k"]))
+    first = server.ended(accepted := server.post(models="resnet18.a1_in1k"))
     assert (first["status"], first["result"]["ranking"][0]["model"], first["result"]["target"]["source"]) == (
         "done",
         MODEL,
@@ -210,8 +210,9 @@ def test_the_page_from_the_token_to_the_report(server, tmp_path):
 
     with chromium() as browser:
         browser.get(server.url)
-        sign_in("wrong")
-        wait_until(lambda: "not this service's token" in find("#problem").text, 20)
+        for wrong in ("пароль", "wrong"):
+            sign_in(wrong)
+            wait_until(lambda: "not this service's token" in find("#problem").text, 20)
         sign_in("secret")
         wait_until(lambda: find("#start").is_displayed(), 20)
         find("#start").click()
@@ -280,3 +281,8 @@ def test_after_a_kill_finished_runs_are_there_and_the_rest_go_on(server):
 def test_unsafe_starts_are_refused(arguments, message):
     result = kiteray_command("serve", *arguments, KITERAY_TOKEN="")
     assert result.returncode == 2 and message in result.stderr
+
+
+def test_a_token_that_no_header_can_carry_is_refused():
+    result = kiteray_command("serve", KITERAY_TOKEN="пароль")
+    assert result.returncode == 2 and "must be ASCII" in result.stderr

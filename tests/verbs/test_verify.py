@@ -19,7 +19,7 @@ from samples import make_shapes, rows_of
 
 pytestmark = pytest.mark.usefixtures("engine")
 SMALL = {"resolution": 32, "precision": "fp32", "scores": "ta"}
-BRIEF = {"epochs": 4, "learning_rates": [1e-3, 0.5]}
+BRIEF = {"method": "full", "epochs": 4, "learning_rates": [1e-3, 0.5]}
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,9 @@ def accuracy_on(folder, classifier):
 def test_the_winner_is_trained_saved_and_loaded_by_the_printed_lines(data, tiny_cnn, tiny_vit, tmp_path, monkeypatch):
     kiteray.rank(data, [tiny_cnn, tiny_vit], **SMALL)
     options = ["--epochs", "8", "--learning-rate", "1e-3", "--learning-rate", "0.5", "--output", tmp_path / "out.json"]
-    result = CliRunner().invoke(app, ["verify", "latest", *map(str, options)], catch_exceptions=False)
+    result = CliRunner().invoke(
+        app, ["verify", "latest", "--method", "full", *map(str, options)], catch_exceptions=False
+    )
     document = json.loads((tmp_path / "out.json").read_text())
     winner = document["results"][0]
     assert document["images"] == {"training": 60, "validation": 15, "test": 30}
@@ -56,7 +58,9 @@ def test_fine_tuning_moves_the_network_and_a_linear_run_does_not(data, tmp_path)
     module = factories.small()
     ranking = kiteray.rank(data, module, **SMALL)
     for method, moved in (("linear", False), ("full", True)):
-        result = kiteray.verify(ranking, models=module, method=method, save=tmp_path / "winner.safetensors", **BRIEF)
+        result = kiteray.verify(
+            ranking, models=module, save=tmp_path / "winner.safetensors", **BRIEF | {"method": method}
+        )
         classifier = kiteray.load_classifier(result.saved, module)
         assert torch.equal(classifier.net[0].weight, module[0].weight) != moved == (result.steps > 0)
         assert accuracy_on(data / "test", classifier) == result.results[0].test_accuracy.value
@@ -68,6 +72,15 @@ def test_fine_tuning_moves_the_network_and_a_linear_run_does_not(data, tmp_path)
         kiteray.load_classifier(result.saved, torch.nn.Sequential(*module, torch.nn.Sigmoid()))
     with pytest.raises(kiteray.InputError, match="was not saved by"):
         kiteray.load_classifier(image.filename)
+
+
+def test_a_network_that_training_ruins_is_not_the_one_saved(data, tiny_cnn):
+    ranking = kiteray.rank(data, tiny_cnn, **SMALL)
+    result = kiteray.verify(ranking, epochs=1, learning_rates=[0.9])
+    [winner] = result.results
+    assert result.steps == 8 and (winner.learning_rate, winner.epochs) == (None, 0)
+    assert accuracy_on(data / "test", kiteray.load_classifier(result.saved)) == winner.head_test_accuracy
+    assert "more epochs than were asked" in result.notes[-2] and "Only the head was kept" in result.notes[-1]
 
 
 def test_an_interrupted_run_resumes_and_a_damaged_checkpoint_is_made_again(data, tiny_cnn, home):
@@ -136,9 +149,12 @@ def test_the_verdict_follows_the_paired_interval(lows, outcome):
         Finisher.model_construct(
             model=f"m{index}",
             layer=None,
+            rank=2 if low else 1,
             test_accuracy=ScoreValue(value=0.9),
             lead=low and ScoreValue(value=low + 0.02, low=low, high=low + 0.04),
         )
         for index, low in enumerate(lows)
     ]
     assert judge_ranking(rows)[0] == outcome and "Take m0" in judge_ranking(rows)[1]
+    rows[lows.index(None)].rank = 2
+    assert judge_ranking(rows)[0] == outcome.replace("held", "unchecked")
