@@ -84,6 +84,6 @@ def _ks_bars(axes: Axes, ks: np.ndarray, names: Sequence[str]) -> None:
     axes.barh(range(len(weakest)), ks[weakest], color=BLUE, height=0.65)
     axes.set_yticks(range(len(weakest)), [shortened(names[number], 20) for number in weakest])
     axes.axvline(ks.mean(), color="black", linestyle="dashed", linewidth=0.8)
-    subset = f": the weakest {len(weakest)} of {len(ks):,}" if len(weakest) < len(ks) else ""
+    subset = f", lowest {len(weakest)} of {len(ks):,}" if len(weakest) < len(ks) else ""
     axes.set(title=f"KS by class{subset}", xlabel="ks; the line is the mean of all classes", xlim=(0, 1))
     axes.set_ylim(max(len(weakest), 6) - 0.4, -0.6)

@@ -14,24 +14,34 @@ SECOND_OPINIONS = ("probe", "kite", "ks")
 MOST_WORTH_VERIFYING = 8
 
 
-def recommend(rows: Sequence["Row"], sort_by: str, leaders: Mapping[str, Sequence[str]], run_id: str) -> str:
+def recommend(
+    rows: Sequence["Row"], sort_by: str, leaders: Mapping[str, Sequence[str]], run_id: str, guessing: float
+) -> str:
+    """`guessing` is the `probe` of features that say nothing."""
     ranked = [row for row in rows if row.rank]
     if not ranked:
         return "No model could be ranked."
     first = ranked[0]
     if len(ranked) == 1:
         return f"Only {_name(first)} was ranked, so there is nothing to compare it with."
+    if sort_by == "probe" and (first.scores[sort_by].value or 0) <= guessing:
+        return (
+            f"No model's probe does better than guessing, so {_name(first)} may come first by chance. "
+            "Check the labels, or try a larger --probe-size or --resolution."
+        )
     tied = [row for row in ranked if row.tier == 1]
     if ranked[1].probe_size < first.probe_size:
         sentence = f"Take {_name(first)}: every other model clearly lost the race on {sort_by}."
     elif first.p_best is None:
         sentence = f"Take {_name(first)}: it has the best {sort_by}, but without intervals its lead may be chance."
     elif len(tied) == 1:
-        sentence = f"Take {_name(first)}: it is ahead on {sort_by}, with a {chance(first.p_best)} chance of being best."
+        sentence = (
+            f"Take {_name(first)}: it leads on {sort_by}, and its chance of being best is {chance(first.p_best)}."
+        )
     else:
         sentence = (
-            f"Take {_name(first)}, though it has only a {chance(first.p_best)} chance of being the best on "
-            f"{sort_by}: these images cannot tell it from {some(map(_name, tied[1:]), 3)}."
+            f"Take {_name(first)}, though its chance of being best on {sort_by} is only "
+            f"{chance(first.p_best)}: these images cannot tell it from {some(map(_name, tied[1:]), 3)}."
         )
         if (smallest := min(tied, key=lambda row: row.parameters)) is not first:
             sentence += f" The smallest of them is {_name(smallest)}."

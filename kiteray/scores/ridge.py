@@ -32,6 +32,11 @@ def probe(sample: Sample) -> float:
     return float(np.mean(np.exp(sharpness * true_margins) / totals))
 
 
+def probe_of_guessing(labels: Labels) -> float:
+    """What the classes' shares alone would get, or the labels' mean."""
+    return float(np.sum((labels.counts / len(labels)) ** 2)) if labels.has_classes else 0
+
+
 def probe_accuracy(sample: Sample) -> float:
     classes = sample.labels.classes
     return float(np.mean(held_out_predictions(sample).argmax(axis=1) == classes))

@@ -14,6 +14,7 @@ from kiteray.models.zoos import choose_models, choose_one
 from kiteray.progress import Observer
 from kiteray.ranking import LeftOut, Ranking, Row, Work
 from kiteray.report.recommendation import recommend
+from kiteray.scores.ridge import probe_of_guessing
 from kiteray.settings import RankSettings
 from kiteray.store.runs import Records, new_run_id, now
 from kiteray.targets.probe import Probe, draw_probes
@@ -82,7 +83,7 @@ def carry_out(order: Order, observer: Observer) -> Ranking:
         run_id=order.run_id,
         created=now(),
         sort_by=chosen.sort_by,
-        recommendation=recommend(rows, chosen.sort_by, leaders, order.run_id),
+        recommendation=recommend(rows, chosen.sort_by, leaders, order.run_id, probe_of_guessing(probes[0].labels)),
         settings={"models": [source.name for source in order.sources], **chosen.model_dump(mode="json")},
         versions=versions(),
         target=order.summary,

@@ -287,3 +287,11 @@ def test_float32_scores_do_not_depend_on_the_pool_the_batch_or_the_order(shapes,
     assert second.work.images_forwarded == first.work.images_forwarded
     assert values_of(second) == pytest.approx(values_of(first), abs=1e-4)
     assert [row.p_best for row in second.ranking] == pytest.approx([row.p_best for row in first.ranking], abs=1e-3)
+
+
+def test_no_model_is_recommended_where_the_labels_cannot_be_learnt():
+    images = np.random.default_rng(0).integers(256, size=(20, 32, 32, 3), dtype=np.uint8)
+    both_ways = np.concatenate([images, images]), [0] * 20 + [1] * 20
+    both_ways[0][20:, 0, 0, 0] ^= 1  # so that they are not duplicates
+    ranking = kiteray.rank(both_ways, [factories.small(), factories.small()], scores="probe", resolution=32)
+    assert "No model's probe does better than guessing" in ranking.recommendation
