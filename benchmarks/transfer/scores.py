@@ -1,6 +1,6 @@
 """Add every score and every ablation to scores.csv, and what the scores cost to costs.csv.
 
-python benchmarks/transfer/scores.py POOL [--paper]
+python benchmarks/transfer/scores.py POOL [--target NAME]... [--paper]
 """
 
 import argparse
@@ -84,9 +84,10 @@ def score_as_the_paper(case: dict) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pool", choices=POOLS)
+    parser.add_argument("--target", action="append", choices=TARGETS)
     parser.add_argument("--paper", action="store_true", help="only the rows of --preset paper")
     given = parser.parse_args()
-    pool, cases = POOLS[given.pool], [{"pool": given.pool, "target": target} for target in TARGETS]
+    pool, cases = POOLS[given.pool], [{"pool": given.pool, "target": target} for target in given.target or TARGETS]
     with kiteray.session() as session, threadpool_limits(1):
         if given.paper:
             for case in lacking("scores.csv", [case | {"variant": "--preset paper"} for case in cases]):

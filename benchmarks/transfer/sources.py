@@ -1,6 +1,6 @@
 """Make the `sources` pool: ResNet-18, trained on from ImageNet on each data set at a rate that moves it far.
 
-Checkpoints differ a little between machines, so a pool's truths and scores must come from one set of them.
+Checkpoints differ a little between machines, so a target's truths and scores must come from one set of them.
 """
 
 import tempfile
