@@ -53,7 +53,8 @@ def load_test() -> None:
 
 def schemathesis() -> None:
     # A path that does not exist, or a model that is not allowed, fits the schema and is still refused.
-    options = ["--exclude-checks", "positive_data_acceptance", "--max-examples", "100", "--seed", "0"]
+    # DELETE cancels a run, which can still be read.
+    options = ["--exclude-checks", "positive_data_acceptance,use_after_free", "--max-examples", "100", "--seed", "0"]
     header = f"Authorization: {HEADERS['Authorization']}"
     subprocess.run(["schemathesis", "run", f"{url}/openapi.json", "--header", header, *options], check=True, cwd=home)
 

@@ -4,6 +4,7 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
+from starlette.routing import compile_path
 
 import kiteray
 from kiteray.service import page
@@ -38,8 +39,14 @@ async def _as_problem(request: Request, error: Exception) -> JSONResponse:
         first = error.errors()[0]
         error = Refusal(422, str(first["loc"][-1]), first["msg"])
     elif isinstance(error, HTTPException):
-        error = Refusal(
-            error.status_code, "body" if error.status_code == 400 else None, error.detail, dict(error.headers or {})
-        )
+        headers = dict(error.headers or {}) | (_allowed_methods(request) if error.status_code == 405 else {})
+        error = Refusal(error.status_code, "body" if error.status_code == 400 else None, error.detail, headers)
     assert isinstance(error, Refusal)
     return JSONResponse(error.problem.model_dump(), error.status, error.headers)
+
+
+def _allowed_methods(request: Request) -> dict[str, str]:
+    """Starlette names only those of the first route that has this path."""
+    paths = request.app.openapi()["paths"]
+    found = (methods for path, methods in paths.items() if compile_path(path)[0].match(request.scope["path"]))
+    return next(({"Allow": ", ".join(sorted(methods)).upper()} for methods in found), {})

@@ -102,6 +102,12 @@ def test_every_v1_route_needs_the_token(server):
     assert requests.get(f"{server.url}/healthz").ok and requests.get(f"{server.url}/docs").ok
 
 
+def test_a_wrong_method_is_told_all_the_right_ones(server):
+    for path, methods in {"/v1/runs": "GET, POST", "/v1/runs/any": "DELETE, GET", "/": "GET"}.items():
+        reply = server.client.put(server.url + path)
+        assert (reply.status_code, reply.headers["Allow"]) == (405, methods)
+
+
 @pytest.mark.parametrize(
     ("change", "field"),
     [
@@ -257,7 +263,8 @@ def test_after_a_kill_finished_runs_are_there_and_the_rest_go_on(server):
     finished = server.ended(before := server.post())
     interrupted, queued = server.under_way(server.post("more", twins=12, seed=1)), server.post()
     family = server.process.children(recursive=True)
-    server.process.kill()
+    for process in (*server.actors(), server.process):  # an actor would finish this small run in its last second
+        process.kill()
     wait_until(lambda: not alive(family), 20)
     server.start("")
     assert server.state(before) == finished
