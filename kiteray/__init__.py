@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kiteray.cluster.session import session
     from kiteray.errors import ClusterError, InputError, KiterayError, ModelError, NotApplicable, NothingRanked
+    from kiteray.progress import Observer
     from kiteray.ranking import Ranking
     from kiteray.scores.arrays import discriminativity, score
     from kiteray.verbs.catalogue import list_models
@@ -29,6 +30,7 @@ __all__ = [
     "ModelError",
     "NotApplicable",
     "NothingRanked",
+    "Observer",
     "Ranking",
     "discriminativity",
     "embed",
@@ -49,6 +51,7 @@ __all__ = [
 
 # Names are imported on first use, so that `import kiteray` and `kiteray --help` are quick.
 _HOMES = {
+    "Observer": "progress",
     "Ranking": "ranking",
     "discriminativity": "scores.arrays",
     "embed": "verbs.embed",

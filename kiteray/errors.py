@@ -68,3 +68,8 @@ def some(names: Iterable[object], most: int = 5) -> str:
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
+
+
+def require_format(what: object, found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(f"{what} has format {found}, which needs a newer kiteray")

@@ -39,13 +39,13 @@ class Portraits(BaseModel):
     """JPEGs in base64, by row of the probe."""
 
     def save(self) -> None:
-        _records().save(self.model_dump(mode="json"), indent=None)
+        portrait_records().save(self.model_dump(mode="json"), indent=None)
 
 
 def stored_portraits(run_id: str) -> Portraits | None:
-    records = _records()
+    records = portrait_records()
     return records.read(records.location(run_id), Portraits) if run_id in records.ids() else None
 
 
-def _records() -> Records:
+def portrait_records() -> Records:
     return Records("portraits", FORMAT)

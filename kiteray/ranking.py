@@ -25,6 +25,13 @@ class ScoreValue(BaseModel):
     reason: str | None = None
     """Why there is no value, or no interval."""
 
+    def columns(self, name: str) -> dict[str, float | None]:
+        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
+
+def cut_name(model: str, layer: str | None) -> str:
+    return f"{model}#{layer}" if layer else model
+
 
 class Row(BaseModel):
     rank: int | None
@@ -50,7 +57,7 @@ class Row(BaseModel):
 
     @property
     def name(self) -> str:
-        return f"{self.model}#{self.layer}" if self.layer else self.model
+        return cut_name(self.model, self.layer)
 
 
 class LeftOut(BaseModel):
@@ -88,6 +95,11 @@ class Ranking(BaseModel):
         return self.ranking[0].model
 
     @property
+    def best_layer(self) -> str | None:
+        """Where to cut it, if `layers` found an inner layer best."""
+        return self.ranking[0].layer
+
+    @property
     def finalists(self) -> list[Row]:
         """The rows that saw the most images."""
         return list(takewhile(lambda row: row.probe_size == self.ranking[0].probe_size, self.ranking))
@@ -107,7 +119,7 @@ class Ranking(BaseModel):
         for row in self.ranking:
             record = row.model_dump(exclude={"scores"})
             for name, score in row.scores.items():
-                record |= {name: score.value, f"{name}_low": score.low, f"{name}_high": score.high}
+                record |= score.columns(name)
             records.append(record | {"target": self.target.source, "run_id": self.run_id})
         return pd.DataFrame(records).astype({"rank": "Int64", "tier": "Int64"} if records else {})
 

@@ -52,11 +52,12 @@ class Checked(BaseModel):
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Self:
+        """None stands for a setting's default."""
         for name in given:
             if name not in cls.model_fields:
                 raise unknown("setting", name, [*cls.model_fields, "models"])
         try:
-            return cls(**given)
+            return cls(**{name: value for name, value in given.items() if value is not None})
         except ValidationError as error:
             raise _explained(error) from None
 

@@ -1,4 +1,4 @@
-"""Tables as users save them: CSV, TSV and JSON Lines. Every cell of delimited text stays text."""
+"""Tables as users save them: CSV, TSV, JSON Lines and Parquet. Every cell of delimited text stays text."""
 
 import csv
 import io
@@ -46,6 +46,10 @@ class Table:
     columns: dict[str, list[Any]]
     lines: Sequence[int] | None = None
     """Each row's line in the file, where it has lines."""
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
 
     def where(self, row: int) -> str:
         return f"{self.name}, line {self.lines[row]}" if self.lines else f"{self.name}, row {row + 1}"
@@ -118,19 +122,30 @@ def as_number(text: str) -> float | None:
 def read_table(path: str | os.PathLike[str] | Location) -> Table:
     location = Location.of(path)
     try:
-        if not location.name.lower().endswith(".parquet"):
-            return parse_table(location.name, location.read())
-        import pyarrow.parquet as pq
-
-        with location.open() as file:
-            return Table(location.name, pq.ParquetFile(file).read().to_pydict())
+        return parse_table(location.name, location.read())
     except FileNotFoundError:
         raise InputError(f"the table {path} does not exist") from None
-    except (OSError, pa.ArrowException) as error:
+    except OSError as error:
         raise InputError(f"cannot read {path}: {one_line(error)}") from None
 
 
 def parse_table(name: str, data: bytes) -> Table:
+    table = _parquet(name, data) if name.lower().endswith(".parquet") else _text(name, data)
+    if not table.rows:
+        raise InputError(f"{name} has no rows")
+    return table
+
+
+def _parquet(name: str, data: bytes) -> Table:
+    import pyarrow.parquet as pq
+
+    try:
+        return Table(name, pq.ParquetFile(pa.BufferReader(data)).read().to_pydict())
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{name} is damaged, or not Parquet ({one_line(error)})") from None
+
+
+def _text(name: str, data: bytes) -> Table:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -138,10 +153,7 @@ def parse_table(name: str, data: bytes) -> Table:
         raise InputError(f"{name}, line {line}: not UTF-8 text; save the file as UTF-8") from None
     if "\0" in text:
         raise InputError(f"{name} is not UTF-8 text; save the file as UTF-8")
-    table = _json_lines(name, text) if name.lower().endswith(JSON_SUFFIXES) else _delimited(name, text)
-    if not table.lines:
-        raise InputError(f"{name} has no rows")
-    return table
+    return _json_lines(name, text) if name.lower().endswith(JSON_SUFFIXES) else _delimited(name, text)
 
 
 def _json_lines(name: str, text: str) -> Table:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
 
-from kiteray.ranking import LeftOut, ScoreValue
+from kiteray.ranking import LeftOut, ScoreValue, cut_name
 from kiteray.report.text import inert, paragraph, sections, table
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Finisher(BaseModel):
 
     @property
     def name(self) -> str:
-        return f"{self.model}#{self.layer}" if self.layer else self.model
+        return cut_name(self.model, self.layer)
 
 
 class Verification(BaseModel):
@@ -63,8 +63,7 @@ class Verification(BaseModel):
         records = []
         for row in self.results:
             record = row.model_dump(exclude={"test_accuracy", "lead"})
-            for name, score in (("test_accuracy", row.test_accuracy), ("lead", row.lead or ScoreValue(value=None))):
-                record |= {name: score.value, f"{name}_low": score.low, f"{name}_high": score.high}
+            record |= row.test_accuracy.columns("test_accuracy") | (row.lead or ScoreValue(value=None)).columns("lead")
             records.append(record | {"run_id": self.run_id})
         return pd.DataFrame(records)
 

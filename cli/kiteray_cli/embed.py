@@ -33,7 +33,7 @@ def embed(
     device: options.Device = None,
     actors: options.Actors = None,
     batch_size: options.BatchSize = None,
-    squash: options.Squash = False,
+    squash: options.Squash = None,
     thresholds: options.Thresholds = None,
 ) -> None:
     """Write every image's full-network embedding as Parquet."""

@@ -30,7 +30,7 @@ def layers(
     device: options.Device = None,
     actors: options.Actors = None,
     batch_size: options.BatchSize = None,
-    squash: options.Squash = False,
+    squash: options.Squash = None,
     thresholds: options.Thresholds = None,
 ) -> None:
     """Show how well each layer of one model sets the classes apart."""

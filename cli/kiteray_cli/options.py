@@ -15,10 +15,11 @@ def option(help: str, *names: str, panel: str | None = None, metavar: str | None
 
 def given(context: typer.Context, *own: str) -> dict[str, Any]:
     """The options that were given, except those that the command uses itself."""
+    defaults = {option.name: option.default for option in context.command.params}
     return {
         name: value
         for name, value in context.params.items()
-        if name not in own and value is not None and value is not False and value not in ((), [])
+        if name not in own and value is not defaults[name] and value not in (None, (), [])
     }
 
 
@@ -99,7 +100,9 @@ BatchSize = Annotated[
     int | None, option("Images a forward pass. Default: by device and size.", panel=ENGINE, metavar="N")
 ]
 
-Squash = Annotated[bool, option("Squash images to a square instead of cropping.", "--squash", panel=RESEARCH)]
+Squash = Annotated[
+    bool | None, option("Squash images to a square, or crop them (default).", "--squash/--crop", panel=RESEARCH)
+]
 Thresholds = Annotated[
     str | None,
     option(

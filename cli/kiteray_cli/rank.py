@@ -76,7 +76,7 @@ def rank(
     lambda_: Annotated[
         float | None, option("The weight of ra in kite-linear. Default: 1.", "--lambda", panel=RESEARCH, metavar="X")
     ] = None,
-    squash: options.Squash = False,
+    squash: options.Squash = None,
     thresholds: options.Thresholds = None,
     reference_model: Annotated[
         str | None, option("A model trained on the target, for rsa and dds.", panel=RESEARCH, metavar="NAME")

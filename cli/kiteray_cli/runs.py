@@ -60,7 +60,7 @@ def show_run(
 def logs(run: Run = "latest") -> None:
     """Print a submitted run's log."""
     from kiteray.report.text import inert
-    from kiteray.verbs.runs import run_logs
+    from kiteray.verbs.following import run_logs
 
     print(inert(run_logs(run)), end="")
 
@@ -69,7 +69,8 @@ def logs(run: Run = "latest") -> None:
 def cancel(run: Run) -> None:
     """Stop a submitted run."""
     from kiteray.report.text import inert
-    from kiteray.verbs.runs import cancel_run, describe_ticket
+    from kiteray.verbs.following import cancel_run
+    from kiteray.verbs.runs import describe_ticket
 
     print(inert(describe_ticket(cancel_run(run))))
 

@@ -37,7 +37,7 @@ def thresholds(
     address: options.Address = None,
     device: options.Device = None,
     actors: options.Actors = None,
-    squash: options.Squash = False,
+    squash: options.Squash = None,
 ) -> None:
     """Measure KS thresholds by shuffling labels, and refit their regression."""
     check_output(output, table, save, *targets or ())

@@ -96,3 +96,13 @@ SOURCE_SIZES = {
     "laion400m": 400_000_000,
     "laion2b": 2_320_000_000,
 }
+
+
+def normaliser(preprocessing: Preprocessing, device: str | torch.device) -> Callable[[Tensor], Tensor]:
+    """From n × size × size × 3 bytes on the device to the network's input."""
+    mean, std = (
+        255 * torch.tensor(values, device=device).view(3, 1, 1) for values in (preprocessing.mean, preprocessing.std)
+    )
+    return lambda images: (
+        (images.flip(3) if preprocessing.bgr else images).permute(0, 3, 1, 2).float().sub_(mean).div_(std)
+    )

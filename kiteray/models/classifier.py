@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kiteray.models.backbone import Backbone, pooled, watching
+from kiteray.models.backbone import Backbone, normaliser, pooled, watching
 
 
 class _Cut(Exception):
@@ -28,10 +28,8 @@ class Classifier(nn.Module):
 
     def normalise(self, images: Tensor) -> Tensor:
         """From n × size × size × 3 bytes."""
-        preprocessing, device = self.preprocessing, self.centre.device
-        mean, std = (255 * torch.tensor(values, device=device) for values in (preprocessing.mean, preprocessing.std))
-        channels = (images.flip(3) if preprocessing.bgr else images).to(device)
-        return ((channels - mean) / std).permute(0, 3, 1, 2).contiguous()
+        device = self.centre.device
+        return normaliser(self.preprocessing, device)(images.to(device)).contiguous()
 
     def features(self, pixels: Tensor) -> Tensor:
         def stop(_: str, __: Any, output: Any) -> None:

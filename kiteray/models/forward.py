@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kiteray.errors import ModelError
-from kiteray.models.backbone import Backbone, pooled, watching
+from kiteray.models.backbone import Backbone, normaliser, pooled, watching
 from kiteray.models.card import CUT, FEATURES, LAYER, PROBABILITIES, Precision
 from kiteray.models.taps import tapping
 from kiteray.models.tuning import cast_weights, fold_batch_norm, use_layout
@@ -34,10 +34,7 @@ class Forward:
         self._backbone, self._device, self._mixed = backbone, device, precision == "bf16"
         preprocessing = backbone.preprocessing
         self.batch_size = batch_size or max(1, PIXELS_PER_BATCH[device] // preprocessing.geometry.size**2)
-        self._mean, self._std = (
-            255 * torch.tensor(values, device=device).view(1, 3, 1, 1)
-            for values in (preprocessing.mean, preprocessing.std)
-        )
+        self._normalise = normaliser(preprocessing, device)
         with torch.no_grad():
             fold_batch_norm(backbone)
         if self._mixed:
@@ -94,8 +91,7 @@ class Forward:
             yield batch
 
     def _normalised(self, batch: Tensor) -> Tensor:
-        channels = (batch.flip(3) if self._backbone.preprocessing.bgr else batch).permute(0, 3, 1, 2)
-        return channels.float().sub_(self._mean).div_(self._std).contiguous(memory_format=self._layout)
+        return self._normalise(batch).contiguous(memory_format=self._layout)
 
     def _outputs(self, batch: Tensor, outputs: Sequence[str]) -> dict[str, Tensor]:
         net, found = self._backbone.net, {}

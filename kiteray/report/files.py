@@ -17,6 +17,8 @@ FORMULA_START = r"^(?=[=+\-@\t\r])"
 
 
 class Result(Protocol):
+    format: int
+
     def model_dump_json(self, *, indent: int | None = None) -> str: ...
     def to_pandas(self) -> "pd.DataFrame": ...
 
@@ -43,7 +45,11 @@ def save_result(result: Result, path: str | os.PathLike[str]) -> None:
         data = result.model_dump_json(indent=2).encode()
     elif suffix == ".csv":
         # The apostrophe keeps a spreadsheet from running a name as a formula.
-        data = result.to_pandas().replace(FORMULA_START, "'", regex=True).to_csv(index=False).encode()
+        data = _rows(result).replace(FORMULA_START, "'", regex=True).to_csv(index=False).encode()
     else:
-        data = result.to_pandas().to_parquet(index=False)
+        data = _rows(result).to_parquet(index=False)
     Location.of(path).write(data)
+
+
+def _rows(result: Result) -> "pd.DataFrame":
+    return result.to_pandas().assign(format=result.format)

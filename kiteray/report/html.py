@@ -12,6 +12,7 @@ from kiteray.portraits import Portrait, Portraits
 from kiteray.report import ranking_text
 from kiteray.report.field_plots import alignment_plot, cost_plot
 from kiteray.report.leader_plots import layer_plot, portrait_plot
+from kiteray.report.recommendation import verify_call
 from kiteray.report.snippets import loading_code, repeating_code
 from kiteray.report.text import chance, inert
 from kiteray.scores.table import SCORES
@@ -34,6 +35,7 @@ def ranking_page(ranking: "Ranking", portraits: Portraits | None, thumbnails: bo
     dropped = groupby(ranking.ranking[len(finalists) :], lambda row: row.probe_size)
     return _template().render(
         run=ranking,
+        verify_call=verify_call(ranking.run_id, ranking.target),
         names=names,
         dropped=[(size, list(rows)) for size, rows in dropped],
         span=_span(ranked, sort_by),

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from kiteray.ranking import Ranking, Row, ScoreValue
 
 SCORES_PER_TABLE = 6
-UNMEASURED = "the race or the time ended before it was measured"
+UNMEASURED = "the race or the time ended before it was measured"  # stored runs hold these words
 
 
 def ranking_text(ranking: "Ranking") -> str:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from kiteray.errors import some
 from kiteray.report.text import chance
 from kiteray.settings import VerifySettings
+from kiteray.targets.summary import TargetSummary
 
 if TYPE_CHECKING:
     from kiteray.ranking import Row
@@ -15,7 +16,12 @@ MOST_WORTH_VERIFYING = 8
 
 
 def recommend(
-    rows: Sequence["Row"], sort_by: str, leaders: Mapping[str, Sequence[str]], run_id: str, guessing: float
+    rows: Sequence["Row"],
+    sort_by: str,
+    leaders: Mapping[str, Sequence[str]],
+    run_id: str,
+    target: TargetSummary,
+    guessing: float,
 ) -> str:
     """`guessing` is the `probe` of features that say nothing."""
     ranked = [row for row in rows if row.rank]
@@ -45,10 +51,19 @@ def recommend(
         )
         if (smallest := min(tied, key=lambda row: row.parameters)) is not first:
             sentence += f" The smallest of them is {_name(smallest)}."
-    return sentence + _dissent(ranked, leaders, run_id)
+    return sentence + _dissent(ranked, leaders, run_id, target)
 
 
-def _dissent(ranked: Sequence["Row"], leaders: Mapping[str, Sequence[str]], run_id: str) -> str:
+def verify_call(run_id: str, target: TargetSummary, top: int | None = None) -> str | None:
+    """None where `verify` does not apply."""
+    if target.task != "classes":
+        return None
+    if target.in_memory:
+        return f"kiteray.verify({run_id!r}, target=...{f', top={top}' if top else ''})"
+    return f"kiteray verify {run_id}{f' --top {top}' if top else ''}"
+
+
+def _dissent(ranked: Sequence["Row"], leaders: Mapping[str, Sequence[str]], run_id: str, target: TargetSummary) -> str:
     rivals = {
         name: row
         for name in SECOND_OPINIONS
@@ -63,8 +78,8 @@ def _dissent(ranked: Sequence["Row"], leaders: Mapping[str, Sequence[str]], run_
         f"{' and '.join(names)} {'prefer' if names[1:] else 'prefers'} {model}" for model, names in backers.items()
     )
     lowest = max(row.rank or 0 for row in rivals.values())
-    top = f" --top {lowest}" if VerifySettings().top < lowest <= MOST_WORTH_VERIFYING else ""
-    return f" The scores disagree: {views}. To settle it, run `kiteray verify {run_id}{top}`."
+    call = verify_call(run_id, target, lowest if VerifySettings().top < lowest <= MOST_WORTH_VERIFYING else None)
+    return f" The scores disagree: {views}. To settle it, " + (f"run `{call}`." if call else "fine-tune each of them.")
 
 
 def _name(row: "Row") -> str:

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,12 +37,12 @@ def score(
     random_features: ArrayLike | None = None,
     probabilities: ArrayLike | None = None,
     reference_features: ArrayLike | None = None,
-    dims: int | None = 32,
+    dims: int | Literal["full"] | None = 32,
     kernel: Kernel = "linear",
     lambda_: float = 1.0,
     thresholds: str | Path | Regression = "regression",
     groups: ArrayLike | None = None,
-    layers: int | None = None,
+    depth: int | None = None,
     source_images: int | None = None,
     seed: int = 0,
 ) -> float:
@@ -50,8 +50,9 @@ def score(
     chosen = find_score(name)
     if kernel not in get_args(Kernel):
         raise unknown("kernel", kernel, get_args(Kernel))
-    if dims is not None and not (isinstance(dims, Integral) and dims >= 1):
-        raise InputError(f"dims must be a positive whole number, or None for all, not {dims!r}")
+    dims = None if dims == "full" else dims
+    _require_whole(1, dims=dims, depth=depth, source_images=source_images)
+    _require_whole(0, seed=seed)
     if not math.isfinite(lambda_):
         raise InputError("lambda_ must be finite")
     targets = Labels.of(labels, groups)
@@ -66,7 +67,7 @@ def score(
         optional(random_features, "random_features"),
         optional(probabilities, "probabilities"),
         optional(reference_features, "reference_features"),
-        None if layers is None or source_images is None else Provenance(layers, source_images, len(targets)),
+        None if depth is None or source_images is None else Provenance(depth, source_images, len(targets)),
     )
     given = sample.probabilities
     if given is not None and (given.min() < 0 or not np.allclose(given.sum(axis=1), 1, atol=0.02)):
@@ -84,14 +85,20 @@ def discriminativity(
 ) -> Discriminativity:
     """How each feature sets each class apart. `repeats` and `seed` belong to the `shuffle` rule."""
     rule = resolve_rule(thresholds)
-    if repeats < 1:
-        raise InputError("repeats must be at least 1")
+    _require_whole(1, repeats=repeats)
+    _require_whole(0, seed=seed)
     classes = Labels.of(labels).classes
     values = _matrix(features, "features", len(classes))
     distance = signed_ks(values, classes)
     found = find_thresholds(rule, distance, values, classes, repeats, seed)
     names, first_rows = np.unique(np.asarray(labels), return_index=True)
     return Discriminativity(**asdict(found), classes=names, distance=distance[classes[first_rows]])
+
+
+def _require_whole(least: int, **arguments: object) -> None:
+    for name, value in arguments.items():
+        if value is not None and not (isinstance(value, Integral) and int(value) >= least):
+            raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}", name)
 
 
 def _matrix(values: ArrayLike, what: str, rows: int) -> np.ndarray:

@@ -27,10 +27,11 @@ class Marks(NamedTuple):
 
 
 def mark(logits: np.ndarray, labels: np.ndarray) -> Marks:
+    from scipy.special import log_softmax
+
     if not np.isfinite(logits).all():  # training diverged
         return Marks(0, -np.inf)
-    margins = logits - logits.max(axis=1, keepdims=True)
-    likelihoods = margins[np.arange(len(labels)), labels] - np.log(np.exp(margins).sum(axis=1))
+    likelihoods = log_softmax(logits, axis=1)[np.arange(len(labels)), labels]
     return Marks(float(np.mean(logits.argmax(axis=1) == labels)), float(likelihoods.mean()))
 
 

@@ -17,7 +17,7 @@ MISSING: dict[Need, str] = {
     "random_features": "needs the features of random twins (random_features)",
     "probabilities": "needs the probabilities of a source classifier, and there is none",
     "reference_features": "needs a model trained on the target (--reference-model, or reference_features)",
-    "provenance": "needs the size of the source data set (--source-images, or layers and source_images)",
+    "provenance": "needs the size of the source data set (--source-images, or depth and source_images)",
 }
 UNIT = (0, 1)
 CORRELATION = (-1, 1)

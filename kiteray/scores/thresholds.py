@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from kiteray.errors import InputError, unknown
+from kiteray.errors import InputError, require_format, unknown
 from kiteray.scores.signed_ks import signed_ks
 
 FORMAT = 1
@@ -35,8 +35,7 @@ class Regression:
     def load(cls, path: Path) -> Self:
         try:
             saved = json.loads(path.read_bytes())
-            if saved["format"] > FORMAT:
-                raise ValueError(f"its format {saved['format']} needs a newer kiteray")
+            require_format("it", saved["format"], FORMAT)
             pairs = (saved[name] for name in ("minus", "plus", "fitted_range"))
             return cls(*((float(first), float(second)) for first, second in pairs))
         except (OSError, ValueError, KeyError, TypeError) as error:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kiteray.errors import InputError
+from kiteray.errors import InputError, require_format
 from kiteray.location import Location
 from kiteray.scores.embedding import Statistics
 
@@ -57,8 +57,7 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
             saved = json.loads(pq.read_schema(file).metadata[METADATA_KEY])
     except (OSError, pa.ArrowException, LookupError, TypeError):
         raise InputError(f"{path} is not a file that `kiteray embed` wrote") from None
-    if saved["format"] > FORMAT:
-        raise InputError(f"{path} has format {saved['format']}, which needs a newer kiteray")
+    require_format(path, saved["format"], FORMAT)
     statistics = Statistics(
         saved["form"], np.array(saved["mean"]), np.array(saved["deviation"]), np.array(saved["kept"])
     )

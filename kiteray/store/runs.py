@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from kiteray.errors import InputError, did_you_mean, some
+from kiteray.errors import InputError, did_you_mean, require_format, some
 from kiteray.home import data_folder
 from kiteray.location import Location
 
@@ -55,8 +55,9 @@ class Records:
     def read(self, location: Location, kind: type[Document]) -> Document:
         try:
             document = json.loads(location.read())
-            if document["format"] <= self._format:
-                return kind.model_validate(document)
+            require_format(location, document["format"], self._format)
+            return kind.model_validate(document)
+        except InputError:
+            raise
         except (OSError, ValueError, LookupError, TypeError):
             raise InputError(f"{location} is damaged, or not a kiteray run") from None
-        raise InputError(f"{location} has format {document['format']}, which needs a newer kiteray")

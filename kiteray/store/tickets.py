@@ -49,3 +49,8 @@ class Tickets(Records):
             with suppress(InputError):
                 tickets.append(self.get(run_id))
         return sorted(tickets, key=lambda ticket: ticket.created)
+
+
+def all_run_ids() -> list[str]:
+    """Finished or not, the newest first."""
+    return sorted({*Records().ids(), *Tickets().ids()}, reverse=True)

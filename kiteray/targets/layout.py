@@ -18,8 +18,12 @@ def list_by_layout(tree: Tree, source: str) -> Listing:
     by_folder: dict[str, list[str]] = {}
     for path in tree.paths:
         by_folder.setdefault(path.rpartition("/")[0], []).append(path)
-    contents = {_parts(folder): paths for folder, paths in by_folder.items()}
-    with_images = [folder for folder, paths in contents.items() if any(map(has_image_suffix, paths))]
+    contents: dict[Folder, list[str]] = {}
+    for name, paths in by_folder.items():
+        contents.setdefault(_parts(name), []).extend(paths)  # two spellings of an accent are one folder
+    with_images = [folder for folder, paths in contents.items() if any(map(has_image_suffix, paths))] or [
+        folder for folder, paths in contents.items() if folder and any(map(_has_no_suffix, paths))
+    ]
     if not with_images:
         raise InputError(f"{source} holds no images")
     roots = _class_roots(with_images)
@@ -40,7 +44,7 @@ def list_by_layout(tree: Tree, source: str) -> Listing:
     for folder, paths in contents.items():
         split, label = place(folder)
         for path in paths:
-            if has_image_suffix(path) or (label and "." not in posixpath.basename(path)):
+            if has_image_suffix(path) or (label and _has_no_suffix(path)):
                 listing.entries.append(Entry(readable_name(path), label, path, split))
             elif label:
                 other_kinds[posixpath.splitext(path)[1].lower()] += 1
@@ -59,6 +63,10 @@ def split_in_name(name: str) -> str | None:
     """The split that a name such as `training_set` or `train-00000` mentions last."""
     words = re.findall("[a-z]+", name.casefold())
     return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), None)
+
+
+def _has_no_suffix(path: str) -> bool:
+    return "." not in posixpath.basename(path)
 
 
 def _parts(folder: str) -> Folder:
@@ -95,6 +103,9 @@ def _splits_among(children: dict[str, set[str]], nested: set[str]) -> dict[str, 
     alike = {name: split_name(name) for name in nested if len(children[name] & children[first] - {""}) > 1}
     all_plain = all(name.casefold() in SPLIT_NAMES for name in children)
     splits = alike | named
+    is_loose = any(name.casefold() not in SPLIT_NAMES for name in named)
+    if is_loose and len(alike) < 2 and children.keys() - nested - splits.keys():  # train_station, test_tube, beach
+        return {}
     return splits if all_plain or len(set(splits.values())) > 1 else {}
 
 

@@ -13,7 +13,7 @@ from kiteray.targets.decode import has_image_suffix
 from kiteray.targets.folders import Tree, file_reader, list_folder
 from kiteray.targets.listing import SPLIT_NAMES, Entry, Listing, Reader, Unreadable, readable_name
 
-METADATA_NAMES = ("metadata.csv", "metadata.jsonl")
+METADATA_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 
 
 def list_manifest(location: Location, settings: TargetSettings) -> Listing:
@@ -51,8 +51,7 @@ def list_metadata(tree: Tree, paths: Sequence[str], settings: TargetSettings) ->
         tables.append(table)
     names = dict.fromkeys(name for table in tables for name in table.columns)
     columns = {
-        name: [cell for table in tables for cell in table.columns.get(name, [None] * len(table.lines or ()))]
-        for name in names
+        name: [cell for table in tables for cell in table.columns.get(name, [None] * table.rows)] for name in names
     }
     joined = tables[0] if len(tables) == 1 else Table(" + ".join(paths), columns)
     folders = [posixpath.basename(posixpath.dirname(entry.path)) for entry in images]

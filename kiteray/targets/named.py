@@ -27,7 +27,7 @@ def list_named(target: str, settings: TargetSettings) -> Listing:
     options: dict[str, Any] = {"download": not folder} if "download" in accepted else {}
     if "train" in accepted:
         if split not in ("train", "test"):
-            raise unknown("split", split, ("train", "test"))
+            raise InputError(f"{target} comes one split at a time; give --split train or --split test", "split")
         options["train"] = split == "train"
     elif "split" in accepted and settings.split:
         options["split"] = settings.split

@@ -24,8 +24,12 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 TARGET_SUFFIXES = (*ARCHIVE_SUFFIXES, *PARQUET_SUFFIXES, *TEXT_SUFFIXES)
 
 
+def is_named(target: Any) -> bool:
+    return isinstance(target, str | os.PathLike | Location)
+
+
 def source_name(target: Any) -> str:
-    if isinstance(target, str | os.PathLike | Location):
+    if is_named(target):
         return str(target)
     return "arrays" if isinstance(target, tuple) else type(target).__name__
 
@@ -33,7 +37,7 @@ def source_name(target: Any) -> str:
 def list_target(target: Any, settings: TargetSettings) -> Listing:
     if isinstance(target, str) and target.startswith(named.PREFIX):
         return named.list_named(target, settings)
-    if isinstance(target, str | os.PathLike | Location):
+    if is_named(target):
         try:
             return _list_path(Location.of(target), str(target), settings)
         except OSError as error:
@@ -57,8 +61,6 @@ def _list_path(location: Location, path: str, settings: TargetSettings) -> Listi
         # A picture at the top, such as a data set card's, does not make it a folder of classes.
         if shards and not any("/" in file and has_image_suffix(file) for file in tree.paths):
             return list_parquet(location, shards, settings)
-        if metadata := [shard for shard in shards if shard == "metadata.parquet"]:
-            return list_parquet(location, metadata, settings)
         return _list_tree(tree, path, settings)
     if name.endswith(ARCHIVE_SUFFIXES):
         return _list_tree(list_archive(location), path, settings)

@@ -27,6 +27,8 @@ class Sizes(BaseModel):
 
 class TargetSummary(BaseModel):
     source: str
+    in_memory: bool = False
+    """Whether it was an object in Python, so that `source` names only its kind."""
     task: Task
     split: str | None
     splits: dict[str, int]

@@ -10,7 +10,7 @@ from kiteray.tables import as_number
 from kiteray.targets.limits import MAX_CLASSES
 from kiteray.targets.listing import Entry, Unreadable, readable_name, split_name
 from kiteray.targets.pictures import Look, LookMemory, Picture, exposure_warning, read_pictures
-from kiteray.targets.sources import list_target, source_name
+from kiteray.targets.sources import is_named, list_target, source_name
 from kiteray.targets.summary import Duplicate, Sizes, Skipped, TargetSummary
 
 LEAST_PER_CLASS = 2
@@ -19,7 +19,7 @@ LEAST_IMAGES = 4
 
 class Target:
     def __init__(self, target: Any, settings: TargetSettings, memory: LookMemory | None = None) -> None:
-        self.source = readable_name(source_name(target))
+        self.source, self._in_memory = readable_name(source_name(target)), not is_named(target)
         self.listing = list_target(target, settings)
         self.task = self.listing.task
         self.split = self._choose_split(settings.split)
@@ -73,6 +73,7 @@ class Target:
         skipped = self._skipped()
         return TargetSummary(
             source=self.source,
+            in_memory=self._in_memory,
             task=self.task,
             split=self.split,
             splits={name: count for name, count in splits.items() if name},

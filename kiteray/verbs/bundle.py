@@ -15,6 +15,7 @@ from kiteray.home import scratch_folder
 from kiteray.models.belongings import belongings, relocated
 from kiteray.models.names import ModelSource
 from kiteray.scores.labels import Labels
+from kiteray.scores.thresholds import RULES
 from kiteray.settings import RankSettings
 from kiteray.targets.probe import Probe
 from kiteray.targets.summary import TargetSummary
@@ -41,7 +42,7 @@ def pack(order: Order, folder: Path) -> list[Path]:
     }
     contents = {"manifest.json": json.dumps(manifest).encode()}
     contents |= {f"images/{image}": data for probe in order.probes for image, data in probe.files.items()}
-    if order.settings.thresholds.endswith(".json"):
+    if order.settings.thresholds not in RULES:
         contents["thresholds.json"] = Path(order.settings.thresholds).read_bytes()
     with TemporaryFile(dir=scratch_folder()) as whole:
         with tarfile.open(fileobj=whole, mode="w", dereference=True) as archive:
@@ -72,8 +73,8 @@ def unpack(pieces: Iterable[Path], folder: Path) -> Order:
     manifest = json.loads((folder / "manifest.json").read_bytes())
     if manifest["format"] != FORMAT:
         raise InputError("the cluster has another version of kiteray than the one that submitted this run")
-    if (folder / "thresholds.json").exists():
-        manifest["settings"]["thresholds"] = folder / "thresholds.json"
+    fit = folder / "thresholds.json"
+    replaced = {"address": "auto"} | ({"thresholds": str(fit)} if fit.exists() else {})
     saved = [*manifest["sources"], *filter(None, [manifest["reference"]])]
     models = [relocated(ModelSource(**source), folder / f"models/{number}") for number, source in enumerate(saved)]
     probes = [
@@ -87,11 +88,12 @@ def unpack(pieces: Iterable[Path], folder: Path) -> Order:
     ]
     return Order(
         run_id=manifest["run_id"],
-        settings=RankSettings.of(manifest["settings"] | {"address": "auto"}),
+        settings=RankSettings.of(manifest["settings"] | replaced),
         sources=models[: len(manifest["sources"])],
         reference=models[-1] if manifest["reference"] else None,
         summary=TargetSummary(**manifest["summary"]),
         probes=probes,
+        as_submitted={name: manifest["settings"][name] for name in replaced},
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from kiteray.errors import ModelError, one_line
+from kiteray.errors import one_line
 from kiteray.models.names import ModelSource
 from kiteray.models.zoos import choose_models
 from kiteray.progress import Meter, Observer
@@ -57,6 +57,5 @@ def _listed(source: ModelSource, settings: CatalogueSettings) -> ListedModel | N
         known = asdict(facts)
         size = loader_for(source).download_bytes(source)
     except Exception as error:  # a model's own code may raise anything
-        problem = str(error) if isinstance(error, ModelError) else one_line(error)
-        return ListedModel(model=source.name, **known, problem=problem)
+        return ListedModel(model=source.name, **known, problem=one_line(error))
     return ListedModel(model=source.name, **known, at_hand=size is None, download_bytes=size or None)

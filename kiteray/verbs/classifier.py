@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,13 @@ from pydantic import TypeAdapter
 from torch import Tensor
 
 from kiteray.batches import batched
-from kiteray.errors import InputError, ModelError, unknown
+from kiteray.errors import InputError, ModelError, require_format, unknown
 from kiteray.location import Location
 from kiteray.models.backbone import sample_image
 from kiteray.models.classifier import Classifier
 from kiteray.models.lessons import BATCH
 from kiteray.models.loaders import load
-from kiteray.models.names import ModelSource
+from kiteray.models.names import parse_name
 from kiteray.models.zoos import choose_one
 from kiteray.preprocessing import Preprocessing
 from kiteray.targets.decode import PixelRange
@@ -49,7 +50,7 @@ class ImageClassifier(Classifier):
             return data
 
         try:
-            pixels = pixel_batch(list(map(content, images)), self.preprocessing.geometry, self.pixel_range)
+            pixels = pixel_batch(list(map(content, _several(images))), self.preprocessing.geometry, self.pixel_range)
             return self.normalise(torch.from_numpy(pixels))
         except Unreadable as error:
             raise InputError(f"an image cannot be read: {error}") from None
@@ -57,10 +58,17 @@ class ImageClassifier(Classifier):
     @torch.no_grad()
     def predict(self, images: Iterable[Picture]) -> list[str]:
         """The class of each image."""
-        if isinstance(images, str | bytes | os.PathLike | Image.Image):
-            raise InputError("predict takes a list of images")
-        batches = (self(self.preprocess(batch)) for batch in batched(images, BATCH))
+        batches = (self(self.preprocess(batch)) for batch in batched(_several(images), BATCH))
         return [self.classes[number] for logits in batches for number in logits.argmax(dim=1).tolist()]
+
+
+def _several(images: Any) -> Iterable[Picture]:
+    """One image can be iterated too, by its rows or by the letters of its path."""
+    shape = getattr(images, "shape", (0, 0, 0, 0))
+    is_one_array = len(shape) == 2 or (len(shape) == 3 and bool({shape[0], shape[2]} & {1, 3, 4}))
+    if is_one_array or isinstance(images, str | bytes | os.PathLike | Image.Image):
+        raise InputError("give a list of images, even for one")
+    return images
 
 
 def load_model(
@@ -88,9 +96,9 @@ def load_model(
 def load_classifier(path: str | os.PathLike[str], model: Any = None) -> ImageClassifier:
     """A file never names code to run, so a winner that came from a factory or a module needs it again as `model`."""
     about, tensors = _read(path)
-    source = ModelSource(**about["source"]) if model is None else choose_one(model)
-    if model is None and source.is_code:
-        raise InputError(f"{path} was trained from {source.name}; pass that as `model`")
+    if model is None and about["model"].startswith(("python:", "module:")):
+        raise InputError(f"{path} was trained from {about['model']}; pass that as `model`")
+    source = replace(parse_name(about["model"]), path=about["folder"]) if model is None else choose_one(model)
     preprocessing = TypeAdapter(Preprocessing).validate_python(about["preprocessing"])
     backbone = load(source, preprocessing.geometry.size, pretrained=False)
     backbone.preprocessing = preprocessing
@@ -115,10 +123,10 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tenso
         data = Location.of(path).read()
         header = data[8 : 8 + int.from_bytes(data[:8], "little")]  # safetensors reads metadata from local files only
         about = json.loads(json.loads(header)["__metadata__"]["kiteray"])
-        if about["format"] <= CLASSIFIER_FORMAT:
-            return about, safetensors.torch.load(data)
+        found, tensors = about["format"], safetensors.torch.load(data)
     except FileNotFoundError:
         raise InputError(f"{path} does not exist") from None
     except (OSError, ValueError, LookupError, safetensors.SafetensorError):
         raise InputError(f"{path} is damaged, or was not saved by `kiteray verify`") from None
-    raise InputError(f"{path} has format {about['format']}, which needs a newer kiteray")
+    require_format(path, found, CLASSIFIER_FORMAT)
+    return about, tensors

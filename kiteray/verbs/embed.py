@@ -143,11 +143,11 @@ def embed(
 def _settings(given: dict[str, Any], recipe: Recipe | None) -> EmbedSettings:
     if recipe is None:
         return EmbedSettings.of(given)
-    if fixed := sorted(given.keys() & {*RECIPE_SETTINGS, "form", "thresholds", "split"}):
+    if fixed := sorted(given.keys() & {*RECIPE_SETTINGS, "form", "thresholds"}):
         raise InputError(
             f"{fixed[0].replace('_', '-')} cannot be set with --like, which embeds every image as that file did"
         )
-    return ApplySettings.of(recipe.settings | given | {"split": "all"})
+    return ApplySettings.of({"split": "all"} | recipe.settings | given)
 
 
 def _chunks(spooled: Spooled) -> Iterator[tuple[Sequence[Names], np.ndarray]]:

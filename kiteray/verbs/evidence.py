@@ -36,23 +36,22 @@ class Truth:
     def target_named(self, name: str) -> str | None:
         """A run names its target by a path, of which the truth may give the last part without its suffix."""
         known = {target.casefold(): target for target in self.accuracies}
-        last = PurePath(name).name
-        return next(
-            (known[key] for key in map(str.casefold, (name, last, last.partition(".")[0])) if key in known), None
-        )
+        path = PurePath(name)
+        keys = map(str.casefold, (name, path.name, path.stem, PurePath(path.stem).stem))  # .tar.gz is two suffixes
+        return next((known[key] for key in keys if key in known), None)
 
 
 def read_truth(path: str | os.PathLike[str]) -> Truth:
     table = read_table(path)
     accuracies = table.numbers(table.one_of("accuracy", "acc"))
     scale = 100 if all(value <= 1 for value in accuracies if value is not None) else 1
-    truth = Truth({}, {})
+    truth, spellings = Truth({}, {}), dict[str, str]()
     for row, (target, model, accuracy) in enumerate(zip(*_targets_and_models(table), accuracies, strict=True)):
         if accuracy is not None:
             if not 0 <= accuracy * scale <= 100:
                 raise InputError(f"{table.where(row)}: an accuracy of {accuracy:g} is not between 0 and 100")
             model = truth.aliases.setdefault(_bare(model), model)
-            by_model = truth.accuracies.setdefault(truth.target_named(target) or target, {})
+            by_model = truth.accuracies.setdefault(spellings.setdefault(target.casefold(), target), {})
             if model in by_model:
                 raise InputError(f"{table.where(row)}: a second accuracy for {model} on {target}")
             by_model[model] = accuracy * scale

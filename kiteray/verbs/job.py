@@ -9,8 +9,8 @@ from kiteray.errors import KiterayError, NothingRanked, one_line
 from kiteray.portraits import stored_portraits
 from kiteray.progress import LogObserver
 from kiteray.verbs.bundle import PIECE_PREFIX, unpack
+from kiteray.verbs.following import ERROR_MARK, PORTRAITS_MARK, RESULT_MARK
 from kiteray.verbs.rank import carry_out
-from kiteray.verbs.runs import ERROR_MARK, PORTRAITS_MARK, RESULT_MARK
 
 
 def main() -> int:

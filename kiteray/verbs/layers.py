@@ -95,12 +95,11 @@ def layers(
     ends = np.cumsum([rows.shape[1] for rows in activations.values()])[:-1]
     names = [output.removeprefix(LAYER) for output in activations]
     by_layer = dict(zip(names, zip(np.hsplit(real, ends), np.hsplit(shuffled, ends), strict=True), strict=True))
-    class_names = list(dict.fromkeys(str(entry.label) for entry in probe.entries))
     if plot:
         from kiteray.report.layer_plots import plot_layers
 
-        plot_layers(plot, f"{source.name} on {summary.source}", by_layer, class_names, (found.t_minus, found.t_plus))
-    rows = [_row(name, *pair, class_names, found) for name, pair in by_layer.items()]
+        plot_layers(plot, f"{source.name} on {summary.source}", by_layer, probe.names, (found.t_minus, found.t_plus))
+    rows = [_row(name, *pair, probe.names, found) for name, pair in by_layer.items()]
     return LayerReport(model=source.name, target=summary, thresholds=found, layers=rows)
 
 

@@ -38,6 +38,8 @@ class Order:
     summary: TargetSummary
     probes: list[Probe]
     started: float = dataclasses.field(default_factory=time.monotonic)
+    as_submitted: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The submitter's values of the settings that a cluster replaces, for the record."""
 
 
 def rank(target: Any, models: Any = None, *, observer: Observer | None = None, **settings: Any) -> Ranking:
@@ -83,8 +85,14 @@ def carry_out(order: Order, observer: Observer) -> Ranking:
         run_id=order.run_id,
         created=now(),
         sort_by=chosen.sort_by,
-        recommendation=recommend(rows, chosen.sort_by, leaders, order.run_id, probe_of_guessing(probes[0].labels)),
-        settings={"models": [source.name for source in order.sources], **chosen.model_dump(mode="json")},
+        recommendation=recommend(
+            rows, chosen.sort_by, leaders, order.run_id, order.summary, probe_of_guessing(probes[0].labels)
+        ),
+        settings={
+            "models": [source.name for source in order.sources],
+            **chosen.model_dump(mode="json"),
+            **order.as_submitted,
+        },
         versions=versions(),
         target=order.summary,
         ranking=rows,

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +50,8 @@ def verify(
     """
     started, observer = time.monotonic(), observer or Observer()
     ranking = run if isinstance(run, Ranking) else load_run(run)
-    chosen = VerifySettings.of({name: ranking.settings[name] for name in INHERITED} | settings)
+    settings = {name: value for name, value in settings.items() if value is not None}
+    chosen = VerifySettings.of({name: ranking.settings.get(name) for name in INHERITED} | settings)
     shortlist = _shortlist(ranking, models, chosen.top)
     if save:
         check_output(save, [".safetensors"], [source.path for _, source in shortlist])
@@ -116,6 +116,8 @@ def _holdout(ranking: Ranking, target: Any, settings: VerifySettings, observer: 
         raise InputError(
             f"verify measures accuracy, which needs classes, and {source} is a {ranking.target.task} target"
         )
+    if target is None and ranking.target.in_memory:
+        raise InputError(f"the run's target ({source}) was not stored with it; in Python, pass it again as `target`")
     if target is None and not (source.startswith(("s3://", "torchvision:")) or Path(source).expanduser().exists()):
         raise InputError(f"the run's target, {source}, is not here; run this where it was ranked, or give --target")
     opened = open_target(source if target is None else target, settings)
@@ -179,7 +181,8 @@ def _about(winner: Entrant, holdout: Holdout, ranking: Ranking, settings: Verify
     return {
         "format": CLASSIFIER_FORMAT,
         "run_id": ranking.run_id,
-        "source": asdict(ModelSource(source.name, source.loader, source.reference, source.path)),
+        "model": source.name,
+        "folder": source.path if source.loader == "hf" else None,  # it holds the architecture
         "layer": winner.row.layer,
         "classes": holdout.classes,
         "pixel_range": settings.pixel_range,

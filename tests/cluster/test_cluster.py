@@ -102,6 +102,7 @@ def test_a_submitted_run_travels_in_pieces_and_is_followed_from_other_processes(
     wait_until(lambda: isinstance(found := look_up(run_id), kiteray.Ranking) or not found.is_open)
     shown = kiteray.Ranking.model_validate_json(kiteray_command("runs", "show", run_id, "--json").stdout)
     assert values_of(shown) == pytest.approx(expected, abs=1e-4)
+    assert shown.settings["address"] != "auto"
     assert f"run {run_id}: Device CPU, 2 actors" in kiteray_command("runs", "logs", run_id).stdout
 
 

@@ -145,7 +145,7 @@ def test_source_classifier_scores_on_a_case_worked_by_hand():
     expected = (2 * np.log(2 / 3) + np.log(1 / 3)) / 4
     assert kiteray.score("leep", **arrays) == pytest.approx(expected)
     assert kiteray.score("nce", **arrays) == pytest.approx(expected)
-    assert kiteray.score("heuristic", **arrays, layers=20, source_images=996) == pytest.approx(20 + np.log(1000))
+    assert kiteray.score("heuristic", **arrays, depth=20, source_images=996) == pytest.approx(20 + np.log(1000))
 
 
 def test_linear_kite_on_many_rows_builds_no_square_matrix():
@@ -186,6 +186,7 @@ def test_scores_that_compare_all_pairs_refuse_too_many_rows(name, kernel):
         ("ks", {"labels": np.arange(60.0)}, "needs classes"),
         ("hscore", {"features": np.eye(60), "dims": 59}, "fewer dims than images"),
         ("ta", {"dims": 0}, "dims must be"),
+        ("logistic", {"seed": -1}, "seed must be"),
         ("ta", {"kernel": "gausian"}, "did you mean gaussian"),
         ("leep", {"probabilities": np.ones((60, 3))}, "sum to 1"),
     ],

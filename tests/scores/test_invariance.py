@@ -15,7 +15,7 @@ few = settings(max_examples=4)
 
 
 def score(name, arrays, **options):
-    return kiteray.score(name, **arrays, layers=9, source_images=1000, **options)
+    return kiteray.score(name, **arrays, depth=9, source_images=1000, **options)
 
 
 @pytest.mark.parametrize("name", sorted(SCORES.keys() - {"parc"}))

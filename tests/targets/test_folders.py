@@ -4,6 +4,7 @@ import shutil
 import tarfile
 import zipfile
 
+import pandas as pd
 import pytest
 
 import kiteray
@@ -212,3 +213,27 @@ def test_too_many_classes_are_refused_before_any_image_is_read(tmp_path):
     (tmp_path / "many.csv").write_text("path,label\n" + rows)
     with pytest.raises(kiteray.InputError, match="25,001 classes; the limit is 25,000"):
         kiteray.inspect(tmp_path / "many.csv")
+
+
+def test_two_spellings_of_an_accent_are_one_class(pack):
+    labels = ["V\u00f6gel", "Vo\u0308gel", "cat"]
+    found = kiteray.inspect(pack([f"{label}/{index}{n}.png" for index, label in enumerate(labels) for n in range(2)]))
+    assert found.classes == {"Vögel": 4, "cat": 2}
+
+
+def test_images_need_no_extension(pack):
+    assert kiteray.inspect(pack([path.removesuffix(".png") for path in PETS] + ["LICENSE"])).classes == TWO_EACH
+
+
+def test_classes_that_mention_splits_stay_classes(pack):
+    folders = ["train_station/in", "train_station/out", "test_tube", "beach"]
+    found = kiteray.inspect(pack([f"{folder}/{number}.png" for folder in folders for number in range(2)]))
+    assert found.classes == {"beach": 2, "test_tube": 2, "train_station": 4}
+
+
+@pytest.mark.parametrize("folder", ["", "train/"])
+def test_parquet_metadata_gives_the_labels_at_any_depth(pack, folder):
+    files = [f"batch{batch}/{number}.png" for batch in range(2) for number in range(2)]
+    metadata = pd.DataFrame({"file_name": files, "label": ["cat", "dog"] * 2})
+    data = pack([folder + file for file in files], lambda root: metadata.to_parquet(root / folder / "metadata.parquet"))
+    assert kiteray.inspect(data).classes == TWO_EACH

@@ -89,3 +89,8 @@ def test_the_papers_threshold_regression():
     assert (report.fit.r2_minus, report.fit.r2_plus) == pytest.approx((0.944, 0.962), abs=5e-4)
     assert (report.balanced_fit.r2_minus, report.balanced_fit.r2_plus) == pytest.approx((0.995, 0.997), abs=5e-4)
     assert report.fit.regression.plus == pytest.approx((-0.07162, 0.91416), abs=1e-4)
+
+
+def test_a_target_whose_name_extends_another_is_its_own(tmp_path):
+    found = evaluate(tmp_path, TRUTH.replace(",y,", ",x.small,"), SCORES.replace(",x,", ",runs/x.small.tar.gz,"))
+    assert {row.score: row.regret for row in found.by_target} == {"ta": 0, "RA": 30, "static order": 30}

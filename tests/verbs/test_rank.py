@@ -8,13 +8,16 @@ import pytest
 import timm
 import torch
 from PIL import Image
+from typer.testing import CliRunner
 
 import factories
 import kiteray
 from kiteray.cluster.pool import Pool
 from kiteray.progress import Observer
+from kiteray.report.recommendation import recommend
 from kiteray.scores.table import DEFAULT_SCORES, SCORES
 from kiteray.targets.pixels import pixel_batch, pixel_batches
+from kiteray_cli.main import app
 from samples import QUICK, encoded, make_timm_weights, rows_of, shape_image, values_of
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -72,9 +75,7 @@ def test_scores_are_those_of_the_models_own_features(shapes):
     names = ["ta", "ks", "probe", "leep", "heuristic"]
     [row] = rank(shapes, "resnet18.a1_in1k", resolution=64, scores=names).ranking
     for name in names:
-        expected = kiteray.score(
-            name, features, labels, probabilities=probabilities, layers=20, source_images=1_281_167
-        )
+        expected = kiteray.score(name, features, labels, probabilities=probabilities, depth=20, source_images=1_281_167)
         assert row.scores[name].value == pytest.approx(expected, abs=1e-4)
 
 
@@ -205,6 +206,9 @@ def test_the_paper_preset_yields_to_given_settings(shapes):
     [row] = ranking.ranking
     assert (row.resolution, row.twin_resolution, row.precision) == (224, 224, "fp32")
     assert [ranking.settings[name] for name in ("seeds", "twins", "squash")] == [3, 1, True]
+    options = ["--preset", "paper", "--crop", "--score", "ta", "--resolution", "32", "--json"]
+    cropped = CliRunner().invoke(app, ["rank", "-t", str(shapes), "-m", "python:factories:small", *options])
+    assert json.loads(cropped.stdout)["settings"]["squash"] is False
 
 
 def test_inner_layers_are_ranked_as_candidates(shapes, tiny_cnn):
@@ -295,3 +299,15 @@ def test_no_model_is_recommended_where_the_labels_cannot_be_learnt():
     both_ways[0][20:, 0, 0, 0] ^= 1  # so that they are not duplicates
     ranking = kiteray.rank(both_ways, [factories.small(), factories.small()], scores="probe", resolution=32)
     assert "No model's probe does better than guessing" in ranking.recommendation
+
+
+def test_a_disagreement_suggests_only_what_can_be_run(shapes, tiny_cnn, tiny_vit):
+    ranking = rank(shapes, [tiny_cnn, tiny_vit], scores="ta")
+
+    def advice(**changes):
+        target, leaders = ranking.target.model_copy(update=changes), {"ks": [ranking.ranking[1].name]}
+        return recommend(ranking.ranking, "ta", leaders, "ID", target, 0).rpartition("To settle it, ")[2]
+
+    assert advice() == "run `kiteray verify ID`."
+    assert advice(in_memory=True) == "run `kiteray.verify('ID', target=...)`."
+    assert advice(task="regression") == "fine-tune each of them."

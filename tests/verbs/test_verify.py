@@ -66,6 +66,10 @@ def test_fine_tuning_moves_the_network_and_a_linear_run_does_not(data, tmp_path)
         assert accuracy_on(data / "test", classifier) == result.results[0].test_accuracy.value
     image = Image.open(data / "test/circle/circle30.png")
     assert torch.equal(*classifier.preprocess([image, np.asarray(image)]))
+    for one in (image, np.asarray(image), np.asarray(image.convert("L")), image.filename):
+        for method in (classifier.predict, classifier.preprocess):
+            with pytest.raises(kiteray.InputError, match="a list of images"):
+                method(one)
     with pytest.raises(kiteray.InputError, match="pass that as `model`"):
         kiteray.load_classifier(result.saved)
     with pytest.raises(kiteray.ModelError, match="is not the network"):
@@ -107,7 +111,9 @@ def test_an_interrupted_run_resumes_and_a_damaged_checkpoint_is_made_again(data,
 
 def test_a_budget_too_short_for_training_leaves_the_heads_of_cut_networks(data, tiny_cnn):
     ranking = kiteray.rank(data, tiny_cnn, layers=True, **SMALL)
-    result = kiteray.verify(ranking, top=2, budget="0.01s")
+    del ranking.settings["group_column"]  # as in a run from before a setting was added
+    result = kiteray.verify(ranking, top=2, budget="0.01s", epochs=None)
+    assert ranking.best_layer == ranking.ranking[0].layer
     assert result.steps == 0 and "Only heads were trained" in result.notes[-1]
     assert {row.layer for row in result.results} == {row.layer for row in ranking.ranking[:2]}
     assert accuracy_on(data / "test", kiteray.load_classifier(result.saved)) == result.results[0].head_test_accuracy
