@@ -266,7 +266,7 @@ def test_results_are_saved_in_three_formats(shapes, tiny_cnn, tmp_path):
     for suffix in ("json", "csv", "parquet"):
         ranking.save(tmp_path / f"run.{suffix}")
     assert json.loads((tmp_path / "run.json").read_text()) == ranking.model_dump(mode="json")
-    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "run.parquet"), ranking.to_pandas())
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "run.parquet"), ranking.to_pandas().assign(format=1))
     sheet = pd.read_csv(tmp_path / "run.csv")
     assert (sheet.target[0], sheet.kite_low[0]) == ("'=SUM(A1)", pytest.approx(ranking.ranking[0].scores["kite"].low))
 
