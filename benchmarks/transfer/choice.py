@@ -6,11 +6,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 from evidence import COSTS, by_seed, judged, scores, standard_error
-from recipe import TARGETS
+from recipe import POOLS, TARGETS
 
 DEFAULT = scores()
 PROBE = DEFAULT.probe
-SMALL = (0, 0.005, 0.01, 0.02, 0.04, 0.08)
+SMALL = (0, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64)
 LARGE = (0, 0.25, 0.5, 1, 2)
 
 
@@ -40,34 +40,54 @@ RULES: dict[str, tuple[Callable[[float], pd.Series], tuple[float, ...]]] = {
 
 
 @cache
-def outcome(rule: str, weight: float) -> pd.DataFrame:
-    return judged(RULES[rule][0](weight))
+def outcome(rule: str, weight: float, without: str | None = None) -> pd.DataFrame:
+    values = RULES[rule][0](weight)
+    return judged(values[values.index.get_level_values("model") != without])
 
 
 def on(results: pd.DataFrame, targets: Collection[str]) -> pd.DataFrame:
     return results[results.index.get_level_values("target").isin(targets)]
 
 
+@cache
 def fitted(rule: str, targets: Collection[str]) -> float:
     return max(RULES[rule][1], key=lambda weight: on(outcome(rule, weight), targets).tau.mean())
 
 
-def held_out(rule: str, targets: Collection[str] = TARGETS) -> pd.DataFrame:
+def others(target: str, targets: Collection[str] = TARGETS) -> frozenset[str]:
+    return frozenset(targets) - {target}
+
+
+def held_out(rule: str, targets: Collection[str] = TARGETS, without: str | None = None) -> pd.DataFrame:
     """Each target under the weight that the others give."""
-    return pd.concat(on(outcome(rule, fitted(rule, set(targets) - {each})), [each]) for each in targets).sort_index()
+    results = (on(outcome(rule, fitted(rule, others(each, targets)), without), [each]) for each in targets)
+    return pd.concat(results).sort_index()
+
+
+def lead(rule: str, over: str, targets: Collection[str] = TARGETS) -> pd.DataFrame:
+    """In τ and in regret saved, with a standard error for the draw of the targets and one for that of the models."""
+
+    def gains(without: str | None = None) -> pd.DataFrame:
+        return (held_out(rule, targets, without) - held_out(over, targets, without))[["tau", "regret"]] * [1, -1]
+
+    jackknives = [pd.DataFrame([gains(model).mean() for model in pool.models]) for pool in POOLS.values()]
+    by_models = np.sqrt(sum((len(each) - 1) * each.var(ddof=0) for each in jackknives))
+    return pd.DataFrame({"gain": gains().mean(), "by_targets": gains().apply(standard_error), "by_models": by_models})
+
+
+def best_rule(targets: Collection[str] = TARGETS) -> str:
+    return max(RULES, key=lambda rule: held_out(rule, targets).tau.mean())
 
 
 def choose(targets: Collection[str] = TARGETS) -> str:
-    """The simplest rule within one standard error of the best τ, and of that rule's regret."""
-    results = {rule: held_out(rule, targets) for rule in RULES}
-    best = max(results.values(), key=lambda own: own.tau.mean())
-    losses = {rule: (best.tau - own.tau, own.regret - best.regret) for rule, own in results.items()}
-    return next(rule for rule, own in losses.items() if all(loss.mean() <= standard_error(loss) for loss in own))
+    """The simplest rule that the one with the best τ does not lead by more than a standard error."""
+    best = best_rule(targets)
+    leads = ((rule, lead(best, rule, targets)) for rule in RULES)
+    return next(rule for rule, own in leads if all(own.gain <= np.hypot(own.by_targets, own.by_models)))
 
 
 def choice_held_out() -> tuple[pd.DataFrame, list[str]]:
     """Each target under the rule and the weight that the others choose."""
-    others = {target: set(TARGETS) - {target} for target in TARGETS}
-    rules = {target: choose(rest) for target, rest in others.items()}
-    results = (on(outcome(rule, fitted(rule, others[target])), [target]) for target, rule in rules.items())
+    rules = {target: choose(others(target)) for target in TARGETS}
+    results = (on(outcome(rule, fitted(rule, others(target))), [target]) for target, rule in rules.items())
     return pd.concat(results), list(rules.values())

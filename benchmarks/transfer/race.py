@@ -42,9 +42,7 @@ def race(candidates: list[Candidate], probe: Probe) -> tuple[Candidate, Candidat
 
     def sample(candidate: Candidate, seen: Probe) -> Sample:
         extraction, model = candidate
-        found = Sample(extraction.features(model, seen.files), seen.labels, Options(seed=seen.seed), is_probe=True)
-        found.gflops = extraction.card(model).gflops
-        return found
+        return Sample(extraction.features(model, seen.files), seen.labels, Options(seed=seen.seed), is_probe=True)
 
     running, images = candidates, {}
     for size in heat_sizes(probe.labels):

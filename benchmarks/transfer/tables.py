@@ -74,7 +74,11 @@ def rules() -> None:
     nested, picks = choice.choice_held_out()
     rows += [row("static order", "", judged(static())), row("the whole choice, held out", "", nested)]
     show(["rule", "w", "families: τ", "sources: τ", "both: τ", "regret"], rows)
-    print(f"Chosen: {choice.choose()}. With a target left out: {dict(Counter(picks))}\n")
+    print(f"Chosen: {choice.choose()}. With a target left out: {dict(Counter(picks))}")
+    best = choice.best_rule()
+    print(f"{best} over `probe`:\n{choice.lead(best, '`probe`').round(2)}")
+    without = (choice.held_out(rule, without="dinov2-small").tau["families"].mean() for rule in (best, "`probe`"))
+    print("Families without DINOv2: τ {:.2f} against {:.2f}\n".format(*without))
 
 
 def ablations() -> None:

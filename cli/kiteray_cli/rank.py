@@ -23,7 +23,7 @@ def rank(
         list[str] | None,
         option("A score that `kiteray scores` lists, or all; repeat for more.", "--score", metavar="NAME"),
     ] = None,
-    sort_by: Annotated[str | None, option("The score that orders the models. Default: kite.", metavar="NAME")] = None,
+    sort_by: Annotated[str | None, option("The score that orders the models. Default: probe.", metavar="NAME")] = None,
     probe_size: options.ProbeSize = None,
     resolution: options.Resolution = None,
     layers: Annotated[bool, option("Rank inner layers too, and say where to cut.", "--layers")] = False,

@@ -81,7 +81,7 @@ SCORES = {score.name: score for score in (
 # fmt: on
 
 DEFAULT_SCORES = tuple(score.name for score in SCORES.values() if score.default)
-DEFAULT_ORDER = "kite"
+DEFAULT_ORDER = "probe"  # docs/evidence.md says why
 
 
 def find_score(name: str) -> Score:
