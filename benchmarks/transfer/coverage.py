@@ -21,7 +21,8 @@ from kiteray.settings import RankSettings
 from kiteray.targets.probe import draw_probes
 from kiteray.verbs.opening import open_target
 
-IMAGES, CLASSES = 20_000, 10
+IMAGES = 20_000
+SKIPPED = 20_020  # the images on which the widenings and p_best's caution were set
 PROBES = {60: 80, 200: 50, 500: 40}  # how many, by size
 MODELS = ("from-imagenet", "from-cifar10", "from-cifar100", "from-flowers17")
 NAMES = ("kite", "ta", "ra", "ks", "probe", "probe-accuracy")
@@ -32,9 +33,10 @@ def estimates(features: np.ndarray, twins: np.ndarray, labels: np.ndarray, size:
     """The large probe is dealt round-robin, so its stretches are balanced probes too."""
     found = []
     for seed in range(PROBES[size]):
-        rows = slice(seed * size + 2 * CLASSES, (seed + 1) * size + 2 * CLASSES)
+        rows = slice(seed * size, (seed + 1) * size)
         sample = Sample(features[rows], Labels.of(labels[rows]), Options(seed=seed), twins[rows], is_probe=True)
-        found.append({name: Estimate.over_seeds([each], 1) for name, each in measure(sample, NAMES).items()})
+        measured = measure(sample, NAMES)
+        found.append({name: Estimate.over_seeds([measured[name]], 1, SCORES[name].widening) for name in NAMES})
     return found
 
 
@@ -57,15 +59,16 @@ def judged(by_model: list[list[Estimate]], sign: int) -> tuple[dict, list[tuple[
 
 if __name__ == "__main__":
     pool, target = POOLS["sources"], open_target(target_path("fashion-mnist"), RankSettings())
-    [large] = draw_probes(target, IMAGES + 2 * CLASSES, [0])
+    [large] = draw_probes(target, SKIPPED + IMAGES, [0])
+    files, labels = dict(list(large.files.items())[SKIPPED:]), large.labels.values[SKIPPED:]
     with kiteray.session() as session:
         extraction = Extraction(session, pool.resolution)
-        twins = extraction.twins(PARENT, large.files, 0)
-        features = [extraction.features(pool.models[model], large.files) for model in MODELS]
+        twins = extraction.twins(PARENT, files, 0)
+        features = [extraction.features(pool.models[model], files) for model in MODELS]
     coverage, forecasts = [], []
     for size in PROBES:
         with threadpool_limits(1):
-            measured = [estimates(own, twins, large.labels.values, size) for own in features]
+            measured = [estimates(own, twins, labels, size) for own in features]
         for name in NAMES:
             found, own = judged([[each[name] for each in probes] for probes in measured], SCORES[name].sign)
             coverage.append({"score": name, "probe_size": size, "probes": PROBES[size]} | found)

@@ -34,6 +34,8 @@ class Score:
     needs: Need | None = None
     higher_is_better: bool = True
     default: bool = False
+    widening: float = 1
+    """How much further the score varies between probes than its halves show; benchmarks/transfer/coverage.py."""
     revision: int = 1
     """Raise it when the function's values change, so that remembered ones are not used."""
 
@@ -55,10 +57,10 @@ TWINS: Need = "random_features"
 
 # fmt: off
 SCORES = {score.name: score for score in (
-    Score("kite", kite.kite, "ta divided by ra", POSITIVE, TWINS, default=True),
-    Score("ta", kite.ta, "alignment of the features with the labels", UNIT, default=True),
+    Score("kite", kite.kite, "ta divided by ra", POSITIVE, TWINS, default=True, widening=1.25),
+    Score("ta", kite.ta, "alignment of the features with the labels", UNIT, default=True, widening=1.15),
     Score("ra", kite.ra, "alignment with untrained twins", UNIT, TWINS, higher_is_better=False, default=True),
-    Score("ks", ks.ks, "KS distance of each class's 32 most telling features", UNIT, default=True),
+    Score("ks", ks.ks, "KS distance of each class's 32 most telling features", UNIT, default=True, widening=1.25),
     Score("probe", ridge.probe, "held-out probability of the true class, or R²", (-math.inf, 1), default=True),
     Score("probe-accuracy", ridge.probe_accuracy, "held-out accuracy of that probe", UNIT, default=True),
     Score("kite-linear", kite.kite_linear, "ta minus lambda times ra", needs=TWINS),

@@ -11,6 +11,7 @@ from kiteray.scores.measure import Measurement
 
 QUANTILE = 1.696  # Student's t for a 90% interval, from 32 halves
 DRAWS = 4000
+CAUTION = 1.4  # without it, the luckiest of several nearly equal models is given too high a chance
 
 
 @dataclass(frozen=True)
@@ -20,14 +21,14 @@ class Estimate:
     """One entry per half, scaled so that the vector's length is the standard error."""
 
     @classmethod
-    def over_seeds(cls, measurements: Sequence[Measurement], overlap: float) -> Self:
+    def over_seeds(cls, measurements: Sequence[Measurement], overlap: float, widening: float = 1) -> Self:
         value = float(np.mean([measured.value for measured in measurements if measured.value is not None]))
         if not all(measured.halves for measured in measurements):
             return cls(value, None)
         # Half of n rows vary about the whole as much as n fresh rows vary about the truth.
         halves = np.array([measured.halves for measured in measurements])
         deviations = halves - halves.mean(axis=1, keepdims=True)
-        return cls(value, deviations.ravel() * np.sqrt(overlap / (halves.size - len(halves))))
+        return cls(value, widening * deviations.ravel() * np.sqrt(overlap / (halves.size - len(halves))))
 
     @property
     def margin(self) -> float | None:
@@ -63,6 +64,6 @@ def chances_of_best(estimates: Sequence[Estimate], sign: int) -> list[float] | N
     if not estimates or len(errors) < len(estimates):
         return None
     values = np.array([estimate.value for estimate in estimates])
-    draws = sign * (values + np.random.default_rng(0).standard_normal((DRAWS, errors.shape[1])) @ errors.T)
+    draws = sign * (values + CAUTION * np.random.default_rng(0).standard_normal((DRAWS, errors.shape[1])) @ errors.T)
     wins = np.isclose(draws, draws.max(axis=1, keepdims=True), rtol=1e-9, atol=0)
     return (wins / wins.sum(axis=1, keepdims=True)).mean(axis=0).tolist()

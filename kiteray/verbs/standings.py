@@ -39,7 +39,7 @@ def candidates(
     for output, by_probe in measured.items():
         by_score = {name: [each[name] for each in by_probe] for name in settings.scores}
         estimates = {
-            name: Estimate.over_seeds(seeds, overlap)
+            name: Estimate.over_seeds(seeds, overlap, SCORES[name].widening)
             for name, seeds in by_score.items()
             if all(seed.value is not None for seed in seeds)
         }

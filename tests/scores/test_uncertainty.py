@@ -5,7 +5,7 @@ from scipy.stats import norm
 from kiteray.scores.halves import draw_halves, why_no_halves
 from kiteray.scores.labels import Labels
 from kiteray.scores.measure import Measurement
-from kiteray.scores.uncertainty import Estimate, chances_of_best, overlap_of, tiers
+from kiteray.scores.uncertainty import CAUTION, Estimate, chances_of_best, overlap_of, tiers
 
 LABELS = Labels.of(np.arange(400) % 4)
 HALVES = draw_halves(LABELS, 0)
@@ -46,7 +46,7 @@ def test_differences_are_paired():
     assert chances_of_best([steadily_better, base], 1) == [1, 0]
     assert chances_of_best([steadily_better, base], -1) == [0, 1]
     assert tiers([unrelated, base]) == [1, 1]
-    expected = norm.cdf(0.01 / np.linalg.norm(unrelated.errors - base.errors))
+    expected = norm.cdf(0.01 / CAUTION / np.linalg.norm(unrelated.errors - base.errors))
     assert chances_of_best([unrelated, base], 1) == pytest.approx([expected, 1 - expected], abs=0.02)
 
 

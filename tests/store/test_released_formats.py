@@ -1,0 +1,60 @@
+"""Files as a release stored them. They are never remade: a new format adds a folder, and these must still open."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import factories
+import kiteray
+from kiteray.location import Location
+from kiteray.portraits import stored_portraits
+from kiteray.scores.thresholds import Regression
+from kiteray.store.embeddings import read_recipe
+from kiteray.store.features import FeatureTable
+from kiteray.store.tickets import Tickets
+
+
+@pytest.fixture(autouse=True)
+def stored(home):
+    return shutil.copytree(Path(__file__).with_name("format1"), home)
+
+
+def holds(new, old):
+    """Later releases may add fields."""
+    if isinstance(old, dict):
+        return all(holds(new[key], value) for key, value in old.items() if key != "format")
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+@pytest.mark.parametrize(
+    ("folder", "read"),
+    [("runs", kiteray.load_run), ("portraits", stored_portraits), ("tickets", lambda run_id: Tickets().get(run_id))],
+)
+def test_documents_open_whole(stored, folder, read):
+    [file] = (stored / folder).iterdir()
+    document = json.loads(file.read_bytes())
+    assert holds(read(file.stem).model_dump(mode="json"), document)
+    file.write_text(json.dumps(document | {"format": 99}))
+    with pytest.raises(kiteray.InputError, match="format 99, which needs a newer kiteray"):
+        read(file.stem)
+
+
+def test_a_run_is_still_shown():
+    ranking = kiteray.load_run("latest")
+    assert "0.902" in str(ranking) and "0.902" in ranking.to_html()
+
+
+def test_a_feature_table(stored):
+    image = "524df594476b11eac2a2bd263184a80a"
+    row = FeatureTable(Location.of(stored / "features"), {}).get([image])[image]
+    assert row.shape == (16,) and row[:2] == pytest.approx([0.52516216, 0.88864052])
+
+
+def test_users_own_files(stored):
+    assert Regression.load(stored / "fit.json") == Regression((0.06, -0.8), (-0.07, 0.9))
+    assert len(read_recipe(stored / "embedding.parquet").statistics.kept) == 8 + 16
+    assert kiteray.load_classifier(stored / "winner.safetensors", factories.small()).classes[0] == "circle"
