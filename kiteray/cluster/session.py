@@ -1,6 +1,7 @@
 """The life of Ray and the pool. Neither starts, nor is Ray imported, until there is work for them."""
 
 import asyncio
+import gc
 import threading
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
@@ -75,6 +76,9 @@ class Session:
         self.run(self._stop_work())
 
     def close(self) -> None:
+        self.release_actors()
+        if self._connected:
+            gc.collect()  # Ray crashes if this thread frees a reference while the other shuts it down
         self.run(self._disconnect())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -85,7 +89,6 @@ class Session:
         await _cancel(asyncio.all_tasks() - {asyncio.current_task()})
 
     async def _disconnect(self) -> None:
-        await self._stop_work()
         self._connection.close()
 
     def _close_pool(self) -> None:

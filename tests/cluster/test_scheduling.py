@@ -1,9 +1,12 @@
 import asyncio
+import time
+from contextlib import closing
 from itertools import groupby
 
 import pytest
 
 from kiteray.cluster.layout import plan_layout
+from kiteray.cluster.session import Session
 from kiteray.cluster.slots import Slot, Slots
 
 GIB = 1 << 30
@@ -64,3 +67,20 @@ def test_one_large_network_uses_every_slot():
 
 def test_tasks_go_before_further_extraction():
     assert history(1, ["a", "a", None]) == [[None, "a", "a"]]
+
+
+def test_what_the_last_work_held_is_freed_before_ray_shuts_down():
+    events = []
+
+    class Reference:
+        def __del__(self):
+            time.sleep(0.1)  # as Ray's does, it lets other threads run
+            events.append("freed")
+
+    async def work():
+        return Reference()
+
+    with closing(Session()) as session:
+        session._connection.callback(events.append, "shut down")
+        session.run(work())
+    assert events == ["freed", "shut down"]
