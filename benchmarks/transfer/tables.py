@@ -4,7 +4,8 @@ python benchmarks/transfer/tables.py
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import pairwise
 
 import choice
 import numpy as np
@@ -14,9 +15,10 @@ from recipe import POOLS, TARGETS, read
 
 from kiteray.scores.table import SCORES
 
+PAPER, KITE, COARSE = "--preset paper", ("kite", "ta", "ra"), ("cifar10", "cifar100", "dtd10")
 ABLATIONS = (
     *("default", "gaussian kernel", "laplacian kernel", "8 dimensions", "128 dimensions", "all dimensions"),
-    *("he-uniform", "xavier-normal", "gaussian-noise", "shared twin", "--preset paper"),
+    *("he-uniform", "xavier-normal", "gaussian-noise", "shared twin"),
     *(f"probe of {size}" for size in (100, 200, 300, 400)),
 )
 
@@ -82,22 +84,29 @@ def rules() -> None:
 
 
 def ablations() -> None:
-    def cell(variant: str, pool: str, name: str) -> str:
-        values = SCORES[name].sign * scores(variant)[name].dropna()
+    def cell(variant: str, pool: str, name: str, targets: Collection[str] = TARGETS) -> str:
+        values = SCORES[name].sign * choice.on(scores(variant)[name].dropna(), targets)
         return mean(judged(values).loc[pool].pearson, spread=False) if pool in values.index else ""
 
-    columns = [(pool, name) for pool in POOLS for name in ("kite", "ta", "ra", "probe")]
+    columns = [(pool, name) for pool in POOLS for name in (*KITE, "probe")]
     header = [f"{pool}: `{name}`" if name == "kite" else f"`{name}`" for pool, name in columns]
-    show(["Pearson", *header], ([variant, *(cell(variant, *each) for each in columns)] for variant in ABLATIONS))
+    rows = [[variant, *(cell(variant, *each) for each in columns)] for variant in ABLATIONS]
+    covered = scores(PAPER).index.unique("target")
+    for name, variant in ((f"`{PAPER}`, {len(covered)} targets", PAPER), ("default, those targets", "default")):
+        rows.append([name, *(cell(variant, *each, covered) if each[0] == "sources" else "" for each in columns)])
+    show(["Pearson", *header], rows)
+    for targets in (COARSE, [target for target in TARGETS if target not in COARSE]):
+        print(f"sources, {targets}:", {name: cell("default", "sources", name, targets) for name in KITE})
+    print()
 
 
 def uncertainty() -> None:
     table = read("coverage.csv").set_index(["score", "probe_size"])
     cells = table.apply(lambda row: f"{row.covered:.0%}, {row.differences_covered:.0%}", axis=1).unstack(sort=False)
     show(["score", *(f"probe of {size}" for size in cells)], ([f"`{name}`", *row] for name, row in cells.iterrows()))
-    bins = read("calibration.csv").groupby("up_to")
-    means = [[np.average(own[column], weights=own.forecasts) for _, own in bins] for column in ("stated", "was_best")]
-    show(["stated `p_best`", *map("{:.0%}".format, means[0])], [["was best", *map("{:.0%}".format, means[1])]])
+    bins = read("calibration.csv").set_index(["score", "up_to"]).was_best.unstack().loc[cells.index]
+    spans = (f"{100 * low:.0f} to {high:.0%}" for low, high in pairwise([0, *bins]))
+    show(["stated `p_best`", *spans], ([f"`{name}`", *map("{:.0%}".format, row)] for name, row in bins.iterrows()))
 
 
 if __name__ == "__main__":

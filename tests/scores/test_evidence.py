@@ -1,0 +1,20 @@
+"""The manual's tables and the default order follow from the benchmark's committed results."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from kiteray.scores.table import DEFAULT_ORDER
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_tables_and_the_default_follow_from_the_results():
+    printed = subprocess.check_output(
+        [sys.executable, "-X", "utf8", ROOT / "benchmarks/transfer/tables.py"], encoding="utf-8"
+    )
+    page = (ROOT / "docs/evidence.md").read_text(encoding="utf-8")
+    tables = re.findall(r"(?:^\|.*\n)+", printed, re.MULTILINE)
+    assert len(tables) == 5 and [table for table in tables if table not in page] == []
+    assert f"Chosen: `{DEFAULT_ORDER}`." in printed
