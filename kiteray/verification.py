@@ -80,10 +80,10 @@ class Verification(BaseModel):
             )
             for row in self.results
         ]
-        headings = ["model", "ranked", "rate", "epochs", "val.", "test,\nhead", "test"]
+        headings = ["model", "ranked", "learning\nrate", "epochs", "val.", "head", "test"]
         legend = (
             f"Trained on {self.images['training']:,} images, chosen on {self.images['validation']:,} and tested on "
-            f"{self.images['test']:,}. Ranges are 90% intervals, and head is before fine-tuning."
+            f"{self.images['test']:,}. Ranges are 90% intervals, and head is the test accuracy before fine-tuning."
         )
         failed = [paragraph(f"{item.model}: {item.reason}", "  ") for item in self.failed]
         return sections(
@@ -119,7 +119,11 @@ def judge_ranking(results: list[Finisher]) -> tuple[Outcome, str]:
     if winner is favourite and favourite.rank != 1:
         return "unchecked", f"{take} It ranks highest of those trained, but the ranking's first pick was not trained."
     if winner is favourite:
-        return "held", f"The ranking held. {take}"
+        held = "The ranking held." if any(row.epochs for row in results) else "The ranking held, for heads alone."
+        rival = max(results, key=lambda row: row.test_accuracy.value or 0)
+        if rival is not winner:
+            take += f" There {rival.name} is {lead(rival)} against it, which may be chance."
+        return "held", f"{held} {take}"
     return "tied", (
         f"It is too close to call. {take} It won on the validation images, and on the test images it is "
         f"{lead(winner)} against {favourite.name}, which was ranked higher."

@@ -50,7 +50,7 @@ def recommend(
             f"{chance(first.p_best)}: these images cannot tell it from {some(map(_name, tied[1:]), 3)}."
         )
         if (smallest := min(tied, key=lambda row: row.parameters)) is not first:
-            sentence += f" The smallest of them is {_name(smallest)}."
+            sentence += f" Of these, {_name(smallest)} has the fewest parameters."
     return sentence + _dissent(ranked, leaders, run_id, target)
 
 

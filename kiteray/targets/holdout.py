@@ -66,13 +66,14 @@ def draw_holdout(target: Target, probed: Collection[Entry], most_training: int, 
     def order(entry: Entry) -> str:
         return key_of("holdout", seed, entry.group or entry.draw_key)
 
-    rest, notes = target.usable(), []
+    rest, lacking = target.usable(), []
     held_out: dict[str, list[Entry]] = {}
     for split, avoided in (("test", probed), ("val", ())):
         held_out[split] = _own_split(target, split, [*rest, *held_out.get("test", ())])
         if not held_out[split]:
             held_out[split], rest = _set_aside(rest, avoided, order)
-            notes.append(f"The {'test' if split == 'test' else 'validation'} images were set aside from the rest.")
+            lacking.append("test" if split == "test" else "validation")
+    notes = [f"The {' and '.join(lacking)} images were set aside from the rest."] if lacking else []
 
     pictures: set[str] = set()
     training = _read(target, _in_proportion(rest, order)[: max(most_training, len(_labels(rest)))], pictures)

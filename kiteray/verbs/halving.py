@@ -38,7 +38,7 @@ class Halving:
             self.notes.append(f"Training took more epochs than were asked for: its rounds need {LEAST_STEPS} steps.")
         if steps < wanted:
             done = "Only heads were trained" if steps < LEAST_STEPS else "Training was shortened to fit the budget"
-            self.notes.append(f"{done}; all of it needs about --budget {math.ceil(needed / 60)}m.")
+            self.notes.append(f"{done}; the full training needs about --budget {math.ceil(needed / 60)}m.")
         if steps < LEAST_STEPS:
             return
         trials = [Trial(entrant, rate) for entrant in self._entrants for rate in self._settings.learning_rates]

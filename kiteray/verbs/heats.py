@@ -57,6 +57,8 @@ class Heats:
             if not limit.expired():
                 raise
             self._note_the_time(len(probes[0]))
+        if self._settings.race and not self.notes and len(self.results()) == 1:
+            self.notes.append("The race dropped no model: none clearly lost on part of the probe.")
 
     def results(self) -> list[list[Candidate]]:
         """Each model once, with the others of the last heat that it ran; the longest heat first."""
@@ -140,9 +142,10 @@ class Heats:
         for source in [source for source in self._field.running if source not in heat.measured]:
             if source.name not in self._field.failed:
                 self._field.exclude(source, "the time ran out before it was scored; give a larger --budget")
+        advice = "Run it again to go on from here." if self._engine.images_forwarded else "Give a larger --budget."
         self.notes.append(
             f"The time ran out, so there is only {self._settings.sort_by}, on {len(heat.probes[0]):,} of the probe's "
-            f"{wanted:,} images. Run it again to go on from here."
+            f"{wanted:,} images. {advice}"
         )
 
     def _candidates(self, heat: Heat, sources: set[ModelSource]) -> list[Candidate]:

@@ -49,6 +49,7 @@ def test_equals_both_stay_and_a_generous_budget_changes_nothing(many, tiny_cnn):
     same = [tiny_cnn, tiny_cnn.replace("@/", "@//")]
     raced = kiteray.rank(many, same, race=True, **SETTINGS)
     assert [(row.probe_size, row.tier) for row in raced.ranking] == [(93, 1), (93, 1)]
+    assert "dropped no model" in raced.notes[0]
     timed = kiteray.rank(many, [tiny_cnn, BLIND], budget="1h", **SETTINGS)
     assert values_of(timed) == values_of(kiteray.rank(many, [tiny_cnn, BLIND], **SETTINGS))
     assert not any("time" in note for note in timed.notes)

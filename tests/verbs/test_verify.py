@@ -155,6 +155,7 @@ def test_the_verdict_follows_the_paired_interval(lows, outcome):
         Finisher.model_construct(
             model=f"m{index}",
             layer=None,
+            epochs=1,
             rank=2 if low else 1,
             test_accuracy=ScoreValue(value=0.9),
             lead=low and ScoreValue(value=low + 0.02, low=low, high=low + 0.04),
@@ -164,3 +165,12 @@ def test_the_verdict_follows_the_paired_interval(lows, outcome):
     assert judge_ranking(rows)[0] == outcome and "Take m0" in judge_ranking(rows)[1]
     rows[lows.index(None)].rank = 2
     assert judge_ranking(rows)[0] == outcome.replace("held", "unchecked")
+
+
+def test_a_ranking_that_held_owns_up_to_bare_heads_and_a_rival_ahead():
+    common = {"layer": None, "epochs": 0}
+    first = Finisher.model_construct(model="a", rank=1, test_accuracy=ScoreValue(value=0.94), lead=None, **common)
+    lead = ScoreValue(value=0.025, low=-0.01, high=0.06)
+    rival = Finisher.model_construct(model="b", rank=2, test_accuracy=ScoreValue(value=0.965), lead=lead, **common)
+    outcome, verdict = judge_ranking([first, rival])
+    assert outcome == "held" and "for heads alone" in verdict and "b is +2.5 points (-1.0 to +6.0)" in verdict
