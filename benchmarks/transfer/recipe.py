@@ -18,6 +18,7 @@ SEEDS = (0, 1, 2)
 PARENT = "timm:resnet18.a1_in1k"
 FINE_TUNING = {"method": "full", "epochs": 3, "budget": "100h"}
 LEARNING_RATES = {"dinov2-small": (2e-5, 1e-4), "vit-base": (2e-5, 1e-4)}  # the others try 5e-4 too
+PAPER_VARIANTS = {"--preset paper": {}, "the same, twins at 64 px": {"twin_resolution": 64}}
 
 
 @dataclass(frozen=True)

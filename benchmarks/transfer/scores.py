@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 from extraction import TWINS, Extraction
-from recipe import PARENT, POOLS, SEEDS, TARGETS, append, lacking, target_path
+from recipe import PAPER_VARIANTS, PARENT, POOLS, SEEDS, TARGETS, append, lacking, target_path
 from threadpoolctl import threadpool_limits
 
 import kiteray
@@ -76,8 +76,9 @@ def score(case: dict) -> None:
 
 def score_as_the_paper(case: dict) -> None:
     models = POOLS[case["pool"]].candidates(case["target"])
-    ranking = kiteray.rank(target_path(case["target"]), list(models.values()), preset="paper", scores=KITE)
-    found = ranking.to_pandas().set_index("model")[list(KITE)]
+    names, settings = [*KITE, "probe"], PAPER_VARIANTS[case["variant"]]
+    ranking = kiteray.rank(target_path(case["target"]), list(models.values()), preset="paper", scores=names, **settings)
+    found = ranking.to_pandas().set_index("model")[names]
     append("scores.csv", [case | {"model": short, "seed": 0} | dict(found.loc[name]) for short, name in models.items()])
 
 
@@ -90,7 +91,7 @@ if __name__ == "__main__":
     pool, cases = POOLS[given.pool], [{"pool": given.pool, "target": target} for target in given.target or TARGETS]
     with kiteray.session() as session, threadpool_limits(1):
         if given.paper:
-            for case in lacking("scores.csv", [case | {"variant": "--preset paper"} for case in cases]):
+            for case in lacking("scores.csv", [case | {"variant": each} for case in cases for each in PAPER_VARIANTS]):
                 score_as_the_paper(case)
         else:
             extraction, reference = (Extraction(session, each.resolution) for each in (pool, POOLS["sources"]))

@@ -11,15 +11,16 @@ import choice
 import numpy as np
 import pandas as pd
 from evidence import ALL_TRUTHS, CASE, COSTS, TRUTHS, by_seed, judged, scores, standard_error, static
-from recipe import POOLS, TARGETS, read
+from recipe import PAPER_VARIANTS, POOLS, TARGETS, read
 
 from kiteray.scores.table import SCORES
 
-PAPER, KITE, COARSE = "--preset paper", ("kite", "ta", "ra"), ("cifar10", "cifar100", "dtd10")
+KITE, COARSE = ("kite", "ta", "ra"), ("cifar10", "cifar100", "dtd10")
 ABLATIONS = (
     *("default", "gaussian kernel", "laplacian kernel", "8 dimensions", "128 dimensions", "all dimensions"),
     *("he-uniform", "xavier-normal", "gaussian-noise", "shared twin"),
     *(f"probe of {size}" for size in (100, 200, 300, 400)),
+    *PAPER_VARIANTS,
 )
 
 
@@ -90,13 +91,13 @@ def ablations() -> None:
 
     columns = [(pool, name) for pool in POOLS for name in (*KITE, "probe")]
     header = [f"{pool}: `{name}`" if name == "kite" else f"`{name}`" for pool, name in columns]
-    rows = [[variant, *(cell(variant, *each) for each in columns)] for variant in ABLATIONS]
-    covered = scores(PAPER).index.unique("target")
-    for name, variant in ((f"`{PAPER}`, {len(covered)} targets", PAPER), ("default, those targets", "default")):
-        rows.append([name, *(cell(variant, *each, covered) if each[0] == "sources" else "" for each in columns)])
-    show(["Pearson", *header], rows)
-    for targets in (COARSE, [target for target in TARGETS if target not in COARSE]):
-        print(f"sources, {targets}:", {name: cell("default", "sources", name, targets) for name in KITE})
+    show(["Pearson", *header], ([variant, *(cell(variant, *each) for each in columns)] for variant in ABLATIONS))
+    for variant in ("default", *PAPER_VARIANTS):
+        for targets in (COARSE, [target for target in TARGETS if target not in COARSE]):
+            print(f"sources, {variant}, {targets}:", {name: cell(variant, "sources", name, targets) for name in KITE})
+        for name in ("kite", "probe"):
+            tau, _, regret = judged(scores(variant)[name]).loc["sources"].mean()
+            print(f"  {name}: τ {tau:.2f}, regret {regret:.1f}")
     print()
 
 
