@@ -27,12 +27,8 @@ def list_runs(
     from kiteray.verbs.runs import stored_runs
 
     listed = list(map(_entry, islice(stored_runs(Terminal()), limit)))
-    rows = [
-        (run["run_id"], run["target"], run["best"] or run["status"], run["models"] or "", run["probe_size"] or "")
-        for run in listed
-    ]
-    headings = ["run", "target", "result", "models", "images"]
-    text = table(headings, rows, text_columns=3) if rows else "No runs are stored yet."
+    rows = [(run["run_id"], run["target"], run["best"] or run["status"]) for run in listed]
+    text = table(["run", "target", "result"], rows, text_columns=3) if rows else "No runs are stored yet."
     print(json.dumps(listed, indent=2) if as_json else text)
 
 
@@ -83,15 +79,8 @@ def _entry(run: "Ranking | Ticket") -> dict[str, Any]:
     from kiteray.store.tickets import Ticket
 
     if isinstance(run, Ticket):
-        target, status, rows = run.target, run.status, []
+        target, status, best = run.target, run.status, None
     else:
-        target, status, rows = run.target.source, "done" if run.ranking else "failed", run.ranking
-    return {
-        "run_id": run.run_id,
-        "created": run.created,
-        "target": target,
-        "status": status,
-        "best": rows[0].name if rows else None,
-        "models": len({row.model for row in rows}) or None,
-        "probe_size": rows[0].probe_size if rows else None,
-    }
+        target, best = run.target.source, run.ranking[0].name if run.ranking else None
+        status = "done" if best else "failed"
+    return {"run_id": run.run_id, "created": run.created, "target": target, "status": status, "best": best}

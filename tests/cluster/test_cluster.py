@@ -23,6 +23,8 @@ from samples import QUICK, free_ports, kiteray_command, make_shapes, values_of, 
 MODEL, TOKEN = "timm:resnet18.a1_in1k", "cluster-token"
 SHARD = 64
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def private(tmp_path_factory, tiny_cnn, tiny_vit):

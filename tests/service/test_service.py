@@ -259,6 +259,7 @@ def test_metrics_logs_and_listeners(server):
     assert hosts and all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts)
 
 
+@pytest.mark.slow
 def test_after_a_kill_finished_runs_are_there_and_the_rest_go_on(server):
     finished = server.ended(before := server.post())
     interrupted, queued = server.under_way(server.post("more", twins=12, seed=1)), server.post()
