@@ -44,11 +44,11 @@ def race(candidates: list[Candidate], probe: Probe) -> tuple[Candidate, Candidat
         extraction, model = candidate
         return Sample(extraction.features(model, seen.files), seen.labels, Options(seed=seen.seed), is_probe=True)
 
-    running, images = candidates, {}
+    running, images, widening = candidates, {}, SCORES[DEFAULT_ORDER].widening
     for size in heat_sizes(probe.labels):
         measured = {each: measure(sample(each, probe.prefix(size)), [DEFAULT_ORDER])[DEFAULT_ORDER] for each in running}
         images |= dict.fromkeys(running, size)
-        running = contenders({each: Estimate.over_seeds([own], 1) for each, own in measured.items()}, 1)
+        running = contenders({each: Estimate.over_seeds([own], 1, widening) for each, own in measured.items()}, 1)
     images |= dict.fromkeys(running, len(probe))
     values = {each: SCORES[DEFAULT_ORDER](sample(each, probe)) for each in candidates}
     gflops = [extraction.card(model).gflops for extraction, model in images]

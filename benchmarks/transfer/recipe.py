@@ -15,6 +15,7 @@ CHECKPOINTS = HERE / "checkpoints"
 TARGETS = ("dtd10", "cifar100", "blood_pbc", "flowers17", "gtsrb", "cifar10")
 SOURCES = (*TARGETS, "neu_steel", "fashion-mnist")  # every model nearly solves neu_steel, so it is no target
 SEEDS = (0, 1, 2)
+KITE = ("kite", "ta", "ra")
 PARENT = "timm:resnet18.a1_in1k"
 FINE_TUNING = {"method": "full", "epochs": 3, "budget": "100h"}
 LEARNING_RATES = {"dinov2-small": (2e-5, 1e-4), "vit-base": (2e-5, 1e-4)}  # the others try 5e-4 too

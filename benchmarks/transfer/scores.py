@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 from extraction import TWINS, Extraction
-from recipe import PAPER_VARIANTS, PARENT, POOLS, SEEDS, TARGETS, append, lacking, target_path
+from recipe import KITE, PAPER_VARIANTS, PARENT, POOLS, SEEDS, TARGETS, append, lacking, target_path
 from threadpoolctl import threadpool_limits
 
 import kiteray
@@ -21,7 +21,6 @@ from kiteray.settings import RankSettings
 from kiteray.targets.probe import draw_probes
 from kiteray.verbs.opening import open_target
 
-KITE = ("kite", "ta", "ra")
 BY_SIZE = (*KITE, "ks", "probe", "probe-accuracy")
 
 

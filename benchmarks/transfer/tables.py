@@ -11,11 +11,11 @@ import choice
 import numpy as np
 import pandas as pd
 from evidence import ALL_TRUTHS, CASE, COSTS, TRUTHS, by_seed, judged, scores, standard_error, static
-from recipe import PAPER_VARIANTS, POOLS, TARGETS, read
+from recipe import KITE, PAPER_VARIANTS, POOLS, TARGETS, read
 
 from kiteray.scores.table import SCORES
 
-KITE, COARSE = ("kite", "ta", "ra"), ("cifar10", "cifar100", "dtd10")
+COARSE = ("cifar10", "cifar100", "dtd10")
 ABLATIONS = (
     *("default", "gaussian kernel", "laplacian kernel", "8 dimensions", "128 dimensions", "all dimensions"),
     *("he-uniform", "xavier-normal", "gaussian-noise", "shared twin"),
@@ -92,12 +92,8 @@ def ablations() -> None:
     columns = [(pool, name) for pool in POOLS for name in (*KITE, "probe")]
     header = [f"{pool}: `{name}`" if name == "kite" else f"`{name}`" for pool, name in columns]
     show(["Pearson", *header], ([variant, *(cell(variant, *each) for each in columns)] for variant in ABLATIONS))
-    for variant in ("default", *PAPER_VARIANTS):
-        for targets in (COARSE, [target for target in TARGETS if target not in COARSE]):
-            print(f"sources, {variant}, {targets}:", {name: cell(variant, "sources", name, targets) for name in KITE})
-        for name in ("kite", "probe"):
-            tau, _, regret = judged(scores(variant)[name]).loc["sources"].mean()
-            print(f"  {name}: τ {tau:.2f}, regret {regret:.1f}")
+    for targets in (COARSE, [target for target in TARGETS if target not in COARSE]):
+        print(f"sources, {targets}:", {name: cell("default", "sources", name, targets) for name in KITE})
     print()
 
 
