@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 from kiteray.batches import batched
 from kiteray.cluster.decoding import Decoder
 from kiteray.cluster.session import Session, together
-from kiteray.cluster.slots import Slot
+from kiteray.cluster.slots import Slot, Wanted
 from kiteray.errors import StaleCard
 from kiteray.keys import key_of
 from kiteray.models.belongings import belongings
@@ -149,7 +149,7 @@ class Engine:
             return slot.actor.extract.remote(self._sent(source), network, outputs, self._settings.batch_size, pixels)
 
         try:
-            extracted = await self.pool.attempt(start, network.key)
+            extracted = await self.pool.attempt(start, Wanted(network.key, network.gflops))
         except StaleCard:
             self.cache.forget(self._card_key(source))
             raise

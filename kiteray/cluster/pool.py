@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 from kiteray.cluster.crew import Crew
 from kiteray.cluster.layout import Layout
 from kiteray.cluster.runtime import ray
-from kiteray.cluster.slots import Slot
+from kiteray.cluster.slots import Slot, Wanted
 from kiteray.errors import KiterayError, ModelError, one_line
 
 TRIES = 3
@@ -54,7 +54,7 @@ class Pool:
         task = _task.options(scheduling_strategy=beside_the_actor, num_returns=returns)
         return task.remote(self.layout.threads, function, *arguments)
 
-    async def attempt(self, start: Callable[[Slot, bool], Awaitable[Result]], network: str | None = None) -> Result:
+    async def attempt(self, start: Callable[[Slot, bool], Awaitable[Result]], network: Wanted | None = None) -> Result:
         """`start` gets a slot, and whether an earlier try was lost."""
         lost = 0
         while lost < TRIES:

@@ -5,14 +5,21 @@ from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Wanted(NamedTuple):
+    """A network, and what an image costs it."""
+
+    key: str
+    gflops: float
 
 
 @dataclass(eq=False)
 class Slot:
     actor: Any
     node: str
-    resident: str | None = None
+    resident: Wanted | None = None
 
 
 class Slots:
@@ -25,7 +32,7 @@ class Slots:
     def __init__(self, on_shortage: Callable[[], None]) -> None:
         self.all: list[Slot] = []
         self._free: list[Slot] = []
-        self._waiting: dict[str | None, deque[asyncio.Future[Slot]]] = {}
+        self._waiting: dict[Wanted | None, deque[asyncio.Future[Slot]]] = {}
         self._on_shortage = on_shortage
 
     @property
@@ -45,7 +52,7 @@ class Slots:
         self._waiting.clear()
 
     @asynccontextmanager
-    async def hold(self, network: str | None = None, first: bool = False) -> AsyncIterator[Slot]:
+    async def hold(self, network: Wanted | None = None, first: bool = False) -> AsyncIterator[Slot]:
         """A slot for work on `network`, or for work that needs none. Take it out of `all` to give it up."""
         loop = asyncio.get_running_loop()
         granted: asyncio.Future[Slot] = loop.create_future()
@@ -72,21 +79,27 @@ class Slots:
         if self._waiting:
             self._on_shortage()
 
-    def _take(self, network: str | None, granted: asyncio.Future[Slot]) -> asyncio.Future[Slot]:
+    def _take(self, network: Wanted | None, granted: asyncio.Future[Slot]) -> asyncio.Future[Slot]:
         if granted in (queue := self._waiting.get(network, deque())):
             queue.remove(granted)
             if not queue:
                 del self._waiting[network]
         return granted
 
-    def _best_match(self) -> tuple[Slot, str | None]:
+    def _best_match(self) -> tuple[Slot, Wanted | None]:
         if None in self._waiting:
             return self._free[0], None
         for slot in self._free:
             if slot.resident is not None and slot.resident in self._waiting:
                 return slot, slot.resident
-        # Start on the oldest network that no actor holds; failing that, help the one with most left.
+        return self._free[0], self._neediest()
+
+    def _neediest(self) -> Wanted:
+        """The oldest that no actor holds. Helping costs a load, so only one that would outlast the rest goes before."""
         holders = Counter(slot.resident for slot in self.all)
-        unheld = (network for network in self._waiting if not holders[network])
-        network = next(unheld, None) or max(self._waiting, key=lambda key: len(self._waiting[key]) / holders[key])
-        return self._free[0], network
+        left = {network: len(queue) * network.gflops for network, queue in self._waiting.items() if network}
+        each = {network: work / holders[network] for network, work in left.items() if holders[network]}
+        fair_share = sum(left.values()) / len(self.all)
+        late = [network for network in each if each[network] > fair_share and len(self._waiting[network]) > 1]
+        unheld = [network for network in left if not holders[network]]
+        return unheld[0] if unheld and not late else max(late or each, key=each.__getitem__)

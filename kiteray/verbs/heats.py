@@ -39,6 +39,7 @@ class Heats:
         self._cards: dict[ModelSource, ModelCard] = {}
         self._reference: tuple[ModelSource, ModelCard] | None = None
         self._counted: list[Heat] = []
+        self._dropped_any = False
         self.notes: list[str] = []
 
     async def run(self, probes: Sequence[Probe], reference: ModelSource | None, seconds: float | None) -> None:
@@ -57,7 +58,7 @@ class Heats:
             if not limit.expired():
                 raise
             self._note_the_time(len(probes[0]))
-        if self._settings.race and not self.notes and len(self.results()) == 1:
+        if self._settings.race and not self.notes and not self._dropped_any:
             self.notes.append("The race dropped no model: none clearly lost on part of the probe.")
 
     def results(self) -> list[list[Candidate]]:
@@ -127,6 +128,8 @@ class Heats:
         async def measure(source: ModelSource) -> None:
             heat.measured[source] = await scorer.measure_model(source, self._cards[source], meter)
 
+        # The costliest go first, so that no core rests at the end while another finishes a long shard.
+        self._field.running.sort(key=lambda source: -self._cards[source].gflops)
         await self._field.each(measure)
 
     def _drop_losers(self) -> None:
@@ -135,6 +138,7 @@ class Heats:
         estimates = {each: each.estimates[sort_by] for each in found if sort_by in each.estimates}
         losers = estimates.keys() - contenders(estimates, SCORES[sort_by].sign)
         staying = {each.source for each in found if each not in losers}
+        self._dropped_any |= len(staying) < len(self._field.running)
         self._field.running = [source for source in self._field.running if source in staying]
 
     def _note_the_time(self, wanted: int) -> None:

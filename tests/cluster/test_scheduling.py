@@ -7,7 +7,7 @@ import pytest
 
 from kiteray.cluster.layout import plan_layout
 from kiteray.cluster.session import Session
-from kiteray.cluster.slots import Slot, Slots
+from kiteray.cluster.slots import Slot, Slots, Wanted
 
 GIB = 1 << 30
 
@@ -38,7 +38,7 @@ def test_the_pool_fits_the_nodes(nodes, options, expected):
     assert (layout.actors, layout.most, layout.cores, layout.gpus) == expected
 
 
-def history(slots, networks):
+def history(slots, networks, **gflops):
     """What each slot ran, in order."""
 
     async def run():
@@ -47,7 +47,7 @@ def history(slots, networks):
             pool.add(Slot(actor=None, node="here"))
 
         async def work(network):
-            async with pool.hold(network) as slot:
+            async with pool.hold(network and Wanted(network, gflops.get(network, 1))) as slot:
                 ran.setdefault(slot, []).append(network)
                 await asyncio.sleep(0)
 
@@ -63,6 +63,14 @@ def test_each_network_is_loaded_once_when_there_are_enough_to_go_round():
 
 def test_one_large_network_uses_every_slot():
     assert history(3, "a" * 9) == [["a"] * 3] * 3
+
+
+def test_a_network_that_would_outlast_the_rest_gets_help_at_once():
+    assert history(2, "aaaabbcc", a=10) == [list("aabb"), list("aacc")]
+
+
+def test_one_more_shard_is_not_worth_a_second_load():
+    assert history(2, "aabb", a=10) == [list("aa"), list("bb")]
 
 
 def test_tasks_go_before_further_extraction():
