@@ -8,7 +8,7 @@ python benchmarks/transfer/race.py
 
 import numpy as np
 from extraction import Extraction
-from recipe import POOLS, SEEDS, TARGETS, append, lacking, target_path
+from recipe import POOLS, SEEDS, TARGETS, append, lacking, read, target_path
 from threadpoolctl import threadpool_limits
 
 import kiteray
@@ -74,3 +74,6 @@ if __name__ == "__main__":
                 found = {"candidates": len(candidates), "work": work, "regret": raced, "full_regret": full}
                 rows.append(case | {"seed": probe.seed} | found)
             append("race.csv", rows)
+    by_target = read("race.csv").groupby("target", sort=False)[["work", "regret", "full_regret"]].mean()
+    by_target.loc["mean"] = by_target.mean()
+    print(by_target.round(2))

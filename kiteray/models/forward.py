@@ -11,7 +11,7 @@ from kiteray.errors import ModelError
 from kiteray.models.backbone import Backbone, normaliser, pooled, watching
 from kiteray.models.card import CUT, FEATURES, LAYER, PROBABILITIES, Precision
 from kiteray.models.taps import tapping
-from kiteray.models.tuning import cast_weights, fold_batch_norm, use_layout
+from kiteray.models.tuning import cast_weights, fold_batch_norm, pack_linear_weights, use_layout
 
 # On a CPU, activations that stay in the cache beat large batches.
 PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "cuda": 128 * 224**2}
@@ -41,6 +41,8 @@ class Forward:
             cast_weights(backbone.net, torch.bfloat16)
         backbone.net.to(device)
         self.weight_bytes = sum(tensor.nbytes for tensor in backbone.net.parameters())
+        if self._mixed and device == "cpu" and best_precision(device) == "bf16":
+            self.weight_bytes += pack_linear_weights(backbone.net)
         self._use_layout(torch.channels_last)
 
     def __call__(self, pixels: np.ndarray, outputs: Sequence[str] = (FEATURES,)) -> dict[str, np.ndarray]:

@@ -1,7 +1,8 @@
 """Rewrites that make a network faster and leave its features as they are."""
 
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeGuard
 
 import torch
 from timm.layers import BatchNormAct2d
@@ -53,6 +54,26 @@ def cast_weights(net: nn.Module, dtype: torch.dtype) -> None:
     for module in net.modules():
         if type(module) in (nn.Linear, nn.Conv2d):
             module.to(dtype)
+
+
+def pack_linear_weights(net: nn.Module) -> int:
+    """oneDNN would reorder each bfloat16 weight again for every batch. Returns the bytes that the copies take."""
+    layers = [module for module in net.modules() if _is_packable(module)]
+    for layer in layers:
+        # The weight itself stays, since attention often reads it without calling the layer.
+        packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight)
+        layer.forward = partial(_packed_linear, packed, layer.bias)  # type: ignore[method-assign]
+    return sum(layer.weight.nbytes for layer in layers)
+
+
+def _packed_linear(weight: Tensor, bias: Tensor | None, input: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(input.bfloat16(), weight, bias, "none", [], "")
+
+
+def _is_packable(module: nn.Module) -> TypeGuard[nn.Linear]:
+    is_plain = type(module) is nn.Linear and "forward" not in vars(module)
+    # A weight that is no parameter is computed by a hook, as in spectral normalisation.
+    return is_plain and isinstance(module.weight, nn.Parameter) and module.weight.numel() > 0
 
 
 def _is_foldable(module: nn.Module) -> bool:

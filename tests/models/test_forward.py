@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import timm
@@ -8,11 +10,11 @@ from torch import nn
 from kiteray import ModelError
 from kiteray.models.card import Twin, View
 from kiteray.models.describe import describe
-from kiteray.models.forward import Forward
+from kiteray.models.forward import Forward, best_precision
 from kiteray.models.loaders import load
 from kiteray.models.names import module_source, parse_name
 from kiteray.models.taps import tapping
-from kiteray.models.tuning import fold_batch_norm
+from kiteray.models.tuning import cast_weights, fold_batch_norm, pack_linear_weights
 from kiteray.models.twins import redraw
 from samples import as_if_trained
 
@@ -65,6 +67,27 @@ def test_every_batch_norm_is_folded(architecture):
     backbone = backbone_of(as_if_trained(timm.create_model(architecture)))
     norms = sum(isinstance(module, nn.BatchNorm2d) for module in backbone.net.modules())
     assert fold_batch_norm(backbone) == norms > 0
+
+
+@pytest.mark.skipif(best_precision("cpu") != "bf16", reason="needs a CPU with bfloat16")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: timm.create_model("test_vit", img_size=32),
+        lambda: timm.create_model("test_convnext"),
+        lambda: nn.Sequential(nn.Linear(32, 8, bias=False), nn.utils.spectral_norm(nn.Linear(8, 4))),
+    ],
+)
+@torch.no_grad()
+def test_packing_linear_weights_leaves_the_outputs_as_they_are(make):
+    net, images = as_if_trained(make()).eval(), torch.randn(3, 3, 32, 32)
+    original = copy.deepcopy(net)
+    cast_weights(net, torch.bfloat16)
+    cast_weights(original, torch.bfloat16)
+    assert pack_linear_weights(net) > 0
+    with torch.autocast("cpu", torch.bfloat16):
+        found, expected = net(images).float(), original(images).float()
+    assert (found - expected).norm() <= 0.01 * expected.norm()  # other CPUs may add up in another order
 
 
 @needs_cuda
