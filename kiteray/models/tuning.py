@@ -1,7 +1,8 @@
 """Rewrites that make a network faster and leave its features as they are."""
 
+import weakref
 from contextlib import suppress
-from functools import partial
+from functools import cached_property
 from typing import Any, TypeGuard
 
 import torch
@@ -61,13 +62,21 @@ def pack_linear_weights(net: nn.Module) -> int:
     layers = [module for module in net.modules() if _is_packable(module)]
     for layer in layers:
         # The weight itself stays, since attention often reads it without calling the layer.
-        packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight)
-        layer.forward = partial(_packed_linear, packed, layer.bias)  # type: ignore[method-assign]
+        layer.forward = _PackedLinear(layer)  # type: ignore[method-assign]
     return sum(layer.weight.nbytes for layer in layers)
 
 
-def _packed_linear(weight: Tensor, bias: Tensor | None, input: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(input.bfloat16(), weight, bias, "none", [], "")
+class _PackedLinear:
+    def __init__(self, layer: nn.Linear) -> None:
+        self._layer = weakref.proxy(layer)  # a cycle would keep a dropped network in memory
+
+    @cached_property
+    def _weight(self) -> Tensor:
+        """Packed at the first call, by when a network that normalises or masks its own weights has done so."""
+        return torch.ops.mkldnn._reorder_linear_weight(self._layer.weight.bfloat16())
+
+    def __call__(self, input: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(input.bfloat16(), self._weight, self._layer.bias, "none", [], "")
 
 
 def _is_packable(module: nn.Module) -> TypeGuard[nn.Linear]:

@@ -69,10 +69,21 @@ def test_every_batch_norm_is_folded(architecture):
     assert fold_batch_norm(backbone) == norms > 0
 
 
+class Cosine(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(32, 8)
+
+    def forward(self, images):
+        self.linear.weight.data = nn.functional.normalize(self.linear.weight.data)
+        return self.linear(images)
+
+
 @pytest.mark.skipif(best_precision("cpu") != "bf16", reason="needs a CPU with bfloat16")
 @pytest.mark.parametrize(
     "make",
     [
+        Cosine,
         lambda: timm.create_model("test_vit", img_size=32),
         lambda: timm.create_model("test_convnext"),
         lambda: nn.Sequential(nn.Linear(32, 8, bias=False), nn.utils.spectral_norm(nn.Linear(8, 4))),
