@@ -20,9 +20,13 @@ UNMEASURED = "the race or the time ended before it was measured"  # stored runs 
 def ranking_text(ranking: "Ranking") -> str:
     rows = ranking.finalists
     names = measured_scores(ranking)
+    has_chances = any(row.p_best is not None for row in rows)
     tables = [
-        _table(rows, block, with_chance=not index) for index, block in enumerate(batched(names, SCORES_PER_TABLE))
+        _table(rows, block, with_chance=has_chances and not index)
+        for index, block in enumerate(batched(names, SCORES_PER_TABLE))
     ]
+    if len(rows) < len(ranking.ranking):
+        tables[0] = f"On {rows[0].probe_size:,} images:\n{tables[0]}"
     for size, dropped in groupby(ranking.ranking[len(rows) :], lambda row: row.probe_size):
         heading = f"Dropped after {size:,} images, so not comparable with the scores above:"
         tables.append(f"{heading}\n{_table(list(dropped), names[:1], with_chance=False)}")
@@ -93,6 +97,8 @@ def _legend(rows: Sequence["Row"], names: Sequence[str]) -> str:
         parts.append(f"Lower is better for {' and '.join(lower)}.")
     if rows[0].p_best is not None:
         parts.append("± is a 90% interval, = marks a tie, and best is the chance of having the best true score.")
+    elif rows[0].scores[names[0]].low is not None:
+        parts.append("± is a 90% interval, and = marks a tie.")
     return " ".join(parts)
 
 

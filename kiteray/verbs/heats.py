@@ -41,6 +41,7 @@ class Heats:
         self._counted: list[Heat] = []
         self._dropped_any = False
         self.notes: list[str] = []
+        self.unreached: list[str] = []
 
     async def run(self, probes: Sequence[Probe], reference: ModelSource | None, seconds: float | None) -> None:
         heats = self._planned(probes)
@@ -58,8 +59,9 @@ class Heats:
             if not limit.expired():
                 raise
             self._note_the_time(len(probes[0]))
-        if self._settings.race and not self.notes and not self._dropped_any:
-            self.notes.append("The race dropped no model: none clearly lost on part of the probe.")
+        else:
+            if self._settings.race and not self.notes and not self._dropped_any:
+                self.notes.append("The race dropped no model: none clearly lost on part of the probe.")
 
     def results(self) -> list[list[Candidate]]:
         """Each model once, with the others of the last heat that it ran; the longest heat first."""
@@ -143,14 +145,15 @@ class Heats:
 
     def _note_the_time(self, wanted: int) -> None:
         heat = self._counted[-1]
+        advice = "run it again to go on from here" if self._engine.images_forwarded else "give a larger --budget"
         for source in [source for source in self._field.running if source not in heat.measured]:
             if source.name not in self._field.failed:
-                self._field.exclude(source, "the time ran out before it was scored; give a larger --budget")
-        advice = "Run it again to go on from here." if self._engine.images_forwarded else "Give a larger --budget."
-        self.notes.append(
-            f"The time ran out, so there is only {self._settings.sort_by}, on {len(heat.probes[0]):,} of the probe's "
-            f"{wanted:,} images. {advice}"
-        )
+                self._field.exclude(source, f"the time ran out before it was scored; {advice}")
+                self.unreached.append(source.name)
+        if heat.measured:
+            seen = len(heat.probes[0])
+            images = f"{seen:,} of the probe's {wanted:,} images" if seen < wanted else "the whole probe"
+            self.notes.append(f"The time ran out after {self._settings.sort_by} was scored on {images}; {advice}.")
 
     def _candidates(self, heat: Heat, sources: set[ModelSource]) -> list[Candidate]:
         return [

@@ -81,13 +81,14 @@ def carry_out(order: Order, observer: Observer) -> Ranking:
     if not any(row.rank for row in rows):
         field.failed |= {row.name: f"no {chosen.sort_by}: {row.scores[chosen.sort_by].reason}" for row in rows}
         rows = []
+    advice = recommend(rows, chosen.sort_by, leaders, order.run_id, order.summary, probe_of_guessing(probes[0].labels))
+    if rows and heats.unreached:
+        advice += f" This leaves out {some(heats.unreached, 3)}, which the time did not reach."
     ranking = Ranking(
         run_id=order.run_id,
         created=now(),
         sort_by=chosen.sort_by,
-        recommendation=recommend(
-            rows, chosen.sort_by, leaders, order.run_id, order.summary, probe_of_guessing(probes[0].labels)
-        ),
+        recommendation=advice,
         settings={
             "models": [source.name for source in order.sources],
             **chosen.model_dump(mode="json"),
@@ -124,7 +125,7 @@ def _with_full_names(settings: RankSettings, sources: Sequence[ModelSource]) -> 
 
 def _notes(rows: Sequence[Row], probes: Sequence[Probe]) -> Iterator[str]:
     if reason := standings.why_no_intervals(probes):
-        yield f"There are no intervals: {reason}."
+        yield f"{reason.capitalize()}, so there are none."
     if small := sorted({size for row in rows if (size := row.twin_resolution) and size < row.resolution}):
         yield (
             f"Twins saw the images at {' or '.join(map(str, small))} px, which approximates ra; "

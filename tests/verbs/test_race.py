@@ -33,6 +33,8 @@ def test_a_loser_is_dropped_early_and_never_compared_as_an_equal(many, tmp_path)
     assert raced.work.images_forwarded == 2 * 93 + 60
     assert loser.p_best is None and loser.scores["ra"].value is None
     assert "Dropped after 60 images" in str(raced) and "dropped after 60 images" in raced.to_html()
+    assert str(raced).startswith("On 93 images:") and "± is a 90% interval" in str(raced)
+    assert "best" not in str(raced).splitlines()[1] and "Do the scores agree?" not in raced.to_html()
     assert "clearly lost the race" in raced.recommendation
 
     assert winner.scores == kiteray.rank(many, GOOD, **SETTINGS).ranking[0].scores
@@ -61,11 +63,22 @@ def test_when_the_time_is_up_the_last_whole_comparison_stands(many):
     kiteray.rank(many, models, probe_size=60, **SETTINGS)
     ranking = kiteray.rank(many, models, budget="8s", **SETTINGS)
     assert [row.probe_size for row in ranking.ranking] == [60, 60] and not ranking.failed
-    assert "only ta, on 60 of the probe's 93 images" in ranking.notes[0]
+    assert "ta was scored on 60 of the probe's 93 images" in ranking.notes[0]
     assert ranking.ranking[0].scores["ra"].value is None and ranking.ranking[0].p_best is not None
 
-    with pytest.raises(kiteray.NothingRanked, match="the time ran out before it was scored"):
+    with pytest.raises(kiteray.NothingRanked, match="the time ran out before it was scored; give a larger") as raised:
         kiteray.rank(many, GOOD, budget=0.001, **SETTINGS)
+    assert raised.value.ranking.notes == []
+
+
+def test_the_recommendation_names_the_models_that_the_time_did_not_reach(many):
+    models = {"quick": factories.small(), "slow": nn.Sequential(factories.small(), factories.Stall(60))}
+    kiteray.rank(many, {"quick": models["quick"]}, probe_size=60, **SETTINGS)
+    ranking = kiteray.rank(many, models, budget="8s", **SETTINGS)
+    assert [row.model for row in ranking.ranking] == ["module:quick"]
+    assert ranking.recommendation.endswith("This leaves out module:slow, which the time did not reach.")
+    assert ranking.excluded[0].reason.endswith("give a larger --budget")
+    assert ranking.notes[0].endswith("give a larger --budget.")
 
 
 def test_a_probe_too_small_for_a_race_says_so(shapes, tiny_cnn):
