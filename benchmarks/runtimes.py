@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -51,7 +52,8 @@ def tuned(backbone: Backbone) -> Run:
 
 
 def compiled(backbone: Backbone) -> Run:
-    run = tuned(backbone)
+    with patch("kiteray.models.forward.pack_linear_weights", return_value=0):  # freezing packs them its own way
+        run = tuned(backbone)
     backbone.run = torch.compile(backbone.run, options={"freezing": True})
     return run
 
