@@ -36,7 +36,7 @@ def ranking_text(ranking: "Ranking") -> str:
         for heading, items, most in (("Failed:", ranking.failed, 100), ("Left out:", ranking.excluded, 5))
         if items
     ]
-    legend = [_legend(rows, names), *not_applicable(rows, names), *ranking.notes] if rows else []
+    legend = [_legend(rows, names, has_chances), *not_applicable(rows, names), *ranking.notes] if rows else []
     return sections(*tables, legend, *left_out, [ranking.recommendation])
 
 
@@ -91,11 +91,11 @@ def cell(score: "ScoreValue", digits: int | None) -> str:
     return f"{score.value:{style}}\n±{max(score.high - score.value, score.value - score.low):{style}}"
 
 
-def _legend(rows: Sequence["Row"], names: Sequence[str]) -> str:
+def _legend(rows: Sequence["Row"], names: Sequence[str], has_chances: bool) -> str:
     parts = [f"Ordered by {names[0]}."]
     if lower := [name for name in names if name in SCORES and not SCORES[name].higher_is_better]:
         parts.append(f"Lower is better for {' and '.join(lower)}.")
-    if rows[0].p_best is not None:
+    if has_chances:
         parts.append("± is a 90% interval, = marks a tie, and best is the chance of having the best true score.")
     elif rows[0].scores[names[0]].low is not None:
         parts.append("± is a 90% interval, and = marks a tie.")

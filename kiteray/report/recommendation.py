@@ -22,11 +22,17 @@ def recommend(
     run_id: str,
     target: TargetSummary,
     guessing: float,
+    unreached: Sequence[str] = (),
 ) -> str:
-    """`guessing` is the `probe` of features that say nothing."""
+    """`guessing` is the `probe` of features that say nothing. `unreached` names the models that a budget cut off."""
     ranked = [row for row in rows if row.rank]
     if not ranked:
         return "No model could be ranked."
+    caveat = f" This leaves out {some(unreached, 3)}, which the time did not reach." if unreached else ""
+    return _choice(ranked, sort_by, guessing, _dissent(ranked, leaders, run_id, target)) + caveat
+
+
+def _choice(ranked: Sequence["Row"], sort_by: str, guessing: float, dissent: str) -> str:
     first = ranked[0]
     if len(ranked) == 1:
         return f"Only {_name(first)} was ranked, so there is nothing to compare it with."
@@ -51,7 +57,7 @@ def recommend(
         )
         if (smallest := min(tied, key=lambda row: row.parameters)) is not first:
             sentence += f" Of these, {_name(smallest)} has the fewest parameters."
-    return sentence + _dissent(ranked, leaders, run_id, target)
+    return sentence + dissent
 
 
 def verify_call(run_id: str, target: TargetSummary, top: int | None = None) -> str | None:

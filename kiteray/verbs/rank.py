@@ -81,14 +81,12 @@ def carry_out(order: Order, observer: Observer) -> Ranking:
     if not any(row.rank for row in rows):
         field.failed |= {row.name: f"no {chosen.sort_by}: {row.scores[chosen.sort_by].reason}" for row in rows}
         rows = []
-    advice = recommend(rows, chosen.sort_by, leaders, order.run_id, order.summary, probe_of_guessing(probes[0].labels))
-    if rows and heats.unreached:
-        advice += f" This leaves out {some(heats.unreached, 3)}, which the time did not reach."
+    guessing = probe_of_guessing(probes[0].labels)
     ranking = Ranking(
         run_id=order.run_id,
         created=now(),
         sort_by=chosen.sort_by,
-        recommendation=advice,
+        recommendation=recommend(rows, chosen.sort_by, leaders, order.run_id, order.summary, guessing, heats.unreached),
         settings={
             "models": [source.name for source in order.sources],
             **chosen.model_dump(mode="json"),
