@@ -89,7 +89,9 @@ class Runner:
             if ticket and self.current:
                 self._run(ticket, self.current)
                 self.current = None
-            if ticket is None or ticket.status == "cancelled":
+            with self._changed:  # `cancel` wakes this thread before it has marked the ticket
+                frees_actors = ticket is None or ticket.status == "cancelled"
+            if frees_actors:
                 with suppress(CancelledError):
                     self._session.release_actors()
 

@@ -1,0 +1,40 @@
+"""The order of events between the runner's thread and a request's, which a real server hits only by chance."""
+
+import asyncio
+import threading
+
+from kiteray.cluster.session import Session, run_in_session
+from kiteray.service import runner
+from kiteray.service.config import ServiceConfig
+from kiteray.store.runs import new_run_id, now
+from kiteray.store.tickets import Ticket
+from samples import wait_until
+
+
+def test_actors_are_freed_when_a_run_stops_before_its_ticket_is_marked(shapes, monkeypatch):
+    started, released = threading.Event(), threading.Event()
+
+    async def endless(session):
+        await asyncio.sleep(0.1)  # lets `Session.run` note the work that it can cancel
+        started.set()
+        await asyncio.Event().wait()
+
+    class Overtaken(Session):
+        def cancel(self):
+            super().cancel()
+            wait_until(lambda: queue.current is None, 20)
+
+        def release_actors(self):
+            super().release_actors()
+            released.set()
+
+    monkeypatch.setattr(runner, "Session", Overtaken)
+    monkeypatch.setattr(runner, "carry_out", lambda *_: run_in_session(endless))
+    queue = runner.Runner(ServiceConfig(data_root=str(shapes.parent), models=["timm:resnet18.a1_in1k"]))
+    ticket = Ticket(
+        run_id=new_run_id(), created=now(), target=shapes.name, request={"models": ["timm:resnet18.a1_in1k"]}
+    )
+    queue.accept(ticket)
+    assert started.wait(60), ticket.error
+    queue.cancel(ticket)
+    assert released.wait(20) and ticket.status == "cancelled"
