@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
@@ -11,8 +11,12 @@ from kiteray.errors import InputError, unknown
 from kiteray.scores.sample import Kernel, Options
 from kiteray.scores.table import DEFAULT_ORDER, DEFAULT_SCORES, SCORES, find_score
 from kiteray.scores.thresholds import resolve_rule
+from kiteray.tasks import TASKS
 
-Task = Literal["classes", "multi-label", "regression"]
+if TYPE_CHECKING:
+    TaskName = str
+else:
+    TaskName = Literal[tuple(TASKS)]
 Init = Literal["he-normal", "he-uniform", "xavier-normal", "gaussian-noise"]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
 PathText = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
@@ -70,7 +74,7 @@ class TargetSettings(Checked):
     label_column: Names = ()
     group_column: str | None = None
     image_root: PathText | None = None
-    task: Task | None = None
+    task: TaskName | None = None
     pixel_range: tuple[float, float] | None = None
 
     @model_validator(mode="after")

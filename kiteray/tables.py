@@ -97,6 +97,36 @@ class Table:
             numbers.append(number)
         return numbers
 
+    def lists(self) -> list[list[Any]] | None:
+        """Each cell as a list, if the table is one column that holds lists."""
+        [cells, *more] = self.columns.values()
+        if more or not any(isinstance(cell, list | tuple) for cell in cells):
+            return None
+        return [list(cell) if isinstance(cell, list | tuple) else [cell] for cell in cells]
+
+    def unwrapped(self) -> "Table":
+        """The table with lists of one value replaced by that value, if it holds no other lists."""
+        rows = self.lists()
+        if not rows or any(len(row) != 1 for row in rows):
+            return self
+        return Table(self.name, {column: [row[0] for row in rows] for column in self.columns}, self.lines)
+
+    def spread(self, any_values: bool = False) -> "Table | None":
+        """A column for each place in `lists`, if they are equally long and hold flags or fractions."""
+        rows = self.lists() or []
+        widths = {len(row) for row in rows if row != [None]}
+        values = {text_of(value).lower() for row in rows for value in row} - {""}
+        is_numeric = values <= FLAGS.keys() or not all(number.is_integer() for number in all_numbers(values))
+        if len(widths) != 1 or widths == {0} or not (any_values or is_numeric):
+            return None
+        columns = {str(index): [row[index % len(row)] for row in rows] for index in range(widths.pop())}
+        return Table(self.name, columns, self.lines)
+
+    def require_no_lists(self) -> None:
+        if self.lists():
+            [column] = self.columns
+            raise InputError(f"{self.name}: {column} holds lists of labels, which make a multi-label task")
+
 
 def text_of(cell: object) -> str:
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
@@ -117,6 +147,12 @@ def as_number(text: str) -> float | None:
     except ValueError:
         return None
     return number if math.isfinite(number) and "_" not in text else None
+
+
+def all_numbers(texts: Iterable[str]) -> list[float]:
+    """The numbers that these texts spell; empty unless each is a number or marks a missing one."""
+    numbers = [as_number(text.replace(",", ".")) for text in map(numeral, texts) if text]
+    return [] if None in numbers else [number for number in numbers if number is not None]
 
 
 def read_table(path: str | os.PathLike[str] | Location) -> Table:

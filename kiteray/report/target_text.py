@@ -2,6 +2,7 @@
 
 from kiteray.report.text import paragraph, sections, table
 from kiteray.targets.summary import TargetSummary
+from kiteray.tasks import TASKS
 
 MOST_LISTED = 40
 
@@ -17,7 +18,7 @@ def target_text(target: TargetSummary) -> str:
     duplicates = [(", ".join(same.paths), ", ".join(same.labels)) for same in target.duplicates]
     return sections(
         "\n".join(paragraph(text, f"{topic:8}") for topic, text in facts.items()),
-        _listed(["class" if target.task == "classes" else "label", "images"], list(target.classes.items()), 1),
+        _listed([TASKS[target.task].label_noun, "images"], list(target.classes.items()), 1),
         _listed(["skipped", "reason"], [(item.path, item.reason) for item in target.skipped], 2),
         _listed(["same bytes", "labelled"], duplicates, 2),
         [*target.notes, *target.warnings],

@@ -69,7 +69,7 @@ def list_table(table: Table, image: str, images: Sequence[Entry], read: Reader, 
             path = entry.path or table.where(row)
             yield entry._replace(path=path, label=label, split=own_split or entry.split, group=own_group)
 
-    return Listing(list(entries()), read, task, notes)
+    return Listing(list(entries()), read, task, notes, label_columns=label_columns)
 
 
 def _is_image(cell: Any) -> bool:

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from kiteray.settings import Task
-
-Label = str | tuple[str, ...] | tuple[float, ...]
+from kiteray.tasks import CLASSIFICATION
+from kiteray.tasks.base import Label, Task
 
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -43,9 +42,10 @@ class Entry(NamedTuple):
 class Listing:
     entries: list[Entry]
     read: Reader
-    task: Task = "classes"
+    task: Task = CLASSIFICATION
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    label_columns: list[str] = field(default_factory=list)
 
 
 def split_name(name: str) -> str:

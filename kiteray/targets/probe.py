@@ -14,7 +14,8 @@ from kiteray.keys import key_of
 from kiteray.scores.labels import Labels
 from kiteray.targets.listing import Entry
 from kiteray.targets.pictures import Picture
-from kiteray.targets.target import LEAST_PER_CLASS, Target
+from kiteray.targets.target import Target
+from kiteray.tasks.classification import LEAST_PER_CLASS
 
 DEFAULT_SIZE = 500
 DEFAULT_PER_CLASS = 5
@@ -80,15 +81,17 @@ def _draw(target: Target, size: ProbeSize, seed: int, pictures: dict[Entry, Pict
         queues = [queue for queue in remaining if len(queue) >= LEAST_PER_CLASS]
 
     target.require_enough(dealt)
-    if target.task == "classes":
-        classes = {entry.label for entry in target.usable()}
-        if left_out := classes - {entry.label for entry in dealt}:
-            target.notes.append(
-                f"The probe holds {len(classes) - len(left_out):,} of the {len(classes):,} classes, since each "
-                f"needs two different images. Left out: {some(sorted(map(str, left_out)))}."
-            )
+    classes = target.strata(target.usable())
+    if left_out := classes - target.strata(dealt):
+        target.notes.append(
+            f"The probe holds {len(classes) - len(left_out):,} of the {len(classes):,} classes, since each "
+            f"needs two different images. Left out: {some(sorted(map(str, left_out)))}."
+        )
     files = {picture.digest: picture.data for entry in dealt if (picture := pictures[entry])}
-    return Probe(seed, files, _labels(target, dealt), _names(target, dealt), dealt)
+    labels, task = [entry.label for entry in dealt], target.task
+    groups = None if dealt[0].group is None else np.array([entry.group for entry in dealt], dtype=object)
+    names = list(dict.fromkeys(name for label in labels for name in task.names_in(label)))  # as `Labels` numbers them
+    return Probe(seed, files, Labels.of(task.sample_labels(labels), groups), names, dealt)
 
 
 def _queues(target: Target, seed: int) -> list[list[Entry]]:
@@ -99,7 +102,7 @@ def _queues(target: Target, seed: int) -> list[list[Entry]]:
 
     by_class: dict[object, list[Entry]] = {}
     for entry in dict.fromkeys(target.usable()):
-        by_class.setdefault(entry.label if target.task == "classes" else None, []).append(entry)
+        by_class.setdefault(target.stratum(entry), []).append(entry)
     # Classes take turns in the order of their first images, which renaming them does not change.
     return sorted((sorted(queue, key=order) for queue in by_class.values()), key=lambda queue: order(queue[0]))
 
@@ -112,22 +115,3 @@ def _deal(queues: list[list[Entry]]) -> Iterator[Entry]:
     while queues := [queue for queue in queues if len(queue) > turn]:
         yield from (queue[turn] for queue in queues)
         turn += 1
-
-
-def _labels(target: Target, entries: list[Entry]) -> Labels:
-    groups = None if entries[0].group is None else np.array([entry.group for entry in entries], dtype=object)
-    if target.task == "classes":
-        return Labels.of(np.array([entry.label for entry in entries], dtype=object), groups)
-    if target.task == "regression":
-        return Labels.of(np.array([entry.label for entry in entries], dtype=float), groups)
-    names = _names(target, entries)
-    return Labels.of(np.array([[name in (entry.label or ()) for name in names] for entry in entries], float), groups)
-
-
-def _names(target: Target, entries: list[Entry]) -> list[str]:
-    """In order of first appearance, as `Labels` numbers them."""
-    if target.task == "classes":
-        return [str(label) for label in dict.fromkeys(entry.label for entry in entries)]
-    if target.task == "regression":
-        return []
-    return list(dict.fromkeys(str(name) for entry in entries for name in entry.label or ()))

@@ -79,8 +79,6 @@ def _list_tree(tree: Tree, source: str, settings: TargetSettings) -> Listing:
         return list_metadata(tree, metadata, settings)
     if settings.image_column or settings.label_column or settings.group_column or settings.image_root:
         raise InputError(f"{source} has no table, so it has no columns; give the manifest as the target")
-    if settings.task not in (None, "classes"):
-        raise InputError(f"{source} is a folder of classes; a {settings.task} task needs a manifest")
     try:
         return list_by_layout(tree, source)
     except InputError:

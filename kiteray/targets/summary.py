@@ -2,7 +2,8 @@
 
 from pydantic import BaseModel
 
-from kiteray.settings import Task
+from kiteray.settings import TaskName
+from kiteray.tasks import TASKS
 
 
 class Skipped(BaseModel):
@@ -29,7 +30,7 @@ class TargetSummary(BaseModel):
     source: str
     in_memory: bool = False
     """Whether it was an object in Python, so that `source` names only its kind."""
-    task: Task
+    task: TaskName
     split: str | None
     splits: dict[str, int]
     images: int
@@ -43,9 +44,5 @@ class TargetSummary(BaseModel):
     warnings: list[str]
 
     def headline(self) -> str:
-        labels = {
-            "classes": f"in {len(self.classes):,} classes",
-            "multi-label": f"with {len(self.classes):,} labels",
-            "regression": "with numeric labels",
-        }
-        return f"{self.images:,} images {labels[self.task]}" + (f" ({self.split} split)" if self.split else "")
+        labels = TASKS[self.task].describe(len(self.classes))
+        return f"{self.images:,} images {labels}" + (f" ({self.split} split)" if self.split else "")

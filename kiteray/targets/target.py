@@ -1,19 +1,17 @@
 """A listed data set, the split in use, and what reading its images has shown so far."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from kiteray.errors import InputError, some, unknown
 from kiteray.settings import TargetSettings
-from kiteray.tables import as_number
 from kiteray.targets.limits import MAX_CLASSES
 from kiteray.targets.listing import Entry, Unreadable, readable_name, split_name
 from kiteray.targets.pictures import Look, LookMemory, Picture, exposure_warning, read_pictures
 from kiteray.targets.sources import is_named, list_target, source_name
 from kiteray.targets.summary import Duplicate, Sizes, Skipped, TargetSummary
 
-LEAST_PER_CLASS = 2
 LEAST_IMAGES = 4
 
 
@@ -22,13 +20,15 @@ class Target:
         self.source, self._in_memory = readable_name(source_name(target)), not is_named(target)
         self.listing = list_target(target, settings)
         self.task = self.listing.task
+        if settings.task not in (None, self.task.name):
+            raise InputError(f"{self.source} is a folder of classes; a {settings.task} task needs a manifest")
         self.split = self._choose_split(settings.split)
         self.pixel_range = settings.pixel_range
         self.notes = list(self.listing.notes)
         self._memory = memory
         self._unreadable: dict[Entry, str] = {}
         self._seen: dict[str, tuple[Look, dict[Entry, None]]] = {}
-        classes = len({entry.label for entry in self._in_split()} - {None}) if self.task == "classes" else 0
+        classes = len(self.strata(self._in_split()))
         if classes > MAX_CLASSES:
             raise InputError(f"{self.source} has {classes:,} classes; the limit is {MAX_CLASSES:,}")
 
@@ -41,12 +41,18 @@ class Target:
                 self._seen.setdefault(picture.digest, (picture.look, {}))[1][entry] = None
                 yield entry, picture
 
+    def stratum(self, entry: Entry) -> Hashable:
+        return self.task.stratum(entry.label)
+
+    def strata(self, entries: Iterable[Entry]) -> set[Hashable]:
+        """The classes of these entries; none where the task has no classes."""
+        return set(map(self.stratum, entries)) - {None}
+
     def usable(self) -> list[Entry]:
         """The labelled images of the split that are not known to be unreadable, in classes of two or more."""
         entries = self._labelled()
-        if self.task == "classes":
-            counts = Counter(entry.label for entry in entries)
-            entries = [entry for entry in entries if counts[entry.label] >= LEAST_PER_CLASS]
+        counts = Counter(self.stratum(entry) for entry in entries)
+        entries = [entry for entry in entries if counts[self.stratum(entry)] >= self.task.least_per_stratum]
         self.require_enough(entries)
         return entries
 
@@ -54,38 +60,32 @@ class Target:
         labels = {entry.label for entry in entries}
         if len(labels) > 1 and len(entries) >= LEAST_IMAGES:
             return
-        if self.task != "classes":
-            problem = f"needs {LEAST_IMAGES} or more readable images whose labels differ"
-        else:
-            found = f"only one class, {some(labels)!r}," if labels else "no class"
-            problem = f"has {found} with two or more different readable images; at least two classes are needed"
+        problem = self.task.why_too_few(labels, LEAST_IMAGES)
         causes = [f"{item.path}: {item.reason}" for item in self._skipped()]
-        hints = self._class_warnings() + ([f"Skipped {some(causes, 3)}."] if causes else [])
+        hints = self._label_warnings() + ([f"Skipped {some(causes, 3)}."] if causes else [])
         if "no such file" in self._unreadable.values():
             hints.append("Paths count from the table's folder, or from --image-root.")
         raise InputError(" ".join([f"{self.source} {problem}.", *hints]))
 
     def summary(self, probe_size: int) -> TargetSummary:
         entries = self.usable()
-        labels = (entry.label if isinstance(entry.label, tuple) else (entry.label,) for entry in entries)
-        classes = Counter(str(name) for names in labels for name in names) if self.task != "regression" else {}
         splits = Counter(entry.split for entry in self.listing.entries if entry not in self._unreadable)
         skipped = self._skipped()
         return TargetSummary(
             source=self.source,
             in_memory=self._in_memory,
-            task=self.task,
+            task=self.task.name,
             split=self.split,
             splits={name: count for name, count in splits.items() if name},
             images=len(entries),
-            classes=dict(sorted(classes.items())),
+            classes=self.task.count_labels([entry.label for entry in entries]),
             groups=len({entry.group for entry in entries} - {None}) or None,
             probe_size=probe_size,
             sizes=self._sizes(),
             skipped=skipped,
             duplicates=self._duplicates(),
             notes=list(dict.fromkeys(self.notes)),
-            warnings=[*self._class_warnings(), *self.reading_warnings(skipped)],
+            warnings=[*self._label_warnings(), *self.reading_warnings(skipped)],
         )
 
     def unreadable(self) -> list[Skipped]:
@@ -140,20 +140,9 @@ class Target:
         found = (Skipped(path=entry.path, reason=why) for entry, why in (reasons | self._unreadable).items())
         return sorted(found, key=lambda item: item.path)
 
-    def _class_warnings(self) -> list[str]:
-        if self.task != "classes":
-            return []
-        counts = Counter(str(entry.label) for entry in self._labelled())
-        named = {str(entry.label) for entry in self._in_split() if entry.label is not None}
-        warnings = []
-        if scarce := sorted(name for name in named if counts[name] < LEAST_PER_CLASS):
-            hint = " For numeric labels, pass --task regression." if all(map(str.isdigit, scarce)) else ""
-            warnings.append(f"Dropped classes with fewer than two readable images: {some(scarce)}.{hint}")
-        spelling = {name: str(as_number(name) or name.casefold()) for name in counts}
-        uses = Counter(spelling.values())
-        if alike := sorted((name for name in counts if uses[spelling[name]] > 1), key=spelling.__getitem__):
-            warnings.append(f"These classes differ only in how they are written, and are kept apart: {some(alike)}.")
-        return warnings
+    def _label_warnings(self) -> list[str]:
+        named = [entry.label for entry in self._in_split() if entry.label is not None]
+        return self.task.label_warnings(named, [entry.label for entry in self._labelled()])
 
     def _sizes(self) -> Sizes | None:
         sizes = [(int(look.width), int(look.height)) for look, _ in self._seen.values()]

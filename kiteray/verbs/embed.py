@@ -110,7 +110,7 @@ def embed(
     if recipe is None:
         fitted = [entry for entry in spooled.entries if entry in training]
         opened.require_enough(fitted)
-        has_classes = opened.task == "classes"
+        has_classes = opened.task.has_classes
         classes = Labels.of([str(entry.label) for entry in fitted]).classes if has_classes else None
         statistics = Statistics.fit(chosen.form, spooled.layers[: len(fitted)], classes, rule, chosen.seed)
         recipe = Recipe(

@@ -20,5 +20,5 @@ def inspect(target: Any, *, observer: Observer | None = None, **settings: Any) -
         meter.advance()
     meter.finish()
     usable = opened.usable()
-    classes = len({entry.label for entry in usable}) if opened.task == "classes" else 1
+    classes = len(opened.strata(usable))
     return opened.summary(min(default_size(classes), len({digests[entry] for entry in usable})))

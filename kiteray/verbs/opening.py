@@ -23,8 +23,8 @@ def open_target(target: Any, settings: TargetSettings) -> Target:
 
 
 def require_classes(target: Target) -> None:
-    if target.task != "classes":
-        raise InputError(f"KS distances need classes, and {target.source} is a {target.task} target")
+    if not target.task.has_classes:
+        raise InputError(f"KS distances need classes, and {target.source} is a {target.task.name} target")
 
 
 def announce_target(target: Target, probes: Sequence[Probe], observer: Observer) -> TargetSummary:

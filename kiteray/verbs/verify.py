@@ -19,8 +19,8 @@ from kiteray.models.zoos import choose_models
 from kiteray.progress import Meter, Observer
 from kiteray.ranking import LeftOut, Ranking, Row, ScoreValue
 from kiteray.report.files import check_output
-from kiteray.scores.accuracy import accuracy_of, lead_of
 from kiteray.scores.head import Marks
+from kiteray.scores.intervals import accuracy_of, lead_of
 from kiteray.settings import TargetSettings, VerifySettings
 from kiteray.targets.holdout import Holdout, draw_holdout
 from kiteray.targets.probe import draw_probes

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from kiteray.scores.accuracy import accuracy_of, lead_of
+from kiteray.scores.intervals import accuracy_of, lead_of
 from kiteray.scores.head import fit_head, mark
 
 ALONE = list(map(str, range(200)))

@@ -34,7 +34,7 @@ def manifest(tmp_path):
 
 def labels_of(path, **settings):
     opened = Target(path, TargetSettings.of(settings))
-    return opened.task, [entry.label for entry in opened.listing.entries]
+    return opened.task.name, [entry.label for entry in opened.listing.entries]
 
 
 def column(values, heading="label"):

@@ -1,11 +1,12 @@
-"""90% intervals for test accuracies. Images of one group count as one observation as far as they agree."""
+"""90% intervals for results on test images. Images of one group count as one observation as far as they agree."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 Z = 1.645
+RESAMPLES = 500
 
 
 class Interval(NamedTuple):
@@ -30,6 +31,16 @@ def lead_of(right: np.ndarray, others_right: np.ndarray, groups: Sequence[str]) 
     centre = (wins - losses) / (count + 2)
     margin = Z * (wins + losses - (wins - losses) * centre) ** 0.5 / (count + 2)
     return Interval(float(differences.mean()), max(-1, centre - margin), min(1, centre + margin))
+
+
+def bootstrap(statistic: Callable[[np.ndarray], float], groups: Sequence[str]) -> Interval:
+    """The percentile interval of a `statistic` of some rows, from resampling whole groups."""
+    numbers, rows = np.unique(groups, return_inverse=True)[1], np.arange(len(groups))
+    count = numbers.max() + 1
+    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
+    low, high = np.quantile([statistic(rows.repeat(draw[numbers])) for draw in draws], [0.05, 0.95]).tolist()
+    value = statistic(rows)
+    return Interval(value, min(low, value), max(high, value))
 
 
 def _effective_count(values: np.ndarray, groups: Sequence[str]) -> float:

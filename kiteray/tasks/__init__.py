@@ -1,0 +1,8 @@
+"""The kinds of task. To add one, write a module with a subclass of `Task` and list its instance here."""
+
+from kiteray.tasks.base import Task
+from kiteray.tasks.classification import CLASSIFICATION
+from kiteray.tasks.multi_label import MULTI_LABEL
+from kiteray.tasks.regression import REGRESSION
+
+TASKS: dict[str, Task] = {task.name: task for task in (CLASSIFICATION, MULTI_LABEL, REGRESSION)}

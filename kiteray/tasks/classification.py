@@ -1,0 +1,100 @@
+"""Classification: each image has exactly one class."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from kiteray.errors import InputError, some
+from kiteray.scores.intervals import Interval, accuracy_of, lead_of
+from kiteray.tables import Table, as_number
+from kiteray.tasks.base import Encoding, Label, Task
+
+LEAST_PER_CLASS = 2
+LABEL_SMOOTHING = 0.1
+
+
+class Classification(Task):
+    name = "classes"
+    metric = "accuracy"
+    label_noun = "class"
+    has_classes = True
+    least_per_stratum = LEAST_PER_CLASS
+
+    def read_labels(self, table: Table) -> Sequence[Label | None]:
+        table = table.unwrapped()
+        [column, *more] = table.columns
+        if more or table.spread():
+            raise InputError("classes come from one label column; several make a multi-label or regression task")
+        table.require_no_lists()
+        return [text or None for text in table.texts(column)]
+
+    def stratum(self, label: Label | None) -> Hashable:
+        return label
+
+    def names_in(self, label: Any) -> Sequence[str]:
+        return (str(label),)
+
+    def label_warnings(self, named: Collection[Any], readable: Collection[Any]) -> list[str]:
+        counts, warnings = Counter(map(str, readable)), []
+        if scarce := sorted(name for name in set(map(str, named)) if counts[name] < self.least_per_stratum):
+            hint = " For numeric labels, pass --task regression." if all(map(str.isdigit, scarce)) else ""
+            warnings.append(f"Dropped classes with fewer than two readable images: {some(scarce)}.{hint}")
+        spelling = {name: str(as_number(name) or name.casefold()) for name in counts}
+        uses = Counter(spelling.values())
+        if alike := sorted((name for name in counts if uses[spelling[name]] > 1), key=spelling.__getitem__):
+            warnings.append(f"These classes differ only in how they are written, and are kept apart: {some(alike)}.")
+        return warnings
+
+    def why_too_few(self, labels: Collection[Any], least_images: int) -> str:
+        found = f"only one class, {some(labels)!r}," if labels else "no class"
+        return f"has {found} with two or more different readable images; at least two classes are needed"
+
+    def describe(self, names: int) -> str:
+        return f"in {names:,} classes"
+
+    def sample_labels(self, labels: Sequence[Any]) -> np.ndarray:
+        return np.array(labels, dtype=object)
+
+    def encode(self, labels: Sequence[Any], encoding: Encoding) -> np.ndarray:
+        numbers = {name: number for number, name in enumerate(encoding.names)}
+        return np.array([numbers[str(label)] for label in labels])
+
+    def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
+        return [names[number] for number in outputs.argmax(axis=1)]
+
+    def loss(self, outputs: Any, labels: Any) -> Any:
+        logs = outputs.log_softmax(dim=1)
+        return -(1 - LABEL_SMOOTHING) * logs.gather(1, labels[:, None])[:, 0] - LABEL_SMOOTHING * logs.mean(dim=1)
+
+    def measure(self, outputs: np.ndarray, labels: np.ndarray) -> float:
+        return float(np.mean(outputs.argmax(axis=1) == labels))
+
+    def log_likelihood(self, outputs: np.ndarray, labels: np.ndarray) -> float:
+        return float(np.mean(outputs[np.arange(len(labels)), labels] - np.logaddexp.reduce(outputs, axis=1)))
+
+    def fit_linear(
+        self, features: np.ndarray, labels: np.ndarray, inverse_penalties: Sequence[float]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        from sklearn.linear_model import LogisticRegression
+
+        regression = LogisticRegression(max_iter=200, warm_start=True)
+        for inverse_penalty in inverse_penalties:
+            regression.set_params(C=inverse_penalty).fit(features, labels)
+            weight, bias = regression.coef_.copy(), regression.intercept_.copy()
+            if len(weight) == 1:  # two classes come as one difference
+                weight, bias = np.vstack([-weight, weight]) / 2, np.hstack([-bias, bias]) / 2
+            yield weight, bias
+
+    def describe_result(self, value: float) -> str:
+        return f"gets {value:.1%} of the test images right"
+
+    def interval(self, outputs: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
+        return accuracy_of(outputs.argmax(axis=1) == labels, groups)
+
+    def lead(self, outputs: np.ndarray, rival: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
+        return lead_of(outputs.argmax(axis=1) == labels, rival.argmax(axis=1) == labels, groups)
+
+
+CLASSIFICATION = Classification()

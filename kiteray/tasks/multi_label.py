@@ -1,0 +1,77 @@
+"""Multi-label classification: each image has any number of tags."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from kiteray.tables import Table, text_of
+from kiteray.tasks.base import Encoding, Label, Task
+
+SEPARATOR = re.compile("[;|,]")
+
+
+class MultiLabel(Task):
+    name = "multi-label"
+    metric = "mean average precision"
+
+    def read_labels(self, table: Table) -> Sequence[Label | None]:
+        [column, *more] = table.columns
+        if flags := (table if more else table.spread()):
+            rows = zip(*map(flags.flags, flags.columns), strict=True)
+            return [_tags(compress(flags.columns, row)) for row in rows]
+        if lists := table.lists():
+            return [None if row == [None] else _tags(row) for row in lists]
+        return [_tags(part.strip(" []'\"") for part in SEPARATOR.split(text)) for text in table.texts(column)]
+
+    def names_in(self, label: Any) -> Sequence[str]:
+        return label
+
+    def describe(self, names: int) -> str:
+        return f"with {names:,} labels"
+
+    def sample_labels(self, labels: Sequence[Any]) -> np.ndarray:
+        return self.encode(labels, Encoding(list(dict.fromkeys(name for label in labels for name in label)))).astype(
+            float
+        )
+
+    def encode(self, labels: Sequence[Any], encoding: Encoding) -> np.ndarray:
+        return np.array([[name in label for name in encoding.names] for label in labels], np.float32)
+
+    def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
+        return [list(compress(names, row > 0)) for row in outputs]
+
+    def loss(self, outputs: Any, labels: Any) -> Any:
+        return (outputs.logaddexp(outputs.new_zeros(())) - labels * outputs).sum(dim=1)
+
+    def measure(self, outputs: np.ndarray, labels: np.ndarray) -> float:
+        """Average the precision at each true tag's threshold, and then over the tags that some image has."""
+        from scipy.stats import rankdata
+
+        present = labels.any(axis=0)
+        scores, is_true = outputs[:, present], labels[:, present] > 0
+        # scikit-learn's function loops over the tags, which is too slow for a bootstrap of hundreds of them.
+        predicted, correct = (rankdata(-each, "max", axis=0) for each in (scores, np.where(is_true, scores, -np.inf)))
+        return float(np.mean(correct / predicted, axis=0, where=is_true).mean()) if present.any() else 0.0
+
+    def log_likelihood(self, outputs: np.ndarray, labels: np.ndarray) -> float:
+        return float(np.mean(labels * outputs - np.logaddexp(outputs, 0)))
+
+    def fit_linear(
+        self, features: np.ndarray, labels: np.ndarray, inverse_penalties: Sequence[float]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        from sklearn.neural_network import MLPClassifier
+
+        for inverse_penalty in inverse_penalties:
+            # With no hidden layer this is one logistic regression for each tag, all fitted at once.
+            fitted = MLPClassifier((), solver="lbfgs", alpha=1 / inverse_penalty, random_state=0).fit(features, labels)
+            yield fitted.coefs_[0].T, fitted.intercepts_[0]
+
+
+def _tags(names: Iterable[object]) -> tuple[str, ...]:
+    return tuple(sorted({text_of(name) for name in names} - {""}))
+
+
+MULTI_LABEL = MultiLabel()

@@ -1,0 +1,67 @@
+"""Regression: each image has one number, or a fixed row of them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from kiteray.tables import Table
+from kiteray.tasks.base import Encoding, Label, Task
+
+RIDGE_FACTOR = 10  # least squares wants a stronger penalty than logistic regression
+
+
+class Regression(Task):
+    name = "regression"
+    metric = "R²"
+
+    def read_labels(self, table: Table) -> Sequence[Label | None]:
+        table = table.unwrapped().spread(any_values=True) or table.unwrapped()
+        table.require_no_lists()
+        rows: Any = zip(*map(table.numbers, table.columns), strict=True)
+        return [None if None in row else row for row in rows]
+
+    def describe(self, names: int) -> str:
+        return "with numeric labels"
+
+    def sample_labels(self, labels: Sequence[Any]) -> np.ndarray:
+        return np.array(labels, dtype=float)
+
+    def encoding(self, labels: Sequence[Any], columns: Sequence[str]) -> Encoding:
+        values = self.sample_labels(labels)
+        names = columns if len(columns) == values.shape[1] else map(str, range(values.shape[1]))
+        return Encoding(list(names), values.mean(axis=0), np.where(np.ptp(values, axis=0), values.std(axis=0), 1))
+
+    def encode(self, labels: Sequence[Any], encoding: Encoding) -> np.ndarray:
+        values = self.sample_labels(labels).reshape(-1, len(encoding.names))
+        return ((values - encoding.mean) / encoding.deviation).astype(np.float32)
+
+    def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
+        return (outputs if len(names) > 1 else outputs[:, 0]).tolist()
+
+    def loss(self, outputs: Any, labels: Any) -> Any:
+        return (outputs - labels).square().sum(dim=1) / 2
+
+    def measure(self, outputs: np.ndarray, labels: np.ndarray) -> float:
+        """Average R² over the columns that vary."""
+        varies = np.ptp(labels, axis=0) > 0
+        errors = np.mean((outputs.astype(float) - labels)[:, varies] ** 2, axis=0)
+        return float(np.mean(1 - errors / labels[:, varies].var(axis=0))) if varies.any() else 0.0
+
+    def log_likelihood(self, outputs: np.ndarray, labels: np.ndarray) -> float:
+        return float(-np.mean((outputs.astype(float) - labels) ** 2) / 2)
+
+    def fit_linear(
+        self, features: np.ndarray, labels: np.ndarray, inverse_penalties: Sequence[float]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        from sklearn.linear_model import Ridge
+
+        for inverse_penalty in inverse_penalties:
+            fitted = Ridge(RIDGE_FACTOR / inverse_penalty).fit(features, labels)
+            yield np.atleast_2d(fitted.coef_), np.atleast_1d(fitted.intercept_)
+
+    def format(self, value: float) -> str:
+        return f"{value:.3f}"
+
+
+REGRESSION = Regression()
