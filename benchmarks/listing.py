@@ -10,9 +10,9 @@ from pathlib import Path
 
 from PIL import Image
 
+from kiteray.data.sampling import draw_probes
+from kiteray.data.target import Target
 from kiteray.settings import TargetSettings
-from kiteray.targets.probe import draw_probes
-from kiteray.targets.target import Target
 
 CLASSES = 100
 SIZES = [int(size) for size in sys.argv[1:]] or [100_000, 1_000_000]

@@ -17,14 +17,14 @@ from threadpoolctl import threadpool_limits
 from torch import nn
 
 import kiteray
-from kiteray.cluster.layout import ACTORS_PER_GPU, Layout
-from kiteray.models.card import FEATURES, Network, Twin, View
+from kiteray.execution.layout import ACTORS_PER_GPU, Layout
 from kiteray.models.describe import describe, open_network
+from kiteray.models.info import FEATURES, Network, Twin, View
 from kiteray.models.names import parse_name
 from kiteray.models.zoos import ZOOS
+from kiteray.scores.inputs import Options, Sample
 from kiteray.scores.labels import Labels
 from kiteray.scores.measure import measure
-from kiteray.scores.sample import Options, Sample
 from kiteray.settings import RankSettings
 
 MODELS, IMAGES, CLASSES = 1000, 500, 17

@@ -17,12 +17,12 @@ import pandas as pd
 import torch
 
 import kiteray
-from kiteray.cluster.extractor import keep_freed_memory
+from kiteray.data.pixels import pixel_batch
+from kiteray.execution.worker import keep_freed_memory
 from kiteray.models.backbone import Backbone
 from kiteray.models.forward import Forward, best_precision
 from kiteray.models.loaders import load
 from kiteray.models.names import parse_name
-from kiteray.targets.pixels import pixel_batch
 
 CLASSES, EACH, BATCH = 8, 5, 8
 

@@ -4,22 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kiteray.cluster.session import session
+    from kiteray.api.inspect import inspect
+    from kiteray.api.models import list_models
+    from kiteray.api.predict import load_classifier, load_model
+    from kiteray.api.runs import load_run
+    from kiteray.api.submit import submit
     from kiteray.errors import ClusterError, InputError, KiterayError, ModelError, NotApplicable, NothingRanked
+    from kiteray.execution.session import session
     from kiteray.progress import Observer
-    from kiteray.ranking import Ranking
+    from kiteray.research.embed import embed
+    from kiteray.research.evaluate import evaluate
+    from kiteray.research.layers import layers
+    from kiteray.research.thresholds import fit_thresholds
+    from kiteray.results.ranking import Ranking
     from kiteray.scores.arrays import discriminativity, score
-    from kiteray.verbs.catalogue import list_models
-    from kiteray.verbs.classifier import load_classifier, load_model
-    from kiteray.verbs.embed import embed
-    from kiteray.verbs.evaluate import evaluate
-    from kiteray.verbs.inspect import inspect
-    from kiteray.verbs.layers import layers
-    from kiteray.verbs.rank import rank
-    from kiteray.verbs.runs import load_run
-    from kiteray.verbs.submit import submit
-    from kiteray.verbs.thresholds import fit_thresholds
-    from kiteray.verbs.verify import verify
+    from kiteray.selection.ranking import rank
+    from kiteray.selection.verification import verify
 
 __version__ = "0.1.0"
 
@@ -52,22 +52,22 @@ __all__ = [
 # Names are imported on first use, so that `import kiteray` and `kiteray --help` are quick.
 _HOMES = {
     "Observer": "progress",
-    "Ranking": "ranking",
+    "Ranking": "results.ranking",
     "discriminativity": "scores.arrays",
-    "embed": "verbs.embed",
-    "evaluate": "verbs.evaluate",
-    "fit_thresholds": "verbs.thresholds",
-    "inspect": "verbs.inspect",
-    "layers": "verbs.layers",
-    "list_models": "verbs.catalogue",
-    "load_classifier": "verbs.classifier",
-    "load_model": "verbs.classifier",
-    "load_run": "verbs.runs",
-    "rank": "verbs.rank",
+    "embed": "research.embed",
+    "evaluate": "research.evaluate",
+    "fit_thresholds": "research.thresholds",
+    "inspect": "api.inspect",
+    "layers": "research.layers",
+    "list_models": "api.models",
+    "load_classifier": "api.predict",
+    "load_model": "api.predict",
+    "load_run": "api.runs",
+    "rank": "selection.ranking",
     "score": "scores.arrays",
-    "session": "cluster.session",
-    "submit": "verbs.submit",
-    "verify": "verbs.verify",
+    "session": "execution.session",
+    "submit": "api.submit",
+    "verify": "selection.verification",
 }
 
 

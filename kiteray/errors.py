@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kiteray.ranking import Ranking
+    from kiteray.results.ranking import Ranking
 
 
 class KiterayError(Exception):

@@ -60,7 +60,7 @@ class LogObserver(Observer):
         self.pace = Pace()
 
     def plan(self, topic: str, text: str) -> None:
-        from kiteray.report.text import inert
+        from kiteray.text import inert
 
         self._log.info("run %s: %s %s", self._run_id, topic, inert(" ".join(text.splitlines())))
 

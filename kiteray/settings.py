@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic_core import PydanticCustomError
 
 from kiteray.errors import InputError, unknown
-from kiteray.scores.sample import Kernel, Options
+from kiteray.scores.inputs import Kernel, Options
 from kiteray.scores.table import DEFAULT_ORDER, DEFAULT_SCORES, SCORES, find_score
 from kiteray.scores.thresholds import resolve_rule
 from kiteray.tasks import TASKS

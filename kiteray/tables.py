@@ -16,7 +16,7 @@ from typing import Any
 import pyarrow as pa
 
 from kiteray.errors import InputError, did_you_mean, one_line, some
-from kiteray.location import Location
+from kiteray.store.location import Location
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES)

@@ -11,7 +11,7 @@ settings.load_profile("seeded")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["OMP_WAIT_POLICY"] = "passive"  # two workers share the cores, and a spinning thread wastes the other's
 
-SLOWEST_FIRST = ["cluster", "cli", "verbs", "service", "models"]
+SLOWEST_FIRST = ["execution", "cli", "api", "service", "models"]
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -12,14 +12,14 @@ from recipe import HERE, PARENT, POOLS, target_path
 from threadpoolctl import threadpool_limits
 
 import kiteray
+from kiteray.data.sampling import draw_probes
+from kiteray.scores.inputs import Options, Sample
 from kiteray.scores.labels import Labels
 from kiteray.scores.measure import measure
-from kiteray.scores.sample import Options, Sample
 from kiteray.scores.table import SCORES
 from kiteray.scores.uncertainty import Estimate, chances_of_best
+from kiteray.selection.opening import open_target
 from kiteray.settings import RankSettings
-from kiteray.targets.probe import draw_probes
-from kiteray.verbs.opening import open_target
 
 IMAGES = 20_000
 SKIPPED = 20_020  # the images on which the widenings and p_best's caution were set

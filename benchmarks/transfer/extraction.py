@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from kiteray.cluster.engine import Engine
-from kiteray.cluster.session import Session
+from kiteray.execution.engine import Engine
+from kiteray.execution.session import Session
 from kiteray.keys import seed_of
-from kiteray.models.card import FEATURES, ModelCard, Network, Twin
+from kiteray.models.info import FEATURES, ModelCard, Network, Twin
 from kiteray.models.names import parse_name
 from kiteray.progress import Observer
 from kiteray.settings import RankSettings

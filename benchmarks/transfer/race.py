@@ -12,16 +12,16 @@ from recipe import POOLS, SEEDS, TARGETS, append, lacking, read, target_path
 from threadpoolctl import threadpool_limits
 
 import kiteray
+from kiteray.data.holdout import Holdout, draw_holdout
+from kiteray.data.sampling import Probe, draw_probes
 from kiteray.scores.head import fit_head
+from kiteray.scores.inputs import Options, Sample
 from kiteray.scores.measure import measure
 from kiteray.scores.race import contenders, heat_sizes
-from kiteray.scores.sample import Options, Sample
 from kiteray.scores.table import DEFAULT_ORDER, SCORES
 from kiteray.scores.uncertainty import Estimate
+from kiteray.selection.opening import open_target
 from kiteray.settings import RankSettings, VerifySettings
-from kiteray.targets.holdout import Holdout, draw_holdout
-from kiteray.targets.probe import Probe, draw_probes
-from kiteray.verbs.opening import open_target
 
 RESOLUTIONS = {"families": (48, 80), "sources": (48, 64)}
 

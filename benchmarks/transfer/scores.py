@@ -14,12 +14,12 @@ from recipe import KITE, PAPER_VARIANTS, PARENT, POOLS, SEEDS, TARGETS, append, 
 from threadpoolctl import threadpool_limits
 
 import kiteray
-from kiteray.models.card import FEATURES, PROBABILITIES, Network, Twin
-from kiteray.scores.sample import Options, Provenance, Sample
+from kiteray.data.sampling import draw_probes
+from kiteray.models.info import FEATURES, PROBABILITIES, Network, Twin
+from kiteray.scores.inputs import Options, Provenance, Sample
 from kiteray.scores.table import SCORES
+from kiteray.selection.opening import open_target
 from kiteray.settings import RankSettings
-from kiteray.targets.probe import draw_probes
-from kiteray.verbs.opening import open_target
 
 BY_SIZE = (*KITE, "ks", "probe", "probe-accuracy")
 

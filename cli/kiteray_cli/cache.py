@@ -14,8 +14,8 @@ app = typer.Typer(help="Show and prune cached features.", no_args_is_help=True)
 @app.command()
 def info(as_json: options.Json = False) -> None:
     """Show where the cache is and what fills it."""
-    from kiteray.report.text import byte_size, sections, table
     from kiteray.store.cache import Cache
+    from kiteray.text import byte_size, sections, table
 
     use = Cache().use()
     rows = [(model, byte_size(size)) for model, size in use.bytes_by_model.items()]
@@ -37,8 +37,8 @@ def prune(
     everything: Annotated[bool, option("Remove all of it.", "--all")] = False,
 ) -> None:
     """Remove cached features and scores. Stored runs and downloaded weights stay."""
-    from kiteray.report.text import byte_size
     from kiteray.store.cache import Cache
+    from kiteray.text import byte_size
 
     if [older_than is not None, max_gb is not None, everything].count(True) != 1:
         raise InputError("say what to remove with one of --older-than DAYS, --max-gb GB and --all")

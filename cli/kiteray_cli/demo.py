@@ -5,7 +5,7 @@ from kiteray_cli.terminal import check_ranking_output
 
 def demo(as_json: options.Json = False, output: options.RankingOutput = None) -> None:
     """Rank three real models on scikit-learn's digits."""
-    from kiteray.verbs.demo import demo as run_demo
+    from kiteray.api.demo import demo as run_demo
 
     check_ranking_output(output)
     present(run_demo, as_json, output)

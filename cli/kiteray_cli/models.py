@@ -9,7 +9,7 @@ from kiteray_cli.options import given
 from kiteray_cli.terminal import Terminal
 
 if TYPE_CHECKING:
-    from kiteray.verbs.catalogue import ListedModel
+    from kiteray.api.models import ListedModel
 
 
 def models(
@@ -22,7 +22,7 @@ def models(
     max_gflops: options.MaxGflops = None,
 ) -> None:
     """List models' size, cost and licence, and whether their weights are at hand."""
-    from kiteray.report.text import sections, table
+    from kiteray.text import sections, table
 
     with Terminal() as terminal:
         listed = kiteray.list_models(names or None, observer=terminal, **given(context, "names", "as_json"))
@@ -37,7 +37,7 @@ def models(
 
 
 def _cells(model: "ListedModel") -> list[object]:
-    from kiteray.report.text import byte_size, figure
+    from kiteray.text import byte_size, figure
 
     weights = "at hand" if model.at_hand else "no" if model.problem else "download"
     return [

@@ -11,7 +11,7 @@ from kiteray_cli.options import RESEARCH, given, option
 from kiteray_cli.terminal import Terminal, check_ranking_output, show
 
 if TYPE_CHECKING:
-    from kiteray.ranking import Ranking
+    from kiteray.results.ranking import Ranking
 
 
 def rank(

@@ -9,8 +9,8 @@ from kiteray_cli.options import option
 from kiteray_cli.terminal import Terminal, check_ranking_output, show
 
 if TYPE_CHECKING:
-    from kiteray.ranking import Ranking
-    from kiteray.store.tickets import Ticket
+    from kiteray.results.ranking import Ranking
+    from kiteray.store.job_records import Ticket
 
 Run = Annotated[str, typer.Argument(help="A run's id, a part of it, or latest.")]
 
@@ -23,8 +23,8 @@ def list_runs(
     as_json: options.Json = False,
 ) -> None:
     """List stored runs, newest first."""
-    from kiteray.report.text import table
-    from kiteray.verbs.runs import stored_runs
+    from kiteray.api.runs import stored_runs
+    from kiteray.text import table
 
     listed = list(map(_entry, islice(stored_runs(Terminal()), limit)))
     rows = [(run["run_id"], run["target"], run["best"] or run["status"]) for run in listed]
@@ -40,9 +40,9 @@ def show_run(
     no_thumbnails: options.NoThumbnails = False,
 ) -> None:
     """Show a run or write it to a file; for a submitted one, fetch its result or its status."""
-    from kiteray.report.text import inert
-    from kiteray.store.tickets import Ticket
-    from kiteray.verbs.runs import describe_ticket, look_up
+    from kiteray.api.runs import describe_ticket, look_up
+    from kiteray.store.job_records import Ticket
+    from kiteray.text import inert
 
     check_ranking_output(output)
     found = look_up(run)
@@ -59,8 +59,8 @@ def show_run(
 @app.command()
 def logs(run: Run = "latest") -> None:
     """Print a submitted run's log."""
-    from kiteray.report.text import inert
-    from kiteray.verbs.following import run_logs
+    from kiteray.jobs.tracking import run_logs
+    from kiteray.text import inert
 
     print(inert(run_logs(run)), end="")
 
@@ -68,15 +68,15 @@ def logs(run: Run = "latest") -> None:
 @app.command()
 def cancel(run: Run) -> None:
     """Stop a submitted run."""
-    from kiteray.report.text import inert
-    from kiteray.verbs.following import cancel_run
-    from kiteray.verbs.runs import describe_ticket
+    from kiteray.api.runs import describe_ticket
+    from kiteray.jobs.tracking import cancel_run
+    from kiteray.text import inert
 
     print(inert(describe_ticket(cancel_run(run))))
 
 
 def _entry(run: "Ranking | Ticket") -> dict[str, Any]:
-    from kiteray.store.tickets import Ticket
+    from kiteray.store.job_records import Ticket
 
     if isinstance(run, Ticket):
         target, status, best = run.target, run.status, None

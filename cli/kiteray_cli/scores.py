@@ -13,8 +13,8 @@ NEEDS = {
 
 def scores(as_json: options.Json = False) -> None:
     """List the scores, with their direction and what they need."""
-    from kiteray.report.text import sections, table
     from kiteray.scores.table import SCORES
+    from kiteray.text import sections, table
 
     if as_json:
         fields = ("name", "summary", "higher_is_better", "needs", "default")

@@ -21,8 +21,8 @@ Wait = Annotated[bool, option("Wait for the result. Ctrl-C leaves the job runnin
 
 def submit(context: typer.Context, wait: bool, as_json: bool, output: Any, **_: Any) -> None:
     """Run a ranking on a Ray cluster as a job, and print the run's id."""
-    from kiteray.store.tickets import Ticket
-    from kiteray.verbs.runs import look_up
+    from kiteray.api.runs import look_up
+    from kiteray.store.job_records import Ticket
 
     if output and not wait:
         raise InputError("--output needs --wait; or write the file later with `kiteray runs show`")

@@ -23,7 +23,7 @@ class Terminal(Observer):
         self._write("")  # clears the bar
 
     def plan(self, topic: str, text: str) -> None:
-        from kiteray.report.text import paragraph
+        from kiteray.text import paragraph
 
         self._write(paragraph(text, f"{topic:10}") + "\n")
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kiteray.data.preprocessing import Preprocessing
 from kiteray.errors import ModelError
-from kiteray.preprocessing import Preprocessing
 
 Run = Callable[[nn.Module, Tensor], tuple[Tensor, Callable[[], Tensor] | None]]
 """Gives a network's features and, if it has a classifier, a way to get the logits."""

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from kiteray.models.activations import CONTAINERS
 from kiteray.models.backbone import Backbone, pooled, watching
-from kiteray.models.taps import CONTAINERS
 
 MOST_CUTS = 3
 

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from kiteray.errors import ModelError, StaleCard, one_line
 from kiteray.keys import key_of
+from kiteray.models.activations import tapping
 from kiteray.models.backbone import Backbone
-from kiteray.models.card import FEATURES, ModelCard, ModelFacts, Network, View, stamps
+from kiteray.models.complexity import measure_network
 from kiteray.models.cuts import find_cuts
-from kiteray.models.extents import measure_network
 from kiteray.models.forward import Forward, best_precision
+from kiteray.models.info import FEATURES, ModelCard, ModelFacts, Network, View, stamps
 from kiteray.models.loaders import load, loader_for
 from kiteray.models.names import ModelSource
-from kiteray.models.taps import tapping
 from kiteray.models.twins import redraw, sizes_near
 
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from kiteray.errors import ModelError
+from kiteray.models.activations import tapping
 from kiteray.models.backbone import Backbone, normaliser, pooled, watching
-from kiteray.models.card import CUT, FEATURES, LAYER, PROBABILITIES, Precision
-from kiteray.models.taps import tapping
-from kiteray.models.tuning import cast_weights, fold_batch_norm, pack_linear_weights, use_layout
+from kiteray.models.info import CUT, FEATURES, LAYER, PROBABILITIES, Precision
+from kiteray.models.optimize import cast_weights, fold_batch_norm, pack_linear_weights, use_layout
 
 # On a CPU, activations that stay in the cache beat large batches.
 PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "cuda": 128 * 224**2}

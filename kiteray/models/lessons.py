@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kiteray.models.card import ModelCard
+from kiteray.models.info import ModelCard
 from kiteray.scores.head import Head
 
 BATCH = 32

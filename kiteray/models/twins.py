@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from kiteray.keys import seed_of
-from kiteray.models.card import Twin
+from kiteray.models.info import Twin
 
 INITS: dict[str, Callable[..., Tensor]] = {
     "he-normal": nn.init.kaiming_normal_,

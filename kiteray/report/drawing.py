@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from kiteray.report.text import inert
+from kiteray.text import inert
 
 # Okabe and Ito's palette, which the colour-blind can tell apart. Shapes repeat what colours say.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from kiteray.errors import InputError
-from kiteray.location import Location
+from kiteray.store.location import Location
 
 if TYPE_CHECKING:
     import pandas as pd

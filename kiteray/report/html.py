@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
-from kiteray.portraits import Portrait, Portraits
 from kiteray.report import ranking_text
-from kiteray.report.field_plots import alignment_plot, cost_plot
 from kiteray.report.leader_plots import layer_plot, portrait_plot
-from kiteray.report.recommendation import verify_call
+from kiteray.report.ranking_plots import alignment_plot, cost_plot
 from kiteray.report.snippets import loading_code, repeating_code
-from kiteray.report.text import chance, inert
+from kiteray.results.diagnostics import Portrait, Portraits
 from kiteray.scores.table import SCORES
+from kiteray.selection.recommendation import verify_call
+from kiteray.text import chance, inert
 
 if TYPE_CHECKING:
-    from kiteray.ranking import Ranking, Row
+    from kiteray.results.ranking import Ranking, Row
 
 
 class Leader(NamedTuple):

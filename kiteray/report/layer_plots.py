@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from kiteray.report.drawing import BLUE, ORANGE, drawing, shortened
-from kiteray.report.text import inert
+from kiteray.text import inert
 
 REAL, SHUFFLED = BLUE, ORANGE
 EDGES = np.linspace(-1, 1, 51)

@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from kiteray.portraits import Portrait
 from kiteray.report.drawing import BLUE, COLOURS, GREY, MARKERS, as_url, drawing, shortened
+from kiteray.results.diagnostics import Portrait
 
 if TYPE_CHECKING:
-    from kiteray.ranking import Row
+    from kiteray.results.ranking import Row
 
 MOST_BARS = 14
 LEAST_POINTS_FOR_TSNE = 30

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from kiteray.batches import batched
 from kiteray.errors import some
-from kiteray.report.text import chance, paragraph, sections, table
 from kiteray.scores.table import SCORES
+from kiteray.text import chance, paragraph, sections, table
 
 if TYPE_CHECKING:
-    from kiteray.ranking import Ranking, Row, ScoreValue
+    from kiteray.results.ranking import Ranking, Row, ScoreValue
 
 SCORES_PER_TABLE = 6
 UNMEASURED = "the race or the time ended before it was measured"  # stored runs hold these words

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from kiteray.settings import RankSettings
 
 if TYPE_CHECKING:
-    from kiteray.ranking import Ranking
+    from kiteray.results.ranking import Ranking
 
 LINE = 88
 

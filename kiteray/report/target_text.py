@@ -1,8 +1,8 @@
 """What was understood of a target, as text."""
 
-from kiteray.report.text import paragraph, sections, table
-from kiteray.targets.summary import TargetSummary
+from kiteray.results.target import TargetSummary
 from kiteray.tasks import TASKS
+from kiteray.text import paragraph, sections, table
 
 MOST_LISTED = 40
 

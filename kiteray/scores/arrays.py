@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kiteray.errors import InputError, unknown
+from kiteray.scores.inputs import Kernel, Options, Provenance, Sample
 from kiteray.scores.labels import Labels
-from kiteray.scores.sample import Kernel, Options, Provenance, Sample
 from kiteray.scores.signed_ks import signed_ks
 from kiteray.scores.table import find_score
 from kiteray.scores.thresholds import Regression, Thresholds, find_thresholds, resolve_rule

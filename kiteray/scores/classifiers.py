@@ -6,8 +6,8 @@ import numpy as np
 
 from kiteray.errors import NotApplicable
 from kiteray.scores.halves import draw_half
+from kiteray.scores.inputs import Sample
 from kiteray.scores.linalg import require_pairwise
-from kiteray.scores.sample import Sample
 
 
 def knn1(sample: Sample) -> float:

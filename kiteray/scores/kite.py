@@ -3,8 +3,8 @@
 import numpy as np
 
 from kiteray.errors import NotApplicable
+from kiteray.scores.inputs import Kernel, Sample, shared
 from kiteray.scores.linalg import alignment, centred, require_pairwise
-from kiteray.scores.sample import Kernel, Sample, shared
 
 
 def kite(sample: Sample) -> float:

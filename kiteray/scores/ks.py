@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from kiteray.scores.inputs import Sample, shared
 from kiteray.scores.linalg import varying_columns
-from kiteray.scores.sample import Sample, shared
 from kiteray.scores.signed_ks import signed_ks
 from kiteray.scores.thresholds import find_thresholds
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from kiteray.errors import NotApplicable
 from kiteray.scores.halves import draw_halves
-from kiteray.scores.sample import Sample
+from kiteray.scores.inputs import Sample
 from kiteray.scores.table import SCORES
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from kiteray.errors import NotApplicable
+from kiteray.scores.inputs import Sample, shared
 from kiteray.scores.labels import Labels
 from kiteray.scores.linalg import centred, principal_components, require_pairwise, unit_rows, varying_columns, z_scored
-from kiteray.scores.sample import Sample, shared
 
 PENALTIES = np.logspace(-3, 1.5, 19)  # in units of the mean eigenvalue
 SHARPNESS_BOUNDS = (1e-2, 1e3)  # of the softmax: one over its temperature

@@ -3,8 +3,8 @@
 import numpy as np
 
 from kiteray.errors import NotApplicable
+from kiteray.scores.inputs import Sample
 from kiteray.scores.linalg import require_pairwise
-from kiteray.scores.sample import Sample
 
 LOG_PENALTIES = np.arange(-30, 15, 0.01)  # of α/β, relative to the largest eigenvalue
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from kiteray.errors import NotApplicable
+from kiteray.scores.inputs import Sample
 from kiteray.scores.linalg import (
     alignment,
     centred,
@@ -12,7 +13,6 @@ from kiteray.scores.linalg import (
     varying_columns,
     z_scored,
 )
-from kiteray.scores.sample import Sample
 
 
 def parc(sample: Sample) -> float:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from kiteray.scores.sample import Sample
+from kiteray.scores.inputs import Sample
 
 
 def leep(sample: Sample) -> float:

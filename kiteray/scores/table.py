@@ -9,7 +9,7 @@ import numpy as np
 
 from kiteray.errors import NotApplicable, unknown
 from kiteray.scores import classifiers, kite, ks, ridge, separation, similarity, source
-from kiteray.scores.sample import Sample
+from kiteray.scores.inputs import Sample
 
 Need = Literal["random_features", "probabilities", "reference_features", "provenance"]
 

@@ -8,9 +8,9 @@ from pyarrow import fs
 from pydantic import Field
 
 from kiteray.errors import InputError
-from kiteray.location import Location
 from kiteray.models.zoos import ZOOS, choose_models
 from kiteray.settings import Checked, Names, PathText
+from kiteray.store.location import Location
 
 Count = Annotated[int, Field(ge=1)]
 

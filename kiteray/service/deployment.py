@@ -8,16 +8,16 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from kiteray.cluster.runtime import connected, ray  # isort: skip
+from kiteray.execution.runtime import connected, ray  # isort: skip
 from ray import serve
 
 from kiteray.errors import InputError
-from kiteray.home import data_folder
 from kiteray.service.application import create_application
 from kiteray.service.config import ServiceConfig, token_digest
 from kiteray.service.guards import is_loopback
 from kiteray.service.runner import Runner
 from kiteray.store.cache import Cache
+from kiteray.store.home import data_folder
 
 NAME = "kiteray"
 

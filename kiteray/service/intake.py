@@ -8,19 +8,19 @@ from typing import IO, Any, TypeVar
 from pyarrow import fs
 from pydantic import ValidationError
 
+from kiteray.data.archives import ARCHIVE_SUFFIXES
+from kiteray.data.folders import is_clutter
+from kiteray.data.sources import TARGET_SUFFIXES
 from kiteray.errors import InputError, did_you_mean
-from kiteray.home import data_folder
-from kiteray.location import Location
 from kiteray.models.names import PREFIXES
 from kiteray.models.zoos import ZOOS
 from kiteray.service.config import ServiceConfig
 from kiteray.service.schemas import Refusal, RunRequest, RunSettings
 from kiteray.settings import RankSettings
+from kiteray.store.home import data_folder
+from kiteray.store.job_records import Ticket
+from kiteray.store.location import Location
 from kiteray.store.runs import new_run_id, now
-from kiteray.store.tickets import Ticket
-from kiteray.targets.archives import ARCHIVE_SUFFIXES
-from kiteray.targets.folders import is_clutter
-from kiteray.targets.sources import TARGET_SUFFIXES
 
 MOST_LISTED = 1000
 

@@ -11,7 +11,7 @@ from starlette.datastructures import UploadFile
 
 from kiteray.errors import InputError
 from kiteray.models.zoos import ZOOS
-from kiteray.ranking import Ranking
+from kiteray.results.ranking import Ranking
 from kiteray.service.config import ServiceConfig
 from kiteray.service.guards import authorise, limited
 from kiteray.service.intake import targets_under_root, ticket_for_path, ticket_for_upload
@@ -27,8 +27,8 @@ from kiteray.service.schemas import (
     RunState,
     TargetList,
 )
+from kiteray.store.job_records import Ticket
 from kiteray.store.runs import Records
-from kiteray.store.tickets import Ticket
 
 MOST_JSON_BYTES = 1 << 20
 UPLOAD_SCHEMA = {

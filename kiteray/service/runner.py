@@ -6,15 +6,15 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
-from kiteray.cluster.session import Session
 from kiteray.errors import KiterayError, NothingRanked, one_line
+from kiteray.execution.session import Session
 from kiteray.progress import LogObserver
+from kiteray.selection.ranking import carry_out, prepare
 from kiteray.service.config import ServiceConfig
 from kiteray.service.intake import target_of
 from kiteray.service.metrics import Metrics
 from kiteray.service.schemas import Refusal
-from kiteray.store.tickets import Status, Ticket, Tickets
-from kiteray.verbs.rank import carry_out, prepare
+from kiteray.store.job_records import Status, Ticket, Tickets
 
 RESIDENT_BYTES = 2 << 30
 IDLE_SECONDS = 900

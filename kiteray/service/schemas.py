@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
 from kiteray.models.zoos import ZOOS
-from kiteray.ranking import Ranking
+from kiteray.results.ranking import Ranking
 from kiteray.scores.table import SCORES
 from kiteray.scores.thresholds import RULES
 from kiteray.settings import RankSettings
-from kiteray.store.tickets import Status
+from kiteray.store.job_records import Status
 
 # They name files or spend the operator's machines.
 OPERATORS_OWN = {"address", "device", "actors", "batch_size", "image_root"}

@@ -12,12 +12,12 @@ import pyarrow as pa
 from pyarrow import fs
 
 from kiteray.errors import InputError
-from kiteray.home import cache_folder, data_folder
 from kiteray.keys import key_of
-from kiteray.location import PARTIAL_SUFFIX, Location
 from kiteray.store import features
 from kiteray.store.checkpoints import Checkpoints
 from kiteray.store.features import FeatureTable
+from kiteray.store.home import cache_folder, data_folder
+from kiteray.store.location import PARTIAL_SUFFIX, Location
 
 MEMO_FORMAT = 1
 ABANDONED_AFTER_SECONDS = 3600

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from kiteray.keys import digest
-from kiteray.location import Location
+from kiteray.store.location import Location
 
 
 class Checkpoints:

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kiteray.errors import InputError, require_format
-from kiteray.location import Location
 from kiteray.scores.embedding import Statistics
+from kiteray.store.location import Location
 
 FORMAT = 1
 METADATA_KEY = b"kiteray"

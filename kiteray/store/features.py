@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from kiteray.keys import digest
-from kiteray.location import Location
+from kiteray.store.location import Location
 
 FORMAT = 1
 SUFFIX = ".arrow"

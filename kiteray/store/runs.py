@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from kiteray.errors import InputError, did_you_mean, require_format, some
-from kiteray.home import data_folder
-from kiteray.location import Location
+from kiteray.store.home import data_folder
+from kiteray.store.location import Location
 
 FORMAT = 1
 Document = TypeVar("Document", bound=BaseModel)

@@ -1,1 +1,1 @@
-"""What a user can ask for, one module for each request."""
+"""Holds only the entry point that released versions name in the jobs that they submit."""

@@ -1,37 +1,8 @@
-"""What a submitted job runs on the cluster."""
+"""`python -m kiteray.verbs.job`, the command of a submitted job. Submitters of every release send this name."""
 
-import logging
 import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from kiteray.errors import KiterayError, NothingRanked, one_line
-from kiteray.portraits import stored_portraits
-from kiteray.progress import LogObserver
-from kiteray.verbs.bundle import PIECE_PREFIX, unpack
-from kiteray.verbs.following import ERROR_MARK, PORTRAITS_MARK, RESULT_MARK
-from kiteray.verbs.rank import carry_out
-
-
-def main() -> int:
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    log = logging.getLogger("kiteray")
-    log.setLevel(logging.INFO)
-    pieces = {piece for entry in sys.path for piece in Path(entry).glob(f"{PIECE_PREFIX}*")}
-    try:
-        with TemporaryDirectory() as folder:
-            order = unpack(pieces, Path(folder))
-            ranking = carry_out(order, LogObserver(log, order.run_id))
-    except NothingRanked as error:
-        ranking = error.ranking
-    except KiterayError as error:
-        print(f"\n{ERROR_MARK}{one_line(error)}")
-        return 1
-    if portraits := stored_portraits(ranking.run_id):
-        print(f"\n{PORTRAITS_MARK}{portraits.model_dump_json(ensure_ascii=True)}")
-    print(f"{ranking}\n{RESULT_MARK}{ranking.model_dump_json(ensure_ascii=True)}")
-    return 0 if ranking.ranking else 1
-
+from kiteray.jobs.entry import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -6,11 +6,11 @@ import timm
 import torch
 import transformers
 
+from kiteray.data.pixels import pixel_batch
 from kiteray.models.describe import facts_of
 from kiteray.models.forward import Forward
 from kiteray.models.loaders import load
 from kiteray.models.names import parse_name
-from kiteray.targets.pixels import pixel_batch
 from samples import encoded, shape_image
 
 IMAGES = [shape_image("circle", 0, (48, 40)).resize((301, 230)), shape_image("stripe", 1).resize((150, 203))]

@@ -9,10 +9,10 @@ import torch
 import torchvision
 import transformers
 
-from kiteray.models.card import CUT, FEATURES, PROBABILITIES, Network, Twin, View
+from kiteray.data.pixels import pixel_batch
 from kiteray.models.describe import describe, open_network
+from kiteray.models.info import CUT, FEATURES, PROBABILITIES, Network, Twin, View
 from kiteray.models.names import parse_name
-from kiteray.targets.pixels import pixel_batch
 from samples import HF_FAMILIES, as_if_trained, encoded, make_hf_folder, make_timm_weights, shape_image
 
 IMAGES = [shape_image(shape, 0, (96, 96)) for shape in ("circle", "square", "stripe")]

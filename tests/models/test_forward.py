@@ -8,13 +8,13 @@ import torchvision
 from torch import nn
 
 from kiteray import ModelError
-from kiteray.models.card import Twin, View
+from kiteray.models.activations import tapping
 from kiteray.models.describe import describe
 from kiteray.models.forward import Forward, best_precision
+from kiteray.models.info import Twin, View
 from kiteray.models.loaders import load
 from kiteray.models.names import module_source, parse_name
-from kiteray.models.taps import tapping
-from kiteray.models.tuning import cast_weights, fold_batch_norm, pack_linear_weights
+from kiteray.models.optimize import cast_weights, fold_batch_norm, pack_linear_weights
 from kiteray.models.twins import redraw
 from samples import as_if_trained
 

@@ -9,8 +9,8 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from kiteray import ModelError
-from kiteray.models.card import View
 from kiteray.models.describe import describe
+from kiteray.models.info import View
 from kiteray.models.loaders import load
 from kiteray.models.names import module_source, parse_name
 from samples import as_if_trained, make_hf_folder, make_timm_weights

@@ -3,11 +3,11 @@
 import asyncio
 import threading
 
-from kiteray.cluster.session import Session, run_in_session
+from kiteray.execution.session import Session, run_in_session
 from kiteray.service import runner
 from kiteray.service.config import ServiceConfig
+from kiteray.store.job_records import Ticket
 from kiteray.store.runs import new_run_id, now
-from kiteray.store.tickets import Ticket
 from samples import wait_until
 
 

@@ -8,12 +8,12 @@ import pytest
 
 import factories
 import kiteray
-from kiteray.location import Location
-from kiteray.portraits import stored_portraits
+from kiteray.results.diagnostics import stored_portraits
 from kiteray.scores.thresholds import Regression
 from kiteray.store.embeddings import read_recipe
 from kiteray.store.features import FeatureTable
-from kiteray.store.tickets import Tickets
+from kiteray.store.job_records import Tickets
+from kiteray.store.location import Location
 
 
 @pytest.fixture(autouse=True)

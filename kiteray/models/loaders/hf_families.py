@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kiteray.data.preprocessing import Preprocessing
 from kiteray.errors import ModelError
 from kiteray.models.backbone import Backbone, last_linear, pooled, run_to_head, source_images_in
-from kiteray.preprocessing import Preprocessing
 
 # Their classifiers read the CLS token; the pooler that AutoModel adds is on no path that is fine-tuned.
 CLS_TOKEN_FAMILIES = ("vit", "deit", "vit_mae", "vit_msn")

@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 from transformers import AutoImageProcessor
 
+from kiteray.data.pixels import fit
+from kiteray.data.preprocessing import Geometry, Preprocessing
 from kiteray.errors import ModelError
-from kiteray.preprocessing import Geometry, Preprocessing
-from kiteray.targets.pixels import fit
 
 CONVNEXT_SQUASHES_FROM = 384
 TOLERATED_GREY_LEVELS = 1.5

@@ -8,12 +8,12 @@ from typing import Any
 import timm
 from torch import Tensor
 
+from kiteray.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Geometry, Preprocessing
 from kiteray.errors import ModelError, did_you_mean
 from kiteray.models import hub
 from kiteray.models.backbone import Backbone, source_images_in
 from kiteray.models.names import ModelSource
 from kiteray.models.weights import SkipRandomInit, fill, poison, read_tensors, require_coverage, require_file
-from kiteray.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Geometry, Preprocessing
 
 
 def download_bytes(source: ModelSource) -> int | None:

@@ -10,12 +10,12 @@ from huggingface_hub.constants import HF_HUB_OFFLINE
 from torchvision import models
 from torchvision.models.vision_transformer import VisionTransformer, interpolate_embeddings
 
+from kiteray.data.preprocessing import Geometry, Preprocessing
 from kiteray.errors import ModelError, did_you_mean
 from kiteray.models.backbone import Backbone, last_linear, run_to_head, source_images_in
 from kiteray.models.hub import OFFLINE, TIMEOUT_SECONDS
 from kiteray.models.names import ModelSource
 from kiteray.models.weights import SkipRandomInit, fill, poison, read_tensors, require_coverage, require_file
-from kiteray.preprocessing import Geometry, Preprocessing
 
 # What torchvision's builders set when they load these two's weights.
 INCEPTION_OPTIONS = {"transform_input": True, "aux_logits": False, "init_weights": False}

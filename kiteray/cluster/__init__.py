@@ -1,1 +1,0 @@
-"""Ray: starting it, the pool of extractors, and the tasks that decode and score."""

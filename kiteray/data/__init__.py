@@ -1,0 +1,1 @@
+"""Reading data sets, decoding their images and sampling them."""

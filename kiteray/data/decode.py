@@ -1,0 +1,127 @@
+"""From a file's bytes to the upright 8-bit RGB picture that a person would see."""
+
+import io
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+
+from kiteray.data.limits import MAX_PIXELS
+from kiteray.data.listing import Unreadable
+from kiteray.errors import one_line
+
+PixelRange = tuple[float, float] | None
+
+SUFFIXES = frozenset(
+    "jpg jpeg jpe jfif png tif tiff webp avif bmp gif ppm pgm pbm pnm jp2 j2k heic heif".split()  # noqa: SIM905
+)
+FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "PPM", "JPEG2000"]
+HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+with suppress(ImportError):
+    from pillow_heif import register_heif_opener
+
+    register_heif_opener()
+    FORMATS.append("HEIF")
+
+# Pillow's own limit is below a 200-megapixel phone camera.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+
+class Decoded(NamedTuple):
+    image: Image.Image
+    stored_size: tuple[int, int]
+    deep: bool
+    """Whether the file holds more than 8 bits a channel."""
+
+
+def has_image_suffix(name: str) -> bool:
+    return "." in name and name.rpartition(".")[2].lower() in SUFFIXES
+
+
+def decode(data: bytes, pixel_range: PixelRange = None, least_side: int | None = None) -> Decoded:
+    """Given `least_side`, a JPEG is decoded at the smallest scale that keeps both sides at least that."""
+    try:
+        return _decode(data, pixel_range, least_side)
+    except Unreadable:
+        raise
+    except Image.DecompressionBombError:
+        raise Unreadable(f"more than the limit of {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        raise Unreadable(_why_unidentified(data)) from None
+    except Exception as error:  # damaged files raise nearly anything, from SyntaxError to struct.error
+        raise Unreadable(f"damaged or truncated image ({one_line(error)})") from None
+
+
+def to_bytes_range(values: np.ndarray, pixel_range: tuple[float, float]) -> np.ndarray:
+    black, white = pixel_range
+    scaled = (np.nan_to_num(values.astype(np.float32), nan=black).clip(black, white) - black) / (white - black)
+    return np.rint(scaled * 255).astype(np.uint8)
+
+
+def _decode(data: bytes, pixel_range: PixelRange, least_side: int | None) -> Decoded:
+    file = _open(data)
+    stored_size = file.size
+    if file.width * file.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if least_side:
+        file.draft(None, (least_side, least_side))
+    deep_colour = file.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in file.tile)
+    deep_grey = file.mode.startswith(("I", "F"))
+    file.load()
+
+    image: Image.Image = file
+    if deep_grey:
+        full_range = (0.0, 1.0 if file.mode == "F" else 65535.0)
+        image = Image.fromarray(to_bytes_range(np.asarray(file), pixel_range or full_range))
+    elif deep_colour and pixel_range:
+        values = np.asarray(file).astype(np.uint16) * 256 + _low_bytes(data)
+        scaled = np.array(file)
+        scaled[..., :3] = to_bytes_range(values[..., :3], pixel_range)
+        image = Image.fromarray(scaled)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    with suppress(Exception):  # damaged or absent EXIF leaves the pixels as they are
+        image = image.transpose(UPRIGHT[file.getexif()[ExifTags.Base.Orientation]])
+    return Decoded(image, stored_size, deep_grey or deep_colour)
+
+
+def _open(data: bytes) -> ImageFile.ImageFile:
+    return Image.open(io.BytesIO(data), formats=FORMATS)
+
+
+def _low_bytes(data: bytes) -> np.ndarray:
+    """Pillow keeps the high byte of 16-bit colour. Reading in the other byte order gives the low one."""
+
+    def swapped(rawmode: str) -> str:
+        return rawmode[:-1] + ("L" if rawmode.endswith("B") else "B")
+
+    file = _open(data)
+    file.tile = [
+        tile._replace(args=swapped(args) if isinstance(args, str) else (swapped(args[0]), *args[1:]))
+        for tile in file.tile
+        if (args := tile.args)
+    ]
+    return np.asarray(file)
+
+
+def _why_unidentified(data: bytes) -> str:
+    if not data:
+        return "empty file"
+    if data[4:12] in HEIC_BRANDS and "HEIF" not in FORMATS:
+        return "HEIC image: install kiteray's `heic` extra (pillow-heif) to read it"
+    if data.startswith(b"version https://git-lfs"):
+        return "a Git LFS pointer, not the image: run `git lfs pull`"
+    return "not an image in a format that can be read"

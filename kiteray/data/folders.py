@@ -1,0 +1,102 @@
+"""The files of a folder, local or in S3, listed without opening any."""
+
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from pyarrow import fs
+
+from kiteray.batches import batched
+from kiteray.data.limits import MAX_FILE_BYTES
+from kiteray.data.listing import Reader, Unreadable
+from kiteray.store.location import Location
+
+SYSTEM_NAMES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "$recycle.bin"})
+PARALLEL_READS = 16
+TOO_LARGE = f"larger than the limit of {MAX_FILE_BYTES:,} bytes"
+
+
+@dataclass
+class Tree:
+    """A folder or an archive."""
+
+    paths: list[str]
+    """Relative, with forward slashes."""
+    read: Reader
+    empty_folders: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in SYSTEM_NAMES
+
+
+def in_clutter(path: str) -> bool:
+    return any(is_clutter(part) for part in path.split("/") if part not in (".", ".."))
+
+
+def list_folder(root: Location) -> Tree:
+    tree = Tree([], file_reader(root))
+    if root.is_local:
+        _walk(root, tree)
+    else:
+        paths = (info.path.removeprefix(f"{root.path}/") for info in root.files(recursive=True))
+        tree.paths = [path for path in paths if not in_clutter(path)]
+    return tree
+
+
+def file_reader(root: Location) -> Reader:
+    def content(path: str) -> bytes | Unreadable:
+        if not path:
+            return Unreadable("names no image")
+        if root.is_local and "://" in path:
+            return Unreadable("a URL, not a file; for images in S3, keep the manifest there too")
+        try:
+            location = root / path
+            if root.is_local and location.info().type != fs.FileType.File:  # opening a pipe would hang
+                raise FileNotFoundError
+            with location.open() as file:
+                return file.read() if file.size() <= MAX_FILE_BYTES else Unreadable(TOO_LARGE)
+        except FileNotFoundError:
+            return Unreadable("no such file")
+        except (OSError, ValueError) as error:
+            return Unreadable(f"cannot be read ({error})")
+
+    def read(paths: Sequence[str]) -> Iterator[tuple[str, bytes | Unreadable]]:
+        with ThreadPoolExecutor(1 if root.is_local else PARALLEL_READS) as pool:
+            for batch in batched(paths, 2 * PARALLEL_READS):
+                yield from zip(batch, pool.map(content, batch), strict=True)
+
+    return read
+
+
+def _walk(root: Location, tree: Tree) -> None:
+    seen = set()
+    # Links wait until the real folders are done, so that a folder keeps its own name.
+    real, linked = deque([""]), deque[str]()
+    while real or linked:
+        prefix = (real or linked).popleft()
+        folder = f"{root.path}/{prefix}"
+        if not (root / prefix).is_in_bounds:
+            tree.warnings.append(f"Left out {prefix}, which links outside the data root.")
+            continue
+        try:
+            resolved = os.path.realpath(folder)
+            if resolved in seen or (prefix and f"{os.path.realpath(root.path)}/".startswith(f"{resolved}/")):
+                continue
+            seen.add(resolved)
+            with os.scandir(folder) as found:
+                children = [child for child in found if not is_clutter(child.name)]
+        except OSError as error:
+            tree.warnings.append(f"Could not list {folder}: {error.strerror}.")
+            continue
+        if not children:
+            tree.empty_folders.append(prefix.rstrip("/"))
+        for child in sorted(children, key=lambda child: child.name):
+            is_link = child.is_symlink()
+            if os.path.isdir(child) if is_link else child.is_dir():  # noqa: PTH112 - a link may loop
+                (linked if is_link else real).append(f"{prefix}{child.name}/")
+            else:
+                tree.paths.append(prefix + child.name)

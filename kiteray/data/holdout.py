@@ -1,0 +1,147 @@
+"""Training, validation and test images that share no picture and no group."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from kiteray.batches import batched
+from kiteray.data.listing import Entry
+from kiteray.data.target import Target
+from kiteray.errors import InputError
+from kiteray.keys import key_of
+
+HELD_OUT_SHARE = 0.2
+MOST_HELD_OUT = 1000
+LEAST_HELD_OUT = 4
+CHUNK = 512
+
+Order = Callable[[Entry], str]
+
+
+@dataclass
+class Part:
+    target: Target
+    entries: dict[str, Entry]
+    """By their images' digests."""
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    @cached_property
+    def key(self) -> str:
+        return key_of(list(self.entries), self.labels.tolist())
+
+    @property
+    def groups(self) -> list[str]:
+        return [entry.group or image for image, entry in self.entries.items()]
+
+    def chunks(self) -> Iterator[dict[str, bytes]]:
+        """The files in order, a few at a time."""
+        for chunk in batched(self.entries.items(), CHUNK):
+            found = {picture.digest: picture.data for _, picture in self.target.read(entry for _, entry in chunk)}
+            if changed := [entry.path for image, entry in chunk if image not in found]:
+                raise InputError(f"{changed[0]} changed while it was in use")
+            yield {image: found[image] for image, _ in chunk}
+
+
+@dataclass
+class Holdout:
+    classes: list[str]
+    training: Part
+    validation: Part
+    test: Part
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def parts(self) -> tuple[Part, Part, Part]:
+        return self.training, self.validation, self.test
+
+
+def draw_holdout(target: Target, probed: Collection[Entry], most_training: int, seed: int) -> Holdout:
+    """The target's own splits where it has them. A test split that has to be set aside avoids the `probed`."""
+
+    def order(entry: Entry) -> str:
+        return key_of("holdout", seed, entry.group or entry.draw_key)
+
+    rest, lacking = target.usable(), []
+    held_out: dict[str, list[Entry]] = {}
+    for split, avoided in (("test", probed), ("val", ())):
+        held_out[split] = _own_split(target, split, [*rest, *held_out.get("test", ())])
+        if not held_out[split]:
+            held_out[split], rest = _set_aside(rest, avoided, order)
+            lacking.append("test" if split == "test" else "validation")
+    notes = [f"The {' and '.join(lacking)} images were set aside from the rest."] if lacking else []
+
+    pictures: set[str] = set()
+    training = _read(target, _in_proportion(rest, order)[: max(most_training, len(_labels(rest)))], pictures)
+    numbers = {label: number for number, label in enumerate(sorted(_labels(training.values()), key=str))}
+
+    def part(entries: dict[str, Entry]) -> Part:
+        known = {image: entry for image, entry in entries.items() if entry.label in numbers}
+        return Part(target, known, np.array([numbers[entry.label] for entry in known.values()]))
+
+    validation, test = (
+        part(_read(target, _in_proportion(held_out[split], order)[:MOST_HELD_OUT], pictures))
+        for split in ("val", "test")
+    )
+    if len(numbers) < 2 or min(len(validation), len(test)) < LEAST_HELD_OUT:
+        raise InputError(
+            f"{target.source} has too few different images or groups to hold {LEAST_HELD_OUT} images out for "
+            f"validation and {LEAST_HELD_OUT} more for a test"
+        )
+    if seen := sum(entry in probed for entry in test.entries.values()):
+        notes.append(
+            f"{seen:,} of the {len(test):,} test images were in the ranking's probe, so they had a say in the "
+            "shortlist. A test split or a smaller --probe-size avoids that."
+        )
+    return Holdout(list(map(str, numbers)), part(training), validation, test, notes)
+
+
+def _own_split(target: Target, split: str, others: Sequence[Entry]) -> list[Entry]:
+    if target.split in (None, split):
+        return []
+    labels, groups = _labels(others), {entry.group for entry in others} - {None}
+    entries = (entry for entry in target.listing.entries if entry.split == split)
+    return [entry for entry in entries if entry.label in labels and entry.group not in groups]
+
+
+def _set_aside(entries: Sequence[Entry], avoided: Collection[Entry], order: Order) -> tuple[list[Entry], list[Entry]]:
+    """A share of each class, in whole groups; and the rest."""
+    groups: dict[object, list[Entry]] = {}
+    for entry in sorted(entries, key=order):
+        groups.setdefault(entry.group or entry, []).append(entry)
+    by_class: dict[object, list[list[Entry]]] = {}
+    for group in sorted(groups.values(), key=lambda group: any(entry in avoided for entry in group)):
+        by_class.setdefault(group[0].label, []).append(group)
+    share = min(HELD_OUT_SHARE, MOST_HELD_OUT / len(entries))
+    aside: list[Entry] = []
+    rest: list[Entry] = []
+    for own in by_class.values():
+        count = min(len(own) - 1, max(1, round(share * len(own))))
+        for index, group in enumerate(own):
+            (aside if index < count else rest).extend(group)
+    return aside, rest
+
+
+def _in_proportion(entries: Sequence[Entry], order: Order) -> list[Entry]:
+    """Ordered so that any prefix has the classes in their proportions, starting with one of each."""
+    by_class: dict[object, list[Entry]] = {}
+    for entry in sorted(entries, key=lambda entry: (key_of(order(entry), entry.draw_key), entry.path)):
+        by_class.setdefault(entry.label, []).append(entry)
+    places = {entry: index / len(own) for own in by_class.values() for index, entry in enumerate(own)}
+    return sorted(places, key=places.__getitem__)
+
+
+def _read(target: Target, entries: Sequence[Entry], taken: set[str]) -> dict[str, Entry]:
+    """The readable entries whose pictures are not yet `taken`, which they then are."""
+    digests = {entry: picture.digest for entry, picture in target.read(entries)}
+    found = {digests[entry]: entry for entry in entries if entry in digests and digests[entry] not in taken}
+    taken.update(found)
+    return found
+
+
+def _labels(entries: Collection[Entry]) -> set[object]:
+    return {entry.label for entry in entries}

@@ -1,0 +1,150 @@
+"""Targets passed from Python: arrays, a DataFrame or a torch Dataset."""
+
+import io
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from kiteray.data.columns import choose_image_column, list_table
+from kiteray.data.decode import PixelRange, to_bytes_range
+from kiteray.data.listing import Entry, Listing, Unreadable
+from kiteray.data.manifests import file_entry, image_reader
+from kiteray.data.reading import Look, exposure_warning
+from kiteray.errors import InputError, one_line
+from kiteray.keys import digest
+from kiteray.settings import TargetSettings
+from kiteray.store.location import Location
+from kiteray.tables import Table
+
+
+def list_arrays(images: Any, labels: Any, groups: Any = None, *, settings: TargetSettings) -> Listing:
+    if settings.image_column or settings.label_column or settings.group_column:
+        raise InputError("this target has no columns; give groups as (images, labels, groups), or use a DataFrame")
+    if not all(hasattr(part, "__len__") for part in (images, labels, () if groups is None else groups)):
+        raise InputError("images, labels and groups must be lists or arrays")
+    columns = {"label": labels} | ({} if groups is None else {"group": groups})
+    for name, cells in columns.items():
+        if len(cells) != len(images):
+            raise InputError(f"there are {len(images)} images but {len(cells)} {name}s")
+    table = Table("the arrays", {name: [_plain(cell) for cell in cells] for name, cells in columns.items()})
+    settings = settings.model_copy(update={"group_column": None if groups is None else "group"})
+    pictures = list(images)
+    return _list_rows(table, "image", pictures.__getitem__, pictures, settings)
+
+
+def list_frame(frame: Any, settings: TargetSettings) -> Listing:
+    filled = frame.astype(object).where(frame.notna(), None)
+    table = Table("the DataFrame", {str(name): list(cells) for name, cells in filled.items()})
+    image = choose_image_column(table, settings)
+    pictures = table.columns.pop(image)
+    table.columns = {name: [_plain(cell) for cell in cells] for name, cells in table.columns.items()}
+    return _list_rows(table, image, pictures.__getitem__, pictures, settings)
+
+
+def list_dataset(dataset: Any, settings: TargetSettings) -> Listing:
+    """Items are (image, label) pairs, or mappings as a Hugging Face data set gives them."""
+    if not len(dataset):
+        raise InputError("the data set is empty")
+    whole, rows = dataset, list(range(len(dataset)))
+    while hasattr(whole, "indices") and hasattr(whole, "dataset"):  # a Subset
+        whole, rows = whole.dataset, [whole.indices[row] for row in rows]
+    classes = None if getattr(whole, "target_transform", None) else getattr(whole, "classes", None)
+    if hasattr(whole, "samples") and classes:
+        # An ImageFolder: its files are read as they are, without the data set's transform.
+        paths, numbers = zip(*(whole.samples[row] for row in rows), strict=True)
+        return list_arrays(paths, [classes[number] for number in numbers], settings=settings)
+
+    def row(index: int) -> dict[str, Any]:
+        item = dataset[index]
+        if isinstance(item, dict):
+            return dict(item)
+        if not isinstance(item, tuple | list) or len(item) < 2:
+            raise InputError("each item of a data set must be an (image, label) pair or a mapping")
+        label = _plain(item[1])
+        return {"image": item[0], "label": classes[label] if classes and isinstance(label, int) else label}
+
+    first = row(0)
+    image = choose_image_column(Table("the data set", {name: [cell] for name, cell in first.items()}), settings)
+    table = Table("the data set", {name: [] for name in first if name != image})
+
+    def pictures() -> Iterator[Any]:  # one pass fills the table, and no picture is kept
+        for cells in map(row, range(len(dataset))):
+            for name, column in table.columns.items():
+                column.append(_plain(cells.get(name)))
+            yield cells[image]
+
+    return _list_rows(table, image, lambda index: row(index)[image], pictures(), settings)
+
+
+def _list_rows(
+    table: Table, image: str, picture_at: Callable[[int], Any], pictures: Any, settings: TargetSettings
+) -> Listing:
+    looks: list[Look] = []
+
+    def entry(row: int, picture: Any) -> Entry:
+        content = _content(picture)
+        if content is None or isinstance(content, str | os.PathLike):
+            return file_entry(content)
+        data = content if isinstance(content, bytes) else _picture(content, settings.pixel_range).tobytes()
+        if "uint8" not in str(getattr(content, "dtype", "uint8")):
+            scaled = np.frombuffer(data, np.uint8)
+            looks.append(Look(0, 0, True, float(scaled.mean()), float(scaled.max())))
+        return Entry(f"row {row}", None, row, content_key=digest(data))
+
+    read_files = image_reader(Location.of("."), settings)
+
+    def read(locators: Sequence[Any]) -> Iterator[tuple[Any, bytes | Unreadable]]:
+        yield from read_files([locator for locator in locators if isinstance(locator, str)])
+        for row in (locator for locator in locators if isinstance(locator, int)):
+            yield row, encode(_content(picture_at(row)), settings.pixel_range)
+
+    images = [entry(row, picture) for row, picture in enumerate(pictures)]
+    listing = list_table(table, image, images, read, settings)
+    listing.warnings += filter(None, [exposure_warning(looks)])
+    return listing
+
+
+def _content(cell: Any) -> Any:
+    return cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
+
+
+def _plain(cell: Any) -> Any:
+    return cell.tolist() if hasattr(cell, "tolist") else cell
+
+
+def encode(content: Any, pixel_range: PixelRange) -> bytes | Unreadable:
+    if isinstance(content, bytes):
+        return content
+    file = io.BytesIO()
+    try:
+        picture = _picture(content, pixel_range)
+        lossless = "TIFF" if picture.mode in ("CMYK", "F", "I", "YCbCr") else "PNG"
+        picture.save(file, lossless, compress_level=1, exif=picture.getexif())
+    except OSError as error:
+        return Unreadable(one_line(error))
+    return file.getvalue()
+
+
+def _picture(content: Any, pixel_range: PixelRange) -> Image.Image:
+    if isinstance(content, Image.Image):
+        return content
+    is_tensor = hasattr(content, "detach")
+    array = np.asarray(content.detach().cpu() if is_tensor else content)
+    if array.ndim == 3 and array.shape[0] <= 4 and (is_tensor or array.shape[2] > 4):
+        array = np.moveaxis(array, 0, 2)
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if array.dtype.kind not in "biuf" or not array.size or array.shape[2:] not in ((), (3,), (4,)) or array.ndim < 2:
+        raise InputError(f"an image must be H × W, with 1, 3 or 4 channels, not {array.dtype} {array.shape}")
+    if array.dtype == np.uint8:
+        return Image.fromarray(array)
+    white = 65535.0 if array.dtype == np.uint16 else 255.0 if array.dtype.kind in "iu" else 1.0
+    if pixel_range is None and (np.nanmin(array) < -0.01 * white or np.nanmax(array) > 1.01 * white):
+        raise InputError(
+            f"an image holds {np.nanmin(array):.4g} to {np.nanmax(array):.4g}, where {array.dtype} pixels run "
+            f"from 0 to {white:g}; leave out any normalisation, or give pixel_range=(black, white)"
+        )
+    return Image.fromarray(to_bytes_range(array, pixel_range or (0, white)))

@@ -1,0 +1,93 @@
+"""Reading images and making sure that they decode."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from kiteray.batches import batched
+from kiteray.data.decode import PixelRange, decode
+from kiteray.data.listing import Entry, Reader, Unreadable
+from kiteray.keys import digest
+
+BATCH = 128
+
+
+class Look(NamedTuple):
+    """What decoding showed. Brightness runs from 0 to 255."""
+
+    width: float
+    height: float
+    deep: float
+    mean: float
+    brightest: float
+
+
+class Picture(NamedTuple):
+    digest: str
+    data: bytes
+    look: Look
+
+
+class LookMemory(Protocol):
+    """Spares a repeat run from decoding its images again."""
+
+    def get(self, images: Iterable[str]) -> dict[str, np.ndarray]: ...
+    def add(self, images: Sequence[str], rows: np.ndarray) -> None: ...
+
+
+def read_pictures(
+    read: Reader, entries: Iterable[Entry], pixel_range: PixelRange, memory: LookMemory | None = None
+) -> Iterator[tuple[Entry, Picture | Unreadable]]:
+    """Yields every entry, in the order that its source finds quickest."""
+    by_locator: dict[Any, list[Entry]] = {}
+    for entry in entries:
+        by_locator.setdefault(entry.locator, []).append(entry)
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        for batch in batched(read(list(by_locator)), BATCH):
+            digests = [digest(data) if isinstance(data, bytes) else None for _, data in batch]
+            files = {
+                key: data for key, (_, data) in zip(digests, batch, strict=True) if key and isinstance(data, bytes)
+            }
+            looks = _looks(files, pixel_range, memory, pool)
+            for key, (locator, data) in zip(digests, batch, strict=True):
+                look = looks[key] if key else data
+                result = Picture(key, files[key], look) if key and isinstance(look, Look) else look
+                assert isinstance(result, Picture | Unreadable)
+                yield from ((entry, result) for entry in by_locator[locator])
+
+
+def exposure_warning(looks: Iterable[Look]) -> str | None:
+    """Deep images whose data fill a small part of their bit depth, or overflow it."""
+    deep = np.array([(look.mean, look.brightest) for look in looks if look.deep])
+    if not deep.size:
+        return None
+    mean, brightest = np.median(deep, axis=0)
+    shade = "black" if brightest < 24 else "white" if mean > 240 else None
+    return shade and (
+        f"Images of more than 8 bits come out nearly {shade}. "
+        "Give their black and white values, as in --pixel-range 0 4095."
+    )
+
+
+def _looks(
+    files: dict[str, bytes], pixel_range: PixelRange, memory: LookMemory | None, pool: ThreadPoolExecutor
+) -> dict[str, Look | Unreadable]:
+    def look(data: bytes) -> Look | Unreadable:
+        try:
+            image, (width, height), deep = decode(data, pixel_range, least_side=32)
+        except Unreadable as error:
+            return error
+        values = np.asarray(image.getchannel("G")) if deep else np.zeros(1)
+        return Look(width, height, deep, float(values.mean()), float(values.max()))
+
+    known = {key: Look(*row.tolist()) for key, row in memory.get(files).items()} if memory else {}
+    unseen = [key for key in files if key not in known]
+    with warnings.catch_warnings(action="ignore"):  # Pillow warns of damaged metadata, which is harmless
+        found = dict(zip(unseen, pool.map(look, map(files.__getitem__, unseen)), strict=True))
+    if memory and (sound := {key: row for key, row in found.items() if isinstance(row, Look)}):
+        memory.add(list(sound), np.array(list(sound.values())))
+    return {**known, **found}

@@ -1,0 +1,117 @@
+"""Drawing the probe: seeded, balanced, and reading only the images that it takes."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+
+from kiteray.data.listing import Entry
+from kiteray.data.reading import Picture
+from kiteray.data.target import Target
+from kiteray.errors import some
+from kiteray.keys import key_of
+from kiteray.scores.labels import Labels
+from kiteray.tasks.classification import LEAST_PER_CLASS
+
+DEFAULT_SIZE = 500
+DEFAULT_PER_CLASS = 5
+
+ProbeSize = int | Literal["all"] | None
+
+
+@dataclass
+class Probe:
+    seed: int
+    files: dict[str, bytes]
+    """By digest, in the order of the labels."""
+    labels: Labels
+    names: list[str] = field(default_factory=list)
+    """Of the classes by number, or of a multi-label target's columns."""
+    entries: list[Entry] = field(default_factory=list)
+    """Left behind when a probe travels to a cluster."""
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def prefix(self, size: int) -> "Probe":
+        if size >= len(self):
+            return self
+        files = dict(islice(self.files.items(), size))
+        return Probe(self.seed, files, self.labels.take(np.arange(size)), self.names, self.entries[:size])
+
+    @property
+    def digests(self) -> list[str]:
+        return list(self.files)
+
+    @cached_property
+    def key(self) -> str:
+        """Names the images, their labels and their groups, whatever these are called."""
+        groups = self.labels.groups
+        return key_of(self.digests, self.labels.values.tolist(), None if groups is None else groups.tolist())
+
+
+def default_size(classes: int) -> int:
+    return max(DEFAULT_SIZE, DEFAULT_PER_CLASS * classes)
+
+
+def draw_probes(target: Target, size: ProbeSize, seeds: Iterable[int]) -> list[Probe]:
+    pictures: dict[Entry, Picture | None] = {}  # shared, so that an image in several probes is read once
+    return [_draw(target, size, seed, pictures) for seed in seeds]
+
+
+def _draw(target: Target, size: ProbeSize, seed: int, pictures: dict[Entry, Picture | None]) -> Probe:
+    queues = _queues(target, seed)
+    while True:
+        most = None if size == "all" else size or default_size(len(queues))
+        if most is not None and most < LEAST_PER_CLASS * len(queues):
+            most -= most % LEAST_PER_CLASS
+        dealt = list(islice(_deal(queues), most))
+        unread = [entry for entry in dealt if entry not in pictures]
+        pictures |= dict.fromkeys(unread) | dict(target.read(unread))
+        first_with = {picture.digest: entry for entry in reversed(dealt) if (picture := pictures[entry])}
+        if len(first_with) == len(dealt):
+            break
+        # Unreadable images and repeats leave their queues, and the deal starts again.
+        rejected = set(dealt) - set(first_with.values())
+        remaining = ([entry for entry in queue if entry not in rejected] for queue in queues)
+        queues = [queue for queue in remaining if len(queue) >= LEAST_PER_CLASS]
+
+    target.require_enough(dealt)
+    classes = target.strata(target.usable())
+    if left_out := classes - target.strata(dealt):
+        target.notes.append(
+            f"The probe holds {len(classes) - len(left_out):,} of the {len(classes):,} classes, since each "
+            f"needs two different images. Left out: {some(sorted(map(str, left_out)))}."
+        )
+    files = {picture.digest: picture.data for entry in dealt if (picture := pictures[entry])}
+    labels, task = [entry.label for entry in dealt], target.task
+    groups = None if dealt[0].group is None else np.array([entry.group for entry in dealt], dtype=object)
+    names = list(dict.fromkeys(name for label in labels for name in task.names_in(label)))  # as `Labels` numbers them
+    return Probe(seed, files, Labels.of(task.sample_labels(labels), groups), names, dealt)
+
+
+def _queues(target: Target, seed: int) -> list[list[Entry]]:
+    """Each class's images in the order that they are taken; one queue where there are no classes."""
+
+    def order(entry: Entry) -> tuple[bytes, str]:
+        return hashlib.sha256(f"{seed}/{entry.draw_key}".encode()).digest(), entry.path
+
+    by_class: dict[object, list[Entry]] = {}
+    for entry in dict.fromkeys(target.usable()):
+        by_class.setdefault(target.stratum(entry), []).append(entry)
+    # Classes take turns in the order of their first images, which renaming them does not change.
+    return sorted((sorted(queue, key=order) for queue in by_class.values()), key=lambda queue: order(queue[0]))
+
+
+def _deal(queues: list[list[Entry]]) -> Iterator[Entry]:
+    """Two from each class, then one at a time, so that a smaller probe is a prefix of a larger one."""
+    for queue in queues:
+        yield from queue[:LEAST_PER_CLASS]
+    turn = LEAST_PER_CLASS
+    while queues := [queue for queue in queues if len(queue) > turn]:
+        yield from (queue[turn] for queue in queues)
+        turn += 1

@@ -1,0 +1,150 @@
+"""A listed data set, the split in use, and what reading its images has shown so far."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
+
+from kiteray.data.limits import MAX_CLASSES
+from kiteray.data.listing import Entry, Unreadable, readable_name, split_name
+from kiteray.data.reading import Look, LookMemory, Picture, exposure_warning, read_pictures
+from kiteray.data.sources import is_named, list_target, source_name
+from kiteray.errors import InputError, some, unknown
+from kiteray.results.target import Duplicate, Sizes, Skipped, TargetSummary
+from kiteray.settings import TargetSettings
+
+LEAST_IMAGES = 4
+
+
+class Target:
+    def __init__(self, target: Any, settings: TargetSettings, memory: LookMemory | None = None) -> None:
+        self.source, self._in_memory = readable_name(source_name(target)), not is_named(target)
+        self.listing = list_target(target, settings)
+        self.task = self.listing.task
+        if settings.task not in (None, self.task.name):
+            raise InputError(f"{self.source} is a folder of classes; a {settings.task} task needs a manifest")
+        self.split = self._choose_split(settings.split)
+        self.pixel_range = settings.pixel_range
+        self.notes = list(self.listing.notes)
+        self._memory = memory
+        self._unreadable: dict[Entry, str] = {}
+        self._seen: dict[str, tuple[Look, dict[Entry, None]]] = {}
+        classes = len(self.strata(self._in_split()))
+        if classes > MAX_CLASSES:
+            raise InputError(f"{self.source} has {classes:,} classes; the limit is {MAX_CLASSES:,}")
+
+    def read(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Picture]]:
+        """The entries that decode. The others are recorded as skipped."""
+        for entry, picture in read_pictures(self.listing.read, entries, self.pixel_range, self._memory):
+            if isinstance(picture, Unreadable):
+                self._unreadable[entry] = str(picture)
+            else:
+                self._seen.setdefault(picture.digest, (picture.look, {}))[1][entry] = None
+                yield entry, picture
+
+    def stratum(self, entry: Entry) -> Hashable:
+        return self.task.stratum(entry.label)
+
+    def strata(self, entries: Iterable[Entry]) -> set[Hashable]:
+        """The classes of these entries; none where the task has no classes."""
+        return set(map(self.stratum, entries)) - {None}
+
+    def usable(self) -> list[Entry]:
+        """The labelled images of the split that are not known to be unreadable, in classes of two or more."""
+        entries = self._labelled()
+        counts = Counter(self.stratum(entry) for entry in entries)
+        entries = [entry for entry in entries if counts[self.stratum(entry)] >= self.task.least_per_stratum]
+        self.require_enough(entries)
+        return entries
+
+    def require_enough(self, entries: list[Entry]) -> None:
+        labels = {entry.label for entry in entries}
+        if len(labels) > 1 and len(entries) >= LEAST_IMAGES:
+            return
+        problem = self.task.why_too_few(labels, LEAST_IMAGES)
+        causes = [f"{item.path}: {item.reason}" for item in self._skipped()]
+        hints = self._label_warnings() + ([f"Skipped {some(causes, 3)}."] if causes else [])
+        if "no such file" in self._unreadable.values():
+            hints.append("Paths count from the table's folder, or from --image-root.")
+        raise InputError(" ".join([f"{self.source} {problem}.", *hints]))
+
+    def summary(self, probe_size: int) -> TargetSummary:
+        entries = self.usable()
+        splits = Counter(entry.split for entry in self.listing.entries if entry not in self._unreadable)
+        skipped = self._skipped()
+        return TargetSummary(
+            source=self.source,
+            in_memory=self._in_memory,
+            task=self.task.name,
+            split=self.split,
+            splits={name: count for name, count in splits.items() if name},
+            images=len(entries),
+            classes=self.task.count_labels([entry.label for entry in entries]),
+            groups=len({entry.group for entry in entries} - {None}) or None,
+            probe_size=probe_size,
+            sizes=self._sizes(),
+            skipped=skipped,
+            duplicates=self._duplicates(),
+            notes=list(dict.fromkeys(self.notes)),
+            warnings=[*self._label_warnings(), *self.reading_warnings(skipped)],
+        )
+
+    def unreadable(self) -> list[Skipped]:
+        return [Skipped(path=entry.path, reason=reason) for entry, reason in self._unreadable.items()]
+
+    def reading_warnings(self, skipped: list[Skipped]) -> list[str]:
+        warnings = list(self.listing.warnings)
+        if skipped:
+            warnings.append(f"Skipped {len(skipped):,}: {some((f'{s.path} ({s.reason})' for s in skipped), 3)}.")
+        if conflicts := [" = ".join(same.paths[:3]) for same in self._duplicates() if len(same.labels) > 1]:
+            warnings.append(f"The same image has conflicting labels; a probe uses it once: {some(conflicts, 3)}.")
+        if exposure := exposure_warning(look for look, _ in self._seen.values()):
+            warnings.append(exposure)
+        return warnings
+
+    def _duplicates(self) -> list[Duplicate]:
+        duplicates = (
+            Duplicate(
+                paths=sorted(entry.path for entry in same),
+                labels=sorted({str(entry.label) for entry in same if entry.label is not None}),
+            )
+            for _, same in self._seen.values()
+            if len(same) > 1
+        )
+        return sorted(duplicates, key=lambda same: same.paths)
+
+    def _choose_split(self, wanted: str | None) -> str | None:
+        splits = sorted({entry.split for entry in self.listing.entries if entry.split})
+        chosen = split_name(wanted) if wanted else "train"
+        if chosen in splits:
+            return chosen
+        if chosen == "all" or (chosen == "train" and not splits):
+            return None
+        if wanted and splits:
+            raise unknown("split", wanted, [*splits, "all"])
+        if wanted:
+            raise InputError(f"{self.source} has no splits, so there is no {wanted!r}")
+        if len(splits) > 1:
+            raise InputError(f"{self.source} has no training split; pass --split with one of {some(splits)}, all")
+        return splits[0]
+
+    def _in_split(self) -> Iterator[Entry]:
+        return (entry for entry in self.listing.entries if self.split in (None, entry.split))
+
+    def _labelled(self) -> list[Entry]:
+        return [entry for entry in self._in_split() if entry.label is not None and entry not in self._unreadable]
+
+    def _skipped(self) -> list[Skipped]:
+        reasons = {entry: "no label" for entry in self._in_split() if entry.label is None}
+        if self.split:
+            reasons |= {entry: "in no split" for entry in self.listing.entries if not entry.split}
+        found = (Skipped(path=entry.path, reason=why) for entry, why in (reasons | self._unreadable).items())
+        return sorted(found, key=lambda item: item.path)
+
+    def _label_warnings(self) -> list[str]:
+        named = [entry.label for entry in self._in_split() if entry.label is not None]
+        return self.task.label_warnings(named, [entry.label for entry in self._labelled()])
+
+    def _sizes(self) -> Sizes | None:
+        sizes = [(int(look.width), int(look.height)) for look, _ in self._seen.values()]
+        sizes.sort(key=lambda size: (size[0] * size[1], size))
+        return Sizes(smallest=sizes[0], median=sizes[len(sizes) // 2], largest=sizes[-1]) if sizes else None

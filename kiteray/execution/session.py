@@ -1,0 +1,129 @@
+"""The life of Ray and the pool. Neither starts, nor is Ray imported, until there is work for them."""
+
+import asyncio
+import gc
+import threading
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from kiteray.errors import InputError
+from kiteray.execution.layout import plan_layout
+from kiteray.settings import ExtractionSettings
+
+if TYPE_CHECKING:
+    from kiteray.execution.ray_executor import Pool
+
+Result = TypeVar("Result")
+
+
+class Session:
+    """Owns an event loop in a thread of its own, so that verbs work the same in a script and a notebook."""
+
+    def __init__(self, resident_bytes: int = 0) -> None:
+        """Each actor keeps earlier networks up to `resident_bytes`."""
+        self._resident_bytes = resident_bytes
+        self._connection = ExitStack()
+        self._connected: tuple[str | None, bool] | None = None
+        self._pool: Pool | None = None
+        self._work: Future[Any] | None = None
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="kiteray", daemon=True)
+        self._thread.start()
+
+    def run(self, work: Coroutine[Any, Any, Result]) -> Result:
+        self._work = future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # on Ctrl-C
+
+    def cancel(self) -> None:
+        """From another thread: make the `run` under way raise `CancelledError`."""
+        if self._work:
+            self._work.cancel()
+
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def pool(self, settings: ExtractionSettings) -> "Pool":
+        """For coroutines that this session runs."""
+        from kiteray.execution import runtime
+        from kiteray.execution.ray_executor import Pool
+
+        if self._connected is None:
+            self._connected = settings.address, self._connection.enter_context(runtime.connected(settings.address))
+        address, embedded = self._connected
+        if address != settings.address:
+            raise InputError("all calls in one session must have the same address")
+        layout = plan_layout(runtime.nodes(), settings.device, settings.actors, fixed=embedded)
+        if embedded and not layout.actors:
+            raise InputError("Ray finds no GPU on this machine; leave out --device cuda")
+        if self._pool is None or self._pool.layout != layout:
+            self._close_pool()
+            self._pool = Pool(layout, embedded, self._resident_bytes)
+        self._pool.crew.layout = layout
+        return self._pool
+
+    def release_actors(self) -> None:
+        self.run(self._stop_work())
+
+    def close(self) -> None:
+        self.release_actors()
+        if self._connected:
+            gc.collect()  # Ray crashes if this thread frees a reference while the other shuts it down
+        self.run(self._disconnect())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _stop_work(self) -> None:
+        self._close_pool()
+        await _cancel(asyncio.all_tasks() - {asyncio.current_task()})
+
+    async def _disconnect(self) -> None:
+        self._connection.close()
+
+    def _close_pool(self) -> None:
+        if self._pool:
+            self._pool.crew.close()
+        self._pool = None
+
+
+_current: ContextVar[Session | None] = ContextVar("kiteray_session", default=None)
+
+
+@contextmanager
+def session() -> Iterator[Session]:
+    """Keep Ray and the extractors alive across the calls in a `with` block."""
+    if outer := _current.get():
+        yield outer
+        return
+    with closing(Session()) as own, own.as_current():
+        yield own
+
+
+def run_in_session(work: Callable[[Session], Coroutine[Any, Any, Result]]) -> Result:
+    with session() as current:
+        return current.run(work(current))
+
+
+async def together(work: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
+    """Like `asyncio.gather`, but the first failure stops the rest."""
+    tasks = [asyncio.ensure_future(item) for item in work]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        await _cancel(tasks)
+
+
+async def _cancel(tasks: Iterable[Any]) -> None:
+    unfinished = [task for task in tasks if task.cancel()]
+    await asyncio.gather(*unfinished, return_exceptions=True)

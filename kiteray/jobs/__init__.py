@@ -1,0 +1,1 @@
+"""Rankings that are submitted to a cluster as Ray jobs."""

@@ -1,0 +1,108 @@
+"""What travels with a submitted run: its probes and the caller's own models, as a tar cut into pieces."""
+
+import io
+import json
+import shutil
+import tarfile
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+from kiteray.data.sampling import Probe
+from kiteray.errors import InputError
+from kiteray.models.local_files import belongings, relocated
+from kiteray.models.names import ModelSource
+from kiteray.results.target import TargetSummary
+from kiteray.scores.labels import Labels
+from kiteray.scores.thresholds import RULES
+from kiteray.selection.ranking import Order
+from kiteray.settings import RankSettings
+from kiteray.store.home import scratch_folder
+
+FORMAT = 1
+PIECE_BYTES = 80 << 20  # Ray refuses an upload of 100 MiB
+PIECE_PREFIX = "kiteray_piece_"
+
+
+def pack(order: Order, folder: Path) -> list[Path]:
+    """Folders under `folder` that each hold one piece."""
+    models = [*order.sources, *filter(None, [order.reference])]
+    if modules := [source.name for source in models if source.module is not None]:
+        raise InputError(f"{modules[0]} cannot be submitted; name a python: factory that builds it")
+    manifest = {
+        "format": FORMAT,
+        "run_id": order.run_id,
+        "settings": order.settings.model_dump(mode="json"),
+        "sources": list(map(asdict, order.sources)),
+        "reference": order.reference and asdict(order.reference),
+        "summary": order.summary.model_dump(mode="json"),
+        "probes": list(map(_probe_json, order.probes)),
+    }
+    contents = {"manifest.json": json.dumps(manifest).encode()}
+    contents |= {f"images/{image}": data for probe in order.probes for image, data in probe.files.items()}
+    if order.settings.thresholds not in RULES:
+        contents["thresholds.json"] = Path(order.settings.thresholds).read_bytes()
+    with TemporaryFile(dir=scratch_folder()) as whole:
+        with tarfile.open(fileobj=whole, mode="w", dereference=True) as archive:
+            for name, data in contents.items():
+                info = tarfile.TarInfo(name)
+                info.size = len(data)
+                archive.addfile(info, io.BytesIO(data))
+            for number, source in enumerate(models):
+                for name, path in belongings(source).items():
+                    archive.add(path, f"models/{number}/{name}")
+        whole.seek(0)
+        pieces = []
+        for number, data in enumerate(iter(lambda: whole.read(PIECE_BYTES), b"")):
+            pieces.append(folder / f"{PIECE_PREFIX}{number:05}")
+            pieces[-1].mkdir()
+            (pieces[-1] / "part").write_bytes(data)
+    return pieces
+
+
+def unpack(pieces: Iterable[Path], folder: Path) -> Order:
+    with TemporaryFile(dir=folder) as whole:
+        for piece in sorted(pieces, key=lambda piece: piece.name):
+            with (piece / "part").open("rb") as part:
+                shutil.copyfileobj(part, whole)
+        whole.seek(0)
+        with tarfile.open(fileobj=whole) as archive:
+            archive.extractall(folder, filter="data")
+    manifest = json.loads((folder / "manifest.json").read_bytes())
+    if manifest["format"] != FORMAT:
+        raise InputError("the cluster has another version of kiteray than the one that submitted this run")
+    fit = folder / "thresholds.json"
+    replaced = {"address": "auto"} | ({"thresholds": str(fit)} if fit.exists() else {})
+    saved = [*manifest["sources"], *filter(None, [manifest["reference"]])]
+    models = [relocated(ModelSource(**source), folder / f"models/{number}") for number, source in enumerate(saved)]
+    probes = [
+        Probe(
+            probe["seed"],
+            {image: (folder / "images" / image).read_bytes() for image in probe["images"]},
+            Labels.of(probe["labels"], probe["groups"]),
+            probe["names"],
+        )
+        for probe in manifest["probes"]
+    ]
+    return Order(
+        run_id=manifest["run_id"],
+        settings=RankSettings.of(manifest["settings"] | replaced),
+        sources=models[: len(manifest["sources"])],
+        reference=models[-1] if manifest["reference"] else None,
+        summary=TargetSummary(**manifest["summary"]),
+        probes=probes,
+        as_submitted={name: manifest["settings"][name] for name in replaced},
+    )
+
+
+def _probe_json(probe: Probe) -> dict[str, Any]:
+    labels, groups = probe.labels.values.tolist(), probe.labels.groups
+    return {
+        "seed": probe.seed,
+        "images": probe.digests,
+        "labels": labels,
+        "names": probe.names,
+        "groups": None if groups is None else groups.tolist(),
+    }

@@ -1,0 +1,82 @@
+"""The full-network embedding's layers, found by following a forward pass of any architecture."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from kiteray.models.backbone import pooled, watching
+from kiteray.models.info import LAYER
+
+NONLINEARITIES = frozenset(
+    "relu relu6 leaky_relu prelu elu selu celu gelu silu mish hardswish hardtanh tanh".split()  # noqa: SIM905
+)
+CONTAINERS = (nn.Sequential, nn.ModuleList)
+
+
+@contextmanager
+def tapping(net: nn.Module, images: int, found: dict[str, Tensor]) -> Iterator[None]:
+    """Adds to `found` each transformer block's output, and each other layer's after its nonlinearity."""
+    blocks = dict(_transformer_blocks(net))
+    inside = {id(module) for block in blocks.values() for module in block.modules()}
+    layers = [
+        (name, module)
+        for name, module in net.named_modules()
+        if isinstance(module, nn.Conv2d | nn.Linear) and id(module) not in inside
+    ]
+
+    def keep(name: str, activations: Any) -> None:
+        found.setdefault(LAYER + name, pooled(activations, images))
+
+    follower = _Follower(keep)
+    with (
+        watching(blocks.items(), lambda name, _, output: keep(name, output)),
+        watching(layers, lambda name, _, output: follower.mark(output, name)),
+        # A patch embedding has no nonlinearity, and must not claim one inside the block that follows it.
+        watching(
+            [(name, next(block.children())) for name, block in blocks.items()], lambda *_: follower.waiting.clear()
+        ),
+        follower,
+    ):
+        yield
+
+
+def _transformer_blocks(net: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    for path, container in net.named_modules():
+        for name, block in container.named_children() if isinstance(container, CONTAINERS) else ():
+            has_attention = any("Attention" in type(child).__name__ for child in block.children())
+            if has_attention and not isinstance(block, CONTAINERS):
+                yield f"{path}.{name}".lstrip("."), block
+
+
+class _Follower(TorchFunctionMode):
+    """Carries a layer's name along its output, through norms and sums, to the nonlinearity that it meets.
+
+    Hooks cannot do this: networks reuse one ReLU module for several layers, or call a function instead.
+    """
+
+    def __init__(self, keep: Callable[[str, Tensor], None]) -> None:
+        super().__init__()
+        self._keep = keep
+        self.waiting: set[str] = set()
+
+    def mark(self, tensor: Any, name: str) -> None:
+        tensor.kiteray_layer = name
+        self.waiting.add(name)
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        if isinstance(result, Tensor):
+            inputs = (item for arg in args for item in (arg if isinstance(arg, list | tuple) else (arg,)))
+            names = (getattr(item, "kiteray_layer", None) for item in inputs)
+            if name := next((name for name in names if name in self.waiting), None):
+                if getattr(func, "__name__", "").rstrip("_") in NONLINEARITIES:
+                    self.waiting.remove(name)
+                    self._keep(name, result)
+                else:
+                    self.mark(result, name)
+        return result

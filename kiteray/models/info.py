@@ -1,0 +1,99 @@
+"""What is known of a model without loading it again, and the keys of its features."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from kiteray.data.preprocessing import Preprocessing
+from kiteray.keys import key_of
+
+FEATURES = "features"
+PROBABILITIES = "probabilities"
+LAYER = "layer:"
+CUT = "cut:"
+REVISION = 3  # raise it when decoding, loading or twins change any feature's value
+
+Precision = Literal["fp32", "bf16"]
+Stamp = tuple[str, int, int]
+
+
+@dataclass(frozen=True)
+class View:
+    """The settings that change what a model sees or computes."""
+
+    resolution: int | None = None
+    squash: bool = False
+    precision: Precision | Literal["auto"] = "auto"
+    twin_resolution: int | Literal["full"] = 64
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How much of a network an output depends on."""
+
+    parameters: int
+    layers: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Twin:
+    init: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    weights: str
+    architecture: str
+    preprocessing: Preprocessing
+    twin_preprocessing: Preprocessing
+    precision: Precision
+    gflops: float
+    extents: dict[str, Extent]
+    """Of the features and of each cut, by output."""
+    layers: dict[str, int]
+    """The width of each output of the full-network embedding, in order."""
+    has_classifier: bool
+    source_images: int | None
+    files: list[Stamp]
+
+    def is_current(self) -> bool:
+        return stamps([path for path, _, _ in self.files]) == self.files
+
+
+@dataclass(frozen=True)
+class Network:
+    """A checkpoint, or one of its twins: what an extractor holds."""
+
+    card: ModelCard
+    twin: Twin | None = None
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.card.twin_preprocessing if self.twin else self.card.preprocessing
+
+    @property
+    def gflops(self) -> float:
+        return self.card.gflops * (self.preprocessing.geometry.size / self.card.preprocessing.geometry.size) ** 2
+
+    @cached_property
+    def key(self) -> str:
+        weights = asdict(self.twin) if self.twin else self.card.weights
+        return key_of(REVISION, self.card.architecture, weights, asdict(self.preprocessing), self.card.precision)
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """What can be known before any weights are downloaded."""
+
+    parameters: int
+    gflops: float
+    input_size: int
+    licence: str | None
+
+
+def stamps(paths: list[str]) -> list[Stamp]:
+    found = ((path, Path(path).stat()) for path in paths if Path(path).exists())
+    return [(path, status.st_size, status.st_mtime_ns) for path, status in found]

@@ -1,0 +1,1 @@
+"""The papers' own experiments: layers, embed, thresholds and evaluate."""

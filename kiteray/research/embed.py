@@ -1,0 +1,160 @@
+"""`embed`: the full-network embedding of every image, as Parquet."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import BaseModel
+
+from kiteray.data.listing import Entry
+from kiteray.errors import InputError, ModelError
+from kiteray.execution.engine import Engine
+from kiteray.execution.session import session
+from kiteray.models.info import LAYER
+from kiteray.models.zoos import choose_one
+from kiteray.progress import Meter, Observer
+from kiteray.report.files import check_output
+from kiteray.research.memmap import CHUNK, Spooled, spool
+from kiteray.research.svm import Comparison, compare_with_last_layer
+from kiteray.results.target import Skipped
+from kiteray.scores.embedding import Form, Statistics
+from kiteray.scores.labels import Labels
+from kiteray.scores.thresholds import resolve_rule
+from kiteray.selection.opening import open_model, open_target, require_classes
+from kiteray.settings import ThresholdedSettings
+from kiteray.store.embeddings import Names, Recipe, read_recipe, write_embedding
+from kiteray.text import sections
+
+RECIPE_SETTINGS = {"resolution", "squash", "pixel_range"}
+
+
+class EmbedSettings(ThresholdedSettings):
+    form: Form = "standardised"
+
+
+class ApplySettings(EmbedSettings):
+    needs_labels: ClassVar[bool] = False
+
+
+class EmbeddingReport(BaseModel):
+    format: int = 1
+    output: str
+    model: str
+    form: Form
+    images: int
+    features: int
+    features_before_reduction: int
+    layers: int
+    svm: Comparison | None
+    skipped: list[Skipped]
+    notes: list[str]
+
+    def __str__(self) -> str:
+        of_all = f" of {self.features_before_reduction:,}" if self.form == "reduced" else ""
+        lines = [
+            f"Wrote {self.output}: {self.images:,} images, with {self.features:,}{of_all} {self.form} features "
+            f"from {self.layers} layers of {self.model}."
+        ]
+        if svm := self.svm:
+            lines.append(
+                f"A linear SVM trained on {svm.training_images:,} images is right on {svm.accuracy:.1%} of "
+                f"{svm.held_out_images:,} from {svm.held_out}, "
+                f"against {svm.last_layer_accuracy:.1%} with the last layer alone."
+            )
+        return sections(lines, self.notes)
+
+    __repr__ = __str__
+
+
+def embed(
+    target: Any,
+    model: Any = None,
+    *,
+    output: str | os.PathLike[str],
+    like: str | os.PathLike[str] | None = None,
+    observer: Observer | None = None,
+    **settings: Any,
+) -> EmbeddingReport:
+    """Embed every split with the training split's statistics, or with those of an earlier file, `like`."""
+    observer, recipe = observer or Observer(), read_recipe(like) if like else None
+    chosen = _settings(settings, recipe)
+    if model is None and (recipe is None or recipe.model.startswith("module:")):
+        raise InputError("give a model, or with --like an earlier embedding that was made from a named one")
+    source = choose_one(recipe.model if recipe and model is None else model)
+    check_output(output, [".parquet"], [target, like])
+    opened = open_target(target, chosen)
+    if chosen.form == "reduced" and not recipe:
+        require_classes(opened)
+    training = dict.fromkeys([] if recipe else opened.usable())
+    others = [entry for entry in opened.listing.entries if entry not in training]
+    observer.plan(
+        "Target", f"{len(training) + len(others):,} images; statistics from {like or f'{len(training):,} of them'}"
+    )
+
+    with session() as current:
+        engine = Engine(current, chosen, observer)
+        card = current.run(open_model(engine, source, observer))
+        widths = {name.removeprefix(LAYER): width for name, width in card.layers.items()}
+        if not widths:
+            raise ModelError(f"{source.name} has no layer that is followed by a nonlinearity")
+        if recipe and (recipe.weights, list(recipe.layers.values())) != (card.weights, list(widths.values())):
+            raise InputError(f"{like} was made with other weights than those of {source.name}")
+        meter = Meter(observer, "Extracting", len(training) + len(others))
+        spooled = spool(current, engine, source, card, opened, [list(training), others], meter)
+    if not spooled.entries:
+        raise InputError(f"{opened.source} has no readable image")
+
+    svm, notes, rule = None, list(opened.notes), resolve_rule(chosen.thresholds)
+    if recipe is None:
+        fitted = [entry for entry in spooled.entries if entry in training]
+        opened.require_enough(fitted)
+        has_classes = opened.task.has_classes
+        classes = Labels.of([str(entry.label) for entry in fitted]).classes if has_classes else None
+        statistics = Statistics.fit(chosen.form, spooled.layers[: len(fitted)], classes, rule, chosen.seed)
+        recipe = Recipe(
+            source.name,
+            card.weights,
+            chosen.model_dump(include=RECIPE_SETTINGS) | {"precision": card.precision},
+            widths,
+            statistics,
+        )
+        notes += [statistics.note] if statistics.note else []
+        svm = compare_with_last_layer(spooled, len(fitted), statistics, rule, chosen.seed) if has_classes else None
+        notes += [] if svm else ["No SVM was tried: that needs classes, and images to hold out."]
+    write_embedding(output, recipe, _chunks(spooled))
+    for warning in opened.reading_warnings(opened.unreadable()):
+        observer.warn(warning)
+    return EmbeddingReport(
+        output=os.fspath(output),
+        model=source.name,
+        form=recipe.statistics.form,
+        images=len(spooled.entries),
+        features=len(recipe.statistics.kept),
+        features_before_reduction=sum(widths.values()),
+        layers=len(widths),
+        svm=svm,
+        skipped=opened.unreadable(),
+        notes=notes,
+    )
+
+
+def _settings(given: dict[str, Any], recipe: Recipe | None) -> EmbedSettings:
+    if recipe is None:
+        return EmbedSettings.of(given)
+    if fixed := sorted(given.keys() & {*RECIPE_SETTINGS, "form", "thresholds"}):
+        raise InputError(
+            f"{fixed[0].replace('_', '-')} cannot be set with --like, which embeds every image as that file did"
+        )
+    return ApplySettings.of({"split": "all"} | recipe.settings | given)
+
+
+def _chunks(spooled: Spooled) -> Iterator[tuple[Sequence[Names], np.ndarray]]:
+    def names(entry: Entry) -> Names:
+        label = json.dumps(entry.label, ensure_ascii=False) if isinstance(entry.label, tuple) else entry.label
+        return entry.path, label, entry.split
+
+    for start in range(0, len(spooled.entries), CHUNK):
+        entries = spooled.entries[start : start + CHUNK]
+        yield [names(entry) for entry in entries], spooled.layers[start : start + len(entries)]

@@ -1,0 +1,59 @@
+"""Streaming a target's activations to a scratch file, so that they need not fit in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from tempfile import TemporaryFile
+
+import numpy as np
+
+from kiteray.batches import batched
+from kiteray.data.listing import Entry
+from kiteray.data.target import Target
+from kiteray.execution.engine import Engine
+from kiteray.execution.session import Session
+from kiteray.models.info import FEATURES, ModelCard, Network
+from kiteray.models.names import ModelSource
+from kiteray.progress import Meter
+from kiteray.store.home import scratch_folder
+
+CHUNK = 512
+
+
+@dataclass
+class Spooled:
+    entries: list[Entry]
+    """The readable ones, in the order of the rows."""
+    layers: np.ndarray
+    features: np.ndarray
+    """Both are mappings of files that are deleted when the arrays are."""
+
+
+def spool(
+    session: Session,
+    engine: Engine,
+    source: ModelSource,
+    card: ModelCard,
+    target: Target,
+    parts: Sequence[Sequence[Entry]],
+    meter: Meter,
+) -> Spooled:
+    """The rows of each of `parts` come after those of the one before."""
+    spooled, most = Spooled([], np.empty(0), np.empty(0)), sum(map(len, parts))
+    for chunk in (chunk for part in parts for chunk in batched(target.read(part), CHUNK)):
+        files = {picture.digest: picture.data for _, picture in chunk}
+        outputs = session.run(engine.features(source, Network(card), [*card.layers, FEATURES], files, meter.count))
+        row_of = {image: row for row, image in enumerate(files)}
+        rows = [row_of[picture.digest] for _, picture in chunk]
+        features, layers = outputs.pop(FEATURES)[rows], np.hstack(list(outputs.values()))[rows]
+        if not spooled.entries:
+            spooled.layers, spooled.features = (_scratch(most, layers.shape[1]), _scratch(most, features.shape[1]))
+        place = slice(len(spooled.entries), len(spooled.entries) + len(chunk))
+        spooled.layers[place], spooled.features[place] = layers, features
+        spooled.entries += [entry for entry, _ in chunk]
+    meter.finish()
+    return spooled
+
+
+def _scratch(rows: int, columns: int) -> np.ndarray:
+    with TemporaryFile(dir=scratch_folder()) as file:
+        return np.memmap(file, np.float32, "w+", shape=(rows, columns), order="F")

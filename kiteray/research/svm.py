@@ -1,0 +1,61 @@
+"""A linear SVM on the full-network embedding, against the same on the last layer."""
+
+import numpy as np
+from pydantic import BaseModel
+
+from kiteray.research.memmap import Spooled
+from kiteray.scores.embedding import Statistics, svm_accuracy
+from kiteray.scores.halves import draw_half
+from kiteray.scores.labels import Labels
+from kiteray.scores.thresholds import Regression
+
+MOST_IMAGES = 4000
+
+
+class Comparison(BaseModel):
+    accuracy: float
+    last_layer_accuracy: float
+    training_images: int
+    held_out_images: int
+    held_out: str
+
+
+def compare_with_last_layer(
+    spooled: Spooled, training_rows: int, statistics: Statistics, rule: str | Regression, seed: int
+) -> Comparison | None:
+    """The first `training_rows` gave `statistics`. None where there is too little to hold out."""
+    generator, entries = np.random.default_rng(seed), spooled.entries
+    names = np.array([str(entry.label) for entry in entries])
+    training = np.arange(training_rows)
+    seen_splits, seen_groups = ({getattr(entries[row], part) for row in training} for part in ("split", "group"))
+    unseen: dict[str | None, list[int]] = {}
+    for row, entry in enumerate(entries[training_rows:], training_rows):
+        if entry.label and entry.split not in seen_splits and (not entry.group or entry.group not in seen_groups):
+            unseen.setdefault(entry.split, []).append(row)
+    split = next((name for name in ("test", "val") if name in unseen), None)
+    if split:
+        held_out = np.array(unseen[split])
+    else:
+        groups = [entries[row].group or "" for row in training] if entries[0].group else None
+        held_out = draw_half(Labels.of(names[training], groups), generator)
+        training = np.setdiff1d(training, held_out)
+    training, held_out = (np.sort(generator.permutation(rows)[:MOST_IMAGES]) for rows in (training, held_out))
+    if len(set(names[training])) < 2 or not held_out.size:
+        return None
+    if not split:  # the held-out half must have no say in which features are kept
+        statistics = Statistics.fit(
+            statistics.form, spooled.layers[training], Labels.of(names[training]).classes, rule, seed
+        )
+
+    def accuracy(activations: np.ndarray, fitted: Statistics) -> float:
+        return svm_accuracy(
+            fitted.apply(activations[training]), names[training], fitted.apply(activations[held_out]), names[held_out]
+        )
+
+    return Comparison(
+        accuracy=accuracy(spooled.layers, statistics),
+        last_layer_accuracy=accuracy(spooled.features, Statistics.fit("standardised", spooled.features[training])),
+        training_images=len(training),
+        held_out_images=len(held_out),
+        held_out=f"the {split} split" if split else "the other half",
+    )

@@ -1,0 +1,189 @@
+"""`thresholds`: measure KS thresholds by shuffling on a set of tasks, and refit their regression."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from kiteray.data.sampling import draw_probes
+from kiteray.errors import InputError
+from kiteray.execution.session import session
+from kiteray.models.info import FEATURES
+from kiteray.models.zoos import choose_one
+from kiteray.progress import Observer
+from kiteray.report.files import check_output
+from kiteray.research.layers import layer_activations
+from kiteray.scores.refit import Refit, refit
+from kiteray.scores.signed_ks import signed_ks
+from kiteray.scores.thresholds import find_thresholds
+from kiteray.selection.opening import announce_target, open_target, require_classes
+from kiteray.settings import ExtractionSettings
+from kiteray.store.location import Location
+from kiteray.tables import read_table
+from kiteray.text import figure, sections
+from kiteray.text import table as text_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_BALANCED_DEVIATION = 20  # of the classes' sizes, as in the paper
+
+
+class ThresholdSettings(ExtractionSettings):
+    per_class: tuple[Annotated[int, Field(ge=2)], ...] = ()
+    repeats: Annotated[int, Field(ge=1, le=1000)] = 5
+
+
+class MeasuredTask(BaseModel):
+    task: str
+    images: int
+    classes: int
+    balanced: bool | None
+    t_minus: float
+    t_plus: float
+    t_minus_deviation: float | None = None
+    t_plus_deviation: float | None = None
+
+
+class ThresholdReport(BaseModel):
+    format: int = 1
+    tasks: list[MeasuredTask]
+    fit: Refit | None
+    balanced_fit: Refit | None
+    """On the balanced tasks alone, where some are not."""
+    notes: list[str]
+
+    def to_pandas(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame([task.model_dump() for task in self.tasks])
+
+    def __str__(self) -> str:
+        def cells(task: MeasuredTask) -> Iterator[str]:
+            per_class = task.images / task.classes
+            predicted = self.fit.regression.predict(per_class) if self.fit else (None, None)
+            yield from (task.task, f"{per_class:.0f}")
+            measured = ((task.t_minus, task.t_minus_deviation), (task.t_plus, task.t_plus_deviation))
+            for (value, deviation), fitted in zip(measured, predicted, strict=True):
+                yield figure(value, 4) + ("" if deviation is None else f" ±{deviation:.4f}")
+                yield figure(fitted, 4)
+
+        fits = [
+            (name, side, f"{a:+.5f} {b:+.5f} / ln I", figure(r2))
+            for name, fit in (("all", self.fit), ("balanced", self.balanced_fit))
+            if fit
+            for side, (a, b), r2 in (
+                ("t-", fit.regression.minus, fit.r2_minus),
+                ("t+", fit.regression.plus, fit.r2_plus),
+            )
+        ]
+        return sections(
+            text_table(["task", "I", "t-", "fitted", "t+", "fitted"], [list(cells(task)) for task in self.tasks]),
+            text_table(["tasks", "", "fit", "leave-one-out R²"], fits, text_columns=2) if fits else "",
+            ["I is the mean number of images a class.", *self.notes],
+        )
+
+    __repr__ = __str__
+
+
+def fit_thresholds(
+    targets: Sequence[Any] = (),
+    model: Any = None,
+    *,
+    table: str | os.PathLike[str] | None = None,
+    save: str | os.PathLike[str] | None = None,
+    observer: Observer | None = None,
+    **settings: Any,
+) -> ThresholdReport:
+    """Fit to tasks that are measured now on `targets`, to those in a `table`, or to both."""
+    chosen = ThresholdSettings.of(settings)
+    targets = [targets] if isinstance(targets, str | os.PathLike) else targets
+    if bool(targets) != (model is not None) or not (targets or table):
+        raise InputError("give targets and a model to measure, or a table of measured tasks")
+    if save:
+        check_output(save, [".json"], [table])
+    tasks = _read_tasks(table) if table else []
+    if targets:
+        tasks += _measure_tasks(targets, model, chosen, observer or Observer())
+    fit, notes = _fit(tasks)
+    balanced = [task for task in tasks if task.balanced]
+    balanced_fit = _fit(balanced)[0] if len(balanced) < len(tasks) else None
+    if save:
+        if fit is None:
+            raise InputError(f"nothing to save. {notes[0]}")
+        Location.of(save).write(fit.regression.to_json().encode())
+        notes.append(f"Use the fit to all tasks with --thresholds {save}.")
+    return ThresholdReport(tasks=tasks, fit=fit, balanced_fit=balanced_fit, notes=notes)
+
+
+def _fit(tasks: Sequence[MeasuredTask]) -> tuple[Refit | None, list[str]]:
+    columns = np.array([(task.images / task.classes, task.t_minus, task.t_plus) for task in tasks]).reshape(-1, 3)
+    try:
+        return refit(*columns.T), []
+    except InputError as error:
+        return None, [f"There is no fit: {error}. Add targets, or sizes with --per-class."]
+
+
+def _read_tasks(path: str | os.PathLike[str]) -> list[MeasuredTask]:
+    table = read_table(path)
+    names = table.texts(table.named("task"))
+    flags = table.flags(table.named("balanced")) if table.matching(["balanced"]) else [None] * len(names)
+    columns = [table.numbers(table.named(name)) for name in ("images", "classes", "t_minus", "t_plus")]
+    tasks = []
+    for row, (images, classes, t_minus, t_plus) in enumerate(zip(*columns, strict=True)):
+        if images is None or classes is None or t_minus is None or t_plus is None:
+            raise InputError(f"{table.where(row)}: images, classes, t_minus and t_plus must all be given")
+        if not (
+            images > classes >= 2 and images.is_integer() and classes.is_integer() and -1 < t_minus < 0 < t_plus < 1
+        ):
+            raise InputError(
+                f"{table.where(row)}: needs whole numbers images > classes ≥ 2, and -1 < t_minus < 0 < t_plus < 1"
+            )
+        tasks.append(
+            MeasuredTask(
+                task=names[row],
+                images=int(images),
+                classes=int(classes),
+                balanced=flags[row],
+                t_minus=t_minus,
+                t_plus=t_plus,
+            )
+        )
+    return tasks
+
+
+def _measure_tasks(
+    targets: Sequence[Any], model: Any, settings: ThresholdSettings, observer: Observer
+) -> list[MeasuredTask]:
+    source, opened = choose_one(model), [open_target(target, settings) for target in targets]
+    for target in opened:
+        require_classes(target)
+    tasks = []
+    with session():
+        for target in opened:
+            classes = len({entry.label for entry in target.usable()})
+            sizes = [count * classes for count in settings.per_class]
+            [probe] = draw_probes(target, max(sizes) if sizes else "all", [settings.seed])
+            announce_target(target, [probe], observer)
+            activations = layer_activations(source, probe, settings, observer)
+            embedding = np.hstack([rows for output, rows in activations.items() if output != FEATURES])
+            for size in sorted({min(size, len(probe)) for size in sizes or [len(probe)]}):
+                features, labels = (embedding[:size], probe.labels.take(np.arange(size)))  # a prefix is a probe too
+                distance = signed_ks(features, labels.classes)
+                found = find_thresholds("shuffle", distance, features, labels.classes, settings.repeats, settings.seed)
+                tasks.append(
+                    MeasuredTask(
+                        task=Path(target.source).stem,
+                        images=size,
+                        classes=len(labels.counts),
+                        balanced=bool(labels.counts.std() <= MOST_BALANCED_DEVIATION),
+                        t_minus=found.t_minus,
+                        t_plus=found.t_plus,
+                        t_minus_deviation=found.t_minus_deviation,
+                        t_plus_deviation=found.t_plus_deviation,
+                    )
+                )
+    return tasks

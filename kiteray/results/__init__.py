@@ -1,0 +1,1 @@
+"""What a run returns and stores, as plain data. Nothing here renders it."""

@@ -1,0 +1,141 @@
+"""The result of a run: one document for `--json`, the stored run and Python."""
+
+import os
+from html import escape
+from itertools import takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from kiteray.report.files import RANKING_SUFFIXES, check_output, save_result
+from kiteray.report.ranking_text import ranking_text
+from kiteray.results.target import TargetSummary
+from kiteray.store.location import Location
+from kiteray.store.runs import FORMAT
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class ScoreValue(BaseModel):
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    reason: str | None = None
+    """Why there is no value, or no interval."""
+
+    def columns(self, name: str) -> dict[str, float | None]:
+        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
+
+def cut_name(model: str, layer: str | None) -> str:
+    return f"{model}#{layer}" if layer else model
+
+
+class Row(BaseModel):
+    rank: int | None
+    """None where the ordering score does not apply."""
+    tier: int | None
+    """Rows of one tier cannot be told apart."""
+    model: str
+    layer: str | None
+    """The module after which the network is cut; None for the whole network."""
+    p_best: float | None
+    parameters: int
+    probe_size: int
+    """How many images it was scored on. A race or a budget leaves rows with fewer, whose scores do not compare."""
+    width: int
+    """How many features were scored."""
+    gflops: float | None
+    images_per_second: float | None
+    """Of one actor, when these features were last computed here."""
+    resolution: int
+    twin_resolution: int | None
+    precision: str
+    scores: dict[str, ScoreValue]
+
+    @property
+    def name(self) -> str:
+        return cut_name(self.model, self.layer)
+
+
+class LeftOut(BaseModel):
+    model: str
+    reason: str
+
+
+class Work(BaseModel):
+    images_forwarded: int
+    networks_loaded: int
+    seconds: float
+
+
+class Ranking(BaseModel):
+    format: int = FORMAT
+    run_id: str
+    created: str
+    sort_by: str
+    recommendation: str
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    target: TargetSummary
+    ranking: list[Row]
+    leaders: dict[str, list[str]]
+    """For each score, the rows that are best on it or tied with the best."""
+    failed: list[LeftOut]
+    excluded: list[LeftOut]
+    """Past `max_params` or `max_gflops`, or not reached within `budget`."""
+    notes: list[str]
+    work: Work
+
+    @property
+    def best(self) -> str:
+        """The name of the model to take."""
+        return self.ranking[0].model
+
+    @property
+    def best_layer(self) -> str | None:
+        """Where to cut it, if `layers` found an inner layer best."""
+        return self.ranking[0].layer
+
+    @property
+    def finalists(self) -> list[Row]:
+        """The rows that saw the most images."""
+        return list(takewhile(lambda row: row.probe_size == self.ranking[0].probe_size, self.ranking))
+
+    def to_html(self, thumbnails: bool = True) -> str:
+        """The report, as one page that needs no network."""
+        from kiteray.report.html import ranking_page
+        from kiteray.results.diagnostics import stored_portraits
+
+        return ranking_page(self, stored_portraits(self.run_id), thumbnails)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """One row for each model, with three columns for each score."""
+        import pandas as pd
+
+        records = []
+        for row in self.ranking:
+            record = row.model_dump(exclude={"scores"})
+            for name, score in row.scores.items():
+                record |= score.columns(name)
+            records.append(record | {"target": self.target.source, "run_id": self.run_id})
+        return pd.DataFrame(records).astype({"rank": "Int64", "tier": "Int64"} if records else {})
+
+    def save(self, path: str | os.PathLike[str], thumbnails: bool = True) -> None:
+        """The whole document as `.json`, the table as `.csv` or `.parquet`, or the report as `.html`."""
+        check_output(path, RANKING_SUFFIXES)
+        if Path(path).suffix.lower() == ".html":
+            Location.of(path).write(self.to_html(thumbnails).encode())
+        else:
+            save_result(self, path)
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that the page's style stays out of the notebook."""
+        return f'<iframe sandbox srcdoc="{escape(self.to_html())}" style="width:100%;height:50rem;border:0"></iframe>'
+
+    def __str__(self) -> str:
+        return ranking_text(self)
+
+    __repr__ = __str__

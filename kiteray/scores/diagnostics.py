@@ -1,0 +1,51 @@
+"""Why a model scores as it does: where its features lie, and which classes they fail to tell apart."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from kiteray.scores.inputs import Sample
+from kiteray.scores.ks import strongest
+from kiteray.scores.linalg import principal_components, unit_rows, varying_columns, z_scored
+from kiteray.scores.ridge import held_out_predictions
+from kiteray.scores.signed_ks import signed_ks
+
+REVISION = 1
+MOST_POINTS = 500
+COMPONENTS = 16
+HARDEST = 7
+CONFUSIONS = 4
+EXAMPLES = 4
+
+
+def portray(sample: Sample) -> dict[str, Any]:
+    """The fields of a `Portrait`."""
+    labels = sample.labels
+    if not labels.has_classes:
+        return _view(sample, np.arange(len(labels)), labels.values[:, 0])
+    classes, predicted = labels.classes, held_out_predictions(sample).argmax(axis=1)
+    ks = np.array([strongest(own[None]) for own in signed_ks(sample.features, classes)])
+    hardest = np.lexsort((ks, labels.class_means((predicted == classes)[:, None].astype(float))[:, 0]))[:HARDEST]
+    mistakes = Counter((true, other) for true, other in zip(classes, predicted, strict=True) if true != other)
+    confusions = [
+        {
+            "true": int(true),
+            "predicted": int(other),
+            "count": count,
+            "mistaken": np.flatnonzero((classes == true) & (predicted == other))[:EXAMPLES].tolist(),
+            "typical": int(np.argmax((classes == other) * (1 + (predicted == other)))),
+        }
+        for (true, other), count in mistakes.most_common(CONFUSIONS)
+    ]
+    # Among a thousand classes, the hardest would otherwise be left out of the view.
+    early = np.flatnonzero(np.isin(classes, hardest))[: MOST_POINTS // 2]
+    rows = np.array(list(dict.fromkeys([*early, *range(len(classes))])))
+    found = {"hardest": hardest.tolist(), "ks": ks.round(4).tolist(), "confusions": confusions}
+    return _view(sample, rows, classes) | found
+
+
+def _view(sample: Sample, rows: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+    shown = rows[:MOST_POINTS]
+    points = principal_components(unit_rows(z_scored(varying_columns(sample.features[shown]))), COMPONENTS)
+    return {"points": points.round(3).tolist(), "labels": labels[shown].tolist()}

@@ -1,0 +1,53 @@
+"""The steps that every verb with a target and models starts with."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kiteray.data.sampling import Probe
+from kiteray.data.target import Target
+from kiteray.errors import InputError
+from kiteray.execution.engine import Engine
+from kiteray.models.info import ModelCard
+from kiteray.models.names import ModelSource
+from kiteray.progress import Observer
+from kiteray.results.target import TargetSummary
+from kiteray.settings import TargetSettings
+from kiteray.store.cache import Cache
+from kiteray.text import byte_size
+
+
+def open_target(target: Any, settings: TargetSettings) -> Target:
+    cache = Cache()
+    cache.require_writable()
+    return Target(target, settings, cache.looks(settings.pixel_range))
+
+
+def require_classes(target: Target) -> None:
+    if not target.task.has_classes:
+        raise InputError(f"KS distances need classes, and {target.source} is a {target.task.name} target")
+
+
+def announce_target(target: Target, probes: Sequence[Probe], observer: Observer) -> TargetSummary:
+    summary = target.summary(len(probes[0]))
+    repeats = f", drawn {len(probes)} times" if len(probes) > 1 else ""
+    observer.plan("Target", f"{summary.headline()}; a probe of {summary.probe_size:,}{repeats}")
+    for note in summary.notes:
+        observer.plan("", note)
+    for warning in summary.warnings:
+        observer.warn(warning)
+    return summary
+
+
+def announce_downloads(sizes: dict[str, int], observer: Observer) -> None:
+    listed = ", ".join(
+        f"{name} ({byte_size(size) if size else 'size unknown'})" for name, size in list(sizes.items())[:8]
+    )
+    rest = f" and {len(sizes) - 8:,} more; {byte_size(sum(sizes.values()))} in all" if len(sizes) > 8 else ""
+    observer.plan("Download", listed + rest or "nothing")
+
+
+async def open_model(engine: Engine, source: ModelSource, observer: Observer) -> ModelCard:
+    observer.plan("Model", source.name)
+    size = await engine.download_bytes(source)
+    announce_downloads({} if size is None else {source.name: size}, observer)
+    return await engine.card(source)

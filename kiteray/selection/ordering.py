@@ -1,0 +1,110 @@
+"""From measurements to ordered rows with intervals, ties and chances."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kiteray.data.sampling import Probe
+from kiteray.models.info import CUT, FEATURES, ModelCard
+from kiteray.models.names import ModelSource
+from kiteray.report.ranking_text import UNMEASURED
+from kiteray.results.ranking import Row, ScoreValue
+from kiteray.scores.halves import why_no_halves
+from kiteray.scores.measure import Measurement
+from kiteray.scores.table import SCORES
+from kiteray.scores.uncertainty import Estimate, chances_of_best, overlap_of, tiers
+from kiteray.selection.scorer import Measured
+from kiteray.settings import RankSettings
+
+
+@dataclass(eq=False)
+class Candidate:
+    source: ModelSource
+    card: ModelCard
+    output: str
+    row: Row
+    estimates: dict[str, Estimate]
+    """Of the scores that apply."""
+
+
+def candidates(
+    source: ModelSource,
+    card: ModelCard,
+    measured: Measured,
+    probes: Sequence[Probe],
+    settings: RankSettings,
+    speed: float | None,
+) -> Iterator[Candidate]:
+    """The whole network, and its cuts if they were measured."""
+    overlap, no_halves = overlap_of([probe.digests for probe in probes]), why_no_intervals(probes)
+    for output, by_probe in measured.items():
+        by_score = {name: [each[name] for each in by_probe] for name in settings.scores}
+        estimates = {
+            name: Estimate.over_seeds(seeds, overlap, SCORES[name].widening)
+            for name, seeds in by_score.items()
+            if all(seed.value is not None for seed in seeds)
+        }
+        row = Row(
+            rank=None,
+            tier=None,
+            model=source.name,
+            layer=None if output == FEATURES else output.removeprefix(CUT),
+            p_best=None,
+            parameters=card.extents[output].parameters,
+            probe_size=len(probes[0]),
+            width=card.extents[output].width,
+            gflops=round(card.gflops, 4) if output == FEATURES else None,
+            images_per_second=float(f"{speed:.3g}") if speed and output == FEATURES else None,
+            resolution=card.preprocessing.geometry.size,
+            twin_resolution=card.twin_preprocessing.geometry.size if settings.runs_twins else None,
+            precision=card.precision,
+            scores={name: _value(name, estimates.get(name), seeds, no_halves) for name, seeds in by_score.items()},
+        )
+        yield Candidate(source, card, output, row, estimates)
+
+
+def why_no_intervals(probes: Sequence[Probe]) -> str | None:
+    return next((reason for probe in probes if (reason := why_no_halves(probe.labels))), None)
+
+
+def in_order(heats: Sequence[Sequence[Candidate]], settings: RankSettings) -> list[Candidate]:
+    """Fills in the rows' places. Whoever lasted longer comes first, and only the last heat's have a `p_best`."""
+    sort_by, ordered = settings.sort_by, list[Candidate]()
+    for heat in heats:
+        ranked, tiers_before = _best_first(heat, sort_by), max((each.row.tier or 0 for each in ordered), default=0)
+        estimates = [candidate.estimates[sort_by] for candidate in ranked]
+        has_chances = heat is heats[0] and (len(heats) == 1 or len(ranked) > 1)
+        chances = chances_of_best(estimates, SCORES[sort_by].sign) if has_chances else None
+        for index, (candidate, tier) in enumerate(zip(ranked, tiers(estimates), strict=True)):
+            candidate.row.rank, candidate.row.tier = len(ordered) + 1, tiers_before + tier
+            candidate.row.p_best = None if chances is None else chances[index]
+            ordered.append(candidate)
+    unranked = (candidate for heat in heats for candidate in heat if sort_by not in candidate.estimates)
+    ordered += sorted(unranked, key=lambda candidate: candidate.row.name)
+    unmeasured = ScoreValue(value=None, reason=UNMEASURED)
+    for candidate in ordered:
+        candidate.row.scores = {name: candidate.row.scores.get(name, unmeasured) for name in settings.scores}
+    return ordered
+
+
+def leaders(found: Sequence[Candidate], name: str) -> list[str]:
+    """The top tier by a score."""
+    ranked = _best_first(found, name)
+    numbers = tiers([candidate.estimates[name] for candidate in ranked])
+    return [candidate.row.name for candidate, tier in zip(ranked, numbers, strict=True) if tier == 1]
+
+
+def _best_first(found: Sequence[Candidate], name: str) -> list[Candidate]:
+    def order(candidate: Candidate) -> tuple[float, int, str]:
+        return (-SCORES[name].sign * candidate.estimates[name].value, candidate.row.parameters, candidate.row.name)
+
+    return sorted((candidate for candidate in found if name in candidate.estimates), key=order)
+
+
+def _value(name: str, estimate: Estimate | None, seeds: Sequence[Measurement], no_halves: str | None) -> ScoreValue:
+    if estimate is None:
+        return ScoreValue(value=None, reason=next(seed.reason for seed in seeds if seed.value is None))
+    if estimate.margin is None:
+        return ScoreValue(value=estimate.value, reason=next((seed.reason for seed in seeds if seed.reason), no_halves))
+    lowest, highest = SCORES[name].bounds
+    value = min(max(estimate.value, lowest), highest)  # rounding can carry a perfect score past its bound
+    return ScoreValue(value=value, low=max(lowest, value - estimate.margin), high=min(highest, value + estimate.margin))

@@ -1,0 +1,131 @@
+"""`rank`: which of these models should be fine-tuned on this target?"""
+
+import dataclasses
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kiteray.data.sampling import Probe, draw_probes
+from kiteray.errors import NothingRanked, some, unknown
+from kiteray.execution.engine import Engine
+from kiteray.execution.session import Session, run_in_session
+from kiteray.models.names import ModelSource, parse_name
+from kiteray.models.zoos import choose_models, choose_one
+from kiteray.progress import Observer
+from kiteray.results.ranking import LeftOut, Ranking, Row, Work
+from kiteray.results.target import TargetSummary
+from kiteray.scores.ridge import probe_of_guessing
+from kiteray.selection import ordering
+from kiteray.selection.candidates import Field
+from kiteray.selection.diagnostics import portray_leaders
+from kiteray.selection.opening import announce_target, open_target
+from kiteray.selection.recommendation import recommend
+from kiteray.selection.scoring import Heats
+from kiteray.settings import RankSettings
+from kiteray.store.runs import Records, new_run_id, now
+from kiteray.versions import versions
+
+
+@dataclass(frozen=True)
+class Order:
+    """A checked request with its probes drawn: all that is needed to rank, here or on another machine."""
+
+    run_id: str
+    settings: RankSettings
+    sources: list[ModelSource]
+    reference: ModelSource | None
+    summary: TargetSummary
+    probes: list[Probe]
+    started: float = dataclasses.field(default_factory=time.monotonic)
+    as_submitted: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The submitter's values of the settings that a cluster replaces, for the record."""
+
+
+def rank(target: Any, models: Any = None, *, observer: Observer | None = None, **settings: Any) -> Ranking:
+    """Rank pretrained models for a labelled image target, and store the run.
+
+    `target` is a path, a DataFrame, a Dataset or `(images, labels)`. `models` holds names or modules, and is
+    the starter zoo by default. `settings` are the options of `kiteray rank`, with underscores.
+    """
+    observer = observer or Observer()
+    return carry_out(prepare(target, models, observer, settings), observer)
+
+
+def prepare(target: Any, models: Any, observer: Observer, settings: dict[str, Any], run_id: str | None = None) -> Order:
+    started, chosen = time.monotonic(), RankSettings.of(settings)
+    sources = choose_models(models, chosen.zoo)
+    chosen = _with_full_names(chosen, sources)
+    reference = choose_one(chosen.reference_model) if chosen.reference_model else None
+    opened = open_target(target, chosen)
+    probes = draw_probes(opened, chosen.probe_size, range(chosen.seed, chosen.seed + chosen.seeds))
+    summary = announce_target(opened, probes, observer)
+    observer.plan("Models", some((source.name for source in sources), 8))
+    return Order(run_id or new_run_id(), chosen, sources, reference, summary, probes, started)
+
+
+def carry_out(order: Order, observer: Observer) -> Ranking:
+    chosen, probes, field = order.settings, order.probes, Field(order.sources, observer)
+
+    async def work(session: Session) -> tuple[Engine, Heats, list[Row], dict[str, list[str]]]:
+        engine = Engine(session, chosen, observer)
+        heats = Heats(engine, chosen, field, order.summary.images, observer)
+        await heats.run(probes, order.reference, chosen.budget and order.started + chosen.budget - time.monotonic())
+        results = heats.results()
+        ordered = ordering.in_order(results, chosen)
+        (await portray_leaders(engine, order.run_id, ordered, probes[0], chosen)).save()
+        leaders = {name: ordering.leaders(last, name) for last in results[:1] for name in chosen.scores}
+        return engine, heats, [candidate.row for candidate in ordered], leaders
+
+    engine, heats, rows, leaders = run_in_session(work)
+    if not any(row.rank for row in rows):
+        field.failed |= {row.name: f"no {chosen.sort_by}: {row.scores[chosen.sort_by].reason}" for row in rows}
+        rows = []
+    guessing = probe_of_guessing(probes[0].labels)
+    ranking = Ranking(
+        run_id=order.run_id,
+        created=now(),
+        sort_by=chosen.sort_by,
+        recommendation=recommend(rows, chosen.sort_by, leaders, order.run_id, order.summary, guessing, heats.unreached),
+        settings={
+            "models": [source.name for source in order.sources],
+            **chosen.model_dump(mode="json"),
+            **order.as_submitted,
+        },
+        versions=versions(),
+        target=order.summary,
+        ranking=rows,
+        leaders=leaders,
+        failed=[LeftOut(model=name, reason=reason) for name, reason in sorted(field.failed.items())],
+        excluded=[LeftOut(model=name, reason=reason) for name, reason in field.excluded.items()],
+        notes=[*heats.notes, *_notes(rows, probes)],
+        work=Work(
+            images_forwarded=engine.images_forwarded,
+            networks_loaded=engine.networks_loaded,
+            seconds=round(time.monotonic() - order.started, 2),
+        ),
+    )
+    Records().save(ranking.model_dump(mode="json"))
+    if not rows:
+        raise NothingRanked(ranking)
+    return ranking
+
+
+def _with_full_names(settings: RankSettings, sources: Sequence[ModelSource]) -> RankSettings:
+    names, sizes = [source.name for source in sources], {}
+    for given, size in settings.source_images.items():
+        name = given if given in names else parse_name(given).name
+        if name not in names:
+            raise unknown("model in source-images", name, names)
+        sizes[name] = size
+    return settings.model_copy(update={"source_images": sizes})
+
+
+def _notes(rows: Sequence[Row], probes: Sequence[Probe]) -> Iterator[str]:
+    if reason := ordering.why_no_intervals(probes):
+        yield f"{reason.capitalize()}, so there are none."
+    if small := sorted({size for row in rows if (size := row.twin_resolution) and size < row.resolution}):
+        yield (
+            f"Twins saw the images at {' or '.join(map(str, small))} px, which approximates ra; "
+            "--twin-resolution full is the paper's."
+        )

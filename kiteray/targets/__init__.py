@@ -1,1 +1,0 @@
-"""Reading data sets, decoding images and drawing probes."""

@@ -1,0 +1,1 @@
+"""The trainer and its recipes. It needs torch, but no Ray."""

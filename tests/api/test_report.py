@@ -1,0 +1,112 @@
+import re
+import shutil
+import xml.etree.ElementTree as ET
+from base64 import b64decode
+from html import unescape
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import kiteray
+from browser import chromium
+from kiteray.report.ranking_plots import pareto_front
+from kiteray.report.snippets import loading_code
+from kiteray.results.diagnostics import stored_portraits
+from samples import QUICK, kiteray_command, rows_of, values_of
+
+pytestmark = pytest.mark.usefixtures("engine")
+NAMES = ["<img src=x onerror=alert(1)>", "_$x^$ {{ 7*7 }} & Vögel", "=1+1\x1b[2J"]
+SECTIONS = ["Ranking", "Quality against cost", "TA against RA", "The leaders", "What was skipped", "To repeat this run"]
+
+
+def plots_of(page):
+    """The text in each plot."""
+    found = re.findall(r"data:image/svg\+xml;base64,([^\"]+)", page)
+    return [{text.strip() for text in ET.fromstring(b64decode(each)).itertext()} for each in found]
+
+
+def code_in(page, name):
+    return unescape(re.search(f'<pre id="{name}">(.*?)</pre>', page, re.DOTALL)[1])
+
+
+@pytest.fixture
+def mislabelled(shapes, tmp_path):
+    """A manifest with hostile names, in which every model must confuse the last two classes."""
+    folder = shutil.copytree(shapes, tmp_path / "it's <b>data")
+    rows = [(path, NAMES[0 if label == "stripe" else 1 + n % 2]) for n, (path, label) in enumerate(rows_of(shapes))]
+    pd.DataFrame([*rows, ("<i>gone.png", NAMES[0])], columns=["path", "label"]).to_csv(folder / "all.csv", index=False)
+    return folder / "all.csv"
+
+
+def test_the_report_tells_it_all_and_names_stay_text(mislabelled, tiny_cnn, tiny_vit, tmp_path):
+    ranking = kiteray.rank(mislabelled, [tiny_cnn, tiny_vit, "timm:<u>absent"], **QUICK)
+    ranking.save(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert re.findall("<h2>(.*?)</h2>", page) == SECTIONS
+    assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]*)', page))
+    cost, _, leader, _ = plots_of(page)
+    assert {"parameters", "GFLOPs an image", "images a second"} <= cost and "=1+1\\x1b[2J" in leader
+    assert any(text.startswith("_$x^$") for text in leader)
+
+    portraits = stored_portraits(ranking.run_id)
+    worst = portraits.leaders[ranking.best].confusions[0]
+    assert {portraits.names[worst.true], portraits.names[worst.predicted]} == set(NAMES[1:])
+    assert np.mean(portraits.leaders[ranking.best].ks) == pytest.approx(ranking.ranking[0].scores["ks"].value, abs=1e-4)
+
+    scope = {}
+    exec(code_in(page, "repeat"), scope)
+    assert values_of(scope["ranking"]) == values_of(ranking) and not scope["ranking"].work.images_forwarded
+
+    with chromium() as browser:
+        browser.get((tmp_path / "report.html").as_uri())
+        text = browser.find_element("tag name", "body").text
+        assert all(
+            part in text
+            for part in (ranking.recommendation.replace("`", ""), NAMES[1], "<i>gone.png", "<u>absent", "<b>data")
+        )
+        assert browser.execute_script("return [...document.images].every(image => image.naturalWidth > 0)")
+        assert not browser.get_log("browser")
+
+
+def test_pictures_can_be_left_out_of_a_report_or_never_stored(mislabelled, tiny_cnn, tmp_path):
+    private = kiteray.rank(mislabelled, tiny_cnn, scores="probe", thumbnails=False)
+    assert not stored_portraits(private.run_id).thumbnails and "image/jpeg" not in private.to_html()
+    assert "image/jpeg" in unescape(kiteray.rank(mislabelled, tiny_cnn, scores="probe")._repr_html_())
+    kiteray_command("runs", "show", "--no-thumbnails", "-o", tmp_path / "shown.html")
+    page = (tmp_path / "shown.html").read_text(encoding="utf-8")
+    assert "taken for" in page and "image/jpeg" not in page
+
+
+def test_a_cut_is_loaded_as_it_was_ranked(shapes, tiny_cnn, monkeypatch, tmp_path):
+    ranking = kiteray.rank(shapes, tiny_cnn, scores=["ta", "ks"], layers=True, resolution=48, precision="fp32")
+    assert any("KS by layer, from input to output" in plot for plot in plots_of(ranking.to_html()))
+    ranking.ranking.sort(key=lambda row: row.layer is None)
+    monkeypatch.chdir(tmp_path)
+    paths, labels = zip(*[(shapes / path, label) for path, label in rows_of(shapes)], strict=True)
+    shutil.copy(paths[0], "image.jpg")
+    scope = {}
+    exec(loading_code(ranking), scope)
+    assert scope["logits"].shape == (1, 3) and scope["logits"].requires_grad
+    with torch.no_grad():
+        features = scope["model"].features(scope["model"].preprocess(paths))
+    assert kiteray.score("ta", features, labels) == pytest.approx(ranking.ranking[0].scores["ta"].value, abs=1e-4)
+
+
+def test_a_timm_model_is_loaded_with_timm_alone(shapes):
+    scope = {}
+    exec(loading_code(kiteray.rank(shapes, "resnet18.a1_in1k", scores="ta", probe_size=6)), scope)
+    assert scope["model"].num_classes == 3 and "kiteray" not in scope
+
+
+def test_regression_targets_and_runs_from_elsewhere_have_reports(shapes, tiny_cnn, home):
+    paths = [shapes / path for path, _ in rows_of(shapes)]
+    ranking = kiteray.rank((paths, np.linspace(0, 1, len(paths))), tiny_cnn, scores="probe")
+    assert "first label" in plots_of(ranking.to_html())[-1]
+    shutil.rmtree(home)
+    assert "Their features are not stored here" in ranking.to_html()
+
+
+def test_the_pareto_front_holds_what_nothing_cheaper_matches():
+    assert pareto_front(np.array([4, 1, 2, 2, 3, 5]), np.array([9, 2, 1, 5, 5, 8])).tolist() == [1, 3, 0]

@@ -1,0 +1,56 @@
+import shutil
+from collections import Counter
+
+import pytest
+
+from kiteray.data.holdout import draw_holdout
+from kiteray.data.sampling import draw_probes
+from kiteray.data.target import Target
+from kiteray.errors import InputError
+from kiteray.settings import TargetSettings
+from samples import distinct_png, write_files
+
+
+def holdout_of(target, probe_size=4, most=1000):
+    opened = Target(target, TargetSettings())
+    probed = set(draw_probes(opened, probe_size, [0])[0].entries)
+    return draw_holdout(opened, probed, most, seed=0), probed
+
+
+def arrays(count, groups=None):
+    columns = [distinct_png(number) for number in range(count)], ["cat", "dog"] * (count // 2)
+    return (*columns, groups) if groups else columns
+
+
+def test_a_test_split_that_is_set_aside_avoids_the_probe():
+    holdout, probed = holdout_of(arrays(100), probe_size=80)
+    assert [len(part) for part in holdout.parts] == [64, 16, 20]
+    assert len({image for part in holdout.parts for image in part.entries}) == 100
+    assert not probed & set(holdout.test.entries.values()) and "probe" not in " ".join(holdout.notes)
+    assert "10 of the 20 test images were in the ranking's probe" in holdout_of(arrays(100), 90)[0].notes[-1]
+
+
+def test_the_targets_own_splits_are_used_without_their_leaks(tmp_path):
+    sizes = {"train": 6, "valid": 3, "test": 4}
+    write_files(tmp_path, [f"{split}/{name}/{n}.png" for split in sizes for name in "ab" for n in range(sizes[split])])
+    shutil.copy(tmp_path / "train/a/0.png", tmp_path / "test/a/copy.png")
+    shutil.copytree(tmp_path / "test/b", tmp_path / "test/unknown")
+    (tmp_path / "test/b/broken.png").touch()
+    holdout, _ = holdout_of(tmp_path)
+    found = [Counter(entry.split for entry in part.entries.values()) for part in holdout.parts]
+    assert (found, holdout.classes, holdout.notes) == ([{"train": 12}, {"val": 6}, {"test": 8}], ["a", "b"], [])
+
+
+def test_a_group_stays_in_one_part():
+    holdout, _ = holdout_of(arrays(120, [f"patient{number // 6}" for number in range(120)]))
+    assert sum(len(set(part.groups)) for part in holdout.parts) == 20
+
+
+def test_a_capped_training_set_keeps_every_class_in_proportion():
+    holdout, _ = holdout_of(([distinct_png(n) for n in range(200)], ["rare"] * 4 + ["a"] * 49 + ["b"] * 147), most=21)
+    assert Counter(holdout.classes[label] for label in holdout.training.labels) == {"rare": 1, "a": 5, "b": 15}
+
+
+def test_too_few_images_are_refused():
+    with pytest.raises(InputError, match="too few different images"):
+        holdout_of(arrays(8))

@@ -1,0 +1,187 @@
+"""One cluster of several nodes that cannot see the driver's files. The last tests damage it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import ray
+import requests
+import torch
+import yaml
+
+import factories
+import kiteray
+from kiteray.api.runs import look_up
+from kiteray.progress import Observer
+from nodes import UNSHARE, Nodes, kill, ray_token
+from samples import QUICK, free_ports, kiteray_command, make_shapes, values_of, wait_until
+
+MODEL, TOKEN = "timm:resnet18.a1_in1k", "cluster-token"
+SHARD = 64
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def private(tmp_path_factory, tiny_cnn, tiny_vit):
+    """The driver's images, weights and code."""
+    folder = tmp_path_factory.mktemp("private")
+    make_shapes(folder / "data")
+    shutil.copy(tiny_cnn.partition("@")[2], folder / "own.safetensors")
+    shutil.copytree(tiny_vit.removeprefix("hf:"), folder / "vit")
+    shutil.copy(factories.__file__, folder / "own_code.py")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def models(private):
+    return [MODEL, f"timm:test_resnet@{private}/own.safetensors", f"hf:{private}/vit", "python:own_code:small"]
+
+
+@pytest.fixture(scope="module")
+def expected(private, models, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(private)
+        patch.setenv("KITERAY_HOME", str(tmp_path_factory.mktemp("embedded")))
+        return values_of(kiteray.rank("data", models, actors=1, **QUICK))
+
+
+@pytest.fixture(scope="module")
+def cluster(private, expected, tmp_path_factory):
+    if not shutil.which("unshare") or subprocess.run([*UNSHARE, "true"]).returncode:
+        pytest.skip("needs a mount namespace, to hide the driver's files")
+    nodes = Nodes(private, tmp_path_factory.mktemp("cluster"), KITERAY_TOKEN=TOKEN)
+    try:
+        nodes.raylets = [nodes.add(num_cpus=1), nodes.add(num_cpus=1)]
+        yield nodes
+    finally:
+        nodes.close()
+
+
+@pytest.fixture(autouse=True)
+def _in_the_private_folder(private, home, monkeypatch):
+    monkeypatch.chdir(private)
+    monkeypatch.setenv("KITERAY_HOME", str(private / home.parent.name))
+
+
+def test_a_joined_cluster_ranks_alike_and_gets_everything_back(cluster, private, models, expected):
+    assert not Path(f"/proc/{cluster.raylets[0].pid}/root{private}/data").exists()
+    ranking = kiteray.rank("data", models, address=cluster.address, **QUICK)
+    assert values_of(ranking) == pytest.approx(expected, abs=1e-4)
+    assert not ray.is_initialized()
+    wait_until(lambda: not cluster.workers("ray::Extractor"))
+
+
+def test_a_request_that_no_node_can_meet_fails_with_the_reason(cluster, monkeypatch):
+    monkeypatch.setattr("kiteray.execution.actor_pool.AUTOSCALER_ANSWERS_IN_SECONDS", 1)
+    with pytest.raises(kiteray.ClusterError, match="no node of the cluster has a GPU"):
+        kiteray.rank("data", MODEL, address=cluster.address, device="cuda")
+
+
+def test_an_address_that_does_not_answer_is_refused():
+    [port] = free_ports(1)
+    with pytest.raises(kiteray.InputError, match="no Ray cluster answers"):
+        kiteray.rank("data", MODEL, address=f"127.0.0.1:{port}")
+    with pytest.raises(kiteray.ClusterError, match="dashboard"):
+        kiteray.submit("data", MODEL, address=f"http://127.0.0.1:{port}")
+
+
+def test_a_submitted_run_travels_in_pieces_and_is_followed_from_other_processes(cluster, models, expected, monkeypatch):
+    monkeypatch.setattr("kiteray.jobs.bundle.PIECE_BYTES", 1 << 20)
+    run_id = kiteray.submit("data", models, address=cluster.dashboard, **QUICK)
+    assert (
+        len(
+            requests.get(f"{cluster.dashboard}/api/jobs/{run_id}", headers=ray_token()).json()["runtime_env"][
+                "py_modules"
+            ]
+        )
+        > 1
+    )
+    wait_until(lambda: isinstance(found := look_up(run_id), kiteray.Ranking) or not found.is_open)
+    shown = kiteray.Ranking.model_validate_json(kiteray_command("runs", "show", run_id, "--json").stdout)
+    assert values_of(shown) == pytest.approx(expected, abs=1e-4)
+    assert shown.settings["address"] != "auto"
+    assert f"run {run_id}: Device CPU, 2 actors" in kiteray_command("runs", "logs", run_id).stdout
+
+
+def test_a_submitted_run_is_cancelled(cluster):
+    run_id = kiteray_command(
+        "submit", "--address", cluster.dashboard, "-t", "data", "-m", MODEL, "--twins", 100
+    ).stdout.strip()
+    wait_until(lambda: cluster.workers("ray::Extractor"))
+    assert kiteray_command("runs", "show", run_id).stdout == f"Run {run_id} is running.\n"
+    assert "was cancelled" in kiteray_command("runs", "cancel", run_id).stdout
+    wait_until(lambda: not cluster.workers("ray::Extractor"), 30)
+    assert json.loads(kiteray_command("runs", "list", "--json").stdout)[0]["status"] == "cancelled"
+
+
+def test_the_serve_configuration_ranks_alike(cluster, shapes, expected, tmp_path):
+    config, [port] = yaml.safe_load((Path(__file__).parents[2] / "deploy/serve.yaml").read_text()), free_ports(1)
+    config["http_options"] |= {"host": "127.0.0.1", "port": port}
+    config["applications"][0]["args"]["data_root"] = str(shapes.parent)
+    (tmp_path / "serve.yaml").write_text(yaml.safe_dump(config))
+    serve = Path(sys.executable).with_name("serve")
+    subprocess.run([serve, "deploy", tmp_path / "serve.yaml", "--address", cluster.dashboard], check=True)
+    url, headers = f"http://127.0.0.1:{port}", {"Authorization": f"Bearer {TOKEN}"}
+    try:
+        wait_until(lambda: requests.get(f"{url}/healthz").ok, ignoring=requests.ConnectionError)
+        assert requests.get(f"{url}/v1/runs").status_code == 401
+        run = (
+            url
+            + requests.post(
+                f"{url}/v1/runs", json={"target": "shapes", "models": [MODEL], **QUICK}, headers=headers
+            ).headers["Location"]
+        )
+        wait_until(lambda: requests.get(run, headers=headers).json()["status"] in ("done", "failed"))
+        result = kiteray.Ranking(**requests.get(run, headers=headers).json()["result"])
+    finally:
+        requests.delete(f"{cluster.dashboard}/api/serve/applications/", headers=ray_token())
+    assert values_of(result) == pytest.approx(
+        {key: value for key, value in expected.items() if key[0] == MODEL}, abs=1e-4
+    )
+
+
+def test_losing_an_actor_a_worker_and_a_node_costs_only_their_shards(cluster, private, tmp_path, monkeypatch):
+    data, tally = make_shapes(private / "large", range(SHARD)), tmp_path / "tally"
+    model = torch.nn.Sequential(factories.small(), factories.Tally(tally))
+    settings = QUICK | {"address": cluster.address, "twins": 4}
+    faults = [
+        lambda: kill(cluster.workers("ray::Extractor")[0]),
+        lambda: kill(
+            *cluster.workers("ray::_task", "ray::IDLE", on=cluster.raylets[0]), *cluster.workers("ray::_task")
+        ),
+        lambda: (kill(cluster.raylets[1]), cluster.raylets.append(cluster.add(num_cpus=2, num_gpus=1))),
+    ]
+
+    class Saboteur(Observer):
+        shards, done = 0, 0
+
+        def progress(self, stage, done, total):
+            self.shards += stage == "Ranking" and done > self.done
+            self.done = done
+            if faults and self.shards == 2:
+                self.shards = 0
+                faults.pop(0)()
+
+    with kiteray.session():
+        calm = kiteray.rank(data, model, **settings)
+        needed, _ = sum(map(int, tally.read_text().split())), tally.unlink()
+        shutil.rmtree(os.environ["KITERAY_HOME"])
+        stormy = kiteray.rank(data, model, observer=Saboteur(), **settings)
+    assert not faults and needed == calm.work.images_forwarded == 15 * SHARD
+    assert values_of(stormy) == pytest.approx(values_of(calm), abs=1e-6)
+    assert needed <= sum(map(int, tally.read_text().split())) <= needed + 3 * SHARD
+
+
+def test_two_actors_share_a_gpu_once_the_cluster_has_one(cluster):
+    from kiteray.execution.layout import plan_layout
+    from kiteray.execution.runtime import connected, nodes
+
+    with connected(cluster.address):
+        if not any(node.get("GPU") for node in nodes()):
+            cluster.add(num_cpus=2, num_gpus=1)
+        assert str(plan_layout(nodes(), fixed=False)) == "CUDA, 2 actors with 0.5 GPU and 1 core each"

@@ -1,0 +1,94 @@
+import asyncio
+import time
+from contextlib import closing
+from itertools import groupby
+
+import pytest
+
+from kiteray.execution.layout import plan_layout
+from kiteray.execution.scheduler import Slot, Slots, Wanted
+from kiteray.execution.session import Session
+
+GIB = 1 << 30
+
+
+def node(cores, gibibytes=64, gpus=0):
+    return {"CPU": cores, "memory": gibibytes * GIB} | ({"GPU": gpus} if gpus else {})
+
+
+@pytest.mark.parametrize(
+    ("nodes", "options", "expected"),
+    [
+        ([node(1, 1)], {}, (1, 1, 1, 0)),
+        ([node(2)], {}, (2, 2, 1, 0)),
+        ([node(8, 7)], {}, (2, 2, 4, 0)),
+        ([node(12)], {}, (6, 6, 2, 0)),
+        ([node(16, gpus=2)], {}, (4, 4, 4, 0.5)),
+        ([node(16, gpus=2)], {"actors": 2}, (2, 2, 8, 1)),
+        ([node(16, gpus=2)], {"device": "cpu"}, (8, 8, 2, 0)),
+        ([node(2)], {"actors": 3}, (3, 3, 0.6666, 0)),
+        ([node(0), node(16), node(32)], {"fixed": False}, (24, 256, 2, 0)),
+        ([node(64), node(8, gpus=1), node(32, gpus=4)], {"fixed": False}, (10, 256, 4, 0.5)),
+        ([node(2), node(2)], {"fixed": False, "actors": 100}, (4, 100, 1, 0)),
+        ([node(4)], {"fixed": False, "device": "cuda"}, (0, 256, 1, 0.5)),
+    ],
+)
+def test_the_pool_fits_the_nodes(nodes, options, expected):
+    layout = plan_layout(nodes, **options)
+    assert (layout.actors, layout.most, layout.cores, layout.gpus) == expected
+
+
+def history(slots, networks, **gflops):
+    """What each slot ran, in order."""
+
+    async def run():
+        pool, ran = Slots(on_shortage=lambda: None), {}
+        for _ in range(slots):
+            pool.add(Slot(actor=None, node="here"))
+
+        async def work(network):
+            async with pool.hold(network and Wanted(network, gflops.get(network, 1))) as slot:
+                ran.setdefault(slot, []).append(network)
+                await asyncio.sleep(0)
+
+        await asyncio.gather(*map(work, networks))
+        return list(ran.values())
+
+    return asyncio.run(run())
+
+
+def test_each_network_is_loaded_once_when_there_are_enough_to_go_round():
+    assert sum(len(list(groupby(ran))) for ran in history(2, "abcd" * 5)) == 4
+
+
+def test_one_large_network_uses_every_slot():
+    assert history(3, "a" * 9) == [["a"] * 3] * 3
+
+
+def test_a_network_that_would_outlast_the_rest_gets_help_at_once():
+    assert history(2, "aaaabbcc", a=10) == [list("aabb"), list("aacc")]
+
+
+def test_one_more_shard_is_not_worth_a_second_load():
+    assert history(2, "aabb", a=10) == [list("aa"), list("bb")]
+
+
+def test_tasks_go_before_further_extraction():
+    assert history(1, ["a", "a", None]) == [[None, "a", "a"]]
+
+
+def test_what_the_last_work_held_is_freed_before_ray_shuts_down():
+    events = []
+
+    class Reference:
+        def __del__(self):
+            time.sleep(0.1)  # as Ray's does, it lets other threads run
+            events.append("freed")
+
+    async def work():
+        return Reference()
+
+    with closing(Session()) as session:
+        session._connection.callback(events.append, "shut down")
+        session.run(work())
+    assert events == ["freed", "shut down"]
