@@ -10,7 +10,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from kiteray.data.sampling import draw_probes
+from kiteray.data.sampling import draw_samples
 from kiteray.data.target import Target
 from kiteray.settings import TargetSettings
 
@@ -38,7 +38,7 @@ with tempfile.TemporaryDirectory() as scratch:
         started = time.perf_counter()
         target = Target(scratch, TargetSettings())
         listed = time.perf_counter()
-        target.summary(len(draw_probes(target, None, [0])[0]))
+        target.summary(len(draw_samples(target, None, [0])[0]))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(
             f"{size:,} files: listed in {listed - started:.1f} s, "

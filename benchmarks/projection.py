@@ -19,10 +19,10 @@ from torch import nn
 import kiteray
 from kiteray.execution.layout import ACTORS_PER_GPU, Layout
 from kiteray.models.describe import describe, open_network
-from kiteray.models.info import FEATURES, Network, Twin, View
+from kiteray.models.info import FEATURES, InputConfig, Network, Twin
 from kiteray.models.names import parse_name
 from kiteray.models.zoos import ZOOS
-from kiteray.scores.inputs import Options, Sample
+from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.measure import measure
 from kiteray.settings import RankSettings
@@ -44,14 +44,14 @@ def actor_seconds(names: tuple[str, ...]) -> Counter:
 
     for source in map(parse_name, names):
         with step("its card"):
-            card = describe(source, View(precision="bf16"), "cpu")
-        networks = [Network(card), *(Network(card, Twin(DEFAULTS.init, seed)) for seed in range(DEFAULTS.twins))]
+            info = describe(source, InputConfig(precision="bf16"), "cpu")
+        networks = [Network(info), *(Network(info, Twin(DEFAULTS.init, seed)) for seed in range(DEFAULTS.twins))]
         with step("loading it and drawing its twins"):
             for network in networks:
                 open_network(source, network, "cpu")
-        features, random = RANDOM.standard_normal((2, IMAGES, card.extents[FEATURES].width), np.float32)
+        features, random = RANDOM.standard_normal((2, IMAGES, info.extents[FEATURES].width), np.float32)
         with step("scoring"):
-            measure(Sample(features, Labels.of(LABELS), Options(), random, is_probe=True), DEFAULTS.scores)
+            measure(ScoreInput(features, Labels.of(LABELS), Options(), random, in_sample_order=True), DEFAULTS.scores)
         gflops = 2 * IMAGES * sum(network.gflops for network in networks)  # a card counts a multiply-add as one
         seconds["forward passes (assumed)"] += gflops / ASSUMED_GFLOPS_A_SECOND / len(names)
     return seconds

@@ -28,7 +28,7 @@ class ModelError(KiterayError):
     """One model cannot be loaded or run."""
 
 
-class StaleCard(ModelError):
+class StaleModelInfo(ModelError):
     """A model's weights are no longer those that were remembered of it."""
 
 
@@ -63,7 +63,7 @@ def one_line(error: BaseException) -> str:
     return text if isinstance(error, KiterayError) else f"{type(error).__name__}: {text[:300]}"
 
 
-def some(names: Iterable[object], most: int = 5) -> str:
+def abbreviate(names: Iterable[object], most: int = 5) -> str:
     """The first few of a list that may be very long."""
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""

@@ -60,9 +60,9 @@ class LogObserver(Observer):
         self.pace = Pace()
 
     def plan(self, topic: str, text: str) -> None:
-        from kiteray.text import inert
+        from kiteray.text import escape_controls
 
-        self._log.info("run %s: %s %s", self._run_id, topic, inert(" ".join(text.splitlines())))
+        self._log.info("run %s: %s %s", self._run_id, topic, escape_controls(" ".join(text.splitlines())))
 
     def warn(self, text: str) -> None:
         self.plan("Warning", text)

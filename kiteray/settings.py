@@ -113,11 +113,11 @@ class ThresholdedSettings(ExtractionSettings):
         return self
 
 
-class ProbeSettings(ThresholdedSettings):
+class SampleSettings(ThresholdedSettings):
     probe_size: Annotated[int, Field(ge=4)] | Literal["all"] | None = None
 
 
-class RankSettings(ProbeSettings):
+class RankSettings(SampleSettings):
     zoo: Names = ()
     max_params: Positive | None = None
     max_gflops: Positive | None = None

@@ -15,7 +15,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from kiteray.errors import InputError, did_you_mean, one_line, some
+from kiteray.errors import InputError, abbreviate, did_you_mean, one_line
 from kiteray.store.location import Location
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -62,7 +62,7 @@ class Table:
     def named(self, name: str) -> str:
         found = [name] if name in self.columns else self.matching([name])
         if len(found) != 1:
-            hint = did_you_mean(name, self.columns) or f"; its columns are {some(self.columns, 12)}"
+            hint = did_you_mean(name, self.columns) or f"; its columns are {abbreviate(self.columns, 12)}"
             raise InputError(f"{self.name} has no column {name!r}{hint}")
         return found[0]
 

@@ -13,14 +13,14 @@ WIDTH = 80
 CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def paragraph(text: str, indent: str = "") -> str:
     """Model names and paths are never broken, so that they can be copied."""
     return textwrap.fill(
-        inert(text),
+        escape_controls(text),
         WIDTH,
         initial_indent=indent,
         subsequent_indent=" " * len(indent),
@@ -35,10 +35,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], text_column
     for index, heading in enumerate(headings):
         is_text = index < text_columns
         grid.add_column(
-            Text(inert(heading)), justify="left" if is_text else "right", no_wrap=not is_text, overflow="fold"
+            Text(escape_controls(heading)), justify="left" if is_text else "right", no_wrap=not is_text, overflow="fold"
         )
     for row in rows:
-        grid.add_row(*(Text(inert(str(cell))) for cell in row))
+        grid.add_row(*(Text(escape_controls(str(cell))) for cell in row))
     page = io.StringIO()
     Console(file=page, width=WIDTH, color_system=None, force_jupyter=False, legacy_windows=False).print(grid)
     return "\n".join(line.rstrip() for line in page.getvalue().splitlines())

@@ -12,8 +12,8 @@ from recipe import HERE, PARENT, POOLS, target_path
 from threadpoolctl import threadpool_limits
 
 import kiteray
-from kiteray.data.sampling import draw_probes
-from kiteray.scores.inputs import Options, Sample
+from kiteray.data.sampling import draw_samples
+from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.measure import measure
 from kiteray.scores.table import SCORES
@@ -34,8 +34,10 @@ def estimates(features: np.ndarray, twins: np.ndarray, labels: np.ndarray, size:
     found = []
     for seed in range(PROBES[size]):
         rows = slice(seed * size, (seed + 1) * size)
-        sample = Sample(features[rows], Labels.of(labels[rows]), Options(seed=seed), twins[rows], is_probe=True)
-        measured = measure(sample, NAMES)
+        inputs = ScoreInput(
+            features[rows], Labels.of(labels[rows]), Options(seed=seed), twins[rows], in_sample_order=True
+        )
+        measured = measure(inputs, NAMES)
         found.append({name: Estimate.over_seeds([measured[name]], 1, SCORES[name].widening) for name in NAMES})
     return found
 
@@ -46,8 +48,8 @@ def judged(by_model: list[list[Estimate]], sign: int) -> tuple[dict, list[tuple[
     truths = (values.sum(axis=1, keepdims=True) - values) / (values.shape[1] - 1)
     errors, margins = values - truths, np.array([[each.margin for each in own] for own in by_model])
     apart, forecasts, models = [], [], range(len(by_model))
-    for probe, (own, truth) in enumerate(zip(zip(*by_model, strict=True), truths.T, strict=True)):
-        centred = [Estimate(errors[model, probe], own[model].errors) for model in models]
+    for sample, (own, truth) in enumerate(zip(zip(*by_model, strict=True), truths.T, strict=True)):
+        centred = [Estimate(errors[model, sample], own[model].errors) for model in models]
         apart += [first.differs_from(second) for first, second in combinations(centred, 2)]
         for subset in (list(subset) for count in (2, 3, 4) for subset in combinations(models, count)):
             chances = chances_of_best([own[model] for model in subset], sign)
@@ -59,7 +61,7 @@ def judged(by_model: list[list[Estimate]], sign: int) -> tuple[dict, list[tuple[
 
 if __name__ == "__main__":
     pool, target = POOLS["sources"], open_target(target_path("fashion-mnist"), RankSettings())
-    [large] = draw_probes(target, SKIPPED + IMAGES, [0])
+    [large] = draw_samples(target, SKIPPED + IMAGES, [0])
     files, labels = dict(list(large.files.items())[SKIPPED:]), large.labels.values[SKIPPED:]
     with kiteray.session() as session:
         extraction = Extraction(session, pool.resolution)
@@ -70,7 +72,7 @@ if __name__ == "__main__":
         with threadpool_limits(1):
             measured = [estimates(own, twins, labels, size) for own in features]
         for name in NAMES:
-            found, own = judged([[each[name] for each in probes] for probes in measured], SCORES[name].sign)
+            found, own = judged([[each[name] for each in samples] for samples in measured], SCORES[name].sign)
             coverage.append({"score": name, "probe_size": size, "probes": PROBES[size]} | found)
             forecasts += [(name, *forecast) for forecast in own]
     pd.DataFrame(coverage).to_csv(HERE / "coverage.csv", index=False, float_format="%.3f")

@@ -5,7 +5,7 @@ import numpy as np
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import Session
 from kiteray.keys import seed_of
-from kiteray.models.info import FEATURES, ModelCard, Network, Twin
+from kiteray.models.info import FEATURES, ModelInfo, Network, Twin
 from kiteray.models.names import parse_name
 from kiteray.progress import Observer
 from kiteray.settings import RankSettings
@@ -17,11 +17,11 @@ class Extraction:
     def __init__(self, session: Session, resolution: int) -> None:
         self._run, self._engine = session.run, Engine(session, RankSettings(resolution=resolution), Observer())
 
-    def card(self, model: str) -> ModelCard:
-        return self._run(self._engine.card(parse_name(model)))
+    def info(self, model: str) -> ModelInfo:
+        return self._run(self._engine.info(parse_name(model)))
 
     def features(self, model: str, files: dict[str, bytes], output: str = FEATURES, twin: Twin | None = None):
-        found = self._engine.features(parse_name(model), Network(self.card(model), twin), [output], files)
+        found = self._engine.features(parse_name(model), Network(self.info(model), twin), [output], files)
         return self._run(found)[output]
 
     def twins(self, model: str, files: dict[str, bytes], seed: int, init: str = "he-normal") -> np.ndarray:

@@ -13,11 +13,11 @@ from threadpoolctl import threadpool_limits
 
 import kiteray
 from kiteray.data.holdout import Holdout, draw_holdout
-from kiteray.data.sampling import Probe, draw_probes
+from kiteray.data.sampling import Sample, draw_samples
 from kiteray.scores.head import fit_head
-from kiteray.scores.inputs import Options, Sample
+from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.measure import measure
-from kiteray.scores.race import contenders, heat_sizes
+from kiteray.scores.race import contenders, stage_sizes
 from kiteray.scores.table import DEFAULT_ORDER, SCORES
 from kiteray.scores.uncertainty import Estimate
 from kiteray.selection.opening import open_target
@@ -37,22 +37,26 @@ def truth(candidate: Candidate, holdout: Holdout) -> float:
     return 100 * np.mean(head.logits(test).argmax(axis=1) == holdout.test.labels)
 
 
-def race(candidates: list[Candidate], probe: Probe) -> tuple[Candidate, Candidate, float]:
+def race(candidates: list[Candidate], sample: Sample) -> tuple[Candidate, Candidate, float]:
     """The race's winner, the full run's, and the share of the forward work."""
 
-    def sample(candidate: Candidate, seen: Probe) -> Sample:
+    def inputs(candidate: Candidate, seen: Sample) -> ScoreInput:
         extraction, model = candidate
-        return Sample(extraction.features(model, seen.files), seen.labels, Options(seed=seen.seed), is_probe=True)
+        return ScoreInput(
+            extraction.features(model, seen.files), seen.labels, Options(seed=seen.seed), in_sample_order=True
+        )
 
     running, images, widening = candidates, {}, SCORES[DEFAULT_ORDER].widening
-    for size in heat_sizes(probe.labels):
-        measured = {each: measure(sample(each, probe.prefix(size)), [DEFAULT_ORDER])[DEFAULT_ORDER] for each in running}
+    for size in stage_sizes(sample.labels):
+        measured = {
+            each: measure(inputs(each, sample.prefix(size)), [DEFAULT_ORDER])[DEFAULT_ORDER] for each in running
+        }
         images |= dict.fromkeys(running, size)
         running = contenders({each: Estimate.over_seeds([own], 1, widening) for each, own in measured.items()}, 1)
-    images |= dict.fromkeys(running, len(probe))
-    values = {each: SCORES[DEFAULT_ORDER](sample(each, probe)) for each in candidates}
-    gflops = [extraction.card(model).gflops for extraction, model in images]
-    work = np.average(list(images.values()), weights=gflops) / len(probe)
+    images |= dict.fromkeys(running, len(sample))
+    values = {each: SCORES[DEFAULT_ORDER](inputs(each, sample)) for each in candidates}
+    gflops = [extraction.info(model).gflops for extraction, model in images]
+    work = np.average(list(images.values()), weights=gflops) / len(sample)
     return max(running, key=values.get), max(candidates, key=values.get), work
 
 
@@ -68,11 +72,11 @@ if __name__ == "__main__":
                 for model in POOLS[pool].candidates(case["target"]).values()
             ]
             truths, rows = {each: truth(each, holdout) for each in candidates}, []
-            for probe in draw_probes(target, None, SEEDS):
-                *winners, work = race(candidates, probe)
+            for sample in draw_samples(target, None, SEEDS):
+                *winners, work = race(candidates, sample)
                 raced, full = (max(truths.values()) - truths[each] for each in winners)
                 found = {"candidates": len(candidates), "work": work, "regret": raced, "full_regret": full}
-                rows.append(case | {"seed": probe.seed} | found)
+                rows.append(case | {"seed": sample.seed} | found)
             append("race.csv", rows)
     by_target = read("race.csv").groupby("target", sort=False)[["work", "regret", "full_regret"]].mean()
     by_target.loc["mean"] = by_target.mean()

@@ -14,9 +14,9 @@ from recipe import KITE, PAPER_VARIANTS, PARENT, POOLS, SEEDS, TARGETS, append, 
 from threadpoolctl import threadpool_limits
 
 import kiteray
-from kiteray.data.sampling import draw_probes
+from kiteray.data.sampling import draw_samples
 from kiteray.models.info import FEATURES, PROBABILITIES, Network, Twin
-from kiteray.scores.inputs import Options, Provenance, Sample
+from kiteray.scores.inputs import Options, Provenance, ScoreInput
 from kiteray.scores.table import SCORES
 from kiteray.selection.opening import open_target
 from kiteray.settings import RankSettings
@@ -24,28 +24,30 @@ from kiteray.settings import RankSettings
 BY_SIZE = (*KITE, "ks", "probe", "probe-accuracy")
 
 
-def ablations(pool: str, name: str, sample: Sample, files: dict[str, bytes]) -> Iterator[tuple[str, Sample, tuple]]:
-    seed = sample.options.seed
+def ablations(
+    pool: str, name: str, inputs: ScoreInput, files: dict[str, bytes]
+) -> Iterator[tuple[str, ScoreInput, tuple]]:
+    seed = inputs.options.seed
     for size in (100, 200, 300, 400):
-        yield f"probe of {size}", sample.take(np.arange(size)), BY_SIZE
+        yield f"probe of {size}", inputs.take(np.arange(size)), BY_SIZE
     for kernel in ("gaussian", "laplacian"):
-        yield f"{kernel} kernel", replace(sample, options=Options(kernel=kernel)), KITE
+        yield f"{kernel} kernel", replace(inputs, options=Options(kernel=kernel)), KITE
     for dims in (8, 128, None):
-        yield f"{dims or 'all'} dimensions", replace(sample, options=Options(dims=dims)), KITE
-    twins = {"gaussian-noise": np.random.default_rng(seed).standard_normal(sample.features.shape)}
+        yield f"{dims or 'all'} dimensions", replace(inputs, options=Options(dims=dims)), KITE
+    twins = {"gaussian-noise": np.random.default_rng(seed).standard_normal(inputs.features.shape)}
     if pool == "sources":  # one architecture, so its twins are shared already, and cheap
         twins |= {init: extraction.twins(name, files, seed, init) for init in ("he-uniform", "xavier-normal")}
     twins["shared twin"] = extraction.twins(PARENT, files, seed)
     for variant, features in twins.items():
-        yield variant, replace(sample, random_features=features), KITE
+        yield variant, replace(inputs, random_features=features), KITE
 
 
-def values(sample: Sample, names: tuple, seconds: dict[str, float]) -> dict[str, float | None]:
+def values(inputs: ScoreInput, names: tuple, seconds: dict[str, float]) -> dict[str, float | None]:
     found = dict.fromkeys(SCORES)
     for name in names:
         started = time.thread_time()
         try:
-            found[name] = SCORES[name](replace(sample))  # a copy shares no work with the score before it
+            found[name] = SCORES[name](replace(inputs))  # a copy shares no work with the score before it
         except kiteray.NotApplicable:
             continue
         seconds.setdefault(name, time.thread_time() - started)
@@ -54,22 +56,24 @@ def values(sample: Sample, names: tuple, seconds: dict[str, float]) -> dict[str,
 
 def score(case: dict) -> None:
     name, target = POOLS[case["pool"]].models[case["model"]], open_target(target_path(case["target"]), RankSettings())
-    card, rows, seconds = extraction.card(name), [], {}
-    [whole] = draw_probes(target, "all", [0])
-    for probe in draw_probes(target, None, SEEDS):
-        files = probe.files
-        sample = Sample(extraction.features(name, files), probe.labels, Options(seed=probe.seed), is_probe=True)
-        sample.random_features = extraction.twins(name, files, probe.seed)
-        sample.reference_features = reference.features(POOLS["sources"].models[f"from-{case['target']}"], files)
-        sample.probabilities = extraction.features(name, files, PROBABILITIES) if card.has_classifier else None
-        source_images = card.source_images or extraction.card(PARENT).source_images
-        sample.provenance = Provenance(card.extents[FEATURES].layers, source_images, len(whole))
-        for variant, own, names in [("default", sample, tuple(SCORES)), *ablations(case["pool"], name, sample, files)]:
-            rows.append(case | {"variant": variant, "seed": probe.seed} | values(own, names, seconds))
-    everything = values(Sample(extraction.features(name, whole.files), whole.labels), BY_SIZE[3:], seconds)
+    info, rows, seconds = extraction.info(name), [], {}
+    [whole] = draw_samples(target, "all", [0])
+    for sample in draw_samples(target, None, SEEDS):
+        files = sample.files
+        inputs = ScoreInput(
+            extraction.features(name, files), sample.labels, Options(seed=sample.seed), in_sample_order=True
+        )
+        inputs.random_features = extraction.twins(name, files, sample.seed)
+        inputs.reference_features = reference.features(POOLS["sources"].models[f"from-{case['target']}"], files)
+        inputs.probabilities = extraction.features(name, files, PROBABILITIES) if info.has_classifier else None
+        source_images = info.source_images or extraction.info(PARENT).source_images
+        inputs.provenance = Provenance(info.extents[FEATURES].layers, source_images, len(whole))
+        for variant, own, names in [("default", inputs, tuple(SCORES)), *ablations(case["pool"], name, inputs, files)]:
+            rows.append(case | {"variant": variant, "seed": sample.seed} | values(own, names, seconds))
+    everything = values(ScoreInput(extraction.features(name, whole.files), whole.labels), BY_SIZE[3:], seconds)
     append("scores.csv", [*rows, case | {"variant": "probe of all", "seed": 0} | everything])
-    extent, twin_gflops = card.extents[FEATURES], TWINS * Network(card, Twin("he-normal", 0)).gflops
-    sizes = {"parameters": extent.parameters, "layers": extent.layers, "gflops": card.gflops, "images": len(whole)}
+    extent, twin_gflops = info.extents[FEATURES], TWINS * Network(info, Twin("he-normal", 0)).gflops
+    sizes = {"parameters": extent.parameters, "layers": extent.layers, "gflops": info.gflops, "images": len(whole)}
     append("costs.csv", [case | sizes | {"twin_gflops": twin_gflops} | dict.fromkeys(SCORES) | seconds])
 
 

@@ -30,9 +30,9 @@ def show(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def mean(by_case: pd.Series, digits: int = 2, spread: bool = True) -> str:
-    by_probe = by_case.groupby("seed").mean()
-    deviation = f" ±{by_probe.std():.{digits}f}" if spread and by_probe.std() > 1e-9 else ""
-    return f"{by_probe.mean():z.{digits}f}{deviation}"
+    by_sample = by_case.groupby("seed").mean()
+    deviation = f" ±{by_sample.std():.{digits}f}" if spread and by_sample.std() > 1e-9 else ""
+    return f"{by_sample.mean():z.{digits}f}{deviation}"
 
 
 def results_row(name: str, results: pd.DataFrame) -> list[str]:

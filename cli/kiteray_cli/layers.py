@@ -14,7 +14,7 @@ def layers(
     target: options.Target,
     model: options.Model,
     plot: Annotated[Path | None, option("Draw the distributions to a .png, .pdf or .svg file.", metavar="FILE")] = None,
-    probe_size: options.ProbeSize = None,
+    probe_size: options.SampleSize = None,
     resolution: options.Resolution = None,
     seed: options.Seed = None,
     as_json: options.Json = False,

@@ -60,7 +60,7 @@ def main() -> None:
     try:
         app()
     except (KiterayError, OSError) as error:
-        from kiteray.text import inert
+        from kiteray.text import escape_controls
 
-        print(f"Error: {inert(str(error))}", file=sys.stderr)
+        print(f"Error: {escape_controls(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -46,7 +46,7 @@ Models = Annotated[
     option("A model or a timm wildcard; repeat for more. Default: the starter zoo.", "--model", "-m", metavar="NAME"),
 ]
 Zoo = Annotated[list[str] | None, option("starter, mobile, modern, classic, or a file of names.", metavar="NAME")]
-ProbeSize = Annotated[str | None, option("Images to score on. Default: 500, or 5 a class.", metavar="N|all")]
+SampleSize = Annotated[str | None, option("Images to score on. Default: 500, or 5 a class.", metavar="N|all")]
 Resolution = Annotated[int | None, option("Input size. Default: each model's own.", metavar="PX")]
 Seed = Annotated[int | None, option("Seed of every random draw. Default: 0.", metavar="N")]
 Json = Annotated[bool, option("Print JSON instead of text.", "--json")]

@@ -24,7 +24,7 @@ def rank(
         option("A score that `kiteray scores` lists, or all; repeat for more.", "--score", metavar="NAME"),
     ] = None,
     sort_by: Annotated[str | None, option("The score that orders the models. Default: probe.", metavar="NAME")] = None,
-    probe_size: options.ProbeSize = None,
+    probe_size: options.SampleSize = None,
     resolution: options.Resolution = None,
     layers: Annotated[bool, option("Rank inner layers too, and say where to cut.", "--layers")] = False,
     race: Annotated[bool, option("Drop models that clearly lose on the first images.", "--race")] = False,

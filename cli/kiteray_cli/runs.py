@@ -10,7 +10,6 @@ from kiteray_cli.terminal import Terminal, check_ranking_output, show
 
 if TYPE_CHECKING:
     from kiteray.results.ranking import Ranking
-    from kiteray.store.job_records import Ticket
 
 Run = Annotated[str, typer.Argument(help="A run's id, a part of it, or latest.")]
 
@@ -40,18 +39,22 @@ def show_run(
     no_thumbnails: options.NoThumbnails = False,
 ) -> None:
     """Show a run or write it to a file; for a submitted one, fetch its result or its status."""
-    from kiteray.api.runs import describe_ticket, look_up
-    from kiteray.store.job_records import Ticket
-    from kiteray.text import inert
+    from kiteray.api.runs import describe_job, look_up
+    from kiteray.store.job_records import JobRecord
+    from kiteray.text import escape_controls
 
     check_ranking_output(output)
     found = look_up(run)
-    if not isinstance(found, Ticket):
+    if not isinstance(found, JobRecord):
         show(found, as_json)
         if output:
             found.save(output, thumbnails=not no_thumbnails)
         return
-    print(json.dumps(_entry(found) | {"error": found.error}, indent=2) if as_json else inert(describe_ticket(found)))
+    print(
+        json.dumps(_entry(found) | {"error": found.error}, indent=2)
+        if as_json
+        else escape_controls(describe_job(found))
+    )
     if output or not found.is_open:
         raise typer.Exit(1)
 
@@ -60,25 +63,25 @@ def show_run(
 def logs(run: Run = "latest") -> None:
     """Print a submitted run's log."""
     from kiteray.jobs.tracking import run_logs
-    from kiteray.text import inert
+    from kiteray.text import escape_controls
 
-    print(inert(run_logs(run)), end="")
+    print(escape_controls(run_logs(run)), end="")
 
 
 @app.command()
 def cancel(run: Run) -> None:
     """Stop a submitted run."""
-    from kiteray.api.runs import describe_ticket
+    from kiteray.api.runs import describe_job
     from kiteray.jobs.tracking import cancel_run
-    from kiteray.text import inert
+    from kiteray.text import escape_controls
 
-    print(inert(describe_ticket(cancel_run(run))))
+    print(escape_controls(describe_job(cancel_run(run))))
 
 
-def _entry(run: "Ranking | Ticket") -> dict[str, Any]:
-    from kiteray.store.job_records import Ticket
+def _entry(run: "Ranking | JobRecord") -> dict[str, Any]:
+    from kiteray.store.job_records import JobRecord
 
-    if isinstance(run, Ticket):
+    if isinstance(run, JobRecord):
         target, status, best = run.target, run.status, None
     else:
         target, best = run.target.source, run.ranking[0].name if run.ranking else None

@@ -22,7 +22,7 @@ Wait = Annotated[bool, option("Wait for the result. Ctrl-C leaves the job runnin
 def submit(context: typer.Context, wait: bool, as_json: bool, output: Any, **_: Any) -> None:
     """Run a ranking on a Ray cluster as a job, and print the run's id."""
     from kiteray.api.runs import look_up
-    from kiteray.store.job_records import Ticket
+    from kiteray.store.job_records import JobRecord
 
     if output and not wait:
         raise InputError("--output needs --wait; or write the file later with `kiteray runs show`")
@@ -33,7 +33,7 @@ def submit(context: typer.Context, wait: bool, as_json: bool, output: Any, **_: 
     if not wait:
         print(json.dumps({"run_id": run_id}) if as_json else run_id)
         return
-    while isinstance(found := look_up(run_id), Ticket) and found.is_open:
+    while isinstance(found := look_up(run_id), JobRecord) and found.is_open:
         time.sleep(SECONDS_BETWEEN_POLLS)
     show_ranking(kiteray.load_run(run_id), as_json, output)
 

@@ -29,7 +29,7 @@ from kiteray.results.verification import CLASSIFIER_FORMAT
 from kiteray.store.location import Location
 from kiteray.training.classifier import Classifier
 
-Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+ImageFile = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 
 class ImageClassifier(Classifier):
@@ -38,10 +38,10 @@ class ImageClassifier(Classifier):
     classes: list[str]
     pixel_range: PixelRange
 
-    def preprocess(self, images: Iterable[Picture]) -> Tensor:
+    def preprocess(self, images: Iterable[ImageFile]) -> Tensor:
         """The module's input, from paths, files' bytes, PIL images or arrays."""
 
-        def content(image: Picture) -> bytes:
+        def content(image: ImageFile) -> bytes:
             data = (
                 Location.of(image).read() if isinstance(image, str | os.PathLike) else encode(image, self.pixel_range)
             )
@@ -56,13 +56,13 @@ class ImageClassifier(Classifier):
             raise InputError(f"an image cannot be read: {error}") from None
 
     @torch.no_grad()
-    def predict(self, images: Iterable[Picture]) -> list[str]:
+    def predict(self, images: Iterable[ImageFile]) -> list[str]:
         """The class of each image."""
         batches = (self(self.preprocess(batch)) for batch in batched(_several(images), BATCH))
         return [self.classes[number] for logits in batches for number in logits.argmax(dim=1).tolist()]
 
 
-def _several(images: Any) -> Iterable[Picture]:
+def _several(images: Any) -> Iterable[ImageFile]:
     """One image can be iterated too, by its rows or by the letters of its path."""
     shape = getattr(images, "shape", (0, 0, 0, 0))
     is_one_array = len(shape) == 2 or (len(shape) == 3 and bool({shape[0], shape[2]} & {1, 3, 4}))

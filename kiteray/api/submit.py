@@ -5,11 +5,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from kiteray.jobs.bundle import pack
-from kiteray.jobs.client import Jobs
+from kiteray.jobs.client import JobClient
 from kiteray.progress import Observer
 from kiteray.selection.ranking import prepare
 from kiteray.store.home import data_folder, scratch_folder
-from kiteray.store.job_records import Ticket, Tickets
+from kiteray.store.job_records import JobRecord, JobRecords
 from kiteray.store.runs import now
 from kiteray.text import byte_size
 
@@ -20,12 +20,12 @@ def submit(target: Any, models: Any = None, *, address: str, observer: Observer 
     The arguments are those of `rank`. `load_run` gives the result once there is one.
     """
     observer = observer or Observer()
-    order = prepare(target, models, observer, settings)
-    jobs, home = Jobs(address), data_folder()
+    request = prepare(target, models, observer, settings)
+    client, home = JobClient(address), data_folder()
     with TemporaryDirectory(dir=scratch_folder()) as folder:
-        pieces = pack(order, Path(folder))
+        pieces = pack(request, Path(folder))
         size = sum(file.stat().st_size for piece in pieces for file in piece.iterdir())
         observer.plan("Upload", f"{byte_size(size)} in {len(pieces)} piece{'s' * (len(pieces) > 1)} to {address}")
-        jobs.submit(order.run_id, "kiteray.verbs.job", pieces, {} if home.is_local else {"KITERAY_HOME": str(home)})
-    Tickets().put(Ticket(run_id=order.run_id, created=now(), target=order.summary.source, dashboard=address))
-    return order.run_id
+        client.submit(request.run_id, "kiteray.verbs.job", pieces, {} if home.is_local else {"KITERAY_HOME": str(home)})
+    JobRecords().put(JobRecord(run_id=request.run_id, created=now(), target=request.summary.source, dashboard=address))
+    return request.run_id

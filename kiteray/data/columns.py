@@ -6,7 +6,7 @@ from typing import Any
 from kiteray.data.decode import has_image_suffix
 from kiteray.data.labelling import read_labels
 from kiteray.data.listing import Entry, Listing, Reader, split_name
-from kiteray.errors import InputError, some
+from kiteray.errors import InputError, abbreviate
 from kiteray.settings import TargetSettings
 from kiteray.tables import Table, text_of
 
@@ -58,7 +58,7 @@ def list_table(table: Table, image: str, images: Sequence[Entry], read: Reader, 
     )
 
     if len(table.columns.keys() - {image, split, group}) > len(label_columns) > 0:
-        notes.insert(0, f"The labels come from the column {some(label_columns)}; see --label-column.")
+        notes.insert(0, f"The labels come from the column {abbreviate(label_columns)}; see --label-column.")
 
     def entries() -> Iterator[Entry]:
         for row, (entry, label) in enumerate(zip(images, labels, strict=True)):
@@ -82,5 +82,5 @@ def _is_image(cell: Any) -> bool:
 
 def _not_plain(table: Table, role: str, candidates: Sequence[str]) -> InputError:
     if not candidates:
-        return InputError(f"{table.name} has no column of {role}s; its columns are {some(table.columns, 12)}")
-    return InputError(f"{table.name}: name the {role}s' column with --{role}-column: {some(candidates, 12)}")
+        return InputError(f"{table.name} has no column of {role}s; its columns are {abbreviate(table.columns, 12)}")
+    return InputError(f"{table.name}: name the {role}s' column with --{role}-column: {abbreviate(candidates, 12)}")

@@ -60,7 +60,7 @@ class Holdout:
         return self.training, self.validation, self.test
 
 
-def draw_holdout(target: Target, probed: Collection[Entry], most_training: int, seed: int) -> Holdout:
+def draw_holdout(target: Target, sampled: Collection[Entry], most_training: int, seed: int) -> Holdout:
     """The target's own splits where it has them. A test split that has to be set aside avoids the `probed`."""
 
     def order(entry: Entry) -> str:
@@ -68,7 +68,7 @@ def draw_holdout(target: Target, probed: Collection[Entry], most_training: int, 
 
     rest, lacking = target.usable(), []
     held_out: dict[str, list[Entry]] = {}
-    for split, avoided in (("test", probed), ("val", ())):
+    for split, avoided in (("test", sampled), ("val", ())):
         held_out[split] = _own_split(target, split, [*rest, *held_out.get("test", ())])
         if not held_out[split]:
             held_out[split], rest = _set_aside(rest, avoided, order)
@@ -92,7 +92,7 @@ def draw_holdout(target: Target, probed: Collection[Entry], most_training: int, 
             f"{target.source} has too few different images or groups to hold {LEAST_HELD_OUT} images out for "
             f"validation and {LEAST_HELD_OUT} more for a test"
         )
-    if seen := sum(entry in probed for entry in test.entries.values()):
+    if seen := sum(entry in sampled for entry in test.entries.values()):
         notes.append(
             f"{seen:,} of the {len(test):,} test images were in the ranking's probe, so they had a say in the "
             "shortlist. A test split or a smaller --probe-size avoids that."

@@ -12,7 +12,7 @@ from kiteray.data.columns import choose_image_column, list_table
 from kiteray.data.decode import PixelRange, to_bytes_range
 from kiteray.data.listing import Entry, Listing, Unreadable
 from kiteray.data.manifests import file_entry, image_reader
-from kiteray.data.reading import Look, exposure_warning
+from kiteray.data.reading import ImageStats, exposure_warning
 from kiteray.errors import InputError, one_line
 from kiteray.keys import digest
 from kiteray.settings import TargetSettings
@@ -82,7 +82,7 @@ def list_dataset(dataset: Any, settings: TargetSettings) -> Listing:
 def _list_rows(
     table: Table, image: str, picture_at: Callable[[int], Any], pictures: Any, settings: TargetSettings
 ) -> Listing:
-    looks: list[Look] = []
+    image_stats: list[ImageStats] = []
 
     def entry(row: int, picture: Any) -> Entry:
         content = _content(picture)
@@ -91,7 +91,7 @@ def _list_rows(
         data = content if isinstance(content, bytes) else _picture(content, settings.pixel_range).tobytes()
         if "uint8" not in str(getattr(content, "dtype", "uint8")):
             scaled = np.frombuffer(data, np.uint8)
-            looks.append(Look(0, 0, True, float(scaled.mean()), float(scaled.max())))
+            image_stats.append(ImageStats(0, 0, True, float(scaled.mean()), float(scaled.max())))
         return Entry(f"row {row}", None, row, content_key=digest(data))
 
     read_files = image_reader(Location.of("."), settings)
@@ -103,7 +103,7 @@ def _list_rows(
 
     images = [entry(row, picture) for row, picture in enumerate(pictures)]
     listing = list_table(table, image, images, read, settings)
-    listing.warnings += filter(None, [exposure_warning(looks)])
+    listing.warnings += filter(None, [exposure_warning(image_stats)])
     return listing
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from kiteray.data.decode import has_image_suffix
 from kiteray.data.folders import Tree
 from kiteray.data.listing import SPLIT_NAMES, Entry, Listing, readable_name, split_name
-from kiteray.errors import InputError, some
+from kiteray.errors import InputError, abbreviate
 from kiteray.tables import TEXT_SUFFIXES
 
 Folder = tuple[str, ...]
@@ -50,12 +50,12 @@ def list_by_layout(tree: Tree, source: str) -> Listing:
                 other_kinds[posixpath.splitext(path)[1].lower()] += 1
 
     if any(len(root) > bool(split) for root, split in roots.items()):
-        listing.notes.append(f"The classes are the folders in {some(map('/'.join, roots))}.")
+        listing.notes.append(f"The classes are the folders in {abbreviate(map('/'.join, roots))}.")
     if other_kinds:
-        listing.notes.append(f"Ignored {other_kinds.total():,} files that are not images: {some(other_kinds)}.")
+        listing.notes.append(f"Ignored {other_kinds.total():,} files that are not images: {abbreviate(other_kinds)}.")
     named = {place(folder)[1] or "" for folder in (*contents, *map(_parts, tree.empty_folders))}
     if empty := named - {entry.label for entry in listing.entries} - {""}:
-        listing.warnings.append(f"Dropped classes with no images: {some(sorted(empty))}.")
+        listing.warnings.append(f"Dropped classes with no images: {abbreviate(sorted(empty))}.")
     return listing
 
 
@@ -121,7 +121,7 @@ def _doubts(folders: Collection[Folder], roots: dict[Folder, str | None]) -> Ite
         for name, inside in sorted(_children(folders, root).items()):
             if len(inside) > 1 and "" not in inside:
                 yield (
-                    f"{name} was taken as a class, though it holds only folders: {some(sorted(inside), 3)}. "
+                    f"{name} was taken as a class, though it holds only folders: {abbreviate(sorted(inside), 3)}. "
                     f"If those are the classes, give {'/'.join((*root, name))} as the target."
                 )
                 return

@@ -16,7 +16,7 @@ from kiteray.keys import digest
 BATCH = 128
 
 
-class Look(NamedTuple):
+class ImageStats(NamedTuple):
     """What decoding showed. Brightness runs from 0 to 255."""
 
     width: float
@@ -26,22 +26,22 @@ class Look(NamedTuple):
     brightest: float
 
 
-class Picture(NamedTuple):
+class ImageFile(NamedTuple):
     digest: str
     data: bytes
-    look: Look
+    stats: ImageStats
 
 
-class LookMemory(Protocol):
+class StatsCache(Protocol):
     """Spares a repeat run from decoding its images again."""
 
     def get(self, images: Iterable[str]) -> dict[str, np.ndarray]: ...
     def add(self, images: Sequence[str], rows: np.ndarray) -> None: ...
 
 
-def read_pictures(
-    read: Reader, entries: Iterable[Entry], pixel_range: PixelRange, memory: LookMemory | None = None
-) -> Iterator[tuple[Entry, Picture | Unreadable]]:
+def read_images(
+    read: Reader, entries: Iterable[Entry], pixel_range: PixelRange, memory: StatsCache | None = None
+) -> Iterator[tuple[Entry, ImageFile | Unreadable]]:
     """Yields every entry, in the order that its source finds quickest."""
     by_locator: dict[Any, list[Entry]] = {}
     for entry in entries:
@@ -52,17 +52,17 @@ def read_pictures(
             files = {
                 key: data for key, (_, data) in zip(digests, batch, strict=True) if key and isinstance(data, bytes)
             }
-            looks = _looks(files, pixel_range, memory, pool)
+            image_stats = _image_stats(files, pixel_range, memory, pool)
             for key, (locator, data) in zip(digests, batch, strict=True):
-                look = looks[key] if key else data
-                result = Picture(key, files[key], look) if key and isinstance(look, Look) else look
-                assert isinstance(result, Picture | Unreadable)
+                stats = image_stats[key] if key else data
+                result = ImageFile(key, files[key], stats) if key and isinstance(stats, ImageStats) else stats
+                assert isinstance(result, ImageFile | Unreadable)
                 yield from ((entry, result) for entry in by_locator[locator])
 
 
-def exposure_warning(looks: Iterable[Look]) -> str | None:
+def exposure_warning(image_stats: Iterable[ImageStats]) -> str | None:
     """Deep images whose data fill a small part of their bit depth, or overflow it."""
-    deep = np.array([(look.mean, look.brightest) for look in looks if look.deep])
+    deep = np.array([(stats.mean, stats.brightest) for stats in image_stats if stats.deep])
     if not deep.size:
         return None
     mean, brightest = np.median(deep, axis=0)
@@ -73,21 +73,21 @@ def exposure_warning(looks: Iterable[Look]) -> str | None:
     )
 
 
-def _looks(
-    files: dict[str, bytes], pixel_range: PixelRange, memory: LookMemory | None, pool: ThreadPoolExecutor
-) -> dict[str, Look | Unreadable]:
-    def look(data: bytes) -> Look | Unreadable:
+def _image_stats(
+    files: dict[str, bytes], pixel_range: PixelRange, memory: StatsCache | None, pool: ThreadPoolExecutor
+) -> dict[str, ImageStats | Unreadable]:
+    def stats(data: bytes) -> ImageStats | Unreadable:
         try:
             image, (width, height), deep = decode(data, pixel_range, least_side=32)
         except Unreadable as error:
             return error
         values = np.asarray(image.getchannel("G")) if deep else np.zeros(1)
-        return Look(width, height, deep, float(values.mean()), float(values.max()))
+        return ImageStats(width, height, deep, float(values.mean()), float(values.max()))
 
-    known = {key: Look(*row.tolist()) for key, row in memory.get(files).items()} if memory else {}
+    known = {key: ImageStats(*row.tolist()) for key, row in memory.get(files).items()} if memory else {}
     unseen = [key for key in files if key not in known]
     with warnings.catch_warnings(action="ignore"):  # Pillow warns of damaged metadata, which is harmless
-        found = dict(zip(unseen, pool.map(look, map(files.__getitem__, unseen)), strict=True))
-    if memory and (sound := {key: row for key, row in found.items() if isinstance(row, Look)}):
+        found = dict(zip(unseen, pool.map(stats, map(files.__getitem__, unseen)), strict=True))
+    if memory and (sound := {key: row for key, row in found.items() if isinstance(row, ImageStats)}):
         memory.add(list(sound), np.array(list(sound.values())))
     return {**known, **found}

@@ -10,9 +10,9 @@ from typing import Literal
 import numpy as np
 
 from kiteray.data.listing import Entry
-from kiteray.data.reading import Picture
+from kiteray.data.reading import ImageFile
 from kiteray.data.target import Target
-from kiteray.errors import some
+from kiteray.errors import abbreviate
 from kiteray.keys import key_of
 from kiteray.scores.labels import Labels
 from kiteray.tasks.classification import LEAST_PER_CLASS
@@ -20,11 +20,11 @@ from kiteray.tasks.classification import LEAST_PER_CLASS
 DEFAULT_SIZE = 500
 DEFAULT_PER_CLASS = 5
 
-ProbeSize = int | Literal["all"] | None
+SampleSize = int | Literal["all"] | None
 
 
 @dataclass
-class Probe:
+class Sample:
     seed: int
     files: dict[str, bytes]
     """By digest, in the order of the labels."""
@@ -37,11 +37,11 @@ class Probe:
     def __len__(self) -> int:
         return len(self.files)
 
-    def prefix(self, size: int) -> "Probe":
+    def prefix(self, size: int) -> "Sample":
         if size >= len(self):
             return self
         files = dict(islice(self.files.items(), size))
-        return Probe(self.seed, files, self.labels.take(np.arange(size)), self.names, self.entries[:size])
+        return Sample(self.seed, files, self.labels.take(np.arange(size)), self.names, self.entries[:size])
 
     @property
     def digests(self) -> list[str]:
@@ -58,12 +58,12 @@ def default_size(classes: int) -> int:
     return max(DEFAULT_SIZE, DEFAULT_PER_CLASS * classes)
 
 
-def draw_probes(target: Target, size: ProbeSize, seeds: Iterable[int]) -> list[Probe]:
-    pictures: dict[Entry, Picture | None] = {}  # shared, so that an image in several probes is read once
+def draw_samples(target: Target, size: SampleSize, seeds: Iterable[int]) -> list[Sample]:
+    pictures: dict[Entry, ImageFile | None] = {}  # shared, so that an image in several probes is read once
     return [_draw(target, size, seed, pictures) for seed in seeds]
 
 
-def _draw(target: Target, size: ProbeSize, seed: int, pictures: dict[Entry, Picture | None]) -> Probe:
+def _draw(target: Target, size: SampleSize, seed: int, pictures: dict[Entry, ImageFile | None]) -> Sample:
     queues = _queues(target, seed)
     while True:
         most = None if size == "all" else size or default_size(len(queues))
@@ -85,13 +85,13 @@ def _draw(target: Target, size: ProbeSize, seed: int, pictures: dict[Entry, Pict
     if left_out := classes - target.strata(dealt):
         target.notes.append(
             f"The probe holds {len(classes) - len(left_out):,} of the {len(classes):,} classes, since each "
-            f"needs two different images. Left out: {some(sorted(map(str, left_out)))}."
+            f"needs two different images. Left out: {abbreviate(sorted(map(str, left_out)))}."
         )
     files = {picture.digest: picture.data for entry in dealt if (picture := pictures[entry])}
     labels, task = [entry.label for entry in dealt], target.task
     groups = None if dealt[0].group is None else np.array([entry.group for entry in dealt], dtype=object)
     names = list(dict.fromkeys(name for label in labels for name in task.names_in(label)))  # as `Labels` numbers them
-    return Probe(seed, files, Labels.of(task.sample_labels(labels), groups), names, dealt)
+    return Sample(seed, files, Labels.of(task.sample_labels(labels), groups), names, dealt)
 
 
 def _queues(target: Target, seed: int) -> list[list[Entry]]:

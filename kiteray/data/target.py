@@ -6,9 +6,9 @@ from typing import Any
 
 from kiteray.data.limits import MAX_CLASSES
 from kiteray.data.listing import Entry, Unreadable, readable_name, split_name
-from kiteray.data.reading import Look, LookMemory, Picture, exposure_warning, read_pictures
+from kiteray.data.reading import ImageFile, ImageStats, StatsCache, exposure_warning, read_images
 from kiteray.data.sources import is_named, list_target, source_name
-from kiteray.errors import InputError, some, unknown
+from kiteray.errors import InputError, abbreviate, unknown
 from kiteray.results.target import Duplicate, Sizes, Skipped, TargetSummary
 from kiteray.settings import TargetSettings
 
@@ -16,7 +16,7 @@ LEAST_IMAGES = 4
 
 
 class Target:
-    def __init__(self, target: Any, settings: TargetSettings, memory: LookMemory | None = None) -> None:
+    def __init__(self, target: Any, settings: TargetSettings, memory: StatsCache | None = None) -> None:
         self.source, self._in_memory = readable_name(source_name(target)), not is_named(target)
         self.listing = list_target(target, settings)
         self.task = self.listing.task
@@ -27,18 +27,18 @@ class Target:
         self.notes = list(self.listing.notes)
         self._memory = memory
         self._unreadable: dict[Entry, str] = {}
-        self._seen: dict[str, tuple[Look, dict[Entry, None]]] = {}
+        self._seen: dict[str, tuple[ImageStats, dict[Entry, None]]] = {}
         classes = len(self.strata(self._in_split()))
         if classes > MAX_CLASSES:
             raise InputError(f"{self.source} has {classes:,} classes; the limit is {MAX_CLASSES:,}")
 
-    def read(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Picture]]:
+    def read(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, ImageFile]]:
         """The entries that decode. The others are recorded as skipped."""
-        for entry, picture in read_pictures(self.listing.read, entries, self.pixel_range, self._memory):
+        for entry, picture in read_images(self.listing.read, entries, self.pixel_range, self._memory):
             if isinstance(picture, Unreadable):
                 self._unreadable[entry] = str(picture)
             else:
-                self._seen.setdefault(picture.digest, (picture.look, {}))[1][entry] = None
+                self._seen.setdefault(picture.digest, (picture.stats, {}))[1][entry] = None
                 yield entry, picture
 
     def stratum(self, entry: Entry) -> Hashable:
@@ -62,7 +62,7 @@ class Target:
             return
         problem = self.task.why_too_few(labels, LEAST_IMAGES)
         causes = [f"{item.path}: {item.reason}" for item in self._skipped()]
-        hints = self._label_warnings() + ([f"Skipped {some(causes, 3)}."] if causes else [])
+        hints = self._label_warnings() + ([f"Skipped {abbreviate(causes, 3)}."] if causes else [])
         if "no such file" in self._unreadable.values():
             hints.append("Paths count from the table's folder, or from --image-root.")
         raise InputError(" ".join([f"{self.source} {problem}.", *hints]))
@@ -94,10 +94,10 @@ class Target:
     def reading_warnings(self, skipped: list[Skipped]) -> list[str]:
         warnings = list(self.listing.warnings)
         if skipped:
-            warnings.append(f"Skipped {len(skipped):,}: {some((f'{s.path} ({s.reason})' for s in skipped), 3)}.")
+            warnings.append(f"Skipped {len(skipped):,}: {abbreviate((f'{s.path} ({s.reason})' for s in skipped), 3)}.")
         if conflicts := [" = ".join(same.paths[:3]) for same in self._duplicates() if len(same.labels) > 1]:
-            warnings.append(f"The same image has conflicting labels; a probe uses it once: {some(conflicts, 3)}.")
-        if exposure := exposure_warning(look for look, _ in self._seen.values()):
+            warnings.append(f"The same image has conflicting labels; a probe uses it once: {abbreviate(conflicts, 3)}.")
+        if exposure := exposure_warning(stats for stats, _ in self._seen.values()):
             warnings.append(exposure)
         return warnings
 
@@ -124,7 +124,7 @@ class Target:
         if wanted:
             raise InputError(f"{self.source} has no splits, so there is no {wanted!r}")
         if len(splits) > 1:
-            raise InputError(f"{self.source} has no training split; pass --split with one of {some(splits)}, all")
+            raise InputError(f"{self.source} has no training split; pass --split with one of {abbreviate(splits)}, all")
         return splits[0]
 
     def _in_split(self) -> Iterator[Entry]:
@@ -145,6 +145,6 @@ class Target:
         return self.task.label_warnings(named, [entry.label for entry in self._labelled()])
 
     def _sizes(self) -> Sizes | None:
-        sizes = [(int(look.width), int(look.height)) for look, _ in self._seen.values()]
+        sizes = [(int(stats.width), int(stats.height)) for stats, _ in self._seen.values()]
         sizes.sort(key=lambda size: (size[0] * size[1], size))
         return Sizes(smallest=sizes[0], median=sizes[len(sizes) // 2], largest=sizes[-1]) if sizes else None

@@ -8,8 +8,8 @@ from kiteray.errors import ClusterError
 from kiteray.execution import runtime
 from kiteray.execution.layout import Layout
 from kiteray.execution.runtime import ray
-from kiteray.execution.scheduler import Slot, Slots
-from kiteray.execution.worker import Extractor
+from kiteray.execution.scheduler import Scheduler, Slot
+from kiteray.execution.worker import Worker
 from kiteray.progress import Observer
 
 SHARDS_WORTH_AN_ACTOR = 4
@@ -18,10 +18,10 @@ AUTOSCALER_ANSWERS_IN_SECONDS = 20
 NODES_ARRIVE_IN_SECONDS = 1200
 PATIENCE_SECONDS = 30
 
-RemoteExtractor = ray.remote(Extractor)
+RemoteWorker = ray.remote(Worker)
 
 
-class Crew:
+class ActorPool:
     """An actor gets work only once it is running, so nothing waits on one that has no node yet.
 
     Such an actor is how the autoscaler is asked for more, and the request ends with the actor.
@@ -29,28 +29,28 @@ class Crew:
 
     def __init__(self, layout: Layout, resident_bytes: int) -> None:
         self.layout, self.observer = layout, Observer()
-        self.slots = Slots(self._recruit)
+        self.scheduler = Scheduler(self._start_actors)
         self._resident_bytes = resident_bytes
         self._starting: set[asyncio.Task[None]] = set()
         self._failed_starts = 0
 
-    def dismiss(self, slot: Slot) -> None:
-        if slot in self.slots.all:
-            self.slots.all.remove(slot)
+    def kill(self, slot: Slot) -> None:
+        if slot in self.scheduler.all:
+            self.scheduler.all.remove(slot)
             _kill(slot.actor)
 
     def close(self) -> None:
         self.layout = replace(self.layout, most=0)  # work that is still winding down must not recruit
         for task in self._starting:
             task.cancel()
-        for slot in list(self.slots.all):
-            self.dismiss(slot)
+        for slot in list(self.scheduler.all):
+            self.kill(slot)
 
-    def _recruit(self) -> None:
-        running = len(self.slots.all)
+    def _start_actors(self) -> None:
+        running = len(self.scheduler.all)
         if running + len(self._starting) >= self.layout.most:
             return
-        backlog = self.slots.backlog
+        backlog = self.scheduler.backlog
         that_fit = min(self.layout.actors, running + backlog)
         with_growth = running + min(running, backlog // SHARDS_WORTH_AN_ACTOR)
         for _ in range(min(self.layout.most, max(that_fit, with_growth, 1)) - running - len(self._starting)):
@@ -63,22 +63,22 @@ class Crew:
         if task.cancelled():
             return
         if isinstance(error := task.exception(), Exception):
-            self.slots.refuse_waiting(error)
-        elif self.slots.backlog:
-            self._recruit()
+            self.scheduler.refuse_waiting(error)
+        elif self.scheduler.backlog:
+            self._start_actors()
 
     async def _start(self) -> None:
         layout = self.layout
-        options = RemoteExtractor.options(num_cpus=layout.cores, num_gpus=layout.gpus)
+        options = RemoteWorker.options(num_cpus=layout.cores, num_gpus=layout.gpus)
         actor = options.remote(layout.threads, self._resident_bytes)
         node = asyncio.ensure_future(actor.node.remote())
         try:
             if await self._arrives(node):
-                self.slots.add(Slot(actor, node.result()))
+                self.scheduler.add(Slot(actor, node.result()))
                 self._failed_starts, actor = 0, None
         except ray.exceptions.RayError as error:
             self._failed_starts += 1
-            if self._failed_starts >= MOST_FAILED_STARTS and not self.slots.all:
+            if self._failed_starts >= MOST_FAILED_STARTS and not self.scheduler.all:
                 cause = str(error).strip().splitlines()[-1]
                 raise ClusterError(f"workers do not start; is this kiteray installed on every node? {cause}") from None
         finally:
@@ -91,9 +91,9 @@ class Crew:
         warned = False
         while not (await asyncio.wait([node], timeout=2))[0]:
             now = time.monotonic()
-            if not self.slots.backlog and len(self.slots.all) + len(self._starting) > self.layout.actors:
+            if not self.scheduler.backlog and len(self.scheduler.all) + len(self._starting) > self.layout.actors:
                 return False
-            if self.slots.all:
+            if self.scheduler.all:
                 stalled = hopeful = now
                 continue
             has_room = any(map(self.layout.room_on, runtime.nodes()))

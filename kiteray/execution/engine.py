@@ -17,14 +17,14 @@ from pydantic import TypeAdapter
 from kiteray.batches import batched
 from kiteray.data.pixels import pixel_batch
 from kiteray.data.preprocessing import Geometry
-from kiteray.errors import StaleCard
+from kiteray.errors import StaleModelInfo
 from kiteray.execution.decoding import Decoder
-from kiteray.execution.scheduler import Slot, Wanted
-from kiteray.execution.session import Session, together
+from kiteray.execution.scheduler import Affinity, Slot
+from kiteray.execution.session import Session, gather
 from kiteray.keys import key_of
-from kiteray.models.info import REVISION, ModelCard, ModelFacts, Network, View, stamps
+from kiteray.models.info import REVISION, InputConfig, ModelFacts, ModelInfo, Network, stamps
 from kiteray.models.lessons import Student
-from kiteray.models.local_files import belongings
+from kiteray.models.local_files import local_files
 from kiteray.models.names import ModelSource
 from kiteray.progress import Observer
 from kiteray.settings import ExtractionSettings
@@ -33,11 +33,11 @@ from kiteray.store.features import FeatureTable
 from kiteray.versions import versions
 
 if TYPE_CHECKING:
-    from kiteray.execution.payload import Shipment
+    from kiteray.execution.payload import ModelPayload
     from kiteray.execution.ray_executor import Pool
 
 KEPT_TABLES = 512
-CARD = TypeAdapter(ModelCard)
+MODEL_INFO = TypeAdapter(ModelInfo)
 
 
 class Engine:
@@ -45,10 +45,10 @@ class Engine:
         self.cache, self.decoder = Cache(), Decoder(settings.pixel_range)
         self.images_forwarded = self.networks_loaded = 0
         self._session, self._settings, self._observer = session, settings, observer
-        self._view = View(
+        self._config = InputConfig(
             settings.resolution, settings.squash, settings.precision, getattr(settings, "twin_resolution", 64)
         )
-        self._sources: dict[ModelSource, Shipment] = {}
+        self._sources: dict[ModelSource, ModelPayload] = {}
         self._tables: OrderedDict[str, FeatureTable] = OrderedDict()
         self._speeds: dict[str, float] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -56,42 +56,42 @@ class Engine:
     @cached_property
     def pool(self) -> "Pool":
         pool = self._session.pool(self._settings)
-        pool.crew.observer = self._observer
+        pool.actors.observer = self._observer
         self._observer.plan("Device", str(pool.layout))
         return pool
 
-    def remembered_card(self, source: ModelSource) -> ModelCard | None:
-        memo = None if source.is_code else self.cache.recall(self._card_key(source))
-        card = CARD.validate_python(memo) if memo else None
-        return card if card and card.is_current() else None
+    def cached_info(self, source: ModelSource) -> ModelInfo | None:
+        entry = None if source.is_code else self.cache.get(self._info_key(source))
+        info = MODEL_INFO.validate_python(entry) if entry else None
+        return info if info and info.is_current() else None
 
-    async def card(self, source: ModelSource) -> ModelCard:
-        card = self.remembered_card(source)
-        if card is None:
-            own = stamps(list(map(str, belongings(source).values())))
-            card = await self.pool.call("describe", self._sent(source), self._view)
+    async def info(self, source: ModelSource) -> ModelInfo:
+        info = self.cached_info(source)
+        if info is None:
+            own = stamps(list(map(str, local_files(source).values())))
+            info = await self.pool.call("describe", self._sent(source), self._config)
             # Files that only a worker can see are checked there, by the weights' digest.
-            card = replace(card, files=own or [stamp for stamp in card.files if Path(stamp[0]).exists()])
-            self.cache.remember(self._card_key(source), asdict(card))
-        return card
+            info = replace(info, files=own or [stamp for stamp in info.files if Path(stamp[0]).exists()])
+            self.cache.put(self._info_key(source), asdict(info))
+        return info
 
     async def facts(self, source: ModelSource) -> ModelFacts:
-        key = key_of("facts", source.loader, source.reference, self._view.resolution, versions())
-        memo = None if source.path or source.is_code else self.cache.recall(key)
-        if memo:
-            return ModelFacts(**memo)
-        facts = await self.pool.call("facts", self._sent(source), self._view.resolution)
-        self.cache.remember(key, asdict(facts))
+        key = key_of("facts", source.loader, source.reference, self._config.resolution, versions())
+        entry = None if source.path or source.is_code else self.cache.get(key)
+        if entry:
+            return ModelFacts(**entry)
+        facts = await self.pool.call("facts", self._sent(source), self._config.resolution)
+        self.cache.put(key, asdict(facts))
         return facts
 
     async def download_bytes(self, source: ModelSource) -> int | None:
-        if source.is_code or self.remembered_card(source):
+        if source.is_code or self.cached_info(source):
             return None
         return await self.pool.call("download_bytes", self._sent(source))
 
-    def speed(self, card: ModelCard) -> float | None:
+    def speed(self, info: ModelInfo) -> float | None:
         """Images a second on one actor, in the last run that computed its features."""
-        return self.cache.recall(self._speed_key(Network(card)))
+        return self.cache.get(self._speed_key(Network(info)))
 
     def table_key(self, network: Network, output: str) -> str:
         return key_of(network.key, output, self._settings.pixel_range)
@@ -122,7 +122,7 @@ class Engine:
                 on_images(len(shard), True)
 
             if missing:
-                await together(map(extract, batched(missing, self.pool.layout.shard_size)))
+                await gather(map(extract, batched(missing, self.pool.layout.shard_size)))
         return {output: np.stack([held[image] for image in files]) for output, held in rows.items()}
 
     async def train(self, source: ModelSource, student: Student, call: Callable[[], Sequence[Any]]) -> Any:
@@ -133,7 +133,7 @@ class Engine:
         """A reference to one array of all these images."""
         decoded, layout = [], self.pool.layout
         for files in chunks:
-            decoded += await together(
+            decoded += await gather(
                 self.pool.compute(pixel_batch, shard, geometry, self._settings.pixel_range, layout.threads)
                 for shard in batched(files.values(), layout.shard_size)
             )
@@ -149,15 +149,15 @@ class Engine:
             return slot.actor.extract.remote(self._sent(source), network, outputs, self._settings.batch_size, pixels)
 
         try:
-            extracted = await self.pool.attempt(start, Wanted(network.key, network.gflops))
-        except StaleCard:
-            self.cache.forget(self._card_key(source))
+            extracted = await self.pool.attempt(start, Affinity(network.key, network.gflops))
+        except StaleModelInfo:
+            self.cache.delete(self._info_key(source))
             raise
         self.images_forwarded += len(shard)
         self.networks_loaded += extracted.loaded
         if not network.twin and (speed := len(shard) / extracted.seconds) > self._speeds.get(network.key, 0):
             self._speeds[network.key] = speed  # the best shard's, since the first pays for warming up
-            self.cache.remember(self._speed_key(network), speed)
+            self.cache.put(self._speed_key(network), speed)
         return extracted.outputs
 
     def _table(self, source: ModelSource, network: Network, output: str) -> FeatureTable:
@@ -169,15 +169,15 @@ class Engine:
             self._tables.popitem(last=False)
         return self._tables[key]
 
-    def _sent(self, source: ModelSource) -> "Shipment":
+    def _sent(self, source: ModelSource) -> "ModelPayload":
         from kiteray.execution import payload
 
         if source not in self._sources:
-            self._sources[source] = payload.Shipment.of(source, same_machine=self.pool.embedded)
+            self._sources[source] = payload.ModelPayload.of(source, same_machine=self.pool.embedded)
         return self._sources[source]
 
-    def _card_key(self, source: ModelSource) -> str:
-        return key_of("card", REVISION, source.name, source.path, asdict(self._view), self._machine, versions())
+    def _info_key(self, source: ModelSource) -> str:
+        return key_of("card", REVISION, source.name, source.path, asdict(self._config), self._machine, versions())
 
     def _speed_key(self, network: Network) -> str:
         return key_of("speed", network.key, self._machine)

@@ -11,12 +11,12 @@ from typing import Self
 
 from kiteray.errors import ModelError, one_line
 from kiteray.execution.runtime import ray
-from kiteray.models.local_files import belongings, own_packages, relocated
+from kiteray.models.local_files import local_files, own_packages, relocated
 from kiteray.models.names import ModelSource
 
 
 @dataclass(frozen=True)
-class Shipment:
+class ModelPayload:
     """Holds references, so that a worker fetches weights only when it has to load them."""
 
     source: ModelSource
@@ -31,7 +31,7 @@ class Shipment:
         try:
             module = None if source.module is None else ray.put(source.module)
             files = (
-                {} if same_machine else {name: ray.put(path.read_bytes()) for name, path in belongings(source).items()}
+                {} if same_machine else {name: ray.put(path.read_bytes()) for name, path in local_files(source).items()}
             )
         except Exception as error:  # each thing that cannot be pickled says so in its own way
             raise ModelError(f"it cannot be sent to a worker ({one_line(error)})") from None

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 from threadpoolctl import threadpool_limits
 
 from kiteray.errors import KiterayError, ModelError, one_line
-from kiteray.execution.actor_pool import Crew
+from kiteray.execution.actor_pool import ActorPool
 from kiteray.execution.layout import Layout
 from kiteray.execution.runtime import ray
-from kiteray.execution.scheduler import Slot, Wanted
+from kiteray.execution.scheduler import Affinity, Slot
 
 TRIES = 3
 LOSSES = (
@@ -31,12 +31,12 @@ def _task(threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
 
 class Pool:
     def __init__(self, layout: Layout, embedded: bool, resident_bytes: int) -> None:
-        self.crew = Crew(layout, resident_bytes)
+        self.actors = ActorPool(layout, resident_bytes)
         self.embedded = embedded
 
     @property
     def layout(self) -> Layout:
-        return self.crew.layout
+        return self.actors.layout
 
     async def call(self, method: str, *arguments: Any) -> Any:
         return await self.attempt(lambda slot, _: getattr(slot.actor, method).remote(*arguments))
@@ -54,11 +54,13 @@ class Pool:
         task = _task.options(scheduling_strategy=beside_the_actor, num_returns=returns)
         return task.remote(self.layout.threads, function, *arguments)
 
-    async def attempt(self, start: Callable[[Slot, bool], Awaitable[Result]], network: Wanted | None = None) -> Result:
+    async def attempt(
+        self, start: Callable[[Slot, bool], Awaitable[Result]], network: Affinity | None = None
+    ) -> Result:
         """`start` gets a slot, and whether an earlier try was lost."""
         lost = 0
         while lost < TRIES:
-            async with self.crew.slots.hold(network, first=lost > 0) as slot:
+            async with self.actors.scheduler.hold(network, first=lost > 0) as slot:
                 began = False
                 try:
                     await slot.actor.node.remote()  # an actor that died while idle is not this work's fault
@@ -66,7 +68,7 @@ class Pool:
                     return await start(slot, lost > 0)
                 except LOSSES:
                     lost += began
-                    self.crew.dismiss(slot)
+                    self.actors.kill(slot)
                 except ray.exceptions.RayTaskError as error:
                     cause = error.cause
                     raise (cause if isinstance(cause, KiterayError) else ModelError(one_line(cause))) from None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 
-class Wanted(NamedTuple):
+class Affinity(NamedTuple):
     """A network, and what an image costs it."""
 
     key: str
@@ -19,10 +19,10 @@ class Wanted(NamedTuple):
 class Slot:
     actor: Any
     node: str
-    resident: Wanted | None = None
+    resident: Affinity | None = None
 
 
-class Slots:
+class Scheduler:
     """Hands out slots so that networks are loaded as seldom as possible.
 
     Tasks wait for a slot too, and run on its cores while its actor rests. They neither starve behind
@@ -32,7 +32,7 @@ class Slots:
     def __init__(self, on_shortage: Callable[[], None]) -> None:
         self.all: list[Slot] = []
         self._free: list[Slot] = []
-        self._waiting: dict[Wanted | None, deque[asyncio.Future[Slot]]] = {}
+        self._waiting: dict[Affinity | None, deque[asyncio.Future[Slot]]] = {}
         self._on_shortage = on_shortage
 
     @property
@@ -52,7 +52,7 @@ class Slots:
         self._waiting.clear()
 
     @asynccontextmanager
-    async def hold(self, network: Wanted | None = None, first: bool = False) -> AsyncIterator[Slot]:
+    async def hold(self, network: Affinity | None = None, first: bool = False) -> AsyncIterator[Slot]:
         """A slot for work on `network`, or for work that needs none. Take it out of `all` to give it up."""
         loop = asyncio.get_running_loop()
         granted: asyncio.Future[Slot] = loop.create_future()
@@ -79,14 +79,14 @@ class Slots:
         if self._waiting:
             self._on_shortage()
 
-    def _take(self, network: Wanted | None, granted: asyncio.Future[Slot]) -> asyncio.Future[Slot]:
+    def _take(self, network: Affinity | None, granted: asyncio.Future[Slot]) -> asyncio.Future[Slot]:
         if granted in (queue := self._waiting.get(network, deque())):
             queue.remove(granted)
             if not queue:
                 del self._waiting[network]
         return granted
 
-    def _best_match(self) -> tuple[Slot, Wanted | None]:
+    def _best_match(self) -> tuple[Slot, Affinity | None]:
         if None in self._waiting:
             return self._free[0], None
         for slot in self._free:
@@ -94,7 +94,7 @@ class Slots:
                 return slot, slot.resident
         return self._free[0], self._neediest()
 
-    def _neediest(self) -> Wanted:
+    def _neediest(self) -> Affinity:
         """The oldest that no actor holds. Helping costs a load, so only one that would outlast the rest goes before."""
         holders = Counter(slot.resident for slot in self.all)
         left = {network: len(queue) * network.gflops for network, queue in self._waiting.items() if network}

@@ -69,7 +69,7 @@ class Session:
         if self._pool is None or self._pool.layout != layout:
             self._close_pool()
             self._pool = Pool(layout, embedded, self._resident_bytes)
-        self._pool.crew.layout = layout
+        self._pool.actors.layout = layout
         return self._pool
 
     def release_actors(self) -> None:
@@ -93,7 +93,7 @@ class Session:
 
     def _close_pool(self) -> None:
         if self._pool:
-            self._pool.crew.close()
+            self._pool.actors.close()
         self._pool = None
 
 
@@ -115,7 +115,7 @@ def run_in_session(work: Callable[[Session], Coroutine[Any, Any, Result]]) -> Re
         return current.run(work(current))
 
 
-async def together(work: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
+async def gather(work: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
     """Like `asyncio.gather`, but the first failure stops the rest."""
     tasks = [asyncio.ensure_future(item) for item in work]
     try:

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from kiteray.errors import ModelError, one_line
-from kiteray.execution.payload import Shipment
+from kiteray.execution.payload import ModelPayload
 from kiteray.execution.runtime import ray
-from kiteray.models.info import ModelCard, ModelFacts, Network, View
+from kiteray.models.info import InputConfig, ModelFacts, ModelInfo, Network
 from kiteray.models.lessons import Student
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Extracted(NamedTuple):
     """Of the forward pass alone."""
 
 
-class Extractor:
+class Worker:
     """torch is imported in methods: the driver imports this class, and a constructor that raises is fatal."""
 
     def __init__(self, threads: int, resident_bytes: int) -> None:
@@ -47,28 +47,28 @@ class Extractor:
     def node(self) -> str:
         return ray.get_runtime_context().get_node_id()
 
-    def download_bytes(self, model: Shipment) -> int | None:
+    def download_bytes(self, model: ModelPayload) -> int | None:
         with self._device(), model.unpacked() as source:
             from kiteray.models.loaders import loader_for
 
             return loader_for(source).download_bytes(source)
 
-    def facts(self, model: Shipment, resolution: int | None) -> ModelFacts:
+    def facts(self, model: ModelPayload, resolution: int | None) -> ModelFacts:
         with self._device(), model.unpacked() as source:
             from kiteray.models.describe import facts_of
 
             self._make_room()
             return facts_of(source, resolution)
 
-    def describe(self, model: Shipment, view: View) -> ModelCard:
+    def describe(self, model: ModelPayload, config: InputConfig) -> ModelInfo:
         with self._device() as device, model.unpacked() as source:
             from kiteray.models.describe import describe
 
             self._make_room()
-            return describe(source, view, device)
+            return describe(source, config, device)
 
     def extract(
-        self, model: Shipment, network: Network, outputs: Sequence[str], batch_size: int | None, pixels: np.ndarray
+        self, model: ModelPayload, network: Network, outputs: Sequence[str], batch_size: int | None, pixels: np.ndarray
     ) -> Extracted:
         with self._device() as device:
             from kiteray.models.describe import open_network
@@ -82,7 +82,7 @@ class Extractor:
             started = time.perf_counter()
             return Extracted(self._residents[key](pixels, outputs), loaded, time.perf_counter() - started)
 
-    def train(self, model: Shipment, student: Student, method: str, *arguments: Any) -> Any:
+    def train(self, model: ModelPayload, student: Student, method: str, *arguments: Any) -> Any:
         """Call a method of a `Trainer`, which lives no longer than the call."""
         with self._device() as device, model.unpacked() as source:
             from kiteray.training.trainer import Trainer

@@ -10,14 +10,14 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-from kiteray.data.sampling import Probe
+from kiteray.data.sampling import Sample
 from kiteray.errors import InputError
-from kiteray.models.local_files import belongings, relocated
+from kiteray.models.local_files import local_files, relocated
 from kiteray.models.names import ModelSource
 from kiteray.results.target import TargetSummary
 from kiteray.scores.labels import Labels
 from kiteray.scores.thresholds import RULES
-from kiteray.selection.ranking import Order
+from kiteray.selection.ranking import RankRequest
 from kiteray.settings import RankSettings
 from kiteray.store.home import scratch_folder
 
@@ -26,24 +26,24 @@ PIECE_BYTES = 80 << 20  # Ray refuses an upload of 100 MiB
 PIECE_PREFIX = "kiteray_piece_"
 
 
-def pack(order: Order, folder: Path) -> list[Path]:
+def pack(request: RankRequest, folder: Path) -> list[Path]:
     """Folders under `folder` that each hold one piece."""
-    models = [*order.sources, *filter(None, [order.reference])]
+    models = [*request.sources, *filter(None, [request.reference])]
     if modules := [source.name for source in models if source.module is not None]:
         raise InputError(f"{modules[0]} cannot be submitted; name a python: factory that builds it")
     manifest = {
         "format": FORMAT,
-        "run_id": order.run_id,
-        "settings": order.settings.model_dump(mode="json"),
-        "sources": list(map(asdict, order.sources)),
-        "reference": order.reference and asdict(order.reference),
-        "summary": order.summary.model_dump(mode="json"),
-        "probes": list(map(_probe_json, order.probes)),
+        "run_id": request.run_id,
+        "settings": request.settings.model_dump(mode="json"),
+        "sources": list(map(asdict, request.sources)),
+        "reference": request.reference and asdict(request.reference),
+        "summary": request.summary.model_dump(mode="json"),
+        "probes": list(map(_sample_json, request.samples)),
     }
     contents = {"manifest.json": json.dumps(manifest).encode()}
-    contents |= {f"images/{image}": data for probe in order.probes for image, data in probe.files.items()}
-    if order.settings.thresholds not in RULES:
-        contents["thresholds.json"] = Path(order.settings.thresholds).read_bytes()
+    contents |= {f"images/{image}": data for sample in request.samples for image, data in sample.files.items()}
+    if request.settings.thresholds not in RULES:
+        contents["thresholds.json"] = Path(request.settings.thresholds).read_bytes()
     with TemporaryFile(dir=scratch_folder()) as whole:
         with tarfile.open(fileobj=whole, mode="w", dereference=True) as archive:
             for name, data in contents.items():
@@ -51,7 +51,7 @@ def pack(order: Order, folder: Path) -> list[Path]:
                 info.size = len(data)
                 archive.addfile(info, io.BytesIO(data))
             for number, source in enumerate(models):
-                for name, path in belongings(source).items():
+                for name, path in local_files(source).items():
                     archive.add(path, f"models/{number}/{name}")
         whole.seek(0)
         pieces = []
@@ -62,7 +62,7 @@ def pack(order: Order, folder: Path) -> list[Path]:
     return pieces
 
 
-def unpack(pieces: Iterable[Path], folder: Path) -> Order:
+def unpack(pieces: Iterable[Path], folder: Path) -> RankRequest:
     with TemporaryFile(dir=folder) as whole:
         for piece in sorted(pieces, key=lambda piece: piece.name):
             with (piece / "part").open("rb") as part:
@@ -77,32 +77,32 @@ def unpack(pieces: Iterable[Path], folder: Path) -> Order:
     replaced = {"address": "auto"} | ({"thresholds": str(fit)} if fit.exists() else {})
     saved = [*manifest["sources"], *filter(None, [manifest["reference"]])]
     models = [relocated(ModelSource(**source), folder / f"models/{number}") for number, source in enumerate(saved)]
-    probes = [
-        Probe(
-            probe["seed"],
-            {image: (folder / "images" / image).read_bytes() for image in probe["images"]},
-            Labels.of(probe["labels"], probe["groups"]),
-            probe["names"],
+    samples = [
+        Sample(
+            sample["seed"],
+            {image: (folder / "images" / image).read_bytes() for image in sample["images"]},
+            Labels.of(sample["labels"], sample["groups"]),
+            sample["names"],
         )
-        for probe in manifest["probes"]
+        for sample in manifest["probes"]
     ]
-    return Order(
+    return RankRequest(
         run_id=manifest["run_id"],
         settings=RankSettings.of(manifest["settings"] | replaced),
         sources=models[: len(manifest["sources"])],
         reference=models[-1] if manifest["reference"] else None,
         summary=TargetSummary(**manifest["summary"]),
-        probes=probes,
+        samples=samples,
         as_submitted={name: manifest["settings"][name] for name in replaced},
     )
 
 
-def _probe_json(probe: Probe) -> dict[str, Any]:
-    labels, groups = probe.labels.values.tolist(), probe.labels.groups
+def _sample_json(sample: Sample) -> dict[str, Any]:
+    labels, groups = sample.labels.values.tolist(), sample.labels.groups
     return {
-        "seed": probe.seed,
-        "images": probe.digests,
+        "seed": sample.seed,
+        "images": sample.digests,
         "labels": labels,
-        "names": probe.names,
+        "names": sample.names,
         "groups": None if groups is None else groups.tolist(),
     }

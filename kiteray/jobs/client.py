@@ -18,7 +18,7 @@ STATUSES: dict[str, Status] = {
 }
 
 
-class Jobs:
+class JobClient:
     def __init__(self, address: str) -> None:
         if not address.startswith(("http://", "https://")):
             raise InputError(f"jobs go to the cluster's dashboard, such as http://head:8265, not to {address}")

@@ -7,10 +7,10 @@ from tempfile import TemporaryDirectory
 
 from kiteray.errors import KiterayError, NothingRanked, one_line
 from kiteray.jobs.bundle import PIECE_PREFIX, unpack
-from kiteray.jobs.tracking import ERROR_MARK, PORTRAITS_MARK, RESULT_MARK
+from kiteray.jobs.tracking import DIAGNOSTICS_MARK, ERROR_MARK, RESULT_MARK
 from kiteray.progress import LogObserver
-from kiteray.results.diagnostics import stored_portraits
-from kiteray.selection.ranking import carry_out
+from kiteray.results.diagnostics import stored_diagnostics
+from kiteray.selection.ranking import execute
 
 
 def main() -> int:
@@ -20,14 +20,14 @@ def main() -> int:
     pieces = {piece for entry in sys.path for piece in Path(entry).glob(f"{PIECE_PREFIX}*")}
     try:
         with TemporaryDirectory() as folder:
-            order = unpack(pieces, Path(folder))
-            ranking = carry_out(order, LogObserver(log, order.run_id))
+            request = unpack(pieces, Path(folder))
+            ranking = execute(request, LogObserver(log, request.run_id))
     except NothingRanked as error:
         ranking = error.ranking
     except KiterayError as error:
         print(f"\n{ERROR_MARK}{one_line(error)}")
         return 1
-    if portraits := stored_portraits(ranking.run_id):
-        print(f"\n{PORTRAITS_MARK}{portraits.model_dump_json(ensure_ascii=True)}")
+    if run_diagnostics := stored_diagnostics(ranking.run_id):
+        print(f"\n{DIAGNOSTICS_MARK}{run_diagnostics.model_dump_json(ensure_ascii=True)}")
     print(f"{ranking}\n{RESULT_MARK}{ranking.model_dump_json(ensure_ascii=True)}")
     return 0 if ranking.ranking else 1

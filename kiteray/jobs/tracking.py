@@ -3,59 +3,59 @@
 import json
 
 from kiteray.errors import ClusterError, InputError
-from kiteray.jobs.client import Jobs
-from kiteray.results.diagnostics import portrait_records
-from kiteray.store.job_records import Ticket, Tickets, all_run_ids
+from kiteray.jobs.client import JobClient
+from kiteray.results.diagnostics import diagnostics_records
+from kiteray.store.job_records import JobRecord, JobRecords, all_run_ids
 from kiteray.store.runs import Records, match_run
 
 # A job's log is the one thing that a submitter can always read, so its outcome travels in it.
 RESULT_MARK = "kiteray result: "
-PORTRAITS_MARK = "kiteray portraits: "
+DIAGNOSTICS_MARK = "kiteray portraits: "
 ERROR_MARK = "kiteray error: "
 
 
 def run_logs(run: str) -> str:
-    jobs, ticket = _job_of(run)
-    lines = jobs.logs(ticket.run_id).splitlines(True)
-    return "".join(line for line in lines if not line.startswith((RESULT_MARK, PORTRAITS_MARK)))
+    client, job = _job_of(run)
+    lines = client.logs(job.run_id).splitlines(True)
+    return "".join(line for line in lines if not line.startswith((RESULT_MARK, DIAGNOSTICS_MARK)))
 
 
-def cancel_run(run: str) -> Ticket:
+def cancel_run(run: str) -> JobRecord:
     """A run that has ended already is left as it is."""
-    jobs, ticket = _job_of(run)
-    if refreshed(ticket).is_open:
-        jobs.stop(ticket.run_id)
-        ticket.status = "cancelled"
-        Tickets().put(ticket)
-    return ticket
+    client, job = _job_of(run)
+    if refreshed(job).is_open:
+        client.stop(job.run_id)
+        job.status = "cancelled"
+        JobRecords().put(job)
+    return job
 
 
-def _job_of(run: str) -> tuple[Jobs, Ticket]:
-    run_id, tickets = match_run(run, all_run_ids()), Tickets()
-    ticket = tickets.get(run_id) if run_id in tickets.ids() else None
-    if not (ticket and ticket.dashboard):
+def _job_of(run: str) -> tuple[JobClient, JobRecord]:
+    run_id, records = match_run(run, all_run_ids()), JobRecords()
+    job = records.get(run_id) if run_id in records.ids() else None
+    if not (job and job.dashboard):
         raise InputError(f"run {run_id} was not submitted to a cluster, so there is no job to ask")
-    return Jobs(ticket.dashboard), ticket
+    return JobClient(job.dashboard), job
 
 
-def refreshed(ticket: Ticket) -> Ticket:
-    if not (ticket.dashboard and ticket.is_open):
-        return ticket
-    jobs = Jobs(ticket.dashboard)
-    ticket.status, message = jobs.status(ticket.run_id)
-    if ticket.status in ("done", "failed"):
-        lines = jobs.logs(ticket.run_id).splitlines()
-        result, portraits, error = (
+def refreshed(job: JobRecord) -> JobRecord:
+    if not (job.dashboard and job.is_open):
+        return job
+    client = JobClient(job.dashboard)
+    job.status, message = client.status(job.run_id)
+    if job.status in ("done", "failed"):
+        lines = client.logs(job.run_id).splitlines()
+        result, run_diagnostics, error = (
             next((line.removeprefix(mark) for line in lines if line.startswith(mark)), None)
-            for mark in (RESULT_MARK, PORTRAITS_MARK, ERROR_MARK)
+            for mark in (RESULT_MARK, DIAGNOSTICS_MARK, ERROR_MARK)
         )
-        if portraits:
-            portrait_records().save(json.loads(portraits), indent=None)
+        if run_diagnostics:
+            diagnostics_records().save(json.loads(run_diagnostics), indent=None)
         if result:
             Records().save(json.loads(result))
-        elif ticket.status == "done":
-            raise ClusterError(f"run {ticket.run_id} has ended, but its log on the cluster holds no result")
+        elif job.status == "done":
+            raise ClusterError(f"run {job.run_id} has ended, but its log on the cluster holds no result")
         else:
-            ticket.error = error or message
-    Tickets().put(ticket)
-    return ticket
+            job.error = error or message
+    JobRecords().put(job)
+    return job

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from kiteray.models.backbone import pooled, watching
+from kiteray.models.backbone import forward_hooks, pooled
 from kiteray.models.info import LAYER
 
 NONLINEARITIES = frozenset(
@@ -17,7 +17,7 @@ CONTAINERS = (nn.Sequential, nn.ModuleList)
 
 
 @contextmanager
-def tapping(net: nn.Module, images: int, found: dict[str, Tensor]) -> Iterator[None]:
+def recording_activations(net: nn.Module, images: int, found: dict[str, Tensor]) -> Iterator[None]:
     """Adds to `found` each transformer block's output, and each other layer's after its nonlinearity."""
     blocks = dict(_transformer_blocks(net))
     inside = {id(module) for block in blocks.values() for module in block.modules()}
@@ -32,10 +32,10 @@ def tapping(net: nn.Module, images: int, found: dict[str, Tensor]) -> Iterator[N
 
     follower = _Follower(keep)
     with (
-        watching(blocks.items(), lambda name, _, output: keep(name, output)),
-        watching(layers, lambda name, _, output: follower.mark(output, name)),
+        forward_hooks(blocks.items(), lambda name, _, output: keep(name, output)),
+        forward_hooks(layers, lambda name, _, output: follower.mark(output, name)),
         # A patch embedding has no nonlinearity, and must not claim one inside the block that follows it.
-        watching(
+        forward_hooks(
             [(name, next(block.children())) for name, block in blocks.items()], lambda *_: follower.waiting.clear()
         ),
         follower,

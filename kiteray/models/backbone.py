@@ -55,7 +55,7 @@ def pooled(activations: Any, images: int) -> Tensor:
 
 
 @contextmanager
-def watching(modules: Iterable[tuple[str, nn.Module]], see: Callable[[str, Any, Any], None]) -> Iterator[None]:
+def forward_hooks(modules: Iterable[tuple[str, nn.Module]], see: Callable[[str, Any, Any], None]) -> Iterator[None]:
     """Calls `see(name, inputs, output)` after each of these modules runs."""
     with ExitStack() as hooks:
         for name, module in modules:
@@ -69,7 +69,9 @@ def run_to_head(head: str, call: Callable[[nn.Module, Tensor], Any]) -> Run:
 
     def run(net: nn.Module, pixels: Tensor) -> tuple[Tensor, Callable[[], Tensor]]:
         seen: list[tuple[Tensor, Tensor]] = []
-        with watching([(head, net.get_submodule(head))], lambda _, inputs, output: seen.append((inputs[0], output))):
+        with forward_hooks(
+            [(head, net.get_submodule(head))], lambda _, inputs, output: seen.append((inputs[0], output))
+        ):
             call(net, pixels)
         features, logits = seen[-1]
         return pooled(features, len(pixels)), lambda: pooled(logits, len(pixels))

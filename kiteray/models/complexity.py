@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from kiteray.models.backbone import Backbone, pooled, watching
-from kiteray.models.info import CUT, FEATURES, Extent
+from kiteray.models.backbone import Backbone, forward_hooks, pooled
+from kiteray.models.info import CUT, FEATURES, OutputInfo
 
 
-def measure_network(backbone: Backbone, cuts: Sequence[str] = ()) -> tuple[float, dict[str, Extent]]:
+def measure_network(backbone: Backbone, cuts: Sequence[str] = ()) -> tuple[float, dict[str, OutputInfo]]:
     """Billions of multiply-adds an image, which timm and torchvision call GFLOPs, and each output's extent."""
     net, outputs = backbone.net, {}
     stages = [(CUT + name, net.get_submodule(name)) for name in cuts]
@@ -20,7 +20,7 @@ def measure_network(backbone: Backbone, cuts: Sequence[str] = ()) -> tuple[float
     with (
         torch.enable_grad(),
         torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda _: torch.empty(0)),  # the graph alone
-        watching(stages, lambda name, _, output: outputs.update({name: pooled(output, 1)})),
+        forward_hooks(stages, lambda name, _, output: outputs.update({name: pooled(output, 1)})),
         sdpa_kernel(SDPBackend.MATH),  # the counter does not see inside fused attention
         FlopCounterMode(display=False) as counter,
     ):
@@ -29,7 +29,7 @@ def measure_network(backbone: Backbone, cuts: Sequence[str] = ()) -> tuple[float
     return counter.get_total_flops() / 2e9, {name: _extent(net, output) for name, output in outputs.items()}
 
 
-def _extent(net: nn.Module, output: Tensor) -> Extent:
+def _extent(net: nn.Module, output: Tensor) -> OutputInfo:
     pending: list[Any] = [output.grad_fn]
     visited = set()
     while pending:
@@ -41,4 +41,4 @@ def _extent(net: nn.Module, output: Tensor) -> Extent:
     if not used or (stem and isinstance(stem.weight, nn.Parameter) and id(stem.weight) not in used):
         used = {id(tensor): tensor.numel() for tensor in net.parameters()}  # it runs under no_grad, leaving no graph
     layers = sum(isinstance(module, nn.Conv2d | nn.Linear) and id(module.weight) in used for module in net.modules())
-    return Extent(sum(used.values()), layers, output.shape[1])
+    return OutputInfo(sum(used.values()), layers, output.shape[1])

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from kiteray.models.activations import CONTAINERS
-from kiteray.models.backbone import Backbone, pooled, watching
+from kiteray.models.backbone import Backbone, forward_hooks, pooled
 
 MOST_CUTS = 3
 
@@ -20,7 +20,7 @@ def find_cuts(backbone: Backbone) -> list[str]:
         if isinstance(first, Tensor) and first.ndim > 2 and len(first) == 1:
             widths[name] = pooled(first, 1).shape[1]
 
-    with watching(_outermost_steps(backbone.net), see):
+    with forward_hooks(_outermost_steps(backbone.net), see):
         backbone.features(backbone.sample())
     stage_ends = [name for name, following in pairwise(widths) if widths[name] != widths[following]]
     if len(stage_ends) > 1:

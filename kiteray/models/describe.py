@@ -7,36 +7,36 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from kiteray.errors import ModelError, StaleCard, one_line
+from kiteray.errors import ModelError, StaleModelInfo, one_line
 from kiteray.keys import key_of
-from kiteray.models.activations import tapping
+from kiteray.models.activations import recording_activations
 from kiteray.models.backbone import Backbone
 from kiteray.models.complexity import measure_network
 from kiteray.models.cuts import find_cuts
 from kiteray.models.forward import Forward, best_precision
-from kiteray.models.info import FEATURES, ModelCard, ModelFacts, Network, View, stamps
+from kiteray.models.info import FEATURES, InputConfig, ModelFacts, ModelInfo, Network, stamps
 from kiteray.models.loaders import load, loader_for
 from kiteray.models.names import ModelSource
 from kiteray.models.twins import redraw, sizes_near
 
 
 @torch.no_grad()
-def describe(source: ModelSource, view: View, device: str) -> ModelCard:
-    backbone = load(source, view.resolution)
-    preprocessing = backbone.preprocessing.at(None, view.squash)
+def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo:
+    backbone = load(source, config.resolution)
+    preprocessing = backbone.preprocessing.at(None, config.squash)
     layers: dict[str, Tensor] = {}
     try:
-        with tapping(backbone.net, 1, layers):
+        with recording_activations(backbone.net, 1, layers):
             _, logits = backbone.run(backbone.net, backbone.sample())
     except (RuntimeError, AssertionError, ValueError) as error:
         raise ModelError(f"it does not run at {preprocessing.geometry.size} px ({one_line(error)})") from None
     gflops, extents = measure_network(backbone, find_cuts(backbone))
-    return ModelCard(
+    return ModelInfo(
         weights=_weights_digest(backbone),
         architecture=key_of(backbone.architecture),
         preprocessing=preprocessing,
-        twin_preprocessing=preprocessing.at(_twin_size(source, backbone, view)),
-        precision=best_precision(device) if view.precision == "auto" else view.precision,
+        twin_preprocessing=preprocessing.at(_twin_size(source, backbone, config)),
+        precision=best_precision(device) if config.precision == "auto" else config.precision,
         gflops=gflops,
         extents=extents,
         layers={name: activations.shape[1] for name, activations in layers.items()},
@@ -57,13 +57,13 @@ def open_backbone(source: ModelSource, network: Network) -> Backbone:
     backbone = replace(load(source, network.preprocessing.geometry.size), preprocessing=network.preprocessing)
     if network.twin:
         redraw(backbone.net, network.twin)
-    elif _weights_digest(backbone) != network.card.weights:
-        raise StaleCard("its weights have changed, or differ between nodes; run again")
+    elif _weights_digest(backbone) != network.info.weights:
+        raise StaleModelInfo("its weights have changed, or differ between nodes; run again")
     return backbone
 
 
 def open_network(source: ModelSource, network: Network, device: str, batch_size: int | None = None) -> Forward:
-    return Forward(open_backbone(source, network), device, network.card.precision, batch_size)
+    return Forward(open_backbone(source, network), device, network.info.precision, batch_size)
 
 
 def _weights_digest(backbone: Backbone) -> str:
@@ -74,9 +74,9 @@ def _weights_digest(backbone: Backbone) -> str:
     return hasher.hexdigest()[:32]
 
 
-def _twin_size(source: ModelSource, backbone: Backbone, view: View) -> int | None:
-    if view.twin_resolution != "full":
-        for size in sizes_near(backbone.net, view.twin_resolution, backbone.preprocessing.geometry.size):
+def _twin_size(source: ModelSource, backbone: Backbone, config: InputConfig) -> int | None:
+    if config.twin_resolution != "full":
+        for size in sizes_near(backbone.net, config.twin_resolution, backbone.preprocessing.geometry.size):
             with suppress(Exception):  # an architecture refuses a size in any way that it likes
                 small = load(source, size)
                 small.features(small.sample())

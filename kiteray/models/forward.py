@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from kiteray.errors import ModelError
-from kiteray.models.activations import tapping
-from kiteray.models.backbone import Backbone, normaliser, pooled, watching
+from kiteray.models.activations import recording_activations
+from kiteray.models.backbone import Backbone, forward_hooks, normaliser, pooled
 from kiteray.models.info import CUT, FEATURES, LAYER, PROBABILITIES, Precision
 from kiteray.models.optimize import cast_weights, fold_batch_norm, pack_linear_weights, use_layout
 
@@ -100,10 +100,10 @@ class Forward:
         cuts = [(name, net.get_submodule(name.removeprefix(CUT))) for name in outputs if name.startswith(CUT)]
         with ExitStack() as stack:
             stack.enter_context(
-                watching(cuts, lambda name, _, output: found.update({name: pooled(output, len(batch))}))
+                forward_hooks(cuts, lambda name, _, output: found.update({name: pooled(output, len(batch))}))
             )
             if any(name.startswith(LAYER) for name in outputs):
-                stack.enter_context(tapping(net, len(batch), found))
+                stack.enter_context(recording_activations(net, len(batch), found))
             features, logits = self._backbone.run(net, batch)
         found[FEATURES] = features.to(torch.float32, copy=True)  # a view would keep every token alive
         if PROBABILITIES in outputs and logits:

@@ -19,7 +19,7 @@ Stamp = tuple[str, int, int]
 
 
 @dataclass(frozen=True)
-class View:
+class InputConfig:
     """The settings that change what a model sees or computes."""
 
     resolution: int | None = None
@@ -29,7 +29,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Extent:
+class OutputInfo:
     """How much of a network an output depends on."""
 
     parameters: int
@@ -44,14 +44,14 @@ class Twin:
 
 
 @dataclass(frozen=True)
-class ModelCard:
+class ModelInfo:
     weights: str
     architecture: str
     preprocessing: Preprocessing
     twin_preprocessing: Preprocessing
     precision: Precision
     gflops: float
-    extents: dict[str, Extent]
+    extents: dict[str, OutputInfo]
     """Of the features and of each cut, by output."""
     layers: dict[str, int]
     """The width of each output of the full-network embedding, in order."""
@@ -67,21 +67,21 @@ class ModelCard:
 class Network:
     """A checkpoint, or one of its twins: what an extractor holds."""
 
-    card: ModelCard
+    info: ModelInfo
     twin: Twin | None = None
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return self.card.twin_preprocessing if self.twin else self.card.preprocessing
+        return self.info.twin_preprocessing if self.twin else self.info.preprocessing
 
     @property
     def gflops(self) -> float:
-        return self.card.gflops * (self.preprocessing.geometry.size / self.card.preprocessing.geometry.size) ** 2
+        return self.info.gflops * (self.preprocessing.geometry.size / self.info.preprocessing.geometry.size) ** 2
 
     @cached_property
     def key(self) -> str:
-        weights = asdict(self.twin) if self.twin else self.card.weights
-        return key_of(REVISION, self.card.architecture, weights, asdict(self.preprocessing), self.card.precision)
+        weights = asdict(self.twin) if self.twin else self.info.weights
+        return key_of(REVISION, self.info.architecture, weights, asdict(self.preprocessing), self.info.precision)
 
 
 @dataclass(frozen=True)

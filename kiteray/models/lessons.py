@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kiteray.models.info import ModelCard
+from kiteray.models.info import ModelInfo
 from kiteray.scores.head import Head
 
 BATCH = 32
@@ -12,7 +12,7 @@ REVISION = 1  # raise it when training changes, so that remembered results are n
 
 @dataclass(frozen=True)
 class Student:
-    card: ModelCard
+    info: ModelInfo
     layer: str | None
     head: Head
     checkpoint: bytes | None = None

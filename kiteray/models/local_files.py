@@ -14,7 +14,7 @@ FOLDER_SUFFIXES = (".json", ".safetensors", ".bin")
 TRAINER_STATE = ("optimizer", "scheduler", "training_args")
 
 
-def belongings(source: ModelSource) -> dict[str, Path]:
+def local_files(source: ModelSource) -> dict[str, Path]:
     """Weights and Python sources, by where they go under a folder that `relocated` is then given."""
     if source.is_code:
         return {f"{CODE}/{name}": path for package in _packages(source) for name, path in _sources(package, source)}

@@ -10,7 +10,7 @@ from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from kiteray.models.backbone import Backbone, watching
+from kiteray.models.backbone import Backbone, forward_hooks
 
 FOLDING_TOLERANCE = 1e-3
 
@@ -31,7 +31,7 @@ def fold_batch_norm(backbone: Backbone) -> int:
         elif latest and inputs[0] is latest[0][1]:
             pairs[name] = latest.pop()[0]
 
-    with watching((convolutions | norms).items(), see):
+    with forward_hooks((convolutions | norms).items(), see):
         before = backbone.features(backbone.sample())
     originals = {name: (convolutions[name].weight, convolutions[name].bias) for name in pairs.values()}
     for norm_name, name in pairs.items():

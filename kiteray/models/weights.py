@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from kiteray.errors import ModelError, one_line, some
+from kiteray.errors import ModelError, abbreviate, one_line
 from kiteray.models.backbone import Backbone
 
 RANDOM_FILLS = {"uniform_", "normal_", "trunc_normal_", "kaiming_uniform_", "kaiming_normal_", "erfinv_"}
@@ -83,7 +83,7 @@ def fill(net: nn.Module, tensors: Mapping[str, Tensor], heads: Collection[str]) 
     unwanted = (key for key, tensor in own.items() if key not in wanted and tensor.is_floating_point())
     ours = (key for key in unwanted if key.partition(".")[0] in body or key.endswith("_token"))
     if extra := [key for key in ours if not DERIVED_TENSORS.search(key)]:
-        raise ModelError(f"the weights belong to another architecture, which also has {some(extra, 3)}")
+        raise ModelError(f"the weights belong to another architecture, which also has {abbreviate(extra, 3)}")
     fitting = {key: own[key] for key, tensor in wanted.items() if key in own and own[key].shape == tensor.shape}
     net.load_state_dict(fitting, strict=False)
     return [key for key, tensor in wanted.items() if key not in fitting and tensor.is_floating_point()]
@@ -102,7 +102,7 @@ def require_coverage(backbone: Backbone, missing: Collection[str]) -> Backbone:
     if missing:
         features, logits = backbone.run(backbone.net, backbone.sample())
         if not features.isfinite().all():
-            raise ModelError(f"the weights do not cover the network; missing or misshapen: {some(missing, 3)}")
+            raise ModelError(f"the weights do not cover the network; missing or misshapen: {abbreviate(missing, 3)}")
         backbone.classifier_loaded = logits is not None and bool(logits().isfinite().all())
     return backbone
 
@@ -123,10 +123,14 @@ def _unwrapped(tensors: Mapping[str, Tensor], wanted: Collection[str]) -> dict[s
             if key[start:] in wanted:
                 matches[key[:start]] = matches.get(key[:start], 0) + 1
     if not matches:
-        raise ModelError(f"none of the file's tensors fits this architecture; it holds {some(tensors, 3) or 'none'}")
+        raise ModelError(
+            f"none of the file's tensors fits this architecture; it holds {abbreviate(tensors, 3) or 'none'}"
+        )
     most = max(matches.values())
     best = [prefix for prefix, count in matches.items() if count == most]
     [prefix, *others] = [prefix for prefix in best if "ema" not in prefix] or best
     if others and most > len(wanted) / 2:
-        raise ModelError(f"the file holds several networks that fit ({some(best)}); save the one to rank by itself")
+        raise ModelError(
+            f"the file holds several networks that fit ({abbreviate(best)}); save the one to rank by itself"
+        )
     return {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}

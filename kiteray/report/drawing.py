@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from kiteray.text import inert
+from kiteray.text import escape_controls
 
 # Okabe and Ito's palette, which the colour-blind can tell apart. Shapes repeat what colours say.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
@@ -45,5 +45,5 @@ def as_url(figure: Figure) -> str:
 
 
 def shortened(name: str, most: int = 32) -> str:
-    line = " ".join(inert(name).splitlines())
+    line = " ".join(escape_controls(name).splitlines())
     return line if len(line) <= most else f"{line[: most // 2]}…{line[1 - most // 2 :]}"

@@ -9,13 +9,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from kiteray.report import ranking_text
-from kiteray.report.leader_plots import layer_plot, portrait_plot
+from kiteray.report.leader_plots import diagnostics_plot, layer_plot
 from kiteray.report.ranking_plots import alignment_plot, cost_plot
 from kiteray.report.snippets import loading_code, repeating_code
-from kiteray.results.diagnostics import Portrait, Portraits
+from kiteray.results.diagnostics import Diagnostics, RunDiagnostics
 from kiteray.scores.table import SCORES
 from kiteray.selection.recommendation import verify_call
-from kiteray.text import chance, inert
+from kiteray.text import chance, escape_controls
 
 if TYPE_CHECKING:
     from kiteray.results.ranking import Ranking, Row
@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 
 class Leader(NamedTuple):
     row: "Row"
-    portrait: Portrait
+    diagnostics: Diagnostics
     plot: str
     by_layer: str | None
 
 
-def ranking_page(ranking: "Ranking", portraits: Portraits | None, thumbnails: bool) -> str:
+def ranking_page(ranking: "Ranking", run_diagnostics: RunDiagnostics | None, thumbnails: bool) -> str:
     finalists, sort_by = ranking.finalists, ranking.sort_by
     ranked = [row for row in finalists if row.rank]
     names = ranking_text.measured_scores(ranking)
@@ -41,19 +41,19 @@ def ranking_page(ranking: "Ranking", portraits: Portraits | None, thumbnails: bo
         span=_span(ranked, sort_by),
         cost_plot=ranked and cost_plot(ranked, sort_by),
         alignment_plot=alignment_plot(ranked),
-        leaders=list(_leaders(ranking, portraits)) if portraits else [],
-        classes=portraits.names if portraits else [],
-        thumbnails=portraits.thumbnails if portraits and thumbnails else {},
+        leaders=list(_leaders(ranking, run_diagnostics)) if run_diagnostics else [],
+        classes=run_diagnostics.names if run_diagnostics else [],
+        thumbnails=run_diagnostics.thumbnails if run_diagnostics and thumbnails else {},
         loading_code=ranked and loading_code(ranking),
         repeating_code=repeating_code(ranking),
     )
 
 
-def _leaders(ranking: "Ranking", portraits: Portraits) -> Iterator[Leader]:
+def _leaders(ranking: "Ranking", run_diagnostics: RunDiagnostics) -> Iterator[Leader]:
     for row in ranking.ranking:
-        if portrait := portraits.leaders.get(row.name):
+        if diagnostics := run_diagnostics.leaders.get(row.name):
             cuts = [each for each in ranking.ranking if each.model == row.model]
-            yield Leader(row, portrait, portrait_plot(portrait, portraits.names), layer_plot(cuts))
+            yield Leader(row, diagnostics, diagnostics_plot(diagnostics, run_diagnostics.names), layer_plot(cuts))
 
 
 def _span(rows: list["Row"], name: str) -> tuple[float, float]:
@@ -66,7 +66,7 @@ def _span(rows: list["Row"], name: str) -> tuple[float, float]:
 @cache
 def _template() -> Template:
     def shown(value: Any) -> Any:
-        return inert(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+        return escape_controls(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
     environment = Environment(
         loader=PackageLoader("kiteray.report", "."),

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from kiteray.report.drawing import BLUE, ORANGE, drawing, shortened
-from kiteray.text import inert
+from kiteray.text import escape_controls
 
 REAL, SHUFFLED = BLUE, ORANGE
 EDGES = np.linspace(-1, 1, 51)
@@ -29,7 +29,7 @@ def plot_layers(
     by_strength = np.argsort(-np.abs(real).mean(axis=1))
     shown = by_strength[np.linspace(0, len(classes) - 1, min(len(classes), MOST_CLASSES)).astype(int)]
     with drawing(12, 12) as figure:
-        figure.suptitle(inert(title), fontsize=12)
+        figure.suptitle(escape_controls(title), fontsize=12)
         overall, layer_axes, class_axes = figure.subplots(3, height_ratios=[2, 3, 3])
         for distance, colour, label in ((real, REAL, "real labels"), (shuffled, SHUFFLED, "shuffled labels")):
             overall.stairs(_shares(distance), EDGES, color=colour, fill=True, alpha=0.6, label=label)

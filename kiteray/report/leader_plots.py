@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from kiteray.report.drawing import BLUE, COLOURS, GREY, MARKERS, as_url, drawing, shortened
-from kiteray.results.diagnostics import Portrait
+from kiteray.results.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
     from kiteray.results.ranking import Row
@@ -17,14 +17,14 @@ MOST_BARS = 14
 LEAST_POINTS_FOR_TSNE = 30
 
 
-def portrait_plot(portrait: Portrait, names: Sequence[str]) -> str:
+def diagnostics_plot(diagnostics: Diagnostics, names: Sequence[str]) -> str:
     with drawing(9.5, 4.1) as figure:
-        if portrait.ks:
+        if diagnostics.ks:
             view, bars = figure.subplots(1, 2, width_ratios=(3, 2))
-            _view_by_class(view, portrait, names)
-            _ks_bars(bars, np.array(portrait.ks), names)
+            _view_by_class(view, diagnostics, names)
+            _ks_bars(bars, np.array(diagnostics.ks), names)
         else:
-            _view_by_value(figure, portrait, shortened(names[0]) if names else "first label")
+            _view_by_value(figure, diagnostics, shortened(names[0]) if names else "first label")
         return as_url(figure)
 
 
@@ -46,25 +46,25 @@ def layer_plot(rows: Sequence["Row"]) -> str | None:
         return as_url(figure)
 
 
-def _flattened(portrait: Portrait) -> np.ndarray:
+def _flattened(diagnostics: Diagnostics) -> np.ndarray:
     from sklearn.manifold import TSNE
 
-    points = np.array(portrait.points)
+    points = np.array(diagnostics.points)
     if len(points) < LEAST_POINTS_FOR_TSNE or points.shape[1] <= 2:
         return np.pad(points, ((0, 0), (0, 1)))[:, :2]
     return TSNE(perplexity=min(30, len(points) / 4), max_iter=350, random_state=0).fit_transform(points)
 
 
-def _view_by_class(axes: Axes, portrait: Portrait, names: Sequence[str]) -> None:
-    (x, y), labels = _flattened(portrait).T, np.array(portrait.labels)
+def _view_by_class(axes: Axes, diagnostics: Diagnostics, names: Sequence[str]) -> None:
+    (x, y), labels = _flattened(diagnostics).T, np.array(diagnostics.labels)
     marks = [
         axes.scatter(
             x[labels == number], y[labels == number], s=13, color=colour, marker=marker, linewidths=0, zorder=2
         )
-        for number, colour, marker in zip(sorted(portrait.hardest), COLOURS, MARKERS, strict=False)
+        for number, colour, marker in zip(sorted(diagnostics.hardest), COLOURS, MARKERS, strict=False)
     ]
-    legend = [shortened(names[number], 20) for number in sorted(portrait.hardest)]
-    if (others := ~np.isin(labels, portrait.hardest)).any():
+    legend = [shortened(names[number], 20) for number in sorted(diagnostics.hardest)]
+    if (others := ~np.isin(labels, diagnostics.hardest)).any():
         marks.append(axes.scatter(x[others], y[others], s=7, color=GREY, linewidths=0))
         legend.append("easier classes")
     axes.legend(marks, legend, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, markerscale=1.7, columnspacing=1)
@@ -72,9 +72,9 @@ def _view_by_class(axes: Axes, portrait: Portrait, names: Sequence[str]) -> None
     axes.set_axis_off()
 
 
-def _view_by_value(figure: Figure, portrait: Portrait, label: str) -> None:
-    axes, (x, y) = figure.subplots(), _flattened(portrait).T
-    figure.colorbar(axes.scatter(x, y, s=13, c=portrait.labels, cmap="viridis"), label=label)
+def _view_by_value(figure: Figure, diagnostics: Diagnostics, label: str) -> None:
+    axes, (x, y) = figure.subplots(), _flattened(diagnostics).T
+    figure.colorbar(axes.scatter(x, y, s=13, c=diagnostics.labels, cmap="viridis"), label=label)
     axes.set_title("Your images, as its features place them")
     axes.set_axis_off()
 

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from kiteray.batches import batched
-from kiteray.errors import some
+from kiteray.errors import abbreviate
 from kiteray.scores.table import SCORES
 from kiteray.text import chance, paragraph, sections, table
 
@@ -110,7 +110,7 @@ def not_applicable(rows: Sequence["Row"], names: Sequence[str]) -> Iterator[str]
             if row.scores[name].value is None:
                 models_by_reason.setdefault(row.scores[name].reason or "", []).append(row.name)
         for reason, models in models_by_reason.items():
-            whom = "" if len(models) == len(rows) else f" for {some(models, 3)}"
+            whom = "" if len(models) == len(rows) else f" for {abbreviate(models, 3)}"
             scores_by_cause.setdefault((whom, reason), []).append(name)
     for (whom, reason), scores in scores_by_cause.items():
         yield f"No {', '.join(scores)}{whom}: {reason}."

@@ -16,7 +16,7 @@ from kiteray.models.info import LAYER
 from kiteray.models.zoos import choose_one
 from kiteray.progress import Meter, Observer
 from kiteray.report.files import check_output
-from kiteray.research.memmap import CHUNK, Spooled, spool
+from kiteray.research.memmap import CHUNK, Activations, extract_to_memmap
 from kiteray.research.svm import Comparison, compare_with_last_layer
 from kiteray.results.target import Skipped
 from kiteray.scores.embedding import Form, Statistics
@@ -95,42 +95,42 @@ def embed(
 
     with session() as current:
         engine = Engine(current, chosen, observer)
-        card = current.run(open_model(engine, source, observer))
-        widths = {name.removeprefix(LAYER): width for name, width in card.layers.items()}
+        info = current.run(open_model(engine, source, observer))
+        widths = {name.removeprefix(LAYER): width for name, width in info.layers.items()}
         if not widths:
             raise ModelError(f"{source.name} has no layer that is followed by a nonlinearity")
-        if recipe and (recipe.weights, list(recipe.layers.values())) != (card.weights, list(widths.values())):
+        if recipe and (recipe.weights, list(recipe.layers.values())) != (info.weights, list(widths.values())):
             raise InputError(f"{like} was made with other weights than those of {source.name}")
         meter = Meter(observer, "Extracting", len(training) + len(others))
-        spooled = spool(current, engine, source, card, opened, [list(training), others], meter)
-    if not spooled.entries:
+        extracted = extract_to_memmap(current, engine, source, info, opened, [list(training), others], meter)
+    if not extracted.entries:
         raise InputError(f"{opened.source} has no readable image")
 
     svm, notes, rule = None, list(opened.notes), resolve_rule(chosen.thresholds)
     if recipe is None:
-        fitted = [entry for entry in spooled.entries if entry in training]
+        fitted = [entry for entry in extracted.entries if entry in training]
         opened.require_enough(fitted)
         has_classes = opened.task.has_classes
         classes = Labels.of([str(entry.label) for entry in fitted]).classes if has_classes else None
-        statistics = Statistics.fit(chosen.form, spooled.layers[: len(fitted)], classes, rule, chosen.seed)
+        statistics = Statistics.fit(chosen.form, extracted.layers[: len(fitted)], classes, rule, chosen.seed)
         recipe = Recipe(
             source.name,
-            card.weights,
-            chosen.model_dump(include=RECIPE_SETTINGS) | {"precision": card.precision},
+            info.weights,
+            chosen.model_dump(include=RECIPE_SETTINGS) | {"precision": info.precision},
             widths,
             statistics,
         )
         notes += [statistics.note] if statistics.note else []
-        svm = compare_with_last_layer(spooled, len(fitted), statistics, rule, chosen.seed) if has_classes else None
+        svm = compare_with_last_layer(extracted, len(fitted), statistics, rule, chosen.seed) if has_classes else None
         notes += [] if svm else ["No SVM was tried: that needs classes, and images to hold out."]
-    write_embedding(output, recipe, _chunks(spooled))
+    write_embedding(output, recipe, _chunks(extracted))
     for warning in opened.reading_warnings(opened.unreadable()):
         observer.warn(warning)
     return EmbeddingReport(
         output=os.fspath(output),
         model=source.name,
         form=recipe.statistics.form,
-        images=len(spooled.entries),
+        images=len(extracted.entries),
         features=len(recipe.statistics.kept),
         features_before_reduction=sum(widths.values()),
         layers=len(widths),
@@ -150,11 +150,11 @@ def _settings(given: dict[str, Any], recipe: Recipe | None) -> EmbedSettings:
     return ApplySettings.of({"split": "all"} | recipe.settings | given)
 
 
-def _chunks(spooled: Spooled) -> Iterator[tuple[Sequence[Names], np.ndarray]]:
+def _chunks(extracted: Activations) -> Iterator[tuple[Sequence[Names], np.ndarray]]:
     def names(entry: Entry) -> Names:
         label = json.dumps(entry.label, ensure_ascii=False) if isinstance(entry.label, tuple) else entry.label
         return entry.path, label, entry.split
 
-    for start in range(0, len(spooled.entries), CHUNK):
-        entries = spooled.entries[start : start + CHUNK]
-        yield [names(entry) for entry in entries], spooled.layers[start : start + len(entries)]
+    for start in range(0, len(extracted.entries), CHUNK):
+        entries = extracted.entries[start : start + CHUNK]
+        yield [names(entry) for entry in entries], extracted.layers[start : start + len(entries)]

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from kiteray.api.runs import load_run
-from kiteray.errors import InputError, some
+from kiteray.errors import InputError, abbreviate
 from kiteray.research.truth import Scored, Truth, read_truth, scores_in_run, scores_in_table, sign_of
 from kiteray.results.ranking import Ranking
 from kiteray.scores.judging import judge, static_order
@@ -106,7 +106,9 @@ def evaluate(
     if all(verdict.score != STATIC for verdict in verdicts):
         notes.append("There is no static order: it needs these models' accuracies on other targets.")
     if partial:
-        notes.append(f"{some(sorted(partial))} lack some models: regret counts those, and the correlations cannot.")
+        notes.append(
+            f"{abbreviate(sorted(partial))} lack some models: regret counts those, and the correlations cannot."
+        )
     means = [_mean(name, verdicts) for name in dict.fromkeys(verdict.score for verdict in verdicts)]
     means.sort(key=lambda row: -row.weighted_tau if row.weighted_tau is not None else np.inf)
     return Evaluation(by_target=verdicts, mean=means, notes=notes)
@@ -123,7 +125,7 @@ def _matched(scored: Iterable[Scored], truth: Truth) -> tuple[Values, list[str]]
         by_model = values.setdefault(target, {}).setdefault(item.score, {})
         if by_model.setdefault(model, item.value) != item.value:
             raise InputError(f"{item.origin}: a second, different {item.score} for {model} on {target}")
-    return values, [f"There is no true accuracy for {some(unmatched)}."] if unmatched else []
+    return values, [f"There is no true accuracy for {abbreviate(unmatched)}."] if unmatched else []
 
 
 def _mean(score: str, verdicts: Sequence[TargetVerdict]) -> MeanVerdict:

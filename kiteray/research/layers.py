@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import BaseModel
 
-from kiteray.data.sampling import Probe, draw_probes
+from kiteray.data.sampling import Sample, draw_samples
 from kiteray.errors import ModelError
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import Session, run_in_session
@@ -21,7 +21,7 @@ from kiteray.scores.ks import strongest
 from kiteray.scores.signed_ks import signed_ks
 from kiteray.scores.thresholds import Thresholds, find_thresholds, resolve_rule, shuffled_ks
 from kiteray.selection.opening import announce_target, open_model, open_target, require_classes
-from kiteray.settings import ExtractionSettings, ProbeSettings
+from kiteray.settings import ExtractionSettings, SampleSettings
 from kiteray.text import figure, sections, table
 
 if TYPE_CHECKING:
@@ -79,16 +79,16 @@ def layers(
     **settings: Any,
 ) -> LayerReport:
     """The KS discriminativity of every layer, with real and with shuffled labels. `plot` names a picture to draw."""
-    observer, chosen, source = observer or Observer(), ProbeSettings.of(settings), choose_one(model)
+    observer, chosen, source = observer or Observer(), SampleSettings.of(settings), choose_one(model)
     if plot:
         check_output(plot, PLOT_SUFFIXES)
     opened = open_target(target, chosen)
     require_classes(opened)
-    [probe] = draw_probes(opened, chosen.probe_size, [chosen.seed])
-    summary = announce_target(opened, [probe], observer)
-    activations = layer_activations(source, probe, chosen, observer)
+    [sample] = draw_samples(opened, chosen.probe_size, [chosen.seed])
+    summary = announce_target(opened, [sample], observer)
+    activations = layer_activations(source, sample, chosen, observer)
 
-    classes = probe.labels.classes
+    classes = sample.labels.classes
     joined = np.hstack(list(activations.values()))
     real, shuffled = signed_ks(joined, classes), shuffled_ks(joined, classes, chosen.seed)
     found = find_thresholds(resolve_rule(chosen.thresholds), real, joined, classes, seed=chosen.seed)
@@ -98,23 +98,23 @@ def layers(
     if plot:
         from kiteray.report.layer_plots import plot_layers
 
-        plot_layers(plot, f"{source.name} on {summary.source}", by_layer, probe.names, (found.t_minus, found.t_plus))
-    rows = [_row(name, *pair, probe.names, found) for name, pair in by_layer.items()]
+        plot_layers(plot, f"{source.name} on {summary.source}", by_layer, sample.names, (found.t_minus, found.t_plus))
+    rows = [_row(name, *pair, sample.names, found) for name, pair in by_layer.items()]
     return LayerReport(model=source.name, target=summary, thresholds=found, layers=rows)
 
 
 def layer_activations(
-    source: ModelSource, probe: Probe, settings: ExtractionSettings, observer: Observer
+    source: ModelSource, sample: Sample, settings: ExtractionSettings, observer: Observer
 ) -> Mapping[str, np.ndarray]:
     """Every layer of the full-network embedding, and then the features."""
 
     async def work(session: Session) -> dict[str, np.ndarray]:
         engine = Engine(session, settings, observer)
-        card = await open_model(engine, source, observer)
-        if not card.layers:
+        info = await open_model(engine, source, observer)
+        if not info.layers:
             raise ModelError(f"{source.name} has no layer that is followed by a nonlinearity")
-        meter = Meter(observer, "Extracting", len(probe))
-        return await engine.features(source, Network(card), [*card.layers, FEATURES], probe.files, meter.count)
+        meter = Meter(observer, "Extracting", len(sample))
+        return await engine.features(source, Network(info), [*info.layers, FEATURES], sample.files, meter.count)
 
     return run_in_session(work)
 

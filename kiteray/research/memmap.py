@@ -11,7 +11,7 @@ from kiteray.data.listing import Entry
 from kiteray.data.target import Target
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import Session
-from kiteray.models.info import FEATURES, ModelCard, Network
+from kiteray.models.info import FEATURES, ModelInfo, Network
 from kiteray.models.names import ModelSource
 from kiteray.progress import Meter
 from kiteray.store.home import scratch_folder
@@ -20,7 +20,7 @@ CHUNK = 512
 
 
 @dataclass
-class Spooled:
+class Activations:
     entries: list[Entry]
     """The readable ones, in the order of the rows."""
     layers: np.ndarray
@@ -28,30 +28,30 @@ class Spooled:
     """Both are mappings of files that are deleted when the arrays are."""
 
 
-def spool(
+def extract_to_memmap(
     session: Session,
     engine: Engine,
     source: ModelSource,
-    card: ModelCard,
+    info: ModelInfo,
     target: Target,
     parts: Sequence[Sequence[Entry]],
     meter: Meter,
-) -> Spooled:
+) -> Activations:
     """The rows of each of `parts` come after those of the one before."""
-    spooled, most = Spooled([], np.empty(0), np.empty(0)), sum(map(len, parts))
+    extracted, most = Activations([], np.empty(0), np.empty(0)), sum(map(len, parts))
     for chunk in (chunk for part in parts for chunk in batched(target.read(part), CHUNK)):
         files = {picture.digest: picture.data for _, picture in chunk}
-        outputs = session.run(engine.features(source, Network(card), [*card.layers, FEATURES], files, meter.count))
+        outputs = session.run(engine.features(source, Network(info), [*info.layers, FEATURES], files, meter.count))
         row_of = {image: row for row, image in enumerate(files)}
         rows = [row_of[picture.digest] for _, picture in chunk]
         features, layers = outputs.pop(FEATURES)[rows], np.hstack(list(outputs.values()))[rows]
-        if not spooled.entries:
-            spooled.layers, spooled.features = (_scratch(most, layers.shape[1]), _scratch(most, features.shape[1]))
-        place = slice(len(spooled.entries), len(spooled.entries) + len(chunk))
-        spooled.layers[place], spooled.features[place] = layers, features
-        spooled.entries += [entry for entry, _ in chunk]
+        if not extracted.entries:
+            extracted.layers, extracted.features = (_scratch(most, layers.shape[1]), _scratch(most, features.shape[1]))
+        place = slice(len(extracted.entries), len(extracted.entries) + len(chunk))
+        extracted.layers[place], extracted.features[place] = layers, features
+        extracted.entries += [entry for entry, _ in chunk]
     meter.finish()
-    return spooled
+    return extracted
 
 
 def _scratch(rows: int, columns: int) -> np.ndarray:

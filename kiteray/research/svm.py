@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import BaseModel
 
-from kiteray.research.memmap import Spooled
+from kiteray.research.memmap import Activations
 from kiteray.scores.embedding import Statistics, svm_accuracy
 from kiteray.scores.halves import draw_half
 from kiteray.scores.labels import Labels
@@ -21,10 +21,10 @@ class Comparison(BaseModel):
 
 
 def compare_with_last_layer(
-    spooled: Spooled, training_rows: int, statistics: Statistics, rule: str | Regression, seed: int
+    extracted: Activations, training_rows: int, statistics: Statistics, rule: str | Regression, seed: int
 ) -> Comparison | None:
     """The first `training_rows` gave `statistics`. None where there is too little to hold out."""
-    generator, entries = np.random.default_rng(seed), spooled.entries
+    generator, entries = np.random.default_rng(seed), extracted.entries
     names = np.array([str(entry.label) for entry in entries])
     training = np.arange(training_rows)
     seen_splits, seen_groups = ({getattr(entries[row], part) for row in training} for part in ("split", "group"))
@@ -44,7 +44,7 @@ def compare_with_last_layer(
         return None
     if not split:  # the held-out half must have no say in which features are kept
         statistics = Statistics.fit(
-            statistics.form, spooled.layers[training], Labels.of(names[training]).classes, rule, seed
+            statistics.form, extracted.layers[training], Labels.of(names[training]).classes, rule, seed
         )
 
     def accuracy(activations: np.ndarray, fitted: Statistics) -> float:
@@ -53,8 +53,8 @@ def compare_with_last_layer(
         )
 
     return Comparison(
-        accuracy=accuracy(spooled.layers, statistics),
-        last_layer_accuracy=accuracy(spooled.features, Statistics.fit("standardised", spooled.features[training])),
+        accuracy=accuracy(extracted.layers, statistics),
+        last_layer_accuracy=accuracy(extracted.features, Statistics.fit("standardised", extracted.features[training])),
         training_images=len(training),
         held_out_images=len(held_out),
         held_out=f"the {split} split" if split else "the other half",

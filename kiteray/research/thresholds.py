@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from pydantic import BaseModel, Field
 
-from kiteray.data.sampling import draw_probes
+from kiteray.data.sampling import draw_samples
 from kiteray.errors import InputError
 from kiteray.execution.session import session
 from kiteray.models.info import FEATURES
@@ -166,12 +166,12 @@ def _measure_tasks(
         for target in opened:
             classes = len({entry.label for entry in target.usable()})
             sizes = [count * classes for count in settings.per_class]
-            [probe] = draw_probes(target, max(sizes) if sizes else "all", [settings.seed])
-            announce_target(target, [probe], observer)
-            activations = layer_activations(source, probe, settings, observer)
+            [sample] = draw_samples(target, max(sizes) if sizes else "all", [settings.seed])
+            announce_target(target, [sample], observer)
+            activations = layer_activations(source, sample, settings, observer)
             embedding = np.hstack([rows for output, rows in activations.items() if output != FEATURES])
-            for size in sorted({min(size, len(probe)) for size in sizes or [len(probe)]}):
-                features, labels = (embedding[:size], probe.labels.take(np.arange(size)))  # a prefix is a probe too
+            for size in sorted({min(size, len(sample)) for size in sizes or [len(sample)]}):
+                features, labels = (embedding[:size], sample.labels.take(np.arange(size)))  # a prefix is a probe too
                 distance = signed_ks(features, labels.classes)
                 found = find_thresholds("shuffle", distance, features, labels.classes, settings.repeats, settings.seed)
                 tasks.append(

@@ -17,7 +17,7 @@ class Confusion(BaseModel):
     """A row of the predicted class."""
 
 
-class Portrait(BaseModel):
+class Diagnostics(BaseModel):
     points: list[list[float]]
     """Principal components of some of the probe's images."""
     labels: list[float]
@@ -29,23 +29,23 @@ class Portrait(BaseModel):
     confusions: list[Confusion] = []
 
 
-class Portraits(BaseModel):
+class RunDiagnostics(BaseModel):
     format: int = FORMAT
     run_id: str
     names: list[str]
     """Of the classes by number, or of a multi-label target's labels."""
-    leaders: dict[str, Portrait]
+    leaders: dict[str, Diagnostics]
     thumbnails: dict[int, str]
     """JPEGs in base64, by row of the probe."""
 
     def save(self) -> None:
-        portrait_records().save(self.model_dump(mode="json"), indent=None)
+        diagnostics_records().save(self.model_dump(mode="json"), indent=None)
 
 
-def stored_portraits(run_id: str) -> Portraits | None:
-    records = portrait_records()
-    return records.read(records.location(run_id), Portraits) if run_id in records.ids() else None
+def stored_diagnostics(run_id: str) -> RunDiagnostics | None:
+    records = diagnostics_records()
+    return records.read(records.location(run_id), RunDiagnostics) if run_id in records.ids() else None
 
 
-def portrait_records() -> Records:
+def diagnostics_records() -> Records:
     return Records("portraits", FORMAT)

@@ -107,9 +107,9 @@ class Ranking(BaseModel):
     def to_html(self, thumbnails: bool = True) -> str:
         """The report, as one page that needs no network."""
         from kiteray.report.html import ranking_page
-        from kiteray.results.diagnostics import stored_portraits
+        from kiteray.results.diagnostics import stored_diagnostics
 
-        return ranking_page(self, stored_portraits(self.run_id), thumbnails)
+        return ranking_page(self, stored_diagnostics(self.run_id), thumbnails)
 
     def to_pandas(self) -> "pd.DataFrame":
         """One row for each model, with three columns for each score."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import BaseModel
 
 from kiteray.results.ranking import LeftOut, ScoreValue, cut_name
-from kiteray.text import inert, paragraph, sections, table
+from kiteray.text import escape_controls, paragraph, sections, table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,7 +91,7 @@ class Verification(BaseModel):
             [legend, *self.notes],
             "\n".join(["Failed:", *failed]) if failed else "",
             [self.verdict],
-            inert(self.usage),
+            escape_controls(self.usage),
         )
 
     __repr__ = __str__

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kiteray.errors import InputError, unknown
-from kiteray.scores.inputs import Kernel, Options, Provenance, Sample
+from kiteray.scores.inputs import Kernel, Options, Provenance, ScoreInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.signed_ks import signed_ks
 from kiteray.scores.table import find_score
@@ -60,7 +60,7 @@ def score(
     def optional(values: ArrayLike | None, what: str) -> np.ndarray | None:
         return None if values is None else _matrix(values, what, len(targets))
 
-    sample = Sample(
+    inputs = ScoreInput(
         _matrix(features, "features", len(targets)),
         targets,
         Options(dims, kernel, lambda_, resolve_rule(thresholds), seed),
@@ -69,10 +69,10 @@ def score(
         optional(reference_features, "reference_features"),
         None if depth is None or source_images is None else Provenance(depth, source_images, len(targets)),
     )
-    given = sample.probabilities
+    given = inputs.probabilities
     if given is not None and (given.min() < 0 or not np.allclose(given.sum(axis=1), 1, atol=0.02)):
         raise InputError("each row of probabilities must be non-negative and sum to 1; apply a softmax")
-    return chosen(sample)
+    return chosen(inputs)
 
 
 def discriminativity(

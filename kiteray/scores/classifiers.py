@@ -6,28 +6,28 @@ import numpy as np
 
 from kiteray.errors import NotApplicable
 from kiteray.scores.halves import draw_half
-from kiteray.scores.inputs import Sample
+from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.linalg import require_pairwise
 
 
-def knn1(sample: Sample) -> float:
-    return _nearest_neighbours(sample, 1)
+def knn1(inputs: ScoreInput) -> float:
+    return _nearest_neighbours(inputs, 1)
 
 
-def knn5(sample: Sample) -> float:
-    return _nearest_neighbours(sample, 5)
+def knn5(inputs: ScoreInput) -> float:
+    return _nearest_neighbours(inputs, 5)
 
 
-def logistic(sample: Sample) -> float:
+def logistic(inputs: ScoreInput) -> float:
     from sklearn.linear_model import LogisticRegression
 
     # A probe's models share one split. Other rows are ordered by content, so that their order does not matter.
-    lengths = np.sum(sample.pca**2, axis=1).astype(np.float32)
-    order = np.arange(len(lengths)) if sample.is_probe else np.argsort(lengths, kind="stable")
-    labels, points = sample.labels.take(order), sample.pca[order] / sample.pca.std()
+    lengths = np.sum(inputs.pca**2, axis=1).astype(np.float32)
+    order = np.arange(len(lengths)) if inputs.in_sample_order else np.argsort(lengths, kind="stable")
+    labels, points = inputs.labels.take(order), inputs.pca[order] / inputs.pca.std()
     classes = labels.classes
     training = np.zeros(len(classes), dtype=bool)
-    training[draw_half(labels, np.random.default_rng(sample.options.seed))] = True
+    training[draw_half(labels, np.random.default_rng(inputs.options.seed))] = True
     if training.all() or len(np.unique(classes[training])) < 2:
         raise NotApplicable("needs two classes in the half that it trains on")
     with warnings.catch_warnings(action="ignore"):  # scikit-learn takes many small classes for regression
@@ -35,15 +35,15 @@ def logistic(sample: Sample) -> float:
         return float(model.score(points[~training], classes[~training]))
 
 
-def _nearest_neighbours(sample: Sample, k: int) -> float:
+def _nearest_neighbours(inputs: ScoreInput, k: int) -> float:
     from scipy.spatial.distance import cdist
 
-    classes = sample.labels.classes
+    classes = inputs.labels.classes
     require_pairwise(len(classes))
-    groups = np.arange(len(classes)) if sample.labels.groups is None else sample.labels.groups
+    groups = np.arange(len(classes)) if inputs.labels.groups is None else inputs.labels.groups
     if len(classes) - np.bincount(groups).max() < k:
         raise NotApplicable(f"needs {k} neighbours outside each held-out image or group")
-    distances = cdist(sample.pca, sample.pca)
+    distances = cdist(inputs.pca, inputs.pca)
     distances[groups[:, None] == groups] = np.inf
     neighbours = classes[np.argsort(distances, axis=1, kind="stable")[:, :k]]
     votes = (neighbours[:, :, None] == neighbours[:, None, :]).sum(axis=2)

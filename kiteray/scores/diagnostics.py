@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kiteray.scores.inputs import Sample
+from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.ks import strongest
 from kiteray.scores.linalg import principal_components, unit_rows, varying_columns, z_scored
 from kiteray.scores.ridge import held_out_predictions
@@ -19,13 +19,13 @@ CONFUSIONS = 4
 EXAMPLES = 4
 
 
-def portray(sample: Sample) -> dict[str, Any]:
-    """The fields of a `Portrait`."""
-    labels = sample.labels
+def diagnose(inputs: ScoreInput) -> dict[str, Any]:
+    """The fields of a `Diagnostics`."""
+    labels = inputs.labels
     if not labels.has_classes:
-        return _view(sample, np.arange(len(labels)), labels.values[:, 0])
-    classes, predicted = labels.classes, held_out_predictions(sample).argmax(axis=1)
-    ks = np.array([strongest(own[None]) for own in signed_ks(sample.features, classes)])
+        return _view(inputs, np.arange(len(labels)), labels.values[:, 0])
+    classes, predicted = labels.classes, held_out_predictions(inputs).argmax(axis=1)
+    ks = np.array([strongest(own[None]) for own in signed_ks(inputs.features, classes)])
     hardest = np.lexsort((ks, labels.class_means((predicted == classes)[:, None].astype(float))[:, 0]))[:HARDEST]
     mistakes = Counter((true, other) for true, other in zip(classes, predicted, strict=True) if true != other)
     confusions = [
@@ -42,10 +42,10 @@ def portray(sample: Sample) -> dict[str, Any]:
     early = np.flatnonzero(np.isin(classes, hardest))[: MOST_POINTS // 2]
     rows = np.array(list(dict.fromkeys([*early, *range(len(classes))])))
     found = {"hardest": hardest.tolist(), "ks": ks.round(4).tolist(), "confusions": confusions}
-    return _view(sample, rows, classes) | found
+    return _view(inputs, rows, classes) | found
 
 
-def _view(sample: Sample, rows: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+def _view(inputs: ScoreInput, rows: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
     shown = rows[:MOST_POINTS]
-    points = principal_components(unit_rows(z_scored(varying_columns(sample.features[shown]))), COMPONENTS)
+    points = principal_components(unit_rows(z_scored(varying_columns(inputs.features[shown]))), COMPONENTS)
     return {"points": points.round(3).tolist(), "labels": labels[shown].tolist()}

@@ -34,7 +34,7 @@ class Provenance:
 
 
 @dataclass
-class Sample:
+class ScoreInput:
     features: np.ndarray
     labels: Labels
     options: Options = field(default_factory=Options)
@@ -42,7 +42,7 @@ class Sample:
     probabilities: np.ndarray | None = None
     reference_features: np.ndarray | None = None
     provenance: Provenance | None = None
-    is_probe: bool = False
+    in_sample_order: bool = False
     """Whether the rows are in a probe's order, which is the same for every model however the data is listed."""
     shared: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -68,13 +68,13 @@ class Sample:
 ARRAYS = ("features", "random_features", "probabilities", "reference_features")
 
 
-def shared(compute: Callable[[Sample], Result]) -> Callable[[Sample], Result]:
+def shared(compute: Callable[[ScoreInput], Result]) -> Callable[[ScoreInput], Result]:
     """Compute once per sample what several scores need."""
 
     @wraps(compute)
-    def once(sample: Sample) -> Result:
-        if compute not in sample.shared:
-            sample.shared[compute] = compute(sample)
-        return sample.shared[compute]
+    def once(inputs: ScoreInput) -> Result:
+        if compute not in inputs.shared:
+            inputs.shared[compute] = compute(inputs)
+        return inputs.shared[compute]
 
     return once

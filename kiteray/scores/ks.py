@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kiteray.scores.inputs import Sample, shared
+from kiteray.scores.inputs import ScoreInput, shared
 from kiteray.scores.linalg import varying_columns
 from kiteray.scores.signed_ks import signed_ks
 from kiteray.scores.thresholds import find_thresholds
@@ -10,17 +10,17 @@ from kiteray.scores.thresholds import find_thresholds
 TOP_FEATURES = 32
 
 
-def ks(sample: Sample) -> float:
-    return strongest(_distance(sample))
+def ks(inputs: ScoreInput) -> float:
+    return strongest(_distance(inputs))
 
 
-def ks_mean(sample: Sample) -> float:
-    return float(np.abs(_distance(sample)).mean())
+def ks_mean(inputs: ScoreInput) -> float:
+    return float(np.abs(_distance(inputs)).mean())
 
 
-def ks_share(sample: Sample) -> float:
-    distance, options = _distance(sample), sample.options
-    found = find_thresholds(options.thresholds, distance, sample.features, sample.labels.classes, seed=options.seed)
+def ks_share(inputs: ScoreInput) -> float:
+    distance, options = _distance(inputs), inputs.options
+    found = find_thresholds(options.thresholds, distance, inputs.features, inputs.labels.classes, seed=options.seed)
     return float(found.passed_by(distance).mean())
 
 
@@ -31,7 +31,7 @@ def strongest(distance: np.ndarray) -> float:
 
 
 @shared
-def _distance(sample: Sample) -> np.ndarray:
-    classes = sample.labels.classes
-    varying_columns(sample.features)
-    return signed_ks(sample.features, classes)
+def _distance(inputs: ScoreInput) -> np.ndarray:
+    classes = inputs.labels.classes
+    varying_columns(inputs.features)
+    return signed_ks(inputs.features, classes)

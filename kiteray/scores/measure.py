@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from kiteray.errors import NotApplicable
 from kiteray.scores.halves import draw_halves
-from kiteray.scores.inputs import Sample
+from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.table import SCORES
 
 
@@ -17,15 +17,15 @@ class Measurement:
     """Why there is no value or, given one, why there are no halves."""
 
 
-def measure(sample: Sample, names: Sequence[str]) -> dict[str, Measurement]:
+def measure(inputs: ScoreInput, names: Sequence[str]) -> dict[str, Measurement]:
     measured = {}
     for name in names:
         try:
-            measured[name] = Measurement(SCORES[name](sample))
+            measured[name] = Measurement(SCORES[name](inputs))
         except NotApplicable as error:
             measured[name] = Measurement(reason=str(error))
-    for rows in draw_halves(sample.labels, sample.options.seed):
-        half = sample.take(rows)
+    for rows in draw_halves(inputs.labels, inputs.options.seed):
+        half = inputs.take(rows)
         for name, result in measured.items():
             if result.reason is None:
                 try:

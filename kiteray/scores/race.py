@@ -13,7 +13,7 @@ LARGEST_SHARE = 0.7  # a longer prefix saves too little to pay for loading the m
 Runner = TypeVar("Runner")
 
 
-def heat_sizes(labels: Labels) -> list[int]:
+def stage_sizes(labels: Labels) -> list[int]:
     """The prefixes before the whole probe. Each doubles the last, and the first is long enough for intervals."""
     size = max(LEAST_IMAGES, LEAST_PER_CLASS * len(labels.counts) if labels.has_classes else 0)
     sizes = []

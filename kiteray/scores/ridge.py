@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kiteray.errors import NotApplicable
-from kiteray.scores.inputs import Sample, shared
+from kiteray.scores.inputs import ScoreInput, shared
 from kiteray.scores.labels import Labels
 from kiteray.scores.linalg import centred, principal_components, require_pairwise, unit_rows, varying_columns, z_scored
 
@@ -13,9 +13,9 @@ PENALTIES = np.logspace(-3, 1.5, 19)  # in units of the mean eigenvalue
 SHARPNESS_BOUNDS = (1e-2, 1e3)  # of the softmax: one over its temperature
 
 
-def probe(sample: Sample) -> float:
-    labels = sample.labels
-    predictions = held_out_predictions(sample)
+def probe(inputs: ScoreInput) -> float:
+    labels = inputs.labels
+    predictions = held_out_predictions(inputs)
     if not labels.has_classes:
         return float(1 - np.sum((labels.matrix - predictions) ** 2) / np.sum(centred(labels.matrix) ** 2))
     margins = predictions - predictions.max(axis=1, keepdims=True)
@@ -37,16 +37,16 @@ def probe_of_guessing(labels: Labels) -> float:
     return float(np.sum((labels.counts / len(labels)) ** 2)) if labels.has_classes else 0
 
 
-def probe_accuracy(sample: Sample) -> float:
-    classes = sample.labels.classes
-    return float(np.mean(held_out_predictions(sample).argmax(axis=1) == classes))
+def probe_accuracy(inputs: ScoreInput) -> float:
+    classes = inputs.labels.classes
+    return float(np.mean(held_out_predictions(inputs).argmax(axis=1) == classes))
 
 
 @shared
-def held_out_predictions(sample: Sample) -> np.ndarray:
-    targets = sample.labels.matrix
-    folds = list(_folds_by_size(sample.labels))
-    components = principal_components(unit_rows(z_scored(varying_columns(sample.features))), None)
+def held_out_predictions(inputs: ScoreInput) -> np.ndarray:
+    targets = inputs.labels.matrix
+    folds = list(_folds_by_size(inputs.labels))
+    components = principal_components(unit_rows(z_scored(varying_columns(inputs.features))), None)
     eigenvalues = np.sum(components**2, axis=0)
     # The intercept is refitted with each row held out. Centred labels alone would leak that row's class.
     basis = np.column_stack([np.full(len(targets), len(targets) ** -0.5), components / np.sqrt(eigenvalues)])

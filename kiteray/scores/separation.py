@@ -3,18 +3,18 @@
 import numpy as np
 
 from kiteray.errors import NotApplicable
-from kiteray.scores.inputs import Sample
+from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.linalg import require_pairwise
 
 LOG_PENALTIES = np.arange(-30, 15, 0.01)  # of α/β, relative to the largest eigenvalue
 
 
-def logme(sample: Sample) -> float:
+def logme(inputs: ScoreInput) -> float:
     # Given α/β the best β has a closed form, which leaves a search in one dimension. Directions without
     # variance cancel out of it, so zero columns cannot move the score.
-    targets, n = sample.labels.matrix, len(sample.labels)
-    eigenvalues = np.sum(sample.pca**2, axis=0)
-    explained = (sample.pca.T @ targets) ** 2 / eigenvalues[:, None]
+    targets, n = inputs.labels.matrix, len(inputs.labels)
+    eigenvalues = np.sum(inputs.pca**2, axis=0)
+    explained = (inputs.pca.T @ targets) ** 2 / eigenvalues[:, None]
     totals = np.sum(targets**2, axis=0)
     unexplained = totals - explained.sum(axis=0)
     if (unexplained < 1e-9 * totals).any():
@@ -26,33 +26,33 @@ def logme(sample: Sample) -> float:
     return float(evidence.max(axis=0).mean())
 
 
-def hscore(sample: Sample) -> float:
-    labels = sample.labels
-    means = labels.class_means(sample.pca)
+def hscore(inputs: ScoreInput) -> float:
+    labels = inputs.labels
+    means = labels.class_means(inputs.pca)
     between = labels.counts @ means**2 / len(labels)
-    variances = np.mean(sample.pca**2, axis=0)  # components are uncorrelated, so this is all of cov(Z)
-    if sample.options.dims is None:
+    variances = np.mean(inputs.pca**2, axis=0)  # components are uncorrelated, so this is all of cov(Z)
+    if inputs.options.dims is None:
         from sklearn.covariance import ledoit_wolf_shrinkage
 
-        shrinkage = ledoit_wolf_shrinkage(sample.pca, assume_centered=True)
+        shrinkage = ledoit_wolf_shrinkage(inputs.pca, assume_centered=True)
         variances = (1 - shrinkage) * variances + shrinkage * variances.mean()
     elif len(variances) >= len(labels) - 1:
         raise NotApplicable("needs fewer dims than images, or any features separate the classes")
     return float(np.sum(between / variances))
 
 
-def gbc(sample: Sample) -> float:
+def gbc(inputs: ScoreInput) -> float:
     from scipy.spatial.distance import pdist
 
-    labels = sample.labels
-    means = labels.class_means(sample.pca)
+    labels = inputs.labels
+    means = labels.class_means(inputs.pca)
     if labels.counts.min() < 2:
         raise NotApplicable("needs two images in every class")
     require_pairwise(len(means))
-    dims = sample.pca.shape[1]
-    squares = labels.class_sums((sample.pca - means[labels.classes]) ** 2).sum(axis=1)
+    dims = inputs.pca.shape[1]
+    squares = labels.class_sums((inputs.pca - means[labels.classes]) ** 2).sum(axis=1)
     variances = squares / (labels.counts - 1) / dims
-    if variances.min() <= 1e-20 * sample.pca.var():
+    if variances.min() <= 1e-20 * inputs.pca.var():
         raise NotApplicable("the features are the same for every image of one class")
     first, second = (variances[side] for side in np.triu_indices(len(means), k=1))
     pooled = (first + second) / 2

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kiteray.errors import NotApplicable
-from kiteray.scores.inputs import Sample
+from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.linalg import (
     alignment,
     centred,
@@ -15,26 +15,26 @@ from kiteray.scores.linalg import (
 )
 
 
-def parc(sample: Sample) -> float:
-    classes = sample.labels.classes
+def parc(inputs: ScoreInput) -> float:
+    classes = inputs.labels.classes
     require_pairwise(len(classes))
     # Pearson similarity depends on each component's sign. The reference values hold the signs that
     # LAPACK's SVD gives, so this score alone moves a little with the order of rows.
-    left = np.linalg.svd(centred(varying_columns(sample.features)), full_matrices=False).U
-    similarity = _pearson_similarity(left[:, : sample.pca.shape[1]])
+    left = np.linalg.svd(centred(varying_columns(inputs.features)), full_matrices=False).U
+    similarity = _pearson_similarity(left[:, : inputs.pca.shape[1]])
     return _spearman(similarity, upper_triangle(classes[:, None] == classes))
 
 
-def rsa(sample: Sample) -> float:
-    require_pairwise(len(sample.labels))
-    return _spearman(_pearson_similarity(sample.pca), _pearson_similarity(sample.reference_pca))
+def rsa(inputs: ScoreInput) -> float:
+    require_pairwise(len(inputs.labels))
+    return _spearman(_pearson_similarity(inputs.pca), _pearson_similarity(inputs.reference_pca))
 
 
-def dds(sample: Sample) -> float:
-    require_pairwise(len(sample.labels))
-    if len(sample.labels) < 4:
+def dds(inputs: ScoreInput) -> float:
+    require_pairwise(len(inputs.labels))
+    if len(inputs.labels) < 4:
         raise NotApplicable("needs at least four images")
-    return alignment(_debiased_dissimilarity(sample.pca), _debiased_dissimilarity(sample.reference_pca))
+    return alignment(_debiased_dissimilarity(inputs.pca), _debiased_dissimilarity(inputs.reference_pca))
 
 
 def _whitened(components: np.ndarray) -> np.ndarray:

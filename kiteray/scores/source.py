@@ -4,25 +4,25 @@ import math
 
 import numpy as np
 
-from kiteray.scores.inputs import Sample
+from kiteray.scores.inputs import ScoreInput
 
 
-def leep(sample: Sample) -> float:
-    assert sample.probabilities is not None
-    probabilities = sample.probabilities[:, sample.probabilities.any(axis=0)].astype(np.float64)
-    joint = sample.labels.class_sums(probabilities)
+def leep(inputs: ScoreInput) -> float:
+    assert inputs.probabilities is not None
+    probabilities = inputs.probabilities[:, inputs.probabilities.any(axis=0)].astype(np.float64)
+    joint = inputs.labels.class_sums(probabilities)
     given_source = joint / joint.sum(axis=0)
-    return float(np.log(np.sum(probabilities * given_source[sample.labels.classes], axis=1)).mean())
+    return float(np.log(np.sum(probabilities * given_source[inputs.labels.classes], axis=1)).mean())
 
 
-def nce(sample: Sample) -> float:
-    assert sample.probabilities is not None
-    top = sample.probabilities.argmax(axis=1)
-    (sources, _), counts = np.unique([top, sample.labels.classes], axis=1, return_counts=True)
+def nce(inputs: ScoreInput) -> float:
+    assert inputs.probabilities is not None
+    top = inputs.probabilities.argmax(axis=1)
+    (sources, _), counts = np.unique([top, inputs.labels.classes], axis=1, return_counts=True)
     return float(counts @ np.log(counts / np.bincount(top)[sources]) / len(top))
 
 
-def heuristic(sample: Sample) -> float:
-    facts = sample.provenance
+def heuristic(inputs: ScoreInput) -> float:
+    facts = inputs.provenance
     assert facts is not None
     return facts.layers + math.log(facts.source_images + facts.target_images)

@@ -9,7 +9,7 @@ import numpy as np
 
 from kiteray.errors import NotApplicable, unknown
 from kiteray.scores import classifiers, kite, ks, ridge, separation, similarity, source
-from kiteray.scores.inputs import Sample
+from kiteray.scores.inputs import ScoreInput
 
 Need = Literal["random_features", "probabilities", "reference_features", "provenance"]
 
@@ -28,7 +28,7 @@ NEGATIVE = (-math.inf, 0)
 @dataclass(frozen=True)
 class Score:
     name: str
-    function: Callable[[Sample], float]
+    function: Callable[[ScoreInput], float]
     summary: str
     bounds: tuple[float, float] = (-math.inf, math.inf)
     needs: Need | None = None
@@ -43,12 +43,12 @@ class Score:
     def sign(self) -> int:
         return 1 if self.higher_is_better else -1
 
-    def __call__(self, sample: Sample) -> float:
-        if self.needs and getattr(sample, self.needs) is None:
+    def __call__(self, inputs: ScoreInput) -> float:
+        if self.needs and getattr(inputs, self.needs) is None:
             raise NotApplicable(MISSING[self.needs])
         try:
             with np.errstate(over="raise", invalid="raise", divide="raise"):
-                return self.function(sample)
+                return self.function(inputs)
         except (FloatingPointError, np.linalg.LinAlgError) as error:
             raise NotApplicable(f"the features are beyond float64's range ({error})") from None
 

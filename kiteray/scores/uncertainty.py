@@ -41,10 +41,10 @@ class Estimate:
         return abs(self.value - other.value) > noise + 1e-9 * abs(self.value)
 
 
-def overlap_of(probes: Sequence[Sequence[Hashable]]) -> float:
+def overlap_of(samples: Sequence[Sequence[Hashable]]) -> float:
     """The variance of a mean over these probes against one probe's: 1 if identical, 1/N if disjoint."""
-    uses = np.array(list(Counter(image for probe in probes for image in probe).values()))
-    return float(np.sum(uses**2) / (uses.sum() * len(probes)))
+    uses = np.array(list(Counter(image for probe in samples for image in probe).values()))
+    return float(np.sum(uses**2) / (uses.sum() * len(samples)))
 
 
 def tiers(best_first: Sequence[Estimate]) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from kiteray.errors import ModelError
-from kiteray.execution.session import together
+from kiteray.execution.session import gather
 from kiteray.models.info import ModelFacts
 from kiteray.models.names import ModelSource
 from kiteray.progress import Observer
@@ -12,7 +12,7 @@ from kiteray.progress import Observer
 Result = TypeVar("Result")
 
 
-class Field:
+class CandidateSet:
     def __init__(
         self, sources: Sequence[ModelSource], observer: Observer, failed: dict[str, str] | None = None
     ) -> None:
@@ -32,7 +32,7 @@ class Field:
                 self.failed[source.name] = str(error)
                 self._observer.warn(f"{source.name} failed: {error}")
 
-        await together(map(attempt, self.running))
+        await gather(map(attempt, self.running))
         self.running = [source for source in self.running if source in results]
         return {source: results[source] for source in self.running}
 

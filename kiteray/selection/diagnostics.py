@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from kiteray.data.pixels import thumbnail
-from kiteray.data.sampling import Probe
+from kiteray.data.sampling import Sample
 from kiteray.errors import ModelError, NotApplicable
 from kiteray.execution.engine import Engine
 from kiteray.keys import key_of
 from kiteray.models.info import Network
-from kiteray.results.diagnostics import Portrait, Portraits
-from kiteray.scores.diagnostics import REVISION, portray
-from kiteray.scores.inputs import Sample
+from kiteray.results.diagnostics import Diagnostics, RunDiagnostics
+from kiteray.scores.diagnostics import REVISION, diagnose
+from kiteray.scores.inputs import ScoreInput
 from kiteray.selection.ordering import Candidate
 from kiteray.settings import RankSettings
 
@@ -21,33 +21,33 @@ LEADERS = 3
 MOST_IMAGES = 5000
 
 
-async def portray_leaders(
-    engine: Engine, run_id: str, best_first: Sequence[Candidate], probe: Probe, settings: RankSettings
-) -> Portraits:
-    leaders: dict[str, Portrait] = {}
+async def diagnose_leaders(
+    engine: Engine, run_id: str, best_first: Sequence[Candidate], sample: Sample, settings: RankSettings
+) -> RunDiagnostics:
+    leaders: dict[str, Diagnostics] = {}
     for candidate in best_first[:LEADERS]:
         with suppress(NotApplicable, ModelError):  # the ranking stands without it
-            seen = probe.prefix(min(candidate.row.probe_size, MOST_IMAGES))
-            leaders[candidate.row.name] = await _portrait(engine, candidate, seen)
-    confusions = [each for portrait in leaders.values() for each in portrait.confusions if settings.thumbnails]
-    images = probe.digests
+            seen = sample.prefix(min(candidate.row.probe_size, MOST_IMAGES))
+            leaders[candidate.row.name] = await _diagnostics(engine, candidate, seen)
+    confusions = [each for diagnostics in leaders.values() for each in diagnostics.confusions if settings.thumbnails]
+    images = sample.digests
 
     def small(image: str) -> str:
         key = key_of("thumbnail", image, settings.pixel_range)
-        if (known := engine.cache.recall(key)) is None:
-            known = b64encode(thumbnail(probe.files[image], settings.pixel_range)).decode()
-            engine.cache.remember(key, known)
+        if (known := engine.cache.get(key)) is None:
+            known = b64encode(thumbnail(sample.files[image], settings.pixel_range)).decode()
+            engine.cache.put(key, known)
         return known
 
     thumbnails = {row: small(images[row]) for each in confusions for row in (*each.mistaken, each.typical)}
-    return Portraits(run_id=run_id, names=probe.names, leaders=leaders, thumbnails=thumbnails)
+    return RunDiagnostics(run_id=run_id, names=sample.names, leaders=leaders, thumbnails=thumbnails)
 
 
-async def _portrait(engine: Engine, candidate: Candidate, probe: Probe) -> Portrait:
-    network, output = Network(candidate.card), candidate.output
-    key = key_of("portrait", REVISION, probe.key, engine.table_key(network, output))
-    if (known := engine.cache.recall(key)) is None:
-        features = (await engine.features(candidate.source, network, [output], probe.files))[output]
-        known = await asyncio.to_thread(portray, Sample(features, probe.labels))
-        engine.cache.remember(key, known)
-    return Portrait(**known)
+async def _diagnostics(engine: Engine, candidate: Candidate, sample: Sample) -> Diagnostics:
+    network, output = Network(candidate.info), candidate.output
+    key = key_of("portrait", REVISION, sample.key, engine.table_key(network, output))
+    if (known := engine.cache.get(key)) is None:
+        features = (await engine.features(candidate.source, network, [output], sample.files))[output]
+        known = await asyncio.to_thread(diagnose, ScoreInput(features, sample.labels))
+        engine.cache.put(key, known)
+    return Diagnostics(**known)

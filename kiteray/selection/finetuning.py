@@ -5,8 +5,8 @@ import time
 from collections.abc import Sequence
 from statistics import fmean
 
-from kiteray.errors import ModelError, some
-from kiteray.execution.session import together
+from kiteray.errors import ModelError, abbreviate
+from kiteray.execution.session import gather
 from kiteray.keys import key_of
 from kiteray.models.lessons import BATCH, Cost
 from kiteray.progress import Meter, Observer
@@ -74,12 +74,12 @@ class Halving:
             self.standings[Trial(trial.entrant)] = trial.entrant.validation
         self.standings = dict(sorted(self.standings.items(), key=lambda item: item[1], reverse=True))
         if harmed:
-            names = some(trial.entrant.row.name for trial in harmed)
+            names = abbreviate(trial.entrant.row.name for trial in harmed)
             self.notes.append(f"Only the head was kept of {names}: fine-tuning did worse on the validation images.")
 
     async def _round(self, trials: Sequence[Trial], number: int, deadline: float) -> dict[Trial, Marks]:
         def work(trial: Trial) -> float:
-            return trial.entrant.student.card.gflops
+            return trial.entrant.student.info.gflops
 
         marks: dict[Trial, Marks] = {}
         meter = Meter(self._observer, f"Round {number}/{len(ROUNDS)}", sum(map(work, trials)))
@@ -93,7 +93,7 @@ class Halving:
             meter.count(work(trial), is_new)
 
         # The largest first, so that no actor is left to finish one alone.
-        await together(map(attempt, sorted(trials, key=work, reverse=True)))
+        await gather(map(attempt, sorted(trials, key=work, reverse=True)))
         return {trial: marks[trial] for trial in trials if trial.entrant.row.name not in self.failed}
 
     async def _plan(self, wanted: int, deadline: float) -> tuple[int, float, float]:
@@ -102,9 +102,9 @@ class Halving:
         key = key_of(
             "plan", [entrant.key for entrant in self._entrants], wanted, settings.learning_rates, settings.budget
         )
-        if remembered := cache.recall(key):  # a resumed run must take the same steps
+        if remembered := cache.get(key):  # a resumed run must take the same steps
             return remembered
-        costs = [cost for cost in await together(map(self._cost, self._entrants)) if cost]
+        costs = [cost for cost in await gather(map(self._cost, self._entrants)) if cost]
         if not costs:
             return wanted, 0, 0
         actors = max(1, self._coach.engine.pool.layout.actors)
@@ -123,7 +123,7 @@ class Halving:
         steps = min(wanted, int(wanted * (left - training(0)) / (training(wanted) - training(0))))
         plan = steps, testing, settings.budget - left + training(wanted)
         if steps >= LEAST_STEPS:
-            cache.remember(key, plan)
+            cache.put(key, plan)
         return plan
 
     async def _cost(self, entrant: Entrant) -> Cost | None:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kiteray.data.sampling import Probe
+from kiteray.data.sampling import Sample
 from kiteray.data.target import Target
 from kiteray.errors import InputError
 from kiteray.execution.engine import Engine
-from kiteray.models.info import ModelCard
+from kiteray.models.info import ModelInfo
 from kiteray.models.names import ModelSource
 from kiteray.progress import Observer
 from kiteray.results.target import TargetSummary
@@ -19,7 +19,7 @@ from kiteray.text import byte_size
 def open_target(target: Any, settings: TargetSettings) -> Target:
     cache = Cache()
     cache.require_writable()
-    return Target(target, settings, cache.looks(settings.pixel_range))
+    return Target(target, settings, cache.image_stats(settings.pixel_range))
 
 
 def require_classes(target: Target) -> None:
@@ -27,9 +27,9 @@ def require_classes(target: Target) -> None:
         raise InputError(f"KS distances need classes, and {target.source} is a {target.task.name} target")
 
 
-def announce_target(target: Target, probes: Sequence[Probe], observer: Observer) -> TargetSummary:
-    summary = target.summary(len(probes[0]))
-    repeats = f", drawn {len(probes)} times" if len(probes) > 1 else ""
+def announce_target(target: Target, samples: Sequence[Sample], observer: Observer) -> TargetSummary:
+    summary = target.summary(len(samples[0]))
+    repeats = f", drawn {len(samples)} times" if len(samples) > 1 else ""
     observer.plan("Target", f"{summary.headline()}; a probe of {summary.probe_size:,}{repeats}")
     for note in summary.notes:
         observer.plan("", note)
@@ -46,8 +46,8 @@ def announce_downloads(sizes: dict[str, int], observer: Observer) -> None:
     observer.plan("Download", listed + rest or "nothing")
 
 
-async def open_model(engine: Engine, source: ModelSource, observer: Observer) -> ModelCard:
+async def open_model(engine: Engine, source: ModelSource, observer: Observer) -> ModelInfo:
     observer.plan("Model", source.name)
     size = await engine.download_bytes(source)
     announce_downloads({} if size is None else {source.name: size}, observer)
-    return await engine.card(source)
+    return await engine.info(source)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from kiteray.data.sampling import Probe
-from kiteray.models.info import CUT, FEATURES, ModelCard
+from kiteray.data.sampling import Sample
+from kiteray.models.info import CUT, FEATURES, ModelInfo
 from kiteray.models.names import ModelSource
 from kiteray.report.ranking_text import UNMEASURED
 from kiteray.results.ranking import Row, ScoreValue
@@ -19,7 +19,7 @@ from kiteray.settings import RankSettings
 @dataclass(eq=False)
 class Candidate:
     source: ModelSource
-    card: ModelCard
+    info: ModelInfo
     output: str
     row: Row
     estimates: dict[str, Estimate]
@@ -28,16 +28,16 @@ class Candidate:
 
 def candidates(
     source: ModelSource,
-    card: ModelCard,
+    info: ModelInfo,
     measured: Measured,
-    probes: Sequence[Probe],
+    samples: Sequence[Sample],
     settings: RankSettings,
     speed: float | None,
 ) -> Iterator[Candidate]:
     """The whole network, and its cuts if they were measured."""
-    overlap, no_halves = overlap_of([probe.digests for probe in probes]), why_no_intervals(probes)
-    for output, by_probe in measured.items():
-        by_score = {name: [each[name] for each in by_probe] for name in settings.scores}
+    overlap, no_halves = overlap_of([sample.digests for sample in samples]), why_no_intervals(samples)
+    for output, by_sample in measured.items():
+        by_score = {name: [each[name] for each in by_sample] for name in settings.scores}
         estimates = {
             name: Estimate.over_seeds(seeds, overlap, SCORES[name].widening)
             for name, seeds in by_score.items()
@@ -49,21 +49,21 @@ def candidates(
             model=source.name,
             layer=None if output == FEATURES else output.removeprefix(CUT),
             p_best=None,
-            parameters=card.extents[output].parameters,
-            probe_size=len(probes[0]),
-            width=card.extents[output].width,
-            gflops=round(card.gflops, 4) if output == FEATURES else None,
+            parameters=info.extents[output].parameters,
+            probe_size=len(samples[0]),
+            width=info.extents[output].width,
+            gflops=round(info.gflops, 4) if output == FEATURES else None,
             images_per_second=float(f"{speed:.3g}") if speed and output == FEATURES else None,
-            resolution=card.preprocessing.geometry.size,
-            twin_resolution=card.twin_preprocessing.geometry.size if settings.runs_twins else None,
-            precision=card.precision,
+            resolution=info.preprocessing.geometry.size,
+            twin_resolution=info.twin_preprocessing.geometry.size if settings.runs_twins else None,
+            precision=info.precision,
             scores={name: _value(name, estimates.get(name), seeds, no_halves) for name, seeds in by_score.items()},
         )
-        yield Candidate(source, card, output, row, estimates)
+        yield Candidate(source, info, output, row, estimates)
 
 
-def why_no_intervals(probes: Sequence[Probe]) -> str | None:
-    return next((reason for probe in probes if (reason := why_no_halves(probe.labels))), None)
+def why_no_intervals(samples: Sequence[Sample]) -> str | None:
+    return next((reason for sample in samples if (reason := why_no_halves(sample.labels))), None)
 
 
 def in_order(heats: Sequence[Sequence[Candidate]], settings: RankSettings) -> list[Candidate]:

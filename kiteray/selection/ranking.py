@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kiteray.data.sampling import Probe, draw_probes
-from kiteray.errors import NothingRanked, some, unknown
+from kiteray.data.sampling import Sample, draw_samples
+from kiteray.errors import NothingRanked, abbreviate, unknown
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import Session, run_in_session
 from kiteray.models.names import ModelSource, parse_name
@@ -17,8 +17,8 @@ from kiteray.results.ranking import LeftOut, Ranking, Row, Work
 from kiteray.results.target import TargetSummary
 from kiteray.scores.ridge import probe_of_guessing
 from kiteray.selection import ordering
-from kiteray.selection.candidates import Field
-from kiteray.selection.diagnostics import portray_leaders
+from kiteray.selection.candidates import CandidateSet
+from kiteray.selection.diagnostics import diagnose_leaders
 from kiteray.selection.opening import announce_target, open_target
 from kiteray.selection.recommendation import recommend
 from kiteray.selection.scoring import Heats
@@ -28,7 +28,7 @@ from kiteray.versions import versions
 
 
 @dataclass(frozen=True)
-class Order:
+class RankRequest:
     """A checked request with its probes drawn: all that is needed to rank, here or on another machine."""
 
     run_id: str
@@ -36,7 +36,7 @@ class Order:
     sources: list[ModelSource]
     reference: ModelSource | None
     summary: TargetSummary
-    probes: list[Probe]
+    samples: list[Sample]
     started: float = dataclasses.field(default_factory=time.monotonic)
     as_submitted: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The submitter's values of the settings that a cluster replaces, for the record."""
@@ -49,31 +49,35 @@ def rank(target: Any, models: Any = None, *, observer: Observer | None = None, *
     the starter zoo by default. `settings` are the options of `kiteray rank`, with underscores.
     """
     observer = observer or Observer()
-    return carry_out(prepare(target, models, observer, settings), observer)
+    return execute(prepare(target, models, observer, settings), observer)
 
 
-def prepare(target: Any, models: Any, observer: Observer, settings: dict[str, Any], run_id: str | None = None) -> Order:
+def prepare(
+    target: Any, models: Any, observer: Observer, settings: dict[str, Any], run_id: str | None = None
+) -> RankRequest:
     started, chosen = time.monotonic(), RankSettings.of(settings)
     sources = choose_models(models, chosen.zoo)
     chosen = _with_full_names(chosen, sources)
     reference = choose_one(chosen.reference_model) if chosen.reference_model else None
     opened = open_target(target, chosen)
-    probes = draw_probes(opened, chosen.probe_size, range(chosen.seed, chosen.seed + chosen.seeds))
-    summary = announce_target(opened, probes, observer)
-    observer.plan("Models", some((source.name for source in sources), 8))
-    return Order(run_id or new_run_id(), chosen, sources, reference, summary, probes, started)
+    samples = draw_samples(opened, chosen.probe_size, range(chosen.seed, chosen.seed + chosen.seeds))
+    summary = announce_target(opened, samples, observer)
+    observer.plan("Models", abbreviate((source.name for source in sources), 8))
+    return RankRequest(run_id or new_run_id(), chosen, sources, reference, summary, samples, started)
 
 
-def carry_out(order: Order, observer: Observer) -> Ranking:
-    chosen, probes, field = order.settings, order.probes, Field(order.sources, observer)
+def execute(request: RankRequest, observer: Observer) -> Ranking:
+    chosen, samples, field = request.settings, request.samples, CandidateSet(request.sources, observer)
 
     async def work(session: Session) -> tuple[Engine, Heats, list[Row], dict[str, list[str]]]:
         engine = Engine(session, chosen, observer)
-        heats = Heats(engine, chosen, field, order.summary.images, observer)
-        await heats.run(probes, order.reference, chosen.budget and order.started + chosen.budget - time.monotonic())
+        heats = Heats(engine, chosen, field, request.summary.images, observer)
+        await heats.run(
+            samples, request.reference, chosen.budget and request.started + chosen.budget - time.monotonic()
+        )
         results = heats.results()
         ordered = ordering.in_order(results, chosen)
-        (await portray_leaders(engine, order.run_id, ordered, probes[0], chosen)).save()
+        (await diagnose_leaders(engine, request.run_id, ordered, samples[0], chosen)).save()
         leaders = {name: ordering.leaders(last, name) for last in results[:1] for name in chosen.scores}
         return engine, heats, [candidate.row for candidate in ordered], leaders
 
@@ -81,28 +85,30 @@ def carry_out(order: Order, observer: Observer) -> Ranking:
     if not any(row.rank for row in rows):
         field.failed |= {row.name: f"no {chosen.sort_by}: {row.scores[chosen.sort_by].reason}" for row in rows}
         rows = []
-    guessing = probe_of_guessing(probes[0].labels)
+    guessing = probe_of_guessing(samples[0].labels)
     ranking = Ranking(
-        run_id=order.run_id,
+        run_id=request.run_id,
         created=now(),
         sort_by=chosen.sort_by,
-        recommendation=recommend(rows, chosen.sort_by, leaders, order.run_id, order.summary, guessing, heats.unreached),
+        recommendation=recommend(
+            rows, chosen.sort_by, leaders, request.run_id, request.summary, guessing, heats.unreached
+        ),
         settings={
-            "models": [source.name for source in order.sources],
+            "models": [source.name for source in request.sources],
             **chosen.model_dump(mode="json"),
-            **order.as_submitted,
+            **request.as_submitted,
         },
         versions=versions(),
-        target=order.summary,
+        target=request.summary,
         ranking=rows,
         leaders=leaders,
         failed=[LeftOut(model=name, reason=reason) for name, reason in sorted(field.failed.items())],
         excluded=[LeftOut(model=name, reason=reason) for name, reason in field.excluded.items()],
-        notes=[*heats.notes, *_notes(rows, probes)],
+        notes=[*heats.notes, *_notes(rows, samples)],
         work=Work(
             images_forwarded=engine.images_forwarded,
             networks_loaded=engine.networks_loaded,
-            seconds=round(time.monotonic() - order.started, 2),
+            seconds=round(time.monotonic() - request.started, 2),
         ),
     )
     Records().save(ranking.model_dump(mode="json"))
@@ -121,8 +127,8 @@ def _with_full_names(settings: RankSettings, sources: Sequence[ModelSource]) -> 
     return settings.model_copy(update={"source_images": sizes})
 
 
-def _notes(rows: Sequence[Row], probes: Sequence[Probe]) -> Iterator[str]:
-    if reason := ordering.why_no_intervals(probes):
+def _notes(rows: Sequence[Row], samples: Sequence[Sample]) -> Iterator[str]:
+    if reason := ordering.why_no_intervals(samples):
         yield f"{reason.capitalize()}, so there are none."
     if small := sorted({size for row in rows if (size := row.twin_resolution) and size < row.resolution}):
         yield (

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from kiteray.errors import some
+from kiteray.errors import abbreviate
 from kiteray.results.target import TargetSummary
 from kiteray.settings import VerifySettings
 from kiteray.text import chance
@@ -28,7 +28,7 @@ def recommend(
     ranked = [row for row in rows if row.rank]
     if not ranked:
         return "No model could be ranked."
-    caveat = f" This leaves out {some(unreached, 3)}, which the time did not reach." if unreached else ""
+    caveat = f" This leaves out {abbreviate(unreached, 3)}, which the time did not reach." if unreached else ""
     return _choice(ranked, sort_by, guessing, _dissent(ranked, leaders, run_id, target)) + caveat
 
 
@@ -53,7 +53,7 @@ def _choice(ranked: Sequence["Row"], sort_by: str, guessing: float, dissent: str
     else:
         sentence = (
             f"Take {_name(first)}, though its chance of being best on {sort_by} is only "
-            f"{chance(first.p_best)}: these images cannot tell it from {some(map(_name, tied[1:]), 3)}."
+            f"{chance(first.p_best)}: these images cannot tell it from {abbreviate(map(_name, tied[1:]), 3)}."
         )
         if (smallest := min(tied, key=lambda row: row.parameters)) is not first:
             sentence += f" Of these, {_name(smallest)} has the fewest parameters."

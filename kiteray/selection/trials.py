@@ -13,7 +13,7 @@ from kiteray.data.holdout import Holdout, Part
 from kiteray.data.preprocessing import Geometry
 from kiteray.execution.engine import Engine
 from kiteray.keys import key_of, seed_of
-from kiteray.models.info import CUT, FEATURES, ModelCard, Network
+from kiteray.models.info import CUT, FEATURES, ModelInfo, Network
 from kiteray.models.lessons import REVISION, Cost, Lesson, Student
 from kiteray.models.names import ModelSource
 from kiteray.progress import Meter
@@ -62,11 +62,11 @@ class Coach:
         # Work that waits for an actor would hold its checkpoint in memory meanwhile.
         self._room = asyncio.Semaphore(engine.pool.layout.actors + 1)
 
-    async def enter(self, row: Row, source: ModelSource, card: ModelCard, meter: Meter) -> Entrant:
-        output, network, holdout = CUT + row.layer if row.layer else FEATURES, Network(card), self.holdout
+    async def enter(self, row: Row, source: ModelSource, info: ModelInfo, meter: Meter) -> Entrant:
+        output, network, holdout = CUT + row.layer if row.layer else FEATURES, Network(info), self.holdout
 
         def count(images: int, forwarded: bool) -> None:
-            meter.count(images * card.gflops, forwarded)
+            meter.count(images * info.gflops, forwarded)
 
         async def features(part: Part) -> np.ndarray:
             found = [await self.engine.features(source, network, [output], files, count) for files in part.chunks()]
@@ -78,38 +78,38 @@ class Coach:
         )
         key = key_of(self.engine.table_key(network, output), holdout.training.key, holdout.validation.key, self._seed)
         marks, right = mark(head.logits(validation), holdout.validation.labels), self._right(head.logits(test))
-        return Entrant(row, source, Student(card, row.layer, head), key, marks, right)
+        return Entrant(row, source, Student(info, row.layer, head), key, marks, right)
 
     async def cost(self, entrant: Entrant) -> Cost:
         training = self.holdout.training
         return await self._ask(Trial(entrant), "cost", await self._pixels_of(entrant, training), training.labels)
 
     def has_learnt(self, trial: Trial) -> bool:
-        return self.engine.cache.recall(trial.key) is not None
+        return self.engine.cache.get(trial.key) is not None
 
     async def validate(self, trial: Trial, deadline: float) -> Marks:
         if not self.has_learnt(trial):
             async with self._room:
                 await self._teach(trial, deadline)
-        return Marks(*self.engine.cache.recall(trial.key)["validation"])
+        return Marks(*self.engine.cache.get(trial.key)["validation"])
 
     async def test(self, trial: Trial) -> np.ndarray:
         """Which test images it gets right."""
         if not trial.lessons:
             return trial.entrant.right
         key = key_of(trial.key, self.holdout.test.key)
-        if (right := self.engine.cache.recall(key)) is None:
+        if (right := self.engine.cache.get(key)) is None:
             async with self._room:
                 logits = await self._ask(trial, "predict", await self._pixels_of(trial.entrant, self.holdout.test))
-            self.engine.cache.remember(key, right := self._right(logits).tolist())
+            self.engine.cache.put(key, right := self._right(logits).tolist())
         return np.array(right)
 
     async def export(self, trial: Trial, about: dict[str, Any]) -> bytes:
         return await self._ask(trial, "export", about)
 
     def discard(self, trial: Trial) -> None:
-        if memo := self.engine.cache.recall(trial.key):
-            self.engine.cache.checkpoints.discard(memo["checkpoint"])
+        if entry := self.engine.cache.get(trial.key):
+            self.engine.cache.checkpoints.discard(entry["checkpoint"])
 
     async def _teach(self, trial: Trial, deadline: float = math.inf) -> bytes:
         """Its last lesson."""
@@ -127,25 +127,25 @@ class Coach:
             raise OutOfTime
         checkpoint, logits = learnt
         self.steps_taken += trial.lessons[-1]
-        memo = {
+        entry = {
             "checkpoint": self.engine.cache.checkpoints.add(checkpoint),
             "validation": mark(logits, validation.labels),
         }
-        self.engine.cache.remember(trial.key, memo)
+        self.engine.cache.put(trial.key, entry)
         return checkpoint
 
     async def _student(self, trial: Trial) -> Student:
         if not trial.lessons:
             return trial.entrant.student
-        memo = self.engine.cache.recall(trial.key)
-        checkpoint = (memo and self.engine.cache.checkpoints.get(memo["checkpoint"])) or await self._teach(trial)
+        entry = self.engine.cache.get(trial.key)
+        checkpoint = (entry and self.engine.cache.checkpoints.get(entry["checkpoint"])) or await self._teach(trial)
         return replace(trial.entrant.student, checkpoint=checkpoint)
 
     async def _ask(self, trial: Trial, *arguments: Any) -> Any:
         return await self.engine.train(trial.entrant.source, await self._student(trial), lambda: arguments)
 
     async def _pixels_of(self, entrant: Entrant, part: Part) -> Any:
-        geometry = entrant.student.card.preprocessing.geometry
+        geometry = entrant.student.info.preprocessing.geometry
         async with self._decoding[geometry]:
             if (geometry, part.key) not in self._pixels:
                 self._pixels[geometry, part.key] = await self.engine.shared_pixels(part.chunks(), geometry)

@@ -10,10 +10,10 @@ import numpy as np
 
 from kiteray.api.runs import load_run
 from kiteray.data.holdout import Holdout, draw_holdout
-from kiteray.data.sampling import draw_probes
-from kiteray.errors import InputError, ModelError, some, unknown
+from kiteray.data.sampling import draw_samples
+from kiteray.errors import InputError, ModelError, abbreviate, unknown
 from kiteray.execution.engine import Engine
-from kiteray.execution.session import Session, run_in_session, together
+from kiteray.execution.session import Session, gather, run_in_session
 from kiteray.models.lessons import BATCH
 from kiteray.models.names import ModelSource, parse_name
 from kiteray.models.zoos import choose_models
@@ -23,7 +23,7 @@ from kiteray.results.ranking import LeftOut, Ranking, Row, ScoreValue
 from kiteray.results.verification import CLASSIFIER_FORMAT, Finisher, Verification, judge_ranking
 from kiteray.scores.head import Marks
 from kiteray.scores.intervals import accuracy_of, lead_of
-from kiteray.selection.candidates import Field
+from kiteray.selection.candidates import CandidateSet
 from kiteray.selection.finetuning import Halving
 from kiteray.selection.opening import open_target
 from kiteray.selection.trials import Coach, Entrant, Trial
@@ -56,7 +56,7 @@ def verify(
     if save:
         check_output(save, [".safetensors"], [source.path for _, source in shortlist])
     holdout = _holdout(ranking, target, chosen, observer)
-    observer.plan("Models", some((row.name for row, _ in shortlist), 8))
+    observer.plan("Models", abbreviate((row.name for row, _ in shortlist), 8))
 
     async def work(session: Session) -> Verification:
         coach = Coach(Engine(session, chosen, observer), holdout, chosen.seed)
@@ -121,11 +121,11 @@ def _holdout(ranking: Ranking, target: Any, settings: VerifySettings, observer: 
     if target is None and not (source.startswith(("s3://", "torchvision:")) or Path(source).expanduser().exists()):
         raise InputError(f"the run's target, {source}, is not here; run this where it was ranked, or give --target")
     opened = open_target(source if target is None else target, settings)
-    probes = draw_probes(opened, ranked["probe_size"], range(ranked["seed"], ranked["seed"] + ranked["seeds"]))
+    samples = draw_samples(opened, ranked["probe_size"], range(ranked["seed"], ranked["seed"] + ranked["seeds"]))
     if opened.summary(0).classes != ranking.target.classes:
         observer.warn(f"{opened.source} does not hold the images that were ranked.")
     holdout = draw_holdout(
-        opened, {each for probe in probes for each in probe.entries}, settings.max_images, settings.seed
+        opened, {each for sample in samples for each in sample.entries}, settings.max_images, settings.seed
     )
     sizes = "{:,} images to train on, {:,} to choose on and {:,} to test on".format(*map(len, holdout.parts))
     observer.plan("Target", f"{len(holdout.classes):,} classes; {sizes}")
@@ -137,13 +137,13 @@ def _holdout(ranking: Ranking, target: Any, settings: VerifySettings, observer: 
 async def _entrants(
     coach: Coach, shortlist: Sequence[tuple[Row, ModelSource]], failed: dict[str, str], observer: Observer
 ) -> list[Entrant]:
-    field = Field(list(dict.fromkeys(source for _, source in shortlist)), observer, failed)
-    cards = await field.each(coach.engine.card)
-    gflops = sum(cards[source].gflops for _, source in shortlist if source in cards)
+    field = CandidateSet(list(dict.fromkeys(source for _, source in shortlist)), observer, failed)
+    infos = await field.each(coach.engine.info)
+    gflops = sum(infos[source].gflops for _, source in shortlist if source in infos)
     meter = Meter(observer, "Heads", gflops * sum(map(len, coach.holdout.parts)))
 
     async def enter(source: ModelSource) -> list[Entrant]:
-        return [await coach.enter(row, source, cards[source], meter) for row, own in shortlist if own == source]
+        return [await coach.enter(row, source, infos[source], meter) for row, own in shortlist if own == source]
 
     entrants = {entrant.row.name: entrant for own in (await field.each(enter)).values() for entrant in own}
     return [entrants[row.name] for row, _ in shortlist if row.name in entrants]
@@ -158,7 +158,7 @@ async def _results(coach: Coach, standings: dict[Trial, Marks], observer: Observ
         meter.advance()
         return right
 
-    right, groups = dict(zip(standings, await together(map(test, standings)), strict=True)), holdout.test.groups
+    right, groups = dict(zip(standings, await gather(map(test, standings)), strict=True)), holdout.test.groups
     favourite = min(standings, key=lambda trial: trial.entrant.row.rank or np.inf)
     return [
         Finisher(

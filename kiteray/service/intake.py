@@ -18,7 +18,7 @@ from kiteray.service.config import ServiceConfig
 from kiteray.service.schemas import Refusal, RunRequest, RunSettings
 from kiteray.settings import RankSettings
 from kiteray.store.home import data_folder
-from kiteray.store.job_records import Ticket
+from kiteray.store.job_records import JobRecord
 from kiteray.store.location import Location
 from kiteray.store.runs import new_run_id, now
 
@@ -27,39 +27,39 @@ MOST_LISTED = 1000
 Body = TypeVar("Body", bound=RunSettings)
 
 
-def ticket_for_path(body: bytes, config: ServiceConfig) -> Ticket:
+def job_for_path(body: bytes, config: ServiceConfig) -> JobRecord:
     asked = _parsed(RunRequest, body, "body")
     request = _checked(asked.model_dump(exclude_none=True, exclude={"target"}), config)
-    ticket = Ticket(run_id=new_run_id(), created=now(), target=asked.target, request=request)
+    job = JobRecord(run_id=new_run_id(), created=now(), target=asked.target, request=request)
     if config.data_root is None:
         raise Refusal(422, "target", "this service has no data root; upload an archive")
     try:
-        exists = "://" not in asked.target and target_of(ticket, config).info().type != fs.FileType.NotFound
+        exists = "://" not in asked.target and target_of(job, config).info().type != fs.FileType.NotFound
     except (OSError, ValueError):
         exists = False
     if not exists:  # the same words for a path outside the root, so that they tell nothing of it
         raise Refusal(422, "target", f"there is no {asked.target!r} under the data root")
-    return ticket
+    return job
 
 
-def ticket_for_upload(name: str, file: IO[bytes], settings: str, config: ServiceConfig) -> Ticket:
+def job_for_upload(name: str, file: IO[bytes], settings: str, config: ServiceConfig) -> JobRecord:
     request = _checked(_parsed(RunSettings, settings, "settings").model_dump(exclude_none=True), config)
     suffix = next((suffix for suffix in ARCHIVE_SUFFIXES if name.lower().endswith(suffix)), None)
     if suffix is None:
         raise Refusal(422, "file", f"upload an archive, with a name that ends in {', '.join(ARCHIVE_SUFFIXES)}")
     run_id, shown = new_run_id(), PurePosixPath(name).name[-200:]
-    ticket = Ticket(run_id=run_id, created=now(), target=shown, request=request, upload=run_id + suffix)
-    with target_of(ticket, config).writing() as kept:
+    job = JobRecord(run_id=run_id, created=now(), target=shown, request=request, upload=run_id + suffix)
+    with target_of(job, config).writing() as kept:
         shutil.copyfileobj(file, kept, 1 << 20)
-    return ticket
+    return job
 
 
-def target_of(ticket: Ticket, config: ServiceConfig) -> Location:
-    if ticket.upload:
-        return (data_folder() / "uploads" / ticket.upload).shown_as(ticket.target)
+def target_of(job: JobRecord, config: ServiceConfig) -> Location:
+    if job.upload:
+        return (data_folder() / "uploads" / job.upload).shown_as(job.target)
     if config.data_root is None:
         raise InputError("the service no longer has a data root")
-    return (Location.of(config.data_root).as_boundary() / ticket.target).shown_as(ticket.target)
+    return (Location.of(config.data_root).as_boundary() / job.target).shown_as(job.target)
 
 
 def targets_under_root(config: ServiceConfig) -> list[str]:

@@ -14,7 +14,7 @@ from kiteray.models.zoos import ZOOS
 from kiteray.results.ranking import Ranking
 from kiteray.service.config import ServiceConfig
 from kiteray.service.guards import authorise, limited
-from kiteray.service.intake import targets_under_root, ticket_for_path, ticket_for_upload
+from kiteray.service.intake import job_for_path, job_for_upload, targets_under_root
 from kiteray.service.runner import Runner
 from kiteray.service.schemas import (
     Accepted,
@@ -27,7 +27,7 @@ from kiteray.service.schemas import (
     RunState,
     TargetList,
 )
-from kiteray.store.job_records import Ticket
+from kiteray.store.job_records import JobRecord
 from kiteray.store.runs import Records
 
 MOST_JSON_BYTES = 1 << 20
@@ -62,10 +62,10 @@ def version_one(config: ServiceConfig, token_digest: str | None, runner: Runner)
     router = APIRouter(prefix="/v1", dependencies=[Depends(guard)], responses=problems(401, 403, 422))
     records = Records()
 
-    async def ticket_of(run_id: str) -> Ticket:
-        if run_id not in runner.tickets:
+    async def job_of(run_id: str) -> JobRecord:
+        if run_id not in runner.jobs:
             raise Refusal(404, "run_id", f"there is no run {run_id!r}")
-        return runner.tickets[run_id]
+        return runner.jobs[run_id]
 
     @lru_cache(64)
     def result_of(run_id: str) -> Ranking:
@@ -78,14 +78,14 @@ def version_one(config: ServiceConfig, token_digest: str | None, runner: Runner)
     def report_of(run_id: str, thumbnails: bool) -> str:
         return result_of(run_id).to_html(thumbnails)
 
-    def entry(ticket: Ticket) -> RunEntry:
+    def entry(job: JobRecord) -> RunEntry:
         watcher, progress = runner.current, None
-        if ticket.status == "done":
+        if job.status == "done":
             progress = Progress(stage="Done", fraction=1, seconds_left=0)
-        elif ticket.status == "running" and watcher and watcher.ticket is ticket:
+        elif job.status == "running" and watcher and watcher.job is job:
             pace = watcher.pace
             progress = Progress(stage=pace.stage or "Starting", fraction=pace.share, seconds_left=pace.seconds_left)
-        return RunEntry(**ticket.model_dump(include=set(RunEntry.model_fields)), progress=progress)
+        return RunEntry(**job.model_dump(include=set(RunEntry.model_fields)), progress=progress)
 
     @router.post(
         "/runs", status_code=202, responses=problems(400, 413, 415, 429), openapi_extra={"requestBody": RUN_BODY}
@@ -96,7 +96,7 @@ def version_one(config: ServiceConfig, token_digest: str | None, runner: Runner)
         kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         if kind == "application/json":
             body = await limited(request, MOST_JSON_BYTES, "body").body()
-            ticket = await run_in_threadpool(ticket_for_path, body, config)
+            job = await run_in_threadpool(job_for_path, body, config)
         elif kind == "multipart/form-data":
             async with limited(request, config.max_upload_mb * 10**6, "file").form(max_files=1, max_fields=4) as form:
                 file, settings = form.get("file"), form.get("settings") or "{}"
@@ -106,36 +106,36 @@ def version_one(config: ServiceConfig, token_digest: str | None, runner: Runner)
                     )
                 if not isinstance(file, UploadFile) or not isinstance(settings, str):
                     raise Refusal(422, "file", "send the archive as a file named `file`")
-                ticket = await run_in_threadpool(ticket_for_upload, file.filename or "", file.file, settings, config)
+                job = await run_in_threadpool(job_for_upload, file.filename or "", file.file, settings, config)
         else:
             raise Refusal(415, "Content-Type", "send application/json, or multipart/form-data for an upload")
-        await run_in_threadpool(runner.accept, ticket)
-        response.headers["Location"] = f"/v1/runs/{ticket.run_id}"
-        return Accepted(run_id=ticket.run_id)
+        await run_in_threadpool(runner.accept, job)
+        response.headers["Location"] = f"/v1/runs/{job.run_id}"
+        return Accepted(run_id=job.run_id)
 
     @router.get("/runs")
     async def list_runs(limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> RunList:
-        return RunList(runs=list(map(entry, list(runner.tickets.values())[: -limit - 1 : -1])))
+        return RunList(runs=list(map(entry, list(runner.jobs.values())[: -limit - 1 : -1])))
 
     @router.get("/runs/{run_id}", responses=problems(404, 410))
-    async def show_run(ticket: Annotated[Ticket, Depends(ticket_of)]) -> RunState:
-        state = entry(ticket)
-        result = await run_in_threadpool(result_of, ticket.run_id) if state.status == "done" else None
+    async def show_run(job: Annotated[JobRecord, Depends(job_of)]) -> RunState:
+        state = entry(job)
+        result = await run_in_threadpool(result_of, job.run_id) if state.status == "done" else None
         return RunState(**dict(state), result=result)
 
     @router.delete("/runs/{run_id}", responses=problems(404))
-    def cancel_run(ticket: Annotated[Ticket, Depends(ticket_of)]) -> RunEntry:
+    def cancel_run(job: Annotated[JobRecord, Depends(job_of)]) -> RunEntry:
         """Cancel a run and free its actors. One that has ended is left as it is."""
-        runner.cancel(ticket)
-        return entry(ticket)
+        runner.cancel(job)
+        return entry(job)
 
     page: dict[int | str, dict[str, Any]] = {200: {"content": {"text/html": {"schema": {"type": "string"}}}}}
 
     @router.get("/runs/{run_id}/report", response_class=Response, responses=page | problems(404, 409, 410))
-    def show_report(ticket: Annotated[Ticket, Depends(ticket_of)], thumbnails: bool = True) -> Response:
-        if ticket.status != "done":
-            raise Refusal(409, "run_id", f"the run is {ticket.status}, so it has no report")
-        return HTMLResponse(report_of(ticket.run_id, thumbnails), headers=PAGE_HEADERS)
+    def show_report(job: Annotated[JobRecord, Depends(job_of)], thumbnails: bool = True) -> Response:
+        if job.status != "done":
+            raise Refusal(409, "run_id", f"the run is {job.status}, so it has no report")
+        return HTMLResponse(report_of(job.run_id, thumbnails), headers=PAGE_HEADERS)
 
     @router.get("/models")
     async def list_models() -> ModelList:

@@ -9,12 +9,12 @@ from typing import Any
 from kiteray.errors import KiterayError, NothingRanked, one_line
 from kiteray.execution.session import Session
 from kiteray.progress import LogObserver
-from kiteray.selection.ranking import carry_out, prepare
+from kiteray.selection.ranking import execute, prepare
 from kiteray.service.config import ServiceConfig
 from kiteray.service.intake import target_of
 from kiteray.service.metrics import Metrics
 from kiteray.service.schemas import Refusal
-from kiteray.store.job_records import Status, Ticket, Tickets
+from kiteray.store.job_records import JobRecord, JobRecords, Status
 
 RESIDENT_BYTES = 2 << 30
 IDLE_SECONDS = 900
@@ -27,24 +27,24 @@ log = logging.getLogger("ray.serve")
 class Watcher(LogObserver):
     """Ends the run at its next sign of life once its ticket is cancelled."""
 
-    def __init__(self, ticket: Ticket) -> None:
-        super().__init__(log, ticket.run_id)
-        self.ticket = ticket
+    def __init__(self, job: JobRecord) -> None:
+        super().__init__(log, job.run_id)
+        self.job = job
 
     def progress(self, stage: str, done: float, total: float) -> None:
-        if self.ticket.status == "cancelled":
+        if self.job.status == "cancelled":
             raise CancelledError
         super().progress(stage, done, total)
 
 
 class Runner:
     def __init__(self, config: ServiceConfig) -> None:
-        self._config, self._store, self._metrics = config, Tickets(), Metrics()
-        self.tickets = {ticket.run_id: ticket for ticket in self._store.all() if not ticket.dashboard}
+        self._config, self._store, self._metrics = config, JobRecords(), Metrics()
+        self.jobs = {job.run_id: job for job in self._store.all() if not job.dashboard}
         self.current: Watcher | None = None
-        self._queue = [ticket for ticket in self.tickets.values() if ticket.is_open]
-        for ticket in self._queue:
-            ticket.status = "queued"
+        self._queue = [job for job in self.jobs.values() if job.is_open]
+        for job in self._queue:
+            job.status = "queued"
         self._changed = threading.Condition()
         self._session = Session(RESIDENT_BYTES)
         self.thread = threading.Thread(target=self._work, name="runner", daemon=True)
@@ -55,83 +55,83 @@ class Runner:
             message = f"{len(self._queue)} runs are waiting, which is the limit; try again later"
             raise Refusal(429, None, message, {"Retry-After": str(RETRY_AFTER_SECONDS)})
 
-    def accept(self, ticket: Ticket) -> None:
+    def accept(self, job: JobRecord) -> None:
         """Once this returns, the run survives a restart."""
         with self._changed:
             try:
                 self.require_room()
             except Refusal:
-                self._discard_upload(ticket)
+                self._discard_upload(job)
                 raise
-            self._store.put(ticket)
-            self.tickets[ticket.run_id] = ticket
-            self._queue.append(ticket)
+            self._store.put(job)
+            self.jobs[job.run_id] = job
+            self._queue.append(job)
             self._metrics.queued.set(len(self._queue))
             self._changed.notify()
-        log.info("run %s: queued", ticket.run_id)
+        log.info("run %s: queued", job.run_id)
 
-    def cancel(self, ticket: Ticket) -> None:
+    def cancel(self, job: JobRecord) -> None:
         with self._changed:
-            if ticket in self._queue:
-                self._queue.remove(ticket)
-            elif ticket.is_open:
+            if job in self._queue:
+                self._queue.remove(job)
+            elif job.is_open:
                 self._session.cancel()
-            self._end(ticket, "cancelled")
+            self._end(job, "cancelled")
 
     def _work(self) -> None:
         while True:
             with self._changed:
-                ticket = self._queue.pop(0) if self._changed.wait_for(lambda: self._queue, IDLE_SECONDS) else None
-                if ticket:
-                    ticket.status, ticket.attempts = "running", ticket.attempts + 1
-                    self.current = Watcher(ticket)
+                job = self._queue.pop(0) if self._changed.wait_for(lambda: self._queue, IDLE_SECONDS) else None
+                if job:
+                    job.status, job.attempts = "running", job.attempts + 1
+                    self.current = Watcher(job)
                     self._metrics.queued.set(len(self._queue))
-            if ticket and self.current:
-                self._run(ticket, self.current)
+            if job and self.current:
+                self._run(job, self.current)
                 self.current = None
             with self._changed:  # `cancel` wakes this thread before it has marked the ticket
-                frees_actors = ticket is None or ticket.status == "cancelled"
+                frees_actors = job is None or job.status == "cancelled"
             if frees_actors:
                 with suppress(CancelledError):
                     self._session.release_actors()
 
-    def _run(self, ticket: Ticket, watcher: Watcher) -> None:
+    def _run(self, job: JobRecord, watcher: Watcher) -> None:
         try:
-            if ticket.attempts > MOST_ATTEMPTS:
+            if job.attempts > MOST_ATTEMPTS:
                 raise KiterayError(f"the service stopped {MOST_ATTEMPTS} times during this run")
             with self._changed:
-                self._store.put(ticket)
-            settings: dict[str, Any] = ticket.request | {"device": self._config.device, "actors": self._config.actors}
+                self._store.put(job)
+            settings: dict[str, Any] = job.request | {"device": self._config.device, "actors": self._config.actors}
             models = settings.pop("models")
             if refused := set(models) - set(self._config.models):
                 raise KiterayError(f"{refused.pop()} is no longer on this service's list of models")
-            order = prepare(target_of(ticket, self._config), models, watcher, settings, ticket.run_id)
+            request = prepare(target_of(job, self._config), models, watcher, settings, job.run_id)
             with self._session.as_current():
-                work = carry_out(order, watcher).work
+                work = execute(request, watcher).work
         except CancelledError:
             return
         except Exception as error:
             if not isinstance(error, KiterayError):
-                log.exception("run %s: unexpected error", ticket.run_id)
-            self._end(ticket, "failed", str(error) if isinstance(error, NothingRanked) else one_line(error))
+                log.exception("run %s: unexpected error", job.run_id)
+            self._end(job, "failed", str(error) if isinstance(error, NothingRanked) else one_line(error))
             return
         self._metrics.seconds.observe(work.seconds)
         if work.images_forwarded:
             self._metrics.images.inc(work.images_forwarded)
-        self._end(ticket, "done")
+        self._end(job, "done")
 
-    def _end(self, ticket: Ticket, status: Status, error: str | None = None) -> None:
+    def _end(self, job: JobRecord, status: Status, error: str | None = None) -> None:
         with self._changed:
-            if not ticket.is_open:
+            if not job.is_open:
                 return
-            ticket.status, ticket.error = status, error
-            self._store.put(ticket)
+            job.status, job.error = status, error
+            self._store.put(job)
             self._metrics.queued.set(len(self._queue))
-        self._discard_upload(ticket)
+        self._discard_upload(job)
         self._metrics.runs.inc(tags={"status": status})
-        log.info("run %s: %s%s", ticket.run_id, status, f": {error!r}" if error else "")
+        log.info("run %s: %s%s", job.run_id, status, f": {error!r}" if error else "")
 
-    def _discard_upload(self, ticket: Ticket) -> None:
-        if ticket.upload:
+    def _discard_upload(self, job: JobRecord) -> None:
+        if job.upload:
             with suppress(OSError):
-                target_of(ticket, self._config).delete()
+                target_of(job, self._config).delete()

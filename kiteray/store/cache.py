@@ -19,7 +19,7 @@ from kiteray.store.features import FeatureTable
 from kiteray.store.home import cache_folder, data_folder
 from kiteray.store.location import PARTIAL_SUFFIX, Location
 
-MEMO_FORMAT = 1
+ENTRY_FORMAT = 1
 ABANDONED_AFTER_SECONDS = 3600
 KINDS = ("features", "looks", "memos", "checkpoints")
 
@@ -49,24 +49,26 @@ class Cache:
     def features(self, key: str, model: str, output: str) -> FeatureTable:
         return FeatureTable(self.root / "features" / key, {"model": model, "output": output})
 
-    def looks(self, pixel_range: tuple[float, float] | None) -> FeatureTable:
+    def image_stats(self, pixel_range: tuple[float, float] | None) -> FeatureTable:
         """What decoding each image showed."""
         return FeatureTable(self.root / "looks" / key_of(pixel_range), {})
 
-    def recall(self, key: str) -> Any:
+    def get(self, key: str) -> Any:
         """What was remembered under `key`; None if nothing was, or if it is damaged."""
         with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
-            memo = json.loads(self._memo(key).read())
-            if memo["format"] == MEMO_FORMAT and memo["check"] == key_of(key, memo["value"]):
-                return memo["value"]
+            entry = json.loads(self._entry(key).read())
+            if entry["format"] == ENTRY_FORMAT and entry["check"] == key_of(key, entry["value"]):
+                return entry["value"]
         return None
 
-    def remember(self, key: str, value: Any) -> None:
-        self._memo(key).write(json.dumps({"format": MEMO_FORMAT, "check": key_of(key, value), "value": value}).encode())
+    def put(self, key: str, value: Any) -> None:
+        self._entry(key).write(
+            json.dumps({"format": ENTRY_FORMAT, "check": key_of(key, value), "value": value}).encode()
+        )
 
-    def forget(self, key: str) -> None:
+    def delete(self, key: str) -> None:
         with suppress(FileNotFoundError):
-            self._memo(key).delete()
+            self._entry(key).delete()
 
     def use(self) -> CacheUse:
         return self._use(self._files())
@@ -90,7 +92,7 @@ class Cache:
                 replace(self.root, path=info.path).delete()
         return removed
 
-    def _memo(self, key: str) -> Location:
+    def _entry(self, key: str) -> Location:
         return self.root / "memos" / key[:2] / f"{key}.json"
 
     def _files(self) -> list[fs.FileInfo]:

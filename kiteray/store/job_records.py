@@ -13,7 +13,7 @@ FORMAT = 1
 Status = Literal["queued", "running", "done", "failed", "cancelled"]
 
 
-class Ticket(BaseModel):
+class JobRecord(BaseModel):
     format: int = FORMAT
     run_id: str
     created: str
@@ -32,25 +32,25 @@ class Ticket(BaseModel):
         return self.status in ("queued", "running")
 
 
-class Tickets(Records):
+class JobRecords(Records):
     def __init__(self) -> None:
         super().__init__("tickets", FORMAT)
 
-    def put(self, ticket: Ticket) -> None:
-        self.save(ticket.model_dump())
+    def put(self, job: JobRecord) -> None:
+        self.save(job.model_dump())
 
-    def get(self, run_id: str) -> Ticket:
-        return self.read(self.location(run_id), Ticket)
+    def get(self, run_id: str) -> JobRecord:
+        return self.read(self.location(run_id), JobRecord)
 
-    def all(self) -> list[Ticket]:
+    def all(self) -> list[JobRecord]:
         """Oldest first, without any that cannot be opened."""
-        tickets = []
+        jobs = []
         for run_id in self.ids():
             with suppress(InputError):
-                tickets.append(self.get(run_id))
-        return sorted(tickets, key=lambda ticket: ticket.created)
+                jobs.append(self.get(run_id))
+        return sorted(jobs, key=lambda job: job.created)
 
 
 def all_run_ids() -> list[str]:
     """Finished or not, the newest first."""
-    return sorted({*Records().ids(), *Tickets().ids()}, reverse=True)
+    return sorted({*Records().ids(), *JobRecords().ids()}, reverse=True)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from kiteray.errors import InputError, did_you_mean, require_format, some
+from kiteray.errors import InputError, abbreviate, did_you_mean, require_format
 from kiteray.store.home import data_folder
 from kiteray.store.location import Location
 
@@ -30,7 +30,7 @@ def match_run(name: str, newest_first: Sequence[str]) -> str:
     """`name` is a run's id, a part of it that no other has, or `latest`."""
     matches = newest_first[:1] if name == "latest" else [run_id for run_id in newest_first if name in run_id]
     if len(matches) > 1:
-        raise InputError(f"{name!r} matches several runs: {some(matches)}")
+        raise InputError(f"{name!r} matches several runs: {abbreviate(matches)}")
     if not matches:
         hint = did_you_mean(name, newest_first, 0.9) or "; see `kiteray runs list`"
         raise InputError(f"there is no run {name!r}{hint}")

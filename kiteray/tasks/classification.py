@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kiteray.errors import InputError, some
+from kiteray.errors import InputError, abbreviate
 from kiteray.scores.intervals import Interval, accuracy_of, lead_of
 from kiteray.tables import Table, as_number
 from kiteray.tasks.base import Encoding, Label, Task
@@ -40,15 +40,17 @@ class Classification(Task):
         counts, warnings = Counter(map(str, readable)), []
         if scarce := sorted(name for name in set(map(str, named)) if counts[name] < self.least_per_stratum):
             hint = " For numeric labels, pass --task regression." if all(map(str.isdigit, scarce)) else ""
-            warnings.append(f"Dropped classes with fewer than two readable images: {some(scarce)}.{hint}")
+            warnings.append(f"Dropped classes with fewer than two readable images: {abbreviate(scarce)}.{hint}")
         spelling = {name: str(as_number(name) or name.casefold()) for name in counts}
         uses = Counter(spelling.values())
         if alike := sorted((name for name in counts if uses[spelling[name]] > 1), key=spelling.__getitem__):
-            warnings.append(f"These classes differ only in how they are written, and are kept apart: {some(alike)}.")
+            warnings.append(
+                f"These classes differ only in how they are written, and are kept apart: {abbreviate(alike)}."
+            )
         return warnings
 
     def why_too_few(self, labels: Collection[Any], least_images: int) -> str:
-        found = f"only one class, {some(labels)!r}," if labels else "no class"
+        found = f"only one class, {abbreviate(labels)!r}," if labels else "no class"
         return f"has {found} with two or more different readable images; at least two classes are needed"
 
     def describe(self, names: int) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kiteray.models.backbone import Backbone, normaliser, pooled, watching
+from kiteray.models.backbone import Backbone, forward_hooks, normaliser, pooled
 
 
 class _Cut(Exception):
@@ -36,7 +36,7 @@ class Classifier(nn.Module):
             raise _Cut(pooled(output, len(pixels)))
 
         try:
-            with watching([(self._layer, self.net.get_submodule(self._layer))] if self._layer else [], stop):
+            with forward_hooks([(self._layer, self.net.get_submodule(self._layer))] if self._layer else [], stop):
                 return self._run(self.net, pixels)[0]
         except _Cut as cut:
             return cut.args[0]

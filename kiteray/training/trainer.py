@@ -33,7 +33,7 @@ class Trainer:
 
     def __init__(self, source: ModelSource, student: Student, device: str) -> None:
         self._started = time.monotonic()
-        backbone, head = open_backbone(source, Network(student.card)), student.head
+        backbone, head = open_backbone(source, Network(student.info)), student.head
         self._model = model = Classifier(backbone, student.layer, *head.weight.shape)
         fitted = {"head.weight": head.weight, "head.bias": head.bias, "centre": head.centre, "scale": head.scale}
         model.load_state_dict({name: torch.tensor(value) for name, value in fitted.items()}, strict=False)
@@ -45,7 +45,7 @@ class Trainer:
         except RuntimeError:
             use_layout(model, torch.contiguous_format)  # code that calls .view cannot take channels-last
         model.to(device).requires_grad_(True)
-        self._device, self._mixed = device, student.card.precision == "bf16"
+        self._device, self._mixed = device, student.info.precision == "bf16"
         self._images_at_once = max(1, PIXELS_PER_BATCH[device] // model.preprocessing.geometry.size**2)
 
     def learn(
@@ -88,8 +88,10 @@ class Trainer:
             rows = list(islice(order, BATCH))
             images = _randomly_cropped(self._model.normalise(torch.from_numpy(pixels[rows])), generator)
             answers = torch.from_numpy(labels[rows]).to(self._device)
-            for some in zip(images.split(self._images_at_once), answers.split(self._images_at_once), strict=True):
-                (functional.cross_entropy(self._logits(some[0]), some[1], reduction="sum") / BATCH).backward()
+            for abbreviate in zip(images.split(self._images_at_once), answers.split(self._images_at_once), strict=True):
+                (
+                    functional.cross_entropy(self._logits(abbreviate[0]), abbreviate[1], reduction="sum") / BATCH
+                ).backward()
             torch.nn.utils.clip_grad_norm_(parameters, 1).item()  # waits for a GPU, so that timing is true
             optimiser.step()
             optimiser.zero_grad()

@@ -8,7 +8,7 @@ from torch import nn
 import factories
 import kiteray
 from kiteray.scores.labels import Labels
-from kiteray.scores.race import heat_sizes
+from kiteray.scores.race import stage_sizes
 from samples import QUICK, make_shapes, values_of
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -87,4 +87,4 @@ def test_a_probe_too_small_for_a_race_says_so(shapes, tiny_cnn):
 
 @pytest.mark.parametrize(("classes", "sizes"), [(2, [60, 120, 240]), (40, [160, 320]), (100, [])])
 def test_heats_are_long_enough_for_intervals(classes, sizes):
-    assert heat_sizes(Labels.of(np.arange(500) % classes)) == sizes
+    assert stage_sizes(Labels.of(np.arange(500) % classes)) == sizes

@@ -54,11 +54,11 @@ def test_photographs_decoded_once_for_several_models_score_as_for_each_alone(tin
     settings, tasks = {"resolution": None, "scores": ["ta", "ra"]}, []
     start_task = Pool.start_task
     monkeypatch.setattr(Pool, "start_task", lambda *args, **more: tasks.append(args[2]) or start_task(*args, **more))
-    together = values_of(rank((photographs, labels), [tiny_cnn, tiny_vit], **settings))
+    gather = values_of(rank((photographs, labels), [tiny_cnn, tiny_vit], **settings))
     assert (tasks.count(pixel_batches), tasks.count(pixel_batch)) == (1, 0)
     monkeypatch.setenv("KITERAY_HOME", str(tmp_path / "other"))
     monkeypatch.setattr("kiteray.execution.decoding.KEPT_BYTES", 0)
-    assert values_of(rank((photographs, labels), [tiny_cnn, tiny_vit], **settings)) == together
+    assert values_of(rank((photographs, labels), [tiny_cnn, tiny_vit], **settings)) == gather
     assert tasks.count(pixel_batches) == 1
 
 

@@ -13,7 +13,7 @@ import kiteray
 from browser import chromium
 from kiteray.report.ranking_plots import pareto_front
 from kiteray.report.snippets import loading_code
-from kiteray.results.diagnostics import stored_portraits
+from kiteray.results.diagnostics import stored_diagnostics
 from samples import QUICK, kiteray_command, rows_of, values_of
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -50,10 +50,12 @@ def test_the_report_tells_it_all_and_names_stay_text(mislabelled, tiny_cnn, tiny
     assert {"parameters", "GFLOPs an image", "images a second"} <= cost and "=1+1\\x1b[2J" in leader
     assert any(text.startswith("_$x^$") for text in leader)
 
-    portraits = stored_portraits(ranking.run_id)
-    worst = portraits.leaders[ranking.best].confusions[0]
-    assert {portraits.names[worst.true], portraits.names[worst.predicted]} == set(NAMES[1:])
-    assert np.mean(portraits.leaders[ranking.best].ks) == pytest.approx(ranking.ranking[0].scores["ks"].value, abs=1e-4)
+    run_diagnostics = stored_diagnostics(ranking.run_id)
+    worst = run_diagnostics.leaders[ranking.best].confusions[0]
+    assert {run_diagnostics.names[worst.true], run_diagnostics.names[worst.predicted]} == set(NAMES[1:])
+    assert np.mean(run_diagnostics.leaders[ranking.best].ks) == pytest.approx(
+        ranking.ranking[0].scores["ks"].value, abs=1e-4
+    )
 
     scope = {}
     exec(code_in(page, "repeat"), scope)
@@ -72,7 +74,7 @@ def test_the_report_tells_it_all_and_names_stay_text(mislabelled, tiny_cnn, tiny
 
 def test_pictures_can_be_left_out_of_a_report_or_never_stored(mislabelled, tiny_cnn, tmp_path):
     private = kiteray.rank(mislabelled, tiny_cnn, scores="probe", thumbnails=False)
-    assert not stored_portraits(private.run_id).thumbnails and "image/jpeg" not in private.to_html()
+    assert not stored_diagnostics(private.run_id).thumbnails and "image/jpeg" not in private.to_html()
     assert "image/jpeg" in unescape(kiteray.rank(mislabelled, tiny_cnn, scores="probe")._repr_html_())
     kiteray_command("runs", "show", "--no-thumbnails", "-o", tmp_path / "shown.html")
     page = (tmp_path / "shown.html").read_text(encoding="utf-8")

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from kiteray.data.holdout import draw_holdout
-from kiteray.data.sampling import draw_probes
+from kiteray.data.sampling import draw_samples
 from kiteray.data.target import Target
 from kiteray.errors import InputError
 from kiteray.settings import TargetSettings
@@ -13,8 +13,8 @@ from samples import distinct_png, write_files
 
 def holdout_of(target, probe_size=4, most=1000):
     opened = Target(target, TargetSettings())
-    probed = set(draw_probes(opened, probe_size, [0])[0].entries)
-    return draw_holdout(opened, probed, most, seed=0), probed
+    sampled = set(draw_samples(opened, probe_size, [0])[0].entries)
+    return draw_holdout(opened, sampled, most, seed=0), sampled
 
 
 def arrays(count, groups=None):
@@ -23,10 +23,10 @@ def arrays(count, groups=None):
 
 
 def test_a_test_split_that_is_set_aside_avoids_the_probe():
-    holdout, probed = holdout_of(arrays(100), probe_size=80)
+    holdout, sampled = holdout_of(arrays(100), probe_size=80)
     assert [len(part) for part in holdout.parts] == [64, 16, 20]
     assert len({image for part in holdout.parts for image in part.entries}) == 100
-    assert not probed & set(holdout.test.entries.values()) and "probe" not in " ".join(holdout.notes)
+    assert not sampled & set(holdout.test.entries.values()) and "probe" not in " ".join(holdout.notes)
     assert "10 of the 20 test images were in the ranking's probe" in holdout_of(arrays(100), 90)[0].notes[-1]
 
 

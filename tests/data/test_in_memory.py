@@ -10,7 +10,7 @@ from torchvision.datasets import ImageFolder
 
 import kiteray
 from kiteray.data.decode import decode
-from kiteray.data.sampling import draw_probes
+from kiteray.data.sampling import draw_samples
 from kiteray.data.target import Target
 from kiteray.settings import TargetSettings
 from samples import rows_of
@@ -19,10 +19,10 @@ FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 
 def contents(target):
-    [probe] = draw_probes(Target(target, TargetSettings()), "all", [0])
+    [sample] = draw_samples(Target(target, TargetSettings()), "all", [0])
     return {
         (entry.label, decode(data).image.tobytes())
-        for entry, data in zip(probe.entries, probe.files.values(), strict=True)
+        for entry, data in zip(sample.entries, sample.files.values(), strict=True)
     }
 
 
@@ -90,7 +90,7 @@ def test_a_torchvision_data_set_by_name(tmp_path):
     for packed in FASHION_MNIST.glob("*.gz"):
         (raw / packed.stem).write_bytes(gzip.decompress(packed.read_bytes()))
     target = Target(f"torchvision:FashionMNIST@{tmp_path}", TargetSettings(split="test"))
-    found = target.summary(len(draw_probes(target, 50, [0])[0]))
+    found = target.summary(len(draw_samples(target, 50, [0])[0]))
     assert (found.split, found.images, found.classes["Ankle boot"], found.sizes.median) == (
         "test",
         10_000,

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from kiteray.data.sampling import draw_probes
+from kiteray.data.sampling import draw_samples
 from kiteray.data.target import Target
 from kiteray.settings import TargetSettings
 from samples import write_files
@@ -19,8 +19,8 @@ def folder(tmp_path):
 
 
 def paths(folder, size, seed=0):
-    [probe] = draw_probes(Target(folder, TargetSettings()), size, [seed])
-    return [entry.path for entry in probe.entries]
+    [sample] = draw_samples(Target(folder, TargetSettings()), size, [seed])
+    return [entry.path for entry in sample.entries]
 
 
 def test_classes_are_as_even_as_the_data_allows(folder):
@@ -41,8 +41,8 @@ def test_the_default_gives_many_classes_five_images_each(tmp_path):
 
 def test_too_small_a_probe_takes_some_classes_and_says_so(folder):
     target = Target(folder, TargetSettings())
-    [probe] = draw_probes(target, 7, [0])
-    assert probe.labels.counts.tolist() == [2, 2, 2]
+    [sample] = draw_samples(target, 7, [0])
+    assert sample.labels.counts.tolist() == [2, 2, 2]
     assert "3 of the 4 classes" in target.summary(6).notes[0]
 
 
@@ -58,13 +58,13 @@ def test_only_the_probes_images_are_read_and_a_damaged_one_is_replaced(folder):
     for path in {*paths(folder, "all")} - {*paths(folder, 27)} | {damaged}:
         (folder / path).write_bytes(b"broken")
     target = Target(folder, TargetSettings())
-    [probe] = draw_probes(target, 24, [0])
-    assert len(probe) == 24
+    [sample] = draw_samples(target, 24, [0])
+    assert len(sample) == 24
     assert [item.path for item in target.summary(24).skipped] == [damaged]
 
 
 def test_the_same_bytes_are_used_once(folder):
     shutil.copy(folder / "a/a0.png", folder / "a/again.png")
     shutil.copy(folder / "a/a1.png", folder / "b/conflict.png")
-    [probe] = draw_probes(Target(folder, TargetSettings()), "all", [0])
-    assert len(probe) == len(set(probe.digests)) == 93
+    [sample] = draw_samples(Target(folder, TargetSettings()), "all", [0])
+    assert len(sample) == len(set(sample.digests)) == 93

@@ -6,7 +6,7 @@ from itertools import groupby
 import pytest
 
 from kiteray.execution.layout import plan_layout
-from kiteray.execution.scheduler import Slot, Slots, Wanted
+from kiteray.execution.scheduler import Affinity, Scheduler, Slot
 from kiteray.execution.session import Session
 
 GIB = 1 << 30
@@ -38,16 +38,16 @@ def test_the_pool_fits_the_nodes(nodes, options, expected):
     assert (layout.actors, layout.most, layout.cores, layout.gpus) == expected
 
 
-def history(slots, networks, **gflops):
+def history(scheduler, networks, **gflops):
     """What each slot ran, in order."""
 
     async def run():
-        pool, ran = Slots(on_shortage=lambda: None), {}
-        for _ in range(slots):
+        pool, ran = Scheduler(on_shortage=lambda: None), {}
+        for _ in range(scheduler):
             pool.add(Slot(actor=None, node="here"))
 
         async def work(network):
-            async with pool.hold(network and Wanted(network, gflops.get(network, 1))) as slot:
+            async with pool.hold(network and Affinity(network, gflops.get(network, 1))) as slot:
                 ran.setdefault(slot, []).append(network)
                 await asyncio.sleep(0)
 

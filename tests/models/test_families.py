@@ -11,12 +11,12 @@ import transformers
 
 from kiteray.data.pixels import pixel_batch
 from kiteray.models.describe import describe, open_network
-from kiteray.models.info import CUT, FEATURES, PROBABILITIES, Network, Twin, View
+from kiteray.models.info import CUT, FEATURES, PROBABILITIES, InputConfig, Network, Twin
 from kiteray.models.names import parse_name
 from samples import HF_FAMILIES, as_if_trained, encoded, make_hf_folder, make_timm_weights, shape_image
 
 IMAGES = [shape_image(shape, 0, (96, 96)) for shape in ("circle", "square", "stripe")]
-FP32 = View(precision="fp32")
+FP32 = InputConfig(precision="fp32")
 CLASSIFIERS = sorted(HF_FAMILIES.keys() - {"vit_mae"})
 TIMM_FAMILIES = [
     "test_resnet", "test_convnext", "test_efficientnet", "test_nfnet", "mobilenetv3_small_050", "test_vit",
@@ -35,14 +35,14 @@ def assert_close(found, expected):
     np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
 
 
-def assert_every_output_works(name, card):
+def assert_every_output_works(name, info):
     """Layers and cuts, in the checkpoint and in its twin, in both precisions."""
-    cuts = [output for output in card.extents if output.startswith(CUT)]
-    assert cuts and card.layers
-    assert all(card.extents[cut].parameters < card.extents[FEATURES].parameters for cut in cuts)
-    own = extract(name, Network(replace(card, precision="bf16")), [*cuts, *card.layers])
-    assert {layer: own[layer].shape[1] for layer in card.layers} == card.layers
-    twin = extract(name, Network(card, Twin("he-normal", 0)), [FEATURES, *cuts])
+    cuts = [output for output in info.extents if output.startswith(CUT)]
+    assert cuts and info.layers
+    assert all(info.extents[cut].parameters < info.extents[FEATURES].parameters for cut in cuts)
+    own = extract(name, Network(replace(info, precision="bf16")), [*cuts, *info.layers])
+    assert {layer: own[layer].shape[1] for layer in info.layers} == info.layers
+    twin = extract(name, Network(info, Twin("he-normal", 0)), [FEATURES, *cuts])
     assert all(twin[cut].shape == own[cut].shape for cut in cuts)
     assert np.ptp(twin[FEATURES], axis=0).max() > 0
 
@@ -58,10 +58,10 @@ def test_transformers_models_without_a_classifier(tmp_path, family):
     model = transformers.AutoModel.from_pretrained(tmp_path, **{"mask_ratio": 0.0} if family == "vit_mae" else {})
     output = getattr(model, "vision_model", model)(pixel_values=hf_pixels(tmp_path))
     expected = output.last_hidden_state[:, 0] if family in ("vit", "deit", "vit_mae") else output.pooler_output
-    card = describe(parse_name(name), FP32, "cpu")
-    assert_close(extract(name, Network(card), [FEATURES])[FEATURES], expected)
-    assert not card.has_classifier and card.twin_preprocessing.geometry.size == 64
-    assert_every_output_works(name, card)
+    info = describe(parse_name(name), FP32, "cpu")
+    assert_close(extract(name, Network(info), [FEATURES])[FEATURES], expected)
+    assert not info.has_classifier and info.twin_preprocessing.geometry.size == 64
+    assert_every_output_works(name, info)
 
 
 @pytest.mark.parametrize("family", CLASSIFIERS)
@@ -70,11 +70,11 @@ def test_transformers_classifiers_give_their_classifiers_input(tmp_path, family)
     name = f"hf:{make_hf_folder(tmp_path, family, classifier=True)}"
     model = transformers.AutoModelForImageClassification.from_pretrained(tmp_path)
     logits = model(pixel_values=hf_pixels(tmp_path)).logits
-    card = describe(parse_name(name), FP32, "cpu")
-    found = extract(name, Network(card), [FEATURES, PROBABILITIES])
+    info = describe(parse_name(name), FP32, "cpu")
+    found = extract(name, Network(info), [FEATURES, PROBABILITIES])
     assert_close(model.classifier(torch.from_numpy(found[FEATURES])).numpy(), logits)
     np.testing.assert_allclose(found[PROBABILITIES], logits.softmax(1), atol=1e-4)
-    assert card.twin_preprocessing.geometry.size == 64
+    assert info.twin_preprocessing.geometry.size == 64
 
 
 @pytest.mark.parametrize("architecture", TIMM_FAMILIES)
@@ -84,12 +84,12 @@ def test_timm_models(tmp_path, architecture):
     model = timm.create_model(architecture, num_classes=5, checkpoint_path=str(weights)).eval()
     batch = torch.stack(list(map(timm.data.create_transform(**timm.data.resolve_model_data_config(model)), IMAGES)))
     name = f"timm:{architecture}@{weights}"
-    card = describe(parse_name(name), FP32, "cpu")
-    found = extract(name, Network(card), [FEATURES, PROBABILITIES])
+    info = describe(parse_name(name), FP32, "cpu")
+    found = extract(name, Network(info), [FEATURES, PROBABILITIES])
     assert_close(found[FEATURES], model.forward_head(model.forward_features(batch), pre_logits=True))
     np.testing.assert_allclose(found[PROBABILITIES], model(batch).softmax(1), atol=1e-4)
-    assert card.twin_preprocessing.geometry.size == 64
-    assert_every_output_works(name, card)
+    assert info.twin_preprocessing.geometry.size == 64
+    assert_every_output_works(name, info)
 
 
 @pytest.mark.parametrize(
@@ -105,12 +105,12 @@ def test_torchvision_weights_from_their_cache(tmp_path, monkeypatch, architectur
     torch.save(model.state_dict(), tmp_path / "hub/checkpoints" / weights.url.rpartition("/")[2])
     model.set_submodule(head, torch.nn.Identity())
     name = f"torchvision:{architecture}.IMAGENET1K_V1"
-    card = describe(parse_name(name), FP32, "cpu")
+    info = describe(parse_name(name), FP32, "cpu")
     assert_close(
-        extract(name, Network(card), [FEATURES])[FEATURES], model(torch.stack(list(map(weights.transforms(), IMAGES))))
+        extract(name, Network(info), [FEATURES])[FEATURES], model(torch.stack(list(map(weights.transforms(), IMAGES))))
     )
-    assert (card.source_images, card.twin_preprocessing.geometry.size) == (1_281_167, 64)
-    assert_every_output_works(name, card)
+    assert (info.source_images, info.twin_preprocessing.geometry.size) == (1_281_167, 64)
+    assert_every_output_works(name, info)
 
 
 @pytest.mark.parametrize(

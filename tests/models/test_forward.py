@@ -8,10 +8,10 @@ import torchvision
 from torch import nn
 
 from kiteray import ModelError
-from kiteray.models.activations import tapping
+from kiteray.models.activations import recording_activations
 from kiteray.models.describe import describe
 from kiteray.models.forward import Forward, best_precision
-from kiteray.models.info import Twin, View
+from kiteray.models.info import InputConfig, Twin
 from kiteray.models.loaders import load
 from kiteray.models.names import module_source, parse_name
 from kiteray.models.optimize import cast_weights, fold_batch_norm, pack_linear_weights
@@ -115,7 +115,7 @@ def test_cuda_gives_the_cpus_features(architecture, precision, tolerance):
 @torch.no_grad()
 def test_vgg16s_embedding_has_12416_features(name):
     backbone, found = load(parse_name(name), 32, pretrained=False), {}
-    with tapping(backbone.net, 1, found):
+    with recording_activations(backbone.net, 1, found):
         backbone.features(backbone.sample())
     assert (len(found), sum(rows.shape[1] for rows in found.values())) == (15, 12_416)
 
@@ -124,7 +124,7 @@ def test_vgg16s_embedding_has_12416_features(name):
 def test_layers_are_taken_after_their_nonlinearity_though_it_is_shared():
     net, found = as_if_trained(torchvision.models.resnet18()), {}
     image = torch.randn(1, 3, 32, 32)
-    with tapping(net, 1, found):
+    with recording_activations(net, 1, found):
         net(image)
     block_output = net.layer1[0](net.maxpool(net.relu(net.bn1(net.conv1(image)))))
     assert len(found) == 17
@@ -132,10 +132,12 @@ def test_layers_are_taken_after_their_nonlinearity_though_it_is_shared():
 
 
 def test_a_transformers_layers_are_its_blocks_and_a_cnns_cuts_its_stages(tiny_vit):
-    assert describe(parse_name(tiny_vit), View(), "cpu").layers == {f"layer:encoder.layer.{n}": 32 for n in range(4)}
-    card = describe(module_source(torchvision.models.resnet18(), "own"), View(32), "cpu")
-    assert list(card.extents) == ["cut:layer1.1", "cut:layer2.1", "cut:layer3.1", "features"]
-    assert card.extents["features"].layers == 20
+    assert describe(parse_name(tiny_vit), InputConfig(), "cpu").layers == {
+        f"layer:encoder.layer.{n}": 32 for n in range(4)
+    }
+    info = describe(module_source(torchvision.models.resnet18(), "own"), InputConfig(32), "cpu")
+    assert list(info.extents) == ["cut:layer1.1", "cut:layer2.1", "cut:layer3.1", "features"]
+    assert info.extents["features"].layers == 20
 
 
 @pytest.mark.parametrize(
@@ -173,6 +175,7 @@ def test_twins_take_the_nearest_size_that_the_architecture_does():
     patches = nn.Sequential(nn.Conv2d(3, 4, 14, stride=14), nn.ReLU())
     fixed = nn.Sequential(patches, nn.Flatten(), nn.Linear(4 * 16 * 16, 2))
     sizes = [
-        describe(module_source(net, "own"), View(), "cpu").twin_preprocessing.geometry.size for net in (patches, fixed)
+        describe(module_source(net, "own"), InputConfig(), "cpu").twin_preprocessing.geometry.size
+        for net in (patches, fixed)
     ]
     assert sizes == [70, 224]

@@ -10,7 +10,7 @@ from torch import nn
 
 from kiteray import ModelError
 from kiteray.models.describe import describe
-from kiteray.models.info import View
+from kiteray.models.info import InputConfig
 from kiteray.models.loaders import load
 from kiteray.models.names import module_source, parse_name
 from samples import as_if_trained, make_hf_folder, make_timm_weights
@@ -60,8 +60,8 @@ def test_checkpoints_as_trainers_save_them(tmp_path, model, wrap):
 
 def test_a_missing_classifier_gives_no_probabilities(tmp_path, model):
     headless = {key: tensor for key, tensor in model.state_dict().items() if not key.startswith("fc.")}
-    assert not describe(saved(tmp_path, headless), View(), "cpu").has_classifier
-    assert describe(saved(tmp_path, model.state_dict()), View(), "cpu").has_classifier
+    assert not describe(saved(tmp_path, headless), InputConfig(), "cpu").has_classifier
+    assert describe(saved(tmp_path, model.state_dict()), InputConfig(), "cpu").has_classifier
 
 
 @pytest.mark.parametrize("key", ["conv1.0.weight", "layer2.0.bn1.running_var", "layer4.0.downsample.1.weight"])
@@ -115,9 +115,9 @@ class Wrapper(nn.Module):
 def test_modules_that_share_weights_but_not_their_output_share_no_features():
     body = nn.Conv2d(3, 8, 3)
     endings = [lambda maps: maps, lambda maps: maps[:, :6], lambda maps: maps[:, [0, 1, 2, 3, 4, 5, 7, 6]]]
-    cards = [describe(module_source(Wrapper(body, ending), "own"), View(32), "cpu") for ending in endings]
-    assert len({card.architecture for card in cards}) == 3
-    assert cards[0].extents["features"].parameters == 224
+    infos = [describe(module_source(Wrapper(body, ending), "own"), InputConfig(32), "cpu") for ending in endings]
+    assert len({info.architecture for info in infos}) == 3
+    assert infos[0].extents["features"].parameters == 224
 
 
 def test_several_outputs_give_the_last_map_or_a_refusal():

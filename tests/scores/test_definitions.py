@@ -14,7 +14,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import kiteray
-from kiteray.scores.inputs import Sample
+from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.ridge import PENALTIES
 from kiteray.scores.table import SCORES
@@ -103,7 +103,7 @@ def test_the_models_of_a_probe_share_the_logistic_split():
     arrays = clustered(200)
     noise = np.random.default_rng(1).normal(size=(6, 200, 48)) / 1000
     values = [
-        SCORES["logistic"](Sample(arrays["features"] + each, Labels.of(arrays["labels"]), is_probe=True))
+        SCORES["logistic"](ScoreInput(arrays["features"] + each, Labels.of(arrays["labels"]), in_sample_order=True))
         for each in noise
     ]
     assert np.ptp(values) < 0.015

@@ -6,7 +6,7 @@ import threading
 from kiteray.execution.session import Session, run_in_session
 from kiteray.service import runner
 from kiteray.service.config import ServiceConfig
-from kiteray.store.job_records import Ticket
+from kiteray.store.job_records import JobRecord
 from kiteray.store.runs import new_run_id, now
 from samples import wait_until
 
@@ -29,12 +29,12 @@ def test_actors_are_freed_when_a_run_stops_before_its_ticket_is_marked(shapes, m
             released.set()
 
     monkeypatch.setattr(runner, "Session", Overtaken)
-    monkeypatch.setattr(runner, "carry_out", lambda *_: run_in_session(endless))
+    monkeypatch.setattr(runner, "execute", lambda *_: run_in_session(endless))
     queue = runner.Runner(ServiceConfig(data_root=str(shapes.parent), models=["timm:resnet18.a1_in1k"]))
-    ticket = Ticket(
+    job = JobRecord(
         run_id=new_run_id(), created=now(), target=shapes.name, request={"models": ["timm:resnet18.a1_in1k"]}
     )
-    queue.accept(ticket)
-    assert started.wait(60), ticket.error
-    queue.cancel(ticket)
-    assert released.wait(20) and ticket.status == "cancelled"
+    queue.accept(job)
+    assert started.wait(60), job.error
+    queue.cancel(job)
+    assert released.wait(20) and job.status == "cancelled"

@@ -42,11 +42,11 @@ def test_a_file_that_is_pruned_during_a_run_is_only_a_miss():
     "damage", [lambda data: data.replace(b"0.25", b"0.75"), lambda data: data[:9], lambda data: b"[]"]
 )
 def test_a_damaged_memo_is_forgotten(home, damage):
-    Cache().remember("key", {"value": 0.25})
-    assert Cache().recall("key") == {"value": 0.25}
+    Cache().put("key", {"value": 0.25})
+    assert Cache().get("key") == {"value": 0.25}
     [path] = home.rglob("key.json")
     path.write_bytes(damage(path.read_bytes()))
-    assert Cache().recall("key") is None
+    assert Cache().get("key") is None
 
 
 @pytest.mark.parametrize("by", ["age", "size"])

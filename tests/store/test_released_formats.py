@@ -8,11 +8,11 @@ import pytest
 
 import factories
 import kiteray
-from kiteray.results.diagnostics import stored_portraits
+from kiteray.results.diagnostics import stored_diagnostics
 from kiteray.scores.thresholds import Regression
 from kiteray.store.embeddings import read_recipe
 from kiteray.store.features import FeatureTable
-from kiteray.store.job_records import Tickets
+from kiteray.store.job_records import JobRecords
 from kiteray.store.location import Location
 
 
@@ -32,7 +32,11 @@ def holds(new, old):
 
 @pytest.mark.parametrize(
     ("folder", "read"),
-    [("runs", kiteray.load_run), ("portraits", stored_portraits), ("tickets", lambda run_id: Tickets().get(run_id))],
+    [
+        ("runs", kiteray.load_run),
+        ("portraits", stored_diagnostics),
+        ("tickets", lambda run_id: JobRecords().get(run_id)),
+    ],
 )
 def test_documents_open_whole(stored, folder, read):
     [file] = (stored / folder).iterdir()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from kiteray.errors import ModelError, one_line
-from kiteray.models.backbone import Backbone, Run, pooled, run_to_head, sample_image, watching
+from kiteray.models.backbone import Backbone, Run, forward_hooks, pooled, run_to_head, sample_image
 from kiteray.models.loaders import timm_models
 from kiteray.models.names import ModelSource
 
@@ -73,7 +73,7 @@ def _find_features(net: nn.Module, sample: Tensor) -> Run:
     """The input of a final linear layer, if the module ends in one; otherwise its own output, pooled."""
     linears = [(name, module) for name, module in net.named_modules() if isinstance(module, nn.Linear)]
     outputs: list[tuple[str, Tensor]] = []
-    with watching(linears, lambda name, _, output: outputs.append((name, output.clone()))):
+    with forward_hooks(linears, lambda name, _, output: outputs.append((name, output.clone()))):
         result = _own_output(net, sample)
     for head, logits in outputs[-1:]:
         # A softmax or a temperature keeps the logits' order; a ReLU, which makes it a hidden layer, leaves zeros.
