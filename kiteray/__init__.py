@@ -3,25 +3,25 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from kiteray.versions import __version__ as __version__
+
 if TYPE_CHECKING:
     from kiteray.api.inspect import inspect
     from kiteray.api.models import list_models
     from kiteray.api.predict import load_classifier, load_model
+    from kiteray.api.rank import rank
     from kiteray.api.runs import load_run
     from kiteray.api.submit import submit
-    from kiteray.errors import ClusterError, InputError, KiterayError, ModelError, NotApplicable, NothingRanked
+    from kiteray.errors import ClusterError, InputError, KiterayError, ModelError, NotApplicable
     from kiteray.execution.session import session
     from kiteray.progress import Observer
+    from kiteray.report.ranking import NothingRanked, Ranking
     from kiteray.research.embed import embed
     from kiteray.research.evaluate import evaluate
     from kiteray.research.layers import layers
     from kiteray.research.thresholds import fit_thresholds
-    from kiteray.results.ranking import Ranking
     from kiteray.scores.arrays import discriminativity, score
-    from kiteray.selection.ranking import rank
     from kiteray.selection.verification import verify
-
-__version__ = "0.1.0"
 
 __all__ = [
     "ClusterError",
@@ -52,7 +52,8 @@ __all__ = [
 # Names are imported on first use, so that `import kiteray` and `kiteray --help` are quick.
 _HOMES = {
     "Observer": "progress",
-    "Ranking": "results.ranking",
+    "NothingRanked": "report.ranking",
+    "Ranking": "report.ranking",
     "discriminativity": "scores.arrays",
     "embed": "research.embed",
     "evaluate": "research.evaluate",
@@ -63,7 +64,7 @@ _HOMES = {
     "load_classifier": "api.predict",
     "load_model": "api.predict",
     "load_run": "api.runs",
-    "rank": "selection.ranking",
+    "rank": "api.rank",
     "score": "scores.arrays",
     "session": "execution.session",
     "submit": "api.submit",

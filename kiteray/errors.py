@@ -2,10 +2,6 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from kiteray.results.ranking import Ranking
 
 
 class KiterayError(Exception):
@@ -34,15 +30,6 @@ class StaleModelInfo(ModelError):
 
 class NotApplicable(KiterayError, ValueError):
     """A score has no value on this input; the message says why."""
-
-
-class NothingRanked(KiterayError):
-    """Every model failed or was left out. `ranking.failed` and `ranking.excluded` hold the reasons."""
-
-    def __init__(self, ranking: "Ranking") -> None:
-        reasons = "".join(f"\n  {failure.model}: {failure.reason}" for failure in (*ranking.failed, *ranking.excluded))
-        super().__init__(f"no model could be ranked{reasons}")
-        self.ranking = ranking
 
 
 def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:

@@ -1,15 +1,19 @@
 """The versions that a result depends on, read without importing the libraries."""
 
 import platform
+from contextlib import suppress
 from functools import cache
-from importlib.metadata import version
 
-import kiteray
-
+__version__ = "0.1.0"
 LIBRARIES = ("ray", "torch", "torchvision", "timm", "transformers", "numpy", "pillow", "pyarrow")
 
 
 @cache
 def versions() -> dict[str, str]:
-    installed = {name: version(name) for name in LIBRARIES}
-    return {"kiteray": kiteray.__version__, "python": platform.python_version(), **installed}
+    from importlib import metadata  # it would double the time of `import kiteray`
+
+    installed = {}
+    for name in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):  # work in this process needs no Ray
+            installed[name] = metadata.version(name)
+    return {"kiteray": __version__, "python": platform.python_version(), **installed}

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import kiteray
-from kiteray.errors import InputError, NothingRanked
+from kiteray.errors import InputError
 from kiteray_cli import options
 from kiteray_cli.options import RESEARCH, given, option
 from kiteray_cli.terminal import Terminal, check_ranking_output, show
 
 if TYPE_CHECKING:
-    from kiteray.results.ranking import Ranking
+    from kiteray.report.ranking import Ranking
 
 
 def rank(
@@ -107,7 +107,7 @@ def present(run: Callable[[Terminal], "Ranking"], as_json: bool, output: Path | 
     try:
         with Terminal() as terminal:
             ranking = run(terminal)
-    except NothingRanked as error:
+    except kiteray.NothingRanked as error:
         ranking = error.ranking
     show_ranking(ranking, as_json, output)
 

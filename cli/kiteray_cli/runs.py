@@ -9,7 +9,8 @@ from kiteray_cli.options import option
 from kiteray_cli.terminal import Terminal, check_ranking_output, show
 
 if TYPE_CHECKING:
-    from kiteray.results.ranking import Ranking
+    from kiteray.report.ranking import Ranking
+    from kiteray.store.job_records import JobRecord
 
 Run = Annotated[str, typer.Argument(help="A run's id, a part of it, or latest.")]
 

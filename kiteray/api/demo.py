@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
+from kiteray.api.rank import rank
 from kiteray.data.in_memory import encode
 from kiteray.progress import Observer
-from kiteray.results.ranking import Ranking
-from kiteray.selection.ranking import rank
+from kiteray.report.ranking import Ranking
 from kiteray.store.home import scratch_folder
 from kiteray.store.location import Location
 

@@ -5,10 +5,11 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from kiteray.errors import KiterayError, NothingRanked, one_line
+from kiteray.errors import KiterayError, one_line
 from kiteray.jobs.bundle import PIECE_PREFIX, unpack
 from kiteray.jobs.tracking import DIAGNOSTICS_MARK, ERROR_MARK, RESULT_MARK
 from kiteray.progress import LogObserver
+from kiteray.report.ranking import NothingRanked
 from kiteray.results.diagnostics import stored_diagnostics
 from kiteray.selection.ranking import execute
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
@@ -11,24 +11,21 @@ from markupsafe import Markup
 from kiteray.report import ranking_text
 from kiteray.report.leader_plots import diagnostics_plot, layer_plot
 from kiteray.report.ranking_plots import alignment_plot, cost_plot
-from kiteray.report.snippets import loading_code, repeating_code
+from kiteray.report.snippets import loading_code, repeating_code, verify_call
 from kiteray.results.diagnostics import Diagnostics, RunDiagnostics
+from kiteray.results.ranking import RankingData, Row
 from kiteray.scores.table import SCORES
-from kiteray.selection.recommendation import verify_call
 from kiteray.text import chance, escape_controls
-
-if TYPE_CHECKING:
-    from kiteray.results.ranking import Ranking, Row
 
 
 class Leader(NamedTuple):
-    row: "Row"
+    row: Row
     diagnostics: Diagnostics
     plot: str
     by_layer: str | None
 
 
-def ranking_page(ranking: "Ranking", run_diagnostics: RunDiagnostics | None, thumbnails: bool) -> str:
+def ranking_page(ranking: RankingData, run_diagnostics: RunDiagnostics | None, thumbnails: bool) -> str:
     finalists, sort_by = ranking.finalists, ranking.sort_by
     ranked = [row for row in finalists if row.rank]
     names = ranking_text.measured_scores(ranking)
@@ -49,14 +46,14 @@ def ranking_page(ranking: "Ranking", run_diagnostics: RunDiagnostics | None, thu
     )
 
 
-def _leaders(ranking: "Ranking", run_diagnostics: RunDiagnostics) -> Iterator[Leader]:
+def _leaders(ranking: RankingData, run_diagnostics: RunDiagnostics) -> Iterator[Leader]:
     for row in ranking.ranking:
         if diagnostics := run_diagnostics.leaders.get(row.name):
             cuts = [each for each in ranking.ranking if each.model == row.model]
             yield Leader(row, diagnostics, diagnostics_plot(diagnostics, run_diagnostics.names), layer_plot(cuts))
 
 
-def _span(rows: list["Row"], name: str) -> tuple[float, float]:
+def _span(rows: list[Row], name: str) -> tuple[float, float]:
     """The start and the length of the axis on which the intervals are drawn."""
     scores = (row.scores[name] for row in rows)
     ends = [end for score in scores for end in (score.low, score.value, score.high) if end is not None] or [0]

@@ -1,7 +1,6 @@
 """Plots of one model: where its features lie, and its KS distances by class and by layer."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,9 +8,7 @@ from matplotlib.figure import Figure
 
 from kiteray.report.drawing import BLUE, COLOURS, GREY, MARKERS, as_url, drawing, shortened
 from kiteray.results.diagnostics import Diagnostics
-
-if TYPE_CHECKING:
-    from kiteray.results.ranking import Row
+from kiteray.results.ranking import Row
 
 MOST_BARS = 14
 LEAST_POINTS_FOR_TSNE = 30
@@ -28,7 +25,7 @@ def diagnostics_plot(diagnostics: Diagnostics, names: Sequence[str]) -> str:
         return as_url(figure)
 
 
-def layer_plot(rows: Sequence["Row"]) -> str | None:
+def layer_plot(rows: Sequence[Row]) -> str | None:
     """`rows` are one model's cuts."""
     cuts = sorted(
         ((row.parameters, row.layer is None, row.layer or "whole network", row.scores["ks"].value) for row in rows)

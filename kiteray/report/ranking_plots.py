@@ -1,17 +1,14 @@
 """Plots of all the models, each marked with its rank."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from kiteray.report.drawing import BLUE, GREY, as_url, drawing
+from kiteray.results.ranking import Row
 from kiteray.scores.table import SCORES
-
-if TYPE_CHECKING:
-    from kiteray.results.ranking import Row
 
 MOST_NUMBERED = 12
 COSTS = (
@@ -28,7 +25,7 @@ def pareto_front(costs: np.ndarray, qualities: np.ndarray) -> np.ndarray:
     return order[qualities[order] > best_before]
 
 
-def cost_plot(ranked: Sequence["Row"], score: str) -> str:
+def cost_plot(ranked: Sequence[Row], score: str) -> str:
     known = [cost for cost in COSTS if any(getattr(row, cost[0]) for row in ranked)]
     with drawing(9.5, 3.3) as figure:
         panels = figure.subplots(1, max(1, len(known)), sharey=True, squeeze=False)[0]
@@ -47,7 +44,7 @@ def cost_plot(ranked: Sequence["Row"], score: str) -> str:
         return as_url(figure)
 
 
-def alignment_plot(ranked: Sequence["Row"]) -> str | None:
+def alignment_plot(ranked: Sequence[Row]) -> str | None:
     rows = [row for row in ranked if all(name in row.scores and row.scores[name].value for name in ("ta", "ra"))]
     if not rows:
         return None
@@ -60,11 +57,11 @@ def alignment_plot(ranked: Sequence["Row"]) -> str | None:
         return as_url(figure)
 
 
-def _values(rows: Sequence["Row"], score: str) -> np.ndarray:
+def _values(rows: Sequence[Row], score: str) -> np.ndarray:
     return np.array([row.scores[score].value for row in rows], dtype=float)
 
 
-def _mark(axes: Axes, rows: Sequence["Row"], x: np.ndarray, y: np.ndarray, notable: list[int]) -> None:
+def _mark(axes: Axes, rows: Sequence[Row], x: np.ndarray, y: np.ndarray, notable: list[int]) -> None:
     axes.scatter(x, y, s=18, facecolors="none", edgecolors=GREY if len(rows) > MOST_NUMBERED else "#555")
     axes.scatter(x[notable], y[notable], s=30, color=BLUE, zorder=3)
     axes.margins(y=0.12)

@@ -3,21 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from kiteray.batches import batched
 from kiteray.errors import abbreviate
+from kiteray.results.ranking import RankingData, Row, ScoreValue
 from kiteray.scores.table import SCORES
 from kiteray.text import chance, paragraph, sections, table
-
-if TYPE_CHECKING:
-    from kiteray.results.ranking import Ranking, Row, ScoreValue
 
 SCORES_PER_TABLE = 6
 UNMEASURED = "the race or the time ended before it was measured"  # stored runs hold these words
 
 
-def ranking_text(ranking: "Ranking") -> str:
+def ranking_text(ranking: RankingData) -> str:
     rows = ranking.finalists
     names = measured_scores(ranking)
     has_chances = any(row.p_best is not None for row in rows)
@@ -40,27 +37,27 @@ def ranking_text(ranking: "Ranking") -> str:
     return sections(*tables, legend, *left_out, [ranking.recommendation])
 
 
-def measured_scores(ranking: "Ranking") -> list[str]:
+def measured_scores(ranking: RankingData) -> list[str]:
     """The ordering score first."""
     scores = ranking.ranking[0].scores.items() if ranking.ranking else ()
     names = [name for name, score in scores if score.reason != UNMEASURED]
     return sorted(names, key=lambda name: name != ranking.sort_by)
 
 
-def places(rows: Sequence["Row"]) -> dict[int | None, str]:
+def places(rows: Sequence[Row]) -> dict[int | None, str]:
     """By tier."""
     sizes = Counter(row.tier for row in rows)
     return {row.tier: f"{row.rank}{'=' * (sizes[row.tier] > 1)}" if row.rank else "-" for row in reversed(rows)}
 
 
-def digits_by_score(rows: Sequence["Row"], names: Sequence[str]) -> dict[str, int | None]:
+def digits_by_score(rows: Sequence[Row], names: Sequence[str]) -> dict[str, int | None]:
     return {name: _digits([row.scores[name].value for row in rows]) for name in names}
 
 
-def _table(rows: Sequence["Row"], names: Sequence[str], with_chance: bool) -> str:
+def _table(rows: Sequence[Row], names: Sequence[str], with_chance: bool) -> str:
     place, digits = places(rows), digits_by_score(rows, names)
 
-    def cells(row: "Row") -> Iterator[str]:
+    def cells(row: Row) -> Iterator[str]:
         yield place[row.tier]
         yield row.model + (f"\n  cut after {row.layer}" if row.layer else "")
         if with_chance:
@@ -82,7 +79,7 @@ def _digits(values: Sequence[float | None]) -> int | None:
     return None if largest >= 1e5 or 0 < largest < 1e-3 else sum(largest <= bound for bound in (1, 10, 100))
 
 
-def cell(score: "ScoreValue", digits: int | None) -> str:
+def cell(score: ScoreValue, digits: int | None) -> str:
     if score.value is None:
         return "n/a"
     style = ".1e" if digits is None else f".{digits}f"
@@ -91,7 +88,7 @@ def cell(score: "ScoreValue", digits: int | None) -> str:
     return f"{score.value:{style}}\n±{max(score.high - score.value, score.value - score.low):{style}}"
 
 
-def _legend(rows: Sequence["Row"], names: Sequence[str], has_chances: bool) -> str:
+def _legend(rows: Sequence[Row], names: Sequence[str], has_chances: bool) -> str:
     parts = [f"Ordered by {names[0]}."]
     if lower := [name for name in names if name in SCORES and not SCORES[name].higher_is_better]:
         parts.append(f"Lower is better for {' and '.join(lower)}.")
@@ -102,7 +99,7 @@ def _legend(rows: Sequence["Row"], names: Sequence[str], has_chances: bool) -> s
     return " ".join(parts)
 
 
-def not_applicable(rows: Sequence["Row"], names: Sequence[str]) -> Iterator[str]:
+def not_applicable(rows: Sequence[Row], names: Sequence[str]) -> Iterator[str]:
     scores_by_cause: dict[tuple[str, str], list[str]] = {}
     for name in names:
         models_by_reason: dict[str, list[str]] = {}

@@ -1,16 +1,15 @@
 """Python that a report's reader can paste. Every name in it is a literal, so none can become code."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from kiteray.results.ranking import RankingData
+from kiteray.results.target import TargetSummary
 from kiteray.settings import RankSettings
-
-if TYPE_CHECKING:
-    from kiteray.results.ranking import Ranking
 
 LINE = 88
 
 
-def loading_code(ranking: "Ranking") -> str:
+def loading_code(ranking: RankingData) -> str:
     best, settings = ranking.ranking[0], ranking.settings
     outputs = len(ranking.target.classes) or max(1, len(settings["label_column"]))
     view = {name: settings[name] for name in ("resolution", "squash", "pixel_range")} | {"layer": best.layer}
@@ -28,7 +27,7 @@ def loading_code(ranking: "Ranking") -> str:
     )
 
 
-def repeating_code(ranking: "Ranking") -> str:
+def repeating_code(ranking: RankingData) -> str:
     settings = {name: value for name, value in ranking.settings.items() if name not in ("models", "zoo")}
     defaults = RankSettings.of({"preset": settings["preset"]}).model_dump(mode="json") | {"preset": None}
     changed = {name: value for name, value in settings.items() if value != defaults.get(name)}
@@ -36,6 +35,15 @@ def repeating_code(ranking: "Ranking") -> str:
     return "import kiteray\n\n" + _call(
         "ranking = kiteray.rank", ranking.target.source, models, **changed | {"sort_by": ranking.sort_by}
     )
+
+
+def verify_call(run_id: str, target: TargetSummary, top: int | None = None) -> str | None:
+    """None where `verify` does not apply."""
+    if target.task != "classes":
+        return None
+    if target.in_memory:
+        return f"kiteray.verify({run_id!r}, target=...{f', top={top}' if top else ''})"
+    return f"kiteray verify {run_id}{f' --top {top}' if top else ''}"
 
 
 class _OwnModule:

@@ -1,17 +1,11 @@
 """The result of a run: one document for `--json`, the stored run and Python."""
 
-import os
-from html import escape
 from itertools import takewhile
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from kiteray.report.files import RANKING_SUFFIXES, check_output, save_result
-from kiteray.report.ranking_text import ranking_text
 from kiteray.results.target import TargetSummary
-from kiteray.store.location import Location
 from kiteray.store.runs import FORMAT
 
 if TYPE_CHECKING:
@@ -71,7 +65,9 @@ class Work(BaseModel):
     seconds: float
 
 
-class Ranking(BaseModel):
+class RankingData(BaseModel):
+    """The run document. `kiteray.Ranking` adds the ways to show and save it."""
+
     format: int = FORMAT
     run_id: str
     created: str
@@ -104,13 +100,6 @@ class Ranking(BaseModel):
         """The rows that saw the most images."""
         return list(takewhile(lambda row: row.probe_size == self.ranking[0].probe_size, self.ranking))
 
-    def to_html(self, thumbnails: bool = True) -> str:
-        """The report, as one page that needs no network."""
-        from kiteray.report.html import ranking_page
-        from kiteray.results.diagnostics import stored_diagnostics
-
-        return ranking_page(self, stored_diagnostics(self.run_id), thumbnails)
-
     def to_pandas(self) -> "pd.DataFrame":
         """One row for each model, with three columns for each score."""
         import pandas as pd
@@ -122,20 +111,3 @@ class Ranking(BaseModel):
                 record |= score.columns(name)
             records.append(record | {"target": self.target.source, "run_id": self.run_id})
         return pd.DataFrame(records).astype({"rank": "Int64", "tier": "Int64"} if records else {})
-
-    def save(self, path: str | os.PathLike[str], thumbnails: bool = True) -> None:
-        """The whole document as `.json`, the table as `.csv` or `.parquet`, or the report as `.html`."""
-        check_output(path, RANKING_SUFFIXES)
-        if Path(path).suffix.lower() == ".html":
-            Location.of(path).write(self.to_html(thumbnails).encode())
-        else:
-            save_result(self, path)
-
-    def _repr_html_(self) -> str:
-        """In a frame, so that the page's style stays out of the notebook."""
-        return f'<iframe sandbox srcdoc="{escape(self.to_html())}" style="width:100%;height:50rem;border:0"></iframe>'
-
-    def __str__(self) -> str:
-        return ranking_text(self)
-
-    __repr__ = __str__

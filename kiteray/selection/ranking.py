@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from kiteray.data.sampling import Sample, draw_samples
-from kiteray.errors import NothingRanked, abbreviate, unknown
+from kiteray.errors import abbreviate, unknown
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import Session, run_in_session
 from kiteray.models.names import ModelSource, parse_name
 from kiteray.models.zoos import choose_models, choose_one
 from kiteray.progress import Observer
-from kiteray.results.ranking import LeftOut, Ranking, Row, Work
+from kiteray.report.ranking import NothingRanked, Ranking
+from kiteray.results.ranking import LeftOut, Row, Work
 from kiteray.results.target import TargetSummary
 from kiteray.scores.ridge import probe_of_guessing
 from kiteray.selection import ordering
@@ -40,16 +41,6 @@ class RankRequest:
     started: float = dataclasses.field(default_factory=time.monotonic)
     as_submitted: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The submitter's values of the settings that a cluster replaces, for the record."""
-
-
-def rank(target: Any, models: Any = None, *, observer: Observer | None = None, **settings: Any) -> Ranking:
-    """Rank pretrained models for a labelled image target, and store the run.
-
-    `target` is a path, a DataFrame, a Dataset or `(images, labels)`. `models` holds names or modules, and is
-    the starter zoo by default. `settings` are the options of `kiteray rank`, with underscores.
-    """
-    observer = observer or Observer()
-    return execute(prepare(target, models, observer, settings), observer)
 
 
 def prepare(

@@ -1,22 +1,20 @@
 """The sentence that says which model to take, and how sure that is."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from kiteray.errors import abbreviate
+from kiteray.report.snippets import verify_call
+from kiteray.results.ranking import Row
 from kiteray.results.target import TargetSummary
 from kiteray.settings import VerifySettings
 from kiteray.text import chance
-
-if TYPE_CHECKING:
-    from kiteray.results.ranking import Row
 
 SECOND_OPINIONS = ("probe", "kite", "ks")
 MOST_WORTH_VERIFYING = 8
 
 
 def recommend(
-    rows: Sequence["Row"],
+    rows: Sequence[Row],
     sort_by: str,
     leaders: Mapping[str, Sequence[str]],
     run_id: str,
@@ -32,7 +30,7 @@ def recommend(
     return _choice(ranked, sort_by, guessing, _dissent(ranked, leaders, run_id, target)) + caveat
 
 
-def _choice(ranked: Sequence["Row"], sort_by: str, guessing: float, dissent: str) -> str:
+def _choice(ranked: Sequence[Row], sort_by: str, guessing: float, dissent: str) -> str:
     first = ranked[0]
     if len(ranked) == 1:
         return f"Only {_name(first)} was ranked, so there is nothing to compare it with."
@@ -60,16 +58,7 @@ def _choice(ranked: Sequence["Row"], sort_by: str, guessing: float, dissent: str
     return sentence + dissent
 
 
-def verify_call(run_id: str, target: TargetSummary, top: int | None = None) -> str | None:
-    """None where `verify` does not apply."""
-    if target.task != "classes":
-        return None
-    if target.in_memory:
-        return f"kiteray.verify({run_id!r}, target=...{f', top={top}' if top else ''})"
-    return f"kiteray verify {run_id}{f' --top {top}' if top else ''}"
-
-
-def _dissent(ranked: Sequence["Row"], leaders: Mapping[str, Sequence[str]], run_id: str, target: TargetSummary) -> str:
+def _dissent(ranked: Sequence[Row], leaders: Mapping[str, Sequence[str]], run_id: str, target: TargetSummary) -> str:
     rivals = {
         name: row
         for name in SECOND_OPINIONS
@@ -88,5 +77,5 @@ def _dissent(ranked: Sequence["Row"], leaders: Mapping[str, Sequence[str]], run_
     return f" The scores disagree: {views}. To settle it, " + (f"run `{call}`." if call else "fine-tune each of them.")
 
 
-def _name(row: "Row") -> str:
+def _name(row: Row) -> str:
     return f"{row.model} cut after {row.layer}" if row.layer else row.model

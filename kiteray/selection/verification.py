@@ -19,7 +19,8 @@ from kiteray.models.names import ModelSource, parse_name
 from kiteray.models.zoos import choose_models
 from kiteray.progress import Meter, Observer
 from kiteray.report.files import check_output
-from kiteray.results.ranking import LeftOut, Ranking, Row, ScoreValue
+from kiteray.report.ranking import Ranking
+from kiteray.results.ranking import LeftOut, Row, ScoreValue
 from kiteray.results.verification import CLASSIFIER_FORMAT, Finisher, Verification, judge_ranking
 from kiteray.scores.head import Marks
 from kiteray.scores.intervals import accuracy_of, lead_of

@@ -6,18 +6,18 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.routing import compile_path
 
-import kiteray
 from kiteray.service import page
 from kiteray.service.config import ServiceConfig
 from kiteray.service.routes import problems, version_one
 from kiteray.service.runner import Runner
 from kiteray.service.schemas import Health, Refusal, RunRequest
+from kiteray.versions import __version__
+
+DESCRIPTION = "Find out which pretrained vision model to fine-tune on your images."
 
 
 def create_application(config: ServiceConfig, token_digest: str | None, runner: Runner) -> FastAPI:
-    application = FastAPI(
-        title="kiteray", version=kiteray.__version__, description=kiteray.__doc__ or "", redoc_url=None
-    )
+    application = FastAPI(title="kiteray", version=__version__, description=DESCRIPTION, redoc_url=None)
     application.include_router(version_one(config, token_digest, runner))
     application.include_router(page.router)
     for kind in (Refusal, RequestValidationError, HTTPException):

@@ -11,7 +11,7 @@ from starlette.datastructures import UploadFile
 
 from kiteray.errors import InputError
 from kiteray.models.zoos import ZOOS
-from kiteray.results.ranking import Ranking
+from kiteray.report.ranking import Ranking
 from kiteray.service.config import ServiceConfig
 from kiteray.service.guards import authorise, limited
 from kiteray.service.intake import job_for_path, job_for_upload, targets_under_root

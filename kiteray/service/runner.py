@@ -6,9 +6,10 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
-from kiteray.errors import KiterayError, NothingRanked, one_line
+from kiteray.errors import KiterayError, one_line
 from kiteray.execution.session import Session
 from kiteray.progress import LogObserver
+from kiteray.report.ranking import NothingRanked
 from kiteray.selection.ranking import execute, prepare
 from kiteray.service.config import ServiceConfig
 from kiteray.service.intake import target_of

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
 from kiteray.models.zoos import ZOOS
-from kiteray.results.ranking import Ranking
+from kiteray.report.ranking import Ranking
 from kiteray.scores.table import SCORES
 from kiteray.scores.thresholds import RULES
 from kiteray.settings import RankSettings
