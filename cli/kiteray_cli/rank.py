@@ -53,7 +53,7 @@ def rank(
         str | None, option("paper: the settings of Kite's experiments.", panel=RESEARCH, metavar="NAME")
     ] = None,
     seeds: Annotated[
-        int | None, option("Probes to average, each with its own twins. Default: 1.", panel=RESEARCH, metavar="N")
+        int | None, option("Samples to average, each with its own twins. Default: 1.", panel=RESEARCH, metavar="N")
     ] = None,
     kernel: Annotated[
         str | None, option("linear (default), gaussian or laplacian.", panel=RESEARCH, metavar="NAME")

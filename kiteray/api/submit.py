@@ -15,7 +15,7 @@ from kiteray.text import byte_size
 
 
 def submit(target: Any, models: Any = None, *, address: str, observer: Observer | None = None, **settings: Any) -> str:
-    """Send the probe's images to the cluster whose dashboard is at `address`, and return the run's id.
+    """Send the sample's images to the cluster whose dashboard is at `address`, and return the run's id.
 
     The arguments are those of `rank`. `load_run` gives the result once there is one.
     """

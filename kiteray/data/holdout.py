@@ -94,7 +94,7 @@ def draw_holdout(target: Target, sampled: Collection[Entry], most_training: int,
         )
     if seen := sum(entry in sampled for entry in test.entries.values()):
         notes.append(
-            f"{seen:,} of the {len(test):,} test images were in the ranking's probe, so they had a say in the "
+            f"{seen:,} of the {len(test):,} test images were in the ranking's sample, so they had a say in the "
             "shortlist. A test split or a smaller --probe-size avoids that."
         )
     return Holdout(list(map(str, numbers)), part(training), validation, test, notes)

@@ -1,4 +1,4 @@
-"""Drawing the probe: seeded, balanced, and reading only the images that it takes."""
+"""Drawing the sample: seeded, balanced, and reading only the images that it takes."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -32,7 +32,7 @@ class Sample:
     names: list[str] = field(default_factory=list)
     """Of the classes by number, or of a multi-label target's columns."""
     entries: list[Entry] = field(default_factory=list)
-    """Left behind when a probe travels to a cluster."""
+    """Left behind when a sample travels to a cluster."""
 
     def __len__(self) -> int:
         return len(self.files)
@@ -59,7 +59,7 @@ def default_size(classes: int) -> int:
 
 
 def draw_samples(target: Target, size: SampleSize, seeds: Iterable[int]) -> list[Sample]:
-    pictures: dict[Entry, ImageFile | None] = {}  # shared, so that an image in several probes is read once
+    pictures: dict[Entry, ImageFile | None] = {}  # shared, so that an image in several samples is read once
     return [_draw(target, size, seed, pictures) for seed in seeds]
 
 
@@ -84,7 +84,7 @@ def _draw(target: Target, size: SampleSize, seed: int, pictures: dict[Entry, Ima
     classes = target.strata(target.usable())
     if left_out := classes - target.strata(dealt):
         target.notes.append(
-            f"The probe holds {len(classes) - len(left_out):,} of the {len(classes):,} classes, since each "
+            f"The sample holds {len(classes) - len(left_out):,} of the {len(classes):,} classes, since each "
             f"needs two different images. Left out: {abbreviate(sorted(map(str, left_out)))}."
         )
     files = {picture.digest: picture.data for entry in dealt if (picture := pictures[entry])}
@@ -108,7 +108,7 @@ def _queues(target: Target, seed: int) -> list[list[Entry]]:
 
 
 def _deal(queues: list[list[Entry]]) -> Iterator[Entry]:
-    """Two from each class, then one at a time, so that a smaller probe is a prefix of a larger one."""
+    """Two from each class, then one at a time, so that a smaller sample is a prefix of a larger one."""
     for queue in queues:
         yield from queue[:LEAST_PER_CLASS]
     turn = LEAST_PER_CLASS

@@ -96,7 +96,9 @@ class Target:
         if skipped:
             warnings.append(f"Skipped {len(skipped):,}: {abbreviate((f'{s.path} ({s.reason})' for s in skipped), 3)}.")
         if conflicts := [" = ".join(same.paths[:3]) for same in self._duplicates() if len(same.labels) > 1]:
-            warnings.append(f"The same image has conflicting labels; a probe uses it once: {abbreviate(conflicts, 3)}.")
+            warnings.append(
+                f"The same image has conflicting labels; a sample uses it once: {abbreviate(conflicts, 3)}."
+            )
         if exposure := exposure_warning(stats for stats, _ in self._seen.values()):
             warnings.append(exposure)
         return warnings

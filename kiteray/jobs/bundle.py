@@ -1,4 +1,4 @@
-"""What travels with a submitted run: its probes and the caller's own models, as a tar cut into pieces."""
+"""What travels with a submitted run: its samples and the caller's own models, as a tar cut into pieces."""
 
 import io
 import json

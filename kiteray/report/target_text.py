@@ -8,7 +8,7 @@ MOST_LISTED = 40
 
 
 def target_text(target: TargetSummary) -> str:
-    facts = {"Target": target.source, "Images": target.headline(), "Probe": f"{target.probe_size:,} images by default"}
+    facts = {"Target": target.source, "Images": target.headline(), "Sample": f"{target.probe_size:,} images by default"}
     if target.splits:
         facts["Splits"] = ", ".join(f"{name} {count:,}" for name, count in target.splits.items())
     if target.groups:

@@ -171,7 +171,7 @@ def _measure_tasks(
             activations = layer_activations(source, sample, settings, observer)
             embedding = np.hstack([rows for output, rows in activations.items() if output != FEATURES])
             for size in sorted({min(size, len(sample)) for size in sizes or [len(sample)]}):
-                features, labels = (embedding[:size], sample.labels.take(np.arange(size)))  # a prefix is a probe too
+                features, labels = (embedding[:size], sample.labels.take(np.arange(size)))  # a prefix is a sample too
                 distance = signed_ks(features, labels.classes)
                 found = find_thresholds("shuffle", distance, features, labels.classes, settings.repeats, settings.seed)
                 tasks.append(

@@ -12,14 +12,14 @@ class Confusion(BaseModel):
     predicted: int
     count: int
     mistaken: list[int]
-    """Rows of the probe."""
+    """Rows of the sample."""
     typical: int
     """A row of the predicted class."""
 
 
 class Diagnostics(BaseModel):
     points: list[list[float]]
-    """Principal components of some of the probe's images."""
+    """Principal components of some of the sample's images."""
     labels: list[float]
     """Of those images: class numbers, or the first label's values."""
     hardest: list[int] = []
@@ -36,7 +36,7 @@ class RunDiagnostics(BaseModel):
     """Of the classes by number, or of a multi-label target's labels."""
     leaders: dict[str, Diagnostics]
     thumbnails: dict[int, str]
-    """JPEGs in base64, by row of the probe."""
+    """JPEGs in base64, by row of the sample."""
 
     def save(self) -> None:
         diagnostics_records().save(self.model_dump(mode="json"), indent=None)

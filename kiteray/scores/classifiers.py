@@ -21,7 +21,7 @@ def knn5(inputs: ScoreInput) -> float:
 def logistic(inputs: ScoreInput) -> float:
     from sklearn.linear_model import LogisticRegression
 
-    # A probe's models share one split. Other rows are ordered by content, so that their order does not matter.
+    # A sample's models share one split. Other rows are ordered by content, so that their order does not matter.
     lengths = np.sum(inputs.pca**2, axis=1).astype(np.float32)
     order = np.arange(len(lengths)) if inputs.in_sample_order else np.argsort(lengths, kind="stable")
     labels, points = inputs.labels.take(order), inputs.pca[order] / inputs.pca.std()

@@ -11,11 +11,11 @@ LEAST_UNITS = 8
 
 def why_no_halves(labels: Labels) -> str | None:
     if labels.has_classes and labels.counts.min() < LEAST_PER_CLASS:
-        return f"intervals need {LEAST_PER_CLASS} probe images in every class"
+        return f"intervals need {LEAST_PER_CLASS} sampled images in every class"
     if labels.groups is not None and labels.groups.max() + 1 < LEAST_UNITS:
-        return f"intervals need {LEAST_UNITS} groups in the probe"
+        return f"intervals need {LEAST_UNITS} groups in the sample"
     if len(labels) < LEAST_UNITS:
-        return f"intervals need {LEAST_UNITS} probe images"
+        return f"intervals need {LEAST_UNITS} sampled images"
     return None
 
 

@@ -43,7 +43,7 @@ class ScoreInput:
     reference_features: np.ndarray | None = None
     provenance: Provenance | None = None
     in_sample_order: bool = False
-    """Whether the rows are in a probe's order, which is the same for every model however the data is listed."""
+    """Whether the rows are in a sample's order, which is the same for every model however the data is listed."""
     shared: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False, repr=False)
 
     def take(self, rows: np.ndarray) -> Self:

@@ -1,4 +1,4 @@
-"""A score on a whole probe and on its halves: the work of one scoring task."""
+"""A score on a whole sample and on its halves: the work of one scoring task."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -31,5 +31,5 @@ def measure(inputs: ScoreInput, names: Sequence[str]) -> dict[str, Measurement]:
                 try:
                     result.halves.append(SCORES[name](half))
                 except NotApplicable as error:
-                    result.halves, result.reason = [], f"no interval: on half of the probe, {error}"
+                    result.halves, result.reason = [], f"no interval: on half of the sample, {error}"
     return measured

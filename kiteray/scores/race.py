@@ -1,4 +1,4 @@
-"""Successive halving over the probe: which prefixes to score, and who has clearly lost on one."""
+"""Successive halving over the sample: which prefixes to score, and who has clearly lost on one."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -14,7 +14,7 @@ Runner = TypeVar("Runner")
 
 
 def stage_sizes(labels: Labels) -> list[int]:
-    """The prefixes before the whole probe. Each doubles the last, and the first is long enough for intervals."""
+    """The prefixes before the whole sample. Each doubles the last, and the first is long enough for intervals."""
     size = max(LEAST_IMAGES, LEAST_PER_CLASS * len(labels.counts) if labels.has_classes else 0)
     sizes = []
     while size <= LARGEST_SHARE * len(labels):

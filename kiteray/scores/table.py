@@ -35,7 +35,7 @@ class Score:
     higher_is_better: bool = True
     default: bool = False
     widening: float = 1
-    """How much further the score varies between probes than its halves show; benchmarks/transfer/coverage.py."""
+    """How much further the score varies between samples than its halves show; benchmarks/transfer/coverage.py."""
     revision: int = 1
     """Raise it when the function's values change, so that remembered ones are not used."""
 

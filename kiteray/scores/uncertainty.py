@@ -42,8 +42,8 @@ class Estimate:
 
 
 def overlap_of(samples: Sequence[Sequence[Hashable]]) -> float:
-    """The variance of a mean over these probes against one probe's: 1 if identical, 1/N if disjoint."""
-    uses = np.array(list(Counter(image for probe in samples for image in probe).values()))
+    """The variance of a mean over these samples against one sample's: 1 if identical, 1/N if disjoint."""
+    uses = np.array(list(Counter(image for sample in samples for image in sample).values()))
     return float(np.sum(uses**2) / (uses.sum() * len(samples)))
 
 

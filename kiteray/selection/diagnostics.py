@@ -1,4 +1,4 @@
-"""Gathering what a report shows of the leaders, while their features and the probe are at hand."""
+"""Gathering what a report shows of the leaders, while their features and the sample are at hand."""
 
 import asyncio
 from base64 import b64encode

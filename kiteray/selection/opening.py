@@ -30,7 +30,7 @@ def require_classes(target: Target) -> None:
 def announce_target(target: Target, samples: Sequence[Sample], observer: Observer) -> TargetSummary:
     summary = target.summary(len(samples[0]))
     repeats = f", drawn {len(samples)} times" if len(samples) > 1 else ""
-    observer.plan("Target", f"{summary.headline()}; a probe of {summary.probe_size:,}{repeats}")
+    observer.plan("Target", f"{summary.headline()}; a sample of {summary.probe_size:,}{repeats}")
     for note in summary.notes:
         observer.plan("", note)
     for warning in summary.warnings:

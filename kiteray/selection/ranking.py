@@ -30,7 +30,7 @@ from kiteray.versions import versions
 
 @dataclass(frozen=True)
 class RankRequest:
-    """A checked request with its probes drawn: all that is needed to rank, here or on another machine."""
+    """A checked request with its samples drawn: all that is needed to rank, here or on another machine."""
 
     run_id: str
     settings: RankSettings

@@ -20,7 +20,7 @@ from kiteray.scores.table import SCORES
 from kiteray.settings import RankSettings
 
 Measured = dict[str, list[dict[str, Measurement]]]
-"""By output (the features, or a cut), then by probe, then by score."""
+"""By output (the features, or a cut), then by sample, then by score."""
 
 MOST_MODELS_AT_ONCE = 64
 

@@ -1,4 +1,4 @@
-"""Taking the field over the probe: in one go or, for a race or a budget, over longer and longer prefixes."""
+"""Taking the field over the sample: in one go or, for a race or a budget, over longer and longer prefixes."""
 
 import asyncio
 from collections.abc import Sequence
@@ -61,7 +61,7 @@ class Heats:
             self._note_the_time(len(samples[0]))
         else:
             if self._settings.race and not self.notes and not self._dropped_any:
-                self.notes.append("The race dropped no model: none clearly lost on part of the probe.")
+                self.notes.append("The race dropped no model: none clearly lost on part of the sample.")
 
     def results(self) -> list[list[Candidate]]:
         """Each model once, with the others of the last heat that it ran; the longest heat first."""
@@ -76,7 +76,9 @@ class Heats:
         if not settings.is_staged:
             return [whole]
         sizes = stage_sizes(samples[0].labels)
-        if settings.race and (reason := ordering.why_no_intervals(samples) or (not sizes and "the probe is too small")):
+        if settings.race and (
+            reason := ordering.why_no_intervals(samples) or (not sizes and "the sample is too small")
+        ):
             self.notes.append(f"There was no race: {reason}.")
         order_only = settings.model_copy(update={"scores": (settings.sort_by,)})
         early = [Heat([sample.prefix(size) for sample in samples], order_only) for size in sizes]
@@ -152,7 +154,7 @@ class Heats:
                 self.unreached.append(source.name)
         if heat.measured:
             seen = len(heat.samples[0])
-            images = f"{seen:,} of the probe's {wanted:,} images" if seen < wanted else "the whole probe"
+            images = f"{seen:,} of the sample's {wanted:,} images" if seen < wanted else "the whole sample"
             self.notes.append(f"The time ran out after {self._settings.sort_by} was scored on {images}; {advice}.")
 
     def _candidates(self, heat: Heat, sources: set[ModelSource]) -> list[Candidate]:

@@ -63,7 +63,7 @@ def test_when_the_time_is_up_the_last_whole_comparison_stands(many):
     kiteray.rank(many, models, probe_size=60, **SETTINGS)
     ranking = kiteray.rank(many, models, budget="8s", **SETTINGS)
     assert [row.probe_size for row in ranking.ranking] == [60, 60] and not ranking.failed
-    assert "ta was scored on 60 of the probe's 93 images" in ranking.notes[0]
+    assert "ta was scored on 60 of the sample's 93 images" in ranking.notes[0]
     assert ranking.ranking[0].scores["ra"].value is None and ranking.ranking[0].p_best is not None
 
     with pytest.raises(kiteray.NothingRanked, match="the time ran out before it was scored; give a larger") as raised:
@@ -82,7 +82,9 @@ def test_the_recommendation_names_the_models_that_the_time_did_not_reach(many):
 
 
 def test_a_probe_too_small_for_a_race_says_so(shapes, tiny_cnn):
-    assert kiteray.rank(shapes, tiny_cnn, race=True, **SETTINGS).notes == ["There was no race: the probe is too small."]
+    assert kiteray.rank(shapes, tiny_cnn, race=True, **SETTINGS).notes == [
+        "There was no race: the sample is too small."
+    ]
 
 
 @pytest.mark.parametrize(("classes", "sizes"), [(2, [60, 120, 240]), (40, [160, 320]), (100, [])])

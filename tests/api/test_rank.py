@@ -223,7 +223,7 @@ def test_inner_layers_are_ranked_as_candidates(shapes, tiny_cnn):
 def test_two_images_a_class_give_scores_without_intervals(shapes, tiny_cnn, tiny_vit):
     ranking = rank(shapes, [tiny_cnn, tiny_vit], probe_size=6, sort_by="kite")
     score = ranking.ranking[0].scores["kite"]
-    assert score.value > 0 and score.low is None and "4 probe images" in score.reason
+    assert score.value > 0 and score.low is None and "4 sampled images" in score.reason
     assert ranking.ranking[0].p_best is None and "without intervals" in ranking.recommendation
 
 

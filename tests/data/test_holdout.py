@@ -27,7 +27,7 @@ def test_a_test_split_that_is_set_aside_avoids_the_probe():
     assert [len(part) for part in holdout.parts] == [64, 16, 20]
     assert len({image for part in holdout.parts for image in part.entries}) == 100
     assert not sampled & set(holdout.test.entries.values()) and "probe" not in " ".join(holdout.notes)
-    assert "10 of the 20 test images were in the ranking's probe" in holdout_of(arrays(100), 90)[0].notes[-1]
+    assert "10 of the 20 test images were in the ranking's sample" in holdout_of(arrays(100), 90)[0].notes[-1]
 
 
 def test_the_targets_own_splits_are_used_without_their_leaks(tmp_path):

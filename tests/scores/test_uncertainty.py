@@ -30,7 +30,7 @@ def test_halves_keep_groups_whole():
 def test_three_images_in_a_class_give_no_halves():
     labels = Labels.of(list("aaabbbbbbb"))
     assert draw_halves(labels, 0) == []
-    assert "4 probe images" in why_no_halves(labels)
+    assert "4 sampled images" in why_no_halves(labels)
 
 
 def test_the_interval_of_a_mean_covers_nine_times_in_ten():
