@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from timing import fastest
 
-from kiteray.execution.worker import keep_freed_memory
+from kiteray.execution.actor import keep_freed_memory
 from kiteray.models.describe import facts_of
 from kiteray.models.forward import Forward, best_precision
 from kiteray.models.loaders import load

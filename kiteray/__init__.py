@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from kiteray.api.rank import rank
     from kiteray.api.runs import load_run
     from kiteray.api.submit import submit
+    from kiteray.api.verify import verify
     from kiteray.errors import ClusterError, InputError, KiterayError, ModelError, NotApplicable
     from kiteray.execution.session import session
     from kiteray.progress import Observer
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from kiteray.research.layers import layers
     from kiteray.research.thresholds import fit_thresholds
     from kiteray.scores.arrays import discriminativity, score
-    from kiteray.selection.verification import verify
 
 __all__ = [
     "ClusterError",
@@ -68,7 +68,7 @@ _HOMES = {
     "score": "scores.arrays",
     "session": "execution.session",
     "submit": "api.submit",
-    "verify": "selection.verification",
+    "verify": "api.verify",
 }
 
 

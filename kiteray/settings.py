@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 else:
     TaskName = Literal[tuple(TASKS)]
 Init = Literal["he-normal", "he-uniform", "xavier-normal", "gaussian-noise"]
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
+RecipeName = Literal["gentle", "layer-wise", "live"]
+Augmentation = Literal["none", "light", "strong"]
 PathText = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
 Resolution = Annotated[int, Field(ge=16, le=2048)]
 Positive = Annotated[float, Field(gt=0)]
@@ -34,6 +35,11 @@ def _seconds(value: Any) -> Any:
     return float(parts[1]) * SECONDS_IN[parts[2]]
 
 
+def _several(value: Any) -> Any:
+    return (value,) if isinstance(value, str) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_several)]
 Duration = Annotated[Positive, BeforeValidator(_seconds)]
 """Seconds, or text with a unit."""
 
@@ -52,11 +58,13 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 class Checked(BaseModel):
+    """Settings whose faults are reported as an InputError that names the flag."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Self:
-        """None stands for a setting's default."""
+        """Check the given settings, of which None stands for a default."""
         for name in given:
             if name not in cls.model_fields:
                 raise unknown("setting", name, [*cls.model_fields, "models"])
@@ -100,7 +108,10 @@ class VerifySettings(ExtractionSettings):
     method: Literal["best", "full", "linear"] = "best"
     budget: Duration = 1800
     epochs: Annotated[float, Field(gt=0, le=1000)] = 8
-    learning_rates: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], Field(min_length=1)] = (2e-5, 1e-4, 5e-4)
+    recipes: Annotated[tuple[RecipeName, ...], BeforeValidator(_several)] = ()
+    learning_rates: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = ()
+    augmentation: Augmentation = "light"
+    mirror: bool = False
     max_images: Annotated[int, Field(ge=4)] = 4000
 
 
@@ -140,7 +151,7 @@ class RankSettings(SampleSettings):
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Self:
-        """Settings that are given override a preset's."""
+        """Check the given settings, which override a preset's, and spell out the list of scores."""
         given = {name: value for name, value in given.items() if value is not None or name == "dims"}
         if given.get("dims", 32) is None:  # as in `kiteray.score`
             given["dims"] = "full"

@@ -1,8 +1,11 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
+import kiteray
+from kiteray.selection.stages import Deadline
 from samples import make_hf_folder, make_shapes, make_timm_weights
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -26,6 +29,21 @@ def pytest_collection_modifyitems(items):
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("KITERAY_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture(scope="module")
+def engine():
+    """One embedded Ray for a module's tests; each still has an empty cache."""
+    with kiteray.session() as session:
+        yield session
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The clock of budgets, which stands still until a test sets its `now`."""
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(Deadline, "clock", staticmethod(lambda: clock.now))
+    return clock
 
 
 @pytest.fixture(scope="session")

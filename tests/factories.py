@@ -59,12 +59,47 @@ def blind():
 
 
 class Stall(nn.Module):
-    """Takes a long time over any batch of this size."""
+    """Waits at any batch of this size for as long as a file exists."""
 
-    def __init__(self, size):
+    def __init__(self, size, path):
         super().__init__()
-        self.size = size
+        self.size, self.path = size, path
 
     def forward(self, maps):
-        time.sleep(12 * (len(maps) == self.size))
+        while len(maps) == self.size and self.path.exists():
+            time.sleep(0.05)
         return maps
+
+
+def normed():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Conv2d(3, 8, 5, stride=2), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 16, 3), nn.ReLU())
+
+
+class Hungry(nn.Module):
+    """Fails to train on more than `most` images at once: by asking for too much memory, or as if killed for it."""
+
+    def __init__(self, most, killed=False):
+        super().__init__()
+        self.most, self.killed = most, killed
+
+    def forward(self, maps):
+        if maps.requires_grad and len(maps) > self.most:
+            os._exit(1) if self.killed else torch.empty(2**60, dtype=torch.uint8)
+        return maps
+
+
+class Brittle(nn.Module):
+    """Overflows once training has moved its gain by a tenth."""
+
+    def __init__(self):
+        super().__init__()
+        self.gain = nn.Parameter(torch.ones(()))
+
+    def forward(self, maps):
+        return maps * self.gain * (torch.inf if abs(self.gain - 1) > 0.1 else 1)
+
+
+class Faulty(nn.Module):
+    def forward(self, maps):
+        return maps * (1 / 0)

@@ -14,6 +14,8 @@ import psutil
 import pytest
 from PIL import Image, ImageDraw
 
+import kiteray
+
 SHARED = Path(__file__).parents[2] / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data is not beside the checkout")
 
@@ -45,6 +47,20 @@ HF_FAMILIES = {
         "text_config": {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1},
     },
 }
+
+
+class Timekeeper(kiteray.Observer):
+    """Moves the injected clock a day on when a line of the plan comes, or when a stage has `done` so much."""
+
+    def __init__(self, clock, stage, done=0):
+        self.clock, self.stage, self.done = clock, stage, done
+
+    def plan(self, topic, text):
+        self.progress(topic, 0, 0)
+
+    def progress(self, stage, done, total):
+        if stage == self.stage and done >= self.done:
+            self.clock.now = 86_400
 
 
 def shape_image(shape, number, size=(48, 40)):

@@ -37,9 +37,30 @@ def verify(
     epochs: Annotated[
         float | None, option("Of each finalist, if the budget allows. Default: 8.", panel=TRAINING, metavar="N")
     ] = None,
+    recipes: Annotated[
+        list[str] | None,
+        option(
+            "gentle, layer-wise or live; repeat for more. Default: all that suit.",
+            "--recipe",
+            panel=TRAINING,
+            metavar="NAME",
+        ),
+    ] = None,
     learning_rates: Annotated[
         list[float] | None,
-        option("Repeat for more. Default: 2e-5, 1e-4 and 5e-4.", "--learning-rate", panel=TRAINING, metavar="X"),
+        option(
+            "Try each recipe at this rate; repeat for more. Default: by the weights' scale.",
+            "--learning-rate",
+            panel=TRAINING,
+            metavar="X",
+        ),
+    ] = None,
+    augmentation: Annotated[
+        str | None, option("none, light or strong. Default: light, which only crops.", panel=TRAINING, metavar="NAME")
+    ] = None,
+    mirror: Annotated[
+        bool | None,
+        option("Flip training images left to right, or never (default).", "--mirror/--no-mirror", panel=TRAINING),
     ] = None,
     max_images: Annotated[
         int | None, option("The most images to train on. Default: 4000.", panel=TRAINING, metavar="N")

@@ -21,27 +21,30 @@ from kiteray.data.pixels import pixel_batch
 from kiteray.data.preprocessing import Preprocessing
 from kiteray.errors import InputError, ModelError, require_format, unknown
 from kiteray.models.backbone import sample_image
-from kiteray.models.lessons import BATCH
 from kiteray.models.loaders import load
 from kiteray.models.names import parse_name
 from kiteray.models.zoos import choose_one
 from kiteray.results.verification import CLASSIFIER_FORMAT
 from kiteray.store.location import Location
+from kiteray.tasks import CLASSIFICATION, TASKS
+from kiteray.tasks.base import Task
 from kiteray.training.classifier import Classifier
+from kiteray.training.recipes import BATCH
 
-ImageFile = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 
 class ImageClassifier(Classifier):
-    """An `nn.Module` from normalised images to logits, in the order of `classes`."""
+    """An `nn.Module` from normalised images to logits, or to values for regression, in the order of `classes`."""
 
     classes: list[str]
+    task: Task = CLASSIFICATION
     pixel_range: PixelRange
 
-    def preprocess(self, images: Iterable[ImageFile]) -> Tensor:
-        """The module's input, from paths, files' bytes, PIL images or arrays."""
+    def preprocess(self, images: Iterable[ImageLike]) -> Tensor:
+        """Make the module's input from paths, files' bytes, PIL images or arrays."""
 
-        def content(image: ImageFile) -> bytes:
+        def content(image: ImageLike) -> bytes:
             data = (
                 Location.of(image).read() if isinstance(image, str | os.PathLike) else encode(image, self.pixel_range)
             )
@@ -53,17 +56,17 @@ class ImageClassifier(Classifier):
             pixels = pixel_batch(list(map(content, _several(images))), self.preprocessing.geometry, self.pixel_range)
             return self.normalise(torch.from_numpy(pixels))
         except Unreadable as error:
-            raise InputError(f"an image cannot be read: {error}") from None
+            raise InputError(f"an image cannot be read: {error}") from error
 
     @torch.no_grad()
-    def predict(self, images: Iterable[ImageFile]) -> list[str]:
-        """The class of each image."""
+    def predict(self, images: Iterable[ImageLike]) -> list[Any]:
+        """Predict each image's class, its list of tags, its number, or its list of numbers, as the task has it."""
         batches = (self(self.preprocess(batch)) for batch in batched(_several(images), BATCH))
-        return [self.classes[number] for logits in batches for number in logits.argmax(dim=1).tolist()]
+        return [each for outputs in batches for each in self.task.decode(outputs.float().cpu().numpy(), self.classes)]
 
 
-def _several(images: Any) -> Iterable[ImageFile]:
-    """One image can be iterated too, by its rows or by the letters of its path."""
+def _several(images: Any) -> Iterable[ImageLike]:
+    """Refuse a single image, which could be iterated too, by its rows or by the letters of its path."""
     shape = getattr(images, "shape", (0, 0, 0, 0))
     is_one_array = len(shape) == 2 or (len(shape) == 3 and bool({shape[0], shape[2]} & {1, 3, 4}))
     if is_one_array or isinstance(images, str | bytes | os.PathLike | Image.Image):
@@ -80,7 +83,29 @@ def load_model(
     squash: bool = False,
     pixel_range: PixelRange = None,
 ) -> ImageClassifier:
-    """A pretrained network as `rank` saw it, cut after `layer`, with an untrained head."""
+    """Load a pretrained network as `rank` saw it, with an untrained head, to train it yourself.
+
+    Args:
+        model: A model's name, or an `nn.Module`.
+        classes: The number of classes, or their names.
+        layer: The module after which to cut the network, such as `Ranking.best_layer`.
+        resolution: The input size in pixels. Default: the model's own.
+        squash: Whether `preprocess` squashes images to a square, where it would crop them.
+        pixel_range: The black and the white value of 16-bit or float images.
+
+    Returns:
+        An `nn.Module` in eval mode, with `classes`, `preprocess(images)` and `predict(images)`.
+
+    Raises:
+        InputError: The name or the layer is not known.
+        ModelError: The model cannot be loaded.
+
+    Example:
+        >>> import kiteray
+        >>> model = kiteray.load_model(kiteray.load_run("latest").best, classes=3)
+        >>> tuple(model(model.preprocess(["image.jpg"])).shape)
+        (1, 3)
+    """
     backbone = load(choose_one(model), resolution)
     backbone.preprocessing = backbone.preprocessing.at(None, squash)
     if layer and layer not in (modules := dict(backbone.net.named_modules())):
@@ -94,7 +119,27 @@ def load_model(
 
 
 def load_classifier(path: str | os.PathLike[str], model: Any = None) -> ImageClassifier:
-    """A file never names code to run, so a winner that came from a factory or a module needs it again as `model`."""
+    """Load the winner that `verify` saved.
+
+    Args:
+        path: The `.safetensors` file.
+        model: The factory's name or the module that the winner was trained from, if it came from one. A file never
+            names code to run.
+
+    Returns:
+        An `nn.Module` in eval mode, with `classes`, `preprocess(images)` and `predict(images)`.
+
+    Raises:
+        InputError: The file is missing, damaged or from a newer kiteray, or `model` is needed.
+        ModelError: The architecture cannot be loaded, or is not the one that was trained.
+
+    Example:
+        >>> import kiteray
+        >>> model = kiteray.load_classifier("winner.safetensors")
+        >>> [label] = model.predict(["image.jpg"])
+        >>> label in model.classes
+        True
+    """
     about, tensors = _read(path)
     if model is None and about["model"].startswith(("python:", "module:")):
         raise InputError(f"{path} was trained from {about['model']}; pass that as `model`")
@@ -104,6 +149,7 @@ def load_classifier(path: str | os.PathLike[str], model: Any = None) -> ImageCla
     backbone.preprocessing = preprocessing
     classifier = ImageClassifier(backbone, about["layer"], *tensors["head.weight"].shape)
     classifier.classes, classifier.pixel_range = about["classes"], about["pixel_range"]
+    classifier.task = TASKS[about.get("task", CLASSIFICATION.name)]  # format 1 held only classes
     shapes = {name: tensor.shape for name, tensor in classifier.state_dict().items()}
     # The checkpoint's old classifier, which nothing uses, may have had other classes than the architecture's.
     classifier.load_state_dict({name: each for name, each in tensors.items() if shapes.get(name) == each.shape}, False)
@@ -126,7 +172,7 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tenso
         found, tensors = about["format"], safetensors.torch.load(data)
     except FileNotFoundError:
         raise InputError(f"{path} does not exist") from None
-    except (OSError, ValueError, LookupError, safetensors.SafetensorError):
-        raise InputError(f"{path} is damaged, or was not saved by `kiteray verify`") from None
+    except (OSError, ValueError, LookupError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} is damaged, or was not saved by `kiteray verify`") from error
     require_format(path, found, CLASSIFIER_FORMAT)
     return about, tensors

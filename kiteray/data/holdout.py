@@ -1,6 +1,6 @@
 """Training, validation and test images that share no picture and no group."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from kiteray.data.listing import Entry
 from kiteray.data.target import Target
 from kiteray.errors import InputError
 from kiteray.keys import key_of
+from kiteray.tasks.base import Encoding, Task
 
 HELD_OUT_SHARE = 0.2
 MOST_HELD_OUT = 1000
@@ -22,10 +23,13 @@ Order = Callable[[Entry], str]
 
 @dataclass
 class Part:
+    """The training, the validation or the test images."""
+
     target: Target
     entries: dict[str, Entry]
     """By their images' digests."""
     labels: np.ndarray
+    """As the task encodes them."""
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -39,7 +43,7 @@ class Part:
         return [entry.group or image for image, entry in self.entries.items()]
 
     def chunks(self) -> Iterator[dict[str, bytes]]:
-        """The files in order, a few at a time."""
+        """Read the files in order, a few at a time."""
         for chunk in batched(self.entries.items(), CHUNK):
             found = {picture.digest: picture.data for _, picture in self.target.read(entry for _, entry in chunk)}
             if changed := [entry.path for image, entry in chunk if image not in found]:
@@ -49,7 +53,10 @@ class Part:
 
 @dataclass
 class Holdout:
-    classes: list[str]
+    """A target in three parts, with the encoding of its labels."""
+
+    task: Task
+    encoding: Encoding
     training: Part
     validation: Part
     test: Part
@@ -61,7 +68,7 @@ class Holdout:
 
 
 def draw_holdout(target: Target, sampled: Collection[Entry], most_training: int, seed: int) -> Holdout:
-    """The target's own splits where it has them. A test split that has to be set aside avoids the `probed`."""
+    """Split a target, by its own splits where it has them. A test split that is set aside avoids the `sampled`."""
 
     def order(entry: Entry) -> str:
         return key_of("holdout", seed, entry.group or entry.draw_key)
@@ -71,23 +78,27 @@ def draw_holdout(target: Target, sampled: Collection[Entry], most_training: int,
     for split, avoided in (("test", sampled), ("val", ())):
         held_out[split] = _own_split(target, split, [*rest, *held_out.get("test", ())])
         if not held_out[split]:
-            held_out[split], rest = _set_aside(rest, avoided, order)
+            held_out[split], rest = _set_aside(target, rest, avoided, order)
             lacking.append("test" if split == "test" else "validation")
     notes = [f"The {' and '.join(lacking)} images were set aside from the rest."] if lacking else []
 
     pictures: set[str] = set()
-    training = _read(target, _in_proportion(rest, order)[: max(most_training, len(_labels(rest)))], pictures)
-    numbers = {label: number for number, label in enumerate(sorted(_labels(training.values()), key=str))}
+    training = _read(
+        target, _in_proportion(target, rest, order)[: max(most_training, len(target.strata(rest)))], pictures
+    )
+    task, labels = target.task, [entry.label for entry in training.values()]
+    encoding = task.encoding(labels, target.listing.label_columns)
 
     def part(entries: dict[str, Entry]) -> Part:
-        known = {image: entry for image, entry in entries.items() if entry.label in numbers}
-        return Part(target, known, np.array([numbers[entry.label] for entry in known.values()]))
+        learnable = set(_learnable(target, entries.values(), training.values()))
+        known = {image: entry for image, entry in entries.items() if entry in learnable}
+        return Part(target, known, task.encode([entry.label for entry in known.values()], encoding))
 
     validation, test = (
-        part(_read(target, _in_proportion(held_out[split], order)[:MOST_HELD_OUT], pictures))
+        part(_read(target, _in_proportion(target, held_out[split], order)[:MOST_HELD_OUT], pictures))
         for split in ("val", "test")
     )
-    if len(numbers) < 2 or min(len(validation), len(test)) < LEAST_HELD_OUT:
+    if len(set(labels)) < 2 or min(len(validation), len(test)) < LEAST_HELD_OUT:
         raise InputError(
             f"{target.source} has too few different images or groups to hold {LEAST_HELD_OUT} images out for "
             f"validation and {LEAST_HELD_OUT} more for a test"
@@ -97,25 +108,33 @@ def draw_holdout(target: Target, sampled: Collection[Entry], most_training: int,
             f"{seen:,} of the {len(test):,} test images were in the ranking's sample, so they had a say in the "
             "shortlist. A test split or a smaller --probe-size avoids that."
         )
-    return Holdout(list(map(str, numbers)), part(training), validation, test, notes)
+    return Holdout(task, encoding, part(training), validation, test, notes)
 
 
 def _own_split(target: Target, split: str, others: Sequence[Entry]) -> list[Entry]:
     if target.split in (None, split):
         return []
-    labels, groups = _labels(others), {entry.group for entry in others} - {None}
-    entries = (entry for entry in target.listing.entries if entry.split == split)
-    return [entry for entry in entries if entry.label in labels and entry.group not in groups]
+    groups = {entry.group for entry in others} - {None}
+    entries = (entry for entry in target.listing.entries if entry.split == split and entry.group not in groups)
+    return _learnable(target, entries, others)
 
 
-def _set_aside(entries: Sequence[Entry], avoided: Collection[Entry], order: Order) -> tuple[list[Entry], list[Entry]]:
-    """A share of each class, in whole groups; and the rest."""
+def _learnable(target: Target, entries: Iterable[Entry], training: Iterable[Entry]) -> list[Entry]:
+    """Keep the entries that have a label, and whose class occurs in `training`."""
+    strata = set(map(target.stratum, training))
+    return [entry for entry in entries if entry.label is not None and target.stratum(entry) in strata]
+
+
+def _set_aside(
+    target: Target, entries: Sequence[Entry], avoided: Collection[Entry], order: Order
+) -> tuple[list[Entry], list[Entry]]:
+    """Split off a share of each class, in whole groups. Return it and the rest."""
     groups: dict[object, list[Entry]] = {}
     for entry in sorted(entries, key=order):
         groups.setdefault(entry.group or entry, []).append(entry)
     by_class: dict[object, list[list[Entry]]] = {}
     for group in sorted(groups.values(), key=lambda group: any(entry in avoided for entry in group)):
-        by_class.setdefault(group[0].label, []).append(group)
+        by_class.setdefault(target.stratum(group[0]), []).append(group)
     share = min(HELD_OUT_SHARE, MOST_HELD_OUT / len(entries))
     aside: list[Entry] = []
     rest: list[Entry] = []
@@ -126,22 +145,18 @@ def _set_aside(entries: Sequence[Entry], avoided: Collection[Entry], order: Orde
     return aside, rest
 
 
-def _in_proportion(entries: Sequence[Entry], order: Order) -> list[Entry]:
-    """Ordered so that any prefix has the classes in their proportions, starting with one of each."""
+def _in_proportion(target: Target, entries: Sequence[Entry], order: Order) -> list[Entry]:
+    """Order entries so that any prefix has the classes in their proportions, starting with one of each."""
     by_class: dict[object, list[Entry]] = {}
     for entry in sorted(entries, key=lambda entry: (key_of(order(entry), entry.draw_key), entry.path)):
-        by_class.setdefault(entry.label, []).append(entry)
+        by_class.setdefault(target.stratum(entry), []).append(entry)
     places = {entry: index / len(own) for own in by_class.values() for index, entry in enumerate(own)}
     return sorted(places, key=places.__getitem__)
 
 
 def _read(target: Target, entries: Sequence[Entry], taken: set[str]) -> dict[str, Entry]:
-    """The readable entries whose pictures are not yet `taken`, which they then are."""
+    """Keep the readable entries whose images are not yet `taken`, and add those to it."""
     digests = {entry: picture.digest for entry, picture in target.read(entries)}
     found = {digests[entry]: entry for entry in entries if entry in digests and digests[entry] not in taken}
     taken.update(found)
     return found
-
-
-def _labels(entries: Collection[Entry]) -> set[object]:
-    return {entry.label for entry in entries}

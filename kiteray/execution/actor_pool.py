@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from kiteray.errors import ClusterError
 from kiteray.execution import runtime
+from kiteray.execution.actor import ModelActor
 from kiteray.execution.layout import Layout
-from kiteray.execution.runtime import ray
+from kiteray.execution.ray_internals import ray
 from kiteray.execution.scheduler import Scheduler, Slot
-from kiteray.execution.worker import Worker
 from kiteray.progress import Observer
 
 SHARDS_WORTH_AN_ACTOR = 4
@@ -18,17 +18,17 @@ AUTOSCALER_ANSWERS_IN_SECONDS = 20
 NODES_ARRIVE_IN_SECONDS = 1200
 PATIENCE_SECONDS = 30
 
-RemoteWorker = ray.remote(Worker)
+RemoteActor = ray.remote(ModelActor)
 
 
 class ActorPool:
-    """An actor gets work only once it is running, so nothing waits on one that has no node yet.
+    """Starts and kills actors. One gets work only once it is running, so nothing waits on one that has no node yet.
 
     Such an actor is how the autoscaler is asked for more, and the request ends with the actor.
     """
 
-    def __init__(self, layout: Layout, resident_bytes: int) -> None:
-        self.layout, self.observer = layout, Observer()
+    def __init__(self, layout: Layout, embedded: bool, resident_bytes: int) -> None:
+        self.layout, self.embedded, self.observer = layout, embedded, Observer()
         self.scheduler = Scheduler(self._start_actors)
         self._resident_bytes = resident_bytes
         self._starting: set[asyncio.Task[None]] = set()
@@ -40,7 +40,7 @@ class ActorPool:
             _kill(slot.actor)
 
     def close(self) -> None:
-        self.layout = replace(self.layout, most=0)  # work that is still winding down must not recruit
+        self.layout = replace(self.layout, most=0)  # work that is still winding down must start no actor
         for task in self._starting:
             task.cancel()
         for slot in list(self.scheduler.all):
@@ -69,7 +69,8 @@ class ActorPool:
 
     async def _start(self) -> None:
         layout = self.layout
-        options = RemoteWorker.options(num_cpus=layout.cores, num_gpus=layout.gpus)
+        # An embedded Ray has no other tenants, and reserving its cores would stall the caller's other threads.
+        options = RemoteActor.options(num_cpus=0 if self.embedded else layout.cores, num_gpus=layout.gpus)
         actor = options.remote(layout.threads, self._resident_bytes)
         node = asyncio.ensure_future(actor.node.remote())
         try:
@@ -80,13 +81,13 @@ class ActorPool:
             self._failed_starts += 1
             if self._failed_starts >= MOST_FAILED_STARTS and not self.scheduler.all:
                 cause = str(error).strip().splitlines()[-1]
-                raise ClusterError(f"workers do not start; is this kiteray installed on every node? {cause}") from None
+                raise ClusterError(f"workers do not start; is this kiteray installed on every node? {cause}") from error
         finally:
             node.cancel()
             _kill(actor)
 
     async def _arrives(self, node: asyncio.Future[str]) -> bool:
-        """False if the work runs out first. Raises if no actor is running and none ever can."""
+        """Wait for an actor to start, or return False if the work runs out first. Raise if none can ever run."""
         stalled = hopeful = time.monotonic()
         warned = False
         while not (await asyncio.wait([node], timeout=2))[0]:

@@ -10,13 +10,14 @@ from contextlib import suppress
 import psutil
 
 
-def clear(folder: str, processes: list[psutil.Process]) -> None:
-    """Left alone, workers take a moment to notice that Ray has gone, and its agents a minute."""
+def clear(folders: list[str], processes: list[psutil.Process]) -> None:
+    """Kill Ray's processes and remove its folders. Left alone, its agents take a minute to notice that it has gone."""
     for process in processes:
         with suppress(psutil.Error):
             process.kill()
     psutil.wait_procs(processes, timeout=0.5)
-    shutil.rmtree(folder, ignore_errors=True)
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":
@@ -24,4 +25,4 @@ if __name__ == "__main__":
     for line in sys.stdin:
         with suppress(psutil.Error):
             watched.append(psutil.Process(int(line)))
-    clear(sys.argv[1], watched)
+    clear(sys.argv[1:], watched)

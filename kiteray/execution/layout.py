@@ -1,4 +1,4 @@
-"""How many extractors the nodes can hold, and what each gets."""
+"""How many actors the nodes can hold, and what each gets."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,13 +13,15 @@ Node = Mapping[str, float]
 
 @dataclass(frozen=True)
 class Layout:
+    """The number and the size of a run's actors."""
+
     actors: int = field(compare=False)
-    """How many fit now."""
+    """How many actors fit now."""
     most: int
     """How many to ask for, as nodes come."""
     cores: float
     gpus: float
-    """Of each actor."""
+    """Like `cores`, the share of each actor."""
 
     @property
     def threads(self) -> int:
@@ -41,7 +43,7 @@ class Layout:
 
 
 def plan_layout(nodes: Sequence[Node], device: str = "auto", actors: int | None = None, fixed: bool = True) -> Layout:
-    """All actors are alike, and of a size that the smallest node takes. A `fixed` set of nodes cannot grow."""
+    """Plan equal actors of a size that the smallest node takes. A `fixed` set of nodes cannot grow."""
     on_gpus = device == "cuda" or (device == "auto" and any(node.get("GPU") and node.get("CPU") for node in nodes))
     usable = [node for node in nodes if node.get("CPU", 0) >= 1 and (node.get("GPU") or not on_gpus)]
     if not usable:

@@ -10,21 +10,21 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 from kiteray.errors import ModelError, one_line
-from kiteray.execution.runtime import ray
+from kiteray.execution.ray_internals import ray
 from kiteray.models.local_files import local_files, own_packages, relocated
 from kiteray.models.names import ModelSource
 
 
 @dataclass(frozen=True)
 class ModelPayload:
-    """Holds references, so that a worker fetches weights only when it has to load them."""
+    """A model as it is sent. It holds references, so that a worker fetches weights only when it has to load them."""
 
     source: ModelSource
     module: ray.ObjectRef | None
     files: dict[str, ray.ObjectRef]
     import_paths: list[str]
     packages: set[str]
-    """The caller's own, which may have been edited since a worker imported them."""
+    """The caller's own packages, which may have been edited since a worker imported them."""
 
     @classmethod
     def of(cls, source: ModelSource, same_machine: bool) -> Self:
@@ -34,7 +34,7 @@ class ModelPayload:
                 {} if same_machine else {name: ray.put(path.read_bytes()) for name, path in local_files(source).items()}
             )
         except Exception as error:  # each thing that cannot be pickled says so in its own way
-            raise ModelError(f"it cannot be sent to a worker ({one_line(error)})") from None
+            raise ModelError(f"it cannot be sent to a worker ({one_line(error)})") from error
         import_paths = [str(Path(path).absolute()) for path in sys.path] if source.is_code and same_machine else []
         return cls(replace(source, module=None), module, files, import_paths, own_packages(source))
 

@@ -1,39 +1,66 @@
 """Which Ray the work runs on: the caller's, a cluster's, or an embedded one."""
 
-import os
+import logging
 import socket
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
-os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")  # or `uv run` uploads the current folder
-
 import psutil
-import ray
-from ray._private import ray_constants
 
 from kiteray.errors import ClusterError, InputError, one_line
-from kiteray.execution.embedded import QUIET, embedded_ray, on_loopback
+from kiteray.execution.embedded import embedded_ray
+from kiteray.execution.ray_internals import THREAD_PREFIX, join_ray, ray
 
 CONNECT_SECONDS = 5
+EMBEDDED = "local"
+
+
+class _Connection:
+    """The process's one connection to Ray, which lasts from its first user to its last."""
+
+    def __init__(self) -> None:
+        # One lasting thread opens and closes it. That is the lock, and Ray's processes end with the thread that
+        # started them.
+        self.thread = ThreadPoolExecutor(1, f"{THREAD_PREFIX}-ray")
+        self._users: set[object] = set()
+        self._address: str | None = None  # none while the caller's own Ray is in use
+        self._closing = ExitStack()
+
+    def open(self, user: object, address: str | None, options: dict[str, Any]) -> bool:
+        if not self._users and not ray.is_initialized():
+            options = {"log_to_driver": False, "logging_level": logging.ERROR} | options
+            if address is None or address == EMBEDDED:
+                self._closing.enter_context(embedded_ray(**options))
+            else:
+                _join(address, options)
+                self._closing.callback(ray.shutdown)
+            self._address = address or EMBEDDED
+        elif self._address and self._address != (address or EMBEDDED):
+            raise InputError(f"another call in this process is using the Ray at {self._address}; only one can be used")
+        self._users.add(user)
+        return self._address == EMBEDDED
+
+    def close(self, user: object) -> None:
+        self._users.discard(user)
+        if not self._users:
+            self._address = None
+            self._closing.close()
+
+
+_connection = _Connection()
 
 
 @contextmanager
-def connected(address: str | None, **embedded_options: Any) -> Iterator[bool]:
-    """Yields whether the Ray is embedded. One that the caller has connected is used, and left connected."""
-    if ray.is_initialized():
-        yield False
-    elif address in (None, "local"):
-        with embedded_ray(**embedded_options):
-            yield True
-    else:
-        _join(str(address), embedded_options.get("log_to_driver", False))
-        try:
-            yield False
-        finally:
-            ray.shutdown()
+def connected(address: str | None, **options: Any) -> Iterator[bool]:
+    """Connect to Ray, and yield whether it is embedded. One that the caller has connected is used and left so."""
+    user = object()
+    try:
+        yield _connection.thread.submit(_connection.open, user, address, options).result()
+    finally:
+        _connection.thread.submit(_connection.close, user).result()
 
 
 def nodes() -> list[dict[str, float]]:
@@ -41,7 +68,7 @@ def nodes() -> list[dict[str, float]]:
 
 
 def nodes_are_coming() -> bool:
-    """Whether the autoscaler is starting any."""
+    """Whether the autoscaler is starting any nodes."""
     from ray.autoscaler.v2.sdk import get_cluster_status
 
     with suppress(Exception):  # no autoscaler answers, or this is a client that cannot ask
@@ -50,28 +77,25 @@ def nodes_are_coming() -> bool:
     return False
 
 
-def _join(address: str, log_to_driver: bool) -> None:
+def _join(address: str, options: dict[str, Any]) -> None:
     if address.startswith("http"):
         raise InputError(f"{address} is a dashboard's address, which is for `kiteray submit`; give HOST:6379 or auto")
-    with ExitStack() as adjustments:
-        if address != "auto" and _is_on_loopback_only(address):
-            adjustments.enter_context(on_loopback())
-        adjustments.enter_context(patch.object(ray_constants, "NUM_REDIS_GET_RETRIES", 1))  # or it tries for minutes
-        try:
-            ray.init(address=address, **QUIET | {"log_to_driver": log_to_driver})
-        except Exception as error:  # a wrong version, token or node each has its own
-            raise ClusterError(f"cannot join the Ray cluster at {address}: {one_line(error)}") from None
+    on_loopback = address != "auto" and _is_on_loopback_only(address)
+    try:
+        join_ray(address, on_loopback, log_to_driver=options["log_to_driver"], logging_level=options["logging_level"])
+    except Exception as error:  # a wrong version, token or node each has its own
+        raise ClusterError(f"cannot join the Ray cluster at {address}: {one_line(error)}") from error
 
 
 def _is_on_loopback_only(address: str) -> bool:
-    """Ray replaces `localhost` with this machine's routable address. Raises if nothing answers at all."""
+    """Whether a cluster listens on loopback alone, where Ray would look for it at this machine's routable address."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if not (parts.hostname and parts.port):
             raise ValueError("give HOST:PORT, ray://HOST:PORT or auto")
         socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
     except (OSError, ValueError) as error:
-        raise InputError(f"no Ray cluster answers at {address}: {error}") from None
+        raise InputError(f"no Ray cluster answers at {address}: {error}") from error
     with suppress(psutil.AccessDenied):
         listening = (each.laddr for each in psutil.net_connections("tcp") if each.status == psutil.CONN_LISTEN)
         hosts = {local.ip.removeprefix("::ffff:") for local in listening if local and local.port == parts.port}

@@ -1,4 +1,4 @@
-"""Who runs next on each actor's share of a node."""
+"""Deciding which work runs next on each actor's share of a node."""
 
 import asyncio
 from collections import Counter, deque
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 
 class Affinity(NamedTuple):
-    """A network, and what an image costs it."""
+    """The network that some work needs, and what an image costs it."""
 
     key: str
     gflops: float
@@ -17,6 +17,8 @@ class Affinity(NamedTuple):
 
 @dataclass(eq=False)
 class Slot:
+    """A running actor, with the cores that it holds."""
+
     actor: Any
     node: str
     resident: Affinity | None = None
@@ -65,7 +67,8 @@ class Scheduler:
             if granted.cancelled():
                 self._take(network, granted)
             elif granted.done() and not granted.exception():
-                self._free += [granted.result()] * (granted.result() in self.all)
+                if granted.result() in self.all:
+                    self._free.append(granted.result())
                 loop.call_soon(self._dispatch)
 
     def _dispatch(self) -> None:
@@ -95,7 +98,7 @@ class Scheduler:
         return self._free[0], self._neediest()
 
     def _neediest(self) -> Affinity:
-        """The oldest that no actor holds. Helping costs a load, so only one that would outlast the rest goes before."""
+        """Pick the oldest network that no actor holds, unless one that is held would outlast the rest unhelped."""
         holders = Counter(slot.resident for slot in self.all)
         left = {network: len(queue) * network.gflops for network, queue in self._waiting.items() if network}
         each = {network: work / holders[network] for network, work in left.items() if holders[network]}

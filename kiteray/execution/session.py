@@ -1,4 +1,4 @@
-"""The life of Ray and the pool. Neither starts, nor is Ray imported, until there is work for them."""
+"""A session, which owns the connection to Ray and the actors. Ray is not even imported until there is work."""
 
 import asyncio
 import gc
@@ -10,24 +10,28 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kiteray.errors import InputError
+from kiteray.execution.executor import Executor
 from kiteray.execution.layout import plan_layout
+from kiteray.progress import Observer
 from kiteray.settings import ExtractionSettings
 
 if TYPE_CHECKING:
-    from kiteray.execution.ray_executor import Pool
+    from kiteray.execution.actor_pool import ActorPool
+
+IN_PROCESS = "in-process"
 
 Result = TypeVar("Result")
 
 
 class Session:
-    """Owns an event loop in a thread of its own, so that verbs work the same in a script and a notebook."""
+    """Owns an event loop in a thread of its own, so that calls work the same in a script and a notebook."""
 
     def __init__(self, resident_bytes: int = 0) -> None:
         """Each actor keeps earlier networks up to `resident_bytes`."""
         self._resident_bytes = resident_bytes
         self._connection = ExitStack()
         self._connected: tuple[str | None, bool] | None = None
-        self._pool: Pool | None = None
+        self._pool: ActorPool | None = None
         self._work: Future[Any] | None = None
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="kiteray", daemon=True)
@@ -41,7 +45,7 @@ class Session:
             future.cancel()  # on Ctrl-C
 
     def cancel(self) -> None:
-        """From another thread: make the `run` under way raise `CancelledError`."""
+        """Make the `run` that another thread is in raise `CancelledError`."""
         if self._work:
             self._work.cancel()
 
@@ -53,10 +57,15 @@ class Session:
         finally:
             _current.reset(token)
 
-    def pool(self, settings: ExtractionSettings) -> "Pool":
-        """For coroutines that this session runs."""
+    def executor(self, settings: ExtractionSettings, observer: Observer) -> Executor:
+        """Make a run's executor, starting Ray if that is needed. Call this from a coroutine that this session runs."""
+        if settings.address == IN_PROCESS:
+            from kiteray.execution.in_process import InProcessExecutor
+
+            return InProcessExecutor(settings)
         from kiteray.execution import runtime
-        from kiteray.execution.ray_executor import Pool
+        from kiteray.execution.actor_pool import ActorPool
+        from kiteray.execution.ray_executor import RayExecutor
 
         if self._connected is None:
             self._connected = settings.address, self._connection.enter_context(runtime.connected(settings.address))
@@ -68,9 +77,9 @@ class Session:
             raise InputError("Ray finds no GPU on this machine; leave out --device cuda")
         if self._pool is None or self._pool.layout != layout:
             self._close_pool()
-            self._pool = Pool(layout, embedded, self._resident_bytes)
-        self._pool.actors.layout = layout
-        return self._pool
+            self._pool = ActorPool(layout, embedded, self._resident_bytes)
+        self._pool.layout, self._pool.observer = layout, observer
+        return RayExecutor(self._pool, settings)
 
     def release_actors(self) -> None:
         self.run(self._stop_work())
@@ -93,7 +102,7 @@ class Session:
 
     def _close_pool(self) -> None:
         if self._pool:
-            self._pool.actors.close()
+            self._pool.close()
         self._pool = None
 
 
@@ -102,7 +111,21 @@ _current: ContextVar[Session | None] = ContextVar("kiteray_session", default=Non
 
 @contextmanager
 def session() -> Iterator[Session]:
-    """Keep Ray and the extractors alive across the calls in a `with` block."""
+    """Keep Ray and the model actors alive across the calls that this thread makes in a `with` block.
+
+    Returns:
+        A context manager. One that is entered inside another does nothing.
+
+    Raises:
+        InputError: From a call in the block whose `address` differs from an earlier one's.
+
+    Example:
+        >>> import kiteray
+        >>> with kiteray.session():
+        ...     rankings = [kiteray.rank("./data", scores="ta", seed=seed) for seed in (0, 1)]
+        >>> [ranking.settings["seed"] for ranking in rankings]
+        [0, 1]
+    """
     if outer := _current.get():
         yield outer
         return

@@ -14,7 +14,7 @@ from kiteray.models.info import Network
 from kiteray.results.diagnostics import Diagnostics, RunDiagnostics
 from kiteray.scores.diagnostics import REVISION, diagnose
 from kiteray.scores.inputs import ScoreInput
-from kiteray.selection.ordering import Candidate
+from kiteray.selection.ordering import ScoredRow
 from kiteray.settings import RankSettings
 
 LEADERS = 3
@@ -22,7 +22,7 @@ MOST_IMAGES = 5000
 
 
 async def diagnose_leaders(
-    engine: Engine, run_id: str, best_first: Sequence[Candidate], sample: Sample, settings: RankSettings
+    engine: Engine, run_id: str, best_first: Sequence[ScoredRow], sample: Sample, settings: RankSettings
 ) -> RunDiagnostics:
     leaders: dict[str, Diagnostics] = {}
     for candidate in best_first[:LEADERS]:
@@ -43,7 +43,7 @@ async def diagnose_leaders(
     return RunDiagnostics(run_id=run_id, names=sample.names, leaders=leaders, thumbnails=thumbnails)
 
 
-async def _diagnostics(engine: Engine, candidate: Candidate, sample: Sample) -> Diagnostics:
+async def _diagnostics(engine: Engine, candidate: ScoredRow, sample: Sample) -> Diagnostics:
     network, output = Network(candidate.info), candidate.output
     key = key_of("portrait", REVISION, sample.key, engine.table_key(network, output))
     if (known := engine.cache.get(key)) is None:

@@ -1,154 +1,207 @@
-"""Successive halving over models and learning rates, in as many steps as the time allows."""
+"""The fine-tuning stages: a head for each candidate, and then successive halving over its trials."""
 
 import math
-import time
-from collections.abc import Sequence
-from statistics import fmean
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
-from kiteray.errors import ModelError, abbreviate
-from kiteray.execution.session import gather
+from kiteray.errors import abbreviate
 from kiteray.keys import key_of
-from kiteray.models.lessons import BATCH, Cost
-from kiteray.progress import Meter, Observer
-from kiteray.scores.head import Marks
-from kiteray.selection.trials import Coach, Entrant, OutOfTime, Trial
+from kiteray.results.verification import Round, TrialResult
+from kiteray.selection.budget import LEAST_STEPS, ROUNDS, Plan, Workload, plan_steps
+from kiteray.selection.stages import Count, Stage, StageLoop
+from kiteray.selection.trials import Candidate, Trial, TrialRunner
 from kiteray.settings import VerifySettings
+from kiteray.tasks.base import DIVERGED, Metrics
+from kiteray.training.recipes import BATCH, Profile, Schedule, recipes_for
 
-ROUNDS = (0.25, 0.25, 0.5)  # shares of a finalist's steps
-LEAST_STEPS = 8
-PREDICTIONS_PER_STEP = 3 * BATCH
-SAFETY = 1.2
+TRAINING_OPTIONS = {"epochs", "recipes", "learning_rates", "budget"}
+
+CandidateOrTrial = TypeVar("CandidateOrTrial", Candidate, Trial)
 
 
-class Halving:
-    """`standings` holds each entrant's best trial of the last round that it took part in, the winner first."""
+class FineTuning:
+    """Trains candidates in rounds, and chooses among them on the validation images."""
 
-    def __init__(self, coach: Coach, entrants: Sequence[Entrant], settings: VerifySettings, observer: Observer) -> None:
-        self._coach, self._entrants, self._settings, self._observer = coach, entrants, settings, observer
-        by_marks = sorted(entrants, key=lambda entrant: entrant.validation, reverse=True)
-        self.standings = {Trial(entrant): entrant.validation for entrant in by_marks}
-        self.failed: dict[str, str] = {}
+    def __init__(self, runner: TrialRunner, loop: StageLoop, settings: VerifySettings) -> None:
+        self._runner, self._loop, self._settings = runner, loop, settings
+        self._heads: dict[Candidate, Metrics] = {}
+        self._best: dict[Trial, Metrics] = {}  # each candidate's, of the last round that it took part in
+        self._curves: dict[Trial, list[Round]] = {}
+        self._halved: set[str] = set()
         self.notes: list[str] = []
 
-    async def run(self, deadline: float) -> None:
-        asked = round(self._settings.epochs * len(self._coach.holdout.training) / BATCH)
-        wanted = max(LEAST_STEPS, asked)
-        steps, testing, needed = await self._plan(wanted, deadline)
-        if asked < LEAST_STEPS <= steps:
+    async def run(self, candidates: Sequence[Candidate]) -> dict[Trial, Metrics]:
+        """Return the trial that each candidate ends with, the winner first. The first candidate is never dropped."""
+        runner, loop = self._runner, self._loop
+        candidates = list(await loop.complete(Stage("Loading", runner.load), candidates))
+        trials, reserve = await self._plan(candidates) if self._settings.method != "linear" else ([], 0)
+        images = sum(map(len, runner.holdout.parts))
+        heads = Stage("Heads", runner.fit_head, lambda candidate: images * runner.infos[candidate].gflops)
+        self._heads = await loop.complete(heads, self._not_failed(candidates))
+        self._best = _best_first({Trial(candidate): metrics for candidate, metrics in self._heads.items()})
+        if trials := self._not_failed(trials):
+            await self._train(trials, reserve)
+        return {trial: self._best[trial] for trial in self._not_failed(self._best)}
+
+    def trial_results(self) -> list[TrialResult]:
+        """List every trial with its learning curve."""
+        return [
+            TrialResult(
+                **trial.candidate.row.model_dump(include={"model", "layer"}),
+                recipe=trial.schedule.recipe.name,
+                learning_rate=trial.schedule.recipe.learning_rate,
+                rounds=rounds,
+            )
+            for trial, rounds in self._curves.items()
+            if trial.schedule
+        ]
+
+    async def _plan(self, candidates: Sequence[Candidate]) -> tuple[list[Trial], float]:
+        """List the trials and the seconds to keep for the test, and say at once if the budget is short."""
+        settings, observer, training = self._settings, self._loop.observer, self._runner.holdout.training
+        asked = round(settings.epochs * len(training) / BATCH)
+        profiles, plan = await self._fit_to_budget(candidates, max(LEAST_STEPS, asked))
+        if plan.warning:
+            observer.warn(plan.warning)
+            self.notes.append(plan.warning)
+        if not plan.steps:
+            return [], 0
+        if asked < plan.steps:
             self.notes.append(f"Training took more epochs than were asked for: its rounds need {LEAST_STEPS} steps.")
-        if steps < wanted:
-            done = "Only heads were trained" if steps < LEAST_STEPS else "Training was shortened to fit the budget"
-            self.notes.append(f"{done}; the full training needs about --budget {math.ceil(needed / 60)}m.")
-        if steps < LEAST_STEPS:
-            return
-        trials = [Trial(entrant, rate) for entrant in self._entrants for rate in self._settings.learning_rates]
-        for number, share in enumerate(ROUNDS, 1):
-            try:
-                marks = await self._round(
-                    [trial.then(round(share * steps)) for trial in trials], number, deadline - testing
-                )
-            except OutOfTime:
-                self.notes.append(f"The time ran out in round {number} of {len(ROUNDS)}, which does not count.")
-                break
-            earlier = [*trials, *self.standings]
-            best = _best_of_each(marks)
-            went_on = {trial.entrant for trial in best}
-            dropped = {trial: own for trial, own in self.standings.items() if trial.entrant not in went_on}
-            self.standings = {trial: marks[trial] for trial in best} | dropped
-            trials = survivors(marks, self._entrants[0])
-            for trial in {*earlier, *marks} - {*trials, *self.standings}:
-                self._coach.discard(trial)
-        for trial in set(trials) - set(self.standings):
-            self._coach.discard(trial)
-        if self._settings.method == "best":
-            self._undo_harm()
-        elif any(trial.entrant.validation.accuracy > own.accuracy for trial, own in list(self.standings.items())[:1]):
+        trials = [
+            Trial(candidate, Schedule(recipe, plan.steps, settings.seed, settings.augmentation, settings.mirror))
+            for candidate, profile in profiles.items()
+            for recipe in recipes_for(profile, settings.recipes, settings.learning_rates)
+        ]
+        if unsuited := [each.name for each in profiles if not any(trial.candidate is each for trial in trials)]:
+            self.notes.append(
+                f"Only a head is trained for {abbreviate(unsuited)}: no --recipe that was given suits it."
+            )
+        epochs = plan.steps * BATCH / len(training)
+        observer.plan("Training", f"{len(trials)} trial{'s' * (len(trials) != 1)} of up to {epochs:.1f} epochs")
+        return trials, plan.reserve
+
+    async def _fit_to_budget(
+        self, candidates: Sequence[Candidate], wanted: int
+    ) -> tuple[dict[Candidate, Profile], Plan]:
+        runner, settings, engine = self._runner, self._settings, self._runner.engine
+        layout, options = engine.executor.layout, settings.model_dump(include=TRAINING_OPTIONS)
+        key = key_of("plan", [runner.key(Trial(each)) for each in candidates], options, engine.machine, str(layout))
+        if cached := engine.cache.get(key):  # a resumed run must take the same steps
+            return dict(zip(candidates, map(Profile._make, cached[0]), strict=True)), Plan(*cached[1])
+        timing = Stage[Candidate, Profile]("Timing", runner.profile)
+        if not await self._loop.run([timing], candidates):
+            return {}, Plan(0, 0, "Only heads are trained: the budget ended before a step was timed.")
+        workloads = [
+            Workload(
+                profile,
+                [recipe.name for recipe in recipes_for(profile, settings.recipes, settings.learning_rates)],
+                runner.count_uncached(candidate),
+            )
+            for candidate, profile in timing.results.items()
+        ]
+        if not workloads:
+            return {}, Plan(0, 0, None)
+        images, deadline = list(map(len, runner.holdout.parts)), self._loop.deadline
+        plan = plan_steps(workloads, wanted, images, max(1, layout.actors), deadline.remaining, deadline.elapsed)
+        if plan.steps and len(workloads) == len(candidates):
+            engine.cache.put(key, [list(timing.results.values()), plan])
+        return timing.results, plan
+
+    async def _train(self, trials: list[Trial], reserve: float) -> None:
+        rounds = [
+            Stage[Trial, Metrics](
+                f"Round {number}/{ROUNDS}",
+                self._train_round,
+                lambda trial: self._runner.infos[trial.candidate].gflops,
+                partial(self._end_round, trials[0].candidate),
+            )
+            for number in range(1, ROUNDS + 1)
+        ]
+        if not await self._loop.run(rounds, _next_round(trials), reserve):
+            number = 1 + sum(stage.is_complete for stage in rounds)
+            self.notes.append(f"The time ran out in round {number} of {ROUNDS}, which does not count.")
+        for trial in {trial for stage in rounds if stage.is_complete for trial in stage.results} - self._best.keys():
+            self._runner.discard(trial)
+        diverged = (trial for stage in rounds for trial, metrics in stage.results.items() if metrics == DIVERGED)
+        if names := [
+            f"{trial.name} at {trial.schedule.recipe.learning_rate:g}" for trial in diverged if trial.schedule
+        ]:
+            self.notes.append(f"Training diverged for {abbreviate(dict.fromkeys(names))}.")
+        if self._halved:
+            self.notes.append(f"Batches were split further to fit in memory for {abbreviate(sorted(self._halved))}.")
+        self._compare_with_heads()
+
+    async def _train_round(self, trial: Trial, count: Count) -> Metrics:
+        if record := self._runner.cached(trial):
+            count(self._runner.infos[trial.candidate].gflops, False)
+        record = record or await self._runner.train(trial)
+        if record["halvings"]:
+            self._halved.add(trial.name)
+        metrics = Metrics(*record["validation"])
+        value, loss = (None, None) if metrics == DIVERGED else (metrics.value, -metrics.log_likelihood)
+        result = Round(steps=trial.steps, validation_accuracy=value, validation_loss=loss, seconds=record["seconds"])
+        self._curves.setdefault(replace(trial, ends=()), []).append(result)
+        return metrics
+
+    def _end_round(self, favourite: Candidate, results: dict[Trial, Metrics]) -> list[Trial]:
+        """Record each candidate's best trial, delete the checkpoints that are not needed, and start the next round."""
+        sound = _best_first({trial: metrics for trial, metrics in results.items() if metrics != DIVERGED})
+        best, kept, before = _first_of_each(sound), survivors(sound, favourite), self._best
+        went_on = {trial.candidate for trial in best}
+        self._best = {trial: sound[trial] for trial in best}
+        self._best |= {trial: metrics for trial, metrics in before.items() if trial.candidate not in went_on}
+        previous = (replace(trial, ends=trial.ends[:-1]) for trial in results)
+        for trial in {*before, *previous, *results} - {*kept, *self._best}:
+            self._runner.discard(trial)
+        return _next_round(kept)
+
+    def _compare_with_heads(self) -> None:
+        """With the method `best`, put a candidate's head alone in the place of a trial that did worse."""
+        worse = [trial for trial, metrics in self._best.items() if self._heads[trial.candidate] > metrics]
+        if worse and self._settings.method == "best":
+            for trial in worse:
+                self._runner.discard(trial)
+                del self._best[trial]
+            self._best = _best_first(
+                self._best | {Trial(each.candidate): self._heads[each.candidate] for each in worse}
+            )
+            names = abbreviate(trial.name for trial in worse)
+            self.notes.append(f"Only the head was kept of {names}: fine-tuning did worse on the validation images.")
+        elif next(iter(self._best)) in worse:
             self.notes.append("The winner's head alone did better on the validation images; try --method best.")
 
-    def _undo_harm(self) -> None:
-        """A model that training made worse on the validation images stands with its head alone."""
-        harmed = [trial for trial, own in self.standings.items() if trial.entrant.validation > own]
-        for trial in harmed:
-            self._coach.discard(trial)
-            del self.standings[trial]
-            self.standings[Trial(trial.entrant)] = trial.entrant.validation
-        self.standings = dict(sorted(self.standings.items(), key=lambda item: item[1], reverse=True))
-        if harmed:
-            names = abbreviate(trial.entrant.row.name for trial in harmed)
-            self.notes.append(f"Only the head was kept of {names}: fine-tuning did worse on the validation images.")
-
-    async def _round(self, trials: Sequence[Trial], number: int, deadline: float) -> dict[Trial, Marks]:
-        def work(trial: Trial) -> float:
-            return trial.entrant.student.info.gflops
-
-        marks: dict[Trial, Marks] = {}
-        meter = Meter(self._observer, f"Round {number}/{len(ROUNDS)}", sum(map(work, trials)))
-
-        async def attempt(trial: Trial) -> None:
-            is_new = not self._coach.has_learnt(trial)
-            try:
-                marks[trial] = await self._coach.validate(trial, deadline)
-            except ModelError as error:
-                self._fail(trial.entrant, error)
-            meter.count(work(trial), is_new)
-
-        # The largest first, so that no actor is left to finish one alone.
-        await gather(map(attempt, sorted(trials, key=work, reverse=True)))
-        return {trial: marks[trial] for trial in trials if trial.entrant.row.name not in self.failed}
-
-    async def _plan(self, wanted: int, deadline: float) -> tuple[int, float, float]:
-        """A finalist's steps, the seconds to keep for the test, and those that `wanted` steps would take."""
-        settings, holdout, cache = self._settings, self._coach.holdout, self._coach.engine.cache
-        key = key_of(
-            "plan", [entrant.key for entrant in self._entrants], wanted, settings.learning_rates, settings.budget
-        )
-        if remembered := cache.get(key):  # a resumed run must take the same steps
-            return remembered
-        costs = [cost for cost in await gather(map(self._cost, self._entrants)) if cost]
-        if not costs:
-            return wanted, 0, 0
-        actors = max(1, self._coach.engine.pool.layout.actors)
-
-        def seconds(trials: int, steps: float, predictions: int) -> float:
-            each = [cost.loading + cost.step * (steps + predictions / PREDICTIONS_PER_STEP) for cost in costs]
-            return SAFETY * max(max(each), fmean(each) * trials / actors)
-
-        def training(steps: int) -> float:
-            trials = len(costs) * len(settings.learning_rates)
-            rounds = ((math.ceil(trials / 2**number), share * steps) for number, share in enumerate(ROUNDS))
-            return sum(seconds(*each, len(holdout.validation)) for each in rounds)
-
-        testing = seconds(len(costs), 0, len(holdout.test)) + seconds(1, 0, 0)
-        left = deadline - time.monotonic() - testing
-        steps = min(wanted, int(wanted * (left - training(0)) / (training(wanted) - training(0))))
-        plan = steps, testing, settings.budget - left + training(wanted)
-        if steps >= LEAST_STEPS:
-            cache.put(key, plan)
-        return plan
-
-    async def _cost(self, entrant: Entrant) -> Cost | None:
-        try:
-            return await self._coach.cost(entrant)
-        except ModelError as error:
-            self._fail(entrant, error)
-            return None
-
-    def _fail(self, entrant: Entrant, error: ModelError) -> None:
-        self.failed[entrant.row.name] = str(error)
-        self.standings = {trial: own for trial, own in self.standings.items() if trial.entrant is not entrant}
+    def _not_failed(self, candidates: Iterable[CandidateOrTrial]) -> list[CandidateOrTrial]:
+        return [each for each in candidates if each.name not in self._loop.errors]
 
 
-def survivors(marks: dict[Trial, Marks], favourite: Entrant) -> list[Trial]:
-    """The better half, dropping learning rates before models. The favourite stays, to be compared as an equal."""
-    best = _best_of_each(marks)
-    others = [trial for trial in sorted(marks, key=marks.__getitem__, reverse=True) if trial not in best]
-    kept = [*best, *others][: math.ceil(len(marks) / 2)]
-    return kept + [trial for trial in best if trial.entrant == favourite and trial not in kept]
+def survivors(best_first: Iterable[Trial], favourite: Candidate) -> list[Trial]:
+    """Keep the better half of each recipe's trials, dropping rates before models, and the favourite's best trial.
+
+    Recipes are compared with each other only at the end, since a high rate looks worst in the middle of its cycle.
+    """
+    trials, by_recipe = list(best_first), dict[object, list[Trial]]()
+    for trial in trials:
+        by_recipe.setdefault(trial.schedule and trial.schedule.recipe.name, []).append(trial)
+    kept = {trial for trial in _first_of_each(trials) if trial.candidate == favourite}
+    for own in by_recipe.values():
+        kept.update(list(dict.fromkeys([*_first_of_each(own), *own]))[: math.ceil(len(own) / 2)])
+    return [trial for trial in trials if trial in kept]
 
 
-def _best_of_each(marks: dict[Trial, Marks]) -> list[Trial]:
-    """One trial of each entrant, best first."""
-    best: dict[Entrant, Trial] = {}
-    for trial in sorted(marks, key=marks.__getitem__, reverse=True):
-        best.setdefault(trial.entrant, trial)
-    return list(best.values())
+def _next_round(trials: Iterable[Trial]) -> list[Trial]:
+    return [each.then(each.schedule.steps * (len(each.ends) + 1) // ROUNDS) for each in trials if each.schedule]
+
+
+def _best_first(results: dict[Trial, Metrics]) -> dict[Trial, Metrics]:
+    return dict(sorted(results.items(), key=lambda item: item[1], reverse=True))
+
+
+def _first_of_each(trials: Iterable[Trial]) -> list[Trial]:
+    """Keep only the first trial of each candidate."""
+    first: dict[Candidate, Trial] = {}
+    for trial in trials:
+        first.setdefault(trial.candidate, trial)
+    return list(first.values())

@@ -1,4 +1,4 @@
-"""The steps that every verb with a target and models starts with."""
+"""The steps that every call with a target and models starts with."""
 
 from collections.abc import Sequence
 from typing import Any

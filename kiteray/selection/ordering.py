@@ -17,24 +17,26 @@ from kiteray.settings import RankSettings
 
 
 @dataclass(eq=False)
-class Candidate:
+class ScoredRow:
+    """A row of the ranking, with the estimates that decide its place."""
+
     source: ModelSource
     info: ModelInfo
     output: str
     row: Row
     estimates: dict[str, Estimate]
-    """Of the scores that apply."""
+    """By name, for the scores that apply."""
 
 
-def candidates(
+def scored_rows(
     source: ModelSource,
     info: ModelInfo,
     measured: Measured,
     samples: Sequence[Sample],
     settings: RankSettings,
     speed: float | None,
-) -> Iterator[Candidate]:
-    """The whole network, and its cuts if they were measured."""
+) -> Iterator[ScoredRow]:
+    """Make a row for the whole network, and one for each cut that was measured."""
     overlap, no_halves = overlap_of([sample.digests for sample in samples]), why_no_intervals(samples)
     for output, by_sample in measured.items():
         by_score = {name: [each[name] for each in by_sample] for name in settings.scores}
@@ -59,26 +61,26 @@ def candidates(
             precision=info.precision,
             scores={name: _value(name, estimates.get(name), seeds, no_halves) for name, seeds in by_score.items()},
         )
-        yield Candidate(source, info, output, row, estimates)
+        yield ScoredRow(source, info, output, row, estimates)
 
 
 def why_no_intervals(samples: Sequence[Sample]) -> str | None:
     return next((reason for sample in samples if (reason := why_no_halves(sample.labels))), None)
 
 
-def in_order(heats: Sequence[Sequence[Candidate]], settings: RankSettings) -> list[Candidate]:
-    """Fills in the rows' places. Whoever lasted longer comes first, and only the last heat's have a `p_best`."""
-    sort_by, ordered = settings.sort_by, list[Candidate]()
-    for heat in heats:
-        ranked, tiers_before = _best_first(heat, sort_by), max((each.row.tier or 0 for each in ordered), default=0)
+def in_order(stages: Sequence[Sequence[ScoredRow]], settings: RankSettings) -> list[ScoredRow]:
+    """Order the rows and fill in their places. A later stage's come first, and only the last's have a `p_best`."""
+    sort_by, ordered = settings.sort_by, list[ScoredRow]()
+    for stage in stages:
+        ranked, tiers_before = _best_first(stage, sort_by), max((each.row.tier or 0 for each in ordered), default=0)
         estimates = [candidate.estimates[sort_by] for candidate in ranked]
-        has_chances = heat is heats[0] and (len(heats) == 1 or len(ranked) > 1)
+        has_chances = stage is stages[0] and (len(stages) == 1 or len(ranked) > 1)
         chances = chances_of_best(estimates, SCORES[sort_by].sign) if has_chances else None
         for index, (candidate, tier) in enumerate(zip(ranked, tiers(estimates), strict=True)):
             candidate.row.rank, candidate.row.tier = len(ordered) + 1, tiers_before + tier
             candidate.row.p_best = None if chances is None else chances[index]
             ordered.append(candidate)
-    unranked = (candidate for heat in heats for candidate in heat if sort_by not in candidate.estimates)
+    unranked = (candidate for stage in stages for candidate in stage if sort_by not in candidate.estimates)
     ordered += sorted(unranked, key=lambda candidate: candidate.row.name)
     unmeasured = ScoreValue(value=None, reason=UNMEASURED)
     for candidate in ordered:
@@ -86,15 +88,15 @@ def in_order(heats: Sequence[Sequence[Candidate]], settings: RankSettings) -> li
     return ordered
 
 
-def leaders(found: Sequence[Candidate], name: str) -> list[str]:
-    """The top tier by a score."""
+def leaders(found: Sequence[ScoredRow], name: str) -> list[str]:
+    """Name the rows that are best by a score, or tied with the best."""
     ranked = _best_first(found, name)
     numbers = tiers([candidate.estimates[name] for candidate in ranked])
     return [candidate.row.name for candidate, tier in zip(ranked, numbers, strict=True) if tier == 1]
 
 
-def _best_first(found: Sequence[Candidate], name: str) -> list[Candidate]:
-    def order(candidate: Candidate) -> tuple[float, int, str]:
+def _best_first(found: Sequence[ScoredRow], name: str) -> list[ScoredRow]:
+    def order(candidate: ScoredRow) -> tuple[float, int, str]:
         return (-SCORES[name].sign * candidate.estimates[name].value, candidate.row.parameters, candidate.row.name)
 
     return sorted((candidate for candidate in found if name in candidate.estimates), key=order)

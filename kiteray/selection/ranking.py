@@ -1,13 +1,12 @@
-"""`rank`: which of these models should be fine-tuned on this target?"""
+"""A ranking from its request to its stored result."""
 
 import dataclasses
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from kiteray.data.sampling import Sample, draw_samples
-from kiteray.errors import abbreviate, unknown
+from kiteray.errors import ModelError, abbreviate, unknown
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import Session, run_in_session
 from kiteray.models.names import ModelSource, parse_name
@@ -18,11 +17,11 @@ from kiteray.results.ranking import LeftOut, Row, Work
 from kiteray.results.target import TargetSummary
 from kiteray.scores.ridge import probe_of_guessing
 from kiteray.selection import ordering
-from kiteray.selection.candidates import CandidateSet
 from kiteray.selection.diagnostics import diagnose_leaders
 from kiteray.selection.opening import announce_target, open_target
 from kiteray.selection.recommendation import recommend
-from kiteray.selection.scoring import Heats
+from kiteray.selection.scoring import Scoring
+from kiteray.selection.stages import Deadline, StageLoop
 from kiteray.settings import RankSettings
 from kiteray.store.runs import Records, new_run_id, now
 from kiteray.versions import versions
@@ -38,7 +37,7 @@ class RankRequest:
     reference: ModelSource | None
     summary: TargetSummary
     samples: list[Sample]
-    started: float = dataclasses.field(default_factory=time.monotonic)
+    started: float = dataclasses.field(default_factory=lambda: Deadline.clock())
     as_submitted: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The submitter's values of the settings that a cluster replaces, for the record."""
 
@@ -46,7 +45,8 @@ class RankRequest:
 def prepare(
     target: Any, models: Any, observer: Observer, settings: dict[str, Any], run_id: str | None = None
 ) -> RankRequest:
-    started, chosen = time.monotonic(), RankSettings.of(settings)
+    """Check the settings, read the target and draw the samples."""
+    started, chosen = Deadline.clock(), RankSettings.of(settings)
     sources = choose_models(models, chosen.zoo)
     chosen = _with_full_names(chosen, sources)
     reference = choose_one(chosen.reference_model) if chosen.reference_model else None
@@ -58,23 +58,25 @@ def prepare(
 
 
 def execute(request: RankRequest, observer: Observer) -> Ranking:
-    chosen, samples, field = request.settings, request.samples, CandidateSet(request.sources, observer)
+    """Score the request's models, and store and return their ranking."""
+    chosen, samples = request.settings, request.samples
+    loop = StageLoop(Deadline(chosen.budget, request.started), observer)
 
-    async def work(session: Session) -> tuple[Engine, Heats, list[Row], dict[str, list[str]]]:
+    async def work(session: Session) -> tuple[Engine, Scoring, list[Row], dict[str, list[str]]]:
         engine = Engine(session, chosen, observer)
-        heats = Heats(engine, chosen, field, request.summary.images, observer)
-        await heats.run(
-            samples, request.reference, chosen.budget and request.started + chosen.budget - time.monotonic()
-        )
-        results = heats.results()
+        scoring = Scoring(engine, loop, chosen, samples, request.summary.images)
+        await scoring.run(request.sources, request.reference)
+        results = scoring.results()
         ordered = ordering.in_order(results, chosen)
         (await diagnose_leaders(engine, request.run_id, ordered, samples[0], chosen)).save()
         leaders = {name: ordering.leaders(last, name) for last in results[:1] for name in chosen.scores}
-        return engine, heats, [candidate.row for candidate in ordered], leaders
+        return engine, scoring, [each.row for each in ordered], leaders
 
-    engine, heats, rows, leaders = run_in_session(work)
+    engine, scoring, rows, leaders = run_in_session(work)
     if not any(row.rank for row in rows):
-        field.failed |= {row.name: f"no {chosen.sort_by}: {row.scores[chosen.sort_by].reason}" for row in rows}
+        loop.errors |= {
+            row.name: ModelError(f"no {chosen.sort_by}: {row.scores[chosen.sort_by].reason}") for row in rows
+        }
         rows = []
     guessing = probe_of_guessing(samples[0].labels)
     ranking = Ranking(
@@ -82,7 +84,7 @@ def execute(request: RankRequest, observer: Observer) -> Ranking:
         created=now(),
         sort_by=chosen.sort_by,
         recommendation=recommend(
-            rows, chosen.sort_by, leaders, request.run_id, request.summary, guessing, heats.unreached
+            rows, chosen.sort_by, leaders, request.run_id, request.summary, guessing, scoring.unreached
         ),
         settings={
             "models": [source.name for source in request.sources],
@@ -93,18 +95,18 @@ def execute(request: RankRequest, observer: Observer) -> Ranking:
         target=request.summary,
         ranking=rows,
         leaders=leaders,
-        failed=[LeftOut(model=name, reason=reason) for name, reason in sorted(field.failed.items())],
-        excluded=[LeftOut(model=name, reason=reason) for name, reason in field.excluded.items()],
-        notes=[*heats.notes, *_notes(rows, samples)],
+        failed=loop.failed,
+        excluded=[LeftOut(model=name, reason=reason) for name, reason in scoring.excluded.items()],
+        notes=[*scoring.notes, *_notes(rows, samples)],
         work=Work(
             images_forwarded=engine.images_forwarded,
             networks_loaded=engine.networks_loaded,
-            seconds=round(time.monotonic() - request.started, 2),
+            seconds=round(loop.deadline.elapsed, 2),
         ),
     )
     Records().save(ranking.model_dump(mode="json"))
     if not rows:
-        raise NothingRanked(ranking)
+        raise NothingRanked(ranking) from next(iter(loop.errors.values()), None)
     return ranking
 
 

@@ -22,7 +22,7 @@ def recommend(
     guessing: float,
     unreached: Sequence[str] = (),
 ) -> str:
-    """`guessing` is the `probe` of features that say nothing. `unreached` names the models that a budget cut off."""
+    """Write the advice. `guessing` is the `probe` of useless features, and `unreached` names what a budget cut off."""
     ranked = [row for row in rows if row.rank]
     if not ranked:
         return "No model could be ranked."
@@ -74,7 +74,7 @@ def _dissent(ranked: Sequence[Row], leaders: Mapping[str, Sequence[str]], run_id
     )
     lowest = max(row.rank or 0 for row in rivals.values())
     call = verify_call(run_id, target, lowest if VerifySettings().top < lowest <= MOST_WORTH_VERIFYING else None)
-    return f" The scores disagree: {views}. To settle it, " + (f"run `{call}`." if call else "fine-tune each of them.")
+    return f" The scores disagree: {views}. To settle it, run `{call}`."
 
 
 def _name(row: Row) -> str:

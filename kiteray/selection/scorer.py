@@ -1,9 +1,10 @@
-"""One model's way from its card to its measurements, skipping whatever is remembered."""
+"""Measuring one model's scores on some samples, skipping whatever is cached."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +14,10 @@ from kiteray.execution.session import gather
 from kiteray.keys import key_of, seed_of
 from kiteray.models.info import FEATURES, PROBABILITIES, ModelInfo, Network, Twin
 from kiteray.models.names import ModelSource
-from kiteray.progress import Meter
 from kiteray.scores.inputs import Provenance, ScoreInput
 from kiteray.scores.measure import Measurement, measure
 from kiteray.scores.table import SCORES
+from kiteray.selection.stages import Count
 from kiteray.settings import RankSettings
 
 Measured = dict[str, list[dict[str, Measurement]]]
@@ -24,81 +25,75 @@ Measured = dict[str, list[dict[str, Measurement]]]
 
 MOST_MODELS_AT_ONCE = 64
 
-OnImages = Callable[[int, bool], None]
-
 
 class Scorer:
+    """Measures models on the same samples. `references` holds the model that rsa and dds compare with, if any."""
+
     def __init__(
         self,
         engine: Engine,
         settings: RankSettings,
         samples: Sequence[Sample],
         target_images: int,
-        reference: tuple[ModelSource, ModelInfo] | None,
+        references: Mapping[ModelSource, ModelInfo],
     ) -> None:
-        self._engine, self._settings, self._samples = engine, settings, samples
-        self._target_images, self._reference = target_images, reference
+        self._engine, self.settings, self.samples = engine, settings, samples
+        self._target_images, self._references = target_images, references
         self._options = [settings.score_options(sample.seed) for sample in samples]
         self._files = {image: data for sample in samples for image, data in sample.files.items()}
         self._row_of = {image: row for row, image in enumerate(self._files)}
 
-    async def measure_model(self, source: ModelSource, info: ModelInfo, meter: Meter) -> Measured:
-        outputs = list(info.extents) if self._settings.layers else [FEATURES]
+    async def measure_model(self, source: ModelSource, info: ModelInfo, count: Count) -> Measured:
+        """Measure every score of a model, or of each of its cuts, on each sample."""
+        outputs = list(info.extents) if self.settings.layers else [FEATURES]
         measured = {
-            output: [self._cached(source, info, output, index) for index in range(len(self._samples))]
+            output: [self._cached(source, info, output, index) for index in range(len(self.samples))]
             for output in outputs
         }
-        work_left = self.work(info)
-
-        def count(network: Network) -> OnImages:
-            def on_images(images: int, forwarded: bool) -> None:
-                nonlocal work_left
-                work_left -= images * network.gflops
-                meter.count(images * network.gflops, forwarded)
-
-            return on_images
-
-        try:
-            if any(self._lacking(found) for by_sample in measured.values() for found in by_sample):
-                networks = [Network(info), *self._twins(info, self._samples[0])]
-                with self._engine.decoder.expecting([each.preprocessing.geometry for each in networks]):
-                    async with self._room:
-                        await self._complete(source, info, measured, count)
-        finally:
-            meter.drop(work_left)
+        if any(self._lacking(found) for by_sample in measured.values() for found in by_sample):
+            networks = [Network(info), *self._twins(info, self.samples[0])]
+            with self._engine.executor.expecting([each.preprocessing.geometry for each in networks]):
+                async with self._room:
+                    await self._complete(source, info, measured, count)
+        else:
+            count(self.work(info), False)
         return measured
 
     @cached_property
     def _room(self) -> asyncio.Semaphore:
-        """Enough models at once to keep every actor busy; more would only hold their features longer."""
-        return asyncio.Semaphore(min(self._engine.pool.layout.most, MOST_MODELS_AT_ONCE) + 1)
+        """Admits enough models at once to keep every actor busy; more would only hold their features longer."""
+        return asyncio.Semaphore(min(self._engine.executor.layout.most, MOST_MODELS_AT_ONCE) + 1)
 
-    async def _complete(
-        self, source: ModelSource, info: ModelInfo, measured: Measured, count: Callable[[Network], OnImages]
-    ) -> None:
+    async def _complete(self, source: ModelSource, info: ModelInfo, measured: Measured, count: Count) -> None:
         lacking = {name for by_sample in measured.values() for found in by_sample for name in self._lacking(found)}
-        needs, outputs, network = {SCORES[name].needs for name in lacking}, list(measured), Network(info)
-        with_probabilities = [PROBABILITIES] * ("probabilities" in needs and info.has_classifier)
+        needs, outputs = {SCORES[name].needs for name in lacking}, list(measured)
+        with_probabilities = [PROBABILITIES] if "probabilities" in needs and info.has_classifier else []
         twins = [
             (sample, twin)
-            for sample in self._samples
+            for sample in self.samples
             for twin in self._twins(info, sample)
             if "random_features" in needs
         ]
+
+        def features(network: Network, outputs: list[str], files: dict[str, bytes]) -> Coroutine[Any, Any, Any]:
+            return self._engine.features(
+                source, network, outputs, files, lambda images, forwarded: count(images * network.gflops, forwarded)
+            )
+
         own, *of_twins = await gather(
             [
-                self._engine.features(source, network, outputs + with_probabilities, self._files, count(network)),
-                *(self._engine.features(source, twin, outputs, sample.files, count(twin)) for sample, twin in twins),
+                features(Network(info), outputs + with_probabilities, self._files),
+                *(features(twin, outputs, sample.files) for sample, twin in twins),
             ]
         )
-        reference = None
-        if self._reference and "reference_features" in needs:
-            reference_source, reference_info = self._reference
-            found = await self._engine.features(reference_source, Network(reference_info), [FEATURES], self._files)
-            reference = found[FEATURES]
+        references = [
+            (await self._engine.features(reference, Network(own_info), [FEATURES], self._files))[FEATURES]
+            for reference, own_info in self._references.items()
+            if "reference_features" in needs
+        ]
 
         async def score(output: str, index: int) -> None:
-            sample, found = self._samples[index], measured[output][index]
+            sample, found = self.samples[index], measured[output][index]
             rows = [self._row_of[image] for image in sample.digests]
             inputs = ScoreInput(own[output][rows], sample.labels, self._options[index], in_sample_order=True)
             inputs.provenance = self._provenance(source, info, output)
@@ -109,9 +104,9 @@ class Scorer:
                 inputs.random_features = noise.standard_normal(inputs.features.shape)
             if with_probabilities and output == FEATURES:
                 inputs.probabilities = own[PROBABILITIES][rows]
-            if reference is not None:
-                inputs.reference_features = reference[rows]
-            for name, result in (await self._engine.pool.compute(measure, inputs, self._lacking(found))).items():
+            if references:
+                inputs.reference_features = references[0][rows]
+            for name, result in (await self._engine.executor.compute(measure, inputs, self._lacking(found))).items():
                 self._engine.cache.put(self._key(source, info, output, index, name), asdict(result))
                 found[name] = result
 
@@ -123,34 +118,35 @@ class Scorer:
         )
 
     def _lacking(self, found: dict[str, Measurement]) -> list[str]:
-        return [name for name in self._settings.scores if name not in found]
+        return [name for name in self.settings.scores if name not in found]
 
     def _cached(self, source: ModelSource, info: ModelInfo, output: str, index: int) -> dict[str, Measurement]:
         entries = {
-            name: self._engine.cache.get(self._key(source, info, output, index, name)) for name in self._settings.scores
+            name: self._engine.cache.get(self._key(source, info, output, index, name)) for name in self.settings.scores
         }
         return {name: Measurement(**entry) for name, entry in entries.items() if entry}
 
     def _key(self, source: ModelSource, info: ModelInfo, output: str, index: int, name: str) -> str:
-        score, sample, table_key = SCORES[name], self._samples[index], self._engine.table_key
+        score, sample, table_key = SCORES[name], self.samples[index], self._engine.table_key
         needed: object = None
         if score.needs == "random_features":
             needed = [table_key(twin, output) for twin in self._twins(info, sample)]
-        elif score.needs == "reference_features" and self._reference:
-            needed = table_key(Network(self._reference[1]), FEATURES)
+        elif score.needs == "reference_features" and self._references:
+            needed = table_key(Network(next(iter(self._references.values()))), FEATURES)
         elif score.needs == "provenance":
             needed = repr(self._provenance(source, info, output))
         options = asdict(self._options[index])
         return key_of("score", name, score.revision, options, sample.key, table_key(Network(info), output), needed)
 
     def _twins(self, info: ModelInfo, sample: Sample) -> list[Network]:
-        count = self._settings.twins if self._settings.runs_twins else 0
-        return [Network(info, Twin(self._settings.init, seed_of("twin", sample.seed, index))) for index in range(count)]
+        count = self.settings.twins if self.settings.runs_twins else 0
+        return [Network(info, Twin(self.settings.init, seed_of("twin", sample.seed, index))) for index in range(count)]
 
     def _provenance(self, source: ModelSource, info: ModelInfo, output: str) -> Provenance | None:
-        source_images = self._settings.source_images.get(source.name, info.source_images)
+        source_images = self.settings.source_images.get(source.name, info.source_images)
         return Provenance(info.extents[output].layers, source_images, self._target_images) if source_images else None
 
     def work(self, info: ModelInfo) -> float:
-        of_twins = sum(twin.gflops * len(sample) for sample in self._samples for twin in self._twins(info, sample))
+        """Count the GFLOPs of a model's forward passes, with those of its twins."""
+        of_twins = sum(twin.gflops * len(sample) for sample in self.samples for twin in self._twins(info, sample))
         return info.gflops * len(self._files) + of_twins

@@ -1,175 +1,161 @@
-"""Taking the field over the sample: in one go or, for a race or a budget, over longer and longer prefixes."""
+"""The scoring stages: the whole sample in one go or, for a race or a budget, longer and longer prefixes of it."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from kiteray.data.sampling import Sample
 from kiteray.execution.engine import Engine
-from kiteray.models.info import ModelInfo
+from kiteray.models.info import ModelFacts, ModelInfo
 from kiteray.models.names import ModelSource
-from kiteray.progress import Meter, Observer
 from kiteray.scores.race import contenders, stage_sizes
 from kiteray.scores.table import SCORES
 from kiteray.selection import ordering
-from kiteray.selection.candidates import CandidateSet, why_too_large
+from kiteray.selection.candidates import why_too_large
 from kiteray.selection.opening import announce_downloads, open_model
-from kiteray.selection.ordering import Candidate
+from kiteray.selection.ordering import ScoredRow
 from kiteray.selection.scorer import Measured, Scorer
+from kiteray.selection.stages import Count, Stage, StageLoop
 from kiteray.settings import RankSettings
 
 
-@dataclass
-class Heat:
-    """Scores on the same images, which may therefore be compared."""
+class Scoring:
+    """Scores models in stages. The scores of one stage are on the same images, and only those may be compared."""
 
-    samples: Sequence[Sample]
-    settings: RankSettings
-    measured: dict[ModelSource, Measured] = field(default_factory=dict)
-
-
-class Heats:
     def __init__(
-        self, engine: Engine, settings: RankSettings, field: CandidateSet, target_images: int, observer: Observer
+        self, engine: Engine, loop: StageLoop, settings: RankSettings, samples: Sequence[Sample], target_images: int
     ) -> None:
-        self._engine, self._settings, self._field = engine, settings, field
-        self._target_images, self._observer = target_images, observer
+        self._engine, self._loop, self._settings = engine, loop, settings
+        self._samples, self._target_images = samples, target_images
         self._infos: dict[ModelSource, ModelInfo] = {}
-        self._reference: tuple[ModelSource, ModelInfo] | None = None
-        self._counted: list[Heat] = []
-        self._dropped_any = False
+        self._references: dict[ModelSource, ModelInfo] = {}
+        self._stages: list[tuple[Scorer, Stage[ModelSource, Measured]]] = []
         self.notes: list[str] = []
+        self.excluded: dict[str, str] = {}
         self.unreached: list[str] = []
 
-    async def run(self, samples: Sequence[Sample], reference: ModelSource | None, seconds: float | None) -> None:
-        heats = self._planned(samples)
-        self._counted = heats[:1]  # even if it is cut short, since there is nothing else to go by
-        try:
-            async with asyncio.timeout(seconds) as limit:
-                await self._admit(reference)
-                await (self._load_and_measure if self._settings.is_staged else self._load_then_measure)(heats[0])
-                for heat in heats[1:]:
-                    if self._settings.race and len(self._counted[-1].samples[0]) < len(samples[0]):
-                        self._drop_losers()
-                    await self._measure(heat)
-                    self._counted.append(heat)
-        except TimeoutError:
-            if not limit.expired():
-                raise
-            self._note_the_time(len(samples[0]))
-        else:
-            if self._settings.race and not self.notes and not self._dropped_any:
-                self.notes.append("The race dropped no model: none clearly lost on part of the sample.")
+    async def run(self, sources: Sequence[ModelSource], reference: ModelSource | None) -> None:
+        """Score the models for as long as the deadline allows. `reference` is the model that rsa and dds need."""
+        self._plan_stages()
+        stages = [*self._preparations(), *(stage for _, stage in self._stages)]
+        if not (await self._open_reference(reference) and await self._loop.run(stages, sources)):
+            self._note_the_time(sources)
+        elif self._settings.race and not self.notes and len(self.results()) < 2:
+            self.notes.append("The race dropped no model: none clearly lost on part of the sample.")
 
-    def results(self) -> list[list[Candidate]]:
-        """Each model once, with the others of the last heat that it ran; the longest heat first."""
-        placed, groups = {source for source in self._infos if source.name in self._field.failed}, []
-        for heat in reversed(self._counted):
-            groups.append(self._candidates(heat, heat.measured.keys() - placed))
-            placed |= heat.measured.keys()
+    def results(self) -> list[list[ScoredRow]]:
+        """List each model once, with the others of the last stage that it completed; the latest stage first."""
+        placed, groups = {source for source in self._infos if source.name in self._loop.errors}, []
+        for scorer, stage in reversed(self._counted()):
+            groups.append(self._rows(scorer, stage.results, stage.results.keys() - placed))
+            placed |= stage.results.keys()
         return list(filter(None, groups))
 
-    def _planned(self, samples: Sequence[Sample]) -> list[Heat]:
-        settings, whole = self._settings, Heat(samples, self._settings)
-        if not settings.is_staged:
-            return [whole]
-        sizes = stage_sizes(samples[0].labels)
+    def _counted(self) -> list[tuple[Scorer, Stage[ModelSource, Measured]]]:
+        """List the completed stages, or else the first, since there is nothing else to go by."""
+        return [(scorer, stage) for scorer, stage in self._stages if stage.is_complete] or self._stages[:1]
+
+    async def _open_reference(self, reference: ModelSource | None) -> bool:
+        stage = Stage[ModelSource, ModelInfo](None, lambda each, _: open_model(self._engine, each, self._loop.observer))
+        in_time = await self._loop.run([stage], [reference] if reference else [])
+        self._references.update(stage.results)
+        return in_time
+
+    def _preparations(self) -> list[Stage[ModelSource, Any]]:
+        engine, settings = self._engine, self._settings
+
+        def within_limits(facts: dict[ModelSource, ModelFacts]) -> list[ModelSource]:
+            for source, own in facts.items():
+                if reason := why_too_large(own, settings.max_params, settings.max_gflops):
+                    self.excluded[source.name] = reason
+            return [source for source in facts if source.name not in self.excluded]
+
+        def announced(sizes: dict[ModelSource, int | None]) -> list[ModelSource]:
+            announce_downloads(
+                {each.name: size for each, size in sizes.items() if size is not None}, self._loop.observer
+            )
+            return list(sizes)
+
+        stages: list[Stage[ModelSource, Any]] = []
+        if settings.max_params or settings.max_gflops:
+            stages.append(Stage(None, lambda source, _: engine.facts(source), survivors=within_limits))
+        stages.append(Stage(None, lambda source, _: engine.download_bytes(source), survivors=announced))
+        if not settings.is_staged:  # with every model's cost known, the time left can be told
+            stages.append(Stage("Loading", lambda source, _: self._load(source)))
+        return stages
+
+    def _plan_stages(self) -> None:
+        settings, samples = self._settings, self._samples
+        sizes = stage_sizes(samples[0].labels) if settings.is_staged else []
         if settings.race and (
             reason := ordering.why_no_intervals(samples) or (not sizes and "the sample is too small")
         ):
             self.notes.append(f"There was no race: {reason}.")
+        if settings.budget:  # the order is settled before the other scores' twins can use up the time
+            sizes.append(len(samples[0]))
         order_only = settings.model_copy(update={"scores": (settings.sort_by,)})
-        early = [Heat([sample.prefix(size) for sample in samples], order_only) for size in sizes]
-        # The order is settled before the other scores' twins can use up the time.
-        return [*early, *[Heat(samples, order_only)] * bool(settings.budget), whole]
+        for size in sizes:
+            self._add_stage(f"On {size}", [sample.prefix(size) for sample in samples], order_only)
+        self._add_stage("Ranking", samples, settings)
 
-    async def _admit(self, reference: ModelSource | None) -> None:
-        engine, settings, field = self._engine, self._settings, self._field
-        if settings.max_params or settings.max_gflops:
-            for source, facts in (await field.each(engine.facts)).items():
-                if reason := why_too_large(facts, settings.max_params, settings.max_gflops):
-                    field.exclude(source, reason)
-        sizes = await field.each(engine.download_bytes)
-        announce_downloads({source.name: size for source, size in sizes.items() if size is not None}, self._observer)
-        references = CandidateSet([reference] if reference else [], self._observer, field.failed)
-        infos = await references.each(lambda source: open_model(engine, source, self._observer))
-        self._reference = next(iter(infos.items()), None)
+    def _add_stage(self, name: str, samples: Sequence[Sample], settings: RankSettings) -> None:
+        scorer = Scorer(self._engine, settings, samples, self._target_images, self._references)
 
-    async def _load_then_measure(self, heat: Heat) -> None:
-        """With every card known, the time left can be told."""
-        meter = Meter(self._observer, "Loading", len(self._field.running))
+        async def load_and_score(source: ModelSource, _: Count) -> Measured:
+            # A few models at a time, so that a budget is not spent on loading alone.
+            async with nullcontext() if self._engine.cached_info(source) else self._room:
+                return await scorer.measure_model(source, await self._load(source), lambda *_: None)
 
-        async def load(source: ModelSource) -> None:
-            try:
-                self._infos[source] = await self._engine.info(source)
-            finally:
-                meter.advance()
+        stage = Stage[ModelSource, Measured](
+            name,
+            lambda source, count: scorer.measure_model(source, self._infos[source], count),
+            lambda source: scorer.work(self._infos[source]),
+        )
+        if settings.is_staged and not self._stages:
+            stage = Stage("Loading", load_and_score)
+        if settings.race and len(samples[0]) < len(self._samples[0]):
+            stage.survivors = lambda measured: self._contenders(scorer, measured)
+        self._stages.append((scorer, stage))
 
-        await self._field.each(load)
-        await self._measure(heat)
+    async def _load(self, source: ModelSource) -> ModelInfo:
+        self._infos[source] = await self._engine.info(source)
+        return self._infos[source]
 
-    async def _load_and_measure(self, heat: Heat) -> None:
-        """A few models at a time, so that a budget is not spent on loading alone."""
-        scorer, meter = self._scorer(heat), Meter(self._observer, "Loading", len(self._field.running))
-
-        async def enter(source: ModelSource) -> None:
-            try:
-                async with nullcontext() if self._engine.cached_info(source) else self._room:
-                    self._infos[source] = info = await self._engine.info(source)
-                    heat.measured[source] = await scorer.measure_model(source, info, Meter(Observer(), "", 0))
-            finally:
-                meter.advance()
-
-        await self._field.each(enter)
-
-    async def _measure(self, heat: Heat) -> None:
-        scorer, running = self._scorer(heat), [self._infos[source] for source in self._field.running]
-        stage = "Ranking" if heat.settings is self._settings else f"On {len(heat.samples[0])}"
-        meter = Meter(self._observer, stage, sum(map(scorer.work, running)))
-
-        async def measure(source: ModelSource) -> None:
-            heat.measured[source] = await scorer.measure_model(source, self._infos[source], meter)
-
-        # The costliest go first, so that no core rests at the end while another finishes a long shard.
-        self._field.running.sort(key=lambda source: -self._infos[source].gflops)
-        await self._field.each(measure)
-
-    def _drop_losers(self) -> None:
-        """A model stays if any of its cuts does. One that the score does not apply to yet has not lost."""
-        sort_by, found = self._settings.sort_by, self._candidates(self._counted[-1], set(self._field.running))
-        estimates = {each: each.estimates[sort_by] for each in found if sort_by in each.estimates}
+    def _contenders(self, scorer: Scorer, measured: dict[ModelSource, Measured]) -> list[ModelSource]:
+        """Keep a model if any of its cuts may be best. One that the score does not apply to yet has not lost."""
+        sort_by, rows = self._settings.sort_by, self._rows(scorer, measured, measured)
+        estimates = {each: each.estimates[sort_by] for each in rows if sort_by in each.estimates}
         losers = estimates.keys() - contenders(estimates, SCORES[sort_by].sign)
-        staying = {each.source for each in found if each not in losers}
-        self._dropped_any |= len(staying) < len(self._field.running)
-        self._field.running = [source for source in self._field.running if source in staying]
+        staying = {each.source for each in rows if each not in losers}
+        return [source for source in measured if source in staying]
 
-    def _note_the_time(self, wanted: int) -> None:
-        heat = self._counted[-1]
+    def _note_the_time(self, sources: Sequence[ModelSource]) -> None:
         advice = "run it again to go on from here" if self._engine.images_forwarded else "give a larger --budget"
-        for source in [source for source in self._field.running if source not in heat.measured]:
-            if source.name not in self._field.failed:
-                self._field.exclude(source, f"the time ran out before it was scored; {advice}")
-                self.unreached.append(source.name)
-        if heat.measured:
-            seen = len(heat.samples[0])
+        settled = (
+            {source.name for source in self._stages[0][1].results} | self._loop.errors.keys() | self.excluded.keys()
+        )
+        self.unreached = [source.name for source in sources if source.name not in settled]
+        self.excluded |= dict.fromkeys(self.unreached, f"the time ran out before it was scored; {advice}")
+        scorer, stage = self._counted()[-1]
+        if stage.results:
+            seen, wanted = len(scorer.samples[0]), len(self._samples[0])
             images = f"{seen:,} of the sample's {wanted:,} images" if seen < wanted else "the whole sample"
             self.notes.append(f"The time ran out after {self._settings.sort_by} was scored on {images}; {advice}.")
 
-    def _candidates(self, heat: Heat, sources: set[ModelSource]) -> list[Candidate]:
+    def _rows(
+        self, scorer: Scorer, measured: dict[ModelSource, Measured], sources: Collection[ModelSource]
+    ) -> list[ScoredRow]:
         return [
-            candidate
+            row
             for source, info in self._infos.items()
             if source in sources
-            for candidate in ordering.candidates(
-                source, info, heat.measured[source], heat.samples, heat.settings, self._engine.speed(info)
+            for row in ordering.scored_rows(
+                source, info, measured[source], scorer.samples, scorer.settings, self._engine.speed(info)
             )
         ]
 
-    def _scorer(self, heat: Heat) -> Scorer:
-        return Scorer(self._engine, heat.settings, heat.samples, self._target_images, self._reference)
-
     @cached_property
     def _room(self) -> asyncio.Semaphore:
-        return asyncio.Semaphore(max(1, self._engine.pool.layout.actors) + 1)
+        return asyncio.Semaphore(max(1, self._engine.executor.layout.actors) + 1)

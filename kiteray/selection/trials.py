@@ -1,155 +1,179 @@
-"""Training and testing on Ray. Every result is remembered, and a checkpoint that has gone is made again."""
+"""Training and testing candidates. Every result is cached, and a checkpoint that has gone is made again."""
 
 import asyncio
-import math
-import time
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from kiteray.data.holdout import Holdout, Part
 from kiteray.data.preprocessing import Geometry
+from kiteray.errors import ModelError
 from kiteray.execution.engine import Engine
-from kiteray.keys import key_of, seed_of
+from kiteray.keys import key_of
 from kiteray.models.info import CUT, FEATURES, ModelInfo, Network
-from kiteray.models.lessons import REVISION, Cost, Lesson, Student
 from kiteray.models.names import ModelSource
-from kiteray.progress import Meter
 from kiteray.results.ranking import Row
-from kiteray.scores.head import Head, Marks, fit_head, mark
-
-
-class OutOfTime(Exception):
-    """The deadline came before a lesson's end."""
+from kiteray.selection.stages import Count
+from kiteray.tasks.base import Head, Metrics
+from kiteray.training.recipes import BATCH, REVISION, Profile, Schedule, Segment, TrainState
 
 
 @dataclass(frozen=True, eq=False)
-class Entrant:
-    """A row of the ranking, with a head fitted to its frozen features."""
+class Candidate:
+    """A row of the ranking that is to be fine-tuned."""
 
     row: Row
     source: ModelSource
-    student: Student
-    key: str
-    validation: Marks
-    right: np.ndarray
-    """Which test images the head alone gets right."""
+
+    @property
+    def name(self) -> str:
+        return self.row.name
+
+    @property
+    def output(self) -> str:
+        return CUT + self.row.layer if self.row.layer else FEATURES
 
 
 @dataclass(frozen=True)
 class Trial:
-    entrant: Entrant
-    learning_rate: float = 0
-    lessons: tuple[int, ...] = ()
-    """The steps of each so far."""
+    """A candidate that is trained on a schedule, as far as it has come. With no schedule it is the head alone."""
+
+    candidate: Candidate
+    schedule: Schedule | None = None
+    ends: tuple[int, ...] = ()
+    """The step at which each of its rounds ended."""
 
     @property
-    def key(self) -> str:
-        return key_of("trial", REVISION, self.entrant.key, self.learning_rate, self.lessons)
+    def name(self) -> str:
+        return self.candidate.name
 
-    def then(self, steps: int) -> Self:
-        return replace(self, lessons=(*self.lessons, steps))
+    @property
+    def steps(self) -> int:
+        return max(self.ends, default=0)
+
+    def then(self, end: int) -> Self:
+        return replace(self, ends=(*self.ends, end))
 
 
-class Coach:
-    def __init__(self, engine: Engine, holdout: Holdout, seed: int) -> None:
-        self.engine, self.holdout, self._seed = engine, holdout, seed
+class TrialRunner:
+    """Does the work of `verify` for one candidate or trial at a time, on one holdout."""
+
+    def __init__(self, engine: Engine, holdout: Holdout) -> None:
+        self.engine, self.holdout = engine, holdout
+        self.infos: dict[Candidate, ModelInfo] = {}
         self.steps_taken = 0
+        self._heads: dict[Candidate, tuple[Head, np.ndarray]] = {}  # each with its outputs for the test images
         self._pixels: dict[tuple[Geometry, str], Any] = {}
         self._decoding: dict[Geometry, asyncio.Lock] = defaultdict(asyncio.Lock)
         # Work that waits for an actor would hold its checkpoint in memory meanwhile.
-        self._room = asyncio.Semaphore(engine.pool.layout.actors + 1)
+        self._room = asyncio.Semaphore(engine.executor.layout.actors + 1)
 
-    async def enter(self, row: Row, source: ModelSource, info: ModelInfo, meter: Meter) -> Entrant:
-        output, network, holdout = CUT + row.layer if row.layer else FEATURES, Network(info), self.holdout
+    def key(self, trial: Trial) -> str:
+        """Name a trial by all that decides its result."""
+        features = self.engine.table_key(Network(self.infos[trial.candidate]), trial.candidate.output)
+        data = self.holdout.task.name, self.holdout.training.key, self.holdout.validation.key
+        return key_of("trial", REVISION, features, data, trial.schedule and asdict(trial.schedule), trial.ends)
 
-        def count(images: int, forwarded: bool) -> None:
-            meter.count(images * info.gflops, forwarded)
+    async def load(self, candidate: Candidate, _: Count) -> None:
+        self.infos[candidate] = await self.engine.info(candidate.source)
+
+    async def profile(self, candidate: Candidate, _: Count) -> Profile:
+        """Time a step of the network, and find what its recipes depend on."""
+        info, holdout = self.infos[candidate], self.holdout
+        head = Head.untrained(np.zeros((1, info.extents[candidate.output].width)), len(holdout.encoding.names))
+        state = TrainState(info, candidate.row.layer, holdout.task, head)
+        return await self.engine.executor.train(candidate.source, state, "profile", holdout.training.labels[:BATCH])
+
+    def count_uncached(self, candidate: Candidate) -> int:
+        """Count the images that the candidate's head still needs features of."""
+        images = [image for part in self.holdout.parts for image in part.entries]
+        return self.engine.count_uncached(candidate.source, Network(self.infos[candidate]), candidate.output, images)
+
+    async def fit_head(self, candidate: Candidate, count: Count) -> Metrics:
+        """Fit a head to the frozen features, and return its result on the validation images."""
+        info, output, holdout = self.infos[candidate], candidate.output, self.holdout
+
+        def on_images(images: int, forwarded: bool) -> None:
+            count(images * info.gflops, forwarded)
 
         async def features(part: Part) -> np.ndarray:
-            found = [await self.engine.features(source, network, [output], files, count) for files in part.chunks()]
-            return np.vstack([chunk[output] for chunk in found])
+            chunks = [
+                await self.engine.features(candidate.source, Network(info), [output], files, on_images)
+                for files in part.chunks()
+            ]
+            return np.vstack([chunk[output] for chunk in chunks])
 
         training, validation, test = [await features(part) for part in holdout.parts]
-        head: Head = await self.engine.pool.compute(
-            fit_head, training, holdout.training.labels, validation, holdout.validation.labels
+        head = await self.engine.executor.compute(
+            holdout.task.fit_head, training, holdout.training.labels, validation, holdout.validation.labels
         )
-        key = key_of(self.engine.table_key(network, output), holdout.training.key, holdout.validation.key, self._seed)
-        marks, right = mark(head.logits(validation), holdout.validation.labels), self._right(head.logits(test))
-        return Entrant(row, source, Student(info, row.layer, head), key, marks, right)
+        self._heads[candidate] = head, head.outputs(test)
+        return holdout.task.evaluate(head.outputs(validation), holdout.validation.labels)
 
-    async def cost(self, entrant: Entrant) -> Cost:
-        training = self.holdout.training
-        return await self._ask(Trial(entrant), "cost", await self._pixels_of(entrant, training), training.labels)
+    def cached(self, trial: Trial) -> dict[str, Any] | None:
+        """Look up the record of a trial's latest round: its checkpoint, validation, seconds and halvings."""
+        return self.engine.cache.get(self.key(trial))
 
-    def has_learnt(self, trial: Trial) -> bool:
-        return self.engine.cache.get(trial.key) is not None
-
-    async def validate(self, trial: Trial, deadline: float) -> Marks:
-        if not self.has_learnt(trial):
-            async with self._room:
-                await self._teach(trial, deadline)
-        return Marks(*self.engine.cache.get(trial.key)["validation"])
+    async def train(self, trial: Trial) -> dict[str, Any]:
+        """Train the trial's latest round, and return the record of it."""
+        async with self._room:
+            return (await self._train(trial))[0]
 
     async def test(self, trial: Trial) -> np.ndarray:
-        """Which test images it gets right."""
-        if not trial.lessons:
-            return trial.entrant.right
-        key = key_of(trial.key, self.holdout.test.key)
-        if (right := self.engine.cache.get(key)) is None:
-            async with self._room:
-                logits = await self._ask(trial, "predict", await self._pixels_of(trial.entrant, self.holdout.test))
-            self.engine.cache.put(key, right := self._right(logits).tolist())
-        return np.array(right)
+        """Give the trial's outputs for the test images."""
+        if not trial.ends:
+            return self._heads[trial.candidate][1]
+        images, table = list(self.holdout.test.entries), self.engine.cache.features(self.key(trial), trial.name, "head")
+        if len(rows := table.get(images)) == len(images):
+            return np.stack([rows[image] for image in images])
+        async with self._room:
+            state, pixels = await self._state(trial), await self._pixels_of(trial.candidate, self.holdout.test)
+            outputs = await self.engine.executor.train(trial.candidate.source, state, "predict", pixels)
+        table.add(images, outputs)
+        return outputs
 
     async def export(self, trial: Trial, about: dict[str, Any]) -> bytes:
-        return await self._ask(trial, "export", about)
+        """Serialise the trial's model, with `about` as its metadata."""
+        state = await self._state(trial)
+        return await self.engine.executor.train(trial.candidate.source, state, "export", about, self.holdout.encoding)
 
     def discard(self, trial: Trial) -> None:
-        if entry := self.engine.cache.get(trial.key):
-            self.engine.cache.checkpoints.discard(entry["checkpoint"])
+        """Delete the trial's checkpoint. Its result stays cached."""
+        if (record := self.cached(trial)) and record["checkpoint"]:
+            self.engine.cache.checkpoints.discard(record["checkpoint"])
 
-    async def _teach(self, trial: Trial, deadline: float = math.inf) -> bytes:
-        """Its last lesson."""
-        entrant, training, validation = trial.entrant, self.holdout.training, self.holdout.validation
-        student = await self._student(replace(trial, lessons=trial.lessons[:-1]))
-        data = await self._pixels_of(entrant, training), training.labels, await self._pixels_of(entrant, validation)
-        seed = seed_of("lesson", self._seed, len(trial.lessons))
-
-        def arguments() -> tuple[Any, ...]:
-            if (seconds := deadline - time.monotonic()) <= 0:
-                raise OutOfTime
-            return "learn", Lesson(trial.learning_rate, trial.lessons[-1], seed, seconds), *data
-
-        if (learnt := await self.engine.train(entrant.source, student, arguments)) is None:
-            raise OutOfTime
-        checkpoint, logits = learnt
-        self.steps_taken += trial.lessons[-1]
-        entry = {
-            "checkpoint": self.engine.cache.checkpoints.add(checkpoint),
-            "validation": mark(logits, validation.labels),
+    async def _train(self, trial: Trial) -> tuple[dict[str, Any], bytes | None]:
+        candidate, (training, validation, _) = trial.candidate, self.holdout.parts
+        state = await self._state(replace(trial, ends=trial.ends[:-1]))
+        data = await self._pixels_of(candidate, training), training.labels, await self._pixels_of(candidate, validation)
+        segment: Segment = await self.engine.executor.train(
+            candidate.source, state, "train", trial.schedule, trial.steps, *data
+        )
+        self.steps_taken += trial.steps - state.step
+        record = {
+            "checkpoint": segment.checkpoint and self.engine.cache.checkpoints.add(segment.checkpoint),
+            "validation": self.holdout.task.evaluate(segment.outputs, validation.labels),
+            "seconds": segment.seconds,
+            "halvings": segment.halvings,
         }
-        self.engine.cache.put(trial.key, entry)
-        return checkpoint
+        self.engine.cache.put(self.key(trial), record)
+        return record, segment.checkpoint
 
-    async def _student(self, trial: Trial) -> Student:
-        if not trial.lessons:
-            return trial.entrant.student
-        entry = self.engine.cache.get(trial.key)
-        checkpoint = (entry and self.engine.cache.checkpoints.get(entry["checkpoint"])) or await self._teach(trial)
-        return replace(trial.entrant.student, checkpoint=checkpoint)
+    async def _state(self, trial: Trial) -> TrainState:
+        candidate, checkpoint = trial.candidate, None
+        if trial.ends:
+            if record := self.cached(trial):
+                checkpoint = self.engine.cache.checkpoints.get(record["checkpoint"])
+            if not (checkpoint := checkpoint or (await self._train(trial))[1]):
+                raise ModelError("its checkpoint was lost, and it diverged when it was trained again")
+        head = self._heads[candidate][0]
+        return TrainState(self.infos[candidate], candidate.row.layer, self.holdout.task, head, trial.steps, checkpoint)
 
-    async def _ask(self, trial: Trial, *arguments: Any) -> Any:
-        return await self.engine.train(trial.entrant.source, await self._student(trial), lambda: arguments)
-
-    async def _pixels_of(self, entrant: Entrant, part: Part) -> Any:
-        geometry = entrant.student.info.preprocessing.geometry
+    async def _pixels_of(self, candidate: Candidate, part: Part) -> Any:
+        geometry = self.infos[candidate].preprocessing.geometry
         async with self._decoding[geometry]:
             if (geometry, part.key) not in self._pixels:
                 self._pixels[geometry, part.key] = await self.engine.shared_pixels(part.chunks(), geometry)
         return self._pixels[geometry, part.key]
-
-    def _right(self, logits: np.ndarray) -> np.ndarray:
-        return logits.argmax(axis=1) == self.holdout.test.labels

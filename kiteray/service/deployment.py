@@ -8,10 +8,11 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from kiteray.execution.runtime import connected, ray  # isort: skip
+from kiteray.execution.ray_internals import keep_replica_on_the_node_address, ray  # isort: skip
 from ray import serve
 
 from kiteray.errors import InputError
+from kiteray.execution.runtime import connected
 from kiteray.service.application import create_application
 from kiteray.service.config import ServiceConfig, token_digest
 from kiteray.service.guards import is_loopback
@@ -22,14 +23,16 @@ from kiteray.store.home import data_folder
 NAME = "kiteray"
 
 
-# One replica owns the queue. It reserves no CPU, because the extractors need them all.
+# One replica owns the queue. It reserves no CPU, because the model actors need them all.
 @serve.deployment(name=NAME, max_ongoing_requests=256, max_queued_requests=1024, ray_actor_options={"num_cpus": 0})
 @serve.ingress()
 class Service:
+    """The replica, which owns the queue of runs and answers the HTTP requests."""
+
     def __init__(self, config: ServiceConfig, token_digest: str | None, home: str | None) -> None:
         if home:
             os.environ["KITERAY_HOME"] = home
-        _keep_grpc_on_the_node_address()
+        keep_replica_on_the_node_address()
         Cache().require_writable()
         self._config, self._token_digest = config.resolved(), token_digest
         self._runner = Runner(self._config)
@@ -40,14 +43,6 @@ class Service:
     def check_health(self) -> None:
         if not self._runner.thread.is_alive():
             raise RuntimeError("the runner has stopped")
-
-
-def _keep_grpc_on_the_node_address() -> None:
-    """After its constructor, a replica opens a port on every interface, and no setting says otherwise."""
-    from ray.serve._private import replica
-
-    add_port, host = replica.add_port_to_grpc_server, ray.util.get_node_ip_address()
-    replica.add_port_to_grpc_server = lambda server, _: add_port(server, f"[{host}]:0" if ":" in host else f"{host}:0")
 
 
 def build(arguments: dict[str, Any]) -> Any:
@@ -61,7 +56,7 @@ def build(arguments: dict[str, Any]) -> Any:
 def serving(
     host: str, port: int, address: str | None, metrics_port: int | None, config: ServiceConfig
 ) -> Iterator[None]:
-    """The service answers for as long as this is entered."""
+    """Run the service for as long as this context is entered."""
     if not is_loopback(host) and not token_digest():
         raise InputError(f"set KITERAY_TOKEN before serving on {host}, which other machines can reach")
     config = config.resolved()
@@ -70,7 +65,7 @@ def serving(
         try:
             socket.create_server((host, wanted), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
         except OSError as error:
-            raise InputError(f"cannot listen on {host}:{wanted}: {error.strerror}") from None
+            raise InputError(f"cannot listen on {host}:{wanted}: {error.strerror}") from error
     home = str(data_folder()) if os.environ.get("KITERAY_HOME") else None
     with connected(address, log_to_driver=True, _metrics_export_port=metrics_port) as embedded:
         serve.start(

@@ -131,11 +131,11 @@ class Task(ABC):
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the weight and the bias of a linear model for each penalty."""
 
-    def format(self, value: float) -> str:
+    def format(self, value: Any) -> str:
         """Write a value of the metric for a reader."""
         return f"{value:.1%}"
 
-    def describe_result(self, value: float) -> str:
+    def describe_result(self, value: Any) -> str:
         """Finish the phrase "Take this model, which" with its result on the test images."""
         return f"gets {self.format(value)} in {self.metric} on the test images"
 

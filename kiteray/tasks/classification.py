@@ -12,7 +12,6 @@ from kiteray.tables import Table, as_number
 from kiteray.tasks.base import Encoding, Label, Task
 
 LEAST_PER_CLASS = 2
-LABEL_SMOOTHING = 0.1
 
 
 class Classification(Task):
@@ -67,8 +66,7 @@ class Classification(Task):
         return [names[number] for number in outputs.argmax(axis=1)]
 
     def loss(self, outputs: Any, labels: Any) -> Any:
-        logs = outputs.log_softmax(dim=1)
-        return -(1 - LABEL_SMOOTHING) * logs.gather(1, labels[:, None])[:, 0] - LABEL_SMOOTHING * logs.mean(dim=1)
+        return -outputs.log_softmax(dim=1).gather(1, labels[:, None])[:, 0]
 
     def measure(self, outputs: np.ndarray, labels: np.ndarray) -> float:
         return float(np.mean(outputs.argmax(axis=1) == labels))
@@ -89,7 +87,7 @@ class Classification(Task):
                 weight, bias = np.vstack([-weight, weight]) / 2, np.hstack([-bias, bias]) / 2
             yield weight, bias
 
-    def describe_result(self, value: float) -> str:
+    def describe_result(self, value: Any) -> str:
         return f"gets {value:.1%} of the test images right"
 
     def interval(self, outputs: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:

@@ -60,7 +60,7 @@ class Regression(Task):
             fitted = Ridge(RIDGE_FACTOR / inverse_penalty).fit(features, labels)
             yield np.atleast_2d(fitted.coef_), np.atleast_1d(fitted.intercept_)
 
-    def format(self, value: float) -> str:
+    def format(self, value: Any) -> str:
         return f"{value:.3f}"
 
 

@@ -13,6 +13,8 @@ class _Cut(Exception):
 
 
 class Classifier(nn.Module):
+    """A network, cut after `layer` if one is given, and a linear head on its centred and scaled features."""
+
     def __init__(self, backbone: Backbone, layer: str | None, classes: int, width: int) -> None:
         super().__init__()
         self.net, self.head = backbone.net, nn.Linear(width, classes)
@@ -21,13 +23,13 @@ class Classifier(nn.Module):
         self.eval()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """Logits, from normalised images."""
+        """Compute the head's outputs from normalised images."""
         features = self.features(pixels)
         with torch.autocast(pixels.device.type, enabled=False):
             return self.head((features.float() - self.centre) / self.scale)
 
     def normalise(self, images: Tensor) -> Tensor:
-        """From n × size × size × 3 bytes."""
+        """Turn n × size × size × 3 bytes into the network's input."""
         device = self.centre.device
         return normaliser(self.preprocessing, device)(images.to(device)).contiguous()
 

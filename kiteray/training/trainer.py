@@ -1,116 +1,194 @@
-"""Fine-tuning a whole network. It needs no Ray."""
+"""The Trainer, which fine-tunes a whole network. It needs no Ray."""
 
 import json
-import math
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from dataclasses import asdict
-from itertools import count, islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors.torch
 import torch
-from torch import Tensor
-from torch.nn import functional
+from torch import Tensor, nn
 
+from kiteray.errors import ModelError
 from kiteray.models.backbone import sample_image
 from kiteray.models.describe import open_backbone
 from kiteray.models.forward import PIXELS_PER_BATCH
 from kiteray.models.info import Network
-from kiteray.models.lessons import BATCH, Cost, Lesson, Student
 from kiteray.models.names import ModelSource
 from kiteray.models.optimize import use_layout
+from kiteray.tasks.base import Encoding, Head
+from kiteray.training.batches import augment, batch_rows
 from kiteray.training.classifier import Classifier
+from kiteray.training.norms import live_statistics, recompute_statistics, unfreeze_batch_norms
+from kiteray.training.optimiser import Optimiser
+from kiteray.training.recipes import BATCH, Profile, Recipe, Schedule, Segment, TrainState
 
-WARM_UP_SHARE = 0.2
-WEIGHT_DECAY = 0.01
-LEAST_CROP = 0.8  # of the side
+LEAST_LIVE_BATCH = 8  # the statistics of fewer images are too noisy to train on
+STATISTICS_BATCHES = 8
+
+Result = TypeVar("Result")
 
 
 class Trainer:
-    """The network stays in eval mode: norms keep their statistics, so the head that was fitted to it still fits."""
+    """Holds one network with its head. A batch that is too large for memory is split, and its gradients add up."""
 
-    def __init__(self, source: ModelSource, student: Student, device: str) -> None:
-        self._started = time.monotonic()
-        backbone, head = open_backbone(source, Network(student.info)), student.head
-        self._model = model = Classifier(backbone, student.layer, *head.weight.shape)
-        fitted = {"head.weight": head.weight, "head.bias": head.bias, "centre": head.centre, "scale": head.scale}
-        model.load_state_dict({name: torch.tensor(value) for name, value in fitted.items()}, strict=False)
-        if student.checkpoint:
-            model.load_state_dict(safetensors.torch.load(student.checkpoint))
+    def __init__(
+        self, source: ModelSource, state: TrainState, device: str, crashes: int = 0, stop: threading.Event | None = None
+    ) -> None:
+        """`crashes` counts the workers that died of this work, and setting `stop` cancels it."""
+        started = time.monotonic()
+        self._state, self._device, self._stop = state, device, stop
+        self._model = model = Classifier(
+            open_backbone(source, Network(state.info)), state.layer, *state.head.weight.shape
+        )
+        self._norms = unfreeze_batch_norms(model.net)
+        self._set_head(state.head)
+        self._saved = safetensors.torch.load(state.checkpoint) if state.checkpoint else {}
+        model.load_state_dict(self._saved, strict=False)
+        model.requires_grad_(True)
         try:
-            use_layout(model, torch.channels_last)
-            model(sample_image(model.preprocessing))
-        except RuntimeError:
-            use_layout(model, torch.contiguous_format)  # code that calls .view cannot take channels-last
-        model.to(device).requires_grad_(True)
-        self._device, self._mixed = device, student.info.precision == "bf16"
-        self._images_at_once = max(1, PIXELS_PER_BATCH[device] // model.preprocessing.geometry.size**2)
+            self._body = self._parameters_in_use(torch.channels_last)
+        except RuntimeError:  # code that calls .view cannot take channels-last
+            self._body = self._parameters_in_use(torch.contiguous_format)
+        model.to(device)
+        self._halvings = crashes  # the system kills a process that runs out of memory, with no error to catch
+        self._load_seconds = time.monotonic() - started
 
-    def learn(
-        self, lesson: Lesson, pixels: np.ndarray, labels: np.ndarray, validation: np.ndarray
-    ) -> tuple[bytes, np.ndarray] | None:
-        """A checkpoint and the validation images' logits; None if the time runs out."""
-        for _ in self._steps(lesson, pixels, labels):
-            if time.monotonic() - self._started > lesson.most_seconds:
-                return None
-        return self._saved(), self.predict(validation)
+    def profile(self, labels: np.ndarray) -> Profile:
+        """Describe the network, and time a step on noise."""
+        scales = [tensor.detach().square().mean().sqrt().item() for tensor in self._body if tensor.ndim > 1]
+        size, schedule = self._model.preprocessing.geometry.size, Schedule(Recipe("gentle", 0), steps=2, seed=0)
+        pixels = np.random.default_rng(0).integers(256, size=(BATCH, size, size, 3), dtype=np.uint8)
+        optimiser = Optimiser(schedule, self._body, self._model.head)
+        for step in range(schedule.steps):  # the first pays for warming up
+            started = time.monotonic()
+            self._step(schedule, step, optimiser, pixels, np.resize(labels, (BATCH, *labels.shape[1:])))
+        in_use = set(self._body)
+        has_batch_norm = any(norm.weight is None or norm.weight in in_use for norm in self._norms)
+        return Profile(has_batch_norm, float(np.median(scales or [1])), self._load_seconds, time.monotonic() - started)
 
-    def cost(self, pixels: np.ndarray, labels: np.ndarray) -> Cost:
-        loading = time.monotonic() - self._started
-        _, second, third = (time.monotonic() for _ in self._steps(Lesson(0, 3, 0, math.inf), pixels, labels))
-        return Cost(loading, third - second)
+    def train(
+        self, schedule: Schedule, end: int, pixels: np.ndarray, labels: np.ndarray, validation: np.ndarray
+    ) -> Segment:
+        """Go on with a schedule up to step `end`, and predict the validation images."""
+        started, first = time.monotonic(), self._state.step
+        if first == 0:
+            self._recompute_statistics(schedule, pixels)
+            if schedule.recipe.new_head:
+                features = self._apply(self._model.features, pixels[: STATISTICS_BATCHES * BATCH])
+                self._set_head(Head.untrained(features, self._model.head.out_features))
+        optimiser = Optimiser(schedule, self._body, self._model.head)
+        optimiser.load(self._saved)
+        self._saved = {}
+        for step in range(first, end):
+            if not self._step(schedule, step, optimiser, pixels, labels):
+                checkpoint, outputs = None, np.array(np.nan)
+                break
+        else:
+            self._recompute_statistics(schedule, pixels)
+            outputs = self.predict(validation)
+            checkpoint = self._serialise(optimiser.tensors() if end < schedule.steps else {})
+        return Segment(checkpoint, outputs, round(time.monotonic() - started, 2), self._halvings)
 
-    @torch.no_grad()
     def predict(self, pixels: np.ndarray) -> np.ndarray:
-        starts = range(0, len(pixels), self._images_at_once)
-        batches = (torch.tensor(pixels[start : start + self._images_at_once]) for start in starts)
-        return torch.cat([self._logits(self._model.normalise(batch)) for batch in batches]).cpu().numpy()
+        """Give the head's outputs for n × size × size × 3 bytes."""
+        return self._apply(self._model, pixels)
 
     @torch.no_grad()
-    def export(self, about: dict[str, Any]) -> bytes:
-        """With the logits of a fixed image, by which a loader can tell that it has rebuilt the same network."""
+    def export(self, about: dict[str, Any], encoding: Encoding) -> bytes:
+        """Serialise the model for `load_classifier`, with its outputs in the labels' own units."""
         model = self._model.cpu()
+        mean, deviation = (torch.tensor(each).float() for each in (encoding.mean, encoding.deviation))
+        model.head.weight.mul_(deviation.reshape(-1, 1))
+        model.head.bias.mul_(deviation).add_(mean)
+        # By the outputs for a fixed image, a loader can tell that it has rebuilt the same network.
         sample_logits = model(sample_image(model.preprocessing))[0].tolist()
         about = about | {"preprocessing": asdict(model.preprocessing), "sample_logits": sample_logits}
-        return self._saved({"kiteray": json.dumps(about)})
+        return self._serialise({}, {"kiteray": json.dumps(about)})
 
-    def _steps(self, lesson: Lesson, pixels: np.ndarray, labels: np.ndarray) -> Iterator[None]:
-        """One cycle of AdamW, warmed up and then annealed, so that a trial may fairly be judged after any lesson."""
-        generator, parameters = torch.Generator().manual_seed(lesson.seed), list(self._model.parameters())
-        optimiser = torch.optim.AdamW(parameters, weight_decay=WEIGHT_DECAY, fused=True)
-        order = (row for _ in count() for row in torch.randperm(len(labels), generator=generator).tolist())
-        for step in range(lesson.steps):
-            warmth = min(1, (step + 1) / (WARM_UP_SHARE * lesson.steps + 1))
-            annealing = (1 + math.cos(math.pi * step / lesson.steps)) / 2
-            optimiser.param_groups[0]["lr"] = lesson.learning_rate * warmth * annealing
-            rows = list(islice(order, BATCH))
-            images = _randomly_cropped(self._model.normalise(torch.from_numpy(pixels[rows])), generator)
-            answers = torch.from_numpy(labels[rows]).to(self._device)
-            for abbreviate in zip(images.split(self._images_at_once), answers.split(self._images_at_once), strict=True):
-                (
-                    functional.cross_entropy(self._logits(abbreviate[0]), abbreviate[1], reduction="sum") / BATCH
-                ).backward()
-            torch.nn.utils.clip_grad_norm_(parameters, 1).item()  # waits for a GPU, so that timing is true
-            optimiser.step()
-            optimiser.zero_grad()
-            yield
+    def _step(
+        self, schedule: Schedule, step: int, optimiser: Optimiser, pixels: np.ndarray, labels: np.ndarray
+    ) -> bool:
+        """Take one step, and return False if training has diverged."""
+        rows = batch_rows(len(labels), schedule.seed, step)
+        images, answers = augment(pixels[rows], schedule, step), torch.tensor(labels[rows], device=self._device)
 
-    def _logits(self, images: Tensor) -> Tensor:
-        with torch.autocast(self._device, torch.bfloat16, enabled=self._mixed):
-            return self._model(images)
+        def accumulate() -> None:
+            self._model.zero_grad()
+            norms, size = self._batching(schedule.recipe)
+            with live_statistics(norms):
+                for own, wanted in zip(images.split(size), answers.split(size), strict=True):
+                    (self._state.task.loss(self._forward(self._model, own), wanted).sum() / BATCH).backward()
 
-    def _saved(self, metadata: dict[str, str] | None = None) -> bytes:
+        self._within_memory(accumulate)
+        return optimiser.step(step)
+
+    def _recompute_statistics(self, schedule: Schedule, pixels: np.ndarray) -> None:
+        def recompute() -> None:
+            norms, size = self._batching(schedule.recipe)
+            rows = np.concatenate([batch_rows(len(pixels), schedule.seed, step) for step in range(STATISTICS_BATCHES)])
+            if norms:
+                recompute_statistics(norms, lambda batch: self._forward(self._model, batch), _split(pixels[rows], size))
+
+        self._within_memory(recompute)
+
+    @torch.no_grad()
+    def _apply(self, function: Callable[[Tensor], Tensor], pixels: np.ndarray) -> np.ndarray:
+        def apply() -> Tensor:
+            return torch.cat([self._forward(function, batch) for batch in _split(pixels, self._batching(None)[1])])
+
+        return self._within_memory(apply).float().cpu().numpy()
+
+    def _batching(self, recipe: Recipe | None) -> tuple[list[nn.Module], int]:
+        """Choose the norms that follow the data, and how many images pass through the network at once."""
+        if recipe and recipe.live_statistics and BATCH >> self._halvings >= LEAST_LIVE_BATCH:
+            return self._norms, BATCH >> self._halvings
+        quickest = PIXELS_PER_BATCH[self._device] // self._model.preprocessing.geometry.size**2
+        return [], max(1, min(BATCH, quickest) >> self._halvings)
+
+    def _within_memory(self, work: Callable[[], Result]) -> Result:
+        """Repeat `work` with half the batch for as long as it runs out of memory."""
+        while True:
+            try:
+                return work()
+            except (MemoryError, RuntimeError) as error:
+                # The CPU's allocator has no exception of its own.
+                if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(error):
+                    raise
+                if BATCH >> self._halvings <= 1:
+                    raise ModelError("it runs out of memory on a single image; try a lower --resolution") from error
+            self._halvings += 1
+            torch.cuda.empty_cache()
+
+    def _forward(self, function: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+        if self._stop and self._stop.is_set():
+            raise CancelledError
+        with torch.autocast(self._device, torch.bfloat16, enabled=self._state.info.precision == "bf16"):
+            return function(self._model.normalise(images))
+
+    def _parameters_in_use(self, layout: torch.memory_format) -> list[nn.Parameter]:
+        """List the parameters that the features depend on, which an old classifier and layers past a cut are not."""
+        use_layout(self._model, layout)
+        self._model(sample_image(self._model.preprocessing)).sum().backward()
+        in_use = [parameter for parameter in self._model.net.parameters() if parameter.grad is not None]
+        self._model.zero_grad()
+        return in_use
+
+    def _set_head(self, head: Head) -> None:
+        tensors = {"head.weight": head.weight, "head.bias": head.bias, "centre": head.centre, "scale": head.scale}
+        self._model.load_state_dict({name: torch.tensor(value) for name, value in tensors.items()}, strict=False)
+
+    def _serialise(self, more: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
         # Copies, because safetensors refuses tensors that share memory.
-        tensors = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in self._model.state_dict().items()}
-        return safetensors.torch.save(tensors, metadata)
+        tensors = (self._model.state_dict() | more).items()
+        return safetensors.torch.save(
+            {name: each.to("cpu", copy=True).contiguous() for name, each in tensors}, metadata
+        )
 
 
-def _randomly_cropped(images: Tensor, generator: torch.Generator) -> Tensor:
-    """Never mirrored, since that changes the class of a digit or a road sign."""
-    sides = LEAST_CROP + (1 - LEAST_CROP) * torch.rand(len(images), 2, generator=generator)
-    shifts = (1 - sides) * (2 * torch.rand(len(images), 2, generator=generator) - 1)
-    transforms = torch.cat([torch.diag_embed(sides), shifts[..., None]], dim=2).to(images.device)
-    grid = functional.affine_grid(transforms, list(images.shape), align_corners=False)
-    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+def _split(pixels: np.ndarray, size: int) -> Iterator[Tensor]:
+    return (torch.tensor(pixels[start : start + size]) for start in range(0, len(pixels), size))

@@ -9,7 +9,7 @@ import factories
 import kiteray
 from kiteray.scores.labels import Labels
 from kiteray.scores.race import stage_sizes
-from samples import QUICK, make_shapes, values_of
+from samples import QUICK, Timekeeper, make_shapes, values_of
 
 pytestmark = pytest.mark.usefixtures("engine")
 GOOD, BLIND = "timm:resnet18.a1_in1k", "python:factories:blind"
@@ -57,36 +57,43 @@ def test_equals_both_stay_and_a_generous_budget_changes_nothing(many, tiny_cnn):
     assert not any("time" in note for note in timed.notes)
 
 
-def test_when_the_time_is_up_the_last_whole_comparison_stands(many):
-    # The second heat adds 33 images, on which one model stalls.
-    models = {"slow": nn.Sequential(factories.small(), factories.Stall(33)), "quick": factories.small()}
-    kiteray.rank(many, models, probe_size=60, **SETTINGS)
-    ranking = kiteray.rank(many, models, budget="8s", **SETTINGS)
+@pytest.fixture
+def stalled(tmp_path):
+    (tmp_path / "stalled").touch()
+    yield tmp_path / "stalled"
+    (tmp_path / "stalled").unlink()
+
+
+def test_when_the_time_is_up_the_last_whole_comparison_stands(many, stalled, clock):
+    # The second stage adds 33 images, on which one model stalls.
+    models = {"slow": nn.Sequential(factories.small(), factories.Stall(33, stalled)), "quick": factories.small()}
+    ranking = kiteray.rank(many, models, budget="8s", observer=Timekeeper(clock, "On 93"), **SETTINGS)
     assert [row.probe_size for row in ranking.ranking] == [60, 60] and not ranking.failed
     assert "ta was scored on 60 of the sample's 93 images" in ranking.notes[0]
     assert ranking.ranking[0].scores["ra"].value is None and ranking.ranking[0].p_best is not None
 
+
+def test_a_budget_that_ends_before_any_score_says_so(many, clock):
     with pytest.raises(kiteray.NothingRanked, match="the time ran out before it was scored; give a larger") as raised:
-        kiteray.rank(many, GOOD, budget=0.001, **SETTINGS)
+        kiteray.rank(many, GOOD, budget=0.001, observer=Timekeeper(clock, "Models"), **SETTINGS)
     assert raised.value.ranking.notes == []
 
 
-def test_the_recommendation_names_the_models_that_the_time_did_not_reach(many):
-    models = {"quick": factories.small(), "slow": nn.Sequential(factories.small(), factories.Stall(60))}
-    kiteray.rank(many, {"quick": models["quick"]}, probe_size=60, **SETTINGS)
-    ranking = kiteray.rank(many, models, budget="8s", **SETTINGS)
+def test_the_recommendation_names_the_models_that_the_time_did_not_reach(many, stalled, clock):
+    models = {"quick": factories.small(), "slow": nn.Sequential(factories.small(), factories.Stall(60, stalled))}
+    ranking = kiteray.rank(many, models, budget="8s", observer=Timekeeper(clock, "Loading", done=1), **SETTINGS)
     assert [row.model for row in ranking.ranking] == ["module:quick"]
     assert ranking.recommendation.endswith("This leaves out module:slow, which the time did not reach.")
     assert ranking.excluded[0].reason.endswith("give a larger --budget")
     assert ranking.notes[0].endswith("give a larger --budget.")
 
 
-def test_a_probe_too_small_for_a_race_says_so(shapes, tiny_cnn):
+def test_a_sample_too_small_for_a_race_says_so(shapes, tiny_cnn):
     assert kiteray.rank(shapes, tiny_cnn, race=True, **SETTINGS).notes == [
         "There was no race: the sample is too small."
     ]
 
 
 @pytest.mark.parametrize(("classes", "sizes"), [(2, [60, 120, 240]), (40, [160, 320]), (100, [])])
-def test_heats_are_long_enough_for_intervals(classes, sizes):
+def test_stages_are_long_enough_for_intervals(classes, sizes):
     assert stage_sizes(Labels.of(np.arange(500) % classes)) == sizes

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import factories
 import kiteray
 from kiteray.data.pixels import pixel_batch, pixel_batches
-from kiteray.execution.ray_executor import Pool
+from kiteray.execution.ray_executor import RayExecutor
 from kiteray.progress import Observer
 from kiteray.scores.table import DEFAULT_SCORES, SCORES
 from kiteray.selection.recommendation import recommend
@@ -52,13 +52,15 @@ def test_photographs_decoded_once_for_several_models_score_as_for_each_alone(tin
     labels = ["circle", "square"] * 4
     photographs = [encoded(shape_image(shape, number, (1100, 1030)), "JPEG") for number, shape in enumerate(labels)]
     settings, tasks = {"resolution": None, "scores": ["ta", "ra"]}, []
-    start_task = Pool.start_task
-    monkeypatch.setattr(Pool, "start_task", lambda *args, **more: tasks.append(args[2]) or start_task(*args, **more))
-    gather = values_of(rank((photographs, labels), [tiny_cnn, tiny_vit], **settings))
+    start_task = RayExecutor.start_task
+    monkeypatch.setattr(
+        RayExecutor, "start_task", lambda *args, **more: tasks.append(args[2]) or start_task(*args, **more)
+    )
+    together = values_of(rank((photographs, labels), [tiny_cnn, tiny_vit], **settings))
     assert (tasks.count(pixel_batches), tasks.count(pixel_batch)) == (1, 0)
     monkeypatch.setenv("KITERAY_HOME", str(tmp_path / "other"))
     monkeypatch.setattr("kiteray.execution.decoding.KEPT_BYTES", 0)
-    assert values_of(rank((photographs, labels), [tiny_cnn, tiny_vit], **settings)) == gather
+    assert values_of(rank((photographs, labels), [tiny_cnn, tiny_vit], **settings)) == together
     assert tasks.count(pixel_batches) == 1
 
 
@@ -311,4 +313,3 @@ def test_a_disagreement_suggests_only_what_can_be_run(shapes, tiny_cnn, tiny_vit
 
     assert advice() == "run `kiteray verify ID`."
     assert advice(in_memory=True) == "run `kiteray.verify('ID', target=...)`."
-    assert advice(task="regression") == "fine-tune each of them."

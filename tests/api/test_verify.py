@@ -1,8 +1,8 @@
 import json
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -11,15 +11,15 @@ from typer.testing import CliRunner
 import factories
 import kiteray
 from kiteray.progress import Observer
-from kiteray.results.ranking import ScoreValue
-from kiteray.results.verification import Finisher, judge_ranking
-from kiteray.selection.finetuning import survivors
+from kiteray.training.recipes import Profile
+from kiteray.training.trainer import Trainer
 from kiteray_cli.main import app
-from samples import make_shapes, rows_of
+from samples import Timekeeper, make_shapes, rows_of
 
 pytestmark = pytest.mark.usefixtures("engine")
 SMALL = {"resolution": 32, "precision": "fp32", "scores": "ta"}
-BRIEF = {"method": "full", "epochs": 4, "learning_rates": [1e-3, 0.5]}
+BRIEF = {"method": "full", "epochs": 5, "recipes": "gentle", "learning_rates": [1e-3, 0.5]}
+HERE = {"address": "in-process"}
 
 
 @pytest.fixture(scope="module")
@@ -37,15 +37,19 @@ def accuracy_on(folder, classifier):
 
 def test_the_winner_is_trained_saved_and_loaded_by_the_printed_lines(data, tiny_cnn, tiny_vit, tmp_path, monkeypatch):
     kiteray.rank(data, [tiny_cnn, tiny_vit], **SMALL)
-    options = ["--epochs", "8", "--learning-rate", "1e-3", "--learning-rate", "0.5", "--output", tmp_path / "out.json"]
+    options = ["--epochs", "8", "--mirror", "--augmentation", "strong", "--output", tmp_path / "out.json"]
     result = CliRunner().invoke(
         app, ["verify", "latest", "--method", "full", *map(str, options)], catch_exceptions=False
     )
     document = json.loads((tmp_path / "out.json").read_text())
     winner = document["results"][0]
     assert document["images"] == {"training": 60, "validation": 15, "test": 30}
-    assert document["steps"] == 4 * 4 + 2 * 4 + 8 * sum(row["epochs"] > 8 for row in document["results"])
-    assert winner["learning_rate"] == 1e-3 and winner["test_accuracy"]["low"] < winner["test_accuracy"]["value"]
+    assert {(trial["model"], trial["recipe"]) for trial in document["trials"]} == {
+        *((model, recipe) for model in (tiny_cnn, tiny_vit) for recipe in ("gentle", "layer-wise")),
+        (tiny_cnn, "live"),
+    }
+    assert document["steps"] == sum(trial["rounds"][-1]["steps"] for trial in document["trials"]) < 5 * 15
+    assert winner["epochs"] == 8 and winner["test_accuracy"]["low"] < winner["test_accuracy"]["value"]
 
     monkeypatch.chdir(tmp_path)
     shutil.copy(data / "test/stripe/stripe30.png", "image.jpg")
@@ -80,7 +84,7 @@ def test_fine_tuning_moves_the_network_and_a_linear_run_does_not(data, tmp_path)
 
 def test_a_network_that_training_ruins_is_not_the_one_saved(data, tiny_cnn):
     ranking = kiteray.rank(data, tiny_cnn, **SMALL)
-    result = kiteray.verify(ranking, epochs=1, learning_rates=[0.9])
+    result = kiteray.verify(ranking, epochs=1, recipes="gentle", learning_rates=[0.05])
     [winner] = result.results
     assert result.steps == 8 and (winner.learning_rate, winner.epochs) == (None, 0)
     assert accuracy_on(data / "test", kiteray.load_classifier(result.saved)) == winner.head_test_accuracy
@@ -101,20 +105,20 @@ def test_an_interrupted_run_resumes_and_a_damaged_checkpoint_is_made_again(data,
     with pytest.raises(InterruptedError):
         kiteray.verify(ranking, observer=Interrupter(), **BRIEF)
     resumed = kiteray.verify(ranking, **BRIEF)
-    assert (calm.steps, resumed.steps, resumed.results) == (10, 6, calm.results)
+    assert (calm.steps, resumed.steps, resumed.results) == (12, 6, calm.results)
     assert kiteray.verify(ranking, **BRIEF).steps == 0
     [checkpoint] = home.glob("cache/checkpoints/*")
     checkpoint.write_bytes(b"damaged")
-    assert kiteray.verify(ranking, **BRIEF).steps == 8
+    assert kiteray.verify(ranking, **BRIEF).steps == 9
     assert torch.equal(kiteray.load_classifier(calm.saved).head.weight, weights)
 
 
-def test_a_budget_too_short_for_training_leaves_the_heads_of_cut_networks(data, tiny_cnn):
+def test_a_budget_too_short_for_training_leaves_the_heads_of_cut_networks(data, tiny_cnn, clock):
     ranking = kiteray.rank(data, tiny_cnn, layers=True, **SMALL)
     del ranking.settings["group_column"]  # as in a run from before a setting was added
-    result = kiteray.verify(ranking, top=2, budget="0.01s", epochs=None)
+    result = kiteray.verify(ranking, top=2, budget="1m", epochs=None, observer=Timekeeper(clock, "Timing"))
     assert ranking.best_layer == ranking.ranking[0].layer
-    assert result.steps == 0 and "Only heads were trained" in result.notes[-1]
+    assert result.steps == 0 and "Only heads are trained" in result.notes[-1]
     assert {row.layer for row in result.results} == {row.layer for row in ranking.ranking[:2]}
     assert accuracy_on(data / "test", kiteray.load_classifier(result.saved)) == result.results[0].head_test_accuracy
 
@@ -123,6 +127,8 @@ def test_bad_requests_name_their_cause(data, tiny_cnn):
     ranking = kiteray.rank(data, tiny_cnn, **SMALL)
     for settings, message in (
         ({"budget": "5"}, "budget must be a time such as 90s"),
+        ({"recipes": "brisk"}, "recipes must be 'gentle', 'layer-wise' or 'live'"),
+        ({"augmentation": "wild"}, "augmentation must be 'none', 'light' or 'strong'"),
         ({"models": "resnet18"}, "unknown model of this run"),
         ({"save": tiny_cnn.partition("@")[2]}, "it is an input"),
     ):
@@ -133,44 +139,96 @@ def test_bad_requests_name_their_cause(data, tiny_cnn):
         kiteray.verify(ranking)
 
 
-def test_halving_drops_learning_rates_before_models_and_keeps_the_favourite():
-    class Trial(SimpleNamespace):
-        __hash__, __eq__ = object.__hash__, object.__eq__
+class Listener(Observer):
+    def __init__(self):
+        self.events = []
 
-    def kept(names, favourite):
-        marks = {Trial(entrant=name[0], name=name): -place for place, name in enumerate(names.split())}
-        return " ".join(trial.name for trial in survivors(marks, favourite))
+    def warn(self, text):
+        self.events.append(text)
 
-    assert kept("a1 a2 a3 b1 b2 b3 c1 c2 c3", "a") == "a1 b1 c1 a2 a3"
-    assert kept("a1 b1 c1 d1", "d") == "a1 b1 d1"
+    def progress(self, stage, done, total):
+        self.events.append(stage)
 
 
-@pytest.mark.parametrize(
-    ("lows", "outcome"),
-    [([None], "unchecked"), ([None, -0.1], "held"), ([-0.01, None], "tied"), ([0.01, None], "overturned"),
-     ([None, 0.01], "tied")],
-)  # fmt: skip
-def test_the_verdict_follows_the_paired_interval(lows, outcome):
-    rows = [
-        Finisher.model_construct(
-            model=f"m{index}",
-            layer=None,
-            epochs=1,
-            rank=2 if low else 1,
-            test_accuracy=ScoreValue(value=0.9),
-            lead=low and ScoreValue(value=low + 0.02, low=low, high=low + 0.04),
+def test_a_short_budget_is_said_before_the_work_and_a_plan_belongs_to_its_hardware(data, clock, monkeypatch):
+    module, listener = factories.normed(), Listener()
+    ranking = kiteray.rank(data, module, **SMALL, **HERE)
+    monkeypatch.setattr(Trainer, "profile", lambda *_: Profile(True, 0.1, load_seconds=0, step_seconds=1))
+    settings = {"models": module, "budget": "1m", "epochs": 100, **HERE}
+    result = kiteray.verify(ranking, observer=listener, **settings)
+    warning = "The budget allows 15 of 188 steps, which is too few to show what fine-tuning gains; the full training"
+    assert result.steps == 3 * 15 and result.notes[1].startswith(warning) and result.notes[1].endswith("--budget 12m.")
+    assert listener.events.index(result.notes[1]) < listener.events.index("Heads")
+
+    monkeypatch.setattr(Trainer, "profile", lambda *_: Profile(True, 0.1, load_seconds=0, step_seconds=0.5))
+    assert kiteray.verify(ranking, **settings).steps == 0
+    monkeypatch.setattr("platform.node", lambda: "a faster machine")
+    assert kiteray.verify(ranking, **settings).steps == 3 * 32
+
+
+def test_a_round_that_the_deadline_cuts_does_not_count(data, tiny_cnn, clock):
+    ranking = kiteray.rank(data, tiny_cnn, **SMALL)
+    result = kiteray.verify(ranking, observer=Timekeeper(clock, "Round 2/3"), budget="10h", **BRIEF | {"epochs": 160})
+    assert result.results[0].epochs == pytest.approx(160 / 3) and result.steps == 2 * 100
+    assert "The time ran out in round 2 of 3" in result.notes[1]
+    assert accuracy_on(data / "test", kiteray.load_classifier(result.saved)) == result.results[0].test_accuracy.value
+
+
+@pytest.mark.parametrize("rates", [[1e-4, 0.9], [0.9]])
+def test_a_trial_that_diverges_loses_and_fails_nothing(data, rates):
+    module = torch.nn.Sequential(factories.small(), factories.Brittle())
+    ranking = kiteray.rank(data, module, **SMALL, **HERE)
+    result = kiteray.verify(ranking, models=module, **BRIEF | {"learning_rates": rates}, **HERE)
+    assert result.results[0].learning_rate == (1e-4 if len(rates) > 1 else None) and not result.failed
+    assert [each.validation_accuracy for each in result.trials[-1].rounds] == [None]
+    assert "Training diverged for module:Sequential at 0.9." in result.notes
+    assert json.loads(result.model_dump_json())["results"][0]["test_accuracy"]["value"] > 0
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_running_out_of_memory_halves_the_batch_and_changes_nothing_else(data, killed):
+    body, weights = factories.small(), []
+    for most in (32, 16):
+        module = torch.nn.Sequential(body, factories.Hungry(most, killed))
+        module.register_buffer("name", torch.tensor(most))  # so that the two do not share their trials
+        ranking = kiteray.rank(data, module, **SMALL)
+        result = kiteray.verify(ranking, models=module, **BRIEF | {"learning_rates": [1e-3]})
+        assert any("to fit in memory" in note for note in result.notes) == (most < 32)
+        weights.append(kiteray.load_classifier(result.saved, module).net[0][0].weight)
+    assert torch.allclose(*weights, atol=1e-4) and not torch.allclose(weights[0], body[0].weight, atol=1e-3)
+
+
+def test_multi_label_and_regression_targets_are_trained_and_predicted_in_their_own_terms(data, tmp_path):
+    from sklearn.metrics import average_precision_score, r2_score
+
+    frame = pd.DataFrame(
+        [
+            (str(data / split / path), label, split)
+            for split in ("train", "test")
+            for path, label in rows_of(data / split)
+        ],
+        columns=["path", "shape", "split"],
+    )
+    frame["tags"] = [["round"] if shape == "circle" else ["straight", shape] for shape in frame["shape"]]
+    frame["grams"] = [5000 + 100 * np.asarray(Image.open(path)).mean() for path in frame.path]
+    frame["red"] = [np.asarray(Image.open(path))[..., 0].mean() / 1000 for path in frame.path]
+    module, test = factories.normed(), frame[frame.split == "test"]
+
+    def trained(columns):
+        ranking = kiteray.rank(frame, module, label_column=columns, **SMALL, **HERE)
+        result = kiteray.verify(ranking, target=frame, models=module, method="full", epochs=16, **HERE)
+        score, model = result.results[0].test_accuracy, kiteray.load_classifier(result.saved, module)
+        assert result.steps == 3 * 30 and 0.5 < score.low <= score.value <= score.high <= 1
+        assert f"in {result.metric} on the test images" in result.verdict and result.task == ranking.target.task
+        return model, score.value
+
+    for columns in (["grams"], ["grams", "red"]):
+        model, value = trained(columns)
+        assert model.classes == columns and r2_score(test[columns], model.predict(test.path)) == pytest.approx(
+            value, 1e-3
         )
-        for index, low in enumerate(lows)
-    ]
-    assert judge_ranking(rows)[0] == outcome and "Take m0" in judge_ranking(rows)[1]
-    rows[lows.index(None)].rank = 2
-    assert judge_ranking(rows)[0] == outcome.replace("held", "unchecked")
-
-
-def test_a_ranking_that_held_owns_up_to_bare_heads_and_a_rival_ahead():
-    common = {"layer": None, "epochs": 0}
-    first = Finisher.model_construct(model="a", rank=1, test_accuracy=ScoreValue(value=0.94), lead=None, **common)
-    lead = ScoreValue(value=0.025, low=-0.01, high=0.06)
-    rival = Finisher.model_construct(model="b", rank=2, test_accuracy=ScoreValue(value=0.965), lead=lead, **common)
-    outcome, verdict = judge_ranking([first, rival])
-    assert outcome == "held" and "for heads alone" in verdict and "b is +2.5 points (-1.0 to +6.0)" in verdict
+    model, value = trained("tags")
+    logits = model(model.preprocess(test.path)).detach()
+    flags = [[name in tags for name in model.classes] for tags in test.tags]
+    assert average_precision_score(flags, logits) == pytest.approx(value, 1e-3)
+    assert model.predict(test.path) == [list(np.compress(row > 0, model.classes)) for row in logits]

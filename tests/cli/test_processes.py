@@ -35,7 +35,12 @@ def start(tmp_path, tiny_cnn):
     def start(core=0):
         """On one core, which also halves the time that actors spend on imports."""
         cores = sorted(os.sched_getaffinity(0))
-        options = {"preexec_fn": lambda: os.sched_setaffinity(0, {cores[core % len(cores)]})}
+
+        def prepare():
+            os.sched_setaffinity(0, {cores[core % len(cores)]})
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it, and so would the child
+
+        options = {"preexec_fn": prepare}
         started.append(
             psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, process_group=0, **options)
         )

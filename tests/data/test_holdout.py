@@ -38,7 +38,7 @@ def test_the_targets_own_splits_are_used_without_their_leaks(tmp_path):
     (tmp_path / "test/b/broken.png").touch()
     holdout, _ = holdout_of(tmp_path)
     found = [Counter(entry.split for entry in part.entries.values()) for part in holdout.parts]
-    assert (found, holdout.classes, holdout.notes) == ([{"train": 12}, {"val": 6}, {"test": 8}], ["a", "b"], [])
+    assert (found, holdout.encoding.names, holdout.notes) == ([{"train": 12}, {"val": 6}, {"test": 8}], ["a", "b"], [])
 
 
 def test_a_group_stays_in_one_part():
@@ -48,7 +48,7 @@ def test_a_group_stays_in_one_part():
 
 def test_a_capped_training_set_keeps_every_class_in_proportion():
     holdout, _ = holdout_of(([distinct_png(n) for n in range(200)], ["rare"] * 4 + ["a"] * 49 + ["b"] * 147), most=21)
-    assert Counter(holdout.classes[label] for label in holdout.training.labels) == {"rare": 1, "a": 5, "b": 15}
+    assert Counter(holdout.encoding.names[label] for label in holdout.training.labels) == {"rare": 1, "a": 5, "b": 15}
 
 
 def test_too_few_images_are_refused():

@@ -73,7 +73,7 @@ def test_a_joined_cluster_ranks_alike_and_gets_everything_back(cluster, private,
     ranking = kiteray.rank("data", models, address=cluster.address, **QUICK)
     assert values_of(ranking) == pytest.approx(expected, abs=1e-4)
     assert not ray.is_initialized()
-    wait_until(lambda: not cluster.workers("ray::Extractor"))
+    wait_until(lambda: not cluster.workers("ray::ModelActor"))
 
 
 def test_a_request_that_no_node_can_meet_fails_with_the_reason(cluster, monkeypatch):
@@ -112,10 +112,10 @@ def test_a_submitted_run_is_cancelled(cluster):
     run_id = kiteray_command(
         "submit", "--address", cluster.dashboard, "-t", "data", "-m", MODEL, "--twins", 100
     ).stdout.strip()
-    wait_until(lambda: cluster.workers("ray::Extractor"))
+    wait_until(lambda: cluster.workers("ray::ModelActor"))
     assert kiteray_command("runs", "show", run_id).stdout == f"Run {run_id} is running.\n"
     assert "was cancelled" in kiteray_command("runs", "cancel", run_id).stdout
-    wait_until(lambda: not cluster.workers("ray::Extractor"), 30)
+    wait_until(lambda: not cluster.workers("ray::ModelActor"), 30)
     assert json.loads(kiteray_command("runs", "list", "--json").stdout)[0]["status"] == "cancelled"
 
 
@@ -150,7 +150,7 @@ def test_losing_an_actor_a_worker_and_a_node_costs_only_their_shards(cluster, pr
     model = torch.nn.Sequential(factories.small(), factories.Tally(tally))
     settings = QUICK | {"address": cluster.address, "twins": 4}
     faults = [
-        lambda: kill(cluster.workers("ray::Extractor")[0]),
+        lambda: kill(cluster.workers("ray::ModelActor")[0]),
         lambda: kill(
             *cluster.workers("ray::_task", "ray::IDLE", on=cluster.raylets[0]), *cluster.workers("ray::_task")
         ),

@@ -1,0 +1,158 @@
+"""`verify`: fine-tune a run's shortlist, and say whether the ranking held."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kiteray.api.arguments import given, public
+from kiteray.api.runs import load_run
+from kiteray.data.holdout import Holdout, draw_holdout
+from kiteray.data.sampling import draw_samples
+from kiteray.errors import InputError, abbreviate, unknown
+from kiteray.execution.session import run_in_session
+from kiteray.models.names import parse_name
+from kiteray.models.zoos import choose_models
+from kiteray.progress import LogObserver, Observer
+from kiteray.report.files import check_output
+from kiteray.report.ranking import Ranking
+from kiteray.report.verification import Verification
+from kiteray.selection.opening import open_target
+from kiteray.selection.stages import Deadline, StageLoop
+from kiteray.selection.trials import Candidate
+from kiteray.selection.verification import verify_shortlist
+from kiteray.settings import TargetSettings, VerifySettings
+
+INHERITED = (*TargetSettings.model_fields, "resolution", "squash", "precision", "seed")
+
+
+@public
+def verify(
+    run: Ranking | str | os.PathLike[str] = "latest",
+    *,
+    target: Any = None,
+    models: Any = None,
+    save: str | os.PathLike[str] | None = None,
+    observer: Observer | None = None,
+    top: int | None = None,
+    budget: float | str | None = None,
+    method: str | None = None,
+    epochs: float | None = None,
+    recipes: str | Sequence[str] | None = None,
+    learning_rates: Sequence[float] | None = None,
+    augmentation: str | None = None,
+    mirror: bool | None = None,
+    max_images: int | None = None,
+    seed: int | None = None,
+    resolution: int | None = None,
+    squash: bool | None = None,
+    split: str | None = None,
+    image_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    group_column: str | None = None,
+    image_root: str | os.PathLike[str] | None = None,
+    task: str | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    precision: str | None = None,
+    address: str | None = None,
+    device: str | None = None,
+    actors: int | None = None,
+    batch_size: int | None = None,
+) -> Verification:
+    """Fine-tune the best models of a run, say whether its ranking held, and save the winner.
+
+    Args:
+        run: A ranking, a run's id or a part of it, `latest`, or a run's JSON file.
+        target: The run's target, if it was an object in Python or has moved.
+        models: The models of the run to train, in place of its first rows. Modules must be passed again here.
+        save: The `.safetensors` file for the winner. Default: beside the runs.
+        observer: Receives the plan, warnings and progress. Default: the `kiteray` logger.
+        top: How many of the first rows to train. Default: 3.
+        budget: The time to fit in, as seconds or as text such as `20m`. Default: 30 minutes.
+        method: `full`, `linear` for a head alone, or the `best` of both, which is the default.
+        epochs: The length of a finalist's training, if the budget allows. Default: 8.
+        recipes: Any of `gentle`, `layer-wise` and `live`. Default: all that suit each model.
+        learning_rates: The rates at which to try each recipe. Default: one that follows from the weights' scale.
+        augmentation: `none`, `light` or `strong`. Default: `light`, which only crops.
+        mirror: Whether training images may be flipped left to right. Default: False.
+        max_images: The most images to train on. Default: 4000.
+        seed: The seed of the splits and the training. Default: the run's.
+        resolution: The input size in pixels. Default: the run's.
+        squash: As for `rank`. Default: the run's.
+        split: As for `rank`. Default: the run's.
+        image_column: As for `rank`. Default: the run's.
+        label_column: As for `rank`. Default: the run's.
+        group_column: As for `rank`. Default: the run's.
+        image_root: As for `rank`. Default: the run's.
+        task: As for `rank`. Default: the run's.
+        pixel_range: As for `rank`. Default: the run's.
+        precision: As for `rank`. Default: the run's.
+        address: As for `rank`.
+        device: As for `rank`.
+        actors: As for `rank`.
+        batch_size: Images in a forward pass for the frozen features. Training always takes 32 a step.
+
+    Returns:
+        The `Verification`, with each model's `results`, the `trials`, the `verdict` and the file that was `saved`.
+
+    Raises:
+        InputError: A setting is wrong, the run or its target cannot be found, or there are too few images.
+        ModelError: No model could be trained.
+        ClusterError: The cluster cannot be reached, or can never do the work.
+
+    Example:
+        >>> import kiteray
+        >>> verification = kiteray.verify(kiteray.rank("./data", scores="ta"), top=1, epochs=1)
+        >>> kiteray.load_classifier(verification.saved).classes
+        ['circle', 'square', 'stripe']
+    """
+    asked, started, observer = given(locals(), VerifySettings), Deadline.clock(), observer or LogObserver()
+    ranking = run if isinstance(run, Ranking) else load_run(run)
+    settings = VerifySettings.of({name: ranking.settings.get(name) for name in INHERITED} | asked)
+    shortlist = _shortlist(ranking, models, settings.top)
+    if save:
+        check_output(save, [".safetensors"], [candidate.source.path for candidate in shortlist])
+    holdout = _holdout(ranking, target, settings, observer)
+    observer.plan("Models", abbreviate((candidate.name for candidate in shortlist), 8))
+    loop = StageLoop(Deadline(settings.budget, started), observer)
+    return run_in_session(
+        lambda session: verify_shortlist(session, ranking.run_id, shortlist, holdout, settings, save, loop)
+    )
+
+
+def _shortlist(ranking: Ranking, models: Any, top: int) -> list[Candidate]:
+    if not ranking.ranking:
+        raise InputError(f"run {ranking.run_id} ranked no model")
+    if models is None:
+        rows = ranking.ranking[:top]
+        if modules := [row.model for row in rows if row.model.startswith("module:")]:
+            raise InputError(f"{modules[0]} was not stored with the run; in Python, pass it again in `models`")
+        return [Candidate(row, parse_name(row.model)) for row in rows]
+    sources = {source.name: source for source in choose_models(models, ())}
+    best_rows = {row.model: row for row in reversed(ranking.ranking)}
+    for name in sources.keys() - best_rows.keys():
+        raise unknown("model of this run", name, best_rows)
+    rows = [row for row in ranking.ranking if row.model in sources and best_rows[row.model] is row]
+    return [Candidate(row, sources[row.model]) for row in rows]
+
+
+def _holdout(ranking: Ranking, target: Any, settings: VerifySettings, observer: Observer) -> Holdout:
+    source, ranked = ranking.target.source, ranking.settings
+    if target is None and ranking.target.in_memory:
+        raise InputError(f"the run's target ({source}) was not stored with it; in Python, pass it again as `target`")
+    if target is None and not (
+        "://" in source or source.startswith("torchvision:") or Path(source).expanduser().exists()
+    ):
+        raise InputError(f"the run's target, {source}, is not here; run this where it was ranked, or give --target")
+    opened = open_target(source if target is None else target, settings)
+    samples = draw_samples(opened, ranked["probe_size"], range(ranked["seed"], ranked["seed"] + ranked["seeds"]))
+    summary = opened.summary(0)
+    if (summary.images, summary.classes) != (ranking.target.images, ranking.target.classes):
+        observer.warn(f"{opened.source} does not hold the images that were ranked.")
+    sampled = {entry for sample in samples for entry in sample.entries}
+    holdout = draw_holdout(opened, sampled, settings.max_images, settings.seed)
+    sizes = "{:,} to train on, {:,} to choose on and {:,} to test on".format(*map(len, holdout.parts))
+    observer.plan("Target", f"{summary.headline()}; {sizes}")
+    for warning in opened.reading_warnings(opened.unreadable()):
+        observer.warn(warning)
+    return holdout

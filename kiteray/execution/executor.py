@@ -1,0 +1,49 @@
+"""The Executor: the one interface through which the driver has work done, on Ray or in its own process."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal, TypeVar
+
+from kiteray.data.preprocessing import Geometry
+from kiteray.execution.layout import Layout
+from kiteray.execution.worker import Extracted
+from kiteray.models.info import Network
+from kiteray.models.names import ModelSource
+from kiteray.training.recipes import TrainState
+
+Result = TypeVar("Result")
+Description = Literal["info", "facts", "download_bytes"]
+Training = Literal["profile", "train", "predict", "export"]
+
+
+class Executor(ABC):
+    """Does one run's work. Any call may be repeated safely, and a model's failure is raised as a `ModelError`."""
+
+    layout: Layout
+
+    @abstractmethod
+    async def describe(self, source: ModelSource, method: Description, *arguments: Any) -> Any:
+        """Call one of the `Worker`'s methods that describe a model."""
+
+    @abstractmethod
+    async def features(
+        self, source: ModelSource, network: Network, outputs: Sequence[str], shard: Mapping[str, bytes], of_images: int
+    ) -> Extracted:
+        """Decode a shard of image files, which is part of `of_images`, and pass it through a network."""
+
+    @abstractmethod
+    async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Call a function that needs no model."""
+
+    @abstractmethod
+    async def train(self, source: ModelSource, state: TrainState, method: Training, *arguments: Any) -> Any:
+        """Call a method of a `Trainer` that starts from `state`. Cancelling the call stops the work."""
+
+    def share(self, value: Any) -> Any:
+        """Return a handle to give in place of a large argument that many calls take."""
+        return value
+
+    def expecting(self, geometries: Collection[Geometry]) -> AbstractContextManager[None]:
+        """Announce sizes that `features` will soon be asked for, so that one decoding may serve them all."""
+        return nullcontext()

@@ -1,0 +1,64 @@
+"""The Executor that works in the caller's own process: for quick tests, debugging, and machines without Ray."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+
+from kiteray.data.pixels import pixel_batch
+from kiteray.errors import InputError, KiterayError, ModelError, one_line
+from kiteray.execution.executor import Description, Executor, Result, Training
+from kiteray.execution.layout import Layout
+from kiteray.execution.worker import Extracted, Worker
+from kiteray.models.info import Network
+from kiteray.models.names import ModelSource
+from kiteray.settings import ExtractionSettings
+from kiteray.training.recipes import TrainState
+
+# One thread serves every run, since the work borrows torch's global generator. The event loop stays free.
+_thread = ThreadPoolExecutor(1, "kiteray-worker")
+
+
+class InProcessExecutor(Executor):
+    """Runs one call at a time, with the threads that torch has been given."""
+
+    def __init__(self, settings: ExtractionSettings) -> None:
+        on_gpu = settings.device != "cpu" and torch.cuda.is_available()
+        if settings.device == "cuda" and not on_gpu:
+            raise InputError("torch finds no GPU on this machine; leave out --device cuda")
+        self.layout = Layout(actors=1, most=1, cores=torch.get_num_threads(), gpus=float(on_gpu))
+        self._settings, self._worker = settings, Worker("cuda" if on_gpu else "cpu")
+
+    async def describe(self, source: ModelSource, method: Description, *arguments: Any) -> Any:
+        return await self.compute(getattr(self._worker, method), lambda: nullcontext(source), *arguments)
+
+    async def features(
+        self, source: ModelSource, network: Network, outputs: Sequence[str], shard: Mapping[str, bytes], of_images: int
+    ) -> Extracted:
+        def extract() -> Extracted:
+            settings, geometry = self._settings, network.preprocessing.geometry
+            pixels = pixel_batch(list(shard.values()), geometry, settings.pixel_range, self.layout.threads)
+            return self._worker.extract(lambda: nullcontext(source), network, outputs, settings.batch_size, pixels)
+
+        return await self.compute(extract)
+
+    async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        try:
+            return await asyncio.wrap_future(_thread.submit(function, *arguments))
+        except KiterayError:
+            raise
+        except Exception as error:  # a model's own code may raise anything
+            raise ModelError(one_line(error)) from error
+
+    async def train(self, source: ModelSource, state: TrainState, method: Training, *arguments: Any) -> Any:
+        stop = threading.Event()
+        try:
+            return await self.compute(
+                self._worker.train, lambda: nullcontext(source), state, 0, stop, method, *arguments
+            )
+        finally:
+            stop.set()

@@ -1,0 +1,99 @@
+"""Every patch of Ray's internals, and the import of Ray itself.
+
+The patches keep Ray off the network, so none has a fallback. pyproject.toml pins the tested version instead, and
+tests/execution/test_ray_internals.py fails when one of these names moves.
+"""
+
+import faulthandler
+import os
+import random
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import psutil  # noqa: F401  (before Ray's own copy of it can take its name)
+
+THREAD_PREFIX = "kiteray"
+
+
+@contextmanager
+def _caller_undisturbed(**environment: str) -> Iterator[None]:
+    """Set these variables for a while. Then undo them, and what importing or starting Ray does to the process."""
+    before, path, excepthook = dict(os.environ), list(sys.path), sys.excepthook
+    had_faulthandler, random_state = faulthandler.is_enabled(), random.getstate()
+    os.environ.update(environment)
+    try:
+        yield
+    finally:
+        # Only these, and one at a time: other threads may be using the environment.
+        for name in {*environment, "PYTHONBREAKPOINT", *(name for name in os.environ if name.startswith("RAY_"))}:
+            if name in before:
+                os.environ[name] = before[name]
+            else:
+                os.environ.pop(name, None)
+        sys.path[:] = [entry for entry in sys.path if entry in path or not entry.endswith("thirdparty_files")]
+        sys.excepthook = excepthook
+        random.setstate(random_state)
+        if not had_faulthandler:
+            faulthandler.disable()
+
+
+with _caller_undisturbed():
+    import ray
+    from ray._private import auto_init_hook, ray_constants
+    from ray._private.node import Node
+
+
+class _NotOnOurThreads:
+    """Ray's switch for starting by itself when it is not running. That start would skip the patches below."""
+
+    def __init__(self, elsewhere: Any) -> None:
+        self._elsewhere = elsewhere
+
+    def __bool__(self) -> bool:
+        return bool(self._elsewhere) and not threading.current_thread().name.startswith(THREAD_PREFIX)
+
+
+auto_init_hook.enable_auto_connect = _NotOnOurThreads(auto_init_hook.enable_auto_connect)
+
+
+def start_ray(**options: Any) -> None:
+    """Start a Ray that listens on loopback only and reports to nobody."""
+    with (
+        # Without a dashboard this process serves usage statistics alone, and even with those turned off
+        # it asks the clouds' metadata addresses where it is running.
+        patch.object(Node, "start_api_server"),
+        _caller_undisturbed(RAY_USAGE_STATS_ENABLED="0"),
+    ):
+        # Task workers would be ended after a second's rest, and each new one pays for its imports.
+        config = {"idle_worker_killing_time_threshold_ms": 3_600_000}
+        _init(True, address="local", include_dashboard=False, _system_config=config, **options)
+
+
+def join_ray(address: str, on_loopback: bool, **options: Any) -> None:
+    """Connect to a running cluster, and give up at once if it does not answer."""
+    with patch.object(ray_constants, "NUM_REDIS_GET_RETRIES", 1):
+        _init(on_loopback, address=address, **options)
+
+
+def _init(on_loopback: bool, **options: Any) -> None:
+    environment = {"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}  # it would replace the caller's SIGTERM handler
+    constants: dict[str, Any] = {}
+    if "RAY_ENABLE_UV_RUN_RUNTIME_ENV" not in os.environ:
+        constants["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = False  # or `uv run` uploads the current folder
+    if on_loopback:  # new processes read this switch from the environment; this one has read it already
+        environment[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
+    constants["ENABLE_RAY_CLUSTER"] = ray_constants.ENABLE_RAY_CLUSTER and not on_loopback
+    with _caller_undisturbed(**environment), patch.multiple(ray_constants, **constants):
+        ray.init(**options)
+
+
+def keep_replica_on_the_node_address() -> None:
+    """Call this in a Serve replica's constructor. After that it opens a gRPC port, by default on every interface."""
+    from ray.serve._private import replica
+
+    add_port, host = replica.add_port_to_grpc_server, ray.util.get_node_ip_address()
+    replica.add_port_to_grpc_server = lambda server, _: add_port(server, f"[{host}]:0" if ":" in host else f"{host}:0")

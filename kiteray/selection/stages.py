@@ -1,0 +1,127 @@
+"""The loop over stages. Each gives the candidates more of a resource, images or steps, and the clear losers leave."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+from kiteray.errors import ModelError
+from kiteray.execution.session import gather
+from kiteray.progress import Meter, Observer
+from kiteray.results.ranking import LeftOut
+
+POLL_SECONDS = 0.05
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+Candidate = TypeVar("Candidate", bound=Named)
+Result = TypeVar("Result")
+Count = Callable[[float, bool], None]
+"""Reports some of a candidate's cost as done: just now if True, and otherwise in an earlier run."""
+
+
+@dataclass
+class Stage(Generic[Candidate, Result]):
+    """One piece of work for every candidate, and the rule for who goes on after it."""
+
+    name: str | None
+    """As progress shows it; None to show none."""
+    evaluate: Callable[[Candidate, Count], Awaitable[Result]]
+    cost: Callable[[Candidate], float] = lambda _: 1
+    survivors: Callable[[dict[Candidate, Result]], Iterable[Candidate]] = list
+    results: dict[Candidate, Result] = field(default_factory=dict)
+    """Filled in as they come, so that a stage that the deadline cuts short still has some."""
+    is_complete: bool = False
+
+
+class Deadline:
+    """The moment at which a budget runs out. It counts from `started`, a reading of `clock`, or from now."""
+
+    clock: Callable[[], float] = staticmethod(time.monotonic)
+
+    def __init__(self, budget: float | None, started: float | None = None) -> None:
+        self._started, self._budget = self.clock() if started is None else started, budget or math.inf
+
+    @property
+    def elapsed(self) -> float:
+        return self.clock() - self._started
+
+    @property
+    def remaining(self) -> float:
+        return self._budget - self.elapsed
+
+    async def allows(self, work: Coroutine[Any, Any, Any], reserve: float = 0) -> bool:
+        """Run `work`, or cancel it and return False once only `reserve` seconds remain."""
+        task = asyncio.create_task(work)
+        try:
+            while not task.done() and self.remaining > reserve:
+                await asyncio.wait([task], timeout=POLL_SECONDS)
+        finally:
+            if cancelled := task.cancel():
+                await asyncio.wait([task])
+        if not cancelled:
+            task.result()
+        return not cancelled
+
+
+class StageLoop:
+    """Takes candidates through stages, under one deadline and with one record of failures."""
+
+    def __init__(self, deadline: Deadline, observer: Observer) -> None:
+        self.deadline, self.observer = deadline, observer
+        self.errors: dict[str, ModelError] = {}
+        """By the name of the candidate that failed."""
+
+    @property
+    def failed(self) -> list[LeftOut]:
+        return [LeftOut(model=name, reason=str(error)) for name, error in sorted(self.errors.items())]
+
+    async def run(
+        self, stages: Iterable[Stage[Candidate, Any]], candidates: Sequence[Candidate], reserve: float = 0
+    ) -> bool:
+        """Take each stage's survivors to the next. Return False if the deadline, less `reserve`, came first."""
+
+        async def all_stages(running: Sequence[Candidate]) -> None:
+            for stage in stages:
+                running = list(stage.survivors(await self.complete(stage, running)))
+
+        return await self.deadline.allows(all_stages(candidates), reserve)
+
+    async def complete(
+        self, stage: Stage[Candidate, Result], candidates: Sequence[Candidate]
+    ) -> dict[Candidate, Result]:
+        """Evaluate one stage, whatever the time. A candidate that fails is recorded, and the rest go on."""
+        meter = Meter(self.observer if stage.name else Observer(), stage.name or "", sum(map(stage.cost, candidates)))
+
+        async def attempt(candidate: Candidate) -> None:
+            left = stage.cost(candidate)
+
+            def count(work: float, done_now: bool) -> None:
+                nonlocal left
+                left -= work
+                meter.count(work, done_now)
+
+            try:
+                stage.results[candidate] = await stage.evaluate(candidate, count)
+            except ModelError as error:
+                self._fail(candidate.name, error)
+            count(left, candidate in stage.results)
+
+        # The costliest go first, so that no core rests at the end while another finishes a long piece.
+        await gather(map(attempt, sorted(candidates, key=stage.cost, reverse=True)))
+        stage.results = {each: stage.results[each] for each in candidates if each.name not in self.errors}
+        stage.is_complete = True
+        return stage.results
+
+    def _fail(self, name: str, error: ModelError) -> None:
+        if name not in self.errors:
+            self.errors[name] = error
+            self.observer.warn(f"{name} failed: {error}")
+            logging.getLogger("kiteray").debug("%s failed", name, exc_info=error)

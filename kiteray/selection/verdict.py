@@ -1,0 +1,37 @@
+"""The verdict of `verify` on whether a ranking held."""
+
+from kiteray.results.verification import FinetuneResult, Outcome
+from kiteray.tasks.base import Task
+
+
+def judge_ranking(results: list[FinetuneResult], task: Task) -> tuple[Outcome, str]:
+    """Return the outcome and the sentences that explain it. `results` has the winner first."""
+    winner, favourite = results[0], next(row for row in results if row.lead is None)
+    take = f"Take {winner.name}, which {task.describe_result(winner.test_accuracy.value)}."
+    if len(results) == 1:
+        return "unchecked", f"{take} No other model was trained, so the ranking was not put to the test."
+
+    def lead(row: FinetuneResult) -> str:
+        assert row.lead and row.lead.value is not None and row.lead.low is not None and row.lead.high is not None
+        return f"{100 * row.lead.value:+.1f} points ({100 * row.lead.low:+.1f} to {100 * row.lead.high:+.1f})"
+
+    ahead = [row for row in results if row.lead and (row.lead.low or 0) > 0]
+    if winner in ahead:
+        return "overturned", f"The ranking did not hold. {take} Against {favourite.name} that is {lead(winner)}."
+    if ahead:
+        return "tied", (
+            f"The ranking is in doubt. {take} It won on the validation images, but on the test images "
+            f"{ahead[0].name} is {lead(ahead[0])} against {favourite.name}."
+        )
+    if winner is favourite and favourite.rank != 1:
+        return "unchecked", f"{take} It ranks highest of those trained, but the ranking's first pick was not trained."
+    if winner is favourite:
+        held = "The ranking held." if any(row.epochs for row in results) else "The ranking held, for heads alone."
+        rival = max(results, key=lambda row: row.test_accuracy.value or 0)
+        if rival is not winner:
+            take += f" There {rival.name} is {lead(rival)} against it, which may be chance."
+        return "held", f"{held} {take}"
+    return "tied", (
+        f"It is too close to call. {take} It won on the validation images, and on the test images it is "
+        f"{lead(winner)} against {favourite.name}, which was ranked higher."
+    )

@@ -1,0 +1,45 @@
+"""Batch norms during fine-tuning: finding them, letting them follow the data, and recomputing their statistics."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from timm.layers import FrozenBatchNormAct2d, unfreeze_batch_norm_2d
+from torch import Tensor, nn
+
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+
+
+def unfreeze_batch_norms(net: nn.Module) -> list[nn.Module]:
+    """Replace norms that a detector's checkpoint ships as constants by real ones, and list all of the network's."""
+    for name, module in list(net.named_modules()):
+        if isinstance(module, FrozenBatchNormAct2d):
+            net.set_submodule(name, unfreeze_batch_norm_2d(module).eval())
+        elif type(module).__name__.endswith("FrozenBatchNorm2d"):
+            frozen: Any = module
+            net.set_submodule(name, norm := nn.BatchNorm2d(len(frozen.weight), getattr(frozen, "eps", 1e-5)).eval())
+            norm.load_state_dict(frozen.state_dict(), strict=False)
+    return [module for module in net.modules() if isinstance(module, BATCH_NORMS) and module.track_running_stats]
+
+
+@contextmanager
+def live_statistics(norms: list[nn.Module]) -> Iterator[None]:
+    """Make these norms use each batch's own statistics. Dropout and the rest stay in eval mode."""
+    for norm in norms:
+        norm.training = True
+    try:
+        yield
+    finally:
+        for norm in norms:
+            norm.training = False
+
+
+@torch.no_grad()
+def recompute_statistics(norms: list[Any], forward: Callable[[Tensor], object], batches: Iterable[Tensor]) -> None:
+    """Set the norms' statistics to their plain mean over `batches`. In a short run the moving average lags behind."""
+    with live_statistics(norms):
+        for count, batch in enumerate(batches, 1):
+            for norm in norms:
+                norm.momentum = 1 / count
+            forward(batch)

@@ -1,0 +1,120 @@
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+from torchvision.ops import FrozenBatchNorm2d
+
+import factories
+from kiteray import ModelError
+from kiteray.models.describe import describe
+from kiteray.models.info import InputConfig
+from kiteray.models.names import module_source
+from kiteray.tasks import CLASSIFICATION
+from kiteray.tasks.base import Head
+from kiteray.training.batches import augment, batch_rows
+from kiteray.training.recipes import BATCH, Recipe, Schedule, TrainState, recipes_for
+from kiteray.training.trainer import Trainer
+from samples import SHAPES, shape_image
+
+LABELS = np.arange(45) % 3
+PIXELS = np.stack([shape_image(SHAPES[label], number, (32, 32)) for number, label in enumerate(LABELS)])
+LIVE = Recipe("live", 1e-2, live_statistics=True, new_head=True)
+
+
+def trainer(module, layer=None, width=16, **state):
+    source = module_source(module, "net")
+    head = Head(np.random.default_rng(0).normal(size=(3, width)), np.zeros(3), np.zeros(width), 1.0)
+    info = describe(source, InputConfig(32, precision="fp32", twin_resolution="full"), "cpu")
+    return Trainer(source, TrainState(info, layer, CLASSIFICATION, head, **state), "cpu")
+
+
+def train(module, recipe, end=9, **state):
+    return trainer(module, **state).train(Schedule(recipe, 9, seed=0), end, PIXELS, LABELS, PIXELS)
+
+
+def weights(segment):
+    return safetensors.torch.load(segment.checkpoint)
+
+
+def frozen_norms():
+    module = factories.normed()
+    module[1] = FrozenBatchNorm2d(8)
+    return module
+
+
+@pytest.mark.parametrize(
+    "recipe", [LIVE, Recipe("layer-wise", 1e-2, first_layer_share=0.1)], ids=lambda each: each.name
+)
+def test_a_trial_in_rounds_ends_where_an_unbroken_one_does(recipe):
+    module = factories.normed()
+    whole, first = weights(train(module, recipe)), train(module, recipe, end=3)
+    resumed = weights(train(module, recipe, step=3, checkpoint=first.checkpoint))
+    forgetful = safetensors.torch.save({name: each for name, each in weights(first).items() if name in whole})
+    restarted = weights(train(module, recipe, step=3, checkpoint=forgetful))
+    errors = [(each["net.3.weight"] - whole["net.3.weight"]).abs().mean() for each in (resumed, restarted)]
+    assert errors[0] < errors[1] / 50 and resumed.keys() == whole.keys() < weights(first).keys()
+
+
+@pytest.mark.parametrize("make", [factories.normed, frozen_norms])
+def test_live_statistics_are_those_of_the_data_even_after_a_short_run_and_frozen_ones_stay(make):
+    module = make()
+    live, gentle = weights(train(module, LIVE)), weights(train(module, Recipe("gentle", 1e-2)))
+    assert torch.equal(gentle["net.1.running_var"], module[1].running_var)
+    images = trainer(module)._model.normalise(torch.tensor(PIXELS))
+    maps = nn.functional.conv2d(images, live["net.0.weight"], live["net.0.bias"], stride=2)
+    assert live["net.1.running_var"] == pytest.approx(maps.var(dim=(0, 2, 3)), rel=0.05)
+
+
+def test_statistics_stay_frozen_once_memory_leaves_too_few_images_for_them():
+    # The norm also sees the tries that ran out of memory, and the batches that its statistics are recomputed on.
+    for most, live_batches in ((8, 8 + 2 + 9 * 4 + 8 * 4), (4, 8 + 3)):
+        module = nn.Sequential(*factories.normed(), factories.Hungry(most))
+        segment = train(module, LIVE)
+        assert (BATCH >> segment.halvings, weights(segment)["net.1.num_batches_tracked"]) == (most, live_batches)
+    ready = trainer(module)
+    ready._model.net[-1].most = 0
+    with pytest.raises(ModelError, match="out of memory on a single image"):
+        ready.train(Schedule(LIVE, 9, 0), 1, PIXELS, LABELS, PIXELS)
+
+
+def test_layer_wise_decay_moves_the_first_layer_less():
+    module = factories.small()
+    trained = weights(train(module, Recipe("layer-wise", 1e-3, first_layer_share=0.01), end=1))
+    first, last = ((trained[f"net.{index}.weight"] - module[index].weight).abs().max().item() for index in (0, 2))
+    assert first / last == pytest.approx(0.1, rel=0.05)  # halfway up a network of two layers
+
+
+def test_recipes_follow_from_the_norms_and_the_weights_in_use():
+    def rates(module, **cut):
+        return {each.name: each.learning_rate for each in recipes_for(trainer(module, **cut).profile(LABELS))}
+
+    module = factories.normed()
+    plain = rates(module)
+    assert list(plain) == list(rates(frozen_norms())) == ["gentle", "layer-wise", "live"]
+    assert list(rates(factories.small())) == list(rates(module, layer="0", width=8)) == ["gentle", "layer-wise"]
+    for layer in (module[0], module[3]):
+        layer.weight.data /= 10
+    assert rates(module) == pytest.approx({name: rate / 10 for name, rate in plain.items()})
+
+
+@pytest.mark.parametrize("images", [5, 32, 33, 100])
+def test_every_batch_is_full_and_every_epoch_holds_each_image_once(images):
+    rows = np.stack([batch_rows(images, 7, step) for step in range(images)])
+    assert rows.shape[1] == BATCH and (np.sort(rows.reshape(BATCH, images)) == np.arange(images)).all()
+
+
+def test_images_are_mirrored_only_if_that_is_allowed_and_the_callers_generator_is_left_alone():
+    ramp = np.broadcast_to(np.arange(0, 256, 8, dtype=np.uint8)[:, None], (BATCH, 32, 32, 3))
+    before = torch.get_rng_state()
+
+    def augmented(strength, mirror=False):
+        return augment(ramp, Schedule(LIVE, 9, 0, strength, mirror), 0).numpy().astype(int)
+
+    def flipped(images):
+        return np.mean(images[:, 16, 0, 0] > images[:, 16, -1, 0])
+
+    assert flipped(augmented("light")) == 0 < 0.2 < flipped(augmented("light", mirror=True)) < 0.8
+    changes = [np.abs(augmented(strength) - ramp).mean() for strength in ("none", "light", "strong")]
+    assert 0 == changes[0] < changes[1] < changes[2] / 2 and torch.equal(before, torch.get_rng_state())
