@@ -1,4 +1,4 @@
-"""The files of a folder, local or in S3, listed without opening any."""
+"""The files of a folder, local or remote, listed without opening any."""
 
 import os
 from collections import deque
@@ -52,7 +52,7 @@ def file_reader(root: Location) -> Reader:
         if not path:
             return Unreadable("names no image")
         if root.is_local and "://" in path:
-            return Unreadable("a URL, not a file; for images in S3, keep the manifest there too")
+            return Unreadable("a URL, not a file; for images in a bucket, keep the manifest there too")
         try:
             location = root / path
             if root.is_local and location.info().type != fs.FileType.File:  # opening a pipe would hang

@@ -1,4 +1,4 @@
-"""Where state lives: under KITERAY_HOME, which may be in S3, or in the user's data and cache folders."""
+"""Where state lives: under KITERAY_HOME, which may be in a bucket, or in the user's data and cache folders."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A file or folder, on this machine or in S3."""
+"""Files and folders, on this machine or in any file system that pyarrow opens from a URL."""
 
 import os
 import posixpath
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Self
+from urllib.parse import quote
 
 import pyarrow as pa
 from pyarrow import fs
@@ -20,38 +21,50 @@ PARTIAL_SUFFIX = ".partial"
 
 @dataclass(frozen=True)
 class Location:
+    """A file or folder, with the file system that holds it."""
+
     filesystem: fs.FileSystem
     path: str
+    prefix: str = ""
+    """What a URL has before `path`, such as `s3://`. It is empty for a local path."""
     boundary: str | None = None
     """A folder outside which nothing that is reached from here may be read, through links or otherwise."""
     label: str | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, where: "str | os.PathLike[str] | Location") -> "Location":
+        """Parse a local path or a URL. Nothing has to exist there."""
         if isinstance(where, Location):
             return where
         text = os.fspath(where)
-        if not text.startswith("s3://"):
-            if "://" in text:
-                raise InputError(f"{text}: only local paths and s3:// are supported")
+        scheme, is_url, rest = text.partition("://")
+        if not is_url:
             return cls(fs.LocalFileSystem(), Path(text).expanduser().absolute().as_posix())
+        authority = rest.partition("/")[0]
+        if ":" in authority.rpartition("@")[0]:  # URLs are shown, and stored with runs
+            raise InputError(f"keep credentials out of the {scheme}:// URL; give them in the environment")
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-        path = text.removeprefix("s3://").rstrip("/")
         try:
-            return cls(_s3(path.partition("/")[0], endpoint), path)
+            if scheme in ("file", "local"):
+                return cls(*fs.FileSystem.from_uri(text))
+            filesystem, prefix = _connect(scheme, authority, endpoint if scheme == "s3" else None)
+        except (ValueError, ImportError) as error:
+            raise InputError(f"{text} is neither a local path nor a URL such as s3:// or gs:// ({error})") from error
         except (OSError, pa.ArrowException) as error:
-            raise InputError(f"cannot reach {text}: {error}") from None
+            raise InputError(f"cannot reach {text}: {error}") from error
+        return cls(filesystem, f"{text}/".removeprefix(prefix).rstrip("/"), prefix)
 
     def __str__(self) -> str:
-        return self.label or (self.path if self.is_local else f"s3://{self.path}")
+        return self.label or self.prefix + self.path
 
     def __truediv__(self, name: str) -> Self:
-        """`name` below this folder, or itself if it is absolute."""
-        is_url = not self.is_local and name.startswith("s3://")
-        joined = name.removeprefix("s3://") if is_url else posixpath.join(self.path, name)
+        """The location of `name` below this folder, unless `name` is an absolute path or a URL in the same store."""
+        is_url = not self.is_local and name.startswith(self.prefix)
+        joined = name.removeprefix(self.prefix) if is_url else posixpath.join(self.path, name)
         return replace(self, path=joined if self.is_local else posixpath.normpath(joined), label=None)
 
     def as_boundary(self) -> Self:
+        """This folder, from which nothing outside it can be read."""
         return replace(self, boundary=self._resolved())
 
     def shown_as(self, label: str) -> Self:
@@ -63,7 +76,7 @@ class Location:
 
     @property
     def is_local(self) -> bool:
-        return isinstance(self.filesystem, fs.LocalFileSystem)
+        return not self.prefix
 
     @property
     def name(self) -> str:
@@ -96,8 +109,8 @@ class Location:
 
     @contextmanager
     def writing(self) -> Iterator[pa.NativeFile]:
-        """A stream whose content appears here whole or not at all."""
-        if not self.is_local:  # an S3 object appears only once its upload is complete
+        """Open a stream whose content appears at this location whole or not at all."""
+        if not self.is_local:  # an object store shows a file only once its upload is complete
             with self.filesystem.open_output_stream(self.path, compression=None) as file:
                 yield file
             return
@@ -121,7 +134,11 @@ class Location:
 
 
 @cache
-def _s3(bucket: str, endpoint: str | None) -> fs.S3FileSystem:
-    if endpoint:
-        return fs.S3FileSystem(endpoint_override=endpoint)
-    return fs.S3FileSystem(region=fs.resolve_s3_region(bucket))
+def _connect(scheme: str, authority: str, endpoint: str | None) -> tuple[fs.FileSystem, str]:
+    """The file system of a bucket or a host, and what its URLs have before a path."""
+    # pyarrow is not shown the path, whose spaces, %, ? and # are part of a name and no URL syntax.
+    root = f"{scheme}://{authority}/"
+    filesystem, top = fs.FileSystem.from_uri(f"{root}?endpoint_override={quote(endpoint)}" if endpoint else root)
+    if top.rstrip("/") == authority:  # buckets are the top folders, so a manifest can name files in another
+        return filesystem, f"{scheme}://"
+    return fs.SubTreeFileSystem(top, filesystem), root
