@@ -1,11 +1,14 @@
 """From a file's bytes to the upright 8-bit RGB picture that a person would see."""
 
 import io
-from contextlib import suppress
-from typing import NamedTuple
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile
 
 from kiteray.data.limits import MAX_PIXELS
 from kiteray.data.listing import Unreadable
@@ -16,7 +19,7 @@ PixelRange = tuple[float, float] | None
 SUFFIXES = frozenset(
     "jpg jpeg jpe jfif png tif tiff webp avif bmp gif ppm pgm pbm pnm jp2 j2k heic heif".split()  # noqa: SIM905
 )
-FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "PPM", "JPEG2000"]
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "PPM", "JPEG2000", "HEIF")
 HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -28,14 +31,12 @@ UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
+_LIMIT_LOCK = threading.Lock()
+_OWN_OPENERS: dict[str, Any] = {}  # registering them would change what the caller's `Image.open` reads
 with suppress(ImportError):
-    from pillow_heif import register_heif_opener
+    import pillow_heif
 
-    register_heif_opener()
-    FORMATS.append("HEIF")
-
-# Pillow's own limit is below a 200-megapixel phone camera.
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    _OWN_OPENERS["HEIF"] = pillow_heif.HeifImageFile, pillow_heif.is_supported
 
 
 class Decoded(NamedTuple):
@@ -55,10 +56,8 @@ def decode(data: bytes, pixel_range: PixelRange = None, least_side: int | None =
         return _decode(data, pixel_range, least_side)
     except Unreadable:
         raise
-    except Image.DecompressionBombError:
-        raise Unreadable(f"more than the limit of {MAX_PIXELS:,} pixels") from None
-    except UnidentifiedImageError:
-        raise Unreadable(_why_unidentified(data)) from None
+    except Image.DecompressionBombError as error:
+        raise Unreadable(f"more than the limit of {MAX_PIXELS:,} pixels") from error
     except Exception as error:  # damaged files raise nearly anything, from SyntaxError to struct.error
         raise Unreadable(f"damaged or truncated image ({one_line(error)})") from None
 
@@ -72,8 +71,6 @@ def to_bytes_range(values: np.ndarray, pixel_range: tuple[float, float]) -> np.n
 def _decode(data: bytes, pixel_range: PixelRange, least_side: int | None) -> Decoded:
     file = _open(data)
     stored_size = file.size
-    if file.width * file.height > MAX_PIXELS:
-        raise Image.DecompressionBombError
     if least_side:
         file.draft(None, (least_side, least_side))
     deep_colour = file.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in file.tile)
@@ -99,7 +96,34 @@ def _decode(data: bytes, pixel_range: PixelRange, least_side: int | None) -> Dec
 
 
 def _open(data: bytes) -> ImageFile.ImageFile:
-    return Image.open(io.BytesIO(data), formats=FORMATS)
+    """Read a header under kiteray's pixel limit. `Image.open` would apply Pillow's, which refuses 200 megapixels."""
+    Image.init()
+    openers = Image.OPEN | _OWN_OPENERS
+    for name in filter(openers.__contains__, FORMATS):
+        opener, accepts = openers[name]
+        with suppress(SyntaxError, IndexError, TypeError, struct.error):  # how a plugin says "not my format"
+            if accepts and accepts(data[:16]) is not True:
+                continue
+            # These three plugins check Pillow's limit themselves, TIFF as it allocates the pixels.
+            with _pillow_limit_raised() if name in ("TIFF", "WEBP", "GIF") else nullcontext():
+                file = opener(io.BytesIO(data), "")
+                if file.width * file.height > MAX_PIXELS:
+                    raise Image.DecompressionBombError(f"{file.width} × {file.height} pixels")
+                if name == "TIFF":
+                    file.load_prepare()
+            return file
+    raise Unreadable(_why_unidentified(data))
+
+
+@contextmanager
+def _pillow_limit_raised() -> Iterator[None]:
+    with _LIMIT_LOCK:
+        callers_limit = Image.MAX_IMAGE_PIXELS
+        Image.MAX_IMAGE_PIXELS = callers_limit and max(callers_limit, MAX_PIXELS)
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = callers_limit
 
 
 def _low_bytes(data: bytes) -> np.ndarray:
@@ -120,7 +144,7 @@ def _low_bytes(data: bytes) -> np.ndarray:
 def _why_unidentified(data: bytes) -> str:
     if not data:
         return "empty file"
-    if data[4:12] in HEIC_BRANDS and "HEIF" not in FORMATS:
+    if data[4:12] in HEIC_BRANDS and "HEIF" not in _OWN_OPENERS:
         return "HEIC image: install kiteray's `heic` extra (pillow-heif) to read it"
     if data.startswith(b"version https://git-lfs"):
         return "a Git LFS pointer, not the image: run `git lfs pull`"

@@ -1,7 +1,6 @@
 """Reading images and making sure that they decode."""
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
@@ -12,6 +11,7 @@ from kiteray.batches import batched
 from kiteray.data.decode import PixelRange, decode
 from kiteray.data.listing import Entry, Reader, Unreadable
 from kiteray.keys import digest
+from kiteray.scores.quiet import ignoring_warnings
 
 BATCH = 128
 
@@ -86,7 +86,7 @@ def _image_stats(
 
     known = {key: ImageStats(*row.tolist()) for key, row in memory.get(files).items()} if memory else {}
     unseen = [key for key in files if key not in known]
-    with warnings.catch_warnings(action="ignore"):  # Pillow warns of damaged metadata, which is harmless
+    with ignoring_warnings("PIL"):  # Pillow warns of damaged metadata, which is harmless
         found = dict(zip(unseen, pool.map(stats, map(files.__getitem__, unseen)), strict=True))
     if memory and (sound := {key: row for key, row in found.items() if isinstance(row, ImageStats)}):
         memory.add(list(sound), np.array(list(sound.values())))

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import threading
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -12,6 +13,7 @@ from kiteray.settings import TargetSettings
 from kiteray.store.home import scratch_folder
 
 PREFIX = "torchvision:"
+_STDOUT_LOCK = threading.Lock()  # two redirections that overlapped would not put stdout back
 
 
 def list_named(target: str, settings: TargetSettings) -> Listing:
@@ -32,7 +34,7 @@ def list_named(target: str, settings: TargetSettings) -> Listing:
     elif "split" in accepted and settings.split:
         options["split"] = settings.split
     try:
-        with redirect_stdout(sys.stderr):
+        with _STDOUT_LOCK, redirect_stdout(sys.stderr):
             dataset = kind(folder or scratch_folder() / "datasets", **options)
     except Exception as error:  # each data set fails in its own way
         raise InputError(f"cannot load {target}: {one_line(error)}") from None

@@ -1,13 +1,12 @@
 """Baselines that are the held-out accuracy of a simple classifier on the principal components."""
 
-import warnings
-
 import numpy as np
 
 from kiteray.errors import NotApplicable
 from kiteray.scores.halves import draw_half
 from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.linalg import require_pairwise
+from kiteray.scores.quiet import ignoring_warnings
 
 
 def knn1(inputs: ScoreInput) -> float:
@@ -30,7 +29,7 @@ def logistic(inputs: ScoreInput) -> float:
     training[draw_half(labels, np.random.default_rng(inputs.options.seed))] = True
     if training.all() or len(np.unique(classes[training])) < 2:
         raise NotApplicable("needs two classes in the half that it trains on")
-    with warnings.catch_warnings(action="ignore"):  # scikit-learn takes many small classes for regression
+    with ignoring_warnings("sklearn"):  # scikit-learn takes many small classes for regression
         model = LogisticRegression(max_iter=1000).fit(points[training], classes[training])
         return float(model.score(points[~training], classes[~training]))
 

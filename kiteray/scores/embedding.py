@@ -65,5 +65,6 @@ def svm_accuracy(
 
     # With far more features than images, the linear SVM is quickest to solve from the Gram matrix.
     training, held_out = training.astype(np.float32), held_out.astype(np.float32)
-    model = SVC(kernel="precomputed", C=1).fit(training @ training.T, classes)
+    # The seed changes no result, but without one scikit-learn draws from NumPy's global generator.
+    model = SVC(kernel="precomputed", C=1, random_state=0).fit(training @ training.T, classes)
     return float(np.mean(model.predict(held_out @ training.T) == held_out_classes))

@@ -1,9 +1,11 @@
+import io
 import struct
 import subprocess
 import sys
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
@@ -21,6 +23,12 @@ def colour(data, pixel_range=None):
     return decode(data, pixel_range).image.getpixel((0, 0))
 
 
+def heic(image):
+    file = io.BytesIO()
+    pillow_heif.from_pillow(image).save(file)
+    return file.getvalue()
+
+
 def raw_png(width, height, depth, colour_type, rows):
     def chunk(kind, body):
         return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
@@ -29,9 +37,10 @@ def raw_png(width, height, depth, colour_type, rows):
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "HEIF"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "PPM", "JPEG2000", "HEIF"])
 def test_formats_are_told_by_content(format):
-    assert colour(encoded(ORANGE, format)) == pytest.approx((200, 100, 50), abs=4)
+    data = heic(ORANGE) if format == "HEIF" else encoded(ORANGE, format)
+    assert colour(data) == pytest.approx((200, 100, 50), abs=4)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +138,7 @@ def test_heic_without_the_extra_names_it():
         "import sys; sys.modules['pillow_heif'] = None;"
         "from kiteray.data.decode import decode; decode(sys.stdin.buffer.read())"
     )
-    result = subprocess.run([sys.executable, "-c", code], input=encoded(ORANGE, "HEIF"), capture_output=True)
+    result = subprocess.run([sys.executable, "-c", code], input=heic(ORANGE), capture_output=True)
     assert b"`heic` extra" in result.stderr
 
 
