@@ -159,10 +159,10 @@ def read_table(path: str | os.PathLike[str] | Location) -> Table:
     location = Location.of(path)
     try:
         return parse_table(location.name, location.read())
-    except FileNotFoundError:
-        raise InputError(f"the table {path} does not exist") from None
+    except FileNotFoundError as error:
+        raise InputError(f"the table {path} does not exist") from error
     except OSError as error:
-        raise InputError(f"cannot read {path}: {one_line(error)}") from None
+        raise InputError(f"cannot read {path}: {one_line(error)}") from error
 
 
 def parse_table(name: str, data: bytes) -> Table:
@@ -178,7 +178,7 @@ def _parquet(name: str, data: bytes) -> Table:
     try:
         return Table(name, pq.ParquetFile(pa.BufferReader(data)).read().to_pydict())
     except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{name} is damaged, or not Parquet ({one_line(error)})") from None
+        raise InputError(f"{name} is damaged, or not Parquet ({one_line(error)})") from error
 
 
 def _text(name: str, data: bytes) -> Table:
@@ -186,7 +186,7 @@ def _text(name: str, data: bytes) -> Table:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{name}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+        raise InputError(f"{name}, line {line}: not UTF-8 text; save the file as UTF-8") from error
     if "\0" in text:
         raise InputError(f"{name} is not UTF-8 text; save the file as UTF-8")
     return _json_lines(name, text) if name.lower().endswith(JSON_SUFFIXES) else _delimited(name, text)
@@ -245,7 +245,7 @@ def _rows(name: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]
                 yield line, stripped
             line = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{name}, line {line}: a quotation mark is misplaced or not closed ({error})") from None
+        raise InputError(f"{name}, line {line}: a quotation mark is misplaced or not closed ({error})") from error
 
 
 def _regularity(text: str, delimiter: str) -> int:

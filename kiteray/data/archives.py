@@ -52,10 +52,10 @@ def list_archive(location: Location) -> Tree:
                     folders.add(path)
                 elif not in_clutter(path):
                     members[path] = Member(position, size, handle)
-    except UnicodeDecodeError:
-        raise InputError(f"{location} has file names that are not UTF-8; unpack it instead") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{location} has file names that are not UTF-8; unpack it instead") from error
     except DAMAGE as error:
-        raise InputError(f"{location} is damaged, or not an archive ({one_line(error)})") from None
+        raise InputError(f"{location} is damaged, or not an archive ({one_line(error)})") from error
 
     def read(paths: Sequence[str]) -> Iterator[tuple[str, bytes | Unreadable]]:
         yield from ((path, Unreadable("not in the archive")) for path in paths if path not in members)
@@ -107,7 +107,7 @@ class _StrictInfo(tarfile.TarInfo):
         except tarfile.HeaderError as error:
             if type(error).__name__ == "EOFHeaderError":
                 raise
-            raise tarfile.ReadError(str(error)) from None
+            raise tarfile.ReadError(str(error)) from error
 
 
 @contextmanager

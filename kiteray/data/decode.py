@@ -59,7 +59,7 @@ def decode(data: bytes, pixel_range: PixelRange = None, least_side: int | None =
     except Image.DecompressionBombError as error:
         raise Unreadable(f"more than the limit of {MAX_PIXELS:,} pixels") from error
     except Exception as error:  # damaged files raise nearly anything, from SyntaxError to struct.error
-        raise Unreadable(f"damaged or truncated image ({one_line(error)})") from None
+        raise Unreadable(f"damaged or truncated image ({one_line(error)})") from error
 
 
 def to_bytes_range(values: np.ndarray, pixel_range: tuple[float, float]) -> np.ndarray:

@@ -79,7 +79,7 @@ def _opened(location: Location) -> Iterator[pq.ParquetFile]:
         with location.open() as file:
             yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
     except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{location} is damaged, or not Parquet ({one_line(error)})") from None
+        raise InputError(f"{location} is damaged, or not Parquet ({one_line(error)})") from error
 
 
 def _entries(file: pq.ParquetFile, shard: str, image: str) -> Iterator[Entry]:

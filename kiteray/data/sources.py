@@ -41,7 +41,7 @@ def list_target(target: Any, settings: TargetSettings) -> Listing:
         try:
             return _list_path(Location.of(target), str(target), settings)
         except OSError as error:
-            raise InputError(f"cannot read {target}: {one_line(error)}") from None
+            raise InputError(f"cannot read {target}: {one_line(error)}") from error
     if isinstance(target, tuple | list) and len(target) in (2, 3):
         return list_arrays(*target, settings=settings)
     if hasattr(target, "iloc") and hasattr(target, "columns"):

@@ -37,7 +37,7 @@ def list_named(target: str, settings: TargetSettings) -> Listing:
         with _STDOUT_LOCK, redirect_stdout(sys.stderr):
             dataset = kind(folder or scratch_folder() / "datasets", **options)
     except Exception as error:  # each data set fails in its own way
-        raise InputError(f"cannot load {target}: {one_line(error)}") from None
+        raise InputError(f"cannot load {target}: {one_line(error)}") from error
     listing = list_dataset(dataset, settings)
     listing.entries = [entry._replace(split=split) for entry in listing.entries]
     return listing

@@ -104,8 +104,8 @@ def _require_whole(least: int, **arguments: object) -> None:
 def _matrix(values: ArrayLike, what: str, rows: int) -> np.ndarray:
     try:
         matrix = np.asarray(values)
-    except ValueError:
-        raise InputError(f"the rows of {what} must all have the same length") from None
+    except ValueError as error:
+        raise InputError(f"the rows of {what} must all have the same length") from error
     if matrix.ndim != 2 or len(matrix) != rows or not matrix.size:
         raise InputError(f"{what} must have one row for each of the {rows} labels, not shape {matrix.shape}")
     if matrix.dtype.kind not in "biuf" or not np.isfinite(matrix).all():

@@ -50,7 +50,7 @@ class Score:
             with np.errstate(over="raise", invalid="raise", divide="raise"):
                 return self.function(inputs)
         except (FloatingPointError, np.linalg.LinAlgError) as error:
-            raise NotApplicable(f"the features are beyond float64's range ({error})") from None
+            raise NotApplicable(f"the features are beyond float64's range ({error})") from error
 
 
 TWINS: Need = "random_features"

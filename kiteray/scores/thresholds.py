@@ -39,7 +39,7 @@ class Regression:
             pairs = (saved[name] for name in ("minus", "plus", "fitted_range"))
             return cls(*((float(first), float(second)) for first, second in pairs))
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is not a fit saved by `kiteray thresholds --save`: {error}") from None
+            raise InputError(f"{path} is not a fit saved by `kiteray thresholds --save`: {error}") from error
 
 
 REGRESSIONS = {

@@ -44,7 +44,7 @@ class Cache:
                 trial.write(b"")
                 trial.delete()
             except OSError as error:
-                raise InputError(f"cannot write to {folder}; set KITERAY_HOME to another place ({error})") from None
+                raise InputError(f"cannot write to {folder}; set KITERAY_HOME to another place ({error})") from error
 
     def features(self, key: str, model: str, output: str) -> FeatureTable:
         return FeatureTable(self.root / "features" / key, {"model": model, "output": output})

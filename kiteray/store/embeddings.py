@@ -55,8 +55,8 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
     try:
         with Location.of(path).open() as file:
             saved = json.loads(pq.read_schema(file).metadata[METADATA_KEY])
-    except (OSError, pa.ArrowException, LookupError, TypeError):
-        raise InputError(f"{path} is not a file that `kiteray embed` wrote") from None
+    except (OSError, pa.ArrowException, LookupError, TypeError) as error:
+        raise InputError(f"{path} is not a file that `kiteray embed` wrote") from error
     require_format(path, saved["format"], FORMAT)
     statistics = Statistics(
         saved["form"], np.array(saved["mean"]), np.array(saved["deviation"]), np.array(saved["kept"])

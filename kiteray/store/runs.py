@@ -59,5 +59,5 @@ class Records:
             return kind.model_validate(document)
         except InputError:
             raise
-        except (OSError, ValueError, LookupError, TypeError):
-            raise InputError(f"{location} is damaged, or not a kiteray run") from None
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise InputError(f"{location} is damaged, or not a kiteray run") from error
