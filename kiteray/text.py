@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
+from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
@@ -60,6 +61,4 @@ def chance(probability: float) -> str:
 
 
 def byte_size(count: float) -> str:
-    from rich.filesize import decimal
-
     return decimal(int(count))

@@ -6,7 +6,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import IO, Any, NamedTuple, Self
 
 from pyarrow import ArrowException
@@ -35,7 +35,6 @@ class Opened(NamedTuple):
 
 
 def list_archive(location: Location) -> Tree:
-    opener: Callable[[Location], AbstractContextManager[Opened]]
     opener = _zip if location.name.lower().endswith(".zip") else _tar
     most_bytes = min(MAX_EXPANDED_BYTES, max(MAX_FILE_BYTES, MAX_EXPANSION * location.info().size))
     members: dict[str, Member] = {}

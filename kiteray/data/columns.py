@@ -1,6 +1,6 @@
 """Which columns of a table hold the images, labels, splits and groups."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from kiteray.data.decode import has_image_suffix
@@ -59,17 +59,15 @@ def list_table(table: Table, image: str, images: Sequence[Entry], read: Reader, 
 
     if len(table.columns.keys() - {image, split, group}) > len(label_columns) > 0:
         notes.insert(0, f"The labels come from the column {abbreviate(label_columns)}; see --label-column.")
-
-    def entries() -> Iterator[Entry]:
-        for row, (entry, label) in enumerate(zip(images, labels, strict=True)):
-            own_split = split_name(text_of(table.columns[split][row])) if split else None
-            own_group = text_of(table.columns[group][row]) if group else None
-            if own_group == "":
-                raise InputError(f"{table.where(row)}: {group} is empty, and every image needs a group")
-            path = entry.path or table.where(row)
-            yield entry._replace(path=path, label=label, split=own_split or entry.split, group=own_group)
-
-    return Listing(list(entries()), read, task, notes, label_columns=label_columns)
+    entries = []
+    for row, (entry, label) in enumerate(zip(images, labels, strict=True)):
+        own_split = split_name(text_of(table.columns[split][row])) if split else None
+        own_group = text_of(table.columns[group][row]) if group else None
+        if own_group == "":
+            raise InputError(f"{table.where(row)}: {group} is empty, and every image needs a group")
+        path = entry.path or table.where(row)
+        entries.append(entry._replace(path=path, label=label, split=own_split or entry.split, group=own_group))
+    return Listing(entries, read, task, notes, label_columns=label_columns)
 
 
 def _is_image(cell: Any) -> bool:

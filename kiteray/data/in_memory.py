@@ -103,7 +103,8 @@ def _list_rows(
 
     images = [entry(row, picture) for row, picture in enumerate(pictures)]
     listing = list_table(table, image, images, read, settings)
-    listing.warnings += filter(None, [exposure_warning(image_stats)])
+    if warning := exposure_warning(image_stats):
+        listing.warnings.append(warning)
     return listing
 
 

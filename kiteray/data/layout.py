@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from kiteray.data.decode import has_image_suffix
 from kiteray.data.folders import Tree
@@ -39,7 +39,7 @@ def list_by_layout(tree: Tree, source: str) -> Listing:
                 return split, folder[len(root)] if len(folder) > len(root) else None
         return None, None
 
-    listing = Listing([], tree.read, warnings=tree.warnings + list(_doubts(with_images, roots)))
+    listing = Listing([], tree.read, warnings=tree.warnings + _nesting_warnings(with_images, next(iter(roots))))
     other_kinds = Counter[str]()
     for folder, paths in contents.items():
         split, label = place(folder)
@@ -49,7 +49,7 @@ def list_by_layout(tree: Tree, source: str) -> Listing:
             elif label:
                 other_kinds[posixpath.splitext(path)[1].lower()] += 1
 
-    if any(len(root) > bool(split) for root, split in roots.items()):
+    if any(len(root) > (1 if split else 0) for root, split in roots.items()):
         listing.notes.append(f"The classes are the folders in {abbreviate(map('/'.join, roots))}.")
     if other_kinds:
         listing.notes.append(f"Ignored {other_kinds.total():,} files that are not images: {abbreviate(other_kinds)}.")
@@ -115,13 +115,12 @@ def _unwrapped(folders: Collection[Folder], root: Folder) -> Folder:
     return _unwrapped(folders, (*root, *children)) if is_wrapper else root
 
 
-def _doubts(folders: Collection[Folder], roots: dict[Folder, str | None]) -> Iterator[str]:
-    """A class that holds nothing but folders may not be a class."""
-    for root in list(roots)[:1]:
-        for name, inside in sorted(_children(folders, root).items()):
-            if len(inside) > 1 and "" not in inside:
-                yield (
-                    f"{name} was taken as a class, though it holds only folders: {abbreviate(sorted(inside), 3)}. "
-                    f"If those are the classes, give {'/'.join((*root, name))} as the target."
-                )
-                return
+def _nesting_warnings(folders: Collection[Folder], root: Folder) -> list[str]:
+    """A warning about the first class that holds nothing but folders, since it may not be a class."""
+    for name, inside in sorted(_children(folders, root).items()):
+        if len(inside) > 1 and "" not in inside:
+            return [
+                f"{name} was taken as a class, though it holds only folders: {abbreviate(sorted(inside), 3)}. "
+                f"If those are the classes, give {'/'.join((*root, name))} as the target."
+            ]
+    return []

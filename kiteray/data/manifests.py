@@ -46,8 +46,7 @@ def list_metadata(tree: Tree, paths: Sequence[str], settings: TargetSettings) ->
         table = parse_table(path, data)
         image = choose_image_column(table, settings)
         for cell in table.columns[image]:
-            entry = file_entry(cell, posixpath.dirname(path))
-            images.append(entry._replace(split=split_in_path(posixpath.dirname(entry.path))))
+            images.append(_with_split(file_entry(cell, posixpath.dirname(path))))
         tables.append(table)
     names = dict.fromkeys(name for table in tables for name in table.columns)
     columns = {
@@ -65,7 +64,7 @@ def list_metadata(tree: Tree, paths: Sequence[str], settings: TargetSettings) ->
         listing.notes.insert(0, f"The labels come from {joined.name}.")
     listed = {entry.locator for entry in images}
     unlisted = (file_entry(path) for path in tree.paths if has_image_suffix(path) and path not in listed)
-    listing.entries += [entry._replace(split=split_in_path(posixpath.dirname(entry.path))) for entry in unlisted]
+    listing.entries += map(_with_split, unlisted)
     return listing
 
 
@@ -84,6 +83,7 @@ def _image_root(default: Location, settings: TargetSettings) -> Location:
     return Location.of(settings.image_root) if settings.image_root else default
 
 
-def split_in_path(path: str) -> str | None:
-    """The split that the outermost folders of a path name, if any."""
-    return next((SPLIT_NAMES[part] for part in path.casefold().split("/")[:2] if part in SPLIT_NAMES), None)
+def _with_split(entry: Entry) -> Entry:
+    """The entry with the split that one of its two outermost folders names, if any."""
+    folders = posixpath.dirname(entry.path).casefold().split("/")[:2]
+    return entry._replace(split=next((SPLIT_NAMES[name] for name in folders if name in SPLIT_NAMES), None))

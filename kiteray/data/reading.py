@@ -1,9 +1,9 @@
 """Reading images and making sure that they decode."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from kiteray.data.decode import PixelRange, decode
 from kiteray.data.listing import Entry, Reader, Unreadable
 from kiteray.keys import digest
 from kiteray.scores.quiet import ignoring_warnings
+from kiteray.store.features import FeatureTable
 
 BATCH = 128
 
@@ -32,15 +33,8 @@ class ImageFile(NamedTuple):
     stats: ImageStats
 
 
-class StatsCache(Protocol):
-    """Spares a repeat run from decoding its images again."""
-
-    def get(self, images: Iterable[str]) -> dict[str, np.ndarray]: ...
-    def add(self, images: Sequence[str], rows: np.ndarray) -> None: ...
-
-
 def read_images(
-    read: Reader, entries: Iterable[Entry], pixel_range: PixelRange, memory: StatsCache | None = None
+    read: Reader, entries: Iterable[Entry], pixel_range: PixelRange, stats_cache: FeatureTable | None = None
 ) -> Iterator[tuple[Entry, ImageFile | Unreadable]]:
     """Yields every entry, in the order that its source finds quickest."""
     by_locator: dict[Any, list[Entry]] = {}
@@ -48,15 +42,11 @@ def read_images(
         by_locator.setdefault(entry.locator, []).append(entry)
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         for batch in batched(read(list(by_locator)), BATCH):
-            digests = [digest(data) if isinstance(data, bytes) else None for _, data in batch]
-            files = {
-                key: data for key, (_, data) in zip(digests, batch, strict=True) if key and isinstance(data, bytes)
-            }
-            image_stats = _image_stats(files, pixel_range, memory, pool)
-            for key, (locator, data) in zip(digests, batch, strict=True):
-                stats = image_stats[key] if key else data
-                result = ImageFile(key, files[key], stats) if key and isinstance(stats, ImageStats) else stats
-                assert isinstance(result, ImageFile | Unreadable)
+            digests = {locator: digest(data) for locator, data in batch if isinstance(data, bytes)}
+            files = {digests[locator]: data for locator, data in batch if isinstance(data, bytes)}
+            decoded = _decode_files(files, pixel_range, stats_cache, pool)
+            for locator, data in batch:
+                result = data if isinstance(data, Unreadable) else decoded[digests[locator]]
                 yield from ((entry, result) for entry in by_locator[locator])
 
 
@@ -73,9 +63,9 @@ def exposure_warning(image_stats: Iterable[ImageStats]) -> str | None:
     )
 
 
-def _image_stats(
-    files: dict[str, bytes], pixel_range: PixelRange, memory: StatsCache | None, pool: ThreadPoolExecutor
-) -> dict[str, ImageStats | Unreadable]:
+def _decode_files(
+    files: dict[str, bytes], pixel_range: PixelRange, stats_cache: FeatureTable | None, pool: ThreadPoolExecutor
+) -> dict[str, ImageFile | Unreadable]:
     def stats(data: bytes) -> ImageStats | Unreadable:
         try:
             image, (width, height), deep = decode(data, pixel_range, least_side=32)
@@ -84,10 +74,13 @@ def _image_stats(
         values = np.asarray(image.getchannel("G")) if deep else np.zeros(1)
         return ImageStats(width, height, deep, float(values.mean()), float(values.max()))
 
-    known = {key: ImageStats(*row.tolist()) for key, row in memory.get(files).items()} if memory else {}
+    known = {key: ImageStats(*row.tolist()) for key, row in stats_cache.get(files).items()} if stats_cache else {}
     unseen = [key for key in files if key not in known]
     with ignoring_warnings("PIL"):  # Pillow warns of damaged metadata, which is harmless
         found = dict(zip(unseen, pool.map(stats, map(files.__getitem__, unseen)), strict=True))
-    if memory and (sound := {key: row for key, row in found.items() if isinstance(row, ImageStats)}):
-        memory.add(list(sound), np.array(list(sound.values())))
-    return {**known, **found}
+    if stats_cache and (sound := {key: row for key, row in found.items() if isinstance(row, ImageStats)}):
+        stats_cache.add(list(sound), np.array(list(sound.values())))
+    return {
+        key: ImageFile(key, files[key], row) if isinstance(row, ImageStats) else row
+        for key, row in (known | found).items()
+    }

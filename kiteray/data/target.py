@@ -6,17 +6,18 @@ from typing import Any
 
 from kiteray.data.limits import MAX_CLASSES
 from kiteray.data.listing import Entry, Unreadable, readable_name, split_name
-from kiteray.data.reading import ImageFile, ImageStats, StatsCache, exposure_warning, read_images
+from kiteray.data.reading import ImageFile, ImageStats, exposure_warning, read_images
 from kiteray.data.sources import is_named, list_target, source_name
 from kiteray.errors import InputError, abbreviate, unknown
 from kiteray.results.target import Duplicate, Sizes, Skipped, TargetSummary
 from kiteray.settings import TargetSettings
+from kiteray.store.features import FeatureTable
 
 LEAST_IMAGES = 4
 
 
 class Target:
-    def __init__(self, target: Any, settings: TargetSettings, memory: StatsCache | None = None) -> None:
+    def __init__(self, target: Any, settings: TargetSettings, stats_cache: FeatureTable | None = None) -> None:
         self.source, self._in_memory = readable_name(source_name(target)), not is_named(target)
         self.listing = list_target(target, settings)
         self.task = self.listing.task
@@ -25,7 +26,7 @@ class Target:
         self.split = self._choose_split(settings.split)
         self.pixel_range = settings.pixel_range
         self.notes = list(self.listing.notes)
-        self._memory = memory
+        self._stats_cache = stats_cache
         self._unreadable: dict[Entry, str] = {}
         self._seen: dict[str, tuple[ImageStats, dict[Entry, None]]] = {}
         classes = len(self.strata(self._in_split()))
@@ -34,12 +35,12 @@ class Target:
 
     def read(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, ImageFile]]:
         """The entries that decode. The others are recorded as skipped."""
-        for entry, picture in read_images(self.listing.read, entries, self.pixel_range, self._memory):
-            if isinstance(picture, Unreadable):
-                self._unreadable[entry] = str(picture)
+        for entry, image in read_images(self.listing.read, entries, self.pixel_range, self._stats_cache):
+            if isinstance(image, Unreadable):
+                self._unreadable[entry] = str(image)
             else:
-                self._seen.setdefault(picture.digest, (picture.stats, {}))[1][entry] = None
-                yield entry, picture
+                self._seen.setdefault(image.digest, (image.stats, {}))[1][entry] = None
+                yield entry, image
 
     def stratum(self, entry: Entry) -> Hashable:
         return self.task.stratum(entry.label)

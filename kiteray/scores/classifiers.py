@@ -9,14 +9,6 @@ from kiteray.scores.linalg import require_pairwise
 from kiteray.scores.quiet import ignoring_warnings
 
 
-def knn1(inputs: ScoreInput) -> float:
-    return _nearest_neighbours(inputs, 1)
-
-
-def knn5(inputs: ScoreInput) -> float:
-    return _nearest_neighbours(inputs, 5)
-
-
 def logistic(inputs: ScoreInput) -> float:
     from sklearn.linear_model import LogisticRegression
 
@@ -34,12 +26,12 @@ def logistic(inputs: ScoreInput) -> float:
         return float(model.score(points[~training], classes[~training]))
 
 
-def _nearest_neighbours(inputs: ScoreInput, k: int) -> float:
+def knn(inputs: ScoreInput, k: int) -> float:
     from scipy.spatial.distance import cdist
 
     classes = inputs.labels.classes
     require_pairwise(len(classes))
-    groups = np.arange(len(classes)) if inputs.labels.groups is None else inputs.labels.groups
+    groups = inputs.labels.units
     if len(classes) - np.bincount(groups).max() < k:
         raise NotApplicable(f"needs {k} neighbours outside each held-out image or group")
     distances = cdist(inputs.pca, inputs.pca)

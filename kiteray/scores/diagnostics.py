@@ -34,7 +34,7 @@ def diagnose(inputs: ScoreInput) -> dict[str, Any]:
             "predicted": int(other),
             "count": count,
             "mistaken": np.flatnonzero((classes == true) & (predicted == other))[:EXAMPLES].tolist(),
-            "typical": int(np.argmax((classes == other) * (1 + (predicted == other)))),
+            "typical": _typical_row(classes, predicted, other),
         }
         for (true, other), count in mistakes.most_common(CONFUSIONS)
     ]
@@ -43,6 +43,12 @@ def diagnose(inputs: ScoreInput) -> dict[str, Any]:
     rows = np.array(list(dict.fromkeys([*early, *range(len(classes))])))
     found = {"hardest": hardest.tolist(), "ks": ks.round(4).tolist(), "confusions": confusions}
     return _view(inputs, rows, classes) | found
+
+
+def _typical_row(classes: np.ndarray, predicted: np.ndarray, wanted: int) -> int:
+    """The first correctly predicted row of a class, or else its first row."""
+    rows = np.flatnonzero(classes == wanted)
+    return int(rows[np.argmax(predicted[rows] == wanted)])
 
 
 def _view(inputs: ScoreInput, rows: np.ndarray, labels: np.ndarray) -> dict[str, Any]:

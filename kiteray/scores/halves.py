@@ -26,7 +26,7 @@ def draw_halves(labels: Labels, seed: int) -> list[np.ndarray]:
 
 def draw_half(labels: Labels, generator: np.random.Generator) -> np.ndarray:
     """The rows of every second image of each class or, where there are groups, of every second group."""
-    groups = np.arange(len(labels)) if labels.groups is None else labels.groups
+    groups = labels.units
     first_rows = np.unique(groups, return_index=True)[1]
     strata = labels.values[first_rows] if labels.has_classes else np.zeros(len(first_rows), dtype=int)
     shuffled_strata = generator.permutation(strata.max() + 1)[strata]

@@ -13,6 +13,7 @@ from kiteray.scores.thresholds import Regression
 
 Kernel = Literal["linear", "gaussian", "laplacian"]
 Result = TypeVar("Result")
+ARRAYS = ("features", "random_features", "probabilities", "reference_features")
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,6 @@ class ScoreInput:
     def reference_pca(self) -> np.ndarray:
         assert self.reference_features is not None
         return principal_components(self.reference_features, self.options.dims, "reference features")
-
-
-ARRAYS = ("features", "random_features", "probabilities", "reference_features")
 
 
 def shared(compute: Callable[[ScoreInput], Result]) -> Callable[[ScoreInput], Result]:

@@ -52,6 +52,11 @@ class Labels:
         return self.values.ndim == 1
 
     @property
+    def units(self) -> np.ndarray:
+        """What is held out together: each row's group or, without groups, its own number."""
+        return np.arange(len(self)) if self.groups is None else self.groups
+
+    @property
     def classes(self) -> np.ndarray:
         if not self.has_classes:
             raise NotApplicable("needs classes, and this target is multi-label or regression")

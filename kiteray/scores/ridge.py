@@ -66,7 +66,7 @@ def held_out_predictions(inputs: ScoreInput) -> np.ndarray:
 
 def _folds_by_size(labels: Labels) -> Iterator[np.ndarray]:
     """The rows held out together, as one folds × size array for each size of group."""
-    groups = np.arange(len(labels)) if labels.groups is None else labels.groups
+    groups = labels.units
     sizes = np.bincount(groups)
     if len(sizes) < 2:
         raise NotApplicable("needs at least two groups, to hold one out")

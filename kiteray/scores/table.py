@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -71,8 +72,8 @@ SCORES = {score.name: score for score in (
     Score("hscore", separation.hscore, "variance between classes against all variance", POSITIVE),
     Score("gbc", separation.gbc, "minus the overlap of the classes' Gaussians", NEGATIVE),
     Score("parc", similarity.parc, "rank correlation of similarity with sharing a class", CORRELATION),
-    Score("knn1", classifiers.knn1, "held-out accuracy of the nearest neighbour", UNIT),
-    Score("knn5", classifiers.knn5, "held-out accuracy of five nearest neighbours", UNIT),
+    Score("knn1", partial(classifiers.knn, k=1), "held-out accuracy of the nearest neighbour", UNIT),
+    Score("knn5", partial(classifiers.knn, k=5), "held-out accuracy of five nearest neighbours", UNIT),
     Score("logistic", classifiers.logistic, "accuracy of a logistic regression on a held-out half", UNIT),
     Score("leep", source.leep, "log likelihood of the labels given source classes", NEGATIVE, "probabilities"),
     Score("nce", source.nce, "minus the entropy left by the top source class", NEGATIVE, "probabilities"),

@@ -67,8 +67,7 @@ class Cache:
         )
 
     def delete(self, key: str) -> None:
-        with suppress(FileNotFoundError):
-            self._entry(key).delete()
+        self._entry(key).delete()
 
     def use(self) -> CacheUse:
         return self._use(self._files())
@@ -88,8 +87,7 @@ class Cache:
                 excess -= info.size
         removed = self._use(doomed)
         for info in doomed:
-            with suppress(FileNotFoundError):
-                replace(self.root, path=info.path).delete()
+            replace(self.root, path=info.path).delete()
         return removed
 
     def _entry(self, key: str) -> Location:

@@ -23,8 +23,7 @@ class Checkpoints:
         return None
 
     def discard(self, name: str) -> None:
-        with suppress(FileNotFoundError):
-            self._file(name).delete()
+        self._file(name).delete()
 
     def _file(self, name: str) -> Location:
         return self._folder / f"{name}.safetensors"

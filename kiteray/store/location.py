@@ -4,7 +4,7 @@ import os
 import posixpath
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -101,7 +101,9 @@ class Location:
             return file.read()
 
     def delete(self) -> None:
-        self.filesystem.delete_file(self.path)
+        """Remove the file, unless another run has done so already."""
+        with suppress(FileNotFoundError):
+            self.filesystem.delete_file(self.path)
 
     def write(self, data: bytes) -> None:
         with self.writing() as file:
