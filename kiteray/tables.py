@@ -42,6 +42,8 @@ AMBIGUOUS_COMMA = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 @dataclass
 class Table:
+    """Columns of cells by name. `name` and `lines` let an error point at a cell."""
+
     name: str
     columns: dict[str, list[Any]]
     lines: Sequence[int] | None = None
@@ -60,6 +62,7 @@ class Table:
         return [column for column in self.columns if plain_name(column) in wanted]
 
     def named(self, name: str) -> str:
+        """The column that a user means by `name`, or an `InputError` that suggests one."""
         found = [name] if name in self.columns else self.matching([name])
         if len(found) != 1:
             hint = did_you_mean(name, self.columns) or f"; its columns are {abbreviate(self.columns, 12)}"
@@ -67,14 +70,14 @@ class Table:
         return found[0]
 
     def one_of(self, *names: str) -> str:
-        """The first of these that is a column."""
+        """The column with the first of these names that the table has."""
         return self.named(next((name for name in names if self.matching([name])), names[0]))
 
     def texts(self, column: str) -> list[str]:
         return [text_of(cell) for cell in self.columns[column]]
 
     def flags(self, column: str) -> list[bool]:
-        """An empty cell is false."""
+        """A column's cells as booleans. An empty cell is false."""
         texts = [text.lower() or "0" for text in self.texts(column)]
         for row, text in enumerate(texts):
             if text not in FLAGS:
@@ -112,7 +115,7 @@ class Table:
         return Table(self.name, {column: [row[0] for row in rows] for column in self.columns}, self.lines)
 
     def spread(self, any_values: bool = False) -> "Table | None":
-        """A column for each place in `lists`, if they are equally long and hold flags or fractions."""
+        """A table with a column for each place in `lists`, if they are equally long and hold flags or fractions."""
         rows = self.lists() or []
         widths = {len(row) for row in rows if row != [None]}
         values = {text_of(value).lower() for row in rows for value in row} - {""}
@@ -129,6 +132,7 @@ class Table:
 
 
 def text_of(cell: object) -> str:
+    """A cell as trimmed text; empty for a missing value."""
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""
     if isinstance(cell, float) and cell.is_integer():
@@ -137,7 +141,7 @@ def text_of(cell: object) -> str:
 
 
 def numeral(text: str) -> str:
-    """A number as a spreadsheet shows it, without its ornaments; empty where it marks a missing value."""
+    """A spreadsheet's number with a plain minus and no percent sign; empty where it marks a missing value."""
     return "" if text.casefold() in MISSING_NUMBERS else text.replace("−", "-").removesuffix("%").strip()
 
 

@@ -19,7 +19,7 @@ def escape_controls(text: str) -> str:
 
 
 def paragraph(text: str, indent: str = "") -> str:
-    """Model names and paths are never broken, so that they can be copied."""
+    """Wrap text to the terminal's width. Model names and paths are never broken, so that they can be copied."""
     return textwrap.fill(
         escape_controls(text),
         WIDTH,
@@ -31,7 +31,7 @@ def paragraph(text: str, indent: str = "") -> str:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1, gap: int = 2) -> str:
-    """The first `text_columns` are set left, and fold when the figures after them need the room."""
+    """Lay out a table. The first `text_columns` are set left, and fold when the figures need the room."""
     grid = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False)
     for index, heading in enumerate(headings):
         is_text = index < text_columns
@@ -46,7 +46,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], text_column
 
 
 def sections(*parts: str | Iterable[str]) -> str:
-    """Blocks set apart by blank lines; a list of sentences is one block."""
+    """Join blocks of text with blank lines. A list of sentences is one block."""
     blocks = (part if isinstance(part, str) else "\n".join(map(paragraph, part)) for part in parts)
     return "\n\n".join(block for block in blocks if block)
 
@@ -56,7 +56,7 @@ def figure(value: float | None, digits: int = 3) -> str:
 
 
 def chance(probability: float) -> str:
-    """Never certainty, which no sample gives."""
+    """A probability as a percentage. It is never 0% or 100%, since no sample gives certainty."""
     return ">99%" if probability > 0.99 else "<1%" if probability < 0.01 else f"{probability:.0%}"
 
 

@@ -23,18 +23,23 @@ DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFE
 
 
 class Member(NamedTuple):
+    """A file in an archive: its place in stored order, its expanded size, and the library's record of it."""
+
     position: int
     size: int
     handle: Any
 
 
-class Opened(NamedTuple):
+class OpenArchive(NamedTuple):
+    """What an open zip and an open tar have in common."""
+
     members: Iterator[tuple[str, bool, int, Any]]
     """Name, whether it is a folder, size and handle."""
     open: Callable[[Any], IO[bytes] | None]
 
 
 def list_archive(location: Location) -> Tree:
+    """List an archive's files, and refuse one that is past the limits."""
     opener = _zip if location.name.lower().endswith(".zip") else _tar
     most_bytes = min(MAX_EXPANDED_BYTES, max(MAX_FILE_BYTES, MAX_EXPANSION * location.info().size))
     members: dict[str, Member] = {}
@@ -72,7 +77,7 @@ def _check_count(location: Location, members: int) -> None:
         raise InputError(f"{location} has more than the limit of {MAX_ARCHIVE_MEMBERS:,} members; unpack it")
 
 
-def _content(archive: Opened, member: Member) -> bytes | Unreadable:
+def _content(archive: OpenArchive, member: Member) -> bytes | Unreadable:
     if member.size > MAX_FILE_BYTES:
         return Unreadable(TOO_LARGE)
     try:
@@ -83,7 +88,7 @@ def _content(archive: Opened, member: Member) -> bytes | Unreadable:
 
 
 @contextmanager
-def _zip(location: Location) -> Iterator[Opened]:
+def _zip(location: Location) -> Iterator[OpenArchive]:
     with location.open() as file:
         # ZipFile parses its whole directory before it tells the count, which the end record holds.
         if end := zipfile._EndRecData(file):  # type: ignore[attr-defined]
@@ -93,11 +98,11 @@ def _zip(location: Location) -> Iterator[Opened]:
             if any(info.flag_bits & 1 for info in infos):
                 raise InputError(f"{location} needs a password; unpack it instead")
             members = ((info.filename, info.filename.endswith(("/", "\\")), info.file_size, info) for info in infos)
-            yield Opened(members, archive.open)
+            yield OpenArchive(members, archive.open)
 
 
 class _StrictInfo(tarfile.TarInfo):
-    """tarfile takes a damaged header for the end of the archive, and would lose the rest in silence."""
+    """A header that raises when damaged. tarfile would take it for the end, and silently lose the rest."""
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
@@ -110,9 +115,9 @@ class _StrictInfo(tarfile.TarInfo):
 
 
 @contextmanager
-def _tar(location: Location) -> Iterator[Opened]:
+def _tar(location: Location) -> Iterator[OpenArchive]:
     with location.open() as file, tarfile.open(fileobj=file, tarinfo=_StrictInfo) as archive:
-        yield Opened(
+        yield OpenArchive(
             ((info.name, info.isdir(), info.size, info) for info in archive),
             lambda info: archive.extractfile(info) if info.isfile() or info.islnk() else None,
         )

@@ -17,7 +17,7 @@ SPLIT_NAMES = ("split", "subset", "set", "partition")
 
 
 def choose_image_column(table: Table, settings: TargetSettings) -> str:
-    """`table` need only hold the first rows."""
+    """The name of the column that holds the images. `table` need only hold the first rows."""
     if settings.image_column:
         return table.named(settings.image_column)
     if headings := [column for column in table.columns if has_image_suffix(column)]:
@@ -30,13 +30,13 @@ def choose_image_column(table: Table, settings: TargetSettings) -> str:
             return candidates[0]
     if not by_content and len(by_name := by_name or table.matching(ID_NAMES)) == 1:
         return by_name[0]
-    raise _not_plain(table, "image", by_content or list(table.columns))
+    raise _ambiguous_column(table, "image", by_content or list(table.columns))
 
 
 def choose_other_columns(
     table: Table, image: str, settings: TargetSettings
 ) -> tuple[list[str], str | None, str | None]:
-    """The labels' columns, the split's and the group's."""
+    """The names of the label columns, the split column and the group column."""
     group = table.named(settings.group_column) if settings.group_column else None
     labels = [table.named(name) for name in settings.label_column]
     split = next((column for column in table.matching(SPLIT_NAMES) if column not in (*labels, group)), None)
@@ -44,13 +44,13 @@ def choose_other_columns(
         rest = [column for column in table.columns if column not in (image, split, group)]
         labels = [column for column in table.matching(LABEL_NAMES) if column in rest] or rest
         if len(labels) != 1 and settings.needs_labels:
-            raise _not_plain(table, "label", labels)
+            raise _ambiguous_column(table, "label", labels)
         labels = labels if len(labels) == 1 else []
     return labels, split, group
 
 
 def list_table(table: Table, image: str, images: Sequence[Entry], read: Reader, settings: TargetSettings) -> Listing:
-    """Give `images`, one for each row, the table's labels, splits and groups."""
+    """List `images`, one for each row, with the table's labels, splits and groups."""
     label_columns, split, group = choose_other_columns(table, image, settings)
     named = {column: table.columns[column] for column in label_columns}
     task, labels, notes = read_labels(
@@ -78,7 +78,7 @@ def _is_image(cell: Any) -> bool:
     return has_image_suffix(text_of(cell))
 
 
-def _not_plain(table: Table, role: str, candidates: Sequence[str]) -> InputError:
+def _ambiguous_column(table: Table, role: str, candidates: Sequence[str]) -> InputError:
     if not candidates:
         return InputError(f"{table.name} has no column of {role}s; its columns are {abbreviate(table.columns, 12)}")
     return InputError(f"{table.name}: name the {role}s' column with --{role}-column: {abbreviate(candidates, 12)}")

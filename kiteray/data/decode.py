@@ -1,4 +1,4 @@
-"""From a file's bytes to the upright 8-bit RGB picture that a person would see."""
+"""Decoding a file's bytes to the upright 8-bit RGB image that a person would see."""
 
 import io
 import struct
@@ -40,6 +40,8 @@ with suppress(ImportError):
 
 
 class Decoded(NamedTuple):
+    """An RGB image, with the size and depth that its file stores."""
+
     image: Image.Image
     stored_size: tuple[int, int]
     deep: bool
@@ -51,7 +53,10 @@ def has_image_suffix(name: str) -> bool:
 
 
 def decode(data: bytes, pixel_range: PixelRange = None, least_side: int | None = None) -> Decoded:
-    """Given `least_side`, a JPEG is decoded at the smallest scale that keeps both sides at least that."""
+    """Decode an image file, or raise `Unreadable`.
+
+    Given `least_side`, a JPEG is decoded at the smallest scale that keeps both sides at least that long.
+    """
     try:
         return _decode(data, pixel_range, least_side)
     except Unreadable:
@@ -63,6 +68,7 @@ def decode(data: bytes, pixel_range: PixelRange = None, least_side: int | None =
 
 
 def to_bytes_range(values: np.ndarray, pixel_range: tuple[float, float]) -> np.ndarray:
+    """Scale pixel values from `pixel_range` to 0..255."""
     black, white = pixel_range
     scaled = (np.nan_to_num(values.astype(np.float32), nan=black).clip(black, white) - black) / (white - black)
     return np.rint(scaled * 255).astype(np.uint8)
@@ -127,7 +133,7 @@ def _pillow_limit_raised() -> Iterator[None]:
 
 
 def _low_bytes(data: bytes) -> np.ndarray:
-    """Pillow keeps the high byte of 16-bit colour. Reading in the other byte order gives the low one."""
+    """The low bytes of 16-bit colour. Pillow keeps only the high ones, so the other byte order is read."""
 
     def swapped(rawmode: str) -> str:
         return rawmode[:-1] + ("L" if rawmode.endswith("B") else "B")

@@ -20,7 +20,7 @@ TOO_LARGE = f"larger than the limit of {MAX_FILE_BYTES:,} bytes"
 
 @dataclass
 class Tree:
-    """A folder or an archive."""
+    """The files of a folder or an archive, and a way to read them."""
 
     paths: list[str]
     """Relative, with forward slashes."""
@@ -30,6 +30,7 @@ class Tree:
 
 
 def is_clutter(name: str) -> bool:
+    """Whether a name is a hidden file's, or one that an operating system leaves behind."""
     return name.startswith(".") or name.lower() in SYSTEM_NAMES
 
 
@@ -48,6 +49,8 @@ def list_folder(root: Location) -> Tree:
 
 
 def file_reader(root: Location) -> Reader:
+    """A reader whose locators are paths from `root`."""
+
     def content(path: str) -> bytes | Unreadable:
         if not path:
             return Unreadable("names no image")

@@ -29,23 +29,23 @@ def list_arrays(images: Any, labels: Any, groups: Any = None, *, settings: Targe
     for name, cells in columns.items():
         if len(cells) != len(images):
             raise InputError(f"there are {len(images)} images but {len(cells)} {name}s")
-    table = Table("the arrays", {name: [_plain(cell) for cell in cells] for name, cells in columns.items()})
+    table = Table("the arrays", {name: [_to_python(cell) for cell in cells] for name, cells in columns.items()})
     settings = settings.model_copy(update={"group_column": None if groups is None else "group"})
-    pictures = list(images)
-    return _list_rows(table, "image", pictures.__getitem__, pictures, settings)
+    images = list(images)
+    return _list_rows(table, "image", images.__getitem__, images, settings)
 
 
 def list_frame(frame: Any, settings: TargetSettings) -> Listing:
     filled = frame.astype(object).where(frame.notna(), None)
     table = Table("the DataFrame", {str(name): list(cells) for name, cells in filled.items()})
-    image = choose_image_column(table, settings)
-    pictures = table.columns.pop(image)
-    table.columns = {name: [_plain(cell) for cell in cells] for name, cells in table.columns.items()}
-    return _list_rows(table, image, pictures.__getitem__, pictures, settings)
+    column = choose_image_column(table, settings)
+    images = table.columns.pop(column)
+    table.columns = {name: [_to_python(cell) for cell in cells] for name, cells in table.columns.items()}
+    return _list_rows(table, column, images.__getitem__, images, settings)
 
 
 def list_dataset(dataset: Any, settings: TargetSettings) -> Listing:
-    """Items are (image, label) pairs, or mappings as a Hugging Face data set gives them."""
+    """List a data set of (image, label) pairs, or of mappings as Hugging Face gives them."""
     if not len(dataset):
         raise InputError("the data set is empty")
     whole, rows = dataset, list(range(len(dataset)))
@@ -63,32 +63,32 @@ def list_dataset(dataset: Any, settings: TargetSettings) -> Listing:
             return dict(item)
         if not isinstance(item, tuple | list) or len(item) < 2:
             raise InputError("each item of a data set must be an (image, label) pair or a mapping")
-        label = _plain(item[1])
+        label = _to_python(item[1])
         return {"image": item[0], "label": classes[label] if classes and isinstance(label, int) else label}
 
     first = row(0)
-    image = choose_image_column(Table("the data set", {name: [cell] for name, cell in first.items()}), settings)
-    table = Table("the data set", {name: [] for name in first if name != image})
+    column = choose_image_column(Table("the data set", {name: [cell] for name, cell in first.items()}), settings)
+    table = Table("the data set", {name: [] for name in first if name != column})
 
-    def pictures() -> Iterator[Any]:  # one pass fills the table, and no picture is kept
+    def images() -> Iterator[Any]:  # one pass fills the table, and no image is kept
         for cells in map(row, range(len(dataset))):
-            for name, column in table.columns.items():
-                column.append(_plain(cells.get(name)))
-            yield cells[image]
+            for name, values in table.columns.items():
+                values.append(_to_python(cells.get(name)))
+            yield cells[column]
 
-    return _list_rows(table, image, lambda index: row(index)[image], pictures(), settings)
+    return _list_rows(table, column, lambda index: row(index)[column], images(), settings)
 
 
 def _list_rows(
-    table: Table, image: str, picture_at: Callable[[int], Any], pictures: Any, settings: TargetSettings
+    table: Table, column: str, image_at: Callable[[int], Any], images: Any, settings: TargetSettings
 ) -> Listing:
     image_stats: list[ImageStats] = []
 
-    def entry(row: int, picture: Any) -> Entry:
-        content = _content(picture)
+    def entry(row: int, cell: Any) -> Entry:
+        content = _content(cell)
         if content is None or isinstance(content, str | os.PathLike):
             return file_entry(content)
-        data = content if isinstance(content, bytes) else _picture(content, settings.pixel_range).tobytes()
+        data = content if isinstance(content, bytes) else _to_image(content, settings.pixel_range).tobytes()
         if "uint8" not in str(getattr(content, "dtype", "uint8")):
             scaled = np.frombuffer(data, np.uint8)
             image_stats.append(ImageStats(0, 0, True, float(scaled.mean()), float(scaled.max())))
@@ -99,10 +99,10 @@ def _list_rows(
     def read(locators: Sequence[Any]) -> Iterator[tuple[Any, bytes | Unreadable]]:
         yield from read_files([locator for locator in locators if isinstance(locator, str)])
         for row in (locator for locator in locators if isinstance(locator, int)):
-            yield row, encode(_content(picture_at(row)), settings.pixel_range)
+            yield row, encode(_content(image_at(row)), settings.pixel_range)
 
-    images = [entry(row, picture) for row, picture in enumerate(pictures)]
-    listing = list_table(table, image, images, read, settings)
+    entries = [entry(row, cell) for row, cell in enumerate(images)]
+    listing = list_table(table, column, entries, read, settings)
     if warning := exposure_warning(image_stats):
         listing.warnings.append(warning)
     return listing
@@ -112,24 +112,25 @@ def _content(cell: Any) -> Any:
     return cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
 
 
-def _plain(cell: Any) -> Any:
+def _to_python(cell: Any) -> Any:
     return cell.tolist() if hasattr(cell, "tolist") else cell
 
 
 def encode(content: Any, pixel_range: PixelRange) -> bytes | Unreadable:
+    """The bytes of a lossless image file that holds an array, a tensor or a PIL image."""
     if isinstance(content, bytes):
         return content
     file = io.BytesIO()
     try:
-        picture = _picture(content, pixel_range)
-        lossless = "TIFF" if picture.mode in ("CMYK", "F", "I", "YCbCr") else "PNG"
-        picture.save(file, lossless, compress_level=1, exif=picture.getexif())
+        image = _to_image(content, pixel_range)
+        lossless = "TIFF" if image.mode in ("CMYK", "F", "I", "YCbCr") else "PNG"
+        image.save(file, lossless, compress_level=1, exif=image.getexif())
     except OSError as error:
         return Unreadable(one_line(error))
     return file.getvalue()
 
 
-def _picture(content: Any, pixel_range: PixelRange) -> Image.Image:
+def _to_image(content: Any, pixel_range: PixelRange) -> Image.Image:
     if isinstance(content, Image.Image):
         return content
     is_tensor = hasattr(content, "detach")

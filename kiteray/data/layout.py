@@ -1,4 +1,4 @@
-"""Classes and splits from where the images lie in a folder or an archive."""
+"""Inferring classes and splits from the folders that the images lie in."""
 
 import posixpath
 import re
@@ -29,8 +29,8 @@ def list_by_layout(tree: Tree, source: str) -> Listing:
     roots = _class_roots(with_images)
     if not roots:
         tables = [path for path in by_folder.get("", []) if path.lower().endswith(TEXT_SUFFIXES)]
-        way_on = f"give its manifest, such as {tables[0]}, as the target" if tables else "sort them, or give a manifest"
-        raise InputError(f"{source} has images but no folders of classes; {way_on}")
+        advice = f"give its manifest, such as {tables[0]}, as the target" if tables else "sort them, or give a manifest"
+        raise InputError(f"{source} has images but no folders of classes; {advice}")
 
     def place(folder: Folder) -> tuple[str | None, str | None]:
         """The split and the class of a folder's files."""
@@ -95,7 +95,7 @@ def _class_roots(folders: Collection[Folder], root: Folder = ()) -> dict[Folder,
 
 
 def _splits_among(children: dict[str, set[str]], nested: set[str]) -> dict[str, str]:
-    """One split's name beside other folders is a class, unless they hold the same folders."""
+    """The folders that are splits. A lone split name is a class, unless its siblings hold the same folders."""
     named = {name: split for name in children if (split := split_in_name(name))}
     first = next((name for name in sorted(named) if name in nested), None)
     if first is None:
@@ -110,6 +110,7 @@ def _splits_among(children: dict[str, set[str]], nested: set[str]) -> dict[str, 
 
 
 def _unwrapped(folders: Collection[Folder], root: Folder) -> Folder:
+    """The folder below `root` that is reached by passing over single wrapping folders."""
     children = _children(folders, root)
     is_wrapper = len(children) == 1 and all("" not in inside for inside in children.values())
     return _unwrapped(folders, (*root, *children)) if is_wrapper else root

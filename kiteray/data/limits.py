@@ -1,4 +1,4 @@
-"""Input past these is refused. Each is above what real data sets hold."""
+"""Limits on input, each above what real data sets hold."""
 
 MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 1 << 30

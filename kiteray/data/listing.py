@@ -1,4 +1,4 @@
-"""What every kind of target is read into: its images' names and labels, and a way to get their bytes."""
+"""The listing that every kind of target becomes: its images' names and labels, and a way to get their bytes."""
 
 import posixpath
 import unicodedata
@@ -21,25 +21,30 @@ class Unreadable(Exception):
 
 
 Reader = Callable[[Sequence[Any]], Iterator[tuple[Any, bytes | Unreadable]]]
-"""Takes distinct locators and yields each with its content, in whichever order is quickest."""
+"""A function that yields distinct locators with their content, in whichever order is quickest."""
 
 
 class Entry(NamedTuple):
+    """One image of a target. `locator` is what the listing's reader needs to find its bytes."""
+
     path: str
     label: Label | None
     locator: Any
     split: str | None = None
     group: str | None = None
     content_key: str | None = None
-    """Stands in for the name of an image that has none."""
+    """A digest of the content, for an image that has no name."""
 
     @property
     def draw_key(self) -> str:
+        """The text that is hashed to give the image its place in a seeded draw."""
         return self.content_key or posixpath.basename(self.path)
 
 
 @dataclass
 class Listing:
+    """A target's entries, its kind of task, and what the user should know about how it was read."""
+
     entries: list[Entry]
     read: Reader
     task: Task = CLASSIFICATION
@@ -49,6 +54,7 @@ class Listing:
 
 
 def split_name(name: str) -> str:
+    """The standard name of a split: `valid` and `dev` are both `val`."""
     return SPLIT_NAMES.get(name.casefold(), name.casefold())
 
 

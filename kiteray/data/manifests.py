@@ -21,12 +21,12 @@ def list_manifest(location: Location, settings: TargetSettings) -> Listing:
     image = choose_image_column(table, settings)
     images = [file_entry(cell) for cell in table.columns[image]]
     if not any(has_image_suffix(entry.path) for entry in images):
-        images = _found_by_stem(images, _image_root(location.parent, settings))
+        images = _resolve_stems(images, _image_root(location.parent, settings))
     return list_table(table, image, images, image_reader(location.parent, settings), settings)
 
 
-def _found_by_stem(images: list[Entry], root: Location) -> list[Entry]:
-    """Ids that are a file's path, or a name that no other file has, without the extension."""
+def _resolve_stems(images: list[Entry], root: Location) -> list[Entry]:
+    """Resolve ids that lack an extension: a file's path, or a base name that no other file has."""
     files = {path.rpartition(".")[0]: path for path in list_folder(root).paths if has_image_suffix(path)}
     names = Counter(map(posixpath.basename, files))
     files = {name: path for stem, path in files.items() if names[name := posixpath.basename(stem)] == 1} | files
@@ -38,7 +38,7 @@ def metadata_files(tree: Tree) -> list[str]:
 
 
 def list_metadata(tree: Tree, paths: Sequence[str], settings: TargetSettings) -> Listing:
-    """Each file names images from its own folder, and that folder may name their split."""
+    """List a tree by its metadata files. Each names images from its own folder, which may name their split."""
     tables, images = [], []
     for path, data in tree.read(paths):
         if isinstance(data, Unreadable):
@@ -69,6 +69,7 @@ def list_metadata(tree: Tree, paths: Sequence[str], settings: TargetSettings) ->
 
 
 def file_entry(cell: object, folder: str = "") -> Entry:
+    """An unlabelled entry for the path in a table's cell."""
     path = cell.get("path") if isinstance(cell, dict) else cell
     written = str(path or "").strip().replace("\\", "/")
     locator = posixpath.normpath(posixpath.join(folder, written)) if written and "://" not in written else written

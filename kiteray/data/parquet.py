@@ -23,15 +23,15 @@ BATCH_ROWS = 64
 
 
 def list_parquet(root: Location, shards: Sequence[str], settings: TargetSettings) -> Listing:
-    """`shards` are paths under `root`. Their names give the split where no column does."""
+    """List the shards at these paths under `root`. Their names give the split where no column does."""
     with _opened(root / shards[0]) as first:
         head = next(first.iter_batches(8), None)
     if head is None:
         raise InputError(f"{root / shards[0]} has no rows")
     name = shards[0] if len(shards) == 1 else str(root)
-    sample = Table(name, {key: cells for key, cells in head.to_pydict().items() if not key.startswith("__")})
-    image = choose_image_column(sample, settings)
-    labels, split, group = choose_other_columns(sample, image, settings)
+    first_rows = Table(name, {key: cells for key, cells in head.to_pydict().items() if not key.startswith("__")})
+    image = choose_image_column(first_rows, settings)
+    labels, split, group = choose_other_columns(first_rows, image, settings)
     table = Table(name, {column: [] for column in (*labels, split, group) if column})
     images = []
     for shard in shards:
@@ -40,7 +40,7 @@ def list_parquet(root: Location, shards: Sequence[str], settings: TargetSettings
                 raise InputError(f"{root / shard} lacks the column {missing.pop()!r} that {shards[0]} has")
             class_names = _class_names(file.schema_arrow)
             for column, cells in file.read(list(table.columns)).to_pydict().items():
-                table.columns[column] += [_named(cell, class_names.get(column)) for cell in cells]
+                table.columns[column] += [_with_class_names(cell, class_names.get(column)) for cell in cells]
             shard_split = split_in_name(shard) if len(shards) > 1 else None
             images += [entry._replace(split=shard_split) for entry in _entries(file, shard, image)]
 
@@ -61,15 +61,15 @@ def list_parquet(root: Location, shards: Sequence[str], settings: TargetSettings
         for path, content in read_files(list(on_disk)):
             yield from ((locator, content) for locator in on_disk[path])
 
-    table.columns |= {column: [] for column in sample.columns if column not in table.columns}  # named, but not read
+    table.columns |= {column: [] for column in first_rows.columns if column not in table.columns}  # named, but not read
     return list_table(table, image, images, read, settings.model_copy(update={"label_column": tuple(labels)}))
 
 
-def _named(value: Any, names: list[str] | None) -> Any:
+def _with_class_names(value: Any, names: list[str] | None) -> Any:
     if names is None or value is None:
         return value
     if isinstance(value, list):
-        return [_named(item, names) for item in value]
+        return [_with_class_names(item, names) for item in value]
     return names[value] if isinstance(value, int) and 0 <= value < len(names) else None
 
 

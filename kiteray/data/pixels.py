@@ -18,14 +18,14 @@ THUMBNAIL = Geometry(96, 96, "border", fill=(255, 255, 255))
 def pixel_batch(
     files: Sequence[bytes], geometry: Geometry, pixel_range: PixelRange = None, threads: int = 1
 ) -> np.ndarray:
-    """n × size × size × 3 bytes. They depend on the file, the geometry and the range alone."""
+    """Decode and fit images to n × size × size × 3 bytes, which do not depend on the batch."""
     return pixel_batches(files, [geometry], pixel_range, threads)[0]
 
 
 def pixel_batches(
     files: Sequence[bytes], geometries: Sequence[Geometry], pixel_range: PixelRange = None, threads: int = 1
 ) -> list[np.ndarray]:
-    """A batch for each geometry. Those of the usual sizes share one decoding."""
+    """A pixel batch for each geometry. Geometries of the usual sizes share one decoding."""
     sides = [max(LEAST_DECODED_SIDE, 2 * geometry.resize) for geometry in geometries]
 
     def pixels(data: bytes) -> list[np.ndarray]:
@@ -37,13 +37,14 @@ def pixel_batches(
 
 
 def thumbnail(data: bytes, pixel_range: PixelRange) -> bytes:
-    """A JPEG of the pixels alone, without the file's metadata."""
+    """A small JPEG of an image's pixels, without the file's metadata."""
     file = io.BytesIO()
     Image.fromarray(pixel_batch([data], THUMBNAIL, pixel_range)[0]).save(file, "JPEG")
     return file.getvalue()
 
 
 def fit(image: Image.Image, geometry: Geometry) -> Image.Image:
+    """Resize and crop an image to a geometry."""
     side, size = geometry.resize, geometry.size
     if geometry.mode == "squash":
         width = height = side

@@ -1,4 +1,4 @@
-"""How a checkpoint wants its images. Plain data, so that it can be remembered and hashed."""
+"""A checkpoint's preprocessing, as plain data that can be cached and hashed."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -11,7 +11,7 @@ IMAGENET_STD: Triple = (0.229, 0.224, 0.225)
 
 @dataclass(frozen=True)
 class Geometry:
-    """Resize to `resize`, then cut `size` × `size` from the centre."""
+    """How images are resized to `resize`, and then cropped to `size` × `size` at the centre."""
 
     size: int
     resize: int
@@ -23,17 +23,21 @@ class Geometry:
     fill: tuple[int, int, int] = (0, 0, 0)
 
     def at(self, size: int) -> Self:
+        """This geometry at another input size, with the crop's proportion kept."""
         return replace(self, size=size, resize=self.resize * size // self.size)
 
 
 @dataclass(frozen=True)
 class Preprocessing:
+    """The geometry, normalisation and channel order that a network expects."""
+
     geometry: Geometry
     mean: Triple = IMAGENET_MEAN
     std: Triple = IMAGENET_STD
     bgr: bool = False
 
     def at(self, size: int | None, squash: bool = False) -> Self:
+        """This preprocessing at another input size. `squash` resizes both sides, and crops nothing."""
         geometry = self.geometry.at(size or self.geometry.size)
         if squash:
             geometry = Geometry(geometry.size, geometry.size, "squash", geometry.interpolation)

@@ -18,7 +18,7 @@ BATCH = 128
 
 
 class ImageStats(NamedTuple):
-    """What decoding showed. Brightness runs from 0 to 255."""
+    """An image's stored size, whether it has over 8 bits a channel, and if so its brightness from 0 to 255."""
 
     width: float
     height: float
@@ -28,6 +28,8 @@ class ImageStats(NamedTuple):
 
 
 class ImageFile(NamedTuple):
+    """The bytes of an image that is known to decode."""
+
     digest: str
     data: bytes
     stats: ImageStats
@@ -36,7 +38,10 @@ class ImageFile(NamedTuple):
 def read_images(
     read: Reader, entries: Iterable[Entry], pixel_range: PixelRange, stats_cache: FeatureTable | None = None
 ) -> Iterator[tuple[Entry, ImageFile | Unreadable]]:
-    """Yields every entry, in the order that its source finds quickest."""
+    """Yield every entry with its file, in the order that the source finds quickest.
+
+    An image that is in `stats_cache` is not decoded again.
+    """
     by_locator: dict[Any, list[Entry]] = {}
     for entry in entries:
         by_locator.setdefault(entry.locator, []).append(entry)
@@ -51,7 +56,7 @@ def read_images(
 
 
 def exposure_warning(image_stats: Iterable[ImageStats]) -> str | None:
-    """Deep images whose data fill a small part of their bit depth, or overflow it."""
+    """A warning if images of over 8 bits fill only a small part of their range, or overflow it."""
     deep = np.array([(stats.mean, stats.brightest) for stats in image_stats if stats.deep])
     if not deep.size:
         return None
@@ -78,8 +83,8 @@ def _decode_files(
     unseen = [key for key in files if key not in known]
     with ignoring_warnings("PIL"):  # Pillow warns of damaged metadata, which is harmless
         found = dict(zip(unseen, pool.map(stats, map(files.__getitem__, unseen)), strict=True))
-    if stats_cache and (sound := {key: row for key, row in found.items() if isinstance(row, ImageStats)}):
-        stats_cache.add(list(sound), np.array(list(sound.values())))
+    if stats_cache and (readable := {key: row for key, row in found.items() if isinstance(row, ImageStats)}):
+        stats_cache.add(list(readable), np.array(list(readable.values())))
     return {
         key: ImageFile(key, files[key], row) if isinstance(row, ImageStats) else row
         for key, row in (known | found).items()

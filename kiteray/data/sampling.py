@@ -25,14 +25,16 @@ SampleSize = int | Literal["all"] | None
 
 @dataclass
 class Sample:
+    """The images that models are scored on, with their labels."""
+
     seed: int
     files: dict[str, bytes]
-    """By digest, in the order of the labels."""
+    """The images' bytes by their digests, in the order of the labels."""
     labels: Labels
     names: list[str] = field(default_factory=list)
-    """Of the classes by number, or of a multi-label target's columns."""
+    """The names of the classes by number, or of a multi-label target's columns."""
     entries: list[Entry] = field(default_factory=list)
-    """Left behind when a sample travels to a cluster."""
+    """The target's entries for the images. A sample that is sent to a cluster has none."""
 
     def __len__(self) -> int:
         return len(self.files)
@@ -49,7 +51,7 @@ class Sample:
 
     @cached_property
     def key(self) -> str:
-        """Names the images, their labels and their groups, whatever these are called."""
+        """The sample's cache key: its images, labels and groups, but not their names."""
         groups = self.labels.groups
         return key_of(self.digests, self.labels.values.tolist(), None if groups is None else groups.tolist())
 
@@ -59,39 +61,40 @@ def default_size(classes: int) -> int:
 
 
 def draw_samples(target: Target, size: SampleSize, seeds: Iterable[int]) -> list[Sample]:
-    pictures: dict[Entry, ImageFile | None] = {}  # shared, so that an image in several samples is read once
-    return [_draw(target, size, seed, pictures) for seed in seeds]
+    """Draw one sample for each seed."""
+    images: dict[Entry, ImageFile | None] = {}  # shared, so that an image in several samples is read once
+    return [_draw(target, size, seed, images) for seed in seeds]
 
 
-def _draw(target: Target, size: SampleSize, seed: int, pictures: dict[Entry, ImageFile | None]) -> Sample:
+def _draw(target: Target, size: SampleSize, seed: int, images: dict[Entry, ImageFile | None]) -> Sample:
     queues = _queues(target, seed)
     while True:
         most = None if size == "all" else size or default_size(len(queues))
         if most is not None and most < LEAST_PER_CLASS * len(queues):
             most -= most % LEAST_PER_CLASS
-        dealt = list(islice(_deal(queues), most))
-        unread = [entry for entry in dealt if entry not in pictures]
-        pictures |= dict.fromkeys(unread) | dict(target.read(unread))
-        first_with = {picture.digest: entry for entry in reversed(dealt) if (picture := pictures[entry])}
-        if len(first_with) == len(dealt):
+        drawn = list(islice(_round_robin(queues), most))
+        unread = [entry for entry in drawn if entry not in images]
+        images |= dict.fromkeys(unread) | dict(target.read(unread))
+        first_with = {image.digest: entry for entry in reversed(drawn) if (image := images[entry])}
+        if len(first_with) == len(drawn):
             break
-        # Unreadable images and repeats leave their queues, and the deal starts again.
-        rejected = set(dealt) - set(first_with.values())
+        # Unreadable images and repeats leave their queues, and the draw starts again.
+        rejected = set(drawn) - set(first_with.values())
         remaining = ([entry for entry in queue if entry not in rejected] for queue in queues)
         queues = [queue for queue in remaining if len(queue) >= LEAST_PER_CLASS]
 
-    target.require_enough(dealt)
+    target.require_enough(drawn)
     classes = target.strata(target.usable())
-    if left_out := classes - target.strata(dealt):
+    if left_out := classes - target.strata(drawn):
         target.notes.append(
             f"The sample holds {len(classes) - len(left_out):,} of the {len(classes):,} classes, since each "
             f"needs two different images. Left out: {abbreviate(sorted(map(str, left_out)))}."
         )
-    files = {picture.digest: picture.data for entry in dealt if (picture := pictures[entry])}
-    labels, task = [entry.label for entry in dealt], target.task
-    groups = None if dealt[0].group is None else np.array([entry.group for entry in dealt], dtype=object)
+    files = {image.digest: image.data for entry in drawn if (image := images[entry])}
+    labels, task = [entry.label for entry in drawn], target.task
+    groups = None if drawn[0].group is None else np.array([entry.group for entry in drawn], dtype=object)
     names = list(dict.fromkeys(name for label in labels for name in task.names_in(label)))  # as `Labels` numbers them
-    return Sample(seed, files, Labels.of(task.sample_labels(labels), groups), names, dealt)
+    return Sample(seed, files, Labels.of(task.sample_labels(labels), groups), names, drawn)
 
 
 def _queues(target: Target, seed: int) -> list[list[Entry]]:
@@ -107,8 +110,8 @@ def _queues(target: Target, seed: int) -> list[list[Entry]]:
     return sorted((sorted(queue, key=order) for queue in by_class.values()), key=lambda queue: order(queue[0]))
 
 
-def _deal(queues: list[list[Entry]]) -> Iterator[Entry]:
-    """Two from each class, then one at a time, so that a smaller sample is a prefix of a larger one."""
+def _round_robin(queues: list[list[Entry]]) -> Iterator[Entry]:
+    """Take two images of each class, then one at a time, so that a smaller sample is a prefix of a larger one."""
     for queue in queues:
         yield from queue[:LEAST_PER_CLASS]
     turn = LEAST_PER_CLASS

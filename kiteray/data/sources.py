@@ -25,6 +25,7 @@ TARGET_SUFFIXES = (*ARCHIVE_SUFFIXES, *PARQUET_SUFFIXES, *TEXT_SUFFIXES)
 
 
 def is_named(target: Any) -> bool:
+    """Whether a target is given by a path or a name, and not as data in memory."""
     return isinstance(target, str | os.PathLike | Location)
 
 

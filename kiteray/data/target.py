@@ -1,4 +1,4 @@
-"""A listed data set, the split in use, and what reading its images has shown so far."""
+"""A target: its listing, the split in use, and what reading its images has shown so far."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
@@ -17,6 +17,8 @@ LEAST_IMAGES = 4
 
 
 class Target:
+    """A labelled data set. It keeps track of the unreadable and repeated images among those that were read."""
+
     def __init__(self, target: Any, settings: TargetSettings, stats_cache: FeatureTable | None = None) -> None:
         self.source, self._in_memory = readable_name(source_name(target)), not is_named(target)
         self.listing = list_target(target, settings)
@@ -34,7 +36,7 @@ class Target:
             raise InputError(f"{self.source} has {classes:,} classes; the limit is {MAX_CLASSES:,}")
 
     def read(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, ImageFile]]:
-        """The entries that decode. The others are recorded as skipped."""
+        """Yield the entries that decode, with their files, and record the others as skipped."""
         for entry, image in read_images(self.listing.read, entries, self.pixel_range, self._stats_cache):
             if isinstance(image, Unreadable):
                 self._unreadable[entry] = str(image)
@@ -58,6 +60,7 @@ class Target:
         return entries
 
     def require_enough(self, entries: list[Entry]) -> None:
+        """Raise an `InputError` that gives the likely causes if these entries are too few to score."""
         labels = {entry.label for entry in entries}
         if len(labels) > 1 and len(entries) >= LEAST_IMAGES:
             return

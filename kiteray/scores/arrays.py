@@ -1,4 +1,4 @@
-"""The public functions on plain arrays."""
+"""`kiteray.score` and `kiteray.discriminativity`, the public functions on plain arrays."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -19,6 +19,8 @@ from kiteray.scores.thresholds import Regression, Thresholds, find_thresholds, r
 
 @dataclass(frozen=True, kw_only=True)
 class Discriminativity(Thresholds):
+    """The signed KS distance of every class and feature, with the thresholds `t_minus` and `t_plus`."""
+
     classes: np.ndarray
     """The labels, sorted: the rows of `distance`."""
     distance: np.ndarray
@@ -26,6 +28,7 @@ class Discriminativity(Thresholds):
 
     @property
     def ternary(self) -> np.ndarray:
+        """The distances as −1 below `t_minus`, +1 above `t_plus`, and 0 between them."""
         return (self.distance > self.t_plus).astype(np.int8) - (self.distance < self.t_minus)
 
 
@@ -46,7 +49,38 @@ def score(
     source_images: int | None = None,
     seed: int = 0,
 ) -> float:
-    """One score of n × d features. Raises `NotApplicable`, with the reason, where it has no value."""
+    """Compute one transferability score from features that you already have. It needs neither torch nor Ray.
+
+    Args:
+        name: The score, such as `"probe"`, `"kite"` or `"logme"`. `kiteray scores` lists them all.
+        features: An n × d matrix, with one row for each image.
+        labels: The n class names or numbers. Fractions, or an n × k matrix, make a regression or multi-label target.
+        random_features: The mean features of untrained twins on the same images, for `kite`, `kite-linear`, `ra`
+            and `hsic`.
+        probabilities: The source classifier's probabilities, in n rows that each sum to 1, for `leep` and `nce`.
+        reference_features: The features of a model that was trained on the target, for `rsa` and `dds`.
+        dims: How many principal components to keep, in the scores that use them. `"full"` or None keeps all.
+        kernel: The kernel of `kite` and its parts: `"linear"`, `"gaussian"` or `"laplacian"`.
+        lambda_: The weight of `ra` in `kite-linear`.
+        thresholds: The threshold rule of `ks-share`, as in `discriminativity`.
+        groups: A group for each image, such as its patient. Held-out scores keep each group on one side.
+        depth: The model's number of convolutions and linear layers, for `heuristic`.
+        source_images: The number of images that the model was pretrained on, for `heuristic`.
+        seed: The seed of the split in `logistic`, and of the `"shuffle"` threshold rule.
+
+    Returns:
+        The score's value. Higher is better, except for `ra` and `hsic`.
+
+    Raises:
+        InputError: The score is unknown, an array has the wrong shape or is not finite, or an option is invalid.
+        NotApplicable: The score has no value on this input, or lacks an array that it needs. The message says why.
+
+    Example:
+        >>> import kiteray
+        >>> features = [[0.0, 1.0], [0.2, 0.9], [1.0, 0.1], [0.9, 0.0]]
+        >>> round(kiteray.score("ta", features, ["cat", "cat", "dog", "dog"]), 2)
+        0.98
+    """
     chosen = find_score(name)
     if kernel not in get_args(Kernel):
         raise unknown("kernel", kernel, get_args(Kernel))
@@ -83,7 +117,33 @@ def discriminativity(
     repeats: int = 1,
     seed: int = 0,
 ) -> Discriminativity:
-    """How each feature sets each class apart. `repeats` and `seed` belong to the `shuffle` rule."""
+    """Measure how well each feature sets each class apart, by its signed Kolmogorov-Smirnov distance.
+
+    Args:
+        features: An n × d matrix, with one row for each image.
+        labels: The n class names or numbers.
+        thresholds: The rule that tells a distance from noise: `"regression"`, `"regression-balanced"`,
+            `"shuffle"`, `"analytic"`, or the path of a fit that `kiteray thresholds --save` wrote. Outside the
+            class sizes that it was fitted on, a regression gives way to `"analytic"`.
+        repeats: How many shuffles the `"shuffle"` rule averages.
+        seed: The seed of those shuffles.
+
+    Returns:
+        A `Discriminativity`. Its `distance` has a row for each of the sorted `classes` and a column for each
+        feature, and is positive where the class activates the feature more than other images do. `ternary` is that
+        matrix as −1, 0 or +1, by the thresholds `t_minus` and `t_plus`. `rule` names the rule that was applied.
+
+    Raises:
+        InputError: An array has the wrong shape or is not finite, or the rule or another option is invalid.
+        NotApplicable: The labels are not classes, or there is only one class.
+
+    Example:
+        >>> import kiteray
+        >>> features = [[0.0, 1.0], [0.2, 0.9], [1.0, 0.1], [0.9, 0.0]]
+        >>> found = kiteray.discriminativity(features, ["cat", "cat", "dog", "dog"])
+        >>> found.classes.tolist(), found.distance.tolist()
+        (['cat', 'dog'], [[-1.0, 1.0], [1.0, -1.0]])
+    """
     rule = resolve_rule(thresholds)
     _require_whole(1, repeats=repeats)
     _require_whole(0, seed=seed)

@@ -10,6 +10,7 @@ from kiteray.scores.quiet import ignoring_warnings
 
 
 def logistic(inputs: ScoreInput) -> float:
+    """The accuracy on one stratified half of a logistic regression that was trained on the other."""
     from sklearn.linear_model import LogisticRegression
 
     # A sample's models share one split. Other rows are ordered by content, so that their order does not matter.
@@ -27,6 +28,7 @@ def logistic(inputs: ScoreInput) -> float:
 
 
 def knn(inputs: ScoreInput, k: int) -> float:
+    """The held-out accuracy of a vote among the `k` nearest neighbours."""
     from scipy.spatial.distance import cdist
 
     classes = inputs.labels.classes

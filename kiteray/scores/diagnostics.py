@@ -20,10 +20,10 @@ EXAMPLES = 4
 
 
 def diagnose(inputs: ScoreInput) -> dict[str, Any]:
-    """The fields of a `Diagnostics`."""
+    """Compute the fields of a `Diagnostics`: a projection of the features, hard classes and confusions."""
     labels = inputs.labels
     if not labels.has_classes:
-        return _view(inputs, np.arange(len(labels)), labels.values[:, 0])
+        return _projection(inputs, np.arange(len(labels)), labels.values[:, 0])
     classes, predicted = labels.classes, held_out_predictions(inputs).argmax(axis=1)
     ks = np.array([strongest(own[None]) for own in signed_ks(inputs.features, classes)])
     hardest = np.lexsort((ks, labels.class_means((predicted == classes)[:, None].astype(float))[:, 0]))[:HARDEST]
@@ -38,11 +38,11 @@ def diagnose(inputs: ScoreInput) -> dict[str, Any]:
         }
         for (true, other), count in mistakes.most_common(CONFUSIONS)
     ]
-    # Among a thousand classes, the hardest would otherwise be left out of the view.
+    # Among a thousand classes, the hardest would otherwise be left out of the projection.
     early = np.flatnonzero(np.isin(classes, hardest))[: MOST_POINTS // 2]
     rows = np.array(list(dict.fromkeys([*early, *range(len(classes))])))
     found = {"hardest": hardest.tolist(), "ks": ks.round(4).tolist(), "confusions": confusions}
-    return _view(inputs, rows, classes) | found
+    return _projection(inputs, rows, classes) | found
 
 
 def _typical_row(classes: np.ndarray, predicted: np.ndarray, wanted: int) -> int:
@@ -51,7 +51,7 @@ def _typical_row(classes: np.ndarray, predicted: np.ndarray, wanted: int) -> int
     return int(rows[np.argmax(predicted[rows] == wanted)])
 
 
-def _view(inputs: ScoreInput, rows: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+def _projection(inputs: ScoreInput, rows: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
     shown = rows[:MOST_POINTS]
     points = principal_components(unit_rows(z_scored(varying_columns(inputs.features[shown]))), COMPONENTS)
     return {"points": points.round(3).tolist(), "labels": labels[shown].tolist()}

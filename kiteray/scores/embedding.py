@@ -17,7 +17,7 @@ BLOCK_CELLS = 1 << 22
 
 @dataclass(frozen=True)
 class Statistics:
-    """What the training split decides, and what is applied to any other image."""
+    """The training split's means, deviations and kept features, which turn any activations into an embedding."""
 
     form: Form
     mean: np.ndarray
@@ -34,7 +34,7 @@ class Statistics:
         rule: str | Regression = "regression",
         seed: int = 0,
     ) -> Self:
-        """`training` is read a few columns at a time, so it may be a column-major file mapping."""
+        """Fit the statistics. `training` is read a few columns at a time, so it may be a column-major memmap."""
         width = max(1, BLOCK_CELLS // len(training))
         blocks = [training[:, start : start + width] for start in range(0, training.shape[1], width)]
         mean = np.concatenate([block.mean(axis=0, dtype=np.float64) for block in blocks])
@@ -50,7 +50,7 @@ class Statistics:
         return cls(form, mean, deviation, kept, found.note)
 
     def apply(self, activations: np.ndarray) -> np.ndarray:
-        """A feature that was constant in training is 0 for every image."""
+        """Turn activations into the embedding. A feature that was constant in training is 0 for every image."""
         scale = np.where(self.deviation > 0, self.deviation, np.inf)
         z = ((activations - self.mean) / scale)[:, self.kept]
         if self.form == "discretised":

@@ -1,4 +1,4 @@
-"""Everything a score may look at, with the intermediate results that scores share."""
+"""The input of a score, with the intermediate results that scores share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -18,6 +18,8 @@ ARRAYS = ("features", "random_features", "probabilities", "reference_features")
 
 @dataclass(frozen=True)
 class Options:
+    """The settings that change a score's value."""
+
     dims: int | None = 32
     kernel: Kernel = "linear"
     lambda_: float = 1.0
@@ -27,7 +29,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Provenance:
-    """What `heuristic` uses in place of features."""
+    """A model's depth and the sizes of its source and target data, which `heuristic` uses in place of features."""
 
     layers: int
     source_images: int
@@ -36,6 +38,8 @@ class Provenance:
 
 @dataclass
 class ScoreInput:
+    """One model's features on a sample, with the labels and whatever else a score may need."""
+
     features: np.ndarray
     labels: Labels
     options: Options = field(default_factory=Options)
@@ -67,7 +71,7 @@ class ScoreInput:
 
 
 def shared(compute: Callable[[ScoreInput], Result]) -> Callable[[ScoreInput], Result]:
-    """Compute once per sample what several scores need."""
+    """Decorate a function that several scores need, so that it runs once for each `ScoreInput`."""
 
     @wraps(compute)
     def once(inputs: ScoreInput) -> Result:

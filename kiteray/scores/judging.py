@@ -8,15 +8,17 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Judgement:
+    """A score's correlations with the true accuracies, and the accuracy lost by its first picks."""
+
     pearson: float | None
     weighted_tau: float | None
-    """Both are None where all scores, or all accuracies, are equal."""
+    """Both correlations are None where all scores, or all accuracies, are equal."""
     regret: float
     regret_top3: float
 
 
 def judge(higher_is_better: np.ndarray, accuracies: np.ndarray, best: float) -> Judgement:
-    """`best` is the accuracy of the best candidate, which a score that does not apply to it may lack."""
+    """Compare scores with accuracies. `best` is the top accuracy of all candidates, even those without a score."""
     from scipy.stats import pearsonr, weightedtau
 
     regrets = (best - _best_pick(higher_is_better, accuracies, picks) for picks in (1, 3))

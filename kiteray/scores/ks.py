@@ -25,7 +25,7 @@ def ks_share(inputs: ScoreInput) -> float:
 
 
 def strongest(distance: np.ndarray) -> float:
-    """The mean, over classes, of a class's largest |D|."""
+    """The mean over classes of the `TOP_FEATURES` largest absolute KS distances of each."""
     live = np.abs(distance[:, distance.any(axis=0)])
     return float(np.sort(live, axis=1)[:, -TOP_FEATURES:].mean()) if live.size else 0.0
 

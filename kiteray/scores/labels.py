@@ -1,4 +1,4 @@
-"""What is to be predicted: classes, or a matrix of values."""
+"""The labels that scores take: classes, or a matrix of values."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +15,8 @@ MAX_LABEL_CELLS = 200_000_000
 
 @dataclass(frozen=True)
 class Labels:
+    """A sample's labels as numbers, with its groups if it has any."""
+
     values: np.ndarray
     """Class numbers 0..C-1, or an n × k matrix for multi-label and regression targets."""
     groups: np.ndarray | None = None
@@ -22,7 +24,7 @@ class Labels:
 
     @classmethod
     def of(cls, labels: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Classes from names or whole numbers; a matrix from fractions or from two dimensions."""
+        """Read names or whole numbers as classes, and fractions or two dimensions as a matrix."""
         values = np.asarray(labels)
         if values.ndim not in (1, 2) or not values.size:
             raise InputError(f"labels must hold one entry or one row per image, not shape {values.shape}")

@@ -11,6 +11,8 @@ from kiteray.scores.table import SCORES
 
 @dataclass
 class Measurement:
+    """A score's value on a whole sample and on each of its halves."""
+
     value: float | None = None
     halves: list[float] = field(default_factory=list)
     reason: str | None = None

@@ -10,10 +10,11 @@ from kiteray.scores.thresholds import Regression
 
 @dataclass(frozen=True)
 class Refit:
+    """A fitted threshold regression, with its leave-one-out R² for each threshold."""
+
     regression: Regression
     r2_minus: float
     r2_plus: float
-    """Leave-one-out R²."""
 
 
 def refit(images_per_class: np.ndarray, t_minus: np.ndarray, t_plus: np.ndarray) -> Refit:

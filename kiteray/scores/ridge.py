@@ -1,4 +1,4 @@
-"""The held-out probe: ridge regression, with every held-out prediction from one decomposition."""
+"""The linear probe: ridge regression, with every held-out prediction from one decomposition."""
 
 from collections.abc import Iterator
 
@@ -14,6 +14,7 @@ SHARPNESS_BOUNDS = (1e-2, 1e3)  # of the softmax: one over its temperature
 
 
 def probe(inputs: ScoreInput) -> float:
+    """The mean held-out probability of the true class or, without classes, the held-out R²."""
     labels = inputs.labels
     predictions = held_out_predictions(inputs)
     if not labels.has_classes:
@@ -33,7 +34,7 @@ def probe(inputs: ScoreInput) -> float:
 
 
 def probe_of_guessing(labels: Labels) -> float:
-    """What the classes' shares alone would get, or the labels' mean."""
+    """The `probe` score of guessing by the classes' shares, or by the labels' mean."""
     return float(np.sum((labels.counts / len(labels)) ** 2)) if labels.has_classes else 0
 
 

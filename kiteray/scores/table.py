@@ -28,6 +28,8 @@ NEGATIVE = (-math.inf, 0)
 
 @dataclass(frozen=True)
 class Score:
+    """A score's function, with what it needs and how its values are read."""
+
     name: str
     function: Callable[[ScoreInput], float]
     summary: str
@@ -38,7 +40,7 @@ class Score:
     widening: float = 1
     """How much further the score varies between samples than its halves show; benchmarks/transfer/coverage.py."""
     revision: int = 1
-    """Raise it when the function's values change, so that remembered ones are not used."""
+    """Raise it when the function's values change, so that cached ones are not used."""
 
     @property
     def sign(self) -> int:

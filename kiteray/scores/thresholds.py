@@ -18,7 +18,7 @@ CANDIDATES = np.arange(0.0005, 1, 0.001)  # the resolution of the paper's tables
 
 @dataclass(frozen=True)
 class Regression:
-    """t = a + b / ln I, with I the mean number of images a class, for I within `fitted_range`."""
+    """The threshold rule t = a + b / ln I, for a mean of I images a class within `fitted_range`."""
 
     minus: tuple[float, float]
     plus: tuple[float, float]
@@ -51,6 +51,8 @@ RULES = (*REGRESSIONS, "shuffle", "analytic")
 
 @dataclass(frozen=True)
 class Thresholds:
+    """The signed KS distances below and above which a feature counts as telling a class apart."""
+
     t_minus: float
     t_plus: float
     rule: str
@@ -64,7 +66,7 @@ class Thresholds:
 
 
 def resolve_rule(rule: str | Path | Regression) -> str | Regression:
-    """A rule's name as it is; a saved fit, loaded."""
+    """Check a threshold rule's name, or load the saved fit that it names."""
     if isinstance(rule, Regression):
         return rule
     if str(rule) in RULES:

@@ -16,6 +16,8 @@ CAUTION = 1.4  # without it, the luckiest of several nearly equal models is give
 
 @dataclass(frozen=True)
 class Estimate:
+    """A score's value, with errors that are paired across models."""
+
     value: float
     errors: np.ndarray | None
     """One entry per half, scaled so that the vector's length is the standard error."""
@@ -48,7 +50,7 @@ def overlap_of(samples: Sequence[Sequence[Hashable]]) -> float:
 
 
 def tiers(best_first: Sequence[Estimate]) -> list[int]:
-    """Numbers from 1, shared by the models that cannot be told apart from their tier's first."""
+    """Each model's tier, from 1. A model that cannot be told apart from a tier's first belongs to that tier."""
     numbers: list[int] = []
     leader, tier = None, 0
     for estimate in best_first:

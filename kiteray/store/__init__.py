@@ -1,1 +1,1 @@
-"""What is kept between runs: Arrow feature tables, remembered results and run records."""
+"""What is kept between runs: Arrow feature tables, cache entries and run records."""

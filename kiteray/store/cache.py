@@ -21,11 +21,13 @@ from kiteray.store.location import PARTIAL_SUFFIX, Location
 
 ENTRY_FORMAT = 1
 ABANDONED_AFTER_SECONDS = 3600
-KINDS = ("features", "looks", "memos", "checkpoints")
+KINDS = ("features", "looks", "memos", "checkpoints")  # looks hold image statistics, and memos cache entries
 
 
 @dataclass(frozen=True)
 class CacheUse:
+    """The size of the cache, or of the part that was pruned."""
+
     folder: str
     files: int
     bytes: int
@@ -33,16 +35,18 @@ class CacheUse:
 
 
 class Cache:
+    """Feature tables, image statistics, checkpoints and small JSON entries, in the cache folder."""
+
     def __init__(self) -> None:
         self.root = cache_folder()
         self.checkpoints = Checkpoints(self.root / "checkpoints")
 
     def require_writable(self) -> None:
         for folder in (self.root, data_folder()):
-            trial = folder / f".{uuid.uuid4().hex}"
+            test_file = folder / f".{uuid.uuid4().hex}"
             try:
-                trial.write(b"")
-                trial.delete()
+                test_file.write(b"")
+                test_file.delete()
             except OSError as error:
                 raise InputError(f"cannot write to {folder}; set KITERAY_HOME to another place ({error})") from error
 
@@ -50,11 +54,11 @@ class Cache:
         return FeatureTable(self.root / "features" / key, {"model": model, "output": output})
 
     def image_stats(self, pixel_range: tuple[float, float] | None) -> FeatureTable:
-        """What decoding each image showed."""
+        """The table of each decoded image's `ImageStats`."""
         return FeatureTable(self.root / "looks" / key_of(pixel_range), {})
 
     def get(self, key: str) -> Any:
-        """What was remembered under `key`; None if nothing was, or if it is damaged."""
+        """The value of the cache entry `key`; None if there is none, or if it is damaged."""
         with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
             entry = json.loads(self._entry(key).read())
             if entry["format"] == ENTRY_FORMAT and entry["check"] == key_of(key, entry["value"]):
@@ -73,20 +77,20 @@ class Cache:
         return self._use(self._files())
 
     def prune(self, older_than_seconds: float = 0, keep_bytes: int = 0) -> CacheUse:
-        """Remove the oldest files until those past the age are gone or the rest fit. Returns what went."""
+        """Remove files past the age, oldest first, until the rest fit `keep_bytes`. Return what was removed."""
         files = sorted(self._files(), key=lambda info: info.mtime_ns)
-        excess, doomed = sum(info.size for info in files) - keep_bytes, []
+        excess, chosen = sum(info.size for info in files) - keep_bytes, []
         for info in files:
             age = time.time() - info.mtime_ns / 1e9
             if info.path.endswith(PARTIAL_SUFFIX):  # a young one belongs to a run that is still writing it
-                goes = age > ABANDONED_AFTER_SECONDS
+                is_removable = age > ABANDONED_AFTER_SECONDS
             else:
-                goes = age >= older_than_seconds and (excess > 0 or not keep_bytes)
-            if goes:
-                doomed.append(info)
+                is_removable = age >= older_than_seconds and (excess > 0 or not keep_bytes)
+            if is_removable:
+                chosen.append(info)
                 excess -= info.size
-        removed = self._use(doomed)
-        for info in doomed:
+        removed = self._use(chosen)
+        for info in chosen:
             replace(self.root, path=info.path).delete()
         return removed
 

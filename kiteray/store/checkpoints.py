@@ -1,4 +1,4 @@
-"""Half-trained networks, in files that are named for their content."""
+"""Checkpoints of partly trained networks, in files that are named for their content."""
 
 from contextlib import suppress
 
@@ -7,6 +7,8 @@ from kiteray.store.location import Location
 
 
 class Checkpoints:
+    """A folder of checkpoints, each under the digest of its bytes."""
+
     def __init__(self, folder: Location) -> None:
         self._folder = folder
 
@@ -16,7 +18,7 @@ class Checkpoints:
         return name
 
     def get(self, name: str) -> bytes | None:
-        """None if it was removed, or is damaged."""
+        """A checkpoint's bytes; None if it was removed, or is damaged."""
         with suppress(FileNotFoundError):
             data = self._file(name).read()
             return data if digest(data) == name else None

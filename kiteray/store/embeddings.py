@@ -23,6 +23,8 @@ Names = tuple[str, str | None, str | None]
 
 @dataclass(frozen=True)
 class Recipe:
+    """How an embedding was made: the model, its settings and layers, and the training split's statistics."""
+
     model: str
     weights: str
     settings: dict[str, Any]
@@ -34,7 +36,7 @@ class Recipe:
 def write_embedding(
     path: str | os.PathLike[str], recipe: Recipe, chunks: Iterable[tuple[Sequence[Names], np.ndarray]]
 ) -> None:
-    """`chunks` holds raw activations; the recipe's statistics are applied as they are written."""
+    """Write chunks of raw activations to Parquet, with the recipe's statistics applied."""
     statistics = recipe.statistics
     document = {
         "format": FORMAT,

@@ -14,7 +14,7 @@ SUFFIX = ".arrow"
 
 
 class FeatureTable:
-    """Files are only ever added whole or removed, so any number of runs may share a table without locks."""
+    """Vectors by image digest. Files are added or removed only whole, so runs can share a table without locks."""
 
     def __init__(self, folder: Location, about: Mapping[str, str]) -> None:
         self._folder = folder
@@ -22,7 +22,7 @@ class FeatureTable:
         self._file_of: dict[str, str] | None = None
 
     def get(self, images: Iterable[str]) -> dict[str, np.ndarray]:
-        """The rows that are held and sound, by their images' digests."""
+        """The intact rows that the table holds for these image digests."""
         file_of = self._index()
         by_file: dict[str, set[str]] = {}
         for image in images:
@@ -57,18 +57,18 @@ class FeatureTable:
             table.validate(full=True)
             return table["image"].to_pylist() if table.schema.metadata[b"format"] == b"%d" % FORMAT else []
         except (OSError, pa.ArrowException, LookupError, TypeError, ValueError):
-            self._sound_bytes(name)
+            self._intact_bytes(name)
             return []
 
     def _rows(self, name: str) -> Iterable[tuple[str, np.ndarray]]:
-        data = self._sound_bytes(name)
+        data = self._intact_bytes(name)
         if data is None:
             return ()
         table = pa.ipc.open_file(data).get_batch(0)
         rows = table["features"].flatten().to_numpy().reshape(len(table), -1)
         return zip(table["image"].to_pylist(), rows, strict=True)
 
-    def _sound_bytes(self, name: str) -> bytes | None:
+    def _intact_bytes(self, name: str) -> bytes | None:
         """A file's content, unless it was pruned meanwhile or is damaged; a damaged file is removed."""
         with suppress(FileNotFoundError):
             data = (self._folder / name).read()

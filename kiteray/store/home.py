@@ -17,7 +17,7 @@ def cache_folder() -> Location:
 
 
 def scratch_folder() -> Path:
-    """For what must be on this machine's disk. The system's temporary folder is often in memory."""
+    """A folder on this machine's disk. The system's temporary folder is avoided, as it is often in memory."""
     cache = cache_folder()
     folder = Path(cache.path) if cache.is_local else user_cache_path("kiteray")
     folder.mkdir(parents=True, exist_ok=True)

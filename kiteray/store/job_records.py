@@ -1,4 +1,4 @@
-"""Tickets: runs that were handed to a cluster or accepted by the service, and how far they have come."""
+"""Job records: runs that were handed to a cluster or accepted by the service, and how far they have come."""
 
 from contextlib import suppress
 from typing import Any, Literal
@@ -14,6 +14,8 @@ Status = Literal["queued", "running", "done", "failed", "cancelled"]
 
 
 class JobRecord(BaseModel):
+    """The status of a run that was submitted to a cluster or to the service."""
+
     format: int = FORMAT
     run_id: str
     created: str
@@ -21,7 +23,7 @@ class JobRecord(BaseModel):
     status: Status = "queued"
     error: str | None = None
     dashboard: str | None = None
-    """Of the cluster that has the job. None for the service's runs."""
+    """The dashboard of the cluster that has the job. None for the service's runs."""
     request: dict[str, Any] = {}
     """What the service needs in order to go on after a restart."""
     upload: str | None = None
@@ -33,6 +35,8 @@ class JobRecord(BaseModel):
 
 
 class JobRecords(Records):
+    """The stored job records, in the home folder's `tickets`."""
+
     def __init__(self) -> None:
         super().__init__("tickets", FORMAT)
 
@@ -43,7 +47,7 @@ class JobRecords(Records):
         return self.read(self.location(run_id), JobRecord)
 
     def all(self) -> list[JobRecord]:
-        """Oldest first, without any that cannot be opened."""
+        """Every job record that can be opened, oldest first."""
         jobs = []
         for run_id in self.ids():
             with suppress(InputError):
@@ -52,5 +56,5 @@ class JobRecords(Records):
 
 
 def all_run_ids() -> list[str]:
-    """Finished or not, the newest first."""
+    """The ids of all runs, finished or not, newest first."""
     return sorted({*Records().ids(), *JobRecords().ids()}, reverse=True)

@@ -17,7 +17,7 @@ Document = TypeVar("Document", bound=BaseModel)
 
 
 def new_run_id() -> str:
-    """Sorts by time."""
+    """A unique id for a run. Ids sort by time."""
     moment = datetime.now(UTC)
     return f"{moment:%Y%m%d-%H%M%S}-{moment.microsecond * 256 // 10**6:02x}{secrets.token_hex(2)}"
 
@@ -27,7 +27,7 @@ def now() -> str:
 
 
 def match_run(name: str, newest_first: Sequence[str]) -> str:
-    """`name` is a run's id, a part of it that no other has, or `latest`."""
+    """The id of the run that `name` means: an id, a part that no other id has, or `latest`."""
     matches = newest_first[:1] if name == "latest" else [run_id for run_id in newest_first if name in run_id]
     if len(matches) > 1:
         raise InputError(f"{name!r} matches several runs: {abbreviate(matches)}")
@@ -38,6 +38,8 @@ def match_run(name: str, newest_first: Sequence[str]) -> str:
 
 
 class Records:
+    """A folder of JSON documents in the home folder, one for each run."""
+
     def __init__(self, folder: str = "runs", format: int = FORMAT) -> None:
         self._root, self._format = data_folder() / folder, format
 
@@ -48,7 +50,7 @@ class Records:
         self.location(document["run_id"]).write(json.dumps(document, indent=indent).encode())
 
     def ids(self) -> list[str]:
-        """Newest first."""
+        """The ids of the stored documents, newest first."""
         names = (info.base_name for info in self._root.files() if info.extension == "json")
         return sorted((name.removesuffix(".json") for name in names), reverse=True)
 

@@ -73,7 +73,7 @@ def test_splits_under_other_common_names(pack, training, other, name):
     assert (found.classes, found.splits, found.warnings) == (TWO_EACH, {"train": 4, name: 4}, [])
 
 
-def test_a_class_that_holds_only_folders_is_doubted(pack):
+def test_a_class_that_holds_only_folders_is_warned_of(pack):
     found = kiteray.inspect(pack([f"train/{path}" for path in PETS] + ["car/1.png", "car/2.png"]))
     assert found.classes == {"car": 2, "train": 4} and "give train as the target" in found.warnings[0]
 

@@ -27,7 +27,7 @@ def test_classes_are_as_even_as_the_data_allows(folder):
     assert Counter(path[0] for path in paths(folder, 33)) == {"a": 10, "b": 10, "c": 10, "d": 3}
 
 
-def test_a_smaller_probe_is_a_prefix_and_a_seed_draws_another(folder):
+def test_a_smaller_sample_is_a_prefix_and_a_seed_draws_another(folder):
     whole = paths(folder, "all")
     assert len(whole) == 93
     assert all(paths(folder, size) == whole[:size] for size in (4, 6, 8, 9, 40))
@@ -39,20 +39,20 @@ def test_the_default_gives_many_classes_five_images_each(tmp_path):
     assert len(paths(folder, None)) == 550
 
 
-def test_too_small_a_probe_takes_some_classes_and_says_so(folder):
+def test_too_small_a_sample_takes_some_classes_and_says_so(folder):
     target = Target(folder, TargetSettings())
     [sample] = draw_samples(target, 7, [0])
     assert sample.labels.counts.tolist() == [2, 2, 2]
     assert "3 of the 4 classes" in target.summary(6).notes[0]
 
 
-def test_renaming_a_class_keeps_the_probe(folder):
+def test_renaming_a_class_keeps_the_sample(folder):
     before = [path.partition("/")[2] for path in paths(folder, 22)]
     (folder / "a").rename(folder / "z")
     assert [path.partition("/")[2] for path in paths(folder, 22)] == before
 
 
-def test_only_the_probes_images_are_read_and_a_damaged_one_is_replaced(folder):
+def test_only_the_samples_images_are_read_and_a_damaged_one_is_replaced(folder):
     taken = paths(folder, 24)
     damaged = next(path for path in taken if path.startswith("a"))
     for path in {*paths(folder, "all")} - {*paths(folder, 27)} | {damaged}:

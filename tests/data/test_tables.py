@@ -120,7 +120,7 @@ def test_measurements_make_a_regression(manifest, point):
     assert found == ("regression", [(1.5,), (-2.25,), (3,), (0.125,), None, (12.5,)])
 
 
-def test_numbers_with_a_spreadsheets_ornaments(manifest):
+def test_numbers_as_a_spreadsheet_formats_them(manifest):
     assert labels_of(manifest(column(["1.5%", "−2.5%", "#N/A", "4%", "5%", "6%"])))[1][:3] == [(1.5,), (-2.5,), None]
 
 

@@ -99,7 +99,7 @@ def test_groups_stop_near_copies_from_flattering_held_out_scores(name):
     assert kiteray.score(name, features, patients % 2, groups=patients) < 0.7
 
 
-def test_the_models_of_a_probe_share_the_logistic_split():
+def test_the_models_of_a_sample_share_the_logistic_split():
     arrays = clustered(200)
     noise = np.random.default_rng(1).normal(size=(6, 200, 48)) / 1000
     values = [

@@ -41,7 +41,7 @@ def test_a_file_that_is_pruned_during_a_run_is_only_a_miss():
 @pytest.mark.parametrize(
     "damage", [lambda data: data.replace(b"0.25", b"0.75"), lambda data: data[:9], lambda data: b"[]"]
 )
-def test_a_damaged_memo_is_forgotten(home, damage):
+def test_a_damaged_entry_is_a_miss(home, damage):
     Cache().put("key", {"value": 0.25})
     assert Cache().get("key") == {"value": 0.25}
     [path] = home.rglob("key.json")
