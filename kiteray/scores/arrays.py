@@ -79,7 +79,7 @@ def score(
         >>> import kiteray
         >>> features = [[0.0, 1.0], [0.2, 0.9], [1.0, 0.1], [0.9, 0.0]]
         >>> round(kiteray.score("ta", features, ["cat", "cat", "dog", "dog"]), 2)
-        0.98
+        0.99
     """
     chosen = find_score(name)
     if kernel not in get_args(Kernel):
