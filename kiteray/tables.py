@@ -23,19 +23,7 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES)
 DELIMITERS = "\t;,|"
 SAMPLED_ROWS = 200
 MISSING_NUMBERS = {"na", "n/a", "#n/a", "nan", "null", "none", "-"}
-USUAL_HEADINGS = {
-    "path",
-    "file",
-    "filename",
-    "image",
-    "label",
-    "class",
-    "model",
-    "target",
-    "dataset",
-    "accuracy",
-    "score",
-}
+USUAL_HEADINGS = set("path file filename image label class model target dataset accuracy score".split())  # noqa: SIM905
 FLAGS = {"0": False, "0.0": False, "false": False, "no": False, "1": True, "1.0": True, "true": True, "yes": True}
 AMBIGUOUS_COMMA = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile
+from PIL import Image, ImageFile, ImageOps
 
 from kiteray.data.limits import MAX_PIXELS
 from kiteray.data.listing import Unreadable
@@ -20,23 +20,14 @@ SUFFIXES = frozenset(
     "jpg jpeg jpe jfif png tif tiff webp avif bmp gif ppm pgm pbm pnm jp2 j2k heic heif".split()  # noqa: SIM905
 )
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "PPM", "JPEG2000", "HEIF")
-HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
-UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")  # how a file goes on from its fifth byte
 
 _LIMIT_LOCK = threading.Lock()
 _OWN_OPENERS: dict[str, Any] = {}  # registering them would change what the caller's `Image.open` reads
 with suppress(ImportError):
-    import pillow_heif
+    from pillow_heif import HeifImageFile
 
-    _OWN_OPENERS["HEIF"] = pillow_heif.HeifImageFile, pillow_heif.is_supported
+    _OWN_OPENERS["HEIF"] = HeifImageFile, lambda header: header.startswith(HEIC_BRANDS, 4)
 
 
 class Decoded(NamedTuple):
@@ -81,7 +72,7 @@ def _decode(data: bytes, pixel_range: PixelRange, least_side: int | None) -> Dec
         file.draft(None, (least_side, least_side))
     deep_colour = file.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in file.tile)
     deep_grey = file.mode.startswith(("I", "F"))
-    file.load()
+    _load_upright(file)
 
     image: Image.Image = file
     if deep_grey:
@@ -96,8 +87,6 @@ def _decode(data: bytes, pixel_range: PixelRange, least_side: int | None) -> Dec
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode != "RGB":
         image = image.convert("RGB")
-    with suppress(Exception):  # damaged or absent EXIF leaves the pixels as they are
-        image = image.transpose(UPRIGHT[file.getexif()[ExifTags.Base.Orientation]])
     return Decoded(image, stored_size, deep_grey or deep_colour)
 
 
@@ -132,6 +121,12 @@ def _pillow_limit_raised() -> Iterator[None]:
             Image.MAX_IMAGE_PIXELS = callers_limit
 
 
+def _load_upright(file: ImageFile.ImageFile) -> None:
+    file.load()
+    with suppress(Exception):  # damaged EXIF leaves the pixels as they are
+        ImageOps.exif_transpose(file, in_place=True)
+
+
 def _low_bytes(data: bytes) -> np.ndarray:
     """The low bytes of 16-bit colour. Pillow keeps only the high ones, so the other byte order is read."""
 
@@ -144,13 +139,14 @@ def _low_bytes(data: bytes) -> np.ndarray:
         for tile in file.tile
         if (args := tile.args)
     ]
+    _load_upright(file)
     return np.asarray(file)
 
 
 def _why_unidentified(data: bytes) -> str:
     if not data:
         return "empty file"
-    if data[4:12] in HEIC_BRANDS and "HEIF" not in _OWN_OPENERS:
+    if data.startswith(HEIC_BRANDS, 4) and "HEIF" not in _OWN_OPENERS:
         return "HEIC image: install kiteray's `heic` extra (pillow-heif) to read it"
     if data.startswith(b"version https://git-lfs"):
         return "a Git LFS pointer, not the image: run `git lfs pull`"

@@ -29,12 +29,13 @@ def heic(image):
     return file.getvalue()
 
 
-def raw_png(width, height, depth, colour_type, rows):
+def raw_png(width, height, depth, colour_type, rows, exif=None):
     def chunk(kind, body):
         return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
     header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    start = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + (chunk(b"eXIf", exif) if exif else b"")
+    return start + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "PPM", "JPEG2000", "HEIF"])
@@ -99,6 +100,13 @@ def test_exif_rotation_is_applied_once(format):
         upright.transpose(Image.Transpose.ROTATE_90), format, exif=exif, **{"quality": 100} if format != "TIFF" else {}
     )
     assert np.abs(np.asarray(decode(data).image.convert("L"), float) - upright.convert("L")).mean() < 2
+
+
+def test_sixteen_bit_colour_is_rotated_with_its_low_bits():
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    data = raw_png(2, 1, 16, 2, b"\0" + struct.pack(">6H", 0, 0, 0, 4095, 1200, 100), exif.tobytes()[6:])
+    assert colour(data, (0, 4095)) == (255, 75, 6)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -52,6 +52,9 @@ def test_a_photo_of_200_megapixels_decodes():
 def test_threads_decode_past_the_callers_limit_and_leave_it(monkeypatch, limit):
     image = shape_image("circle", 0)
     files = [*(encoded(image, format) for format in FORMATS), encoded(image, "TIFF", compression="tiff_lzw")]
+    files += [
+        encoded(image, format, save_all=True, append_images=[image.rotate(9)]) for format in ("MPO", "GIF", "TIFF")
+    ]
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
     with ThreadPoolExecutor(8) as pool:
         sizes = {decoded.image.size for decoded in pool.map(decode, files * 20)}
