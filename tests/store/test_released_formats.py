@@ -47,6 +47,13 @@ def test_documents_open_whole(stored, folder, read):
         read(file.stem)
 
 
+@pytest.mark.parametrize(("folder", "read"), [("runs", kiteray.load_run), ("portraits", stored_diagnostics)])
+def test_the_documents_of_a_released_home_open_whole(stored, folder, read):
+    [file] = (Path(__file__).with_name("release_0_1_0") / "home" / folder).iterdir()
+    shutil.copy(file, stored / folder)
+    assert holds(read(file.stem).model_dump(mode="json"), json.loads(file.read_bytes()))
+
+
 def test_a_run_is_still_shown():
     ranking = kiteray.load_run("latest")
     assert "0.902" in str(ranking) and "0.902" in ranking.to_html()

@@ -1,0 +1,74 @@
+"""A home folder that release 0.1.0 filled by a real `rank` and `verify`. release_0_1_0/make.py shows how."""
+
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kiteray
+from samples import values_of
+
+RELEASE = Path(__file__).with_name("release_0_1_0")
+EXPECTED = json.loads((RELEASE / "expected.json").read_bytes())
+[RUN] = (RELEASE / "home/runs").iterdir()
+SCORES = {
+    (row["model"], name): score["value"]
+    for row in json.loads(RUN.read_bytes())["ranking"]
+    for name, score in row["scores"].items()
+    if score["value"] is not None
+}
+
+
+def scores_of(ranking):
+    return {key: value for key, value in values_of(ranking).items() if value is not None}
+
+
+@pytest.fixture(scope="module")
+def session():
+    with kiteray.session() as session:
+        yield session
+
+
+@pytest.fixture(autouse=True)
+def stored(home, monkeypatch):
+    monkeypatch.chdir(RELEASE)  # the run names its images and its models from there
+    return shutil.copytree(RELEASE / "home", home)
+
+
+def test_the_winner_predicts_what_it_did(stored):
+    [winner] = (stored / "winners").iterdir()
+    classifier = kiteray.load_classifier(winner, EXPECTED["results"][0]["model"])
+    with zipfile.ZipFile("images.zip") as archive:
+        images = list(map(archive.read, EXPECTED["predictions"]))
+    assert classifier.predict(images) == list(EXPECTED["predictions"].values())
+    np.testing.assert_allclose(classifier(classifier.preprocess(images)).detach(), EXPECTED["logits"], atol=1e-3)
+
+
+def test_cached_scores_still_hit(session, stored):
+    shutil.rmtree(stored / "cache/features")
+    ranking = kiteray.rank(**EXPECTED["rank"])
+    assert (ranking.work.images_forwarded, scores_of(ranking)) == (0, SCORES)
+
+
+def test_cached_features_still_hit(session, stored):
+    shutil.rmtree(stored / "cache/memos")
+    ranking = kiteray.rank(**EXPECTED["rank"])
+    assert ranking.work.images_forwarded == 0
+    assert scores_of(ranking) == pytest.approx(SCORES, rel=1e-6)
+
+
+def test_cached_training_is_not_repeated(session):
+    verification = kiteray.verify(RUN.stem, **EXPECTED["verify"])
+    assert verification.steps == 0
+    for result, expected in zip(verification.results, EXPECTED["results"], strict=True):
+        assert (result.model, result.test_accuracy.value) == (expected["model"], expected["test_accuracy"]["value"])
+
+
+def test_an_empty_cache_gives_the_releases_scores(session, stored):
+    shutil.rmtree(stored / "cache")
+    ranking = kiteray.rank(**EXPECTED["rank"])
+    assert ranking.work.images_forwarded == 144  # 24 images through two models and two twins of each
+    assert scores_of(ranking) == pytest.approx(SCORES, rel=1e-3)
