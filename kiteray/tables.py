@@ -23,25 +23,15 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES)
 DELIMITERS = "\t;,|"
 SAMPLED_ROWS = 200
 MISSING_NUMBERS = {"na", "n/a", "#n/a", "nan", "null", "none", "-"}
-USUAL_HEADINGS = {
-    "path",
-    "file",
-    "filename",
-    "image",
-    "label",
-    "class",
-    "model",
-    "target",
-    "dataset",
-    "accuracy",
-    "score",
-}
+USUAL_HEADINGS = set("path file filename image label class model target dataset accuracy score".split())  # noqa: SIM905
 FLAGS = {"0": False, "0.0": False, "false": False, "no": False, "1": True, "1.0": True, "true": True, "yes": True}
 AMBIGUOUS_COMMA = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 @dataclass
 class Table:
+    """Columns of cells by name. `name` and `lines` let an error point at a cell."""
+
     name: str
     columns: dict[str, list[Any]]
     lines: Sequence[int] | None = None
@@ -60,6 +50,7 @@ class Table:
         return [column for column in self.columns if plain_name(column) in wanted]
 
     def named(self, name: str) -> str:
+        """The column that a user means by `name`, or an `InputError` that suggests one."""
         found = [name] if name in self.columns else self.matching([name])
         if len(found) != 1:
             hint = did_you_mean(name, self.columns) or f"; its columns are {abbreviate(self.columns, 12)}"
@@ -67,14 +58,14 @@ class Table:
         return found[0]
 
     def one_of(self, *names: str) -> str:
-        """The first of these that is a column."""
+        """The column with the first of these names that the table has."""
         return self.named(next((name for name in names if self.matching([name])), names[0]))
 
     def texts(self, column: str) -> list[str]:
         return [text_of(cell) for cell in self.columns[column]]
 
     def flags(self, column: str) -> list[bool]:
-        """An empty cell is false."""
+        """A column's cells as booleans. An empty cell is false."""
         texts = [text.lower() or "0" for text in self.texts(column)]
         for row, text in enumerate(texts):
             if text not in FLAGS:
@@ -112,7 +103,7 @@ class Table:
         return Table(self.name, {column: [row[0] for row in rows] for column in self.columns}, self.lines)
 
     def spread(self, any_values: bool = False) -> "Table | None":
-        """A column for each place in `lists`, if they are equally long and hold flags or fractions."""
+        """A table with a column for each place in `lists`, if they are equally long and hold flags or fractions."""
         rows = self.lists() or []
         widths = {len(row) for row in rows if row != [None]}
         values = {text_of(value).lower() for row in rows for value in row} - {""}
@@ -129,6 +120,7 @@ class Table:
 
 
 def text_of(cell: object) -> str:
+    """A cell as trimmed text; empty for a missing value."""
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""
     if isinstance(cell, float) and cell.is_integer():
@@ -137,7 +129,7 @@ def text_of(cell: object) -> str:
 
 
 def numeral(text: str) -> str:
-    """A number as a spreadsheet shows it, without its ornaments; empty where it marks a missing value."""
+    """A spreadsheet's number with a plain minus and no percent sign; empty where it marks a missing value."""
     return "" if text.casefold() in MISSING_NUMBERS else text.replace("−", "-").removesuffix("%").strip()
 
 
@@ -159,10 +151,10 @@ def read_table(path: str | os.PathLike[str] | Location) -> Table:
     location = Location.of(path)
     try:
         return parse_table(location.name, location.read())
-    except FileNotFoundError:
-        raise InputError(f"the table {path} does not exist") from None
+    except FileNotFoundError as error:
+        raise InputError(f"the table {path} does not exist") from error
     except OSError as error:
-        raise InputError(f"cannot read {path}: {one_line(error)}") from None
+        raise InputError(f"cannot read {path}: {one_line(error)}") from error
 
 
 def parse_table(name: str, data: bytes) -> Table:
@@ -178,7 +170,7 @@ def _parquet(name: str, data: bytes) -> Table:
     try:
         return Table(name, pq.ParquetFile(pa.BufferReader(data)).read().to_pydict())
     except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{name} is damaged, or not Parquet ({one_line(error)})") from None
+        raise InputError(f"{name} is damaged, or not Parquet ({one_line(error)})") from error
 
 
 def _text(name: str, data: bytes) -> Table:
@@ -186,7 +178,7 @@ def _text(name: str, data: bytes) -> Table:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{name}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+        raise InputError(f"{name}, line {line}: not UTF-8 text; save the file as UTF-8") from error
     if "\0" in text:
         raise InputError(f"{name} is not UTF-8 text; save the file as UTF-8")
     return _json_lines(name, text) if name.lower().endswith(JSON_SUFFIXES) else _delimited(name, text)
@@ -245,7 +237,7 @@ def _rows(name: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]
                 yield line, stripped
             line = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{name}, line {line}: a quotation mark is misplaced or not closed ({error})") from None
+        raise InputError(f"{name}, line {line}: a quotation mark is misplaced or not closed ({error})") from error
 
 
 def _regularity(text: str, delimiter: str) -> int:

@@ -6,7 +6,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import IO, Any, NamedTuple, Self
 
 from pyarrow import ArrowException
@@ -23,19 +23,23 @@ DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFE
 
 
 class Member(NamedTuple):
+    """A file in an archive: its place in stored order, its expanded size, and the library's record of it."""
+
     position: int
     size: int
     handle: Any
 
 
-class Opened(NamedTuple):
+class OpenArchive(NamedTuple):
+    """What an open zip and an open tar have in common."""
+
     members: Iterator[tuple[str, bool, int, Any]]
     """Name, whether it is a folder, size and handle."""
     open: Callable[[Any], IO[bytes] | None]
 
 
 def list_archive(location: Location) -> Tree:
-    opener: Callable[[Location], AbstractContextManager[Opened]]
+    """List an archive's files, and refuse one that is past the limits."""
     opener = _zip if location.name.lower().endswith(".zip") else _tar
     most_bytes = min(MAX_EXPANDED_BYTES, max(MAX_FILE_BYTES, MAX_EXPANSION * location.info().size))
     members: dict[str, Member] = {}
@@ -52,10 +56,10 @@ def list_archive(location: Location) -> Tree:
                     folders.add(path)
                 elif not in_clutter(path):
                     members[path] = Member(position, size, handle)
-    except UnicodeDecodeError:
-        raise InputError(f"{location} has file names that are not UTF-8; unpack it instead") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{location} has file names that are not UTF-8; unpack it instead") from error
     except DAMAGE as error:
-        raise InputError(f"{location} is damaged, or not an archive ({one_line(error)})") from None
+        raise InputError(f"{location} is damaged, or not an archive ({one_line(error)})") from error
 
     def read(paths: Sequence[str]) -> Iterator[tuple[str, bytes | Unreadable]]:
         yield from ((path, Unreadable("not in the archive")) for path in paths if path not in members)
@@ -73,7 +77,7 @@ def _check_count(location: Location, members: int) -> None:
         raise InputError(f"{location} has more than the limit of {MAX_ARCHIVE_MEMBERS:,} members; unpack it")
 
 
-def _content(archive: Opened, member: Member) -> bytes | Unreadable:
+def _content(archive: OpenArchive, member: Member) -> bytes | Unreadable:
     if member.size > MAX_FILE_BYTES:
         return Unreadable(TOO_LARGE)
     try:
@@ -84,7 +88,7 @@ def _content(archive: Opened, member: Member) -> bytes | Unreadable:
 
 
 @contextmanager
-def _zip(location: Location) -> Iterator[Opened]:
+def _zip(location: Location) -> Iterator[OpenArchive]:
     with location.open() as file:
         # ZipFile parses its whole directory before it tells the count, which the end record holds.
         if end := zipfile._EndRecData(file):  # type: ignore[attr-defined]
@@ -94,11 +98,11 @@ def _zip(location: Location) -> Iterator[Opened]:
             if any(info.flag_bits & 1 for info in infos):
                 raise InputError(f"{location} needs a password; unpack it instead")
             members = ((info.filename, info.filename.endswith(("/", "\\")), info.file_size, info) for info in infos)
-            yield Opened(members, archive.open)
+            yield OpenArchive(members, archive.open)
 
 
 class _StrictInfo(tarfile.TarInfo):
-    """tarfile takes a damaged header for the end of the archive, and would lose the rest in silence."""
+    """A header that raises when damaged. tarfile would take it for the end, and silently lose the rest."""
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
@@ -107,13 +111,13 @@ class _StrictInfo(tarfile.TarInfo):
         except tarfile.HeaderError as error:
             if type(error).__name__ == "EOFHeaderError":
                 raise
-            raise tarfile.ReadError(str(error)) from None
+            raise tarfile.ReadError(str(error)) from error
 
 
 @contextmanager
-def _tar(location: Location) -> Iterator[Opened]:
+def _tar(location: Location) -> Iterator[OpenArchive]:
     with location.open() as file, tarfile.open(fileobj=file, tarinfo=_StrictInfo) as archive:
-        yield Opened(
+        yield OpenArchive(
             ((info.name, info.isdir(), info.size, info) for info in archive),
             lambda info: archive.extractfile(info) if info.isfile() or info.islnk() else None,
         )

@@ -1,11 +1,14 @@
-"""From a file's bytes to the upright 8-bit RGB picture that a person would see."""
+"""Decoding a file's bytes to the upright 8-bit RGB image that a person would see."""
 
 import io
-from contextlib import suppress
-from typing import NamedTuple
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps
 
 from kiteray.data.limits import MAX_PIXELS
 from kiteray.data.listing import Unreadable
@@ -16,29 +19,20 @@ PixelRange = tuple[float, float] | None
 SUFFIXES = frozenset(
     "jpg jpeg jpe jfif png tif tiff webp avif bmp gif ppm pgm pbm pnm jp2 j2k heic heif".split()  # noqa: SIM905
 )
-FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "PPM", "JPEG2000"]
-HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
-UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "PPM", "JPEG2000", "HEIF")
+HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")  # how a file goes on from its fifth byte
 
+_LIMIT_LOCK = threading.Lock()
+_OWN_OPENERS: dict[str, Any] = {}  # registering them would change what the caller's `Image.open` reads
 with suppress(ImportError):
-    from pillow_heif import register_heif_opener
+    from pillow_heif import HeifImageFile
 
-    register_heif_opener()
-    FORMATS.append("HEIF")
-
-# Pillow's own limit is below a 200-megapixel phone camera.
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    _OWN_OPENERS["HEIF"] = HeifImageFile, lambda header: header.startswith(HEIC_BRANDS, 4)
 
 
 class Decoded(NamedTuple):
+    """An RGB image, with the size and depth that its file stores."""
+
     image: Image.Image
     stored_size: tuple[int, int]
     deep: bool
@@ -50,20 +44,22 @@ def has_image_suffix(name: str) -> bool:
 
 
 def decode(data: bytes, pixel_range: PixelRange = None, least_side: int | None = None) -> Decoded:
-    """Given `least_side`, a JPEG is decoded at the smallest scale that keeps both sides at least that."""
+    """Decode an image file, or raise `Unreadable`.
+
+    Given `least_side`, a JPEG is decoded at the smallest scale that keeps both sides at least that long.
+    """
     try:
         return _decode(data, pixel_range, least_side)
     except Unreadable:
         raise
-    except Image.DecompressionBombError:
-        raise Unreadable(f"more than the limit of {MAX_PIXELS:,} pixels") from None
-    except UnidentifiedImageError:
-        raise Unreadable(_why_unidentified(data)) from None
+    except Image.DecompressionBombError as error:
+        raise Unreadable(f"more than the limit of {MAX_PIXELS:,} pixels") from error
     except Exception as error:  # damaged files raise nearly anything, from SyntaxError to struct.error
-        raise Unreadable(f"damaged or truncated image ({one_line(error)})") from None
+        raise Unreadable(f"damaged or truncated image ({one_line(error)})") from error
 
 
 def to_bytes_range(values: np.ndarray, pixel_range: tuple[float, float]) -> np.ndarray:
+    """Scale pixel values from `pixel_range` to 0..255."""
     black, white = pixel_range
     scaled = (np.nan_to_num(values.astype(np.float32), nan=black).clip(black, white) - black) / (white - black)
     return np.rint(scaled * 255).astype(np.uint8)
@@ -72,13 +68,11 @@ def to_bytes_range(values: np.ndarray, pixel_range: tuple[float, float]) -> np.n
 def _decode(data: bytes, pixel_range: PixelRange, least_side: int | None) -> Decoded:
     file = _open(data)
     stored_size = file.size
-    if file.width * file.height > MAX_PIXELS:
-        raise Image.DecompressionBombError
     if least_side:
         file.draft(None, (least_side, least_side))
     deep_colour = file.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in file.tile)
     deep_grey = file.mode.startswith(("I", "F"))
-    file.load()
+    _load_upright(file)
 
     image: Image.Image = file
     if deep_grey:
@@ -93,17 +87,48 @@ def _decode(data: bytes, pixel_range: PixelRange, least_side: int | None) -> Dec
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode != "RGB":
         image = image.convert("RGB")
-    with suppress(Exception):  # damaged or absent EXIF leaves the pixels as they are
-        image = image.transpose(UPRIGHT[file.getexif()[ExifTags.Base.Orientation]])
     return Decoded(image, stored_size, deep_grey or deep_colour)
 
 
 def _open(data: bytes) -> ImageFile.ImageFile:
-    return Image.open(io.BytesIO(data), formats=FORMATS)
+    """Read a header under kiteray's pixel limit. `Image.open` would apply Pillow's, which refuses 200 megapixels."""
+    Image.init()
+    openers = Image.OPEN | _OWN_OPENERS
+    for name in filter(openers.__contains__, FORMATS):
+        opener, accepts = openers[name]
+        with suppress(SyntaxError, IndexError, TypeError, struct.error):  # how a plugin says "not my format"
+            if accepts and accepts(data[:16]) is not True:
+                continue
+            # These three plugins check Pillow's limit themselves, TIFF as it allocates the pixels.
+            with _pillow_limit_raised() if name in ("TIFF", "WEBP", "GIF") else nullcontext():
+                file = opener(io.BytesIO(data), "")
+                if file.width * file.height > MAX_PIXELS:
+                    raise Image.DecompressionBombError(f"{file.width} × {file.height} pixels")
+                if name == "TIFF":
+                    file.load_prepare()
+            return file
+    raise Unreadable(_why_unidentified(data))
+
+
+@contextmanager
+def _pillow_limit_raised() -> Iterator[None]:
+    with _LIMIT_LOCK:
+        callers_limit = Image.MAX_IMAGE_PIXELS
+        Image.MAX_IMAGE_PIXELS = callers_limit and max(callers_limit, MAX_PIXELS)
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = callers_limit
+
+
+def _load_upright(file: ImageFile.ImageFile) -> None:
+    file.load()
+    with suppress(Exception):  # damaged EXIF leaves the pixels as they are
+        ImageOps.exif_transpose(file, in_place=True)
 
 
 def _low_bytes(data: bytes) -> np.ndarray:
-    """Pillow keeps the high byte of 16-bit colour. Reading in the other byte order gives the low one."""
+    """The low bytes of 16-bit colour. Pillow keeps only the high ones, so the other byte order is read."""
 
     def swapped(rawmode: str) -> str:
         return rawmode[:-1] + ("L" if rawmode.endswith("B") else "B")
@@ -114,13 +139,14 @@ def _low_bytes(data: bytes) -> np.ndarray:
         for tile in file.tile
         if (args := tile.args)
     ]
+    _load_upright(file)
     return np.asarray(file)
 
 
 def _why_unidentified(data: bytes) -> str:
     if not data:
         return "empty file"
-    if data[4:12] in HEIC_BRANDS and "HEIF" not in FORMATS:
+    if data.startswith(HEIC_BRANDS, 4) and "HEIF" not in _OWN_OPENERS:
         return "HEIC image: install kiteray's `heic` extra (pillow-heif) to read it"
     if data.startswith(b"version https://git-lfs"):
         return "a Git LFS pointer, not the image: run `git lfs pull`"

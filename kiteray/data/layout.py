@@ -1,9 +1,9 @@
-"""Classes and splits from where the images lie in a folder or an archive."""
+"""Inferring classes and splits from the folders that the images lie in."""
 
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from kiteray.data.decode import has_image_suffix
 from kiteray.data.folders import Tree
@@ -29,8 +29,8 @@ def list_by_layout(tree: Tree, source: str) -> Listing:
     roots = _class_roots(with_images)
     if not roots:
         tables = [path for path in by_folder.get("", []) if path.lower().endswith(TEXT_SUFFIXES)]
-        way_on = f"give its manifest, such as {tables[0]}, as the target" if tables else "sort them, or give a manifest"
-        raise InputError(f"{source} has images but no folders of classes; {way_on}")
+        advice = f"give its manifest, such as {tables[0]}, as the target" if tables else "sort them, or give a manifest"
+        raise InputError(f"{source} has images but no folders of classes; {advice}")
 
     def place(folder: Folder) -> tuple[str | None, str | None]:
         """The split and the class of a folder's files."""
@@ -39,7 +39,7 @@ def list_by_layout(tree: Tree, source: str) -> Listing:
                 return split, folder[len(root)] if len(folder) > len(root) else None
         return None, None
 
-    listing = Listing([], tree.read, warnings=tree.warnings + list(_doubts(with_images, roots)))
+    listing = Listing([], tree.read, warnings=tree.warnings + _nesting_warnings(with_images, next(iter(roots))))
     other_kinds = Counter[str]()
     for folder, paths in contents.items():
         split, label = place(folder)
@@ -49,7 +49,7 @@ def list_by_layout(tree: Tree, source: str) -> Listing:
             elif label:
                 other_kinds[posixpath.splitext(path)[1].lower()] += 1
 
-    if any(len(root) > bool(split) for root, split in roots.items()):
+    if any(len(root) > (1 if split else 0) for root, split in roots.items()):
         listing.notes.append(f"The classes are the folders in {abbreviate(map('/'.join, roots))}.")
     if other_kinds:
         listing.notes.append(f"Ignored {other_kinds.total():,} files that are not images: {abbreviate(other_kinds)}.")
@@ -95,7 +95,7 @@ def _class_roots(folders: Collection[Folder], root: Folder = ()) -> dict[Folder,
 
 
 def _splits_among(children: dict[str, set[str]], nested: set[str]) -> dict[str, str]:
-    """One split's name beside other folders is a class, unless they hold the same folders."""
+    """The folders that are splits. A lone split name is a class, unless its siblings hold the same folders."""
     named = {name: split for name in children if (split := split_in_name(name))}
     first = next((name for name in sorted(named) if name in nested), None)
     if first is None:
@@ -110,18 +110,18 @@ def _splits_among(children: dict[str, set[str]], nested: set[str]) -> dict[str, 
 
 
 def _unwrapped(folders: Collection[Folder], root: Folder) -> Folder:
+    """The folder below `root` that is reached by passing over single wrapping folders."""
     children = _children(folders, root)
     is_wrapper = len(children) == 1 and all("" not in inside for inside in children.values())
     return _unwrapped(folders, (*root, *children)) if is_wrapper else root
 
 
-def _doubts(folders: Collection[Folder], roots: dict[Folder, str | None]) -> Iterator[str]:
-    """A class that holds nothing but folders may not be a class."""
-    for root in list(roots)[:1]:
-        for name, inside in sorted(_children(folders, root).items()):
-            if len(inside) > 1 and "" not in inside:
-                yield (
-                    f"{name} was taken as a class, though it holds only folders: {abbreviate(sorted(inside), 3)}. "
-                    f"If those are the classes, give {'/'.join((*root, name))} as the target."
-                )
-                return
+def _nesting_warnings(folders: Collection[Folder], root: Folder) -> list[str]:
+    """A warning about the first class that holds nothing but folders, since it may not be a class."""
+    for name, inside in sorted(_children(folders, root).items()):
+        if len(inside) > 1 and "" not in inside:
+            return [
+                f"{name} was taken as a class, though it holds only folders: {abbreviate(sorted(inside), 3)}. "
+                f"If those are the classes, give {'/'.join((*root, name))} as the target."
+            ]
+    return []

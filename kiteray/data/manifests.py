@@ -21,12 +21,12 @@ def list_manifest(location: Location, settings: TargetSettings) -> Listing:
     image = choose_image_column(table, settings)
     images = [file_entry(cell) for cell in table.columns[image]]
     if not any(has_image_suffix(entry.path) for entry in images):
-        images = _found_by_stem(images, _image_root(location.parent, settings))
+        images = _resolve_stems(images, _image_root(location.parent, settings))
     return list_table(table, image, images, image_reader(location.parent, settings), settings)
 
 
-def _found_by_stem(images: list[Entry], root: Location) -> list[Entry]:
-    """Ids that are a file's path, or a name that no other file has, without the extension."""
+def _resolve_stems(images: list[Entry], root: Location) -> list[Entry]:
+    """Resolve ids that lack an extension: a file's path, or a base name that no other file has."""
     files = {path.rpartition(".")[0]: path for path in list_folder(root).paths if has_image_suffix(path)}
     names = Counter(map(posixpath.basename, files))
     files = {name: path for stem, path in files.items() if names[name := posixpath.basename(stem)] == 1} | files
@@ -38,7 +38,7 @@ def metadata_files(tree: Tree) -> list[str]:
 
 
 def list_metadata(tree: Tree, paths: Sequence[str], settings: TargetSettings) -> Listing:
-    """Each file names images from its own folder, and that folder may name their split."""
+    """List a tree by its metadata files. Each names images from its own folder, which may name their split."""
     tables, images = [], []
     for path, data in tree.read(paths):
         if isinstance(data, Unreadable):
@@ -46,8 +46,7 @@ def list_metadata(tree: Tree, paths: Sequence[str], settings: TargetSettings) ->
         table = parse_table(path, data)
         image = choose_image_column(table, settings)
         for cell in table.columns[image]:
-            entry = file_entry(cell, posixpath.dirname(path))
-            images.append(entry._replace(split=split_in_path(posixpath.dirname(entry.path))))
+            images.append(_with_split(file_entry(cell, posixpath.dirname(path))))
         tables.append(table)
     names = dict.fromkeys(name for table in tables for name in table.columns)
     columns = {
@@ -65,11 +64,12 @@ def list_metadata(tree: Tree, paths: Sequence[str], settings: TargetSettings) ->
         listing.notes.insert(0, f"The labels come from {joined.name}.")
     listed = {entry.locator for entry in images}
     unlisted = (file_entry(path) for path in tree.paths if has_image_suffix(path) and path not in listed)
-    listing.entries += [entry._replace(split=split_in_path(posixpath.dirname(entry.path))) for entry in unlisted]
+    listing.entries += map(_with_split, unlisted)
     return listing
 
 
 def file_entry(cell: object, folder: str = "") -> Entry:
+    """An unlabelled entry for the path in a table's cell."""
     path = cell.get("path") if isinstance(cell, dict) else cell
     written = str(path or "").strip().replace("\\", "/")
     locator = posixpath.normpath(posixpath.join(folder, written)) if written and "://" not in written else written
@@ -84,6 +84,7 @@ def _image_root(default: Location, settings: TargetSettings) -> Location:
     return Location.of(settings.image_root) if settings.image_root else default
 
 
-def split_in_path(path: str) -> str | None:
-    """The split that the outermost folders of a path name, if any."""
-    return next((SPLIT_NAMES[part] for part in path.casefold().split("/")[:2] if part in SPLIT_NAMES), None)
+def _with_split(entry: Entry) -> Entry:
+    """The entry with the split that one of its two outermost folders names, if any."""
+    folders = posixpath.dirname(entry.path).casefold().split("/")[:2]
+    return entry._replace(split=next((SPLIT_NAMES[name] for name in folders if name in SPLIT_NAMES), None))

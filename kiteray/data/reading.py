@@ -1,10 +1,9 @@
 """Reading images and making sure that they decode."""
 
 import os
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,12 +11,14 @@ from kiteray.batches import batched
 from kiteray.data.decode import PixelRange, decode
 from kiteray.data.listing import Entry, Reader, Unreadable
 from kiteray.keys import digest
+from kiteray.scores.quiet import ignoring_warnings
+from kiteray.store.features import FeatureTable
 
 BATCH = 128
 
 
 class ImageStats(NamedTuple):
-    """What decoding showed. Brightness runs from 0 to 255."""
+    """An image's stored size, whether it has over 8 bits a channel, and if so its brightness from 0 to 255."""
 
     width: float
     height: float
@@ -27,41 +28,35 @@ class ImageStats(NamedTuple):
 
 
 class ImageFile(NamedTuple):
+    """The bytes of an image that is known to decode."""
+
     digest: str
     data: bytes
     stats: ImageStats
 
 
-class StatsCache(Protocol):
-    """Spares a repeat run from decoding its images again."""
-
-    def get(self, images: Iterable[str]) -> dict[str, np.ndarray]: ...
-    def add(self, images: Sequence[str], rows: np.ndarray) -> None: ...
-
-
 def read_images(
-    read: Reader, entries: Iterable[Entry], pixel_range: PixelRange, memory: StatsCache | None = None
+    read: Reader, entries: Iterable[Entry], pixel_range: PixelRange, stats_cache: FeatureTable | None = None
 ) -> Iterator[tuple[Entry, ImageFile | Unreadable]]:
-    """Yields every entry, in the order that its source finds quickest."""
+    """Yield every entry with its file, in the order that the source finds quickest.
+
+    An image that is in `stats_cache` is not decoded again.
+    """
     by_locator: dict[Any, list[Entry]] = {}
     for entry in entries:
         by_locator.setdefault(entry.locator, []).append(entry)
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         for batch in batched(read(list(by_locator)), BATCH):
-            digests = [digest(data) if isinstance(data, bytes) else None for _, data in batch]
-            files = {
-                key: data for key, (_, data) in zip(digests, batch, strict=True) if key and isinstance(data, bytes)
-            }
-            image_stats = _image_stats(files, pixel_range, memory, pool)
-            for key, (locator, data) in zip(digests, batch, strict=True):
-                stats = image_stats[key] if key else data
-                result = ImageFile(key, files[key], stats) if key and isinstance(stats, ImageStats) else stats
-                assert isinstance(result, ImageFile | Unreadable)
+            digests = {locator: digest(data) for locator, data in batch if isinstance(data, bytes)}
+            files = {digests[locator]: data for locator, data in batch if isinstance(data, bytes)}
+            decoded = _decode_files(files, pixel_range, stats_cache, pool)
+            for locator, data in batch:
+                result = data if isinstance(data, Unreadable) else decoded[digests[locator]]
                 yield from ((entry, result) for entry in by_locator[locator])
 
 
 def exposure_warning(image_stats: Iterable[ImageStats]) -> str | None:
-    """Deep images whose data fill a small part of their bit depth, or overflow it."""
+    """A warning if images of over 8 bits fill only a small part of their range, or overflow it."""
     deep = np.array([(stats.mean, stats.brightest) for stats in image_stats if stats.deep])
     if not deep.size:
         return None
@@ -73,9 +68,9 @@ def exposure_warning(image_stats: Iterable[ImageStats]) -> str | None:
     )
 
 
-def _image_stats(
-    files: dict[str, bytes], pixel_range: PixelRange, memory: StatsCache | None, pool: ThreadPoolExecutor
-) -> dict[str, ImageStats | Unreadable]:
+def _decode_files(
+    files: dict[str, bytes], pixel_range: PixelRange, stats_cache: FeatureTable | None, pool: ThreadPoolExecutor
+) -> dict[str, ImageFile | Unreadable]:
     def stats(data: bytes) -> ImageStats | Unreadable:
         try:
             image, (width, height), deep = decode(data, pixel_range, least_side=32)
@@ -84,10 +79,13 @@ def _image_stats(
         values = np.asarray(image.getchannel("G")) if deep else np.zeros(1)
         return ImageStats(width, height, deep, float(values.mean()), float(values.max()))
 
-    known = {key: ImageStats(*row.tolist()) for key, row in memory.get(files).items()} if memory else {}
+    known = {key: ImageStats(*row.tolist()) for key, row in stats_cache.get(files).items()} if stats_cache else {}
     unseen = [key for key in files if key not in known]
-    with warnings.catch_warnings(action="ignore"):  # Pillow warns of damaged metadata, which is harmless
+    with ignoring_warnings("PIL"):  # Pillow warns of damaged metadata, which is harmless
         found = dict(zip(unseen, pool.map(stats, map(files.__getitem__, unseen)), strict=True))
-    if memory and (sound := {key: row for key, row in found.items() if isinstance(row, ImageStats)}):
-        memory.add(list(sound), np.array(list(sound.values())))
-    return {**known, **found}
+    if stats_cache and (readable := {key: row for key, row in found.items() if isinstance(row, ImageStats)}):
+        stats_cache.add(list(readable), np.array(list(readable.values())))
+    return {
+        key: ImageFile(key, files[key], row) if isinstance(row, ImageStats) else row
+        for key, row in (known | found).items()
+    }

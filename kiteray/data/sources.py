@@ -25,6 +25,7 @@ TARGET_SUFFIXES = (*ARCHIVE_SUFFIXES, *PARQUET_SUFFIXES, *TEXT_SUFFIXES)
 
 
 def is_named(target: Any) -> bool:
+    """Whether a target is given by a path or a name, and not as data in memory."""
     return isinstance(target, str | os.PathLike | Location)
 
 
@@ -41,7 +42,7 @@ def list_target(target: Any, settings: TargetSettings) -> Listing:
         try:
             return _list_path(Location.of(target), str(target), settings)
         except OSError as error:
-            raise InputError(f"cannot read {target}: {one_line(error)}") from None
+            raise InputError(f"cannot read {target}: {one_line(error)}") from error
     if isinstance(target, tuple | list) and len(target) in (2, 3):
         return list_arrays(*target, settings=settings)
     if hasattr(target, "iloc") and hasattr(target, "columns"):

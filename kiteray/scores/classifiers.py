@@ -1,24 +1,16 @@
 """Baselines that are the held-out accuracy of a simple classifier on the principal components."""
 
-import warnings
-
 import numpy as np
 
 from kiteray.errors import NotApplicable
 from kiteray.scores.halves import draw_half
 from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.linalg import require_pairwise
-
-
-def knn1(inputs: ScoreInput) -> float:
-    return _nearest_neighbours(inputs, 1)
-
-
-def knn5(inputs: ScoreInput) -> float:
-    return _nearest_neighbours(inputs, 5)
+from kiteray.scores.quiet import ignoring_warnings
 
 
 def logistic(inputs: ScoreInput) -> float:
+    """The accuracy on one stratified half of a logistic regression that was trained on the other."""
     from sklearn.linear_model import LogisticRegression
 
     # A sample's models share one split. Other rows are ordered by content, so that their order does not matter.
@@ -30,17 +22,18 @@ def logistic(inputs: ScoreInput) -> float:
     training[draw_half(labels, np.random.default_rng(inputs.options.seed))] = True
     if training.all() or len(np.unique(classes[training])) < 2:
         raise NotApplicable("needs two classes in the half that it trains on")
-    with warnings.catch_warnings(action="ignore"):  # scikit-learn takes many small classes for regression
+    with ignoring_warnings("sklearn"):  # scikit-learn takes many small classes for regression
         model = LogisticRegression(max_iter=1000).fit(points[training], classes[training])
         return float(model.score(points[~training], classes[~training]))
 
 
-def _nearest_neighbours(inputs: ScoreInput, k: int) -> float:
+def knn(inputs: ScoreInput, k: int) -> float:
+    """The held-out accuracy of a vote among the `k` nearest neighbours."""
     from scipy.spatial.distance import cdist
 
     classes = inputs.labels.classes
     require_pairwise(len(classes))
-    groups = np.arange(len(classes)) if inputs.labels.groups is None else inputs.labels.groups
+    groups = inputs.labels.units
     if len(classes) - np.bincount(groups).max() < k:
         raise NotApplicable(f"needs {k} neighbours outside each held-out image or group")
     distances = cdist(inputs.pca, inputs.pca)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -27,6 +28,8 @@ NEGATIVE = (-math.inf, 0)
 
 @dataclass(frozen=True)
 class Score:
+    """A score's function, with what it needs and how its values are read."""
+
     name: str
     function: Callable[[ScoreInput], float]
     summary: str
@@ -37,7 +40,7 @@ class Score:
     widening: float = 1
     """How much further the score varies between samples than its halves show; benchmarks/transfer/coverage.py."""
     revision: int = 1
-    """Raise it when the function's values change, so that remembered ones are not used."""
+    """Raise it when the function's values change, so that cached ones are not used."""
 
     @property
     def sign(self) -> int:
@@ -50,7 +53,7 @@ class Score:
             with np.errstate(over="raise", invalid="raise", divide="raise"):
                 return self.function(inputs)
         except (FloatingPointError, np.linalg.LinAlgError) as error:
-            raise NotApplicable(f"the features are beyond float64's range ({error})") from None
+            raise NotApplicable(f"the features are beyond float64's range ({error})") from error
 
 
 TWINS: Need = "random_features"
@@ -71,8 +74,8 @@ SCORES = {score.name: score for score in (
     Score("hscore", separation.hscore, "variance between classes against all variance", POSITIVE),
     Score("gbc", separation.gbc, "minus the overlap of the classes' Gaussians", NEGATIVE),
     Score("parc", similarity.parc, "rank correlation of similarity with sharing a class", CORRELATION),
-    Score("knn1", classifiers.knn1, "held-out accuracy of the nearest neighbour", UNIT),
-    Score("knn5", classifiers.knn5, "held-out accuracy of five nearest neighbours", UNIT),
+    Score("knn1", partial(classifiers.knn, k=1), "held-out accuracy of the nearest neighbour", UNIT),
+    Score("knn5", partial(classifiers.knn, k=5), "held-out accuracy of five nearest neighbours", UNIT),
     Score("logistic", classifiers.logistic, "accuracy of a logistic regression on a held-out half", UNIT),
     Score("leep", source.leep, "log likelihood of the labels given source classes", NEGATIVE, "probabilities"),
     Score("nce", source.nce, "minus the entropy left by the top source class", NEGATIVE, "probabilities"),

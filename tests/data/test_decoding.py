@@ -1,9 +1,11 @@
+import io
 import struct
 import subprocess
 import sys
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
@@ -21,17 +23,25 @@ def colour(data, pixel_range=None):
     return decode(data, pixel_range).image.getpixel((0, 0))
 
 
-def raw_png(width, height, depth, colour_type, rows):
+def heic(image):
+    file = io.BytesIO()
+    pillow_heif.from_pillow(image).save(file)
+    return file.getvalue()
+
+
+def raw_png(width, height, depth, colour_type, rows, exif=None):
     def chunk(kind, body):
         return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
     header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    start = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + (chunk(b"eXIf", exif) if exif else b"")
+    return start + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "HEIF"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "PPM", "JPEG2000", "HEIF"])
 def test_formats_are_told_by_content(format):
-    assert colour(encoded(ORANGE, format)) == pytest.approx((200, 100, 50), abs=4)
+    data = heic(ORANGE) if format == "HEIF" else encoded(ORANGE, format)
+    assert colour(data) == pytest.approx((200, 100, 50), abs=4)
 
 
 @pytest.mark.parametrize(
@@ -92,6 +102,13 @@ def test_exif_rotation_is_applied_once(format):
     assert np.abs(np.asarray(decode(data).image.convert("L"), float) - upright.convert("L")).mean() < 2
 
 
+def test_sixteen_bit_colour_is_rotated_with_its_low_bits():
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    data = raw_png(2, 1, 16, 2, b"\0" + struct.pack(">6H", 0, 0, 0, 4095, 1200, 100), exif.tobytes()[6:])
+    assert colour(data, (0, 4095)) == (255, 75, 6)
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("exif", [b"Exif\0\0MM\0*\0\0\0\x08\xff\xff\x01\x12", b"Exif\0\0garbage"])
 def test_damaged_exif_keeps_the_pixels(exif):
@@ -129,7 +146,7 @@ def test_heic_without_the_extra_names_it():
         "import sys; sys.modules['pillow_heif'] = None;"
         "from kiteray.data.decode import decode; decode(sys.stdin.buffer.read())"
     )
-    result = subprocess.run([sys.executable, "-c", code], input=encoded(ORANGE, "HEIF"), capture_output=True)
+    result = subprocess.run([sys.executable, "-c", code], input=heic(ORANGE), capture_output=True)
     assert b"`heic` extra" in result.stderr
 
 
