@@ -1,11 +1,9 @@
-"""How a verb tells its caller what it is doing."""
+"""How a run tells its caller about its plan, warnings and progress."""
 
+import logging
 import time
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import logging
-
+LOG = logging.getLogger("kiteray")
 SECONDS_BETWEEN_LINES = 10
 
 
@@ -53,24 +51,27 @@ class Pace:
 
 
 class LogObserver(Observer):
-    """Writes a run's progress to a log, with its id on every line."""
+    """Logs warnings at WARNING, and the plan and progress at INFO. It serves callers who give no observer."""
 
-    def __init__(self, log: "logging.Logger", run_id: str) -> None:
-        self._log, self._run_id = log, run_id
+    def __init__(self, log: logging.Logger = LOG, run_id: str | None = None) -> None:
+        self._log, self._prefix = log, f"run {run_id}: " if run_id else ""
         self.pace = Pace()
 
     def plan(self, topic: str, text: str) -> None:
-        from kiteray.text import escape_controls
-
-        self._log.info("run %s: %s %s", self._run_id, topic, escape_controls(" ".join(text.splitlines())))
+        self._write(logging.INFO, topic, text)
 
     def warn(self, text: str) -> None:
-        self.plan("Warning", text)
+        self._write(logging.WARNING, "Warning", text)
 
     def progress(self, stage: str, done: float, total: float) -> None:
         self.pace.update(stage, done, total)
         if self.pace.is_due():
             self.plan(stage, str(self.pace))
+
+    def _write(self, level: int, topic: str, text: str) -> None:
+        from kiteray.text import escape_controls
+
+        self._log.log(level, "%s%s %s", self._prefix, topic, escape_controls(" ".join(text.splitlines())))
 
 
 class Meter:
