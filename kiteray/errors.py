@@ -5,11 +5,15 @@ from difflib import get_close_matches
 
 
 class KiterayError(Exception):
-    """A failure whose message is meant for the user."""
+    """The base of kiteray's errors. Its message is meant for the user, and `__cause__` holds any error behind it."""
 
 
 class InputError(KiterayError, ValueError):
-    """A target, table or setting that cannot be used as given."""
+    """A target, a table or a setting cannot be used as given. It is also a `ValueError`.
+
+    Attributes:
+        setting: The name of the setting at fault, or None.
+    """
 
     def __init__(self, message: str, setting: str | None = None) -> None:
         super().__init__(message)
@@ -21,42 +25,44 @@ class ClusterError(KiterayError):
 
 
 class ModelError(KiterayError):
-    """One model cannot be loaded or run."""
+    """A model cannot be loaded or run."""
 
 
 class StaleModelInfo(ModelError):
-    """A model's weights are no longer those that were remembered of it."""
+    """A model's weights no longer match its cached `ModelInfo`."""
 
 
 class NotApplicable(KiterayError, ValueError):
-    """A score has no value on this input; the message says why."""
+    """A score has no value on this input, and the message says why. It is also a `ValueError`."""
 
 
 def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """A clause to append to a message, or nothing if no known word is close."""
+    """Suggest the known words closest to `word`, as a clause to append to a message. It is empty if none is close."""
     matches = get_close_matches(word, list(known), n=3, cutoff=cutoff)
     return f"; did you mean {' or '.join(matches)}?" if matches else ""
 
 
 def unknown(kind: str, word: str, known: Iterable[str]) -> InputError:
+    """Make the error for an unknown name, with a suggestion or else the choices."""
     choices = list(known)
     hint = did_you_mean(word, choices) or f"; choose from {', '.join(choices)}"
     return InputError(f"unknown {kind} {word!r}{hint}")
 
 
 def one_line(error: BaseException) -> str:
-    """A library's exception as a reason short enough for a table."""
+    """Shorten an exception to a reason that fits in a table."""
     text = " ".join(str(error).split())
     return text if isinstance(error, KiterayError) else f"{type(error).__name__}: {text[:300]}"
 
 
 def abbreviate(names: Iterable[object], most: int = 5) -> str:
-    """The first few of a list that may be very long."""
+    """Join the first few names of a list that may be very long, and count the rest."""
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
 
 
 def require_format(what: object, found: int, newest: int) -> None:
+    """Refuse a stored file whose format is newer than this version reads."""
     if found > newest:
         raise InputError(f"{what} has format {found}, which needs a newer kiteray")

@@ -8,20 +8,46 @@ SECONDS_BETWEEN_LINES = 10
 
 
 class Observer:
-    """Hears nothing; subclass it to show or record a run's progress."""
+    """Receives a run's plan, warnings and progress. This class ignores them; subclass it to show or record them.
+
+    A function that is given no observer writes to the `kiteray` logger: warnings at WARNING, and the rest at INFO.
+
+    Example:
+        >>> class Topics(kiteray.Observer):
+        ...     def plan(self, topic, text):
+        ...         if topic == "Models":
+        ...             print("The models are chosen.")
+        >>> ranking = kiteray.rank("./data", scores="probe", resolution=64, observer=Topics())
+        The models are chosen.
+    """
 
     def plan(self, topic: str, text: str) -> None:
-        """One line of what is about to be done."""
+        """Receive a line about what is going to be done.
+
+        Args:
+            topic: A word such as `Target` or `Models`. It is empty where the line adds to the one before.
+            text: The line. It may hold names from your data.
+        """
 
     def warn(self, text: str) -> None:
-        """Something that the user should know before the result comes."""
+        """Receive something that the user should know before the result comes.
+
+        Args:
+            text: The warning. It may hold names from your data.
+        """
 
     def progress(self, stage: str, done: float, total: float) -> None:
-        """Within a stage, equal steps of `done` take about equal time. `total` may shrink."""
+        """Receive how far a stage has come. This may be called from another thread than the caller's.
+
+        Args:
+            stage: The stage's name, such as `Extracting`.
+            done: The work done so far, in units that each take about the same time.
+            total: The stage's whole work. It shrinks when some of it proves needless.
+        """
 
 
 class Pace:
-    """How far the current stage has come, and how long the rest should take."""
+    """Estimates the time left in a stage, for logs and for the service's replies."""
 
     def __init__(self) -> None:
         self.stage, self.share = "", 0.0
@@ -40,7 +66,7 @@ class Pace:
         self.seconds_left = (now - self._started) * (1 - self.share) / since if is_telling else None
 
     def is_due(self, seconds: float = SECONDS_BETWEEN_LINES) -> bool:
-        """True once in so many seconds."""
+        """Say whether it is time for another line of progress, and if so start the wait for the next."""
         if due := time.monotonic() - self._reported >= seconds:
             self._reported = time.monotonic()
         return due
@@ -75,7 +101,7 @@ class LogObserver(Observer):
 
 
 class Meter:
-    """The running count of one stage."""
+    """Counts the work done in one stage, and reports it to an observer."""
 
     def __init__(self, observer: Observer, stage: str, total: float) -> None:
         self._observer, self._stage, self._total, self._done = observer, stage, total, 0.0
@@ -86,12 +112,13 @@ class Meter:
         self._observer.progress(self._stage, self._done, self._total)
 
     def count(self, work: float, done_now: bool) -> None:
+        """Count work that was done just now, or drop work that was found in the cache."""
         (self.advance if done_now else self.drop)(work)
 
     def finish(self) -> None:
         self.drop(self._total - self._done)
 
     def drop(self, work: float) -> None:
-        """Work that need not be done after all."""
+        """Take out of the total some work that need not be done after all."""
         self._total -= work
         self.advance(0)

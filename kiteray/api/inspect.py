@@ -1,19 +1,58 @@
 """`inspect`: what was understood of a target, after decoding every image."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from kiteray.api.arguments import given, public
 from kiteray.data.sampling import default_size
 from kiteray.data.target import Target
-from kiteray.progress import Meter, Observer
+from kiteray.progress import LogObserver, Meter, Observer
 from kiteray.results.target import TargetSummary
 from kiteray.settings import TargetSettings
 
 
-def inspect(target: Any, *, observer: Observer | None = None, **settings: Any) -> TargetSummary:
-    """The splits, classes, sizes and duplicates of a target, and what was skipped and why."""
-    opened = Target(target, TargetSettings.of(settings))
+@public
+def inspect(
+    target: Any,
+    *,
+    split: str | None = None,
+    image_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    group_column: str | None = None,
+    image_root: str | Path | None = None,
+    task: str | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    observer: Observer | None = None,
+) -> TargetSummary:
+    """Decode every image of a target, and report what was understood of it.
+
+    Args:
+        target: The labelled images: a path, a DataFrame, a Dataset or a pair `(images, labels)`.
+        split: The split to use, or `all`. The default is the training split.
+        image_column: The column of a table that holds the images or their paths.
+        label_column: The column of a table that holds the labels, or several such columns.
+        group_column: A column, such as the patient, whose rows are held out together.
+        image_root: The folder where a table's paths start. The default is the table's own folder.
+        task: `classes`, `multi-label` or `regression`. By default the labels decide.
+        pixel_range: The values of black and white in 16-bit or float images, such as `(0, 4095)`.
+        observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
+
+    Returns:
+        A summary with the `task`, the number of `images`, the counts of `splits` and `classes`, the images' `sizes`,
+        the `duplicates`, the files that were `skipped` with the reason for each, and any `notes` and `warnings`.
+
+    Raises:
+        InputError: The target cannot be read, or a setting cannot be used.
+
+    Example:
+        >>> summary = kiteray.inspect("./data")
+        >>> summary.task, len(summary.classes), summary.skipped
+        ('classes', 3, [])
+    """
+    opened = Target(target, TargetSettings.of(given(locals(), TargetSettings)))
     entries = opened.listing.entries
-    meter = Meter(observer or Observer(), "Decoding", len(entries))
+    meter = Meter(observer or LogObserver(), "Decoding", len(entries))
     digests = {}
     for entry, picture in opened.read(entries):
         digests[entry] = picture.digest

@@ -1,19 +1,21 @@
 """`models`: what each model costs and whether it is at hand, without downloading any weights."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from pydantic import BaseModel
 
+from kiteray.api.arguments import given, public
 from kiteray.errors import one_line
 from kiteray.models.names import ModelSource
 from kiteray.models.zoos import choose_models
-from kiteray.progress import Meter, Observer
+from kiteray.progress import LogObserver, Meter, Observer
 from kiteray.selection.candidates import why_too_large
 from kiteray.settings import Checked, Names, Positive, Resolution
 
 
-class CatalogueSettings(Checked):
+class ListSettings(Checked):
     zoo: Names = ()
     resolution: Resolution | None = None
     max_params: Positive | None = None
@@ -32,11 +34,39 @@ class ListedModel(BaseModel):
     """Why it cannot be described, or cannot be downloaded now."""
 
 
-def list_models(models: Any = None, *, observer: Observer | None = None, **settings: Any) -> list[ListedModel]:
-    """The size, cost, licence and availability of these models, or of the starter zoo."""
-    chosen = CatalogueSettings.of(settings)
+@public
+def list_models(
+    models: Any = None,
+    *,
+    zoo: str | Sequence[str] | None = None,
+    resolution: int | None = None,
+    max_params: float | None = None,
+    max_gflops: float | None = None,
+    observer: Observer | None = None,
+) -> list[ListedModel]:
+    """List models' size, cost and licence, and whether their weights are at hand. No weights are downloaded.
+
+    Args:
+        models: The models, as in `rank`. With neither `models` nor `zoo`, the starter zoo is listed.
+        zoo, max_params, max_gflops: Which models to add and to leave out, as in `rank`.
+        resolution: The input size in pixels at which GFLOPs are counted. The default is each model's own.
+        observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
+
+    Returns:
+        An entry for each model within the limits, with its name as `model`, and its `parameters`, `gflops`,
+        `input_size`, `licence`, `at_hand` and `download_bytes`. Where a model cannot be had, `problem` says why.
+
+    Raises:
+        InputError: A model's name, a zoo or a setting cannot be used.
+
+    Example:
+        >>> [model] = kiteray.list_models("resnet18.a1_in1k")
+        >>> model.parameters, model.input_size
+        (11176512, 224)
+    """
+    chosen = ListSettings.of(given(locals(), ListSettings))
     sources = choose_models(models, chosen.zoo)
-    meter = Meter(observer or Observer(), "Measuring", len(sources))
+    meter = Meter(observer or LogObserver(), "Measuring", len(sources))
     listed = []
     for source in sources:
         if found := _listed(source, chosen):
@@ -45,7 +75,7 @@ def list_models(models: Any = None, *, observer: Observer | None = None, **setti
     return listed
 
 
-def _listed(source: ModelSource, settings: CatalogueSettings) -> ListedModel | None:
+def _listed(source: ModelSource, settings: ListSettings) -> ListedModel | None:
     from kiteray.models.describe import facts_of
     from kiteray.models.loaders import loader_for
 

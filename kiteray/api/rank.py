@@ -1,17 +1,119 @@
 """`rank`: which of these models should be fine-tuned on this target?"""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
 
-from kiteray.progress import Observer
+from kiteray.api.arguments import given, public
+from kiteray.progress import LogObserver, Observer
 from kiteray.report.ranking import Ranking
+from kiteray.scores.inputs import Kernel
 from kiteray.selection.ranking import execute, prepare
+from kiteray.settings import Init, RankSettings
 
 
-def rank(target: Any, models: Any = None, *, observer: Observer | None = None, **settings: Any) -> Ranking:
-    """Rank pretrained models for a labelled image target, and store the run.
+@public
+def rank(
+    target: Any,
+    models: Any = None,
+    *,
+    zoo: str | Path | Sequence[str] | None = None,
+    scores: str | Sequence[str] | None = None,
+    sort_by: str | None = None,
+    probe_size: int | Literal["all"] | None = None,
+    resolution: int | None = None,
+    layers: bool | None = None,
+    race: bool | None = None,
+    budget: float | str | None = None,
+    seed: int | None = None,
+    thumbnails: bool | None = None,
+    max_params: float | None = None,
+    max_gflops: float | None = None,
+    split: str | None = None,
+    image_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    group_column: str | None = None,
+    image_root: str | Path | None = None,
+    task: str | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    precision: Literal["auto", "fp32", "bf16"] | None = None,
+    address: str | None = None,
+    device: Literal["auto", "cpu", "cuda"] | None = None,
+    actors: int | None = None,
+    batch_size: int | None = None,
+    preset: Literal["paper"] | None = None,
+    seeds: int | None = None,
+    kernel: Kernel | None = None,
+    init: Init | None = None,
+    twins: int | None = None,
+    twin_resolution: int | Literal["full"] | None = None,
+    dims: int | Literal["full"] | None = 32,
+    lambda_: float | None = None,
+    squash: bool | None = None,
+    thresholds: str | Path | None = None,
+    reference_model: str | None = None,
+    source_images: Mapping[str, int] | None = None,
+    observer: Observer | None = None,
+) -> Ranking:
+    """Rank pretrained models by how well they should fine-tune on a labelled target, and store the run.
 
-    `target` is a path, a DataFrame, a Dataset or `(images, labels)`. `models` holds names or modules, and is
-    the starter zoo by default. `settings` are the options of `kiteray rank`, with underscores.
+    Each model's frozen features are scored on a sample of the target. A model that fails is listed in the result, and
+    the rest are ranked. Features are cached, so a repeat forwards no image.
+
+    Args:
+        target: The labelled images: a path, a DataFrame, a Dataset or a pair `(images, labels)`.
+        models: A model's name, a timm wildcard, an `nn.Module`, a list of these, or a dictionary from names to
+            modules. With neither `models` nor `zoo`, the starter zoo is ranked.
+        zoo: One or more of `starter`, `mobile`, `modern`, `classic` and files of names, added to `models`.
+        scores: The scores to compute, or `all`. `kiteray scores` lists them and marks the default ones.
+        sort_by: The score that orders the models. The default is `probe` or, if `scores` leaves that out, its first.
+        probe_size: The number of images in the sample, or `all`. The default is 500, or 5 a class if that is more.
+        resolution: The input size in pixels. The default is each model's own.
+        layers: Whether to rank each model cut after some of its inner layers too.
+        race: Whether to drop the models that clearly lose on the first images.
+        budget: The time after which to give the best answer so far, in seconds or as text such as `5m`.
+        seed: The seed of every random draw. The default is 0.
+        thumbnails: Whether to store small copies of misclassified images for the report. The default is True.
+        max_params: Leave out models with more parameters than this.
+        max_gflops: Leave out models that need more GFLOPs an image than this.
+        split, image_column, label_column, group_column, image_root, task, pixel_range: How the target is read, as in
+            `inspect`.
+        precision: `fp32`, `bf16` or the default, `auto`, which is `bf16` where the hardware has it.
+        address: A Ray cluster to join, as `auto` or `HOST:PORT`, or `in-process` to work without Ray, for debugging.
+            The default is an embedded Ray.
+        device: `cpu`, `cuda` or the default, `auto`, which takes any GPUs.
+        actors: The most model actors to run. The default is as many as the nodes hold.
+        batch_size: The number of images in a forward pass. The default depends on the device and the input size.
+        preset: `paper` for the settings of Kite's experiments. A setting that is given overrides it.
+        seeds: The number of samples to average over, each with its own twins. The default is 1.
+        kernel: The kernel of the alignment scores: `linear` (the default), `gaussian` or `laplacian`.
+        init: How the weights of the untrained twins are drawn: `he-normal` (the default), `he-uniform` or
+            `xavier-normal`. `gaussian-noise` uses noise in place of their features.
+        twins: The number of untrained twins to average over. The default is 5.
+        twin_resolution: The twins' input size in pixels, or `full`. The default is about 64.
+        dims: The number of principal components to keep. `full` keeps every feature, and so does None.
+        lambda_: The weight of `ra` in `kite-linear`. The default is 1.
+        squash: Whether to squash images to a square. By default they are cropped.
+        thresholds: The rule for KS thresholds: `regression` (the default), `regression-balanced`, `shuffle`,
+            `analytic` or a file that `fit_thresholds` saved.
+        reference_model: The name of a model that was trained on the target, which `rsa` and `dds` need.
+        source_images: The size of each model's source data set, by the model's name, for `heuristic`.
+        observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
+
+    Returns:
+        A `Ranking`, with the best model first.
+
+    Raises:
+        InputError: The target, a model's name or a setting cannot be used.
+        NothingRanked: Every model failed or was left out.
+        ClusterError: The cluster cannot be reached, or can never run the models.
+
+    Example:
+        >>> ranking = kiteray.rank("./data", scores=["probe", "ta"], resolution=64)
+        >>> ranking.best == ranking.ranking[0].model
+        True
+        >>> ranking.save("ranking.csv")
     """
-    observer = observer or Observer()
+    settings = given(locals(), RankSettings) | {"dims": dims}  # None is a value of dims, and not its default
+    observer = observer or LogObserver()
     return execute(prepare(target, models, observer, settings), observer)

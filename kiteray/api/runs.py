@@ -14,7 +14,24 @@ from kiteray.store.runs import Records, match_run
 
 
 def load_run(run: str | os.PathLike[str]) -> Ranking:
-    """A finished run by its id, a part of that, or `latest`; or a run that was saved as a JSON file."""
+    """Open a finished run. For a submitted run that has no result yet, its cluster is asked for one.
+
+    Args:
+        run: The run's id, a part of it that no other id has, `latest`, or the path of a run that was saved as JSON.
+
+    Returns:
+        The run's `Ranking`.
+
+    Raises:
+        InputError: There is no such run, or its file is damaged or needs a newer kiteray.
+        ClusterError: The cluster that has the run cannot be reached.
+        KiterayError: The run is still under way, failed or was cancelled.
+
+    Example:
+        >>> ranking = kiteray.load_run("latest")
+        >>> kiteray.load_run(ranking.run_id).best == ranking.best
+        True
+    """
     found = look_up(run)
     if isinstance(found, JobRecord):
         raise KiterayError(describe_job(found))
@@ -22,7 +39,7 @@ def load_run(run: str | os.PathLike[str]) -> Ranking:
 
 
 def look_up(run: str | os.PathLike[str]) -> Ranking | JobRecord:
-    """The run's result or, if it has none, its ticket. A submitted run's cluster is asked first."""
+    """Open a run's result or, if it has none, its job record. A submitted run's cluster is asked first."""
     records = Records()
     if Path(run).suffix == ".json" and Path(run).is_file():
         return records.read(Location.of(run), Ranking)
@@ -35,7 +52,7 @@ def look_up(run: str | os.PathLike[str]) -> Ranking | JobRecord:
 
 
 def stored_runs(observer: Observer) -> Iterator[Ranking | JobRecord]:
-    """Newest first, as last seen. One that cannot be opened is reported, and left as it is."""
+    """Yield the stored runs, newest first, and ask no cluster. One that cannot be opened gives a warning."""
     records, jobs = Records(), JobRecords()
     finished = set(records.ids())
     for run_id in all_run_ids():
@@ -46,5 +63,6 @@ def stored_runs(observer: Observer) -> Iterator[Ranking | JobRecord]:
 
 
 def describe_job(job: JobRecord) -> str:
+    """Say in a sentence how far a job has come."""
     state = {"failed": "failed", "cancelled": "was cancelled"}.get(job.status, f"is {job.status}")
     return f"Run {job.run_id} {state}" + (f": {job.error}" if job.error else ".")

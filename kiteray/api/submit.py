@@ -1,31 +1,104 @@
 """`submit`: hand a ranking to a cluster as a Ray job, which outlives the submitter."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal
 
+from kiteray.api.arguments import given, public
 from kiteray.jobs.bundle import pack
 from kiteray.jobs.client import JobClient
-from kiteray.progress import Observer
+from kiteray.progress import LogObserver, Observer
+from kiteray.scores.inputs import Kernel
 from kiteray.selection.ranking import prepare
+from kiteray.settings import Init, RankSettings
 from kiteray.store.home import data_folder, scratch_folder
 from kiteray.store.job_records import JobRecord, JobRecords
 from kiteray.store.runs import now
 from kiteray.text import byte_size
 
 
-def submit(target: Any, models: Any = None, *, address: str, observer: Observer | None = None, **settings: Any) -> str:
-    """Send the sample's images to the cluster whose dashboard is at `address`, and return the run's id.
+@public
+def submit(
+    target: Any,
+    models: Any = None,
+    *,
+    address: str,
+    zoo: str | Path | Sequence[str] | None = None,
+    scores: str | Sequence[str] | None = None,
+    sort_by: str | None = None,
+    probe_size: int | Literal["all"] | None = None,
+    resolution: int | None = None,
+    layers: bool | None = None,
+    race: bool | None = None,
+    budget: float | str | None = None,
+    seed: int | None = None,
+    thumbnails: bool | None = None,
+    max_params: float | None = None,
+    max_gflops: float | None = None,
+    split: str | None = None,
+    image_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    group_column: str | None = None,
+    image_root: str | Path | None = None,
+    task: str | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    precision: Literal["auto", "fp32", "bf16"] | None = None,
+    device: Literal["auto", "cpu", "cuda"] | None = None,
+    actors: int | None = None,
+    batch_size: int | None = None,
+    preset: Literal["paper"] | None = None,
+    seeds: int | None = None,
+    kernel: Kernel | None = None,
+    init: Init | None = None,
+    twins: int | None = None,
+    twin_resolution: int | Literal["full"] | None = None,
+    dims: int | Literal["full"] | None = 32,
+    lambda_: float | None = None,
+    squash: bool | None = None,
+    thresholds: str | Path | None = None,
+    reference_model: str | None = None,
+    source_images: Mapping[str, int] | None = None,
+    observer: Observer | None = None,
+) -> str:
+    """Start a ranking on a Ray cluster as a job, which goes on after this process has ended.
 
-    The arguments are those of `rank`. `load_run` gives the result once there is one.
+    Only the sample's images and your own weights and factories are uploaded.
+
+    Args:
+        target: The labelled images, as in `rank`.
+        models: The models, as in `rank`. An `nn.Module` cannot be submitted, so name a `python:` factory for it.
+        address: The URL of the cluster's dashboard.
+        zoo, scores, sort_by, probe_size, resolution, layers, race, budget, seed, thumbnails, max_params, max_gflops:
+            What is ranked and how, as in `rank`.
+        split, image_column, label_column, group_column, image_root, task, pixel_range: How the target is read, as in
+            `inspect`.
+        precision, device, actors, batch_size: How the models run on the cluster, as in `rank`.
+        preset, seeds, kernel, init, twins, twin_resolution, dims, lambda_, squash, thresholds, reference_model,
+            source_images: The settings of the scores, as in `rank`.
+        observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
+
+    Returns:
+        The run's id. `load_run` gives its result once there is one.
+
+    Raises:
+        InputError: The target, a model, the address or a setting cannot be used.
+        ClusterError: The dashboard cannot be reached, or refuses the job.
+
+    Example:
+        >>> run_id = kiteray.submit("./data", zoo="modern", address="http://head:8265")  # doctest: +SKIP
+        >>> ranking = kiteray.load_run(run_id)  # doctest: +SKIP
     """
-    observer = observer or Observer()
+    settings = given(locals(), RankSettings) | {"dims": dims, "address": None}  # the job joins its own cluster
+    observer = observer or LogObserver()
     request = prepare(target, models, observer, settings)
     client, home = JobClient(address), data_folder()
     with TemporaryDirectory(dir=scratch_folder()) as folder:
         pieces = pack(request, Path(folder))
         size = sum(file.stat().st_size for piece in pieces for file in piece.iterdir())
-        observer.plan("Upload", f"{byte_size(size)} in {len(pieces)} piece{'s' * (len(pieces) > 1)} to {address}")
+        observer.plan(
+            "Upload", f"{byte_size(size)} in {len(pieces)} piece{'s' if len(pieces) > 1 else ''} to {address}"
+        )
         client.submit(request.run_id, "kiteray.verbs.job", pieces, {} if home.is_local else {"KITERAY_HOME": str(home)})
     JobRecords().put(JobRecord(run_id=request.run_id, created=now(), target=request.summary.source, dashboard=address))
     return request.run_id

@@ -1,4 +1,4 @@
-"""The ranking that callers get: the run document, with the ways to show and save it."""
+"""`Ranking`, which adds to the run document the ways to show and save it."""
 
 import os
 from html import escape
@@ -13,14 +13,46 @@ from kiteray.store.location import Location
 
 
 class Ranking(RankingData):
+    """The result of `rank`. It prints as a table, and shows as the report in a notebook.
+
+    Attributes:
+        ranking: A row for each model, the best first, with its `rank`, `tier`, `model`, `layer`, `p_best`, its costs,
+            and its `scores` by name. A score has a `value`, and the `low` and `high` ends of its 90% interval.
+        recommendation: Which model to take and how sure that is, in a few sentences.
+        sort_by: The score that orders the rows.
+        leaders: For each score, the rows that are best on it or tied with the best.
+        failed: The models that could not be ranked, each with its `reason`.
+        excluded: The models that were past a limit or not reached within the budget, each with its `reason`.
+        target: What was understood of the target, in the form that `inspect` returns.
+        notes: What to keep in mind when reading the scores.
+        work: The numbers of `images_forwarded` and `networks_loaded`, and the `seconds` that the run took.
+        run_id, created, settings, versions: What identifies the run, and what is needed to repeat it.
+        format: The version of this document's layout.
+    """
+
     def to_html(self, thumbnails: bool = True) -> str:
-        """The report, as one page that needs no network."""
+        """Render the report as one HTML page that needs no network.
+
+        Args:
+            thumbnails: Whether to show small copies of the misclassified images.
+
+        Returns:
+            The page's source.
+        """
         from kiteray.report.html import ranking_page
 
         return ranking_page(self, stored_diagnostics(self.run_id), thumbnails)
 
     def save(self, path: str | os.PathLike[str], thumbnails: bool = True) -> None:
-        """The whole document as `.json`, the table as `.csv` or `.parquet`, or the report as `.html`."""
+        """Write the ranking to a file.
+
+        Args:
+            path: A `.json` file for the whole document, `.csv` or `.parquet` for the table, or `.html` for the report.
+            thumbnails: Whether a report shows small copies of the misclassified images.
+
+        Raises:
+            InputError: The file has another suffix, or its folder does not exist or is read-only.
+        """
         check_output(path, RANKING_SUFFIXES)
         if Path(path).suffix.lower() == ".html":
             Location.of(path).write(self.to_html(thumbnails).encode())
@@ -28,7 +60,7 @@ class Ranking(RankingData):
             save_result(self, path)
 
     def _repr_html_(self) -> str:
-        """In a frame, so that the page's style stays out of the notebook."""
+        """Show the report in a frame, so that its style stays out of the notebook."""
         return f'<iframe sandbox srcdoc="{escape(self.to_html())}" style="width:100%;height:50rem;border:0"></iframe>'
 
     def __str__(self) -> str:
@@ -38,7 +70,11 @@ class Ranking(RankingData):
 
 
 class NothingRanked(KiterayError):
-    """Every model failed or was left out. `ranking.failed` and `ranking.excluded` hold the reasons."""
+    """Every model of a run failed or was left out.
+
+    Attributes:
+        ranking: The run, whose `failed` and `excluded` hold the reasons.
+    """
 
     def __init__(self, ranking: Ranking) -> None:
         reasons = "".join(f"\n  {failure.model}: {failure.reason}" for failure in (*ranking.failed, *ranking.excluded))

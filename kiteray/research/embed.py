@@ -3,26 +3,29 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import BaseModel
 
+from kiteray.api.arguments import given, public
 from kiteray.data.listing import Entry
-from kiteray.errors import InputError, ModelError
+from kiteray.errors import InputError
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import session
 from kiteray.models.info import LAYER
 from kiteray.models.zoos import choose_one
-from kiteray.progress import Meter, Observer
+from kiteray.progress import LogObserver, Meter, Observer
 from kiteray.report.files import check_output
+from kiteray.research.layers import open_with_layers
 from kiteray.research.memmap import CHUNK, Activations, extract_to_memmap
 from kiteray.research.svm import Comparison, compare_with_last_layer
 from kiteray.results.target import Skipped
 from kiteray.scores.embedding import Form, Statistics
 from kiteray.scores.labels import Labels
 from kiteray.scores.thresholds import resolve_rule
-from kiteray.selection.opening import open_model, open_target, require_classes
+from kiteray.selection.opening import open_target, require_classes
 from kiteray.settings import ThresholdedSettings
 from kiteray.store.embeddings import Names, Recipe, read_recipe, write_embedding
 from kiteray.text import sections
@@ -68,17 +71,64 @@ class EmbeddingReport(BaseModel):
     __repr__ = __str__
 
 
+@public
 def embed(
     target: Any,
     model: Any = None,
     *,
     output: str | os.PathLike[str],
     like: str | os.PathLike[str] | None = None,
+    form: Form | None = None,
+    resolution: int | None = None,
+    seed: int | None = None,
+    squash: bool | None = None,
+    thresholds: str | Path | None = None,
+    split: str | None = None,
+    image_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    group_column: str | None = None,
+    image_root: str | Path | None = None,
+    task: str | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    precision: Literal["auto", "fp32", "bf16"] | None = None,
+    address: str | None = None,
+    device: Literal["auto", "cpu", "cuda"] | None = None,
+    actors: int | None = None,
+    batch_size: int | None = None,
     observer: Observer | None = None,
-    **settings: Any,
 ) -> EmbeddingReport:
-    """Embed every split with the training split's statistics, or with those of an earlier file, `like`."""
-    observer, recipe = observer or Observer(), read_recipe(like) if like else None
+    """Write the full-network embedding of every image as Parquet, with statistics from the training split.
+
+    Args:
+        target: The images, as in `rank`. With `like` they need no labels.
+        model: A model's name or an `nn.Module`. With `like`, the default is that file's model.
+        output: The `.parquet` file to write.
+        like: An earlier embedding, whose model, statistics and kept features are applied. `form`, `resolution`,
+            `squash`, `thresholds` and `pixel_range` then come from that file, and cannot be given.
+        form: `standardised` (the default) for z-scores, `discretised` for −1, 0 or +1, or `reduced` for the z-scores
+            of the discriminative features alone.
+        resolution, seed, squash, thresholds: As in `rank`.
+        split, image_column, label_column, group_column, image_root, task, pixel_range: How the target is read, as in
+            `inspect`.
+        precision, address, device, actors, batch_size: Where and how the model runs, as in `rank`.
+        observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
+
+    Returns:
+        A report with the numbers of `images`, `features` and `layers`, the `skipped` files, and in `svm` the accuracy
+        of a linear SVM on the embedding and on the last layer alone.
+
+    Raises:
+        InputError: The target, the output or a setting cannot be used, or `like` was made with other weights.
+        ModelError: The model cannot be loaded or run.
+        ClusterError: The cluster cannot be reached, or can never run the model.
+
+    Example:
+        >>> report = kiteray.embed("./data", "resnet18.a1_in1k", output="data.parquet", resolution=64)
+        >>> report.layers, report.features
+        (17, 3904)
+    """
+    settings = given(locals(), EmbedSettings)
+    observer, recipe = observer or LogObserver(), read_recipe(like) if like else None
     chosen = _settings(settings, recipe)
     if model is None and (recipe is None or recipe.model.startswith("module:")):
         raise InputError("give a model, or with --like an earlier embedding that was made from a named one")
@@ -95,10 +145,8 @@ def embed(
 
     with session() as current:
         engine = Engine(current, chosen, observer)
-        info = current.run(open_model(engine, source, observer))
+        info = current.run(open_with_layers(engine, source, observer))
         widths = {name.removeprefix(LAYER): width for name, width in info.layers.items()}
-        if not widths:
-            raise ModelError(f"{source.name} has no layer that is followed by a nonlinearity")
         if recipe and (recipe.weights, list(recipe.layers.values())) != (info.weights, list(widths.values())):
             raise InputError(f"{like} was made with other weights than those of {source.name}")
         meter = Meter(observer, "Extracting", len(training) + len(others))
@@ -120,9 +168,11 @@ def embed(
             widths,
             statistics,
         )
-        notes += [statistics.note] if statistics.note else []
+        if statistics.note:
+            notes.append(statistics.note)
         svm = compare_with_last_layer(extracted, len(fitted), statistics, rule, chosen.seed) if has_classes else None
-        notes += [] if svm else ["No SVM was tried: that needs classes, and images to hold out."]
+        if not svm:
+            notes.append("No SVM was tried: that needs classes, and images to hold out.")
     write_embedding(output, recipe, _chunks(extracted))
     for warning in opened.reading_warnings(opened.unreadable()):
         observer.warn(warning)
@@ -140,14 +190,14 @@ def embed(
     )
 
 
-def _settings(given: dict[str, Any], recipe: Recipe | None) -> EmbedSettings:
+def _settings(asked: dict[str, Any], recipe: Recipe | None) -> EmbedSettings:
     if recipe is None:
-        return EmbedSettings.of(given)
-    if fixed := sorted(given.keys() & {*RECIPE_SETTINGS, "form", "thresholds"}):
+        return EmbedSettings.of(asked)
+    if fixed := sorted(asked.keys() & {*RECIPE_SETTINGS, "form", "thresholds"}):
         raise InputError(
             f"{fixed[0].replace('_', '-')} cannot be set with --like, which embeds every image as that file did"
         )
-    return ApplySettings.of({"split": "all"} | recipe.settings | given)
+    return ApplySettings.of({"split": "all"} | recipe.settings | asked)
 
 
 def _chunks(extracted: Activations) -> Iterator[tuple[Sequence[Names], np.ndarray]]:

@@ -80,7 +80,29 @@ def evaluate(
     runs: Sequence[Ranking | str | os.PathLike[str]] = (),
     scores: str | os.PathLike[str] | None = None,
 ) -> Evaluation:
-    """Judge the scores of `runs` and of a table. With neither, judge the static order alone."""
+    """Judge how well scores order models whose true accuracies are known, beside an order that ignores the target.
+
+    Args:
+        truth: A table with the columns `model`, `target` and `accuracy`.
+        runs: The runs whose scores are judged, each a `Ranking` or what `load_run` takes.
+        scores: A table of scores to judge, with the columns `model`, `target`, `method` and `score`, or with a column
+            for each score. With neither `runs` nor `scores`, the static order is judged alone.
+
+    Returns:
+        Each score's Pearson correlation, weighted Kendall τ and regret, `by_target` and as a `mean` over the targets.
+        Its `to_pandas()` gives both as one table.
+
+    Raises:
+        InputError: A table or a run cannot be used, or no target has scores and accuracies for two models.
+
+    Example:
+        >>> ranking = kiteray.load_run("latest")
+        >>> truth = ranking.to_pandas()[["model", "target"]]
+        >>> truth.assign(accuracy=90 - truth.index).to_csv("accuracies.csv")  # made up, in the ranking's order
+        >>> evaluation = kiteray.evaluate("accuracies.csv", [ranking])
+        >>> {row.score for row in evaluation.mean} <= set(ranking.settings["scores"])
+        True
+    """
     known = read_truth(truth)
     scored = list(scores_in_table(scores)) if scores else []
     for run in [runs] if isinstance(runs, Ranking | str | os.PathLike) else runs:
@@ -99,7 +121,8 @@ def evaluate(
                 judged = judge(
                     sign_of(name) * np.array([*by_model.values()]), own, max(map(accuracies.__getitem__, models))
                 )
-                partial |= {name} if len(by_model) < len(models) else set()
+                if len(by_model) < len(models):
+                    partial.add(name)
                 verdicts.append(TargetVerdict(target=target, score=name, models=len(by_model), **asdict(judged)))
     if not verdicts:
         raise InputError(" ".join(["no target has both scores and accuracies for two or more models.", *notes]))

@@ -2,19 +2,21 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel
 
+from kiteray.api.arguments import given, public
 from kiteray.data.sampling import Sample, draw_samples
 from kiteray.errors import ModelError
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import Session, run_in_session
-from kiteray.models.info import FEATURES, LAYER, Network
+from kiteray.models.info import FEATURES, LAYER, ModelInfo, Network
 from kiteray.models.names import ModelSource
 from kiteray.models.zoos import choose_one
-from kiteray.progress import Meter, Observer
+from kiteray.progress import LogObserver, Meter, Observer
 from kiteray.report.files import check_output
 from kiteray.results.target import TargetSummary
 from kiteray.scores.ks import strongest
@@ -65,21 +67,64 @@ class LayerReport(BaseModel):
         headings = ["layer", "width", "ks", "mean\n|D|", "when\nshuffled", "past\nlimits", "when\nshuffled"]
         limits = f"The limits are {found.t_minus:.3f} and {found.t_plus:+.3f}, by the {found.rule} rule."
         verdict = f"The most discriminative layer is {best.layer}, with ks {best.ks:.3f}; wider layers have an edge."
-        return sections(table(headings, rows), [limits, found.note or ""][: 1 + bool(found.note)], [verdict])
+        return sections(table(headings, rows), [limits, found.note] if found.note else [limits], [verdict])
 
     __repr__ = __str__
 
 
+@public
 def layers(
     target: Any,
     model: Any,
     *,
     plot: str | os.PathLike[str] | None = None,
+    probe_size: int | Literal["all"] | None = None,
+    resolution: int | None = None,
+    seed: int | None = None,
+    squash: bool | None = None,
+    thresholds: str | Path | None = None,
+    split: str | None = None,
+    image_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    group_column: str | None = None,
+    image_root: str | Path | None = None,
+    task: str | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    precision: Literal["auto", "fp32", "bf16"] | None = None,
+    address: str | None = None,
+    device: Literal["auto", "cpu", "cuda"] | None = None,
+    actors: int | None = None,
+    batch_size: int | None = None,
     observer: Observer | None = None,
-    **settings: Any,
 ) -> LayerReport:
-    """The KS discriminativity of every layer, with real and with shuffled labels. `plot` names a picture to draw."""
-    observer, chosen, source = observer or Observer(), SampleSettings.of(settings), choose_one(model)
+    """Measure how well each layer of one model sets the classes apart, with real and with shuffled labels.
+
+    Args:
+        target: Images that have one class each, as in `rank`.
+        model: A model's name or an `nn.Module`.
+        plot: A `.png`, `.pdf` or `.svg` file in which to draw the distributions of the KS distances.
+        probe_size, resolution, seed, squash, thresholds: As in `rank`.
+        split, image_column, label_column, group_column, image_root, task, pixel_range: How the target is read, as in
+            `inspect`.
+        precision, address, device, actors, batch_size: Where and how the model runs, as in `rank`.
+        observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
+
+    Returns:
+        A report with the `thresholds`, and in `layers` a row of KS measures for each layer from input to output.
+        Its `to_pandas()` gives those rows as a table.
+
+    Raises:
+        InputError: The target has no classes, or it or a setting cannot be used.
+        ModelError: The model cannot be loaded or run.
+        ClusterError: The cluster cannot be reached, or can never run the model.
+
+    Example:
+        >>> report = kiteray.layers("./data", "resnet18.a1_in1k", resolution=64)
+        >>> report.layers[0].layer, report.layers[-1].layer
+        ('conv1', 'features')
+    """
+    chosen = SampleSettings.of(given(locals(), SampleSettings))
+    observer, source = observer or LogObserver(), choose_one(model)
     if plot:
         check_output(plot, PLOT_SUFFIXES)
     opened = open_target(target, chosen)
@@ -103,6 +148,14 @@ def layers(
     return LayerReport(model=source.name, target=summary, thresholds=found, layers=rows)
 
 
+async def open_with_layers(engine: Engine, source: ModelSource, observer: Observer) -> ModelInfo:
+    """Describe a model, and refuse one that has no layer for the full-network embedding."""
+    info = await open_model(engine, source, observer)
+    if not info.layers:
+        raise ModelError(f"{source.name} has no layer that is followed by a nonlinearity")
+    return info
+
+
 def layer_activations(
     source: ModelSource, sample: Sample, settings: ExtractionSettings, observer: Observer
 ) -> Mapping[str, np.ndarray]:
@@ -110,9 +163,7 @@ def layer_activations(
 
     async def work(session: Session) -> dict[str, np.ndarray]:
         engine = Engine(session, settings, observer)
-        info = await open_model(engine, source, observer)
-        if not info.layers:
-            raise ModelError(f"{source.name} has no layer that is followed by a nonlinearity")
+        info = await open_with_layers(engine, source, observer)
         meter = Meter(observer, "Extracting", len(sample))
         return await engine.features(source, Network(info), [*info.layers, FEATURES], sample.files, meter.count)
 

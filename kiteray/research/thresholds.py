@@ -3,17 +3,18 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
 
+from kiteray.api.arguments import given, public
 from kiteray.data.sampling import draw_samples
 from kiteray.errors import InputError
 from kiteray.execution.session import session
 from kiteray.models.info import FEATURES
 from kiteray.models.zoos import choose_one
-from kiteray.progress import Observer
+from kiteray.progress import LogObserver, Observer
 from kiteray.report.files import check_output
 from kiteray.research.layers import layer_activations
 from kiteray.scores.refit import Refit, refit
@@ -89,17 +90,63 @@ class ThresholdReport(BaseModel):
     __repr__ = __str__
 
 
+@public
 def fit_thresholds(
     targets: Sequence[Any] = (),
     model: Any = None,
     *,
     table: str | os.PathLike[str] | None = None,
     save: str | os.PathLike[str] | None = None,
+    per_class: Sequence[int] | None = None,
+    repeats: int | None = None,
+    resolution: int | None = None,
+    seed: int | None = None,
+    squash: bool | None = None,
+    split: str | None = None,
+    image_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    group_column: str | None = None,
+    image_root: str | Path | None = None,
+    task: str | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    precision: Literal["auto", "fp32", "bf16"] | None = None,
+    address: str | None = None,
+    device: Literal["auto", "cpu", "cuda"] | None = None,
+    actors: int | None = None,
+    batch_size: int | None = None,
     observer: Observer | None = None,
-    **settings: Any,
 ) -> ThresholdReport:
-    """Fit to tasks that are measured now on `targets`, to those in a `table`, or to both."""
-    chosen = ThresholdSettings.of(settings)
+    """Measure KS thresholds by shuffling labels, and fit them to the number of images a class.
+
+    Args:
+        targets: The targets to measure, each with classes and given as in `rank`.
+        model: The name or `nn.Module` of the model whose full-network embedding is measured. `targets` need it.
+        table: A table of tasks that were measured earlier, with the columns `task`, `images`, `classes`, `t_minus`
+            and `t_plus`. It may replace `targets` or add to them.
+        save: A `.json` file for the fit, which the `thresholds` setting of `rank` then takes.
+        per_class: The numbers of images a class at which each target is measured. The default is all of its images.
+        repeats: The number of shuffles for each task. The default is 5.
+        resolution, seed, squash: As in `rank`.
+        split, image_column, label_column, group_column, image_root, task, pixel_range: How the target is read, as in
+            `inspect`.
+        precision, address, device, actors, batch_size: Where and how the model runs, as in `rank`.
+        observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
+
+    Returns:
+        A report with the measured `tasks`, the `fit` to all of them and the `balanced_fit` to those with balanced
+        classes. A fit is None where the tasks are too few. Its `to_pandas()` gives the tasks as `table` takes them.
+
+    Raises:
+        InputError: A target, the table or a setting cannot be used, or there is no fit to save.
+        ModelError: The model cannot be loaded or run.
+        ClusterError: The cluster cannot be reached, or can never run the model.
+
+    Example:
+        >>> report = kiteray.fit_thresholds(["./data"], "resnet18.a1_in1k", per_class=[4, 8, 12], resolution=64)
+        >>> [task.images for task in report.tasks]
+        [12, 24, 36]
+    """
+    chosen = ThresholdSettings.of(given(locals(), ThresholdSettings))
     targets = [targets] if isinstance(targets, str | os.PathLike) else targets
     if bool(targets) != (model is not None) or not (targets or table):
         raise InputError("give targets and a model to measure, or a table of measured tasks")
@@ -107,7 +154,7 @@ def fit_thresholds(
         check_output(save, [".json"], [table])
     tasks = _read_tasks(table) if table else []
     if targets:
-        tasks += _measure_tasks(targets, model, chosen, observer or Observer())
+        tasks += _measure_tasks(targets, model, chosen, observer or LogObserver())
     fit, notes = _fit(tasks)
     balanced = [task for task in tasks if task.balanced]
     balanced_fit = _fit(balanced)[0] if len(balanced) < len(tasks) else None

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class ScoreValue(BaseModel):
+    """A score, with the ends of its 90% interval."""
+
     value: float | None
     low: float | None = None
     high: float | None = None
@@ -24,10 +26,13 @@ class ScoreValue(BaseModel):
 
 
 def cut_name(model: str, layer: str | None) -> str:
+    """Name a model that is cut after a layer, as `model#layer`."""
     return f"{model}#{layer}" if layer else model
 
 
 class Row(BaseModel):
+    """One model, or one cut of it, in a ranking."""
+
     rank: int | None
     """None where the ordering score does not apply."""
     tier: int | None
@@ -55,11 +60,15 @@ class Row(BaseModel):
 
 
 class LeftOut(BaseModel):
+    """A model that has no result, and the reason."""
+
     model: str
     reason: str
 
 
 class Work(BaseModel):
+    """What a run had to compute, apart from what was cached."""
+
     images_forwarded: int
     networks_loaded: int
     seconds: float
@@ -92,16 +101,16 @@ class RankingData(BaseModel):
 
     @property
     def best_layer(self) -> str | None:
-        """Where to cut it, if `layers` found an inner layer best."""
+        """The layer after which to cut the best model, or None to keep it whole."""
         return self.ranking[0].layer
 
     @property
     def finalists(self) -> list[Row]:
-        """The rows that saw the most images."""
+        """The rows that were scored on the most images. Without a race or a budget, that is all of them."""
         return list(takewhile(lambda row: row.probe_size == self.ranking[0].probe_size, self.ranking))
 
     def to_pandas(self) -> "pd.DataFrame":
-        """One row for each model, with three columns for each score."""
+        """Make a DataFrame with a row for each model, and columns for each score and the ends of its interval."""
         import pandas as pd
 
         records = []
