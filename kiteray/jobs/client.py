@@ -54,4 +54,4 @@ class JobClient:
         try:
             yield
         except Exception as error:  # the client raises connection, authentication and plain runtime errors
-            raise ClusterError(f"the Ray dashboard at {self._address} did not serve: {one_line(error)}") from None
+            raise ClusterError(f"the Ray dashboard at {self._address} did not serve: {one_line(error)}") from error

@@ -29,7 +29,7 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
         with recording_activations(backbone.net, 1, layers):
             _, logits = backbone.run(backbone.net, backbone.sample())
     except (RuntimeError, AssertionError, ValueError) as error:
-        raise ModelError(f"it does not run at {preprocessing.geometry.size} px ({one_line(error)})") from None
+        raise ModelError(f"it does not run at {preprocessing.geometry.size} px ({one_line(error)})") from error
     gflops, extents = measure_network(backbone, find_cuts(backbone))
     return ModelInfo(
         weights=_weights_digest(backbone),

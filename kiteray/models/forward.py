@@ -51,9 +51,9 @@ class Forward:
             try:
                 results = self._pass(pixels, outputs)
                 break
-            except torch.OutOfMemoryError:
+            except torch.OutOfMemoryError as error:
                 if self.batch_size == 1:
-                    raise ModelError("it runs out of memory on a single image; try a lower --resolution") from None
+                    raise ModelError("it runs out of memory on a single image; try a lower --resolution") from error
                 self.batch_size = max(1, min(self.batch_size, len(pixels)) // 2)
             except RuntimeError:
                 if self._layout == torch.contiguous_format:

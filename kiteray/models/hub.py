@@ -35,16 +35,16 @@ def remote_file(repo: str, choices: Sequence[str]) -> tuple[str, int]:
             raise ModelError(OFFLINE.format(host="the Hugging Face Hub"))
         try:
             size = get_hf_file_metadata(hf_hub_url(repo, name), timeout=TIMEOUT_SECONDS).size
-        except errors.GatedRepoError:
+        except errors.GatedRepoError as error:
             raise ModelError(
                 f"it is gated: accept its terms at https://huggingface.co/{repo}, then run `hf auth login` "
                 "or set HF_TOKEN"
-            ) from None
+            ) from error
         except errors.HfHubHTTPError as error:
             status = error.response.status_code
-        except Exception:  # each HTTP client has its own errors for a host that is out of reach
+        except Exception as error:  # each HTTP client has its own errors for a host that is out of reach
             _offline_until = time.monotonic() + OFFLINE_FOR_SECONDS
-            raise ModelError(OFFLINE.format(host="the Hugging Face Hub")) from None
+            raise ModelError(OFFLINE.format(host="the Hugging Face Hub")) from error
         else:
             return name, 0 if _is_index(name) else size or 0
     known = {name for zoo in ZOOS.values() for name in zoo if name.startswith("hf:")} - {f"hf:{repo}"}
@@ -66,7 +66,7 @@ def fetch(repo: str, choices: Sequence[str]) -> Path:
         for shard in _shards(path):
             hf_hub_download(repo, shard.name)
     except OSError as error:
-        raise ModelError(f"downloading {name} failed: {one_line(error)}") from None
+        raise ModelError(f"downloading {name} failed: {one_line(error)}") from error
     return path
 
 

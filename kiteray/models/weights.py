@@ -64,9 +64,9 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
             f"{path.name} holds {kind[1] if kind else 'more than tensors, or is damaged'}, "
             "and loading it could run code; "
             "save model.state_dict() with torch.save or as safetensors"
-        ) from None
+        ) from error
     except Exception as error:  # each format has its own errors
-        raise ModelError(f"{path.name} is damaged, or not a checkpoint ({one_line(error)})") from None
+        raise ModelError(f"{path.name} is damaged, or not a checkpoint ({one_line(error)})") from error
 
 
 def fill(net: nn.Module, tensors: Mapping[str, Tensor], heads: Collection[str]) -> list[str]:

@@ -101,14 +101,14 @@ def _zoo(zoo: str) -> list[ModelSource]:
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"cannot read the zoo file {zoo} as UTF-8 text: {error}") from None
+        raise InputError(f"cannot read the zoo file {zoo} as UTF-8 text: {error}") from error
     sources = []
     for number, line in enumerate(lines, 1):
         if name := f" {line.expandtabs()}".partition(" #")[0].strip():
             try:
                 sources += _expand(parse_name(name))
             except InputError as error:
-                raise InputError(f"{zoo}, line {number}: {error}") from None
+                raise InputError(f"{zoo}, line {number}: {error}") from error
     if not sources:
         raise InputError(f"the zoo file {zoo} names no model; write one on each line")
     return sources

@@ -33,5 +33,5 @@ def loader_for(source: ModelSource) -> Loader:
 def load(source: ModelSource, size: int | None = None, pretrained: bool = True) -> Backbone:
     try:
         return loader_for(source).load(source, size, pretrained)
-    except SystemExit:
-        raise ModelError("its code calls sys.exit; keep scripts under `if __name__ == '__main__'`") from None
+    except SystemExit as error:
+        raise ModelError("its code calls sys.exit; keep scripts under `if __name__ == '__main__'`") from error

@@ -38,7 +38,7 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
             run = timm_models.run if is_timm else _find_features(net, sample_image(preprocessing))
             features = run(net, sample_image(preprocessing))[0].double()
     except (RuntimeError, AssertionError) as error:
-        raise ModelError(f"it does not run at {preprocessing.geometry.size} px ({one_line(error)})") from None
+        raise ModelError(f"it does not run at {preprocessing.geometry.size} px ({one_line(error)})") from error
     # Two modules may print alike and compute differently, so what one computes is part of its name.
     mixing = torch.randn(features.shape[1], 8, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     behaviour = [len(mixing), *(f"{value:.3e}" for value in (features @ mixing)[0].tolist())]
@@ -51,7 +51,7 @@ def _from_factory(source: ModelSource) -> Any:
     try:
         factory = pkgutil.resolve_name(source.reference)
     except (ImportError, AttributeError) as error:
-        raise ModelError(f"cannot import the factory: {one_line(error)}") from None
+        raise ModelError(f"cannot import the factory: {one_line(error)}") from error
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)  # every extractor must build the same weights
         net = factory()

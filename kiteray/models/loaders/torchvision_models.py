@@ -34,8 +34,8 @@ def download_bytes(source: ModelSource) -> int | None:
     try:
         with urlopen(Request(weights.url, method="HEAD"), timeout=TIMEOUT_SECONDS) as response:
             return int(response.headers.get("Content-Length", 0))
-    except OSError:
-        raise unreachable from None
+    except OSError as error:
+        raise unreachable from error
 
 
 def licence(source: ModelSource) -> str | None:
