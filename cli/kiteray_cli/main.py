@@ -3,6 +3,7 @@
 import io
 import signal
 import sys
+import traceback
 from typing import Annotated, cast
 
 import typer
@@ -25,6 +26,7 @@ from kiteray_cli import (
     thresholds,
     verify,
 )
+from kiteray_cli.debug import Debug, is_debugging, with_debug
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -37,6 +39,8 @@ for team_command in (submit.submit, serve.serve):
     app.command(rich_help_panel="For a team")(team_command)
 app.add_typer(runs.app, name="runs")
 app.add_typer(cache.app, name="cache")
+for registered in (*app.registered_commands, *runs.app.registered_commands, *cache.app.registered_commands):
+    registered.callback = registered.callback and with_debug(registered.callback)
 
 
 def _print_version(wanted: bool) -> None:
@@ -50,6 +54,7 @@ def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
+    debug: Debug = False,
 ) -> None:
     """Find out which pretrained vision model to fine-tune on your images."""
 
@@ -62,5 +67,7 @@ def main() -> None:
     except (KiterayError, OSError) as error:
         from kiteray.text import escape_controls
 
+        if is_debugging():
+            print(escape_controls(traceback.format_exc()), file=sys.stderr)
         print(f"Error: {escape_controls(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

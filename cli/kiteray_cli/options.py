@@ -1,5 +1,6 @@
 """Options that several commands share. One that is left out is not passed on, so the library's default holds."""
 
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,13 +15,20 @@ def option(help: str, *names: str, panel: str | None = None, metavar: str | None
 
 
 def given(context: typer.Context, *own: str) -> dict[str, Any]:
-    """The options that were given, except those that the command uses itself."""
+    """Collect the options that were given, except those that the command uses itself."""
     defaults = {option.name: option.default for option in context.command.params}
     return {
         name: value
         for name, value in context.params.items()
         if name not in own and value is not defaults[name] and value not in (None, (), [])
     }
+
+
+def declare(command: Any, like: Signature, *more: Parameter) -> None:
+    """Show Typer the parameters of `like` as a command's own, with `more` added or put in their namesakes' place."""
+    by_name = {each.name: each.replace(kind=Parameter.KEYWORD_ONLY) for each in (*like.parameters.values(), *more)}
+    command.__signature__ = like.replace(parameters=list(by_name.values()))
+    command.__annotations__ = {name: each.annotation for name, each in by_name.items()}
 
 
 def _count(text: str) -> float:
@@ -31,7 +39,7 @@ def _count(text: str) -> float:
 Target = Annotated[
     str,
     option(
-        "Labelled images: a folder, archive, manifest, Parquet, s3:// path or torchvision:NAME.",
+        "Labelled images: a folder, archive, manifest or Parquet, here or at s3:// or gs://; or torchvision:NAME.",
         "--target",
         "-t",
         metavar="PATH",
@@ -88,13 +96,17 @@ Precision = Annotated[
 ]
 Address = Annotated[
     str | None,
-    option("A Ray cluster to join: auto or HOST:PORT. Default: an embedded Ray.", panel=ENGINE, metavar="RAY"),
+    option(
+        "A Ray cluster to join, as auto or HOST:PORT; or in-process, to debug without Ray. Default: an embedded Ray.",
+        panel=ENGINE,
+        metavar="RAY",
+    ),
 ]
 Device = Annotated[
     str | None, option("auto, cpu or cuda. Default: auto, which takes any GPUs.", panel=ENGINE, metavar="NAME")
 ]
 Actors = Annotated[
-    int | None, option("The most extractors to run. Default: what the nodes hold.", panel=ENGINE, metavar="N")
+    int | None, option("The most model actors to run. Default: what the nodes hold.", panel=ENGINE, metavar="N")
 ]
 BatchSize = Annotated[
     int | None, option("Images a forward pass. Default: by device and size.", panel=ENGINE, metavar="N")

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from kiteray_cli import options
-from kiteray_cli.options import given, option
+from kiteray_cli.options import ENGINE, given, option
 from kiteray_cli.terminal import Terminal
 
 
@@ -27,7 +27,10 @@ def serve(
     metrics_port: Annotated[
         int | None, option("Where the embedded Ray exports metrics.", metavar="N", min=1, max=65535)
     ] = None,
-    address: options.Address = None,
+    address: Annotated[
+        str | None,
+        option("A Ray cluster to join: auto or HOST:PORT. Default: an embedded Ray.", panel=ENGINE, metavar="RAY"),
+    ] = None,
     device: options.Device = None,
     actors: options.Actors = None,
 ) -> None:

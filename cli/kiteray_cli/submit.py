@@ -7,7 +7,7 @@ import typer
 
 import kiteray
 from kiteray.errors import InputError
-from kiteray_cli.options import option
+from kiteray_cli.options import declare, option
 from kiteray_cli.rank import rank, ranking_arguments, show_ranking
 from kiteray_cli.terminal import Terminal
 
@@ -38,10 +38,9 @@ def submit(context: typer.Context, wait: bool, as_json: bool, output: Any, **_: 
     show_ranking(kiteray.load_run(run_id), as_json, output)
 
 
-# It takes every option of `rank`, so Typer is shown that signature with these two of its own.
-_parameters = {name: each.replace(kind=Parameter.KEYWORD_ONLY) for name, each in signature(rank).parameters.items()} | {
-    "address": Parameter("address", Parameter.KEYWORD_ONLY, annotation=Dashboard),
-    "wait": Parameter("wait", Parameter.KEYWORD_ONLY, annotation=Wait, default=False),
-}
-submit.__signature__ = signature(rank).replace(parameters=list(_parameters.values()))  # type: ignore[attr-defined]
-submit.__annotations__ = {name: each.annotation for name, each in _parameters.items()}
+declare(
+    submit,
+    signature(rank),
+    Parameter("address", Parameter.KEYWORD_ONLY, annotation=Dashboard),
+    Parameter("wait", Parameter.KEYWORD_ONLY, annotation=Wait, default=False),
+)
