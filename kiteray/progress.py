@@ -65,9 +65,9 @@ class Pace:
         is_telling = since > 0 and since >= min(2 * self._first_share, 0.2)
         self.seconds_left = (now - self._started) * (1 - self.share) / since if is_telling else None
 
-    def is_due(self, seconds: float = SECONDS_BETWEEN_LINES) -> bool:
+    def is_due(self) -> bool:
         """Say whether it is time for another line of progress, and if so start the wait for the next."""
-        if due := time.monotonic() - self._reported >= seconds:
+        if due := time.monotonic() - self._reported >= SECONDS_BETWEEN_LINES:
             self._reported = time.monotonic()
         return due
 

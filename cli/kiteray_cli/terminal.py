@@ -5,41 +5,55 @@ from pathlib import Path
 from typing import Any, Self
 
 from kiteray.progress import Observer, Pace
-
-BAR_WIDTH = 30
+from kiteray_cli.debug import is_debugging
 
 
 class Terminal(Observer):
-    """A bar that redraws itself on a terminal, and a line now and then in a log."""
+    """Shows progress as a bar on a terminal, and as a line now and then where standard error is a log."""
 
     def __init__(self) -> None:
-        self._interactive = sys.stderr.isatty()
-        self._pace = Pace()
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+        console = Console(stderr=True, force_terminal=sys.stderr.isatty())
+        self._bar = Progress(
+            TextColumn("{task.description:9}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeRemainingColumn(compact=True),
+            console=console,
+            transient=True,
+            redirect_stdout=False,  # rich would send it to this console, and it is for results alone
+            redirect_stderr=False,
+            speed_estimate_period=600,  # a large model can take minutes between two steps
+            disable=is_debugging() or not console.is_interactive,  # a bar would draw over the log's lines
+        )
+        self._task, self._pace = self._bar.add_task("", visible=False), Pace()
 
     def __enter__(self) -> Self:
+        self._bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._write("")  # clears the bar
+        self._bar.live.stop()
 
     def plan(self, topic: str, text: str) -> None:
         from kiteray.text import paragraph
 
-        self._write(paragraph(text, f"{topic:10}") + "\n")
+        self._bar.console.out(paragraph(text, f"{topic:10}"), highlight=False)
 
     def warn(self, text: str) -> None:
         self.plan("Warning", text)
 
     def progress(self, stage: str, done: float, total: float) -> None:
-        pace = self._pace
-        pace.update(stage, done, total)
-        if not self._interactive and pace.is_due():
-            self._write(f"{stage:9} {pace}\n")
-        elif self._interactive and total > 0 and (pace.share in (0, 1) or pace.is_due(0.1)):
-            self._write(f"{stage:9} {'━' * round(pace.share * BAR_WIDTH):·<{BAR_WIDTH}} {pace}")
-
-    def _write(self, text: str) -> None:
-        print(("\r\x1b[K" if self._interactive else "") + text, end="", file=sys.stderr, flush=True)
+        if self._bar.disable:
+            self._pace.update(stage, done, total)
+            if self._pace.is_due():
+                self._bar.console.out(f"{stage:9} {self._pace}", highlight=False)
+        elif total > 0:
+            if not done or stage != self._bar.tasks[0].description:
+                self._bar.reset(self._task, total=1, description=stage, visible=True)
+            self._bar.update(self._task, completed=done / total)  # a share, since a new total would reset the estimate
 
 
 def check_output(output: Path | None, *inputs: object) -> None:
