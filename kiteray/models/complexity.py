@@ -10,6 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from kiteray.models.backbone import Backbone, forward_hooks, pooled
 from kiteray.models.info import CUT, FEATURES, OutputInfo
+from kiteray.models.torch_internals import leaf_of
 
 
 def measure_network(backbone: Backbone, cuts: Sequence[str] = ()) -> tuple[float, dict[str, OutputInfo]]:
@@ -26,17 +27,17 @@ def measure_network(backbone: Backbone, cuts: Sequence[str] = ()) -> tuple[float
     ):
         outputs[FEATURES] = backbone.features(backbone.sample())
     net.requires_grad_(False)
-    return counter.get_total_flops() / 2e9, {name: _extent(net, output) for name, output in outputs.items()}
+    return counter.get_total_flops() / 2e9, {name: _output_info(net, output) for name, output in outputs.items()}
 
 
-def _extent(net: nn.Module, output: Tensor) -> OutputInfo:
+def _output_info(net: nn.Module, output: Tensor) -> OutputInfo:
     pending: list[Any] = [output.grad_fn]
     visited = set()
     while pending:
         if (node := pending.pop()) is not None and node not in visited:
             visited.add(node)
             pending += [following for following, _ in node.next_functions]
-    used = {id(node.variable): node.variable.numel() for node in visited if hasattr(node, "variable")}
+    used = {id(leaf): leaf.numel() for leaf in map(leaf_of, visited) if leaf is not None}
     stem = next((module for module in net.modules() if isinstance(module, nn.Conv2d)), None)
     if not used or (stem and isinstance(stem.weight, nn.Parameter) and id(stem.weight) not in used):
         used = {id(tensor): tensor.numel() for tensor in net.parameters()}  # it runs under no_grad, leaving no graph

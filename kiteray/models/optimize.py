@@ -1,8 +1,6 @@
 """Rewrites that make a network faster and leave its features as they are."""
 
-import weakref
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, TypeGuard
 
 import torch
@@ -11,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from kiteray.models.backbone import Backbone, forward_hooks
+from kiteray.models.torch_internals import PackedLinear, can_pack
 
 FOLDING_TOLERANCE = 1e-3
 
@@ -57,26 +56,15 @@ def cast_weights(net: nn.Module, dtype: torch.dtype) -> None:
             module.to(dtype)
 
 
-def pack_linear_weights(net: nn.Module) -> int:
-    """oneDNN would reorder each bfloat16 weight again for every batch. Returns the bytes that the copies take."""
+def pack_linear_weights(net: nn.Module, dtype: torch.dtype = torch.bfloat16) -> int:
+    """Reorder linear weights once, as oneDNN otherwise does for every batch. Return the bytes that the copies take."""
+    if not can_pack(dtype):
+        return 0
     layers = [module for module in net.modules() if _is_packable(module)]
     for layer in layers:
         # The weight itself stays, since attention often reads it without calling the layer.
-        layer.forward = _PackedLinear(layer)  # type: ignore[method-assign]
+        layer.forward = PackedLinear(layer, dtype)  # type: ignore[method-assign]
     return sum(layer.weight.nbytes for layer in layers)
-
-
-class _PackedLinear:
-    def __init__(self, layer: nn.Linear) -> None:
-        self._layer = weakref.proxy(layer)  # a cycle would keep a dropped network in memory
-
-    @cached_property
-    def _weight(self) -> Tensor:
-        """Packed at the first call, by when a network that normalises or masks its own weights has done so."""
-        return torch.ops.mkldnn._reorder_linear_weight(self._layer.weight.bfloat16())
-
-    def __call__(self, input: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(input.bfloat16(), self._weight, self._layer.bias, "none", [], "")
 
 
 def _is_packable(module: nn.Module) -> TypeGuard[nn.Linear]:

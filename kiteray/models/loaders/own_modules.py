@@ -12,6 +12,7 @@ from kiteray.errors import ModelError, one_line
 from kiteray.models.backbone import Backbone, Run, forward_hooks, pooled, run_to_head, sample_image
 from kiteray.models.loaders import timm_models
 from kiteray.models.names import ModelSource
+from kiteray.models.torch_internals import uncompiled
 
 
 def download_bytes(source: ModelSource) -> int | None:
@@ -24,8 +25,8 @@ def licence(source: ModelSource) -> str | None:
 
 def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
     net = _from_factory(source) if source.module is None else copy.deepcopy(source.module)
-    while isinstance(net, nn.DataParallel) or hasattr(net, "_orig_mod"):
-        net = net.module if isinstance(net, nn.DataParallel) else net._orig_mod
+    while (inner := net.module if isinstance(net, nn.DataParallel) else uncompiled(net)) is not net:
+        net = inner
     net = net.cpu().float().eval()
     if hasattr(net, "base_model_prefix"):
         return _transformers_backbone(net, size)

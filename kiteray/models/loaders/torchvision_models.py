@@ -19,6 +19,7 @@ from kiteray.models.weights import SkipRandomInit, fill, poison, read_tensors, r
 
 # What torchvision's builders set when they load these two's weights.
 INCEPTION_OPTIONS = {"transform_input": True, "aux_logits": False, "init_weights": False}
+HASH_IN_NAME = re.compile(r"-([a-f0-9]*)\.")
 OLD_DENSENET_KEY = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")
 
 
@@ -95,6 +96,6 @@ def _fetch(source: ModelSource, weights: Any) -> Path:
     path = _cached(weights)
     if download_bytes(source) is not None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        expected_hash = torch.hub.HASH_REGEX.search(path.name)
+        expected_hash = HASH_IN_NAME.search(path.name)
         torch.hub.download_url_to_file(weights.url, str(path), expected_hash and expected_hash[1], progress=False)
     return path
