@@ -9,6 +9,7 @@ from typing import Any
 from kiteray.errors import ClusterError, InputError, one_line
 from kiteray.store.job_records import Status
 
+CLIENT_LOG = logging.getLogger("ray.dashboard.modules.dashboard_sdk")
 STATUSES: dict[str, Status] = {
     "PENDING": "queued",
     "RUNNING": "running",
@@ -24,34 +25,41 @@ class JobClient:
             raise InputError(f"jobs go to the cluster's dashboard, such as http://head:8265, not to {address}")
         from ray.job_submission import JobSubmissionClient
 
-        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
         self._address = address
-        with self._asking():
+        with self._request():
             self._client: Any = JobSubmissionClient(address)
 
     def submit(self, job_id: str, module: str, packages: Sequence[Path], environment: dict[str, str]) -> None:
         """Run `module` with each of `packages`, a folder that is uploaded by itself, on its import path."""
         runtime_env = {"py_modules": list(map(str, packages)), "env_vars": environment}
-        with self._asking():
+        with self._request():
             self._client.submit_job(submission_id=job_id, entrypoint=f"python -m {module}", runtime_env=runtime_env)
 
     def status(self, job_id: str) -> tuple[Status, str]:
         """One of a run's statuses, and Ray's message."""
-        with self._asking():
+        with self._request():
             info = self._client.get_job_info(job_id)
         return STATUSES[info.status.value], info.message or ""
 
     def logs(self, job_id: str) -> str:
-        with self._asking():
+        with self._request():
             return self._client.get_job_logs(job_id)
 
     def stop(self, job_id: str) -> None:
-        with self._asking():
+        with self._request():
             self._client.stop_job(job_id)
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _request(self) -> Iterator[None]:
+        """Turn the client's failures into ClusterError, and keep its lines about each upload out of the log."""
+
+        def is_error(record: logging.LogRecord) -> bool:
+            return record.levelno >= logging.ERROR
+
+        CLIENT_LOG.addFilter(is_error)
         try:
             yield
         except Exception as error:  # the client raises connection, authentication and plain runtime errors
             raise ClusterError(f"the Ray dashboard at {self._address} did not serve: {one_line(error)}") from error
+        finally:
+            CLIENT_LOG.removeFilter(is_error)

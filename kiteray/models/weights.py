@@ -56,7 +56,8 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     try:
         if path.suffix == ".safetensors":
             return load_file(path)
-        with torch.serialization.safe_globals(HARMLESS_TYPES):
+        allowed = torch.serialization.get_safe_globals()  # the block's end would take these from the caller too
+        with torch.serialization.safe_globals([kind for kind in HARMLESS_TYPES if kind not in allowed]):
             return dict(_flattened(torch.load(path, map_location="cpu", weights_only=True)))
     except pickle.UnpicklingError as error:
         kind = re.search(r"GLOBAL (\S+)", str(error))

@@ -1,7 +1,10 @@
 """One module for each prefix of a model's name."""
 
+import threading
 from importlib import import_module
 from typing import Protocol, cast
+
+import torch
 
 from kiteray.errors import ModelError
 from kiteray.models.backbone import Backbone
@@ -14,6 +17,10 @@ MODULES = {
     "python": "own_modules",
     "module": "own_modules",
 }
+
+_loading = (
+    threading.RLock()
+)  # loaders change the process's state and put it back, which two threads must not interleave
 
 
 class Loader(Protocol):
@@ -32,6 +39,7 @@ def loader_for(source: ModelSource) -> Loader:
 
 def load(source: ModelSource, size: int | None = None, pretrained: bool = True) -> Backbone:
     try:
-        return loader_for(source).load(source, size, pretrained)
+        with _loading, torch.random.fork_rng(devices=[]):
+            return loader_for(source).load(source, size, pretrained)
     except SystemExit as error:
         raise ModelError("its code calls sys.exit; keep scripts under `if __name__ == '__main__'`") from error

@@ -1,6 +1,8 @@
 """`hf:owner/name` and `hf:./folder`: finding a transformers checkpoint's files and loading them."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +39,11 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
     config = json.loads(config_file.read_bytes())
     if "pretrained_cfg" in config:
         backbone = _load_timm_format(config, weights, size)
-    elif "auto_map" in config and config.get("model_type") not in _transformers().CONFIG_MAPPING:
-        raise ModelError("it needs code from its repository, which is never run; wrap it in a python: factory")
     else:
-        backbone = _load_transformers(config_file.parent, _file(source, PROCESSOR).parent, weights, size)
+        with _quiet_transformers() as transformers:
+            if "auto_map" in config and config.get("model_type") not in transformers.CONFIG_MAPPING:
+                raise ModelError("it needs code from its repository, which is never run; wrap it in a python: factory")
+            backbone = _load_transformers(config_file.parent, _file(source, PROCESSOR).parent, weights, size)
     backbone.files = [path for path in sorted(config_file.parent.iterdir()) if path.is_file()]
     if source.path:
         backbone.source_images = None  # a family says nothing of what one's own copy was trained on
@@ -51,11 +54,11 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
 
 def _load_transformers(folder: Path, processor_folder: Path, weights: Path | None, size: int | None) -> Backbone:
     import torch
+    import transformers
 
     from kiteray.models.loaders.hf_families import backbone_of, is_classifier
     from kiteray.models.loaders.hf_processors import read_preprocessing
 
-    transformers = _transformers()
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     preprocessing = read_preprocessing(processor_folder).at(size)
     kind = transformers.AutoModelForImageClassification if is_classifier(config) else transformers.AutoModel
@@ -84,12 +87,21 @@ def _load_timm_format(config: dict[str, Any], weights: Path | None, size: int | 
     return timm_models.build(config["architecture"], size, own, read_tensors(weights) if weights else None, **options)
 
 
-def _transformers() -> Any:
+@contextmanager
+def _quiet_transformers() -> Iterator[Any]:
+    """Import transformers, and turn off its warnings and progress bars until the block ends."""
     import transformers
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    return transformers
+    log = transformers.logging
+    level = log.get_logger().level
+    log.set_verbosity_error()
+    # disable_progress_bar would also overwrite the Hub's settings, which cannot be read back.
+    hook = log.set_tqdm_hook(lambda bar, args, keywords: bar(*args, **keywords | {"disable": True}))
+    try:
+        yield transformers
+    finally:
+        log.set_verbosity(level)
+        log.set_tqdm_hook(hook)
 
 
 def _file(source: ModelSource, choices: list[str]) -> Path:

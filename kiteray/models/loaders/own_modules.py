@@ -3,6 +3,8 @@
 import copy
 import pkgutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -24,7 +26,21 @@ def licence(source: ModelSource) -> str | None:
 
 
 def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
-    net = _from_factory(source) if source.module is None else copy.deepcopy(source.module)
+    with _importable(source.path):  # also for the first forward pass, which may import more
+        return _backbone_of(_from_factory(source) if source.module is None else copy.deepcopy(source.module), size)
+
+
+@contextmanager
+def _importable(folder: str | None) -> Iterator[None]:
+    added = [folder] if folder and folder not in sys.path else []
+    sys.path += added
+    try:
+        yield
+    finally:
+        sys.path[:] = [path for path in sys.path if path not in added]
+
+
+def _backbone_of(net: Any, size: int | None) -> Backbone:
     while (inner := net.module if isinstance(net, nn.DataParallel) else uncompiled(net)) is not net:
         net = inner
     net = net.cpu().float().eval()
@@ -47,14 +63,12 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
 
 
 def _from_factory(source: ModelSource) -> Any:
-    if source.path and source.path not in sys.path:
-        sys.path.append(source.path)
     try:
         factory = pkgutil.resolve_name(source.reference)
     except (ImportError, AttributeError) as error:
         raise ModelError(f"cannot import the factory: {one_line(error)}") from error
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)  # every extractor must build the same weights
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        torch.manual_seed(0)  # every actor must build the same weights
         net = factory()
     if not isinstance(net, nn.Module):
         raise ModelError(f"the factory returned {type(net).__name__}, not an nn.Module")
