@@ -1,3 +1,5 @@
+"""`kiteray cache`: showing and pruning cached features."""
+
 import json
 from dataclasses import asdict
 from typing import Annotated

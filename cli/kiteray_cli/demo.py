@@ -1,3 +1,5 @@
+"""`kiteray demo`: a ranking that needs no data."""
+
 from kiteray_cli import options
 from kiteray_cli.rank import present
 from kiteray_cli.terminal import check_ranking_output

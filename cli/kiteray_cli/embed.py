@@ -1,3 +1,5 @@
+"""`kiteray embed`: the full-network embedding as Parquet."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""`kiteray evaluate`: judging scores against true accuracies."""
+
 from pathlib import Path
 from typing import Annotated
 

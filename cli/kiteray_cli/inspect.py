@@ -1,3 +1,5 @@
+"""`kiteray inspect`: what was understood of a target."""
+
 import typer
 
 import kiteray

@@ -1,3 +1,5 @@
+"""`kiteray layers`: the KS discriminativity of each layer."""
+
 from pathlib import Path
 from typing import Annotated
 

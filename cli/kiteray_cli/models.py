@@ -1,3 +1,5 @@
+"""`kiteray models`: models' size, cost and licence."""
+
 import json
 from typing import TYPE_CHECKING
 

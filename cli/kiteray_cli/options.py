@@ -11,6 +11,7 @@ SUFFIXES = {"k": 1e3, "m": 1e6, "b": 1e9}
 
 
 def option(help: str, *names: str, panel: str | None = None, metavar: str | None = None, **more: Any) -> Any:
+    """Declare an option whose help states its default, since the library holds the real one."""
     return typer.Option(*names, help=help, rich_help_panel=panel, metavar=metavar, show_default=False, **more)
 
 

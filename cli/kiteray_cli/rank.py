@@ -1,3 +1,5 @@
+"""`kiteray rank`, and the showing of a ranking that other commands share."""
+
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -92,6 +94,7 @@ def rank(
 
 
 def ranking_arguments(context: typer.Context, *own: str) -> dict[str, Any]:
+    """Check the output's path, and turn the options of `rank` or `submit` into the library's keywords."""
     check_ranking_output(context.params["output"], context.params["target"])
     arguments = given(context, "as_json", "output", *own)
     if arguments.pop("no_thumbnails", False):
@@ -104,6 +107,7 @@ def ranking_arguments(context: typer.Context, *own: str) -> dict[str, Any]:
 
 
 def present(run: Callable[[Terminal], "Ranking"], as_json: bool, output: Path | None) -> None:
+    """Make a ranking with progress on the terminal, and show it even if every model failed."""
     try:
         with Terminal() as terminal:
             ranking = run(terminal)
@@ -113,6 +117,7 @@ def present(run: Callable[[Terminal], "Ranking"], as_json: bool, output: Path | 
 
 
 def show_ranking(ranking: "Ranking", as_json: bool, output: Path | None) -> None:
+    """Print and save a ranking. Exit with 3 if some models failed, and with 1 if none was ranked."""
     show(ranking, as_json)
     if output and ranking.ranking:
         ranking.save(output)

@@ -1,3 +1,5 @@
+"""`kiteray runs`: stored and submitted runs."""
+
 import json
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any

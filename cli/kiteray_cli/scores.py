@@ -1,3 +1,5 @@
+"""`kiteray scores`: the list of scores."""
+
 import json
 
 from kiteray_cli import options
@@ -22,7 +24,7 @@ def scores(as_json: options.Json = False) -> None:
         return
     rows = [
         (
-            score.name + "*" * score.default,
+            f"{score.name}*" if score.default else score.name,
             "higher" if score.higher_is_better else "lower",
             NEEDS[score.needs],
             score.summary,

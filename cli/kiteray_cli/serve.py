@@ -1,3 +1,5 @@
+"""`kiteray serve`: the HTTP service."""
+
 import signal
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""`kiteray submit`: a ranking as a job on a cluster."""
+
 import json
 import time
 from inspect import Parameter, signature

@@ -1,3 +1,5 @@
+"""`kiteray thresholds`: measuring and refitting KS thresholds."""
+
 from pathlib import Path
 from typing import Annotated
 

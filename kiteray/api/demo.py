@@ -15,11 +15,12 @@ MODELS = ("timm:resnet18.a1_in1k", "timm:resnet50.a1_in1k", "hf:facebook/dinov2-
 
 
 def demo(observer: Observer) -> Ranking:
+    """Rank three real models on the digits."""
     return rank(write_digits(), MODELS, observer=observer, probe_size=300, resolution=112)
 
 
 def write_digits() -> Path:
-    """In a file, so that `verify` and the other commands can be tried on it."""
+    """Write the digits to a Parquet file, so that `verify` and the other commands can be tried on them."""
     import pandas as pd
     from sklearn.datasets import load_digits
 

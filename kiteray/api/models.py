@@ -1,4 +1,4 @@
-"""`models`: what each model costs and whether it is at hand, without downloading any weights."""
+"""`list_models`: what each model costs and whether it is at hand, without downloading any weights."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -16,6 +16,8 @@ from kiteray.settings import Checked, Names, Positive, Resolution
 
 
 class ListSettings(Checked):
+    """The settings of `list_models`."""
+
     zoo: Names = ()
     resolution: Resolution | None = None
     max_params: Positive | None = None
@@ -23,6 +25,8 @@ class ListSettings(Checked):
 
 
 class ListedModel(BaseModel):
+    """One model's size, cost, licence and availability."""
+
     model: str
     parameters: int | None = None
     gflops: float | None = None

@@ -1,4 +1,4 @@
-"""Opening stored runs."""
+"""`load_run`, and the look-ups behind `kiteray runs`."""
 
 import os
 from collections.abc import Iterator

@@ -96,9 +96,8 @@ def submit(
     with TemporaryDirectory(dir=scratch_folder()) as folder:
         pieces = pack(request, Path(folder))
         size = sum(file.stat().st_size for piece in pieces for file in piece.iterdir())
-        observer.plan(
-            "Upload", f"{byte_size(size)} in {len(pieces)} piece{'s' if len(pieces) > 1 else ''} to {address}"
-        )
+        noun = "pieces" if len(pieces) > 1 else "piece"
+        observer.plan("Upload", f"{byte_size(size)} in {len(pieces)} {noun} to {address}")
         client.submit(request.run_id, "kiteray.verbs.job", pieces, {} if home.is_local else {"KITERAY_HOME": str(home)})
     JobRecords().put(JobRecord(run_id=request.run_id, created=now(), target=request.summary.source, dashboard=address))
     return request.run_id

@@ -27,7 +27,7 @@ PIECE_PREFIX = "kiteray_piece_"
 
 
 def pack(request: RankRequest, folder: Path) -> list[Path]:
-    """Folders under `folder` that each hold one piece."""
+    """Write a request's bundle into subfolders of `folder` that each hold one piece, and return those."""
     models = [*request.sources, *filter(None, [request.reference])]
     if modules := [source.name for source in models if source.module is not None]:
         raise InputError(f"{modules[0]} cannot be submitted; name a python: factory that builds it")
@@ -47,9 +47,9 @@ def pack(request: RankRequest, folder: Path) -> list[Path]:
     with TemporaryFile(dir=scratch_folder()) as whole:
         with tarfile.open(fileobj=whole, mode="w", dereference=True) as archive:
             for name, data in contents.items():
-                info = tarfile.TarInfo(name)
-                info.size = len(data)
-                archive.addfile(info, io.BytesIO(data))
+                member = tarfile.TarInfo(name)
+                member.size = len(data)
+                archive.addfile(member, io.BytesIO(data))
             for number, source in enumerate(models):
                 for name, path in local_files(source).items():
                     archive.add(path, f"models/{number}/{name}")
@@ -63,6 +63,7 @@ def pack(request: RankRequest, folder: Path) -> list[Path]:
 
 
 def unpack(pieces: Iterable[Path], folder: Path) -> RankRequest:
+    """Join a bundle's pieces, extract it into `folder`, and return the request that it holds."""
     with TemporaryFile(dir=folder) as whole:
         for piece in sorted(pieces, key=lambda piece: piece.name):
             with (piece / "part").open("rb") as part:

@@ -1,4 +1,4 @@
-"""Ray's Jobs API."""
+"""A client of Ray's Jobs API."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -20,6 +20,8 @@ STATUSES: dict[str, Status] = {
 
 
 class JobClient:
+    """Submits, asks about and stops jobs through a cluster's dashboard."""
+
     def __init__(self, address: str) -> None:
         if not address.startswith(("http://", "https://")):
             raise InputError(f"jobs go to the cluster's dashboard, such as http://head:8265, not to {address}")
@@ -36,10 +38,10 @@ class JobClient:
             self._client.submit_job(submission_id=job_id, entrypoint=f"python -m {module}", runtime_env=runtime_env)
 
     def status(self, job_id: str) -> tuple[Status, str]:
-        """One of a run's statuses, and Ray's message."""
+        """Return a job's status in kiteray's words, and Ray's message about it."""
         with self._request():
-            info = self._client.get_job_info(job_id)
-        return STATUSES[info.status.value], info.message or ""
+            details = self._client.get_job_info(job_id)
+        return STATUSES[details.status.value], details.message or ""
 
     def logs(self, job_id: str) -> str:
         with self._request():

@@ -8,27 +8,27 @@ from tempfile import TemporaryDirectory
 from kiteray.errors import KiterayError, one_line
 from kiteray.jobs.bundle import PIECE_PREFIX, unpack
 from kiteray.jobs.tracking import DIAGNOSTICS_MARK, ERROR_MARK, RESULT_MARK
-from kiteray.progress import LogObserver
+from kiteray.progress import LOG, LogObserver
 from kiteray.report.ranking import NothingRanked
 from kiteray.results.diagnostics import stored_diagnostics
 from kiteray.selection.ranking import execute
 
 
 def main() -> int:
+    """Rank the bundle whose pieces are on the import path, print the outcome, and return the exit status."""
     logging.basicConfig(format="%(asctime)s %(message)s")
-    log = logging.getLogger("kiteray")
-    log.setLevel(logging.INFO)
+    LOG.setLevel(logging.INFO)
     pieces = {piece for entry in sys.path for piece in Path(entry).glob(f"{PIECE_PREFIX}*")}
     try:
         with TemporaryDirectory() as folder:
             request = unpack(pieces, Path(folder))
-            ranking = execute(request, LogObserver(log, request.run_id))
+            ranking = execute(request, LogObserver(LOG, request.run_id))
     except NothingRanked as error:
         ranking = error.ranking
     except KiterayError as error:
         print(f"\n{ERROR_MARK}{one_line(error)}")
         return 1
-    if run_diagnostics := stored_diagnostics(ranking.run_id):
-        print(f"\n{DIAGNOSTICS_MARK}{run_diagnostics.model_dump_json(ensure_ascii=True)}")
+    if diagnostics := stored_diagnostics(ranking.run_id):
+        print(f"\n{DIAGNOSTICS_MARK}{diagnostics.model_dump_json(ensure_ascii=True)}")
     print(f"{ranking}\n{RESULT_MARK}{ranking.model_dump_json(ensure_ascii=True)}")
     return 0 if ranking.ranking else 1

@@ -1,4 +1,4 @@
-"""Following runs that were submitted to a cluster."""
+"""Asking a cluster about submitted runs, and storing their results."""
 
 import json
 
@@ -9,19 +9,21 @@ from kiteray.store.job_records import JobRecord, JobRecords, all_run_ids
 from kiteray.store.runs import Records, match_run
 
 # A job's log is the one thing that a submitter can always read, so its outcome travels in it.
+# Submitters and clusters of every release look for these words.
 RESULT_MARK = "kiteray result: "
 DIAGNOSTICS_MARK = "kiteray portraits: "
 ERROR_MARK = "kiteray error: "
 
 
 def run_logs(run: str) -> str:
+    """Fetch a submitted run's log, without the lines that carry its result."""
     client, job = _job_of(run)
     lines = client.logs(job.run_id).splitlines(True)
     return "".join(line for line in lines if not line.startswith((RESULT_MARK, DIAGNOSTICS_MARK)))
 
 
 def cancel_run(run: str) -> JobRecord:
-    """A run that has ended already is left as it is."""
+    """Stop a submitted run. One that has ended is left as it is."""
     client, job = _job_of(run)
     if refreshed(job).is_open:
         client.stop(job.run_id)
@@ -39,18 +41,19 @@ def _job_of(run: str) -> tuple[JobClient, JobRecord]:
 
 
 def refreshed(job: JobRecord) -> JobRecord:
+    """Update an open job's record from its cluster, and store the run's result if it has ended."""
     if not (job.dashboard and job.is_open):
         return job
     client = JobClient(job.dashboard)
     job.status, message = client.status(job.run_id)
     if job.status in ("done", "failed"):
         lines = client.logs(job.run_id).splitlines()
-        result, run_diagnostics, error = (
+        result, diagnostics, error = (
             next((line.removeprefix(mark) for line in lines if line.startswith(mark)), None)
             for mark in (RESULT_MARK, DIAGNOSTICS_MARK, ERROR_MARK)
         )
-        if run_diagnostics:
-            diagnostics_records().save(json.loads(run_diagnostics), indent=None)
+        if diagnostics:
+            diagnostics_records().save(json.loads(diagnostics), indent=None)
         if result:
             Records().save(json.loads(result))
         elif job.status == "done":

@@ -1,1 +1,1 @@
-"""Names, zoos, loaders, twins and the tuned forward pass. No Ray; `names`, `zoos` and `card` need no torch."""
+"""Names, zoos, loaders, twins and the optimised forward pass. No Ray; `names`, `zoos` and `info` need no torch."""

@@ -1,4 +1,4 @@
-"""The full-network embedding's layers, found by following a forward pass of any architecture."""
+"""The layers of the full-network embedding, found by tracing a forward pass of any architecture."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ CONTAINERS = (nn.Sequential, nn.ModuleList)
 
 @contextmanager
 def recording_activations(net: nn.Module, images: int, found: dict[str, Tensor]) -> Iterator[None]:
-    """Adds to `found` each transformer block's output, and each other layer's after its nonlinearity."""
+    """Record in `found` each transformer block's output, and each other layer's after its nonlinearity."""
     blocks = dict(_transformer_blocks(net))
     inside = {id(module) for block in blocks.values() for module in block.modules()}
     layers = [
@@ -30,15 +30,15 @@ def recording_activations(net: nn.Module, images: int, found: dict[str, Tensor])
     def keep(name: str, activations: Any) -> None:
         found.setdefault(LAYER + name, pooled(activations, images))
 
-    follower = _Follower(keep)
+    tracer = _LayerTracer(keep)
     with (
         forward_hooks(blocks.items(), lambda name, _, output: keep(name, output)),
-        forward_hooks(layers, lambda name, _, output: follower.mark(output, name)),
+        forward_hooks(layers, lambda name, _, output: tracer.mark(output, name)),
         # A patch embedding has no nonlinearity, and must not claim one inside the block that follows it.
         forward_hooks(
-            [(name, next(block.children())) for name, block in blocks.items()], lambda *_: follower.waiting.clear()
+            [(name, next(block.children())) for name, block in blocks.items()], lambda *_: tracer.waiting.clear()
         ),
-        follower,
+        tracer,
     ):
         yield
 
@@ -51,7 +51,7 @@ def _transformer_blocks(net: nn.Module) -> Iterator[tuple[str, nn.Module]]:
                 yield f"{path}.{name}".lstrip("."), block
 
 
-class _Follower(TorchFunctionMode):
+class _LayerTracer(TorchFunctionMode):
     """Carries a layer's name along its output, through norms and sums, to the nonlinearity that it meets.
 
     Hooks cannot do this: networks reuse one ReLU module for several layers, or call a function instead.

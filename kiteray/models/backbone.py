@@ -1,4 +1,4 @@
-"""The one shape that every loader gives its model."""
+"""`Backbone`, the form in which every loader returns its model, and helpers for running one."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,11 +13,13 @@ from kiteray.data.preprocessing import Preprocessing
 from kiteray.errors import ModelError
 
 Run = Callable[[nn.Module, Tensor], tuple[Tensor, Callable[[], Tensor] | None]]
-"""Gives a network's features and, if it has a classifier, a way to get the logits."""
+"""A function that gives a network's features and, if it has a classifier, a way to get the logits."""
 
 
 @dataclass
 class Backbone:
+    """A frozen network, with its preprocessing and the function that gets its features."""
+
     net: nn.Module
     run: Run
     preprocessing: Preprocessing
@@ -33,17 +35,18 @@ class Backbone:
     def features(self, pixels: Tensor) -> Tensor:
         return self.run(self.net, pixels)[0]
 
-    def sample(self) -> Tensor:
+    def dummy_input(self) -> Tensor:
         return sample_image(self.preprocessing)
 
 
 def sample_image(preprocessing: Preprocessing) -> Tensor:
+    """Make one fixed random image of the right size, for trying a network out."""
     size = preprocessing.geometry.size
     return torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
 
 
 def pooled(activations: Any, images: int) -> Tensor:
-    """images × channels, averaged over positions or tokens, whichever side the channels are on."""
+    """Average activations over positions or tokens to images × channels, whichever side the channels are on."""
     while isinstance(activations, tuple | list):
         activations = activations[0]
     if not isinstance(activations, Tensor) or activations.ndim < 2:
@@ -55,17 +58,17 @@ def pooled(activations: Any, images: int) -> Tensor:
 
 
 @contextmanager
-def forward_hooks(modules: Iterable[tuple[str, nn.Module]], see: Callable[[str, Any, Any], None]) -> Iterator[None]:
-    """Calls `see(name, inputs, output)` after each of these modules runs."""
-    with ExitStack() as hooks:
+def forward_hooks(modules: Iterable[tuple[str, nn.Module]], hook: Callable[[str, Any, Any], None]) -> Iterator[None]:
+    """Call `hook(name, inputs, output)` after each of these modules runs, until the block ends."""
+    with ExitStack() as handles:
         for name, module in modules:
-            hook = module.register_forward_hook(lambda _, inputs, output, name=name: see(name, inputs, output))
-            hooks.callback(hook.remove)
+            handle = module.register_forward_hook(lambda _, inputs, output, name=name: hook(name, inputs, output))
+            handles.callback(handle.remove)
         yield
 
 
 def run_to_head(head: str, call: Callable[[nn.Module, Tensor], Any]) -> Run:
-    """The features are what the module named `head` receives."""
+    """Make a `Run` whose features are the input of the module named `head`, and whose logits are its output."""
 
     def run(net: nn.Module, pixels: Tensor) -> tuple[Tensor, Callable[[], Tensor]]:
         seen: list[tuple[Tensor, Tensor]] = []
@@ -84,7 +87,7 @@ def last_linear(net: nn.Module) -> str | None:
 
 
 def source_images_in(description: str) -> int | None:
-    """The size of the largest training set that a checkpoint's tag or name mentions."""
+    """Return the size of the largest training set that a checkpoint's tag or name mentions."""
     text = description.lower().replace("_", "").replace("-", "")
     return max((size for marker, size in SOURCE_SIZES.items() if marker in text), default=None)
 
@@ -101,7 +104,7 @@ SOURCE_SIZES = {
 
 
 def normaliser(preprocessing: Preprocessing, device: str | torch.device) -> Callable[[Tensor], Tensor]:
-    """From n × size × size × 3 bytes on the device to the network's input."""
+    """Make the function that turns n × size × size × 3 bytes on `device` into the network's input."""
     mean, std = (
         255 * torch.tensor(values, device=device).view(3, 1, 1) for values in (preprocessing.mean, preprocessing.std)
     )

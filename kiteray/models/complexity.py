@@ -14,7 +14,10 @@ from kiteray.models.torch_internals import leaf_of
 
 
 def measure_network(backbone: Backbone, cuts: Sequence[str] = ()) -> tuple[float, dict[str, OutputInfo]]:
-    """Billions of multiply-adds an image, which timm and torchvision call GFLOPs, and each output's extent."""
+    """Count a network's GFLOPs, and how much of it the features and each cut depend on.
+
+    GFLOPs are billions of multiply-adds an image, as timm and torchvision count them.
+    """
     net, outputs = backbone.net, {}
     stages = [(CUT + name, net.get_submodule(name)) for name in cuts]
     net.requires_grad_(True)
@@ -25,7 +28,7 @@ def measure_network(backbone: Backbone, cuts: Sequence[str] = ()) -> tuple[float
         sdpa_kernel(SDPBackend.MATH),  # the counter does not see inside fused attention
         FlopCounterMode(display=False) as counter,
     ):
-        outputs[FEATURES] = backbone.features(backbone.sample())
+        outputs[FEATURES] = backbone.features(backbone.dummy_input())
     net.requires_grad_(False)
     return counter.get_total_flops() / 2e9, {name: _output_info(net, output) for name, output in outputs.items()}
 

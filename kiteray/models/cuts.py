@@ -13,15 +13,16 @@ MOST_CUTS = 3
 
 
 def find_cuts(backbone: Backbone) -> list[str]:
+    """Name up to `MOST_CUTS` inner modules after which the network can be cut."""
     widths: dict[str, int] = {}
 
-    def see(name: str, _: Any, output: Any) -> None:
+    def record(name: str, _: Any, output: Any) -> None:
         first = output[0] if isinstance(output, tuple | list) else output
         if isinstance(first, Tensor) and first.ndim > 2 and len(first) == 1:
             widths[name] = pooled(first, 1).shape[1]
 
-    with forward_hooks(_outermost_steps(backbone.net), see):
-        backbone.features(backbone.sample())
+    with forward_hooks(_outermost_steps(backbone.net), record):
+        backbone.features(backbone.dummy_input())
     stage_ends = [name for name, following in pairwise(widths) if widths[name] != widths[following]]
     if len(stage_ends) > 1:
         return stage_ends[-MOST_CUTS:]

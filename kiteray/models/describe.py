@@ -1,4 +1,4 @@
-"""Loading a model to write its card, and opening the networks that a card names."""
+"""Loading a model to make its `ModelInfo`, and opening the networks that a `ModelInfo` describes."""
 
 import hashlib
 from contextlib import suppress
@@ -22,12 +22,13 @@ from kiteray.models.twins import redraw, sizes_near
 
 @torch.no_grad()
 def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo:
+    """Load a model and run it once, to learn all that its `ModelInfo` holds."""
     backbone = load(source, config.resolution)
     preprocessing = backbone.preprocessing.at(None, config.squash)
     layers: dict[str, Tensor] = {}
     try:
         with recording_activations(backbone.net, 1, layers):
-            _, logits = backbone.run(backbone.net, backbone.sample())
+            _, logits = backbone.run(backbone.net, backbone.dummy_input())
     except (RuntimeError, AssertionError, ValueError) as error:
         raise ModelError(f"it does not run at {preprocessing.geometry.size} px ({one_line(error)})") from error
     gflops, extents = measure_network(backbone, find_cuts(backbone))
@@ -47,6 +48,7 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
 
 
 def facts_of(source: ModelSource, resolution: int | None) -> ModelFacts:
+    """Measure a model's architecture without reading its weights."""
     backbone = load(source, resolution, pretrained=False)
     gflops, extents = measure_network(backbone)
     size = backbone.preprocessing.geometry.size
@@ -54,6 +56,7 @@ def facts_of(source: ModelSource, resolution: int | None) -> ModelFacts:
 
 
 def open_backbone(source: ModelSource, network: Network) -> Backbone:
+    """Load the checkpoint or the twin that `network` names. A checkpoint must have the weights that were described."""
     backbone = replace(load(source, network.preprocessing.geometry.size), preprocessing=network.preprocessing)
     if network.twin:
         redraw(backbone.net, network.twin)
@@ -63,6 +66,7 @@ def open_backbone(source: ModelSource, network: Network) -> Backbone:
 
 
 def open_network(source: ModelSource, network: Network, device: str, batch_size: int | None = None) -> Forward:
+    """Open a network and prepare it for fast forward passes on `device`."""
     return Forward(open_backbone(source, network), device, network.info.precision, batch_size)
 
 
@@ -79,6 +83,6 @@ def _twin_size(source: ModelSource, backbone: Backbone, config: InputConfig) -> 
         for size in sizes_near(backbone.net, config.twin_resolution, backbone.preprocessing.geometry.size):
             with suppress(Exception):  # an architecture refuses a size in any way that it likes
                 small = load(source, size)
-                small.features(small.sample())
+                small.features(small.dummy_input())
                 return size
     return None

@@ -1,4 +1,4 @@
-"""The tuned forward pass, from bytes to features. It needs no Ray."""
+"""The optimised forward pass, from pixels to features. It needs no Ray."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -18,7 +18,7 @@ PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "cuda": 128 * 224**2}
 
 
 def best_precision(device: str) -> Precision:
-    """bfloat16 only where the hardware has it; emulated, it is slower than float32."""
+    """Choose bfloat16 only where the hardware has it, since emulated it is slower than float32."""
     if device == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
     capabilities = torch.cpu.get_capabilities()
@@ -26,7 +26,7 @@ def best_precision(device: str) -> Precision:
 
 
 class Forward:
-    """Takes over a backbone and rewrites it in place for speed."""
+    """Runs a backbone on batches of pixels. It first rewrites the backbone in place, for speed."""
 
     def __init__(
         self, backbone: Backbone, device: str = "cpu", precision: Precision = "fp32", batch_size: int | None = None
@@ -46,7 +46,7 @@ class Forward:
         self._use_layout(torch.channels_last)
 
     def __call__(self, pixels: np.ndarray, outputs: Sequence[str] = (FEATURES,)) -> dict[str, np.ndarray]:
-        """`pixels` is n × size × size × 3 bytes. Each output is n × width, in float32."""
+        """Compute the named outputs, each n × width in float32, from n × size × size × 3 bytes."""
         while True:
             try:
                 results = self._pass(pixels, outputs)

@@ -18,7 +18,7 @@ _offline_until = 0.0
 
 
 def local_file(repo: str, choices: Sequence[str]) -> Path | None:
-    """The first of `choices` that is downloaded, with all its shards if it is an index."""
+    """Find the first of `choices` that is downloaded, with all its shards if it is an index."""
     for name in choices:
         found = try_to_load_from_cache(repo, name)
         if isinstance(found, str) and all(path.exists() for path in _shards(Path(found))):
@@ -27,7 +27,7 @@ def local_file(repo: str, choices: Sequence[str]) -> Path | None:
 
 
 def remote_file(repo: str, choices: Sequence[str]) -> tuple[str, int]:
-    """The first of `choices` that the Hub offers, and its size. Unlike a download, this fails at once."""
+    """Find the first of `choices` that the Hub offers, and its size. Unlike a download, this fails at once."""
     global _offline_until
     status = None
     for name in choices:
@@ -53,11 +53,12 @@ def remote_file(repo: str, choices: Sequence[str]) -> tuple[str, int]:
 
 
 def download_bytes(repo: str, choices: Sequence[str]) -> int | None:
-    """None if the weights are at hand; 0 if their size is unknown."""
+    """Return the size of the download, which is 0 if it is unknown, or None if the file is at hand."""
     return None if local_file(repo, choices) else remote_file(repo, choices)[1]
 
 
 def fetch(repo: str, choices: Sequence[str]) -> Path:
+    """Return the path of the first of `choices`, and download it if none is at hand."""
     if found := local_file(repo, choices):
         return found
     name, _ = remote_file(repo, choices)
@@ -71,7 +72,7 @@ def fetch(repo: str, choices: Sequence[str]) -> Path:
 
 
 def revision_file(file: Path) -> Path:
-    """The file that changes when the cache moves to a newer revision of this file's repository."""
+    """Return the file that changes when the cache moves to a newer revision of this file's repository."""
     return next(folder.parent for folder in file.parents if folder.name == "snapshots") / "refs" / "main"
 
 

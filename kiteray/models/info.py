@@ -30,7 +30,7 @@ class InputConfig:
 
 @dataclass(frozen=True)
 class OutputInfo:
-    """How much of a network an output depends on."""
+    """An output's width, and how many parameters and layers it depends on."""
 
     parameters: int
     layers: int
@@ -39,12 +39,16 @@ class OutputInfo:
 
 @dataclass(frozen=True)
 class Twin:
+    """An untrained copy of an architecture, whose weights are drawn by the rule `init` from `seed`."""
+
     init: str
     seed: int
 
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """What loading a model once has shown. It is cached, so that a repeat needs no torch."""
+
     weights: str
     architecture: str
     preprocessing: Preprocessing
@@ -52,7 +56,7 @@ class ModelInfo:
     precision: Precision
     gflops: float
     extents: dict[str, OutputInfo]
-    """Of the features and of each cut, by output."""
+    """The features and each cut, by the output's name."""
     layers: dict[str, int]
     """The width of each output of the full-network embedding, in order."""
     has_classifier: bool
@@ -60,12 +64,13 @@ class ModelInfo:
     files: list[Stamp]
 
     def is_current(self) -> bool:
+        """Say whether the model's files are as they were when it was described."""
         return stamps([path for path, _, _ in self.files]) == self.files
 
 
 @dataclass(frozen=True)
 class Network:
-    """A checkpoint, or one of its twins: what an extractor holds."""
+    """A checkpoint or one of its twins, which is what a model actor holds."""
 
     info: ModelInfo
     twin: Twin | None = None
@@ -86,7 +91,7 @@ class Network:
 
 @dataclass(frozen=True)
 class ModelFacts:
-    """What can be known before any weights are downloaded."""
+    """What can be known of a model before any weights are downloaded."""
 
     parameters: int
     gflops: float
@@ -95,5 +100,6 @@ class ModelFacts:
 
 
 def stamps(paths: list[str]) -> list[Stamp]:
+    """List the path, size and time of change of each file that exists."""
     found = ((path, Path(path).stat()) for path in paths if Path(path).exists())
     return [(path, status.st_size, status.st_mtime_ns) for path, status in found]

@@ -15,7 +15,7 @@ TRAINER_STATE = ("optimizer", "scheduler", "training_args")
 
 
 def local_files(source: ModelSource) -> dict[str, Path]:
-    """Weights and Python sources, by where they go under a folder that `relocated` is then given."""
+    """List a model's own weights and Python sources, by their paths under the folder that `relocated` takes."""
     if source.is_code:
         return {f"{CODE}/{name}": path for package in _packages(source) for name, path in _sources(package, source)}
     if source.path is None:
@@ -28,6 +28,7 @@ def local_files(source: ModelSource) -> dict[str, Path]:
 
 
 def relocated(source: ModelSource, folder: Path) -> ModelSource:
+    """Point a source at the copies of its `local_files` under `folder`."""
     if source.is_code:
         return replace(source, path=str(folder / CODE))
     moved = folder / OWN / Path(source.path or "").name
@@ -35,6 +36,7 @@ def relocated(source: ModelSource, folder: Path) -> ModelSource:
 
 
 def own_packages(source: ModelSource) -> set[str]:
+    """Name the packages that a model's code comes from, apart from installed ones."""
     return {package for package in _packages(source) if _sources(package, source)} if source.is_code else set()
 
 
@@ -46,7 +48,7 @@ def _packages(source: ModelSource) -> set[str]:
 
 
 def _sources(package: str, source: ModelSource) -> list[tuple[str, Path]]:
-    """Nothing for an installed package, which workers must have themselves."""
+    """List a package's Python files. An installed package gives none, since workers must have it themselves."""
     spec = PathFinder.find_spec(package, [*sys.path, source.path or "."])
     places = [] if spec is None else spec.submodule_search_locations or [spec.origin or ""]
     installed = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")]

@@ -13,8 +13,10 @@ WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".pth.tar")
 
 @dataclass(frozen=True)
 class ModelSource:
+    """Where a model comes from: its loader, and what that loader needs in order to find it."""
+
     name: str
-    """As results show it, with its prefix."""
+    """The name as results show it, with its prefix."""
     loader: str
     reference: str
     path: str | None = None
@@ -23,11 +25,12 @@ class ModelSource:
 
     @property
     def is_code(self) -> bool:
-        """Whether only running it can tell which weights it holds."""
+        """Whether the model is a factory or a module, whose weights are known only by running it."""
         return self.loader in ("python", "module")
 
 
 def parse_name(text: str) -> ModelSource:
+    """Read a model's name. One without a prefix is `hf:` if it holds a slash, and otherwise `timm:`."""
     given = text.strip()
     loader, colon, rest = given.partition(":")
     if not colon or not re.fullmatch(r"[\w-]{2,}", loader):

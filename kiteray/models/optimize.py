@@ -15,7 +15,7 @@ FOLDING_TOLERANCE = 1e-3
 
 
 def fold_batch_norm(backbone: Backbone) -> int:
-    """Merge each norm into the convolution before it. Returns how many were merged."""
+    """Merge each batch norm into the convolution before it, and return how many were merged."""
     net = backbone.net
     norms = {name: module for name, module in net.named_modules() if _is_foldable(module)}
     if not norms:
@@ -24,14 +24,14 @@ def fold_batch_norm(backbone: Backbone) -> int:
     latest: list[tuple[str, Tensor]] = []
     pairs: dict[str, str] = {}
 
-    def see(name: str, inputs: Any, output: Tensor) -> None:
+    def record(name: str, inputs: Any, output: Tensor) -> None:
         if name in convolutions:
             latest[:] = [(name, output)]
         elif latest and inputs[0] is latest[0][1]:
             pairs[name] = latest.pop()[0]
 
-    with forward_hooks((convolutions | norms).items(), see):
-        before = backbone.features(backbone.sample())
+    with forward_hooks((convolutions | norms).items(), record):
+        before = backbone.features(backbone.dummy_input())
     originals = {name: (convolutions[name].weight, convolutions[name].bias) for name in pairs.values()}
     for norm_name, name in pairs.items():
         convolution, norm = convolutions[name], norms[norm_name]
@@ -41,7 +41,7 @@ def fold_batch_norm(backbone: Backbone) -> int:
 
     # A convolution that feeds something else too, or that standardises its weights, must keep its norm.
     with suppress(AttributeError, RuntimeError):
-        if (backbone.features(backbone.sample()) - before).norm() <= FOLDING_TOLERANCE * before.norm():
+        if (backbone.features(backbone.dummy_input()) - before).norm() <= FOLDING_TOLERANCE * before.norm():
             return len(pairs)
     for norm_name, name in pairs.items():
         convolutions[name].weight, convolutions[name].bias = originals[name]
@@ -50,7 +50,7 @@ def fold_batch_norm(backbone: Backbone) -> int:
 
 
 def cast_weights(net: nn.Module, dtype: torch.dtype) -> None:
-    """Autocast would cast these again for every batch. Norms and residual streams stay in float32."""
+    """Cast linear and convolution weights once, as autocast otherwise does for every batch. Norms stay in float32."""
     for module in net.modules():
         if type(module) in (nn.Linear, nn.Conv2d):
             module.to(dtype)
@@ -79,7 +79,7 @@ def _is_foldable(module: nn.Module) -> bool:
 
 
 def use_layout(net: nn.Module, layout: torch.memory_format) -> None:
-    """A convolution's output follows its weights."""
+    """Set the memory format of the convolutions' weights, which their outputs then follow."""
     for module in net.modules():
         if isinstance(module, nn.Conv2d):
             module.to(memory_format=layout)

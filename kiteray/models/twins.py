@@ -24,6 +24,7 @@ FALLBACK_SIZES = (80, 96, 128, 160)
 
 @torch.no_grad()
 def redraw(net: nn.Module, twin: Twin) -> None:
+    """Replace every weight of a network with the twin's, and reset its norms' statistics."""
     for path, module in net.named_modules():
         for name, tensor in module.named_parameters(recurse=False):
             # Seeded by name, so a tensor is the same whatever head the checkpoint has.
@@ -35,7 +36,7 @@ def redraw(net: nn.Module, twin: Twin) -> None:
 
 
 def sizes_near(net: nn.Module, wanted: int, full: int) -> Iterator[int]:
-    """Sizes to try for a twin, the best first. A patch embedding takes whole patches."""
+    """Yield input sizes to try for a twin, the best first. Each is a whole number of any patches."""
     stem: Any = next((module for module in net.modules() if isinstance(module, nn.Conv2d)), None)
     patch = stem.stride[0] if stem is not None and stem.stride == stem.kernel_size else 1
     for size in (wanted, *(size for size in FALLBACK_SIZES if size > wanted)):

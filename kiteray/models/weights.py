@@ -33,7 +33,7 @@ DERIVED_TENSORS = re.compile("mask|index|coords|total_ops|total_params")  # olde
 
 
 class SkipRandomInit(TorchFunctionMode):
-    """Drawing weights that a checkpoint then replaces is most of the time that loading takes."""
+    """Fills tensors with zeros in place of random draws, which take most of a load's time and are then replaced."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -52,7 +52,7 @@ def require_file(path: str) -> Path:
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
-    """Every tensor in the file, with nested keys joined by dots. Runs no code from it."""
+    """Read every tensor in a checkpoint, with nested keys joined by dots. No code from the file is run."""
     try:
         if path.suffix == ".safetensors":
             return load_file(path)
@@ -71,7 +71,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def fill(net: nn.Module, tensors: Mapping[str, Tensor], heads: Collection[str]) -> list[str]:
-    """Load what fits, whatever wrapped the network when it was saved. Returns the keys left unfilled."""
+    """Load the tensors that fit, whatever wrapped the network when it was saved, and return the keys left unfilled."""
     own = _unwrapped(tensors, net.state_dict().keys())
     for name, head in list(net.named_modules()):
         weight = own.get(f"{name}.weight")
@@ -99,9 +99,9 @@ def poison(net: nn.Module, missing: Collection[str]) -> None:
 
 
 def require_coverage(backbone: Backbone, missing: Collection[str]) -> Backbone:
-    """`missing` names the tensors that were poisoned."""
+    """Refuse a backbone whose features depend on `missing`, the tensors that `poison` has filled with NaN."""
     if missing:
-        features, logits = backbone.run(backbone.net, backbone.sample())
+        features, logits = backbone.run(backbone.net, backbone.dummy_input())
         if not features.isfinite().all():
             raise ModelError(f"the weights do not cover the network; missing or misshapen: {abbreviate(missing, 3)}")
         backbone.classifier_loaded = logits is not None and bool(logits().isfinite().all())

@@ -48,7 +48,10 @@ ZOOS = {
 
 
 def choose_models(models: Any, zoos: Sequence[str] = ()) -> list[ModelSource]:
-    """`models` is None, a name, a module, a list of these, or a mapping from names to modules."""
+    """List the distinct models that `models` and `zoos` name, or the starter zoo if neither names any.
+
+    `models` is None, a name, a module, a list of these, or a mapping from names to modules.
+    """
     named = list(_sources(models))
     if not named and not zoos:
         if models is not None:
@@ -59,6 +62,7 @@ def choose_models(models: Any, zoos: Sequence[str] = ()) -> list[ModelSource]:
 
 
 def choose_one(model: Any) -> ModelSource:
+    """Resolve a name or a module that must stand for exactly one model."""
     [source, *more] = choose_models([model])
     if more:
         raise InputError(f"{model} matches {len(more) + 1} models, and one is needed")

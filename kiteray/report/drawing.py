@@ -33,17 +33,20 @@ _style_in_use = threading.Lock()  # matplotlib's style is global, and the servic
 
 @contextmanager
 def drawing(width: float, height: float) -> Iterator[Figure]:
+    """Give a figure in kiteray's style, and put matplotlib's settings back when the block ends."""
     with _style_in_use, mpl.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph")
         yield Figure(figsize=(width, height), layout="constrained")
 
 
 def as_url(figure: Figure) -> str:
+    """Encode a figure as an SVG in a `data:` URL."""
     file = io.BytesIO()
     figure.savefig(file, format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{b64encode(file.getvalue()).decode()}"
 
 
 def shortened(name: str, most: int = 32) -> str:
+    """Fit a name on one short line, by leaving out its middle."""
     line = " ".join(escape_controls(name).splitlines())
     return line if len(line) <= most else f"{line[: most // 2]}…{line[1 - most // 2 :]}"

@@ -17,6 +17,8 @@ FORMULA_START = r"^(?=[=+\-@\t\r])"
 
 
 class Result(Protocol):
+    """A result that can be written as JSON and as a table."""
+
     format: int
 
     def model_dump_json(self, *, indent: int | None = None) -> str: ...
@@ -26,7 +28,7 @@ class Result(Protocol):
 def check_output(
     path: str | os.PathLike[str], suffixes: Sequence[str] = RESULT_SUFFIXES, inputs: Sequence[object] = ()
 ) -> None:
-    """Called before the work, so that none of it is lost to a mistyped path."""
+    """Refuse a path that cannot be written or is an input. Call it first, so that a mistyped path wastes no work."""
     file = Path(path).expanduser()
     if file.suffix.lower() not in suffixes:
         raise InputError(f"cannot write {path}: its name must end in {' or '.join(suffixes)}")
@@ -39,6 +41,7 @@ def check_output(
 
 
 def save_result(result: Result, path: str | os.PathLike[str]) -> None:
+    """Write a result as JSON, CSV or Parquet, by the path's suffix."""
     check_output(path)
     suffix = Path(path).suffix.lower()
     if suffix == ".json":

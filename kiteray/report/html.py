@@ -19,13 +19,16 @@ from kiteray.text import chance, escape_controls
 
 
 class Leader(NamedTuple):
+    """One of the best rows, with its diagnostics and their plots."""
+
     row: Row
     diagnostics: Diagnostics
     plot: str
     by_layer: str | None
 
 
-def ranking_page(ranking: RankingData, run_diagnostics: RunDiagnostics | None, thumbnails: bool) -> str:
+def ranking_page(ranking: RankingData, stored: RunDiagnostics | None, thumbnails: bool) -> str:
+    """Render the report. Without the run's `stored` diagnostics, it has no plots of the leaders."""
     finalists, sort_by = ranking.finalists, ranking.sort_by
     ranked = [row for row in finalists if row.rank]
     names = ranking_text.measured_scores(ranking)
@@ -38,23 +41,23 @@ def ranking_page(ranking: RankingData, run_diagnostics: RunDiagnostics | None, t
         span=_span(ranked, sort_by),
         cost_plot=ranked and cost_plot(ranked, sort_by),
         alignment_plot=alignment_plot(ranked),
-        leaders=list(_leaders(ranking, run_diagnostics)) if run_diagnostics else [],
-        classes=run_diagnostics.names if run_diagnostics else [],
-        thumbnails=run_diagnostics.thumbnails if run_diagnostics and thumbnails else {},
+        leaders=list(_leaders(ranking, stored)) if stored else [],
+        classes=stored.names if stored else [],
+        thumbnails=stored.thumbnails if stored and thumbnails else {},
         loading_code=ranked and loading_code(ranking),
         repeating_code=repeating_code(ranking),
     )
 
 
-def _leaders(ranking: RankingData, run_diagnostics: RunDiagnostics) -> Iterator[Leader]:
+def _leaders(ranking: RankingData, stored: RunDiagnostics) -> Iterator[Leader]:
     for row in ranking.ranking:
-        if diagnostics := run_diagnostics.leaders.get(row.name):
+        if diagnostics := stored.leaders.get(row.name):
             cuts = [each for each in ranking.ranking if each.model == row.model]
-            yield Leader(row, diagnostics, diagnostics_plot(diagnostics, run_diagnostics.names), layer_plot(cuts))
+            yield Leader(row, diagnostics, diagnostics_plot(diagnostics, stored.names), layer_plot(cuts))
 
 
 def _span(rows: list[Row], name: str) -> tuple[float, float]:
-    """The start and the length of the axis on which the intervals are drawn."""
+    """Return the start and the length of the axis on which the intervals are drawn."""
     scores = (row.scores[name] for row in rows)
     ends = [end for score in scores for end in (score.low, score.value, score.high) if end is not None] or [0]
     return min(ends), max(ends) - min(ends) or 1

@@ -15,7 +15,7 @@ MOST_CLASSES = 40
 MOST_NAMED_LAYERS = 60
 
 Pair = tuple[np.ndarray, np.ndarray]
-"""Distances with the real labels, and with shuffled ones."""
+"""KS distances with the real labels, and with shuffled ones."""
 
 
 def plot_layers(

@@ -15,18 +15,19 @@ LEAST_POINTS_FOR_TSNE = 30
 
 
 def diagnostics_plot(diagnostics: Diagnostics, names: Sequence[str]) -> str:
+    """Draw a t-SNE map of a model's features and, where there are classes, the KS of the weakest."""
     with drawing(9.5, 4.1) as figure:
         if diagnostics.ks:
-            view, bars = figure.subplots(1, 2, width_ratios=(3, 2))
-            _view_by_class(view, diagnostics, names)
+            scatter, bars = figure.subplots(1, 2, width_ratios=(3, 2))
+            _map_by_class(scatter, diagnostics, names)
             _ks_bars(bars, np.array(diagnostics.ks), names)
         else:
-            _view_by_value(figure, diagnostics, shortened(names[0]) if names else "first label")
+            _map_by_value(figure, diagnostics, shortened(names[0]) if names else "first label")
         return as_url(figure)
 
 
 def layer_plot(rows: Sequence[Row]) -> str | None:
-    """`rows` are one model's cuts."""
+    """Draw KS by layer from the rows of one model's cuts, or return None if fewer than two have it."""
     cuts = sorted(
         ((row.parameters, row.layer is None, row.layer or "whole network", row.scores["ks"].value) for row in rows)
         if all("ks" in row.scores and row.scores["ks"].value for row in rows)
@@ -43,7 +44,7 @@ def layer_plot(rows: Sequence[Row]) -> str | None:
         return as_url(figure)
 
 
-def _flattened(diagnostics: Diagnostics) -> np.ndarray:
+def _in_two_dimensions(diagnostics: Diagnostics) -> np.ndarray:
     from sklearn.manifold import TSNE
 
     points = np.array(diagnostics.points)
@@ -52,8 +53,8 @@ def _flattened(diagnostics: Diagnostics) -> np.ndarray:
     return TSNE(perplexity=min(30, len(points) / 4), max_iter=350, random_state=0).fit_transform(points)
 
 
-def _view_by_class(axes: Axes, diagnostics: Diagnostics, names: Sequence[str]) -> None:
-    (x, y), labels = _flattened(diagnostics).T, np.array(diagnostics.labels)
+def _map_by_class(axes: Axes, diagnostics: Diagnostics, names: Sequence[str]) -> None:
+    (x, y), labels = _in_two_dimensions(diagnostics).T, np.array(diagnostics.labels)
     marks = [
         axes.scatter(
             x[labels == number], y[labels == number], s=13, color=colour, marker=marker, linewidths=0, zorder=2
@@ -69,8 +70,8 @@ def _view_by_class(axes: Axes, diagnostics: Diagnostics, names: Sequence[str]) -
     axes.set_axis_off()
 
 
-def _view_by_value(figure: Figure, diagnostics: Diagnostics, label: str) -> None:
-    axes, (x, y) = figure.subplots(), _flattened(diagnostics).T
+def _map_by_value(figure: Figure, diagnostics: Diagnostics, label: str) -> None:
+    axes, (x, y) = figure.subplots(), _in_two_dimensions(diagnostics).T
     figure.colorbar(axes.scatter(x, y, s=13, c=diagnostics.labels, cmap="viridis"), label=label)
     axes.set_title("Your images, as its features place them")
     axes.set_axis_off()

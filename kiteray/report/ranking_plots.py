@@ -19,13 +19,14 @@ COSTS = (
 
 
 def pareto_front(costs: np.ndarray, qualities: np.ndarray) -> np.ndarray:
-    """The indices of those that are better than everything cheaper, cheapest first."""
+    """Return the indices of the points that are better than every cheaper one, cheapest first."""
     order = np.lexsort((-qualities, costs))
     best_before = np.maximum.accumulate(np.append(-np.inf, qualities[order]))[:-1]
     return order[qualities[order] > best_before]
 
 
 def cost_plot(ranked: Sequence[Row], score: str) -> str:
+    """Draw a score against each cost, with the Pareto front."""
     known = [cost for cost in COSTS if any(getattr(row, cost[0]) for row in ranked)]
     with drawing(9.5, 3.3) as figure:
         panels = figure.subplots(1, max(1, len(known)), sharey=True, squeeze=False)[0]
@@ -45,6 +46,7 @@ def cost_plot(ranked: Sequence[Row], score: str) -> str:
 
 
 def alignment_plot(ranked: Sequence[Row]) -> str | None:
+    """Draw `ta` against `ra`, or return None if no row has both."""
     rows = [row for row in ranked if all(name in row.scores and row.scores[name].value for name in ("ta", "ra"))]
     if not rows:
         return None

@@ -38,16 +38,16 @@ def ranking_text(ranking: RankingData) -> str:
 
 
 def measured_scores(ranking: RankingData) -> list[str]:
-    """The ordering score first."""
+    """Name the scores that were measured, the ordering score first."""
     scores = ranking.ranking[0].scores.items() if ranking.ranking else ()
     names = [name for name, score in scores if score.reason != UNMEASURED]
     return sorted(names, key=lambda name: name != ranking.sort_by)
 
 
 def places(rows: Sequence[Row]) -> dict[int | None, str]:
-    """By tier."""
+    """Give each tier its place as the table shows it: `1`, `2=` for a tie, or `-` for rows with no rank."""
     sizes = Counter(row.tier for row in rows)
-    return {row.tier: f"{row.rank}{'=' * (sizes[row.tier] > 1)}" if row.rank else "-" for row in reversed(rows)}
+    return {row.tier: f"{row.rank}{'=' if sizes[row.tier] > 1 else ''}" if row.rank else "-" for row in reversed(rows)}
 
 
 def digits_by_score(rows: Sequence[Row], names: Sequence[str]) -> dict[str, int | None]:
@@ -64,17 +64,13 @@ def _table(rows: Sequence[Row], names: Sequence[str], with_chance: bool) -> str:
             yield "" if row.p_best is None else chance(row.p_best)
         yield from (cell(row.scores[name], digits[name]) for name in names)
 
-    headings = [
-        "#",
-        "model",
-        *["best"] * with_chance,
-        *(name.replace("-accuracy", "\nacc.").replace("-", "\n") for name in names),
-    ]
+    headings = ["#", "model", "best"] if with_chance else ["#", "model"]
+    headings += [name.replace("-accuracy", "\nacc.").replace("-", "\n") for name in names]
     return table(headings, [list(cells(row)) for row in rows], text_columns=2, gap=1)
 
 
 def _digits(values: Sequence[float | None]) -> int | None:
-    """Decimals that give a column about four figures; None where only an exponent will do."""
+    """Choose the decimals that give a column about four figures, or None where only an exponent will do."""
     largest = max((abs(value) for value in values if value is not None), default=0)
     return None if largest >= 1e5 or 0 < largest < 1e-3 else sum(largest <= bound for bound in (1, 10, 100))
 
@@ -100,6 +96,7 @@ def _legend(rows: Sequence[Row], names: Sequence[str], has_chances: bool) -> str
 
 
 def not_applicable(rows: Sequence[Row], names: Sequence[str]) -> Iterator[str]:
+    """Yield a sentence for each reason why some score has no value or no interval."""
     scores_by_cause: dict[tuple[str, str], list[str]] = {}
     for name in names:
         models_by_reason: dict[str, list[str]] = {}

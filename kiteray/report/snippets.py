@@ -10,11 +10,12 @@ LINE = 88
 
 
 def loading_code(ranking: RankingData) -> str:
+    """Write the code that loads the best model, with timm alone where that gives what was ranked."""
     best, settings = ranking.ranking[0], ranking.settings
     outputs = len(ranking.target.classes) or max(1, len(settings["label_column"]))
-    view = {name: settings[name] for name in ("resolution", "squash", "pixel_range")} | {"layer": best.layer}
-    view = {name: value for name, value in view.items() if value}
-    if best.model.startswith("timm:") and "@" not in best.model and not view:
+    options = {name: settings[name] for name in ("resolution", "squash", "pixel_range")} | {"layer": best.layer}
+    options = {name: value for name, value in options.items() if value}
+    if best.model.startswith("timm:") and "@" not in best.model and not options:
         return (
             "import timm\n\n"
             + _call("model = timm.create_model", best.model.removeprefix("timm:"), pretrained=True, num_classes=outputs)
@@ -22,12 +23,13 @@ def loading_code(ranking: RankingData) -> str:
         )
     return (
         "import kiteray\n\n"
-        + _call("model = kiteray.load_model", _model(best.model), classes=outputs, **view)
+        + _call("model = kiteray.load_model", _model(best.model), classes=outputs, **options)
         + "  # an nn.Module\nlogits = model(model.preprocess(['image.jpg']))"
     )
 
 
 def repeating_code(ranking: RankingData) -> str:
+    """Write the call of `rank` that repeats a run, with the settings that differ from their defaults."""
     settings = {name: value for name, value in ranking.settings.items() if name not in ("models", "zoo")}
     defaults = RankSettings.of({"preset": settings["preset"]}).model_dump(mode="json") | {"preset": None}
     changed = {name: value for name, value in settings.items() if value != defaults.get(name)}
@@ -37,10 +39,8 @@ def repeating_code(ranking: RankingData) -> str:
     )
 
 
-def verify_call(run_id: str, target: TargetSummary, top: int | None = None) -> str | None:
-    """None where `verify` does not apply."""
-    if target.task != "classes":
-        return None
+def verify_call(run_id: str, target: TargetSummary, top: int | None = None) -> str:
+    """Write the command that verifies a run, or the Python call where its target was an object in memory."""
     if target.in_memory:
         return f"kiteray.verify({run_id!r}, target=...{f', top={top}' if top else ''})"
     return f"kiteray verify {run_id}{f' --top {top}' if top else ''}"

@@ -34,14 +34,20 @@ RECIPE_SETTINGS = {"resolution", "squash", "pixel_range"}
 
 
 class EmbedSettings(ThresholdedSettings):
+    """The settings of `embed`."""
+
     form: Form = "standardised"
 
 
 class ApplySettings(EmbedSettings):
+    """The settings of `embed` with `like`, whose images need no labels."""
+
     needs_labels: ClassVar[bool] = False
 
 
 class EmbeddingReport(BaseModel):
+    """What `embed` wrote, and how a linear SVM does on it."""
+
     format: int = 1
     output: str
     model: str

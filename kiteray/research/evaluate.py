@@ -22,10 +22,12 @@ STATIC = "static order"
 MEASURES = ("pearson", "weighted_tau", "regret", "regret_top3")
 
 Values = dict[str, dict[str, dict[str, float]]]
-"""By target, score and model."""
+"""Scores' values, by target, score and model."""
 
 
 class Verdict(BaseModel):
+    """How well one score orders the models."""
+
     score: str
     pearson: float | None
     weighted_tau: float | None
@@ -37,22 +39,28 @@ class Verdict(BaseModel):
 
 
 class TargetVerdict(Verdict):
+    """A score's verdict on one target."""
+
     target: str
     models: int
 
 
 class MeanVerdict(Verdict):
+    """A score's verdict, averaged over targets."""
+
     targets: int
 
 
 class Evaluation(BaseModel):
+    """The result of `evaluate`."""
+
     format: int = 1
     by_target: list[TargetVerdict]
     mean: list[MeanVerdict]
     notes: list[str]
 
     def to_pandas(self) -> "pd.DataFrame":
-        """The rows by target, then the means, whose target is empty."""
+        """Make a DataFrame of the rows by target and then the means, whose target is empty."""
         import pandas as pd
 
         frame = pd.DataFrame([row.model_dump() for row in (*self.by_target, *self.mean)])

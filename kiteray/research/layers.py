@@ -33,6 +33,8 @@ PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 
 
 class LayerRow(BaseModel):
+    """One layer's KS measures, with real and with shuffled labels."""
+
     layer: str
     features: int
     ks: float
@@ -45,12 +47,14 @@ class LayerRow(BaseModel):
 
 
 class LayerReport(BaseModel):
+    """The result of `layers`."""
+
     format: int = 1
     model: str
     target: TargetSummary
     thresholds: Thresholds
     layers: list[LayerRow]
-    """From input to output. The last, `features`, is the classifier's input."""
+    """The layers from input to output. The last, `features`, is the classifier's input."""
 
     def to_pandas(self) -> "pd.DataFrame":
         import pandas as pd
@@ -159,7 +163,7 @@ async def open_with_layers(engine: Engine, source: ModelSource, observer: Observ
 def layer_activations(
     source: ModelSource, sample: Sample, settings: ExtractionSettings, observer: Observer
 ) -> Mapping[str, np.ndarray]:
-    """Every layer of the full-network embedding, and then the features."""
+    """Extract the sample's activations at every layer of the full-network embedding, and then its features."""
 
     async def work(session: Session) -> dict[str, np.ndarray]:
         engine = Engine(session, settings, observer)

@@ -21,11 +21,12 @@ CHUNK = 512
 
 @dataclass
 class Activations:
+    """A target's activations and features, in memory-mapped files that are deleted when the arrays are."""
+
     entries: list[Entry]
-    """The readable ones, in the order of the rows."""
+    """The readable images, in the order of the rows."""
     layers: np.ndarray
     features: np.ndarray
-    """Both are mappings of files that are deleted when the arrays are."""
 
 
 def extract_to_memmap(
@@ -37,7 +38,7 @@ def extract_to_memmap(
     parts: Sequence[Sequence[Entry]],
     meter: Meter,
 ) -> Activations:
-    """The rows of each of `parts` come after those of the one before."""
+    """Extract the activations of each of `parts` in turn, a chunk of images at a time."""
     extracted, most = Activations([], np.empty(0), np.empty(0)), sum(map(len, parts))
     for chunk in (chunk for part in parts for chunk in batched(target.read(part), CHUNK)):
         files = {picture.digest: picture.data for _, picture in chunk}

@@ -13,6 +13,8 @@ MOST_IMAGES = 4000
 
 
 class Comparison(BaseModel):
+    """A linear SVM's held-out accuracy on the embedding and on the last layer."""
+
     accuracy: float
     last_layer_accuracy: float
     training_images: int
@@ -23,7 +25,10 @@ class Comparison(BaseModel):
 def compare_with_last_layer(
     extracted: Activations, training_rows: int, statistics: Statistics, rule: str | Regression, seed: int
 ) -> Comparison | None:
-    """The first `training_rows` gave `statistics`. None where there is too little to hold out."""
+    """Train and test both SVMs, or return None if too little can be held out.
+
+    `statistics` were fitted to the first `training_rows` rows of `extracted`.
+    """
     generator, entries = np.random.default_rng(seed), extracted.entries
     names = np.array([str(entry.label) for entry in entries])
     training = np.arange(training_rows)

@@ -1,4 +1,4 @@
-"""`thresholds`: measure KS thresholds by shuffling on a set of tasks, and refit their regression."""
+"""`fit_thresholds`: measure KS thresholds by shuffling on a set of tasks, and refit their regression."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -34,11 +34,15 @@ MOST_BALANCED_DEVIATION = 20  # of the classes' sizes, as in the paper
 
 
 class ThresholdSettings(ExtractionSettings):
+    """The settings of `fit_thresholds`."""
+
     per_class: tuple[Annotated[int, Field(ge=2)], ...] = ()
     repeats: Annotated[int, Field(ge=1, le=1000)] = 5
 
 
 class MeasuredTask(BaseModel):
+    """The thresholds that shuffling gave for one target at one size."""
+
     task: str
     images: int
     classes: int
@@ -50,11 +54,13 @@ class MeasuredTask(BaseModel):
 
 
 class ThresholdReport(BaseModel):
+    """The result of `fit_thresholds`."""
+
     format: int = 1
     tasks: list[MeasuredTask]
     fit: Refit | None
     balanced_fit: Refit | None
-    """On the balanced tasks alone, where some are not."""
+    """The fit to the balanced tasks alone, where some are not."""
     notes: list[str]
 
     def to_pandas(self) -> "pd.DataFrame":

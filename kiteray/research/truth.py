@@ -17,6 +17,8 @@ METHOD_COLUMNS = ("method", "score_name", "metric")
 
 
 class Scored(NamedTuple):
+    """One score of one model on one target, and where it was read."""
+
     target: str
     model: str
     score: str
@@ -26,15 +28,17 @@ class Scored(NamedTuple):
 
 @dataclass
 class Truth:
+    """Models' true accuracies, and the other names that the models go by."""
+
     accuracies: dict[str, dict[str, float]]
-    """In points, by target and then by model."""
+    """Accuracies in points, by target and then by model."""
     aliases: dict[str, str]
 
     def model_named(self, name: str) -> str | None:
         return self.aliases.get(_bare(name))
 
     def target_named(self, name: str) -> str | None:
-        """A run names its target by a path, of which the truth may give the last part without its suffix."""
+        """Find the target that a name or a path stands for. The truth may give only a path's last part or its stem."""
         known = {target.casefold(): target for target in self.accuracies}
         path = PurePath(name)
         keys = map(str.casefold, (name, path.name, path.stem, PurePath(path.stem).stem))  # .tar.gz is two suffixes
@@ -65,7 +69,7 @@ def read_truth(path: str | os.PathLike[str]) -> Truth:
 
 
 def scores_in_table(path: str | os.PathLike[str]) -> Iterator[Scored]:
-    """A row for each score, with `method` and `score` columns; or a column for each, as `rank` writes."""
+    """Read a table that has `method` and `score` columns, or a column for each score as `rank` writes it."""
     table = read_table(path)
     targets, models = _targets_and_models(table)
     if table.matching(METHOD_COLUMNS):
@@ -91,7 +95,7 @@ def scores_in_run(run: Ranking) -> Iterator[Scored]:
 
 
 def sign_of(method: str) -> int:
-    """Higher is better, unless the table of scores knows otherwise."""
+    """Give -1 for a score of which lower is known to be better, and otherwise 1."""
     return next((score.sign for score in SCORES.values() if plain_name(score.name) == plain_name(method)), 1)
 
 

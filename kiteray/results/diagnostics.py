@@ -8,32 +8,38 @@ FORMAT = 1
 
 
 class Confusion(BaseModel):
+    """How often the linear probe took one class for another, with examples."""
+
     true: int
     predicted: int
     count: int
     mistaken: list[int]
-    """Rows of the sample."""
+    """The sample's rows of some mistaken images."""
     typical: int
-    """A row of the predicted class."""
+    """The sample's row of an image of the predicted class."""
 
 
 class Diagnostics(BaseModel):
+    """What the report shows of one model's features."""
+
     points: list[list[float]]
     """Principal components of some of the sample's images."""
     labels: list[float]
-    """Of those images: class numbers, or the first label's values."""
+    """Those images' class numbers, or their values of the first label."""
     hardest: list[int] = []
-    """Classes, by the held-out probe's mistakes."""
+    """The classes on which the linear probe made the most held-out mistakes."""
     ks: list[float] = []
-    """By class."""
+    """Each class's KS discriminativity."""
     confusions: list[Confusion] = []
 
 
 class RunDiagnostics(BaseModel):
+    """The diagnostics of a run's leaders, with the names and thumbnails that they refer to."""
+
     format: int = FORMAT
     run_id: str
     names: list[str]
-    """Of the classes by number, or of a multi-label target's labels."""
+    """The names of the classes by number, or of a multi-label target's labels."""
     leaders: dict[str, Diagnostics]
     thumbnails: dict[int, str]
     """JPEGs in base64, by row of the sample."""
@@ -43,9 +49,10 @@ class RunDiagnostics(BaseModel):
 
 
 def stored_diagnostics(run_id: str) -> RunDiagnostics | None:
+    """Read a run's diagnostics, or return None if they are not stored here."""
     records = diagnostics_records()
     return records.read(records.location(run_id), RunDiagnostics) if run_id in records.ids() else None
 
 
 def diagnostics_records() -> Records:
-    return Records("portraits", FORMAT)
+    return Records("portraits", FORMAT)  # the folder's name in released homes

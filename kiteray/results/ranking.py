@@ -34,7 +34,7 @@ class Row(BaseModel):
     """One model, or one cut of it, in a ranking."""
 
     rank: int | None
-    """None where the ordering score does not apply."""
+    """The row's place, or None where the ordering score does not apply."""
     tier: int | None
     """Rows of one tier cannot be told apart."""
     model: str
@@ -48,7 +48,7 @@ class Row(BaseModel):
     """How many features were scored."""
     gflops: float | None
     images_per_second: float | None
-    """Of one actor, when these features were last computed here."""
+    """One actor's speed, when these features were last computed here."""
     resolution: int
     twin_resolution: int | None
     precision: str
@@ -90,7 +90,7 @@ class RankingData(BaseModel):
     """For each score, the rows that are best on it or tied with the best."""
     failed: list[LeftOut]
     excluded: list[LeftOut]
-    """Past `max_params` or `max_gflops`, or not reached within `budget`."""
+    """The models past `max_params` or `max_gflops`, or not reached within `budget`."""
     notes: list[str]
     work: Work
 

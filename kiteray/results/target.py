@@ -1,4 +1,4 @@
-"""The `target` object of a result."""
+"""What a result says of its target."""
 
 from pydantic import BaseModel
 
@@ -7,6 +7,8 @@ from kiteray.tasks import TASKS
 
 
 class Skipped(BaseModel):
+    """A file or row that was not used, and the reason."""
+
     path: str
     reason: str
 
@@ -27,6 +29,8 @@ class Sizes(BaseModel):
 
 
 class TargetSummary(BaseModel):
+    """What was understood of a target. It is the result of `inspect`, and the `target` of a ranking."""
+
     source: str
     in_memory: bool = False
     """Whether it was an object in Python, so that `source` names only its kind."""
@@ -44,5 +48,6 @@ class TargetSummary(BaseModel):
     warnings: list[str]
 
     def headline(self) -> str:
+        """Describe the target in a phrase, such as `36 images in 3 classes`."""
         labels = TASKS[self.task].describe(len(self.classes))
         return f"{self.images:,} images {labels}" + (f" ({self.split} split)" if self.split else "")

@@ -1,4 +1,4 @@
-"""What the operator decides."""
+"""The service's settings, which its operator chooses."""
 
 import hashlib
 import os
@@ -16,18 +16,20 @@ Count = Annotated[int, Field(ge=1)]
 
 
 class ServiceConfig(Checked):
+    """The options of `kiteray serve`, and the arguments of a Serve configuration."""
+
     data_root: PathText | None = None
-    """Without one, only uploads are taken."""
+    """The folder that targets lie under. Without one, only uploads are taken."""
     models: Names = ()
     zoo: Names = ()
-    """With `models`, the allow-list. By default it is every built-in zoo."""
+    """`models` and `zoo` make up the allow-list, which by default is every built-in zoo."""
     max_queue: Count = 32
     max_upload_mb: Count = 2000
     device: Literal["auto", "cpu", "cuda"] = "auto"
     actors: Count | None = None
 
     def resolved(self) -> Self:
-        """Checked, with the allow-list spelt out and the data root absolute."""
+        """Check the settings, and return them with the allow-list spelt out and the data root absolute."""
         allowed = choose_models(self.models or None, self.zoo or (() if self.models else list(ZOOS)))
         if own := [source.name for source in allowed if source.path]:
             raise InputError(f"{own[0]} is code or a file path, which the service never loads")
@@ -39,7 +41,7 @@ class ServiceConfig(Checked):
 
 
 def token_digest(token: str | None = None) -> str | None:
-    """Of `token`, or of KITERAY_TOKEN. Only this is handed to Ray, which shows its arguments to others."""
+    """Hash `token`, or KITERAY_TOKEN. Ray shows its arguments to others, so it is handed only this digest."""
     if token is None and not (token := os.environ.get("KITERAY_TOKEN", "").strip()).isascii():
         raise InputError("KITERAY_TOKEN must be ASCII, since it travels in a header")
     return hashlib.sha256(token.encode()).hexdigest() if token else None

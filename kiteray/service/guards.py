@@ -19,6 +19,7 @@ def is_loopback(host: str | None) -> bool:
 
 
 def authorise(request: Request, expected_digest: str | None, token: str | None) -> None:
+    """Refuse a request that lacks the token or, where there is no token, one that is not from localhost."""
     if expected_digest:
         if not hmac.compare_digest(token_digest(token or "") or "", expected_digest):
             raise Refusal(
@@ -36,7 +37,7 @@ def authorise(request: Request, expected_digest: str | None, token: str | None) 
 
 
 def limited(request: Request, most_bytes: int, field: str) -> Request:
-    """The same request, whose body is refused as soon as it is known to be too long."""
+    """Wrap a request so that its body is refused as soon as it is known to be too long."""
     too_long = Refusal(413, field, f"the request is larger than the limit of {most_bytes:,} bytes")
     declared, received = request.headers.get("content-length", ""), 0
     if declared.isdigit() and int(declared) > most_bytes:

@@ -1,4 +1,4 @@
-"""Checking a request for a run, and turning it into a ticket."""
+"""Checking a request for a run, and turning it into a job record."""
 
 import shutil
 from contextlib import suppress
@@ -28,6 +28,7 @@ Body = TypeVar("Body", bound=RunSettings)
 
 
 def job_for_path(body: bytes, config: ServiceConfig) -> JobRecord:
+    """Make the job for a JSON request, whose target is a path under the data root."""
     asked = _parsed(RunRequest, body, "body")
     request = _checked(asked.model_dump(exclude_none=True, exclude={"target"}), config)
     job = JobRecord(run_id=new_run_id(), created=now(), target=asked.target, request=request)
@@ -43,6 +44,7 @@ def job_for_path(body: bytes, config: ServiceConfig) -> JobRecord:
 
 
 def job_for_upload(name: str, file: IO[bytes], settings: str, config: ServiceConfig) -> JobRecord:
+    """Make the job for an uploaded archive, and store the archive until its run ends."""
     request = _checked(_parsed(RunSettings, settings, "settings").model_dump(exclude_none=True), config)
     suffix = next((suffix for suffix in ARCHIVE_SUFFIXES if name.lower().endswith(suffix)), None)
     if suffix is None:
@@ -55,6 +57,7 @@ def job_for_upload(name: str, file: IO[bytes], settings: str, config: ServiceCon
 
 
 def target_of(job: JobRecord, config: ServiceConfig) -> Location:
+    """Locate a job's target, which is its upload or a path that cannot lead out of the data root."""
     if job.upload:
         return (data_folder() / "uploads" / job.upload).shown_as(job.target)
     if config.data_root is None:
@@ -66,10 +69,10 @@ def targets_under_root(config: ServiceConfig) -> list[str]:
     if config.data_root is None:
         return []
     root, names = Location.of(config.data_root).as_boundary(), []
-    for info in root.filesystem.get_file_info(fs.FileSelector(root.path, allow_not_found=True)):
+    for entry in root.filesystem.get_file_info(fs.FileSelector(root.path, allow_not_found=True)):
         with suppress(UnicodeError):  # a name that is not text cannot be asked for in JSON
-            if info.type == fs.FileType.Directory or info.base_name.lower().endswith(TARGET_SUFFIXES):
-                names.append(info.base_name)
+            if entry.type == fs.FileType.Directory or entry.base_name.lower().endswith(TARGET_SUFFIXES):
+                names.append(entry.base_name)
     return sorted(name for name in names if not is_clutter(name) and (root / name).is_in_bounds)[:MOST_LISTED]
 
 
@@ -78,14 +81,13 @@ def _parsed(kind: type[Body], text: str | bytes, whole: str) -> Body:
         return kind.model_validate_json(text)
     except ValidationError as error:
         place = error.errors()[0]["loc"][:1]
-        reasons = dict.fromkeys(
-            each["msg"] for each in error.errors() if each["loc"][:1] == place
-        )  # a union has several
+        # A field that is a union fails with a reason for each of its members.
+        reasons = dict.fromkeys(each["msg"] for each in error.errors() if each["loc"][:1] == place)
         raise Refusal(422, str(place[0]) if place else whole, "; or: ".join(reasons)) from None
 
 
 def _checked(request: dict[str, Any], config: ServiceConfig) -> dict[str, Any]:
-    """The request with every model spelt as the allow-list spells it. No other name reaches a loader."""
+    """Check a request's settings, and spell its models as the allow-list does. No other name reaches a loader."""
 
     def allowed(name: str, field: str) -> str:
         spellings = (name, *(f"{prefix}:{name}" for prefix in PREFIXES))

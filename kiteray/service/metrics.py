@@ -4,6 +4,8 @@ from ray.util.metrics import Counter, Gauge, Histogram
 
 
 class Metrics:
+    """Counts of runs and images, the queue's length and the runs' durations."""
+
     def __init__(self) -> None:
         self.runs = Counter("kiteray_runs", "Runs that ended, by status.", ("status",))
         self.queued = Gauge("kiteray_queued_runs", "Runs that are waiting.")

@@ -54,6 +54,7 @@ def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 def version_one(config: ServiceConfig, token_digest: str | None, runner: Runner) -> APIRouter:
+    """Build the `/v1` routes, all of which are guarded by the token."""
     bearer = HTTPBearer(auto_error=False, description="KITERAY_TOKEN, where the operator has set one.")
 
     async def guard(request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)]) -> None:
@@ -79,11 +80,11 @@ def version_one(config: ServiceConfig, token_digest: str | None, runner: Runner)
         return result_of(run_id).to_html(thumbnails)
 
     def entry(job: JobRecord) -> RunEntry:
-        watcher, progress = runner.current, None
+        observer, progress = runner.current, None
         if job.status == "done":
             progress = Progress(stage="Done", fraction=1, seconds_left=0)
-        elif job.status == "running" and watcher and watcher.job is job:
-            pace = watcher.pace
+        elif job.status == "running" and observer and observer.job is job:
+            pace = observer.pace
             progress = Progress(stage=pace.stage or "Starting", fraction=pace.share, seconds_left=pace.seconds_left)
         return RunEntry(**job.model_dump(include=set(RunEntry.model_fields)), progress=progress)
 

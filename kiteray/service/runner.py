@@ -1,4 +1,4 @@
-"""The queue of runs, worked through one at a time by a thread that keeps the pool alive between them."""
+"""The queue of runs, worked through one at a time by a thread that keeps the actors alive between them."""
 
 import logging
 import threading
@@ -25,8 +25,8 @@ MOST_ATTEMPTS = 3
 log = logging.getLogger("ray.serve")
 
 
-class Watcher(LogObserver):
-    """Ends the run at its next sign of life once its ticket is cancelled."""
+class JobObserver(LogObserver):
+    """Logs a job's progress, and stops its run at the next report of progress once the job is cancelled."""
 
     def __init__(self, job: JobRecord) -> None:
         super().__init__(log, job.run_id)
@@ -39,10 +39,12 @@ class Watcher(LogObserver):
 
 
 class Runner:
+    """Owns the service's jobs and the thread that runs them. It resumes those that a restart interrupted."""
+
     def __init__(self, config: ServiceConfig) -> None:
         self._config, self._store, self._metrics = config, JobRecords(), Metrics()
         self.jobs = {job.run_id: job for job in self._store.all() if not job.dashboard}
-        self.current: Watcher | None = None
+        self.current: JobObserver | None = None
         self._queue = [job for job in self.jobs.values() if job.is_open]
         for job in self._queue:
             job.status = "queued"
@@ -52,12 +54,13 @@ class Runner:
         self.thread.start()
 
     def require_room(self) -> None:
+        """Refuse with 429 if the queue is full."""
         if len(self._queue) >= self._config.max_queue:
             message = f"{len(self._queue)} runs are waiting, which is the limit; try again later"
             raise Refusal(429, None, message, {"Retry-After": str(RETRY_AFTER_SECONDS)})
 
     def accept(self, job: JobRecord) -> None:
-        """Once this returns, the run survives a restart."""
+        """Store and queue a job. Once this returns, the job survives a restart."""
         with self._changed:
             try:
                 self.require_room()
@@ -85,18 +88,18 @@ class Runner:
                 job = self._queue.pop(0) if self._changed.wait_for(lambda: self._queue, IDLE_SECONDS) else None
                 if job:
                     job.status, job.attempts = "running", job.attempts + 1
-                    self.current = Watcher(job)
+                    self.current = JobObserver(job)
                     self._metrics.queued.set(len(self._queue))
             if job and self.current:
                 self._run(job, self.current)
                 self.current = None
-            with self._changed:  # `cancel` wakes this thread before it has marked the ticket
+            with self._changed:  # `cancel` wakes this thread before it has marked the job
                 frees_actors = job is None or job.status == "cancelled"
             if frees_actors:
                 with suppress(CancelledError):
                     self._session.release_actors()
 
-    def _run(self, job: JobRecord, watcher: Watcher) -> None:
+    def _run(self, job: JobRecord, observer: JobObserver) -> None:
         try:
             if job.attempts > MOST_ATTEMPTS:
                 raise KiterayError(f"the service stopped {MOST_ATTEMPTS} times during this run")
@@ -106,9 +109,9 @@ class Runner:
             models = settings.pop("models")
             if refused := set(models) - set(self._config.models):
                 raise KiterayError(f"{refused.pop()} is no longer on this service's list of models")
-            request = prepare(target_of(job, self._config), models, watcher, settings, job.run_id)
+            request = prepare(target_of(job, self._config), models, observer, settings, job.run_id)
             with self._session.as_current():
-                work = execute(request, watcher).work
+                work = execute(request, observer).work
         except CancelledError:
             return
         except Exception as error:

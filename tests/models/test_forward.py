@@ -116,7 +116,7 @@ def test_cuda_gives_the_cpus_features(architecture, precision, tolerance):
 def test_vgg16s_embedding_has_12416_features(name):
     backbone, found = load(parse_name(name), 32, pretrained=False), {}
     with recording_activations(backbone.net, 1, found):
-        backbone.features(backbone.sample())
+        backbone.features(backbone.dummy_input())
     assert (len(found), sum(rows.shape[1] for rows in found.values())) == (15, 12_416)
 
 

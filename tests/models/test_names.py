@@ -71,7 +71,7 @@ def test_a_model_that_cannot_be_had_says_why(name, hint):
     assert hint in listed.problem and not listed.at_hand
 
 
-def test_limits_filter_the_catalogue(tiny_cnn, tiny_vit):
+def test_limits_filter_the_list_of_models(tiny_cnn, tiny_vit):
     assert [
         (model.model, model.at_hand) for model in kiteray.list_models([tiny_cnn, tiny_vit], max_params=200_000)
     ] == [(tiny_vit, True)]

@@ -54,7 +54,7 @@ def saved(tmp_path, content, architecture="test_resnet"):
 @torch.no_grad()
 def test_checkpoints_as_trainers_save_them(tmp_path, model, wrap):
     backbone = load(saved(tmp_path, wrap(model.state_dict())))
-    image = backbone.sample()
+    image = backbone.dummy_input()
     assert torch.equal(backbone.features(image), model.forward_head(model.forward_features(image), pre_logits=True))
 
 
@@ -97,9 +97,9 @@ def test_a_transformer_trained_at_another_size_keeps_that_size(tmp_path):
     model = as_if_trained(timm.create_model("test_vit", img_size=96))
     source = saved(tmp_path, model.state_dict(), "test_vit")
     backbone = load(source)
-    assert torch.equal(backbone.net(backbone.sample()), model(backbone.sample()))
+    assert torch.equal(backbone.net(backbone.dummy_input()), model(backbone.dummy_input()))
     for other in (load(source, 160), load(source, 64), load(module_source(model, "own"), 64)):
-        assert other.features(other.sample()).shape == (1, 64)
+        assert other.features(other.dummy_input()).shape == (1, 64)
 
 
 class Wrapper(nn.Module):
@@ -122,7 +122,7 @@ def test_modules_that_share_weights_but_not_their_output_share_no_features():
 
 def test_several_outputs_give_the_last_map_or_a_refusal():
     pyramid = load(module_source(timm.create_model("test_resnet", features_only=True), "own"), 32)
-    assert pyramid.features(pyramid.sample()).shape == (1, 96)
+    assert pyramid.features(pyramid.dummy_input()).shape == (1, 96)
     with pytest.raises(ModelError, match="returns several things"):
         load(module_source(Wrapper(nn.Flatten(), lambda rows: (rows, rows)), "own"), 32)
 
@@ -161,6 +161,6 @@ def test_position_embeddings_are_interpolated_for_another_resolution(tmp_path):
 def test_a_modules_features_are_its_classifiers_input_or_its_output(ending, width, classifies):
     module = nn.Sequential(nn.Conv2d(3, 6, 3), nn.ReLU(), *ending)
     backbone = load(module_source(module, "own"), 32)
-    features, logits = backbone.run(backbone.net, backbone.sample())
+    features, logits = backbone.run(backbone.net, backbone.dummy_input())
     assert (features.shape, logits is not None) == ((1, width), classifies)
     assert module.training and module[0].weight.requires_grad  # the caller's own is untouched

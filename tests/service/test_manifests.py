@@ -51,5 +51,5 @@ def test_the_rayservice_holds_the_serve_configuration_that_is_run():
 
 
 def test_the_rayjobs_command_parses():
-    _, verb, *arguments = shlex.split(load("rayjob.yaml")["spec"]["entrypoint"])
-    assert get_command(app).commands[verb].make_context(verb, arguments).params["address"] == "auto"
+    _, name, *arguments = shlex.split(load("rayjob.yaml")["spec"]["entrypoint"])
+    assert get_command(app).commands[name].make_context(name, arguments).params["address"] == "auto"

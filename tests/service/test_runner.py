@@ -11,7 +11,7 @@ from kiteray.store.runs import new_run_id, now
 from samples import wait_until
 
 
-def test_actors_are_freed_when_a_run_stops_before_its_ticket_is_marked(shapes, monkeypatch):
+def test_actors_are_freed_when_a_run_stops_before_its_job_is_marked(shapes, monkeypatch):
     started, released = threading.Event(), threading.Event()
 
     async def endless(session):

@@ -18,19 +18,20 @@ MODULES = {
     "module": "own_modules",
 }
 
-_loading = (
-    threading.RLock()
-)  # loaders change the process's state and put it back, which two threads must not interleave
+# Loaders change the process's state and then put it back, which two threads must not interleave.
+_loading = threading.RLock()
 
 
 class Loader(Protocol):
+    """The functions that each loader's module has."""
+
     def download_bytes(self, source: ModelSource) -> int | None:
-        """None if the weights are at hand, 0 if their size is unknown; an error if they cannot be had."""
+        """Return the download's size: 0 if unknown, None if the weights are at hand. Raise if they cannot be had."""
 
     def licence(self, source: ModelSource) -> str | None: ...
 
     def load(self, source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
-        """A network that takes `size` pixels, or its own size. Unless `pretrained`, no weights are read."""
+        """Build the network for inputs of `size` pixels, or of its own size. Weights are read only if `pretrained`."""
 
 
 def loader_for(source: ModelSource) -> Loader:
@@ -38,6 +39,7 @@ def loader_for(source: ModelSource) -> Loader:
 
 
 def load(source: ModelSource, size: int | None = None, pretrained: bool = True) -> Backbone:
+    """Load a model with the loader that its prefix names, and leave torch's random state as it was."""
     try:
         with _loading, torch.random.fork_rng(devices=[]):
             return loader_for(source).load(source, size, pretrained)

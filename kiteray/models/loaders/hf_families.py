@@ -22,6 +22,7 @@ def is_classifier(config: Any) -> bool:
 
 
 def backbone_of(model: Any, preprocessing: Preprocessing) -> Backbone:
+    """Wrap a transformers model, with the function that gets its family's features."""
     config = model.eval().config
     classifies = type(model).__name__.endswith("ForImageClassification")
     architecture = {key: value for key, value in config.to_dict().items() if key not in NOT_ARCHITECTURE}

@@ -16,6 +16,7 @@ TOLERATED_GREY_LEVELS = 1.5
 
 
 def read_preprocessing(folder: str | Path) -> Preprocessing:
+    """Work out what the image processor in `folder` does, by running it on a few plain images."""
     processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
 
     def processed(image: Image.Image) -> np.ndarray:

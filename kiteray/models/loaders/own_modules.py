@@ -84,12 +84,12 @@ def _transformers_backbone(net: Any, size: int | None) -> Backbone:
     return backbone_of(net, read_preprocessing(net.name_or_path).at(size))
 
 
-def _find_features(net: nn.Module, sample: Tensor) -> Run:
-    """The input of a final linear layer, if the module ends in one; otherwise its own output, pooled."""
+def _find_features(net: nn.Module, dummy: Tensor) -> Run:
+    """Take as features the input of a module's final linear layer if it ends in one, or else its pooled output."""
     linears = [(name, module) for name, module in net.named_modules() if isinstance(module, nn.Linear)]
     outputs: list[tuple[str, Tensor]] = []
     with forward_hooks(linears, lambda name, _, output: outputs.append((name, output.clone()))):
-        result = _own_output(net, sample)
+        result = _own_output(net, dummy)
     for head, logits in outputs[-1:]:
         # A softmax or a temperature keeps the logits' order; a ReLU, which makes it a hidden layer, leaves zeros.
         keeps_order = logits.shape == result.shape and (result[0, logits[0].argsort()].diff() >= 0).all()

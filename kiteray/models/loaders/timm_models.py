@@ -44,7 +44,7 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
 def build(
     name: str, size: int | None, config: Mapping[str, Any], state: Mapping[str, Tensor] | None, **options: Any
 ) -> Backbone:
-    """timm adapts `state` to the size, interpolating position embeddings, and insists that all of it fits."""
+    """Build a timm model. timm adapts `state` to the size, and insists that all of it fits."""
     preprocessing = preprocessing_of(config).at(size)
     if config.get("fixed_input_size") and preprocessing.geometry.size != config["input_size"][1]:
         options["img_size"] = preprocessing.geometry.size
@@ -94,7 +94,7 @@ def _load_own(name: str, size: int | None, config: dict[str, Any], file: Path) -
 
 
 def _size_trained_at(net: Any, tensors: Mapping[str, Tensor]) -> int | None:
-    """Of a vision transformer whose position embeddings were saved for another size than its own."""
+    """Find a vision transformer's input size, if its position embeddings were saved for another than its own."""
     own = getattr(net, "pos_embed", None)
     saved = next((tensor for key, tensor in tensors.items() if key.rpartition(".")[2] == "pos_embed"), None)
     if not isinstance(own, Tensor) or saved is None or saved.ndim != 3 or saved.shape[1] == own.shape[1]:
