@@ -105,7 +105,7 @@ def test_a_timm_model_is_loaded_with_timm_alone(shapes):
 def test_regression_targets_and_runs_from_elsewhere_have_reports(shapes, tiny_cnn, home):
     paths = [shapes / path for path, _ in rows_of(shapes)]
     ranking = kiteray.rank((paths, np.linspace(0, 1, len(paths))), tiny_cnn, scores="probe")
-    assert "first label" in plots_of(ranking.to_html())[-1]
+    assert "first label" in plots_of(ranking.to_html())[-1] and "kiteray.verify(" in ranking.to_html()
     shutil.rmtree(home)
     assert "Their features are not stored here" in ranking.to_html()
 

@@ -68,6 +68,8 @@ def test_an_embedding_is_applied_to_new_unlabelled_images(splits, tiny_cnn, tmp_
     new, found = embedding(tmp_path / "new.parquet")
     np.testing.assert_allclose(found, expected[frame.path.str.startswith("test/circle")], atol=1e-5)
     assert new.label.isna().all()
+    with pytest.raises(kiteray.InputError, match="squash cannot be set with --like"):
+        kiteray.embed(splits, output=tmp_path / "x.parquet", like=tmp_path / "half.parquet", squash=False)
     other = f"test_resnet@{make_timm_weights(tmp_path / 'other.safetensors', 'test_resnet', seed=9)}"
     with pytest.raises(kiteray.InputError, match="other weights"):
         kiteray.embed(splits, other, output=tmp_path / "x.parquet", like=tmp_path / "half.parquet")
