@@ -1,4 +1,5 @@
 import copy
+import platform
 
 import numpy as np
 import pytest
@@ -20,6 +21,8 @@ from samples import as_if_trained
 
 PIXELS = np.random.default_rng(0).integers(256, size=(10, 32, 32, 3), dtype=np.uint8)
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+needs_bf16 = pytest.mark.skipif(best_precision("cpu") != "bf16", reason="needs a CPU with bfloat16")
+needs_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86 CPU")
 
 
 def backbone_of(module, size=32):
@@ -79,7 +82,9 @@ class Cosine(nn.Module):
         return self.linear(images)
 
 
-@pytest.mark.skipif(best_precision("cpu") != "bf16", reason="needs a CPU with bfloat16")
+@pytest.mark.parametrize(
+    "dtype", [pytest.param(torch.float32, marks=needs_x86), pytest.param(torch.bfloat16, marks=needs_bf16)]
+)
 @pytest.mark.parametrize(
     "make",
     [
@@ -90,13 +95,13 @@ class Cosine(nn.Module):
     ],
 )
 @torch.no_grad()
-def test_packing_linear_weights_leaves_the_outputs_as_they_are(make):
+def test_packing_linear_weights_leaves_the_outputs_as_they_are(make, dtype):
     net, images = as_if_trained(make()).eval(), torch.randn(3, 3, 32, 32)
     original = copy.deepcopy(net)
-    cast_weights(net, torch.bfloat16)
-    cast_weights(original, torch.bfloat16)
-    assert pack_linear_weights(net) > 0
-    with torch.autocast("cpu", torch.bfloat16):
+    cast_weights(net, dtype)
+    cast_weights(original, dtype)
+    assert pack_linear_weights(net, dtype) > 0
+    with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
         found, expected = net(images).float(), original(images).float()
     assert (found - expected).norm() <= 0.01 * expected.norm()  # other CPUs may add up in another order
 
