@@ -18,7 +18,7 @@ _offline_until = 0.0
 
 
 def local_file(repo: str, choices: Sequence[str]) -> Path | None:
-    """The first of `choices` that is downloaded, with all its shards if it is an index."""
+    """Find the first of `choices` that is downloaded, with all its shards if it is an index."""
     for name in choices:
         found = try_to_load_from_cache(repo, name)
         if isinstance(found, str) and all(path.exists() for path in _shards(Path(found))):
@@ -27,7 +27,7 @@ def local_file(repo: str, choices: Sequence[str]) -> Path | None:
 
 
 def remote_file(repo: str, choices: Sequence[str]) -> tuple[str, int]:
-    """The first of `choices` that the Hub offers, and its size. Unlike a download, this fails at once."""
+    """Find the first of `choices` that the Hub offers, and its size. Unlike a download, this fails at once."""
     global _offline_until
     status = None
     for name in choices:
@@ -35,16 +35,16 @@ def remote_file(repo: str, choices: Sequence[str]) -> tuple[str, int]:
             raise ModelError(OFFLINE.format(host="the Hugging Face Hub"))
         try:
             size = get_hf_file_metadata(hf_hub_url(repo, name), timeout=TIMEOUT_SECONDS).size
-        except errors.GatedRepoError:
+        except errors.GatedRepoError as error:
             raise ModelError(
                 f"it is gated: accept its terms at https://huggingface.co/{repo}, then run `hf auth login` "
                 "or set HF_TOKEN"
-            ) from None
+            ) from error
         except errors.HfHubHTTPError as error:
             status = error.response.status_code
-        except Exception:  # each HTTP client has its own errors for a host that is out of reach
+        except Exception as error:  # each HTTP client has its own errors for a host that is out of reach
             _offline_until = time.monotonic() + OFFLINE_FOR_SECONDS
-            raise ModelError(OFFLINE.format(host="the Hugging Face Hub")) from None
+            raise ModelError(OFFLINE.format(host="the Hugging Face Hub")) from error
         else:
             return name, 0 if _is_index(name) else size or 0
     known = {name for zoo in ZOOS.values() for name in zoo if name.startswith("hf:")} - {f"hf:{repo}"}
@@ -53,11 +53,12 @@ def remote_file(repo: str, choices: Sequence[str]) -> tuple[str, int]:
 
 
 def download_bytes(repo: str, choices: Sequence[str]) -> int | None:
-    """None if the weights are at hand; 0 if their size is unknown."""
+    """Return the size of the download, which is 0 if it is unknown, or None if the file is at hand."""
     return None if local_file(repo, choices) else remote_file(repo, choices)[1]
 
 
 def fetch(repo: str, choices: Sequence[str]) -> Path:
+    """Return the path of the first of `choices`, and download it if none is at hand."""
     if found := local_file(repo, choices):
         return found
     name, _ = remote_file(repo, choices)
@@ -66,12 +67,12 @@ def fetch(repo: str, choices: Sequence[str]) -> Path:
         for shard in _shards(path):
             hf_hub_download(repo, shard.name)
     except OSError as error:
-        raise ModelError(f"downloading {name} failed: {one_line(error)}") from None
+        raise ModelError(f"downloading {name} failed: {one_line(error)}") from error
     return path
 
 
 def revision_file(file: Path) -> Path:
-    """The file that changes when the cache moves to a newer revision of this file's repository."""
+    """Return the file that changes when the cache moves to a newer revision of this file's repository."""
     return next(folder.parent for folder in file.parents if folder.name == "snapshots") / "refs" / "main"
 
 

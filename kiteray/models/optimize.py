@@ -1,8 +1,6 @@
 """Rewrites that make a network faster and leave its features as they are."""
 
-import weakref
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, TypeGuard
 
 import torch
@@ -11,12 +9,13 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from kiteray.models.backbone import Backbone, forward_hooks
+from kiteray.models.torch_internals import PackedLinear, can_pack
 
 FOLDING_TOLERANCE = 1e-3
 
 
 def fold_batch_norm(backbone: Backbone) -> int:
-    """Merge each norm into the convolution before it. Returns how many were merged."""
+    """Merge each batch norm into the convolution before it, and return how many were merged."""
     net = backbone.net
     norms = {name: module for name, module in net.named_modules() if _is_foldable(module)}
     if not norms:
@@ -25,14 +24,14 @@ def fold_batch_norm(backbone: Backbone) -> int:
     latest: list[tuple[str, Tensor]] = []
     pairs: dict[str, str] = {}
 
-    def see(name: str, inputs: Any, output: Tensor) -> None:
+    def record(name: str, inputs: Any, output: Tensor) -> None:
         if name in convolutions:
             latest[:] = [(name, output)]
         elif latest and inputs[0] is latest[0][1]:
             pairs[name] = latest.pop()[0]
 
-    with forward_hooks((convolutions | norms).items(), see):
-        before = backbone.features(backbone.sample())
+    with forward_hooks((convolutions | norms).items(), record):
+        before = backbone.features(backbone.dummy_input())
     originals = {name: (convolutions[name].weight, convolutions[name].bias) for name in pairs.values()}
     for norm_name, name in pairs.items():
         convolution, norm = convolutions[name], norms[norm_name]
@@ -42,7 +41,7 @@ def fold_batch_norm(backbone: Backbone) -> int:
 
     # A convolution that feeds something else too, or that standardises its weights, must keep its norm.
     with suppress(AttributeError, RuntimeError):
-        if (backbone.features(backbone.sample()) - before).norm() <= FOLDING_TOLERANCE * before.norm():
+        if (backbone.features(backbone.dummy_input()) - before).norm() <= FOLDING_TOLERANCE * before.norm():
             return len(pairs)
     for norm_name, name in pairs.items():
         convolutions[name].weight, convolutions[name].bias = originals[name]
@@ -51,32 +50,21 @@ def fold_batch_norm(backbone: Backbone) -> int:
 
 
 def cast_weights(net: nn.Module, dtype: torch.dtype) -> None:
-    """Autocast would cast these again for every batch. Norms and residual streams stay in float32."""
+    """Cast linear and convolution weights once, as autocast otherwise does for every batch. Norms stay in float32."""
     for module in net.modules():
         if type(module) in (nn.Linear, nn.Conv2d):
             module.to(dtype)
 
 
-def pack_linear_weights(net: nn.Module) -> int:
-    """oneDNN would reorder each bfloat16 weight again for every batch. Returns the bytes that the copies take."""
+def pack_linear_weights(net: nn.Module, dtype: torch.dtype = torch.bfloat16) -> int:
+    """Reorder linear weights once, as oneDNN otherwise does for every batch. Return the bytes that the copies take."""
+    if not can_pack(dtype):
+        return 0
     layers = [module for module in net.modules() if _is_packable(module)]
     for layer in layers:
         # The weight itself stays, since attention often reads it without calling the layer.
-        layer.forward = _PackedLinear(layer)  # type: ignore[method-assign]
+        layer.forward = PackedLinear(layer, dtype)  # type: ignore[method-assign]
     return sum(layer.weight.nbytes for layer in layers)
-
-
-class _PackedLinear:
-    def __init__(self, layer: nn.Linear) -> None:
-        self._layer = weakref.proxy(layer)  # a cycle would keep a dropped network in memory
-
-    @cached_property
-    def _weight(self) -> Tensor:
-        """Packed at the first call, by when a network that normalises or masks its own weights has done so."""
-        return torch.ops.mkldnn._reorder_linear_weight(self._layer.weight.bfloat16())
-
-    def __call__(self, input: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(input.bfloat16(), self._weight, self._layer.bias, "none", [], "")
 
 
 def _is_packable(module: nn.Module) -> TypeGuard[nn.Linear]:
@@ -91,7 +79,7 @@ def _is_foldable(module: nn.Module) -> bool:
 
 
 def use_layout(net: nn.Module, layout: torch.memory_format) -> None:
-    """A convolution's output follows its weights."""
+    """Set the memory format of the convolutions' weights, which their outputs then follow."""
     for module in net.modules():
         if isinstance(module, nn.Conv2d):
             module.to(memory_format=layout)

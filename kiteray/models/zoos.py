@@ -48,7 +48,10 @@ ZOOS = {
 
 
 def choose_models(models: Any, zoos: Sequence[str] = ()) -> list[ModelSource]:
-    """`models` is None, a name, a module, a list of these, or a mapping from names to modules."""
+    """List the distinct models that `models` and `zoos` name, or the starter zoo if neither names any.
+
+    `models` is None, a name, a module, a list of these, or a mapping from names to modules.
+    """
     named = list(_sources(models))
     if not named and not zoos:
         if models is not None:
@@ -59,6 +62,7 @@ def choose_models(models: Any, zoos: Sequence[str] = ()) -> list[ModelSource]:
 
 
 def choose_one(model: Any) -> ModelSource:
+    """Resolve a name or a module that must stand for exactly one model."""
     [source, *more] = choose_models([model])
     if more:
         raise InputError(f"{model} matches {len(more) + 1} models, and one is needed")
@@ -101,14 +105,14 @@ def _zoo(zoo: str) -> list[ModelSource]:
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"cannot read the zoo file {zoo} as UTF-8 text: {error}") from None
+        raise InputError(f"cannot read the zoo file {zoo} as UTF-8 text: {error}") from error
     sources = []
     for number, line in enumerate(lines, 1):
         if name := f" {line.expandtabs()}".partition(" #")[0].strip():
             try:
                 sources += _expand(parse_name(name))
             except InputError as error:
-                raise InputError(f"{zoo}, line {number}: {error}") from None
+                raise InputError(f"{zoo}, line {number}: {error}") from error
     if not sources:
         raise InputError(f"the zoo file {zoo} names no model; write one on each line")
     return sources

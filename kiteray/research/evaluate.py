@@ -22,10 +22,12 @@ STATIC = "static order"
 MEASURES = ("pearson", "weighted_tau", "regret", "regret_top3")
 
 Values = dict[str, dict[str, dict[str, float]]]
-"""By target, score and model."""
+"""Scores' values, by target, score and model."""
 
 
 class Verdict(BaseModel):
+    """How well one score orders the models."""
+
     score: str
     pearson: float | None
     weighted_tau: float | None
@@ -37,22 +39,28 @@ class Verdict(BaseModel):
 
 
 class TargetVerdict(Verdict):
+    """A score's verdict on one target."""
+
     target: str
     models: int
 
 
 class MeanVerdict(Verdict):
+    """A score's verdict, averaged over targets."""
+
     targets: int
 
 
 class Evaluation(BaseModel):
+    """The result of `evaluate`."""
+
     format: int = 1
     by_target: list[TargetVerdict]
     mean: list[MeanVerdict]
     notes: list[str]
 
     def to_pandas(self) -> "pd.DataFrame":
-        """The rows by target, then the means, whose target is empty."""
+        """Make a DataFrame of the rows by target and then the means, whose target is empty."""
         import pandas as pd
 
         frame = pd.DataFrame([row.model_dump() for row in (*self.by_target, *self.mean)])
@@ -80,7 +88,29 @@ def evaluate(
     runs: Sequence[Ranking | str | os.PathLike[str]] = (),
     scores: str | os.PathLike[str] | None = None,
 ) -> Evaluation:
-    """Judge the scores of `runs` and of a table. With neither, judge the static order alone."""
+    """Judge how well scores order models whose true accuracies are known, beside an order that ignores the target.
+
+    Args:
+        truth: A table with the columns `model`, `target` and `accuracy`.
+        runs: The runs whose scores are judged, each a `Ranking` or what `load_run` takes.
+        scores: A table of scores to judge, with the columns `model`, `target`, `method` and `score`, or with a column
+            for each score. With neither `runs` nor `scores`, the static order is judged alone.
+
+    Returns:
+        Each score's Pearson correlation, weighted Kendall τ and regret, `by_target` and as a `mean` over the targets.
+        Its `to_pandas()` gives both as one table.
+
+    Raises:
+        InputError: A table or a run cannot be used, or no target has scores and accuracies for two models.
+
+    Example:
+        >>> ranking = kiteray.load_run("latest")
+        >>> truth = ranking.to_pandas()[["model", "target"]]
+        >>> truth.assign(accuracy=90 - truth.index).to_csv("accuracies.csv")  # made up, in the ranking's order
+        >>> evaluation = kiteray.evaluate("accuracies.csv", [ranking])
+        >>> {row.score for row in evaluation.mean} <= set(ranking.settings["scores"])
+        True
+    """
     known = read_truth(truth)
     scored = list(scores_in_table(scores)) if scores else []
     for run in [runs] if isinstance(runs, Ranking | str | os.PathLike) else runs:
@@ -99,7 +129,8 @@ def evaluate(
                 judged = judge(
                     sign_of(name) * np.array([*by_model.values()]), own, max(map(accuracies.__getitem__, models))
                 )
-                partial |= {name} if len(by_model) < len(models) else set()
+                if len(by_model) < len(models):
+                    partial.add(name)
                 verdicts.append(TargetVerdict(target=target, score=name, models=len(by_model), **asdict(judged)))
     if not verdicts:
         raise InputError(" ".join(["no target has both scores and accuracies for two or more models.", *notes]))

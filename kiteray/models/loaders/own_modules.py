@@ -3,6 +3,8 @@
 import copy
 import pkgutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from kiteray.errors import ModelError, one_line
 from kiteray.models.backbone import Backbone, Run, forward_hooks, pooled, run_to_head, sample_image
 from kiteray.models.loaders import timm_models
 from kiteray.models.names import ModelSource
+from kiteray.models.torch_internals import uncompiled
 
 
 def download_bytes(source: ModelSource) -> int | None:
@@ -23,9 +26,23 @@ def licence(source: ModelSource) -> str | None:
 
 
 def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
-    net = _from_factory(source) if source.module is None else copy.deepcopy(source.module)
-    while isinstance(net, nn.DataParallel) or hasattr(net, "_orig_mod"):
-        net = net.module if isinstance(net, nn.DataParallel) else net._orig_mod
+    with _importable(source.path):  # also for the first forward pass, which may import more
+        return _backbone_of(_from_factory(source) if source.module is None else copy.deepcopy(source.module), size)
+
+
+@contextmanager
+def _importable(folder: str | None) -> Iterator[None]:
+    added = [folder] if folder and folder not in sys.path else []
+    sys.path += added
+    try:
+        yield
+    finally:
+        sys.path[:] = [path for path in sys.path if path not in added]
+
+
+def _backbone_of(net: Any, size: int | None) -> Backbone:
+    while (inner := net.module if isinstance(net, nn.DataParallel) else uncompiled(net)) is not net:
+        net = inner
     net = net.cpu().float().eval()
     if hasattr(net, "base_model_prefix"):
         return _transformers_backbone(net, size)
@@ -38,7 +55,7 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
             run = timm_models.run if is_timm else _find_features(net, sample_image(preprocessing))
             features = run(net, sample_image(preprocessing))[0].double()
     except (RuntimeError, AssertionError) as error:
-        raise ModelError(f"it does not run at {preprocessing.geometry.size} px ({one_line(error)})") from None
+        raise ModelError(f"it does not run at {preprocessing.geometry.size} px ({one_line(error)})") from error
     # Two modules may print alike and compute differently, so what one computes is part of its name.
     mixing = torch.randn(features.shape[1], 8, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     behaviour = [len(mixing), *(f"{value:.3e}" for value in (features @ mixing)[0].tolist())]
@@ -46,14 +63,12 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
 
 
 def _from_factory(source: ModelSource) -> Any:
-    if source.path and source.path not in sys.path:
-        sys.path.append(source.path)
     try:
         factory = pkgutil.resolve_name(source.reference)
     except (ImportError, AttributeError) as error:
-        raise ModelError(f"cannot import the factory: {one_line(error)}") from None
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)  # every extractor must build the same weights
+        raise ModelError(f"cannot import the factory: {one_line(error)}") from error
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        torch.manual_seed(0)  # every actor must build the same weights
         net = factory()
     if not isinstance(net, nn.Module):
         raise ModelError(f"the factory returned {type(net).__name__}, not an nn.Module")
@@ -69,12 +84,12 @@ def _transformers_backbone(net: Any, size: int | None) -> Backbone:
     return backbone_of(net, read_preprocessing(net.name_or_path).at(size))
 
 
-def _find_features(net: nn.Module, sample: Tensor) -> Run:
-    """The input of a final linear layer, if the module ends in one; otherwise its own output, pooled."""
+def _find_features(net: nn.Module, dummy: Tensor) -> Run:
+    """Take as features the input of a module's final linear layer if it ends in one, or else its pooled output."""
     linears = [(name, module) for name, module in net.named_modules() if isinstance(module, nn.Linear)]
     outputs: list[tuple[str, Tensor]] = []
     with forward_hooks(linears, lambda name, _, output: outputs.append((name, output.clone()))):
-        result = _own_output(net, sample)
+        result = _own_output(net, dummy)
     for head, logits in outputs[-1:]:
         # A softmax or a temperature keeps the logits' order; a ReLU, which makes it a hidden layer, leaves zeros.
         keeps_order = logits.shape == result.shape and (result[0, logits[0].argsort()].diff() >= 0).all()
