@@ -4,16 +4,16 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 # Modules are compiled when first used, not at install. Without that cache every worker would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint docs install
+.PHONY: demo test test-quick lint docs install
 
 demo: install
 	$(BIN)/kiteray demo
 
 test: install
-	$(PYTEST) -m "not slow"
-
-test-all: install
 	$(PYTEST)
+
+test-quick: install
+	$(PYTEST) -m "not slow"
 
 lint: install
 	$(BIN)/ruff check .
@@ -23,6 +23,7 @@ lint: install
 
 docs: install
 	$(BIN)/typer kiteray_cli.main utils docs --name kiteray > docs/commands.md
+	$(BIN)/python docs/make_api.py > docs/api.md
 
 install: .venv/installed
 

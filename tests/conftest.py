@@ -14,7 +14,8 @@ settings.load_profile("seeded")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["OMP_WAIT_POLICY"] = "passive"  # two workers share the cores, and a spinning thread wastes the other's
 
-SLOWEST_FIRST = ["execution", "cli", "api", "service", "models"]
+SLOWEST_FIRST = ["execution", "cli", "api", "store", "research", "report", "service", "models"]
+SLOW_FOLDERS = {"cli", "service", "models"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -22,6 +23,8 @@ def pytest_collection_modifyitems(items):
     """A folder's tests share their servers, so they stay on one worker."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+        if "engine" in item.fixturenames or item.path.parent.name in SLOW_FOLDERS:
+            item.add_marker(pytest.mark.slow)
     items.sort(key=lambda item: [*SLOWEST_FIRST, item.path.parent.name].index(item.path.parent.name))
 
 

@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_limits
 import kiteray
 from kiteray.data.holdout import Holdout, draw_holdout
 from kiteray.data.sampling import Sample, draw_samples
-from kiteray.scores.head import fit_head
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.measure import measure
 from kiteray.scores.race import contenders, stage_sizes
@@ -33,8 +32,8 @@ def truth(candidate: Candidate, holdout: Holdout) -> float:
     training, validation, test = (
         np.vstack([extraction.features(model, files) for files in part.chunks()]) for part in holdout.parts
     )
-    head = fit_head(training, holdout.training.labels, validation, holdout.validation.labels)
-    return 100 * np.mean(head.logits(test).argmax(axis=1) == holdout.test.labels)
+    head = holdout.task.fit_head(training, holdout.training.labels, validation, holdout.validation.labels)
+    return 100 * holdout.task.measure(head.outputs(test), holdout.test.labels)
 
 
 def race(candidates: list[Candidate], sample: Sample) -> tuple[Candidate, Candidate, float]:

@@ -17,8 +17,7 @@ SOURCES = (*TARGETS, "neu_steel", "fashion-mnist")  # every model nearly solves 
 SEEDS = (0, 1, 2)
 KITE = ("kite", "ta", "ra")
 PARENT = "timm:resnet18.a1_in1k"
-FINE_TUNING = {"method": "full", "epochs": 3, "budget": "100h"}
-LEARNING_RATES = {"dinov2-small": (2e-5, 1e-4), "vit-base": (2e-5, 1e-4)}  # the others try 5e-4 too
+EPOCHS = 3
 PAPER_VARIANTS = {"--preset paper": {}, "the same, twins at 64 px": {"twin_resolution": 64}}
 
 
@@ -49,6 +48,20 @@ POOLS = {
         {"from-imagenet": PARENT}
         | {f"from-{source}": f"{PARENT}@{CHECKPOINTS / source}.safetensors" for source in SOURCES},
     ),
+}
+
+# What trials.csv is made from. The pools above go with truths.csv and scores.csv.
+TRIAL_TARGETS = (*TARGETS, "neu_steel")
+TRIAL_POOLS = POOLS | {
+    "families": Pool(
+        112,
+        {
+            "mobilenetv3-small": "timm:mobilenetv3_small_100.lamb_in1k",
+            "efficientnet-b0": "timm:efficientnet_b0.ra_in1k",
+            "convnext-tiny": "timm:convnext_tiny.fb_in22k_ft_in1k",
+        }
+        | POOLS["families"].models,
+    )
 }
 
 

@@ -10,7 +10,14 @@ from safetensors.torch import save_file
 
 import kiteray
 
-TRAINING = {"method": "full", "epochs": 10, "learning_rates": [1e-3], "max_images": 1000, "budget": "100h"}
+TRAINING = {
+    "method": "full",
+    "epochs": 10,
+    "recipes": "gentle",
+    "learning_rates": [1e-3],
+    "max_images": 1000,
+    "budget": "100h",
+}
 
 
 def make(source: str) -> None:

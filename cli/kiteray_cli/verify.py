@@ -1,3 +1,5 @@
+"""`kiteray verify`."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -89,7 +89,7 @@ def load_model(
         model: A model's name, or an `nn.Module`.
         classes: The number of classes, or their names.
         layer: The module after which to cut the network, such as `Ranking.best_layer`.
-        resolution: The input size in pixels. Default: the model's own.
+        resolution: The input size in pixels. The default is the model's own.
         squash: Whether `preprocess` squashes images to a square, where it would crop them.
         pixel_range: The black and the white value of 16-bit or float images.
 

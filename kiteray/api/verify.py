@@ -65,32 +65,23 @@ def verify(
         run: A ranking, a run's id or a part of it, `latest`, or a run's JSON file.
         target: The run's target, if it was an object in Python or has moved.
         models: The models of the run to train, in place of its first rows. Modules must be passed again here.
-        save: The `.safetensors` file for the winner. Default: beside the runs.
-        observer: Receives the plan, warnings and progress. Default: the `kiteray` logger.
-        top: How many of the first rows to train. Default: 3.
-        budget: The time to fit in, as seconds or as text such as `20m`. Default: 30 minutes.
+        save: The `.safetensors` file for the winner. By default it lies beside the runs.
+        observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
+        top: How many of the first rows to train. The default is 3.
+        budget: The time to fit in, as seconds or as text such as `20m`. The default is 30 minutes.
         method: `full`, `linear` for a head alone, or the `best` of both, which is the default.
-        epochs: The length of a finalist's training, if the budget allows. Default: 8.
-        recipes: Any of `gentle`, `layer-wise` and `live`. Default: all that suit each model.
-        learning_rates: The rates at which to try each recipe. Default: one that follows from the weights' scale.
-        augmentation: `none`, `light` or `strong`. Default: `light`, which only crops.
-        mirror: Whether training images may be flipped left to right. Default: False.
-        max_images: The most images to train on. Default: 4000.
-        seed: The seed of the splits and the training. Default: the run's.
-        resolution: The input size in pixels. Default: the run's.
-        squash: As for `rank`. Default: the run's.
-        split: As for `rank`. Default: the run's.
-        image_column: As for `rank`. Default: the run's.
-        label_column: As for `rank`. Default: the run's.
-        group_column: As for `rank`. Default: the run's.
-        image_root: As for `rank`. Default: the run's.
-        task: As for `rank`. Default: the run's.
-        pixel_range: As for `rank`. Default: the run's.
-        precision: As for `rank`. Default: the run's.
-        address: As for `rank`.
-        device: As for `rank`.
-        actors: As for `rank`.
-        batch_size: Images in a forward pass for the frozen features. Training always takes 32 a step.
+        epochs: The length of a finalist's training, if the budget allows. The default is 8.
+        recipes: Any of `gentle`, `layer-wise` and `live`. By default each model tries all that suit it.
+        learning_rates: The rates at which to try each recipe. By default the rate follows from the weights' scale.
+        augmentation: `none`, `light` or `strong`. The default is `light`, which only crops.
+        mirror: Whether training images may be flipped left to right. The default is False.
+        max_images: The most images to train on. The default is 4000.
+        seed: The seed of the splits and the training. The default is the run's.
+        resolution: The input size in pixels. The default is the run's.
+        squash, split, image_column, label_column, group_column, image_root, task, pixel_range, precision: As for
+            `rank`. The defaults are the run's.
+        address, device, actors: Where the work runs, as for `rank`.
+        batch_size: The number of images in a forward pass for the frozen features. Training takes 32 a step.
 
     Returns:
         The `Verification`, with each model's `results`, the `trials`, the `verdict` and the file that was `saved`.

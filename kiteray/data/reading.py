@@ -11,7 +11,7 @@ from kiteray.batches import batched
 from kiteray.data.decode import PixelRange, decode
 from kiteray.data.listing import Entry, Reader, Unreadable
 from kiteray.keys import digest
-from kiteray.scores.quiet import ignoring_warnings
+from kiteray.quiet import ignoring_warnings
 from kiteray.store.features import FeatureTable
 
 BATCH = 128

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -14,6 +13,7 @@ import psutil
 
 from kiteray.execution import cleanup
 from kiteray.execution.ray_internals import ray, start_ray
+from kiteray.quiet import ignoring_warnings
 
 OBJECT_STORE_BYTES = 1 << 30
 LONGEST_TEMP_FOLDER = 13  # Ray puts sockets far below it, and their paths end at 107 bytes
@@ -31,7 +31,7 @@ def embedded_ray(**options: Any) -> Iterator[None]:
         [sys.executable, "-P", cleanup.__file__, *disposable], stdin=subprocess.PIPE, text=True, start_new_session=True
     )
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with ignoring_warnings("ray"):
             start_ray(object_store_memory=OBJECT_STORE_BYTES, _temp_dir=folder, **_confinement() | options)
         print(*(process.pid for process in _processes_using(folder)), sep="\n", file=watcher.stdin, flush=True)
         yield

@@ -91,6 +91,13 @@ def _init(on_loopback: bool, **options: Any) -> None:
         ray.init(**options)
 
 
+def job_submission_client(address: str) -> Any:
+    """Make a client of the Jobs API, whose import disturbs the process too."""
+    with _caller_undisturbed():
+        from ray.job_submission import JobSubmissionClient
+    return JobSubmissionClient(address)
+
+
 def keep_replica_on_the_node_address() -> None:
     """Call this in a Serve replica's constructor. After that it opens a gRPC port, by default on every interface."""
     from ray.serve._private import replica

@@ -25,11 +25,11 @@ class JobClient:
     def __init__(self, address: str) -> None:
         if not address.startswith(("http://", "https://")):
             raise InputError(f"jobs go to the cluster's dashboard, such as http://head:8265, not to {address}")
-        from ray.job_submission import JobSubmissionClient
+        from kiteray.execution.ray_internals import job_submission_client
 
         self._address = address
         with self._request():
-            self._client: Any = JobSubmissionClient(address)
+            self._client: Any = job_submission_client(address)
 
     def submit(self, job_id: str, module: str, packages: Sequence[Path], environment: dict[str, str]) -> None:
         """Run `module` with each of `packages`, a folder that is uploaded by itself, on its import path."""

@@ -47,6 +47,7 @@ class FinetuneResult(BaseModel):
     learning_rate: float | None
     epochs: float
     validation_accuracy: float
+    validation_loss: float | None = None
     test_accuracy: ScoreValue
     lead: ScoreValue | None
     """In test accuracy, over the highest-ranked model here; None for that one."""

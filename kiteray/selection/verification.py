@@ -83,6 +83,7 @@ async def _result(
         learning_rate=recipe.learning_rate if recipe else None,
         epochs=trial.steps * BATCH / len(runner.holdout.training),
         validation_accuracy=validation.value,
+        validation_loss=-validation.log_likelihood,
         test_accuracy=ScoreValue(**task.interval(tested[trial], test.labels, test.groups)._asdict()),
         lead=ScoreValue(**lead._asdict()) if lead else None,
         head_test_accuracy=task.measure(await runner.test(Trial(trial.candidate)), test.labels),

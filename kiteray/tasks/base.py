@@ -1,6 +1,5 @@
 """The interface of a kind of task: its labels, how they are sampled, its head, its loss and its metric."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kiteray.quiet import ignoring_warnings
 from kiteray.scores.intervals import Interval, bootstrap
 from kiteray.tables import Table
 
@@ -150,7 +150,7 @@ class Task(ABC):
     ) -> Head:
         """Fit a head to frozen features, at the penalty that does best on the validation rows."""
         blank, penalties = Head.untrained(features, 0), [each / features.shape[1] for each in INVERSE_PENALTIES]
-        with warnings.catch_warnings(action="ignore"):  # a fit that has not quite converged serves as well
+        with ignoring_warnings("sklearn"):  # a fit that has not quite converged serves as well
             fits = self.fit_linear(blank.standardise(features), labels, penalties)
             heads = [blank._replace(weight=weight, bias=bias) for weight, bias in fits]
         return max(heads, key=lambda head: self.evaluate(head.outputs(validation), validation_labels))

@@ -13,7 +13,7 @@ WARM_UP_SHARE = 0.2
 WEIGHT_DECAY = 0.01
 DEPTHS = 12  # groups of layers that share a rate
 # The features have unit variance, so these are divided by the root of their number.
-FITTED_HEAD_RATE, NEW_HEAD_RATE = 0.003, 0.05
+FITTED_HEAD_RATE, NEW_HEAD_RATE = 0.01, 0.05
 STATE_PREFIX = "optimiser."
 
 

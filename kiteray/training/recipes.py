@@ -41,8 +41,8 @@ class Profile(NamedTuple):
 
 # AdamW's step ignores a weight's size, so these rates are shares of the network's own weight scale.
 GENTLE = Recipe("gentle", 1e-3)
-LAYER_WISE = Recipe("layer-wise", 5e-3, first_layer_share=0.1)
-LIVE = Recipe("live", 1.4e-2, live_statistics=True, new_head=True)
+LAYER_WISE = Recipe("layer-wise", 6e-3, first_layer_share=0.1, new_head=True)
+LIVE = Recipe("live", 2e-2, live_statistics=True, new_head=True)
 
 
 def recipes_for(profile: Profile, names: Collection[str] = (), learning_rates: Sequence[float] = ()) -> list[Recipe]:

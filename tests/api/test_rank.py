@@ -286,7 +286,6 @@ def test_a_model_that_always_crashes_is_listed_as_failed(shapes, tiny_cnn):
     assert ranking.best == tiny_cnn and "crashed its worker 3 times" in ranking.failed[0].reason
 
 
-@pytest.mark.slow
 def test_float32_scores_do_not_depend_on_the_pool_the_batch_or_the_order(shapes, tiny_cnn, tiny_vit, home):
     first = rank(shapes, [tiny_cnn, tiny_vit])
     shutil.rmtree(home)

@@ -83,7 +83,6 @@ def test_ctrl_c_while_ray_starts_leaves_nothing(start):
     assert process.returncode == 130 and "Traceback" not in errors and alive(family) == []
 
 
-@pytest.mark.slow
 def test_a_killed_run_resumes_on_one_cpu(start, home):
     killed = start()
     family = family_in_mid_run(killed, home)
@@ -94,7 +93,6 @@ def test_a_killed_run_resumes_on_one_cpu(start, home):
     assert 0 < document(resumed)["work"]["images_forwarded"] < IMAGES * PASSES
 
 
-@pytest.mark.slow
 def test_two_runs_share_a_cache_at_once(start):
     first, second = (document(process)["ranking"][0]["scores"] for process in [start(0), start(1)])
     assert {name: score["value"] for name, score in first.items()} == pytest.approx(

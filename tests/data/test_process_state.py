@@ -14,8 +14,8 @@ from PIL import Image
 import kiteray
 from kiteray.data.decode import decode
 from kiteray.data.listing import Unreadable
+from kiteray.quiet import ignoring_warnings
 from kiteray.scores.embedding import svm_accuracy
-from kiteray.scores.quiet import ignoring_warnings
 from samples import clustered, encoded, shape_image
 
 FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "PPM", "JPEG2000"]

@@ -18,6 +18,7 @@ from samples import QUICK, values_of
 HIDE_RAY = "import sys; sys.modules['ray'] = None; from kiteray_cli.main import main; main()"
 
 
+@pytest.mark.slow
 def test_both_executors_give_the_same_scores_and_show_a_workers_traceback(shapes, tiny_cnn, home, monkeypatch, caplog):
     monkeypatch.setenv("KITERAY_DEBUG", "1")
     values = []
@@ -41,6 +42,7 @@ def test_a_machine_without_ray_ranks_and_verifies_in_process(shapes, tiny_cnn):
     assert document["steps"] == 3 * 8 and document["results"][0]["model"] == tiny_cnn
 
 
+@pytest.mark.slow
 def test_two_threads_share_one_ray_and_the_callers_process_is_left_as_it_was(shapes, tiny_cnn):
     printed = subprocess.check_output([sys.executable, Path(__file__).with_name("guest.py"), shapes, tiny_cnn])
     expected = {"forwarded": [36, 36], "starts": ["local"], "signals": ["handled"] * 2, "changed": {}, "left": []}

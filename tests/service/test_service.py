@@ -76,7 +76,7 @@ class Server:
         return accepted
 
     def actors(self):
-        return [process for process in alive(self.process.children(recursive=True)) if "Extractor" in process.name()]
+        return [process for process in alive(self.process.children(recursive=True)) if "ModelActor" in process.name()]
 
 
 @pytest.fixture(scope="module")

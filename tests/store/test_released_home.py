@@ -26,12 +26,6 @@ def scores_of(ranking):
     return {key: value for key, value in values_of(ranking).items() if value is not None}
 
 
-@pytest.fixture(scope="module")
-def session():
-    with kiteray.session() as session:
-        yield session
-
-
 @pytest.fixture(autouse=True)
 def stored(home, monkeypatch):
     monkeypatch.chdir(RELEASE)  # the run names its images and its models from there
@@ -47,27 +41,28 @@ def test_the_winner_predicts_what_it_did(stored):
     np.testing.assert_allclose(classifier(classifier.preprocess(images)).detach(), EXPECTED["logits"], atol=1e-3)
 
 
-def test_cached_scores_still_hit(session, stored):
+def test_cached_scores_still_hit(engine, stored):
     shutil.rmtree(stored / "cache/features")
     ranking = kiteray.rank(**EXPECTED["rank"])
     assert (ranking.work.images_forwarded, scores_of(ranking)) == (0, SCORES)
 
 
-def test_cached_features_still_hit(session, stored):
+def test_cached_features_still_hit(engine, stored):
     shutil.rmtree(stored / "cache/memos")
     ranking = kiteray.rank(**EXPECTED["rank"])
     assert ranking.work.images_forwarded == 0
     assert scores_of(ranking) == pytest.approx(SCORES, rel=1e-6)
 
 
-def test_cached_training_is_not_repeated(session):
+def test_the_run_is_verified_without_the_results_of_the_releases_recipe(engine):
     verification = kiteray.verify(RUN.stem, **EXPECTED["verify"])
-    assert verification.steps == 0
-    for result, expected in zip(verification.results, EXPECTED["results"], strict=True):
-        assert (result.model, result.test_accuracy.value) == (expected["model"], expected["test_accuracy"]["value"])
+    assert verification.steps == sum(trial.rounds[-1].steps for trial in verification.trials) > 0
+    assert {each.model: each.head_test_accuracy for each in verification.results} == {
+        each["model"]: each["head_test_accuracy"] for each in EXPECTED["results"]
+    }
 
 
-def test_an_empty_cache_gives_the_releases_scores(session, stored):
+def test_an_empty_cache_gives_the_releases_scores(engine, stored):
     shutil.rmtree(stored / "cache")
     ranking = kiteray.rank(**EXPECTED["rank"])
     assert ranking.work.images_forwarded == 144  # 24 images through two models and two twins of each

@@ -1,4 +1,3 @@
-
 import numpy as np
 import pytest
 import safetensors.torch
@@ -45,7 +44,7 @@ def frozen_norms():
 
 
 @pytest.mark.parametrize(
-    "recipe", [LIVE, Recipe("layer-wise", 1e-2, first_layer_share=0.1)], ids=lambda each: each.name
+    "recipe", [LIVE, Recipe("layer-wise", 1e-2, first_layer_share=0.1, new_head=True)], ids=lambda each: each.name
 )
 def test_a_trial_in_rounds_ends_where_an_unbroken_one_does(recipe):
     module = factories.normed()
