@@ -39,7 +39,7 @@ spec:
             secretKeyRef: {name: kiteray, key: ray-token}
     headGroupSpec:
       rayStartParams:
-        num-cpus: "0"  # extractors belong on the workers
+        num-cpus: "0"  # model actors belong on the workers
       template:
         spec:
           securityContext: &unprivileged

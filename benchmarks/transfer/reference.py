@@ -24,7 +24,7 @@ BATCH = 32
 RATES = {  # gentle and ordinary; a network without batch norm has no ordinary recipe
     "resnet18": (3e-4, 3e-3),
     "resnet50": (3e-4, 3e-3),
-    "detr-resnet50": (3e-4, 3e-3),
+    "detr-resnet50": (5e-5, 5e-4),  # its weights are a tenth the size of the other ResNets'
     "efficientnet-b0": (1e-4, 2e-3),
     "mobilenetv3-small": (1e-4, 5e-4),
     "convnext-tiny": (1e-4, None),

@@ -39,18 +39,21 @@ class Profile(NamedTuple):
     step_seconds: float
 
 
-# AdamW's step ignores a weight's size, so these rates are shares of the network's own weight scale.
-GENTLE = Recipe("gentle", 1e-3)
-LAYER_WISE = Recipe("layer-wise", 6e-3, first_layer_share=0.1, new_head=True)
-LIVE = Recipe("live", 2e-2, live_statistics=True, new_head=True)
+# AdamW's step ignores a weight's size, so these rates are shares of the network's own weight scale. Each list has a
+# new head, since one that fits the training images already gives the layers below it little to learn from.
+WITH_BATCH_NORM = (
+    Recipe("gentle", 2e-3),
+    Recipe("layer-wise", 8e-3, first_layer_share=0.1),
+    Recipe("live", 2e-2, live_statistics=True, new_head=True),
+)
+WITHOUT_BATCH_NORM = (Recipe("gentle", 7e-4), Recipe("layer-wise", 5e-3, first_layer_share=0.1, new_head=True))
 
 
 def recipes_for(profile: Profile, names: Collection[str] = (), learning_rates: Sequence[float] = ()) -> list[Recipe]:
     """List the recipes to try, or those of them in `names`. Each is tried at its own rate, or at every given one."""
-    suited = [GENTLE, LAYER_WISE, LIVE] if profile.has_batch_norm else [GENTLE, LAYER_WISE]
     return [
         replace(recipe, learning_rate=rate)
-        for recipe in suited
+        for recipe in (WITH_BATCH_NORM if profile.has_batch_norm else WITHOUT_BATCH_NORM)
         if not names or recipe.name in names
         for rate in dict.fromkeys(learning_rates) or [float(f"{recipe.learning_rate * profile.weight_scale:.1e}")]
     ]
