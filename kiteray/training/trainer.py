@@ -90,8 +90,10 @@ class Trainer:
                 break
         else:
             self._recompute_statistics(schedule, pixels)
-            outputs = self.predict(validation)
-            checkpoint = self._serialise(optimiser.tensors() if end < schedule.steps else {})
+            moments = optimiser.tensors() if end < schedule.steps else {}
+            del optimiser  # with the gradients, it takes three times the network's memory
+            self._model.zero_grad()
+            outputs, checkpoint = self.predict(validation), self._serialise(moments)
         return Segment(checkpoint, outputs, round(time.monotonic() - started, 2), self._halvings)
 
     def predict(self, pixels: np.ndarray) -> np.ndarray:
