@@ -1,5 +1,6 @@
 """Print docs/api.md, from the signatures and Google-style docstrings of the names that kiteray exports."""
 
+import ast
 import inspect
 import re
 import textwrap
@@ -55,14 +56,10 @@ def _signature(name: str, function: Any) -> str:
 
 
 def _type_of(function: Any, name: str) -> str:
-    """Spell a parameter's type as the source does, without the modules that its names come from."""
-    kind = inspect.signature(function).parameters[name].annotation
-    text = kind if isinstance(kind, str) else inspect.formatannotation(kind)
-    text = re.sub(r"\b(?:\w+\.)+(?=\w)", "", text).replace("NoneType", "None")
-    text = re.sub(r"^Optional\[(.*)\]$", r"\1", text)
-    if union := re.fullmatch(r"Union\[(.*)\]", text):
-        text = re.sub(r", (?![^\[]*\])", " | ", union[1])
-    return text.removesuffix(" | None")
+    """Spell a parameter's type as the source does."""
+    definition = ast.parse(textwrap.dedent(inspect.getsource(function)))
+    [kind] = [node.annotation for node in ast.walk(definition) if isinstance(node, ast.arg) and node.arg == name]
+    return ast.unparse(kind).removesuffix(" | None")
 
 
 def _table(heading: str, section: str, thing: Any) -> str:

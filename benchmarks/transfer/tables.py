@@ -11,9 +11,10 @@ import choice
 import numpy as np
 import pandas as pd
 from evidence import ALL_TRUTHS, CASE, COSTS, TRUTHS, by_seed, judged, scores, standard_error, static
-from recipe import KITE, PAPER_VARIANTS, POOLS, TARGETS, read
+from recipe import KITE, PAPER_VARIANTS, POOLS, TARGETS, TRIAL_POOLS, TRIAL_TARGETS, read
 
 from kiteray.scores.table import SCORES
+from kiteray.training.recipes import REVISION
 
 COARSE = ("cifar10", "cifar100", "dtd10")
 ABLATIONS = (
@@ -39,6 +40,28 @@ def results_row(name: str, results: pd.DataFrame) -> list[str]:
     pools = (results.loc[pool] for pool in POOLS)
     cells = [cell for own in pools for cell in (mean(own.tau), mean(own.pearson, spread=False), mean(own.regret, 1))]
     return [name, *cells, mean(results.tau, spread=False), mean(results.regret, 1, spread=False)]
+
+
+def fine_tuning() -> None:
+    """`verify` against the plain reference, wherever both have been run on the same images."""
+    case, pool = ["model", "target"], TRIAL_POOLS["families"]
+    trials = read("trials.csv").query(f"pool == 'families' and revision == {REVISION}")
+    trials, plain = (
+        each[each.resolution.eq(pool.resolution) & each.seed.eq(0)] for each in (trials, read("reference.csv"))
+    )
+    found = trials.dropna(subset="accuracy").pivot(index=case, columns="recipe", values="accuracy")
+    found = found[["head", "gentle", "layer-wise", "live"]]
+    found["`verify`"] = trials[trials.chosen].set_index(case).accuracy
+    found["reference"] = plain.loc[plain.groupby(case).validation_accuracy.idxmax()].set_index(case).accuracy
+    found = found.dropna(subset="reference")
+    lead = found["`verify`"] - found.reference
+    rows = [
+        [model, str(len(own)), *("" if np.isnan(each) else f"{each:.1f}" for each in own.mean())]
+        + [f"{each:+z.1f}" for each in (lead[model].mean(), lead[model].min())]
+        for model, own in found.groupby("model")
+    ]
+    show(["model", "targets", *found.columns, "lead", "least lead"], rows)
+    print(f"{len(found)} of {len(pool.models) * len(TRIAL_TARGETS)} cases; the mean lead is {lead.mean():+.1f}.\n")
 
 
 def results() -> None:
@@ -91,7 +114,13 @@ def ablations() -> None:
 
     columns = [(pool, name) for pool in POOLS for name in (*KITE, "probe")]
     header = [f"{pool}: `{name}`" if name == "kite" else f"`{name}`" for pool, name in columns]
-    show(["Pearson", *header], ([variant, *(cell(variant, *each) for each in columns)] for variant in ABLATIONS))
+    show(
+        ["Pearson", *header],
+        (
+            [variant.replace("probe of", "sample of"), *(cell(variant, *each) for each in columns)]
+            for variant in ABLATIONS
+        ),
+    )
     for targets in (COARSE, [target for target in TARGETS if target not in COARSE]):
         print(f"sources, {targets}:", {name: cell("default", "sources", name, targets) for name in KITE})
     print()
@@ -99,13 +128,14 @@ def ablations() -> None:
 
 def uncertainty() -> None:
     table = read("coverage.csv").set_index(["score", "probe_size"])
-    cells = table.apply(lambda row: f"{row.covered:.0%}, {row.differences_covered:.0%}", axis=1).unstack(sort=False)
-    show(["score", *(f"probe of {size}" for size in cells)], ([f"`{name}`", *row] for name, row in cells.iterrows()))
+    cells = table.apply(lambda row: f"{row.covered:.0%}, {row.differences_covered:.0%}", axis=1).unstack()
+    cells = cells.loc[table.index.unique("score")]
+    show(["score", *(f"sample of {size}" for size in cells)], ([f"`{name}`", *row] for name, row in cells.iterrows()))
     bins = read("calibration.csv").set_index(["score", "up_to"]).was_best.unstack().loc[cells.index]
     spans = (f"{100 * low:.0f} to {high:.0%}" for low, high in pairwise([0, *bins]))
     show(["stated `p_best`", *spans], ([f"`{name}`", *map("{:.0%}".format, row)] for name, row in bins.iterrows()))
 
 
 if __name__ == "__main__":
-    for table in (results, noise, rules, ablations, uncertainty):
+    for table in (fine_tuning, results, noise, rules, ablations, uncertainty):
         table()

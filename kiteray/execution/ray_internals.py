@@ -80,13 +80,14 @@ def join_ray(address: str, on_loopback: bool, **options: Any) -> None:
 
 
 def _init(on_loopback: bool, **options: Any) -> None:
-    environment = {"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}  # it would replace the caller's SIGTERM handler
-    constants: dict[str, Any] = {}
+    constants: dict[str, Any] = {
+        "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": True,  # it would replace the caller's SIGTERM handler
+        "ENABLE_RAY_CLUSTER": ray_constants.ENABLE_RAY_CLUSTER and not on_loopback,
+    }
     if "RAY_ENABLE_UV_RUN_RUNTIME_ENV" not in os.environ:
         constants["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = False  # or `uv run` uploads the current folder
-    if on_loopback:  # new processes read this switch from the environment; this one has read it already
-        environment[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
-    constants["ENABLE_RAY_CLUSTER"] = ray_constants.ENABLE_RAY_CLUSTER and not on_loopback
+    # New processes read the switch for loopback from the environment; this one has read it already.
+    environment = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"} if on_loopback else {}
     with _caller_undisturbed(**environment), patch.multiple(ray_constants, **constants):
         ray.init(**options)
 

@@ -81,6 +81,7 @@ def test_a_budget_that_ends_before_any_score_says_so(many, clock):
 
 def test_the_recommendation_names_the_models_that_the_time_did_not_reach(many, stalled, clock):
     models = {"quick": factories.small(), "slow": nn.Sequential(factories.small(), factories.Stall(60, stalled))}
+    kiteray.rank(many, {"quick": models["quick"]}, probe_size=60, **SETTINGS)
     ranking = kiteray.rank(many, models, budget="8s", observer=Timekeeper(clock, "Loading", done=1), **SETTINGS)
     assert [row.model for row in ranking.ranking] == ["module:quick"]
     assert ranking.recommendation.endswith("This leaves out module:slow, which the time did not reach.")

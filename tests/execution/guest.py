@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
+import threadpoolctl  # noqa: F401  (its import sets a variable, which it needs)
 from PIL import Image
 
 import kiteray
@@ -74,6 +75,6 @@ with ThreadPoolExecutor(2) as threads:
     terminate()
     forwarded.append(second.result())
 terminate()
-changed = {name: [before[name], now] for name, now in state().items() if now != before[name]}
+changed = [name for name, now in state().items() if now != before[name]]
 left = [child.name() for child in psutil.Process().children(recursive=True) if child.status() != psutil.STATUS_ZOMBIE]
 print(json.dumps({"forwarded": forwarded, "starts": starts, "signals": signals, "changed": changed, "left": left}))

@@ -45,5 +45,5 @@ def test_a_machine_without_ray_ranks_and_verifies_in_process(shapes, tiny_cnn):
 @pytest.mark.slow
 def test_two_threads_share_one_ray_and_the_callers_process_is_left_as_it_was(shapes, tiny_cnn):
     printed = subprocess.check_output([sys.executable, Path(__file__).with_name("guest.py"), shapes, tiny_cnn])
-    expected = {"forwarded": [36, 36], "starts": ["local"], "signals": ["handled"] * 2, "changed": {}, "left": []}
+    expected = {"forwarded": [36, 36], "starts": ["local"], "signals": ["handled"] * 2, "changed": [], "left": []}
     assert json.loads(printed) == expected

@@ -22,6 +22,7 @@ SOURCE = Path(ray.__file__).parent
         ("_private/auto_init_hook.py", "if enable_auto_connect and not ray.is_initialized():"),
         ("serve/_private/replica.py", "add_port_to_grpc_server("),
         ("_private/ray_constants.py", "ENABLE_RAY_CLUSTERS_ENV_VAR,"),
+        ("_private/ray_constants.py", "RAY_DISABLE_FAILURE_SIGNAL_HANDLER = "),
         ("__init__.py", '"thirdparty_files"'),
     ],
 )

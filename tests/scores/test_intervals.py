@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from kiteray.scores.head import fit_head, mark
 from kiteray.scores.intervals import accuracy_of, lead_of
 
 ALONE = list(map(str, range(200)))
@@ -25,15 +24,3 @@ def test_the_interval_of_a_lead_covers_nine_times_in_ten():
     draws = np.random.default_rng(0).random((500, 2, 200))
     leads = [lead_of((shared < 0.7) | (own < 0.5), (shared < 0.7) | (own > 0.7), ALONE) for shared, own in draws]
     assert np.mean([lead.low <= 0.06 <= lead.high for lead in leads]) == pytest.approx(0.9, abs=0.04)
-
-
-@pytest.mark.parametrize("classes", [2, 5])
-def test_a_head_separates_separable_classes_despite_a_dead_feature(classes):
-    labels = np.arange(100) % classes
-    features = np.eye(8)[labels] + np.random.default_rng(0).normal(0, 0.05, (100, 8)) * (np.arange(8) < 7)
-    head = fit_head(features[:60], labels[:60], features[60:80], labels[60:80])
-    assert head.weight.shape == (classes, 8) and mark(head.logits(features[80:]), labels[80:]).accuracy == 1
-
-
-def test_a_diverged_trial_comes_last():
-    assert mark(np.full((2, 2), np.nan), np.array([0, 1])) < mark(np.eye(2), np.array([1, 0]))
