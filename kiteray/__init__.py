@@ -75,13 +75,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'kiteray' has no attribute {name!r}")
-    import random
-
-    state = random.getstate()
-    try:
-        return getattr(import_module(f"kiteray.{_HOMES.get(name, 'errors')}"), name)
-    finally:
-        random.setstate(state)  # rich draws from the caller's generator when it is imported
+    return getattr(import_module(f"kiteray.{_HOMES.get(name, 'errors')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -5,10 +5,13 @@ import re
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from rich.console import Console
-from rich.filesize import decimal
-from rich.table import Table
-from rich.text import Text
+from kiteray.global_state import keeping_random_state
+
+with keeping_random_state():  # rich draws a number when it is imported
+    from rich.console import Console
+    from rich.filesize import decimal
+    from rich.table import Table
+    from rich.text import Text
 
 WIDTH = 80
 CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -10,8 +10,8 @@ import numpy as np
 from kiteray.batches import batched
 from kiteray.data.decode import PixelRange, decode
 from kiteray.data.listing import Entry, Reader, Unreadable
+from kiteray.global_state import ignoring_warnings
 from kiteray.keys import digest
-from kiteray.quiet import ignoring_warnings
 from kiteray.store.features import FeatureTable
 
 BATCH = 128

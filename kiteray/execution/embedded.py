@@ -13,7 +13,7 @@ import psutil
 
 from kiteray.execution import cleanup
 from kiteray.execution.ray_internals import ray, start_ray
-from kiteray.quiet import ignoring_warnings
+from kiteray.global_state import ignoring_warnings
 
 OBJECT_STORE_BYTES = 1 << 30
 LONGEST_TEMP_FOLDER = 13  # Ray puts sockets far below it, and their paths end at 107 bytes

@@ -6,7 +6,6 @@ tests/execution/test_ray_internals.py fails when one of these names moves.
 
 import faulthandler
 import os
-import random
 import sys
 import threading
 from collections.abc import Iterator
@@ -16,6 +15,8 @@ from unittest.mock import patch
 
 import psutil  # noqa: F401  (before Ray's own copy of it can take its name)
 
+from kiteray.global_state import keeping_random_state
+
 THREAD_PREFIX = "kiteray"
 
 
@@ -23,10 +24,11 @@ THREAD_PREFIX = "kiteray"
 def _caller_undisturbed(**environment: str) -> Iterator[None]:
     """Set these variables for a while. Then undo them, and what importing or starting Ray does to the process."""
     before, path, excepthook = dict(os.environ), list(sys.path), sys.excepthook
-    had_faulthandler, random_state = faulthandler.is_enabled(), random.getstate()
+    had_faulthandler = faulthandler.is_enabled()
     os.environ.update(environment)
     try:
-        yield
+        with keeping_random_state():
+            yield
     finally:
         # Only these, and one at a time: other threads may be using the environment.
         for name in {*environment, "PYTHONBREAKPOINT", *(name for name in os.environ if name.startswith("RAY_"))}:
@@ -36,7 +38,6 @@ def _caller_undisturbed(**environment: str) -> Iterator[None]:
                 os.environ.pop(name, None)
         sys.path[:] = [entry for entry in sys.path if entry in path or not entry.endswith("thirdparty_files")]
         sys.excepthook = excepthook
-        random.setstate(random_state)
         if not had_faulthandler:
             faulthandler.disable()
 

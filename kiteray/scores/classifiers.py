@@ -3,7 +3,7 @@
 import numpy as np
 
 from kiteray.errors import NotApplicable
-from kiteray.quiet import ignoring_warnings
+from kiteray.global_state import ignoring_warnings
 from kiteray.scores.halves import draw_half
 from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.linalg import require_pairwise

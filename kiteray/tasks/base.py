@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kiteray.quiet import ignoring_warnings
+from kiteray.global_state import ignoring_warnings
 from kiteray.scores.intervals import Interval, bootstrap
 from kiteray.tables import Table
 

@@ -14,7 +14,7 @@ from PIL import Image
 import kiteray
 from kiteray.data.decode import decode
 from kiteray.data.listing import Unreadable
-from kiteray.quiet import ignoring_warnings
+from kiteray.global_state import ignoring_warnings
 from kiteray.scores.embedding import svm_accuracy
 from samples import clustered, encoded, shape_image
 

@@ -1,5 +1,6 @@
-"""Silencing one library's harmless warnings without losing the caller's warning filters."""
+"""Using libraries without changing the caller's warning filters or random numbers."""
 
+import random
 import threading
 import warnings
 from collections.abc import Iterator
@@ -11,6 +12,17 @@ _LOCK = threading.RLock()
 
 @contextmanager
 def ignoring_warnings(package: str) -> Iterator[None]:
+    """Silence one package's harmless warnings."""
     with _LOCK, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=rf"{package}\.")
         yield
+
+
+@contextmanager
+def keeping_random_state() -> Iterator[None]:
+    """Put back whatever is drawn from `random`'s global generator."""
+    state = random.getstate()
+    try:
+        yield
+    finally:
+        random.setstate(state)
