@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from kiteray.execution.session import session
     from kiteray.progress import Observer
     from kiteray.report.ranking import NothingRanked, Ranking
+    from kiteray.report.verification import Verification
     from kiteray.research.embed import embed
     from kiteray.research.evaluate import evaluate
     from kiteray.research.layers import layers
@@ -32,6 +33,7 @@ __all__ = [
     "NothingRanked",
     "Observer",
     "Ranking",
+    "Verification",
     "discriminativity",
     "embed",
     "evaluate",
@@ -54,6 +56,7 @@ _HOMES = {
     "Observer": "progress",
     "NothingRanked": "report.ranking",
     "Ranking": "report.ranking",
+    "Verification": "report.verification",
     "discriminativity": "scores.arrays",
     "embed": "research.embed",
     "evaluate": "research.evaluate",

@@ -90,14 +90,16 @@ class Hungry(nn.Module):
 
 
 class Brittle(nn.Module):
-    """Overflows once training has moved its gain by a tenth."""
+    """Overflows once training has moved its gain by a tenth, or after so many `steps`."""
 
-    def __init__(self):
+    def __init__(self, steps=1000):
         super().__init__()
-        self.gain = nn.Parameter(torch.ones(()))
+        self.gain, self.steps_left = nn.Parameter(torch.ones(())), nn.Buffer(torch.tensor(steps))
 
     def forward(self, maps):
-        return maps * self.gain * (torch.inf if abs(self.gain - 1) > 0.1 else 1)
+        if maps.requires_grad and len(maps) > 1:
+            self.steps_left -= 1
+        return maps * self.gain * (torch.inf if abs(self.gain - 1) > 0.1 or self.steps_left < 0 else 1)
 
 
 class Faulty(nn.Module):

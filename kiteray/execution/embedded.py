@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 from kiteray.execution import cleanup
-from kiteray.execution.ray_internals import ray, start_ray
+from kiteray.execution.ray_internals import start_ray, stop_ray
 from kiteray.global_state import ignoring_warnings
 
 OBJECT_STORE_BYTES = 1 << 30
@@ -37,7 +37,7 @@ def embedded_ray(**options: Any) -> Iterator[None]:
         yield
     finally:
         ours = _processes_using(folder)
-        ray.shutdown()
+        stop_ray()
         cleanup.clear(disposable, ours)
         watcher.kill()
         watcher.communicate()

@@ -44,7 +44,7 @@ def _caller_undisturbed(**environment: str) -> Iterator[None]:
 
 with _caller_undisturbed():
     import ray
-    from ray._private import auto_init_hook, ray_constants
+    from ray._private import auto_init_hook, ray_constants, worker
     from ray._private.node import Node
 
 
@@ -89,8 +89,19 @@ def _init(on_loopback: bool, **options: Any) -> None:
         constants["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = False  # or `uv run` uploads the current folder
     # New processes read the switch for loopback from the environment; this one has read it already.
     environment = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"} if on_loopback else {}
-    with _caller_undisturbed(**environment), patch.multiple(ray_constants, **constants):
+    with (
+        _caller_undisturbed(**environment),
+        patch.multiple(ray_constants, **constants),
+        # This thread would announce each worker's death on standard output, which is for results alone.
+        patch.object(worker, "listen_error_messages"),
+    ):
         ray.init(**options)
+
+
+def stop_ray() -> None:
+    """Disconnect, and stop Ray if this process started it."""
+    with keeping_random_state():
+        ray.shutdown()
 
 
 def job_submission_client(address: str) -> Any:

@@ -12,7 +12,7 @@ import psutil
 
 from kiteray.errors import ClusterError, InputError, one_line
 from kiteray.execution.embedded import embedded_ray
-from kiteray.execution.ray_internals import THREAD_PREFIX, join_ray, ray
+from kiteray.execution.ray_internals import THREAD_PREFIX, join_ray, ray, stop_ray
 
 CONNECT_SECONDS = 5
 EMBEDDED = "local"
@@ -36,7 +36,7 @@ class _Connection:
                 self._closing.enter_context(embedded_ray(**options))
             else:
                 _join(address, options)
-                self._closing.callback(ray.shutdown)
+                self._closing.callback(stop_ray)
             self._address = address or EMBEDDED
         elif self._address and self._address != (address or EMBEDDED):
             raise InputError(f"another call in this process is using the Ray at {self._address}; only one can be used")

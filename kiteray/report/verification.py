@@ -6,7 +6,19 @@ from kiteray.text import escape_controls, paragraph, sections, table
 
 
 class Verification(VerificationData):
-    """The result of `verify`. Print it for a table of the models, the verdict, and code that loads the winner."""
+    """The result of `verify`. Print it for a table of the models, the verdict, and code that loads the winner.
+
+    Attributes:
+        results: A row for each model, the winner first, with its recipe and its validation and test results.
+        trials: Each trial's recipe and rate, and its validation result, loss and seconds after each round.
+        task, metric: The kind of task, and the measure that the fields named for accuracy hold.
+        outcome, verdict: Whether the ranking held, as a word and as sentences.
+        saved, usage: The winner's file, and Python that loads it.
+        images: The numbers of training, validation and test images.
+        failed, notes: The models that failed, with their reasons, and what else a reader should know.
+        steps, seconds: The training steps that were taken and not found in the cache, and the whole time.
+        format, run_id, settings, versions: The document's version, the run, and what repeats this verification.
+    """
 
     def __str__(self) -> str:
         shown = TASKS[self.task].format

@@ -22,7 +22,7 @@ class Round(BaseModel):
     validation_accuracy: float | None
     validation_loss: float | None
     seconds: float
-    """That the round took on its worker."""
+    """The time that the round took on its worker."""
 
 
 class TrialResult(BaseModel):
@@ -72,15 +72,12 @@ class VerificationData(BaseModel):
     versions: dict[str, str]
     images: dict[str, int]
     results: list[FinetuneResult]
-    """The winner first."""
     trials: list[TrialResult] = []
     failed: list[LeftOut]
     notes: list[str]
     saved: str
     usage: str
-    """Python that loads the winner."""
     steps: int
-    """Of training, leaving out those that were remembered."""
     seconds: float
 
     @property

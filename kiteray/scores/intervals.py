@@ -34,13 +34,18 @@ def lead_of(right: np.ndarray, others_right: np.ndarray, groups: Sequence[str]) 
 
 
 def bootstrap(statistic: Callable[[np.ndarray], float], groups: Sequence[str]) -> Interval:
-    """The percentile interval of a `statistic` of some rows, from resampling whole groups."""
-    numbers, rows = np.unique(groups, return_inverse=True)[1], np.arange(len(groups))
-    count = numbers.max() + 1
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-    low, high = np.quantile([statistic(rows.repeat(draw[numbers])) for draw in draws], [0.05, 0.95]).tolist()
-    value = statistic(rows)
-    return Interval(value, min(low, value), max(high, value))
+    """Give the percentile interval of a `statistic` of some rows.
+
+    Whole groups are resampled. So are single rows, and the wider ends are kept, since a few groups understate it.
+    """
+    rows, generator = np.arange(len(groups)), np.random.default_rng(0)
+    value, numbers = statistic(rows), np.unique(groups, return_inverse=True)[1]
+    ends = [value]
+    for units in [rows] if numbers.max() == rows.max() else [rows, numbers]:
+        count = units.max() + 1
+        draws = generator.multinomial(count, np.full(count, 1 / count), RESAMPLES)
+        ends += np.quantile([statistic(rows.repeat(draw[units])) for draw in draws], [0.05, 0.95]).tolist()
+    return Interval(value, min(ends), max(ends))
 
 
 def _effective_count(values: np.ndarray, groups: Sequence[str]) -> float:

@@ -10,7 +10,7 @@ from kiteray.scores.uncertainty import Estimate
 LEAST_IMAGES = 60
 LARGEST_SHARE = 0.7  # a longer prefix saves too little to pay for loading the models again
 
-Runner = TypeVar("Runner")
+Model = TypeVar("Runner")
 
 
 def stage_sizes(labels: Labels) -> list[int]:
@@ -23,11 +23,11 @@ def stage_sizes(labels: Labels) -> list[int]:
     return sizes
 
 
-def contenders(estimates: Mapping[Runner, Estimate], sign: int) -> list[Runner]:
-    """Those whose paired difference from the leader may be chance. Without intervals, that is all of them."""
+def contenders(estimates: Mapping[Model, Estimate], sign: int) -> list[Model]:
+    """List the models whose paired difference from the leader may be chance; without intervals, all of them."""
     leader = max(estimates.values(), key=lambda estimate: sign * estimate.value, default=None)
     return [
-        runner
-        for runner, estimate in estimates.items()
+        model
+        for model, estimate in estimates.items()
         if leader is None or leader.errors is None or estimate.errors is None or not estimate.differs_from(leader)
     ]

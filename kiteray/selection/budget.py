@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -19,8 +19,8 @@ class Workload(NamedTuple):
     """What one candidate will cost."""
 
     profile: Profile
-    recipes: Sequence[str]
-    """The name of each trial's recipe."""
+    recipes: Sequence[Hashable]
+    """The kind of each trial's recipe."""
     uncached_images: int
 
 
@@ -28,7 +28,7 @@ class Plan(NamedTuple):
     """How much training fits."""
 
     steps: int
-    """Of a finalist; 0 if only heads fit."""
+    """The steps of a trial that stays to the end; 0 if only heads fit."""
     reserve: float
     """The seconds to keep for testing and saving."""
     warning: str | None
@@ -47,8 +47,9 @@ def plan_steps(
         return SAFETY * max(max(each), fmean(each) * calls / actors)
 
     def training(steps: int) -> float:
-        by_recipe = Counter(name for own in workloads for name in own.recipes).values()
-        trials = (sum(math.ceil(count / 2**number) for count in by_recipe) for number in range(ROUNDS))
+        by_recipe = Counter(kind for own in workloads for kind in own.recipes).values()
+        extra = int(len(workloads) > 1)  # the first pick stays in besides the better half
+        trials = (sum(min(each, math.ceil(each / 2**number) + extra) for each in by_recipe) for number in range(ROUNDS))
         return sum(seconds(count, steps / ROUNDS, [images[1]] * len(workloads)) for count in trials)
 
     heads = seconds(len(workloads), 0, [own.uncached_images for own in workloads])

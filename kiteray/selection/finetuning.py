@@ -9,14 +9,14 @@ from typing import TypeVar
 from kiteray.errors import abbreviate
 from kiteray.keys import key_of
 from kiteray.results.verification import Round, TrialResult
-from kiteray.selection.budget import LEAST_STEPS, ROUNDS, Plan, Workload, plan_steps
+from kiteray.selection.budget import LEAST_STEPS, ROUNDS, USEFUL_STEPS, Plan, Workload, plan_steps
 from kiteray.selection.stages import Count, Stage, StageLoop
 from kiteray.selection.trials import Candidate, Trial, TrialRunner
 from kiteray.settings import VerifySettings
 from kiteray.tasks.base import DIVERGED, Metrics
 from kiteray.training.recipes import BATCH, Profile, Schedule, recipes_for
 
-TRAINING_OPTIONS = {"epochs", "recipes", "learning_rates", "budget"}
+TRAINING_OPTIONS = {"recipes", "learning_rates", "budget"}
 
 CandidateOrTrial = TypeVar("CandidateOrTrial", Candidate, Trial)
 
@@ -40,10 +40,10 @@ class FineTuning:
         images = sum(map(len, runner.holdout.parts))
         heads = Stage("Heads", runner.fit_head, lambda candidate: images * runner.infos[candidate].gflops)
         self._heads = await loop.complete(heads, self._not_failed(candidates))
-        self._best = _best_first({Trial(candidate): metrics for candidate, metrics in self._heads.items()})
+        self._best = {Trial(candidate): metrics for candidate, metrics in self._heads.items()}
         if trials := self._not_failed(trials):
             await self._train(trials, reserve)
-        return {trial: self._best[trial] for trial in self._not_failed(self._best)}
+        return _best_first({trial: self._best[trial] for trial in self._not_failed(self._best)})
 
     def trial_results(self) -> list[TrialResult]:
         """List every trial with its learning curve."""
@@ -62,10 +62,11 @@ class FineTuning:
         """List the trials and the seconds to keep for the test, and say at once if the budget is short."""
         settings, observer, training = self._settings, self._loop.observer, self._runner.holdout.training
         asked = round(settings.epochs * len(training) / BATCH)
+        if "epochs" not in settings.model_fields_set:  # on a small target the default would be too few steps
+            asked = max(asked, USEFUL_STEPS)
         profiles, plan = await self._fit_to_budget(candidates, max(LEAST_STEPS, asked))
         if plan.warning:
-            observer.warn(plan.warning)
-            self.notes.append(plan.warning)
+            self._warn(plan.warning)
         if not plan.steps:
             return [], 0
         if asked < plan.steps:
@@ -76,9 +77,7 @@ class FineTuning:
             for recipe in recipes_for(profile, settings.recipes, settings.learning_rates)
         ]
         if unsuited := [each.name for each in profiles if not any(trial.candidate is each for trial in trials)]:
-            self.notes.append(
-                f"Only a head is trained for {abbreviate(unsuited)}: no --recipe that was given suits it."
-            )
+            self._warn(f"Only a head is trained for {abbreviate(unsuited)}: no --recipe that was given suits it.")
         epochs = plan.steps * BATCH / len(training)
         observer.plan("Training", f"{len(trials)} trial{'s' * (len(trials) != 1)} of up to {epochs:.1f} epochs")
         return trials, plan.reserve
@@ -88,16 +87,20 @@ class FineTuning:
     ) -> tuple[dict[Candidate, Profile], Plan]:
         runner, settings, engine = self._runner, self._settings, self._runner.engine
         layout, options = engine.executor.layout, settings.model_dump(include=TRAINING_OPTIONS)
-        key = key_of("plan", [runner.key(Trial(each)) for each in candidates], options, engine.machine, str(layout))
+        key = key_of(
+            "plan", [runner.key(Trial(each)) for each in candidates], wanted, options, engine.machine, str(layout)
+        )
         if cached := engine.cache.get(key):  # a resumed run must take the same steps
             return dict(zip(candidates, map(Profile._make, cached[0]), strict=True)), Plan(*cached[1])
         timing = Stage[Candidate, Profile]("Timing", runner.profile)
         if not await self._loop.run([timing], candidates):
-            return {}, Plan(0, 0, "Only heads are trained: the budget ended before a step was timed.")
+            return {}, Plan(
+                0, 0, "Only heads are trained: the time ran out before a step was timed; give a larger --budget."
+            )
         workloads = [
             Workload(
                 profile,
-                [recipe.name for recipe in recipes_for(profile, settings.recipes, settings.learning_rates)],
+                [recipe.kind for recipe in recipes_for(profile, settings.recipes, settings.learning_rates)],
                 runner.count_uncached(candidate),
             )
             for candidate, profile in timing.results.items()
@@ -146,13 +149,15 @@ class FineTuning:
         self._curves.setdefault(replace(trial, ends=()), []).append(result)
         return metrics
 
-    def _end_round(self, favourite: Candidate, results: dict[Trial, Metrics]) -> list[Trial]:
+    def _end_round(self, first_pick: Candidate, results: dict[Trial, Metrics]) -> list[Trial]:
         """Record each candidate's best trial, delete the checkpoints that are not needed, and start the next round."""
         sound = _best_first({trial: metrics for trial, metrics in results.items() if metrics != DIVERGED})
-        best, kept, before = _first_of_each(sound), survivors(sound, favourite), self._best
-        went_on = {trial.candidate for trial in best}
-        self._best = {trial: sound[trial] for trial in best}
-        self._best |= {trial: metrics for trial, metrics in before.items() if trial.candidate not in went_on}
+        kept, before = survivors(sound, first_pick), self._best
+        # A candidate whose trials have all diverged is left with its head.
+        latest = {trial.candidate: Trial(trial.candidate) for trial in results}
+        latest |= {trial.candidate: trial for trial in _first_of_each(sound)}
+        self._best = {trial: metrics for trial, metrics in before.items() if trial.candidate not in latest}
+        self._best |= {trial: sound.get(trial, self._heads[candidate]) for candidate, trial in latest.items()}
         previous = (replace(trial, ends=trial.ends[:-1]) for trial in results)
         for trial in {*before, *previous, *results} - {*kept, *self._best}:
             self._runner.discard(trial)
@@ -165,29 +170,32 @@ class FineTuning:
             for trial in worse:
                 self._runner.discard(trial)
                 del self._best[trial]
-            self._best = _best_first(
-                self._best | {Trial(each.candidate): self._heads[each.candidate] for each in worse}
-            )
+                self._best[Trial(trial.candidate)] = self._heads[trial.candidate]
             names = abbreviate(trial.name for trial in worse)
             self.notes.append(f"Only the head was kept of {names}: fine-tuning did worse on the validation images.")
-        elif next(iter(self._best)) in worse:
+        elif max(self._best, key=self._best.__getitem__) in worse:
             self.notes.append("The winner's head alone did better on the validation images; try --method best.")
+
+    def _warn(self, text: str) -> None:
+        self._loop.observer.warn(text)
+        self.notes.append(text)
 
     def _not_failed(self, candidates: Iterable[CandidateOrTrial]) -> list[CandidateOrTrial]:
         return [each for each in candidates if each.name not in self._loop.errors]
 
 
-def survivors(best_first: Iterable[Trial], favourite: Candidate) -> list[Trial]:
-    """Keep the better half of each recipe's trials, dropping rates before models, and the favourite's best trial.
+def survivors(best_first: Iterable[Trial], first_pick: Candidate) -> list[Trial]:
+    """Of each recipe's trials, keep the better half, dropping rates before models, and the first pick's best.
 
     Recipes are compared with each other only at the end, since a high rate looks worst in the middle of its cycle.
     """
-    trials, by_recipe = list(best_first), dict[object, list[Trial]]()
+    trials, by_recipe, kept = list(best_first), dict[object, list[Trial]](), set[Trial]()
     for trial in trials:
-        by_recipe.setdefault(trial.schedule and trial.schedule.recipe.name, []).append(trial)
-    kept = {trial for trial in _first_of_each(trials) if trial.candidate == favourite}
+        by_recipe.setdefault(trial.schedule and trial.schedule.recipe.kind, []).append(trial)
     for own in by_recipe.values():
-        kept.update(list(dict.fromkeys([*_first_of_each(own), *own]))[: math.ceil(len(own) / 2)])
+        best = _first_of_each(own)
+        kept.update(list(dict.fromkeys([*best, *own]))[: math.ceil(len(own) / 2)])
+        kept.update(trial for trial in best if trial.candidate == first_pick)
     return [trial for trial in trials if trial in kept]
 
 

@@ -21,22 +21,22 @@ class Named(Protocol):
     def name(self) -> str: ...
 
 
-Candidate = TypeVar("Candidate", bound=Named)
+AnyCandidate = TypeVar("Candidate", bound=Named)
 Result = TypeVar("Result")
 Count = Callable[[float, bool], None]
 """Reports some of a candidate's cost as done: just now if True, and otherwise in an earlier run."""
 
 
 @dataclass
-class Stage(Generic[Candidate, Result]):
+class Stage(Generic[AnyCandidate, Result]):
     """One piece of work for every candidate, and the rule for who goes on after it."""
 
     name: str | None
     """As progress shows it; None to show none."""
-    evaluate: Callable[[Candidate, Count], Awaitable[Result]]
-    cost: Callable[[Candidate], float] = lambda _: 1
-    survivors: Callable[[dict[Candidate, Result]], Iterable[Candidate]] = list
-    results: dict[Candidate, Result] = field(default_factory=dict)
+    evaluate: Callable[[AnyCandidate, Count], Awaitable[Result]]
+    cost: Callable[[AnyCandidate], float] = lambda _: 1
+    survivors: Callable[[dict[AnyCandidate, Result]], Iterable[AnyCandidate]] = list
+    results: dict[AnyCandidate, Result] = field(default_factory=dict)
     """Filled in as they come, so that a stage that the deadline cuts short still has some."""
     is_complete: bool = False
 
@@ -84,23 +84,23 @@ class StageLoop:
         return [LeftOut(model=name, reason=str(error)) for name, error in sorted(self.errors.items())]
 
     async def run(
-        self, stages: Iterable[Stage[Candidate, Any]], candidates: Sequence[Candidate], reserve: float = 0
+        self, stages: Iterable[Stage[AnyCandidate, Any]], candidates: Sequence[AnyCandidate], reserve: float = 0
     ) -> bool:
         """Take each stage's survivors to the next. Return False if the deadline, less `reserve`, came first."""
 
-        async def all_stages(running: Sequence[Candidate]) -> None:
+        async def all_stages(running: Sequence[AnyCandidate]) -> None:
             for stage in stages:
                 running = list(stage.survivors(await self.complete(stage, running)))
 
         return await self.deadline.allows(all_stages(candidates), reserve)
 
     async def complete(
-        self, stage: Stage[Candidate, Result], candidates: Sequence[Candidate]
-    ) -> dict[Candidate, Result]:
+        self, stage: Stage[AnyCandidate, Result], candidates: Sequence[AnyCandidate]
+    ) -> dict[AnyCandidate, Result]:
         """Evaluate one stage, whatever the time. A candidate that fails is recorded, and the rest go on."""
         meter = Meter(self.observer if stage.name else Observer(), stage.name or "", sum(map(stage.cost, candidates)))
 
-        async def attempt(candidate: Candidate) -> None:
+        async def attempt(candidate: AnyCandidate) -> None:
             left = stage.cost(candidate)
 
             def count(work: float, done_now: bool) -> None:

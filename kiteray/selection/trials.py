@@ -114,7 +114,9 @@ class TrialRunner:
 
     def cached(self, trial: Trial) -> dict[str, Any] | None:
         """Look up the record of a trial's latest round: its checkpoint, validation, seconds and halvings."""
-        return self.engine.cache.get(self.key(trial))
+        record = self.engine.cache.get(self.key(trial))
+        # A batch that was halved changes the result, and says nothing of another machine's memory.
+        return None if record and record["halvings"] and record["machine"] != key_of(self.engine.machine) else record
 
     async def train(self, trial: Trial) -> dict[str, Any]:
         """Train the trial's latest round, and return the record of it."""
@@ -157,19 +159,23 @@ class TrialRunner:
             "validation": self.holdout.task.evaluate(segment.outputs, validation.labels),
             "seconds": segment.seconds,
             "halvings": segment.halvings,
+            "machine": key_of(self.engine.machine),
         }
         self.engine.cache.put(self.key(trial), record)
         return record, segment.checkpoint
 
     async def _state(self, trial: Trial) -> TrainState:
-        candidate, checkpoint = trial.candidate, None
-        if trial.ends:
-            if record := self.cached(trial):
-                checkpoint = self.engine.cache.checkpoints.get(record["checkpoint"])
-            if not (checkpoint := checkpoint or (await self._train(trial))[1]):
-                raise ModelError("its checkpoint was lost, and it diverged when it was trained again")
-        head = self._heads[candidate][0]
-        return TrainState(self.infos[candidate], candidate.row.layer, self.holdout.task, head, trial.steps, checkpoint)
+        candidate = trial.candidate
+        state = TrainState(self.infos[candidate], candidate.row.layer, self.holdout.task, self._heads[candidate][0])
+        if not trial.ends:
+            return state
+        record = self.cached(trial)
+        checkpoint = self.engine.cache.checkpoints.get(record["checkpoint"]) if record else None
+        if not (record and checkpoint):
+            record, checkpoint = await self._train(trial)
+        if not checkpoint:
+            raise ModelError("its checkpoint was lost, and it diverged when it was trained again")
+        return replace(state, step=trial.steps, checkpoint=checkpoint, halvings=record["halvings"])
 
     async def _pixels_of(self, candidate: Candidate, part: Part) -> Any:
         geometry = self.infos[candidate].preprocessing.geometry

@@ -6,7 +6,7 @@ from kiteray.tasks.base import Task
 
 def judge_ranking(results: list[FinetuneResult], task: Task) -> tuple[Outcome, str]:
     """Return the outcome and the sentences that explain it. `results` has the winner first."""
-    winner, favourite = results[0], next(row for row in results if row.lead is None)
+    winner, first_pick = results[0], next(row for row in results if row.lead is None)
     take = f"Take {winner.name}, which {task.describe_result(winner.test_accuracy.value)}."
     if len(results) == 1:
         return "unchecked", f"{take} No other model was trained, so the ranking was not put to the test."
@@ -17,21 +17,22 @@ def judge_ranking(results: list[FinetuneResult], task: Task) -> tuple[Outcome, s
 
     ahead = [row for row in results if row.lead and (row.lead.low or 0) > 0]
     if winner in ahead:
-        return "overturned", f"The ranking did not hold. {take} Against {favourite.name} that is {lead(winner)}."
+        return "overturned", f"The ranking did not hold. {take} Against {first_pick.name} that is {lead(winner)}."
     if ahead:
         return "tied", (
             f"The ranking is in doubt. {take} It won on the validation images, but on the test images "
-            f"{ahead[0].name} is {lead(ahead[0])} against {favourite.name}."
+            f"{ahead[0].name} is {lead(ahead[0])} against {first_pick.name}."
         )
-    if winner is favourite and favourite.rank != 1:
+    if winner is first_pick and first_pick.rank != 1:
         return "unchecked", f"{take} It ranks highest of those trained, but the ranking's first pick was not trained."
-    if winner is favourite:
+    if winner is first_pick:
         held = "The ranking held." if any(row.epochs for row in results) else "The ranking held, for heads alone."
         rival = max(results, key=lambda row: row.test_accuracy.value or 0)
         if rival is not winner:
             take += f" There {rival.name} is {lead(rival)} against it, which may be chance."
         return "held", f"{held} {take}"
+    doubt = "The choice is in doubt." if winner.lead and (winner.lead.high or 0) < 0 else "It is too close to call."
     return "tied", (
-        f"It is too close to call. {take} It won on the validation images, and on the test images it is "
-        f"{lead(winner)} against {favourite.name}, which was ranked higher."
+        f"{doubt} {take} It won on the validation images, and on the test images it is "
+        f"{lead(winner)} against {first_pick.name}, which was ranked higher."
     )

@@ -75,8 +75,8 @@ async def _result(
     trial: Trial, validation: Metrics, tested: dict[Trial, np.ndarray], runner: TrialRunner
 ) -> FinetuneResult:
     task, test, recipe = runner.holdout.task, runner.holdout.test, trial.schedule and trial.schedule.recipe
-    favourite = min(tested, key=lambda each: each.candidate.row.rank or np.inf)
-    lead = None if trial is favourite else task.lead(tested[trial], tested[favourite], test.labels, test.groups)
+    first_pick = min(tested, key=lambda each: each.candidate.row.rank or np.inf)
+    lead = None if trial is first_pick else task.lead(tested[trial], tested[first_pick], test.labels, test.groups)
     return FinetuneResult(
         **trial.candidate.row.model_dump(include={"model", "layer", "rank"}),
         recipe=recipe.name if recipe else None,

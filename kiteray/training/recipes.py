@@ -28,6 +28,11 @@ class Recipe:
     new_head: bool = False
     """Whether the head starts from zero, or from the one that was fitted to the frozen features."""
 
+    @property
+    def kind(self) -> tuple[str, bool]:
+        """Recipes of one kind differ only in their rates, so their trials may be compared before the end."""
+        return self.name, self.new_head
+
 
 class Profile(NamedTuple):
     """What a network is, as far as recipes and budgets care."""
@@ -82,6 +87,8 @@ class TrainState:
     step: int = 0
     checkpoint: bytes | None = None
     """The weights as safetensors, with the optimiser's state if more steps are to come."""
+    halvings: int = 0
+    """How often the batch has been halved so far to fit in memory."""
 
 
 class Segment(NamedTuple):
@@ -90,7 +97,7 @@ class Segment(NamedTuple):
     checkpoint: bytes | None
     """None if training diverged."""
     outputs: np.ndarray
-    """For the validation images."""
+    """The head's outputs for the validation images."""
     seconds: float
     halvings: int
     """How often the batch had to be halved to fit in memory."""

@@ -55,7 +55,7 @@ class Trainer:
         except RuntimeError:  # code that calls .view cannot take channels-last
             self._body = self._parameters_in_use(torch.contiguous_format)
         model.to(device)
-        self._halvings = crashes  # the system kills a process that runs out of memory, with no error to catch
+        self._halvings = state.halvings + crashes  # the system kills a process that lacks memory, with no error
         self._load_seconds = time.monotonic() - started
 
     def profile(self, labels: np.ndarray) -> Profile:

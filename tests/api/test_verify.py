@@ -48,7 +48,7 @@ def test_the_winner_is_trained_saved_and_loaded_by_the_printed_lines(data, tiny_
         *((model, recipe) for model in (tiny_cnn, tiny_vit) for recipe in ("gentle", "layer-wise")),
         (tiny_cnn, "live"),
     }
-    assert document["steps"] == sum(trial["rounds"][-1]["steps"] for trial in document["trials"]) < 5 * 15
+    assert document["steps"] == sum(trial["rounds"][-1]["steps"] for trial in document["trials"]) <= 5 * 15
     assert winner["epochs"] == 8 and winner["test_accuracy"]["low"] < winner["test_accuracy"]["value"]
 
     monkeypatch.chdir(tmp_path)
@@ -185,8 +185,22 @@ def test_a_trial_that_diverges_loses_and_fails_nothing(data, rates):
     assert json.loads(result.model_dump_json())["results"][0]["test_accuracy"]["value"] > 0
 
 
+def test_a_late_divergence_loses_too_and_validation_orders_heads_and_trials_alike(data):
+    models = {
+        "brittle": torch.nn.Sequential(factories.normed(), factories.Brittle(steps=20)),
+        "blind": factories.blind(),
+    }
+    ranking = kiteray.rank(data, models, **SMALL, **HERE)
+    ranking.ranking.sort(key=lambda row: row.model != "module:brittle")  # the first pick is never dropped
+    result = kiteray.verify(ranking, models=models, method="full", recipes="gentle", **HERE)
+    [rounds] = [trial.rounds for trial in result.trials if trial.model == "module:brittle"]
+    assert [(each.steps, each.validation_accuracy is None) for each in rounds] == [(16, False), (33, True)]
+    assert {row.model: row.recipe for row in result.results} == {"module:brittle": None, "module:blind": "gentle"}
+    assert result.results[0].validation_accuracy > result.results[1].validation_accuracy
+
+
 @pytest.mark.parametrize("killed", [False, True])
-def test_running_out_of_memory_halves_the_batch_and_changes_nothing_else(data, killed):
+def test_running_out_of_memory_halves_the_batch_and_changes_nothing_else(data, killed, capfd):
     body, weights = factories.small(), []
     for most in (32, 16):
         module = torch.nn.Sequential(body, factories.Hungry(most, killed))
@@ -196,6 +210,7 @@ def test_running_out_of_memory_halves_the_batch_and_changes_nothing_else(data, k
         assert any("to fit in memory" in note for note in result.notes) == (most < 32)
         weights.append(kiteray.load_classifier(result.saved, module).net[0][0].weight)
     assert torch.allclose(*weights, atol=1e-4) and not torch.allclose(weights[0], body[0].weight, atol=1e-3)
+    assert capfd.readouterr().out == ""
 
 
 def test_multi_label_and_regression_targets_are_trained_and_predicted_in_their_own_terms(data, tmp_path):

@@ -23,6 +23,7 @@ SOURCE = Path(ray.__file__).parent
         ("serve/_private/replica.py", "add_port_to_grpc_server("),
         ("_private/ray_constants.py", "ENABLE_RAY_CLUSTERS_ENV_VAR,"),
         ("_private/ray_constants.py", "RAY_DISABLE_FAILURE_SIGNAL_HANDLER = "),
+        ("_private/worker.py", "target=listen_error_messages"),
         ("__init__.py", '"thirdparty_files"'),
     ],
 )

@@ -6,19 +6,20 @@ from kiteray.selection.trials import Trial
 from kiteray.training.recipes import Profile, Recipe, Schedule
 
 
-def kept(names, favourite):
+def kept(names, first_pick):
     """A trial is written as its model, its recipe and its rate, and the best comes first."""
     trials = {Trial(name[0], Schedule(Recipe(name[1], int(name[2])), 9, 0)): name for name in names.split()}
-    return " ".join(trials[trial] for trial in survivors(trials, favourite))
+    return " ".join(trials[trial] for trial in survivors(trials, first_pick))
 
 
-def test_halving_drops_learning_rates_before_models_and_keeps_the_favourite():
+def test_halving_drops_learning_rates_before_models_and_keeps_the_first_pick():
     assert kept("ag1 ag2 ag3 bg1 bg2 bg3 cg1 cg2 cg3", "a") == "ag1 ag2 ag3 bg1 cg1"
     assert kept("ag1 bg1 cg1 dg1", "d") == "ag1 bg1 dg1"
 
 
 def test_a_recipe_that_starts_slowly_is_compared_only_with_its_like():
-    assert kept("ag1 bg1 aw1 bw1 bl1 al1", "a") == "ag1 aw1 bl1"
+    assert kept("ag1 bg1 aw1 bw1 bl1 al1", "a") == "ag1 aw1 bl1 al1"
+    assert kept("ag1 bg1 cg1 cl1 bl1 al1", "b") == "ag1 bg1 cl1 bl1"
     assert kept("ag1 aw1 al1", "a") == "ag1 aw1 al1"
 
 

@@ -54,5 +54,6 @@ def test_intervals_widen_for_copies_in_one_group_and_a_lead_is_paired(task):
     grouped, apart = (task.interval(NOISY[rows], labels[rows], list(map(str, each))) for each in (rows, range(1200)))
     assert grouped.high - grouped.low == pytest.approx(alone.high - alone.low, rel=0.2)
     assert apart.high - apart.low == pytest.approx((alone.high - alone.low) / 2, rel=0.2)
+    assert task.interval(NOISY, labels, ["one group"] * 300) == pytest.approx(alone)
     same, ahead = (task.lead(each, NOISY, labels, list(map(str, range(300)))) for each in (NOISY, FEATURES[:, :3]))
     assert same.value == 0 and same.high < 0.01 < ahead.low < ahead.value < ahead.high
