@@ -19,6 +19,7 @@ else:
     TaskName = Literal[tuple(TASKS)]
 Init = Literal["he-normal", "he-uniform", "xavier-normal", "gaussian-noise"]
 RecipeName = Literal["gentle", "layer-wise", "live"]
+LabelSource = Literal["folders", "last-folder", "names", "webdataset"]
 Augmentation = Literal["none", "light", "strong"]
 PathText = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
 Resolution = Annotated[int, Field(ge=16, le=2048)]
@@ -77,6 +78,8 @@ class Checked(BaseModel):
 class TargetSettings(Checked):
     needs_labels: ClassVar[bool] = True
 
+    labels: PathText | None = None
+    labels_from: LabelSource | None = None
     split: str | None = None
     image_column: str | None = None
     label_column: Names = ()
@@ -90,6 +93,24 @@ class TargetSettings(Checked):
         if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
             raise InputError("pixel-range: black must be below white, as in 0 4095", "pixel_range")
         return self
+
+    @model_validator(mode="after")
+    def _labels_have_one_source(self) -> Self:
+        if self.labels and self.labels_from:
+            raise InputError("give --labels or --labels-from, not both", "labels")
+        if self.labels_from not in (None, "webdataset") and self.names_columns:
+            raise InputError(f"--labels-from {self.labels_from} reads no table, so it has no columns", "labels_from")
+        return self
+
+    @property
+    def names_columns(self) -> bool:
+        """Whether some setting says how to read a table."""
+        return bool(self.image_column or self.label_column or self.group_column or self.image_root)
+
+    @property
+    def needs_table(self) -> bool:
+        """Whether the settings ask for something that the names of folders and files cannot give."""
+        return self.names_columns or (self.task is not None and not TASKS[self.task].has_classes)
 
 
 class ExtractionSettings(TargetSettings):

@@ -1,4 +1,4 @@
-"""Tables as users save them: CSV, TSV, JSON Lines and Parquet. Every cell of delimited text stays text."""
+"""Tables as users save them: CSV, TSV, JSON Lines, Excel and Parquet. Every cell of delimited text stays text."""
 
 import csv
 import io
@@ -8,14 +8,15 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
 from kiteray.errors import InputError, abbreviate, did_you_mean, one_line
+from kiteray.quiet import ignoring_warnings
 from kiteray.store.location import Location
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -24,8 +25,16 @@ DELIMITERS = "\t;,|"
 SAMPLED_ROWS = 200
 MISSING_NUMBERS = {"na", "n/a", "#n/a", "nan", "null", "none", "-"}
 USUAL_HEADINGS = set("path file filename image label class model target dataset accuracy score".split())  # noqa: SIM905
-FLAGS = {"0": False, "0.0": False, "false": False, "no": False, "1": True, "1.0": True, "true": True, "yes": True}
+MINUS_ONE = ("-1", "-1.0", "-1,0", "-1.00", "−1")
+FLAGS = {
+    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "false", "no", *MINUS_ONE), False),
+    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "+1", "true", "yes"), True),
+}
+UNNAMED = re.compile(r"column \d+")
 AMBIGUOUS_COMMA = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+IsRecord = Callable[[Sequence[str], Sequence[str]], bool]
+"""Says, given a table's first two rows, whether the first is data and not a header."""
 
 
 @dataclass
@@ -36,13 +45,32 @@ class Table:
     columns: dict[str, list[Any]]
     lines: Sequence[int] | None = None
     """Each row's line in the file, where it has lines."""
+    files: Sequence[str] | None = None
+    """Each row's file, where the table joins several."""
+
+    @classmethod
+    def joined(cls, tables: Sequence["Table"]) -> "Table":
+        """The rows of several tables, with empty cells in the columns that one of them lacks."""
+        if len(tables) == 1:
+            return replace(tables[0])
+        names = dict.fromkeys(name for table in tables for name in table.columns)
+        return cls(
+            abbreviate((table.name for table in tables), 3),
+            {name: [cell for own in tables for cell in own.columns.get(name, [None] * own.rows)] for name in names},
+            [line for table in tables for line in table.lines or range(1, table.rows + 1)],
+            [table.name for table in tables for _ in range(table.rows)],
+        )
 
     @property
     def rows(self) -> int:
         return len(next(iter(self.columns.values()), ()))
 
     def where(self, row: int) -> str:
-        return f"{self.name}, line {self.lines[row]}" if self.lines else f"{self.name}, row {row + 1}"
+        name = self.files[row] if self.files else self.name
+        return f"{name}, line {self.lines[row]}" if self.lines else f"{name}, row {row + 1}"
+
+    def with_columns(self, columns: dict[str, list[Any]]) -> "Table":
+        return replace(self, columns=columns)
 
     def matching(self, names: Iterable[str]) -> list[str]:
         """The columns with one of these names, in any case and with any word separator."""
@@ -64,12 +92,16 @@ class Table:
     def texts(self, column: str) -> list[str]:
         return [text_of(cell) for cell in self.columns[column]]
 
+    def holds_flags(self, column: str) -> bool:
+        """Whether each cell of a column is a flag or empty."""
+        return all(text in FLAGS or not text for text in (text_of(cell).lower() for cell in self.columns[column]))
+
     def flags(self, column: str) -> list[bool]:
-        """A column's cells as booleans. An empty cell is false."""
+        """A column's cells as booleans. An empty cell and −1 are false."""
         texts = [text.lower() or "0" for text in self.texts(column)]
         for row, text in enumerate(texts):
             if text not in FLAGS:
-                raise InputError(f"{self.where(row)}: {column} holds {text!r}, not 0, 1, true or false")
+                raise InputError(f"{self.where(row)}: {column} holds {text!r}, not 0, 1, -1, true or false")
         return [FLAGS[text] for text in texts]
 
     def numbers(self, column: str) -> list[float | None]:
@@ -100,7 +132,7 @@ class Table:
         rows = self.lists()
         if not rows or any(len(row) != 1 for row in rows):
             return self
-        return Table(self.name, {column: [row[0] for row in rows] for column in self.columns}, self.lines)
+        return self.with_columns({column: [row[0] for row in rows] for column in self.columns})
 
     def spread(self, any_values: bool = False) -> "Table | None":
         """A table with a column for each place in `lists`, if they are equally long and hold flags or fractions."""
@@ -111,7 +143,7 @@ class Table:
         if len(widths) != 1 or widths == {0} or not (any_values or is_numeric):
             return None
         columns = {str(index): [row[index % len(row)] for row in rows] for index in range(widths.pop())}
-        return Table(self.name, columns, self.lines)
+        return self.with_columns(columns)
 
     def require_no_lists(self) -> None:
         if self.lists():
@@ -157,8 +189,18 @@ def read_table(path: str | os.PathLike[str] | Location) -> Table:
         raise InputError(f"cannot read {path}: {one_line(error)}") from error
 
 
-def parse_table(name: str, data: bytes) -> Table:
-    table = _parquet(name, data) if name.lower().endswith(".parquet") else _text(name, data)
+def parse_table(name: str, data: bytes, is_record: IsRecord | None = None) -> Table:
+    """Read a table by the extension of its name. Without `is_record` it must have a header."""
+    if name.lower().endswith(".parquet"):
+        table = _parquet(name, data)
+    elif name.lower().endswith(".xlsx"):
+        table = _workbook(name, data, is_record)
+    elif name.lower().endswith(JSON_SUFFIXES):
+        table = _json_lines(name, decode_text(name, data))
+    else:
+        text = decode_text(name, data)
+        delimiter = max(DELIMITERS, key=lambda delimiter: _regularity(text, delimiter))
+        table = _from_rows(name, list(_rows(name, text, delimiter)), is_record)
     if not table.rows:
         raise InputError(f"{name} has no rows")
     return table
@@ -173,7 +215,29 @@ def _parquet(name: str, data: bytes) -> Table:
         raise InputError(f"{name} is damaged, or not Parquet ({one_line(error)})") from error
 
 
-def _text(name: str, data: bytes) -> Table:
+def _workbook(name: str, data: bytes, is_record: IsRecord | None) -> Table:
+    """The longest worksheet of an Excel file."""
+    import pandas as pd
+
+    try:
+        with ignoring_warnings("openpyxl"):  # it warns of styles that it does not know
+            sheets = pd.read_excel(
+                io.BytesIO(data), None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+            )
+    except Exception as error:  # damaged workbooks raise nearly anything
+        raise InputError(f"{name} is damaged, or not an Excel file ({one_line(error)})") from error
+    title = max(sheets, key=lambda title: len(sheets[title]))
+    rows = [(line, list(map(text_of, cells))) for line, cells in enumerate(sheets[title].to_numpy().tolist(), 1)]
+    shown = f"{name} (worksheet {title})" if len(sheets) > 1 else name
+    return _from_rows(shown, [(line, cells) for line, cells in rows if any(cells)], is_record)
+
+
+def unnamed_columns(count: int) -> list[str]:
+    """The names that the columns of a table with no header get."""
+    return [f"column {number}" for number in range(1, count + 1)]
+
+
+def decode_text(name: str, data: bytes) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -181,7 +245,7 @@ def _text(name: str, data: bytes) -> Table:
         raise InputError(f"{name}, line {line}: not UTF-8 text; save the file as UTF-8") from error
     if "\0" in text:
         raise InputError(f"{name} is not UTF-8 text; save the file as UTF-8")
-    return _json_lines(name, text) if name.lower().endswith(JSON_SUFFIXES) else _delimited(name, text)
+    return text
 
 
 def _json_lines(name: str, text: str) -> Table:
@@ -198,8 +262,7 @@ def _json_lines(name: str, text: str) -> Table:
     return Table(name, {key: [record.get(key) for record in records.values()] for key in keys}, list(records))
 
 
-def _delimited(name: str, text: str) -> Table:
-    rows = list(_rows(name, text, max(DELIMITERS, key=lambda delimiter: _regularity(text, delimiter))))
+def _from_rows(name: str, rows: list[tuple[int, list[str]]], is_record: IsRecord | None) -> Table:
     filled = Counter(index for _, cells in rows[:SAMPLED_ROWS] for index, cell in enumerate(cells) if cell)
     usual = {index for index, count in filled.items() if 2 * count > min(len(rows), SAMPLED_ROWS)}
 
@@ -213,10 +276,13 @@ def _delimited(name: str, text: str) -> Table:
     start = next(iter(familiar + candidates), None)
     if start is None:
         raise InputError(f"{name} needs a header row that names two or more columns, with commas or tabs")
-    header = rows[start][1]
+    header, body = rows[start][1], rows[start + 1 :]
+    if is_record and is_record(header, body[0][1] if body else []):
+        body = [row for row in rows[:start] if is_record(row[1], header)] + rows[start:]
+        header = unnamed_columns(max(len(cells) for _, cells in body))
     if repeated := [column for column, count in Counter(header).items() if column and count > 1]:
         raise InputError(f"{name}, line {rows[start][0]}: two columns are named {repeated[0]!r}")
-    body = [(line, cells) for line, cells in rows[start + 1 :] if cells != header]
+    body = [(line, cells) for line, cells in body if cells != header]
     for line, cells in body:
         if any(cells[len(header) :]):
             raise InputError(f"{name}, line {line}: {len(cells)} cells under a header of {len(header)}")

@@ -23,6 +23,8 @@ def embed(
     resolution: options.Resolution = None,
     seed: options.Seed = None,
     as_json: options.Json = False,
+    labels: options.Labels = None,
+    labels_from: options.LabelsFrom = None,
     split: options.Split = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,

@@ -12,6 +12,8 @@ def inspect(
     context: typer.Context,
     target: options.Target,
     as_json: options.Json = False,
+    labels: options.Labels = None,
+    labels_from: options.LabelsFrom = None,
     split: options.Split = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,

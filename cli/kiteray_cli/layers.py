@@ -21,6 +21,8 @@ def layers(
     seed: options.Seed = None,
     as_json: options.Json = False,
     output: options.Output = None,
+    labels: options.Labels = None,
+    labels_from: options.LabelsFrom = None,
     split: options.Split = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
@@ -36,7 +38,7 @@ def layers(
     thresholds: options.Thresholds = None,
 ) -> None:
     """Show how well each layer of one model sets the classes apart."""
-    check_output(output, target)
+    check_output(output, target, labels)
     with Terminal() as terminal:
         report = kiteray.layers(observer=terminal, **given(context, "as_json", "output"))
     show(report, as_json, output)

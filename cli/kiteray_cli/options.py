@@ -40,7 +40,7 @@ def _count(text: str) -> float:
 Target = Annotated[
     str,
     option(
-        "Labelled images: a folder, archive, manifest or Parquet, here or at s3:// or gs://; or torchvision:NAME.",
+        "Labelled images: a folder, archive, sheet, Parquet or .npz, here or at s3:// or gs://; or torchvision:NAME.",
         "--target",
         "-t",
         metavar="PATH",
@@ -72,6 +72,13 @@ MaxParams = Annotated[
 ]
 MaxGflops = Annotated[float | None, option("Leave out models that cost more an image.", panel=MODELS, metavar="N")]
 
+Labels = Annotated[
+    str | None, option("A sheet that labels the target's images. Default: any it holds.", panel=DATA, metavar="FILE")
+]
+LabelsFrom = Annotated[
+    str | None,
+    option("folders, last-folder, names or webdataset. Default: what the target shows.", panel=DATA, metavar="PLACE"),
+]
 Split = Annotated[str | None, option("The split to use, or all. Default: train.", panel=DATA, metavar="NAME")]
 ImageColumn = Annotated[str | None, option("The column of images or their paths.", panel=DATA, metavar="NAME")]
 LabelColumn = Annotated[

@@ -37,6 +37,8 @@ def rank(
     as_json: options.Json = False,
     output: options.RankingOutput = None,
     no_thumbnails: options.NoThumbnails = False,
+    labels: options.Labels = None,
+    labels_from: options.LabelsFrom = None,
     split: options.Split = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
@@ -95,7 +97,7 @@ def rank(
 
 def ranking_arguments(context: typer.Context, *own: str) -> dict[str, Any]:
     """Check the output's path, and turn the options of `rank` or `submit` into the library's keywords."""
-    check_ranking_output(context.params["output"], context.params["target"])
+    check_ranking_output(context.params["output"], context.params["target"], context.params["labels"])
     arguments = given(context, "as_json", "output", *own)
     if arguments.pop("no_thumbnails", False):
         arguments["thumbnails"] = False

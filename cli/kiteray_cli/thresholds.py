@@ -30,6 +30,8 @@ def thresholds(
     seed: options.Seed = None,
     as_json: options.Json = False,
     output: options.Output = None,
+    labels: options.Labels = None,
+    labels_from: options.LabelsFrom = None,
     split: options.Split = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
@@ -42,7 +44,7 @@ def thresholds(
     squash: options.Squash = None,
 ) -> None:
     """Measure KS thresholds by shuffling labels, and refit their regression."""
-    check_output(output, table, save, *targets or ())
+    check_output(output, table, save, labels, *targets or ())
     with Terminal() as terminal:
         report = kiteray.fit_thresholds(observer=terminal, **given(context, "as_json", "output"))
     show(report, as_json, output)

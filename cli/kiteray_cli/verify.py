@@ -34,6 +34,7 @@ def verify(
     target: Annotated[
         str | None, option("The run's target, if it has moved.", "--target", "-t", metavar="PATH")
     ] = None,
+    labels: Annotated[str | None, option("The run's label sheet, if it has moved.", metavar="FILE")] = None,
     as_json: options.Json = False,
     output: options.Output = None,
     epochs: Annotated[
@@ -75,7 +76,7 @@ def verify(
     actors: options.Actors = None,
 ) -> None:
     """Fine-tune a run's best models, say whether the ranking held, and save the winner."""
-    check_output(output, target, run)
+    check_output(output, target, run, labels)
     with Terminal() as terminal:
         verification = kiteray.verify(observer=terminal, **given(context, "as_json", "output"))
     show(verification, as_json, output)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from kiteray.api.arguments import given, public
-from kiteray.data.sampling import default_size
+from kiteray.data.sampling import default_size, known_limits, labels_of
 from kiteray.data.target import Target
 from kiteray.progress import LogObserver, Meter, Observer
 from kiteray.results.target import TargetSummary
@@ -16,6 +16,8 @@ from kiteray.settings import TargetSettings
 def inspect(
     target: Any,
     *,
+    labels: str | Path | None = None,
+    labels_from: str | None = None,
     split: str | None = None,
     image_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
@@ -29,6 +31,9 @@ def inspect(
 
     Args:
         target: The labelled images: a path, a DataFrame, a Dataset or a pair `(images, labels)`.
+        labels: A sheet that labels the images of a folder or an archive. It may lie inside the target.
+        labels_from: `folders`, `last-folder`, `names` or `webdataset`, where the labels are not in a sheet. By default
+            they are looked for, and a target that can be read in several ways is refused.
         split: The split to use, or `all`. The default is the training split.
         image_column: The column of a table that holds the images or their paths.
         label_column: The column of a table that holds the labels, or several such columns.
@@ -41,6 +46,7 @@ def inspect(
     Returns:
         A summary with the `task`, the number of `images`, the counts of `splits` and `classes`, the images' `sizes`,
         the `duplicates`, the files that were `skipped` with the reason for each, and any `notes` and `warnings`.
+        `labels_from` and `left_out` say how it was read, and `limits` what a ranking of it cannot give.
 
     Raises:
         InputError: The target cannot be read, or a setting cannot be used.
@@ -60,4 +66,7 @@ def inspect(
     meter.finish()
     usable = opened.usable()
     classes = len(opened.strata(usable))
-    return opened.summary(min(default_size(classes), len({digests[entry] for entry in usable})))
+    distinct = list({digests[entry]: entry for entry in usable}.values())
+    summary = opened.summary(min(default_size(classes), len(distinct)))
+    summary.limits = known_limits([labels_of(opened.task, distinct if classes else distinct[: summary.probe_size])])
+    return summary

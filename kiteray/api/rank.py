@@ -29,6 +29,8 @@ def rank(
     thumbnails: bool | None = None,
     max_params: float | None = None,
     max_gflops: float | None = None,
+    labels: str | Path | None = None,
+    labels_from: str | None = None,
     split: str | None = None,
     image_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
@@ -76,8 +78,8 @@ def rank(
         thumbnails: Whether to store small copies of misclassified images for the report. The default is True.
         max_params: Leave out models with more parameters than this.
         max_gflops: Leave out models that need more GFLOPs an image than this.
-        split, image_column, label_column, group_column, image_root, task, pixel_range: How the target is read, as in
-            `inspect`.
+        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range: How the
+            target is read, as in `inspect`.
         precision: `fp32`, `bf16` or the default, `auto`, which is `bf16` where the hardware has it.
         address: A Ray cluster to join, as `auto` or `HOST:PORT`, or `in-process` to work without Ray, for debugging.
             The default is an embedded Ray.

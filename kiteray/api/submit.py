@@ -36,6 +36,8 @@ def submit(
     thumbnails: bool | None = None,
     max_params: float | None = None,
     max_gflops: float | None = None,
+    labels: str | Path | None = None,
+    labels_from: str | None = None,
     split: str | None = None,
     image_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
@@ -71,8 +73,8 @@ def submit(
         address: The URL of the cluster's dashboard.
         zoo, scores, sort_by, probe_size, resolution, layers, race, budget, seed, thumbnails, max_params, max_gflops:
             What is ranked and how, as in `rank`.
-        split, image_column, label_column, group_column, image_root, task, pixel_range: How the target is read, as in
-            `inspect`.
+        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range: How the
+            target is read, as in `inspect`.
         precision, device, actors, batch_size: How the models run on the cluster, as in `rank`.
         preset, seeds, kernel, init, twins, twin_resolution, dims, lambda_, squash, thresholds, reference_model,
             source_images: The settings of the scores, as in `rank`.

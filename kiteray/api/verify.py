@@ -17,13 +17,14 @@ from kiteray.progress import LogObserver, Observer
 from kiteray.report.files import check_output
 from kiteray.report.ranking import Ranking
 from kiteray.report.verification import Verification
-from kiteray.selection.opening import open_target
+from kiteray.selection.opening import announce_reading, open_target
 from kiteray.selection.stages import Deadline, StageLoop
 from kiteray.selection.trials import Candidate
 from kiteray.selection.verification import verify_shortlist
 from kiteray.settings import TargetSettings, VerifySettings
 
 INHERITED = (*TargetSettings.model_fields, "resolution", "squash", "precision", "seed")
+LABEL_SOURCES = ("labels", "labels_from")
 
 
 @public
@@ -46,6 +47,8 @@ def verify(
     seed: int | None = None,
     resolution: int | None = None,
     squash: bool | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    labels_from: str | None = None,
     split: str | None = None,
     image_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
@@ -78,8 +81,8 @@ def verify(
         max_images: The most images to train on. The default is 4000.
         seed: The seed of the splits and the training. The default is the run's.
         resolution: The input size in pixels. The default is the run's.
-        squash, split, image_column, label_column, group_column, image_root, task, pixel_range, precision: As for
-            `rank`. The defaults are the run's.
+        squash, labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range,
+            precision: As for `rank`. The defaults are the run's.
         address, device, actors: Where the work runs, as for `rank`.
         batch_size: The number of images in a forward pass for the frozen features. Training takes 32 a step.
 
@@ -99,7 +102,10 @@ def verify(
     """
     asked, started, observer = given(locals(), VerifySettings), Deadline.clock(), observer or LogObserver()
     ranking = run if isinstance(run, Ranking) else load_run(run)
-    settings = VerifySettings.of({name: ranking.settings.get(name) for name in INHERITED} | asked)
+    replaced = LABEL_SOURCES if asked.keys() & LABEL_SOURCES else ()
+    settings = VerifySettings.of(
+        {name: ranking.settings.get(name) for name in INHERITED if name not in replaced} | asked
+    )
     shortlist = _shortlist(ranking, models, settings.top)
     if save:
         check_output(save, [".safetensors"], [candidate.source.path for candidate in shortlist])
@@ -143,7 +149,6 @@ def _holdout(ranking: Ranking, target: Any, settings: VerifySettings, observer: 
     sampled = {entry for sample in samples for entry in sample.entries}
     holdout = draw_holdout(opened, sampled, settings.max_images, settings.seed)
     sizes = "{:,} to train on, {:,} to choose on and {:,} to test on".format(*map(len, holdout.parts))
-    observer.plan("Target", f"{summary.headline()}; {sizes}")
-    for warning in opened.reading_warnings(opened.unreadable()):
-        observer.warn(warning)
+    holdout.summary = opened.summary(len(samples[0]))  # again, now that more of the images have been read
+    announce_reading(holdout.summary, sizes, observer)
     return holdout

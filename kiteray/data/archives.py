@@ -40,7 +40,7 @@ class OpenArchive(NamedTuple):
 
 def list_archive(location: Location) -> Tree:
     """List an archive's files, and refuse one that is past the limits."""
-    opener = _zip if location.name.lower().endswith(".zip") else _tar
+    opener = _tar if location.name.lower().endswith(TAR_SUFFIXES) else _zip
     most_bytes = min(MAX_EXPANDED_BYTES, max(MAX_FILE_BYTES, MAX_EXPANSION * location.info().size))
     members: dict[str, Member] = {}
     folders, expanded = set(), 0
@@ -70,6 +70,29 @@ def list_archive(location: Location) -> Tree:
 
     empty = folders - {posixpath.dirname(path) for path in (*members, *folders)}
     return Tree(list(members), read, sorted(empty))
+
+
+def in_archive(path: str) -> bool:
+    return any(folder.lower().endswith(ARCHIVE_SUFFIXES) for folder in path.split("/")[:-1])
+
+
+def with_archives(root: Location, tree: Tree) -> Tree:
+    """A folder's tree, with each archive in it shown as a folder of the same name."""
+    inner: dict[str, Tree] = {}
+    for path in sorted(path for path in tree.paths if path.lower().endswith(ARCHIVE_SUFFIXES)):
+        inner[path] = list_archive((root / path).shown_as(f"{root}/{path}"))
+        _check_count(root, sum(len(own.paths) for own in inner.values()))
+    archive_of = {f"{name}/{member}": name for name, own in inner.items() for member in own.paths}
+
+    def read(paths: Sequence[str]) -> Iterator[tuple[str, bytes | Unreadable]]:
+        members: dict[str, list[str]] = {}
+        for path in filter(archive_of.__contains__, paths):
+            members.setdefault(archive_of[path], []).append(path[len(archive_of[path]) + 1 :])
+        yield from tree.read([path for path in paths if path not in archive_of])
+        for name, wanted in members.items():
+            yield from ((f"{name}/{member}", data) for member, data in inner[name].read(wanted))
+
+    return Tree([*(path for path in tree.paths if path not in inner), *archive_of], read, warnings=tree.warnings)
 
 
 def _check_count(location: Location, members: int) -> None:

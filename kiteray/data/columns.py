@@ -1,34 +1,52 @@
 """Which columns of a table hold the images, labels, splits and groups."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kiteray.data.decode import has_image_suffix
-from kiteray.data.labelling import read_labels
+from kiteray.data.folders import spread
 from kiteray.data.listing import Entry, Listing, Reader, split_name
+from kiteray.data.rows import label_rows
 from kiteray.errors import InputError, abbreviate
 from kiteray.settings import TargetSettings
-from kiteray.tables import Table, text_of
+from kiteray.tables import UNNAMED, Table, plain_name, text_of
 
 IMAGE_NAMES = ("image", "img", "file_name", "file", "path", "file_path", "image_path", "img_path", "image_name")
 ID_NAMES = ("id", "image_id", "id_code")
 LABEL_NAMES = ("label", "labels", "class", "class_name", "category", "target")
-SPLIT_NAMES = ("split", "subset", "set", "partition")
+OTHER_LABEL_NAMES = (
+    *("class_id", "category_id", "label_id", "label_name", "classes", "tags", "choice"),
+    *("diagnosis", "dx", "diagnostic", "finding", "finding_labels", "species", "breed"),
+)
+SPLIT_NAMES = ("split", "subset", "set", "partition", "data_set")
+GROUP_NAMES = ("patient", "patient_id", "subject", "subject_id", "lesion_id")
+NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}  # CelebA's partition
+DENSE_COLUMNS = {
+    "detection": ("xmin", "x1", "bbox", "bbox_x", "bbox_x1", "boxes", "x_center"),
+    "segmentation": ("encoded_pixels", "rle", "rle_mask", "segmentation"),
+}
 
 
-def choose_image_column(table: Table, settings: TargetSettings) -> str:
-    """The name of the column that holds the images. `table` need only hold the first rows."""
+def choose_image_column(table: Table, settings: TargetSettings, exists: Callable[[str], bool] | None = None) -> str:
+    """The name of the column that holds the images. `table` need only hold the first rows.
+
+    Where no column has paths, `exists` tells which ids are those of images.
+    """
     if settings.image_column:
         return table.named(settings.image_column)
-    if headings := [column for column in table.columns if has_image_suffix(column)]:
-        raise InputError(f"{table.name} starts with {headings[0]!r}: add a header row, such as path,label")
     by_content = [column for column, cells in table.columns.items() if any(map(_is_image, cells[:100]))]
     by_name = table.matching(IMAGE_NAMES)
     stored = [column for column in by_content if not any(isinstance(cell, str) for cell in table.columns[column])]
     for candidates in (by_content, stored, [column for column in by_content if column in by_name]):
         if len(candidates) == 1:
             return candidates[0]
-    if not by_content and len(by_name := by_name or table.matching(ID_NAMES)) == 1:
+    by_name = by_name or table.matching(ID_NAMES)
+    if exists and not by_content:
+        found = {name: sum(map(exists, set(map(text_of, spread(cells, 500))))) for name, cells in table.columns.items()}
+        best = [column for column, count in found.items() if count and count == max(found.values())]
+        by_name = [column for column in by_name if 2 * found[column] > max(found.values())] or best or by_name
+        by_name = [column for column in by_name if column in best] or by_name
+    if not by_content and len(by_name) == 1:
         return by_name[0]
     raise _ambiguous_column(table, "image", by_content or list(table.columns))
 
@@ -42,32 +60,62 @@ def choose_other_columns(
     split = next((column for column in table.matching(SPLIT_NAMES) if column not in (*labels, group)), None)
     if not labels:
         rest = [column for column in table.columns if column not in (image, split, group)]
-        labels = [column for column in table.matching(LABEL_NAMES) if column in rest] or rest
-        if len(labels) != 1 and settings.needs_labels:
+        labels, are_plain = _label_columns(table, rest)
+        if not are_plain and settings.needs_labels:
             raise _ambiguous_column(table, "label", labels)
-        labels = labels if len(labels) == 1 else []
+        labels = labels if are_plain else []
     return labels, split, group
+
+
+def _label_columns(table: Table, columns: list[str]) -> tuple[list[str], bool]:
+    """The columns that may hold the labels, and whether it is plain that exactly those do."""
+    for names in (LABEL_NAMES, OTHER_LABEL_NAMES):
+        if named := [column for column in table.matching(names) if column in columns]:
+            return named, len(named) == 1
+    flags = [column for column in columns if table.holds_flags(column) and any(table.texts(column))]
+    if len(flags) > 1 and 2 * len(flags) > len(columns):
+        return flags, True
+    if len(columns) > 1 and all(map(UNNAMED.fullmatch, columns)):
+        repeating = [column for column in columns if len(set(table.texts(column))) < table.rows]
+        return (repeating or columns)[:1], True
+    return columns, len(columns) == 1
 
 
 def list_table(table: Table, image: str, images: Sequence[Entry], read: Reader, settings: TargetSettings) -> Listing:
     """List `images`, one for each row, with the table's labels, splits and groups."""
     label_columns, split, group = choose_other_columns(table, image, settings)
-    named = {column: table.columns[column] for column in label_columns}
-    task, labels, notes = read_labels(
-        Table(table.name, named or {"": [None] * len(images)}, table.lines), settings.task
+    named = table.with_columns(
+        {column: table.columns[column] for column in label_columns} or {"": [None] * len(images)}
     )
-
-    if len(table.columns.keys() - {image, split, group}) > len(label_columns) > 0:
-        notes.insert(0, f"The labels come from the column {abbreviate(label_columns)}; see --label-column.")
     entries = []
-    for row, (entry, label) in enumerate(zip(images, labels, strict=True)):
+    for row, entry in enumerate(images):
         own_split = split_name(text_of(table.columns[split][row])) if split else None
         own_group = text_of(table.columns[group][row]) if group else None
         if own_group == "":
             raise InputError(f"{table.where(row)}: {group} is empty, and every image needs a group")
-        path = entry.path or table.where(row)
-        entries.append(entry._replace(path=path, label=label, split=own_split or entry.split, group=own_group))
-    return Listing(entries, read, task, notes, label_columns=label_columns)
+        entries.append(
+            entry._replace(path=entry.path or table.where(row), split=own_split or entry.split, group=own_group)
+        )
+    if split and {entry.split for entry in entries} == NUMBERED_SPLITS.keys() and plain_name(split) == "partition":
+        entries = [entry._replace(split=NUMBERED_SPLITS[entry.split or ""]) for entry in entries]
+
+    listing = label_rows(named, entries, read, settings.task, has_boxes=dense_task(table) is not None)
+    listing.label_columns = label_columns
+    if label_columns:
+        columns = f"the column{'s' if len(label_columns) > 1 else ''} {abbreviate(label_columns)}"
+        listing.labels_from = f"{label_columns[0] if UNNAMED.fullmatch(columns[11:]) else columns} of {table.name}"
+        if len(table.columns.keys() - {image, split, group}) > len(label_columns) and not settings.label_column:
+            listing.notes.insert(0, f"To use other labels than {columns}, pass --label-column.")
+    if not group:
+        for column in table.matching(GROUP_NAMES)[:1]:
+            if len(set(table.texts(column))) < len(table.columns[column]):
+                listing.notes.append(f"Some images share a {column}; --group-column holds those out together.")
+    return listing
+
+
+def dense_task(table: Table) -> str | None:
+    """`detection` or `segmentation`, if a table has columns for boxes or for masks."""
+    return next((task for task, names in DENSE_COLUMNS.items() if table.matching(names)), None)
 
 
 def _is_image(cell: Any) -> bool:
@@ -78,7 +126,16 @@ def _is_image(cell: Any) -> bool:
     return has_image_suffix(text_of(cell))
 
 
+class AmbiguousLabels(InputError):
+    """Several columns of a table may hold its labels."""
+
+    def __init__(self, message: str, columns: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.columns = columns
+
+
 def _ambiguous_column(table: Table, role: str, candidates: Sequence[str]) -> InputError:
     if not candidates:
         return InputError(f"{table.name} has no column of {role}s; its columns are {abbreviate(table.columns, 12)}")
-    return InputError(f"{table.name}: name the {role}s' column with --{role}-column: {abbreviate(candidates, 12)}")
+    message = f"{table.name}: name the {role}s' column with --{role}-column: {abbreviate(candidates, 12)}"
+    return AmbiguousLabels(message, candidates) if role == "label" else InputError(message)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps
+from PIL import Image, ImageFile, ImageOps, TiffImagePlugin
 
 from kiteray.data.limits import MAX_PIXELS
 from kiteray.data.listing import Unreadable
@@ -21,6 +21,16 @@ SUFFIXES = frozenset(
 )
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "PPM", "JPEG2000", "HEIF")
 HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")  # how a file goes on from its fifth byte
+UNREAD_FORMATS = {
+    **dict.fromkeys((".dcm", ".dicom", ".ima"), "DICOM"),
+    **dict.fromkeys((".nii", ".nii.gz"), "NIfTI"),
+    **dict.fromkeys((".svs", ".ndpi", ".mrxs"), "whole-slide"),
+    **dict.fromkeys((".cr2", ".cr3", ".nef", ".arw", ".dng"), "camera raw"),
+    **dict.fromkeys((".tfrec", ".tfrecord", ".tfrecords"), "TFRecord"),
+    **dict.fromkeys((".h5", ".hdf5"), "HDF5"),
+    **dict.fromkeys((".fits", ".fit"), "FITS"),
+}
+_UNREAD_SUFFIXES = tuple(UNREAD_FORMATS)
 
 _LIMIT_LOCK = threading.Lock()
 _OWN_OPENERS: dict[str, Any] = {}  # registering them would change what the caller's `Image.open` reads
@@ -41,6 +51,25 @@ class Decoded(NamedTuple):
 
 def has_image_suffix(name: str) -> bool:
     return "." in name and name.rpartition(".")[2].lower() in SUFFIXES
+
+
+def unread_format(name: str) -> str | None:
+    """The format of a file that, by its extension, holds images which kiteray does not read."""
+    if not (lower := name.lower()).endswith(_UNREAD_SUFFIXES):
+        return None
+    return next(kind for suffix, kind in UNREAD_FORMATS.items() if lower.endswith(suffix))
+
+
+def tiff_bands(data: bytes) -> int | None:
+    """The number of bands in a TIFF, which Pillow may be unable to open. None for any other file."""
+    if data[:4] not in TiffImagePlugin.PREFIXES:
+        return None
+    with suppress(Exception):  # a damaged header raises nearly anything
+        tags, file = TiffImagePlugin.ImageFileDirectory_v2(data[: 16 if data[2] == 43 else 8]), io.BytesIO(data)
+        file.seek(tags.next)
+        tags.load(file)
+        return int(tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1))
+    return None
 
 
 def decode(data: bytes, pixel_range: PixelRange = None, least_side: int | None = None) -> Decoded:
@@ -66,7 +95,7 @@ def to_bytes_range(values: np.ndarray, pixel_range: tuple[float, float]) -> np.n
 
 
 def _decode(data: bytes, pixel_range: PixelRange, least_side: int | None) -> Decoded:
-    file = _open(data)
+    file = open_image(data)
     stored_size = file.size
     if least_side:
         file.draft(None, (least_side, least_side))
@@ -90,8 +119,10 @@ def _decode(data: bytes, pixel_range: PixelRange, least_side: int | None) -> Dec
     return Decoded(image, stored_size, deep_grey or deep_colour)
 
 
-def _open(data: bytes) -> ImageFile.ImageFile:
+def open_image(data: bytes) -> ImageFile.ImageFile:
     """Read a header under kiteray's pixel limit. `Image.open` would apply Pillow's, which refuses 200 megapixels."""
+    if (tiff_bands(data) or 0) > TiffImagePlugin.MAX_SAMPLESPERPIXEL:  # Pillow would log an error for each file
+        raise Unreadable(_why_unidentified(data))
     Image.init()
     openers = Image.OPEN | _OWN_OPENERS
     for name in filter(openers.__contains__, FORMATS):
@@ -133,7 +164,7 @@ def _low_bytes(data: bytes) -> np.ndarray:
     def swapped(rawmode: str) -> str:
         return rawmode[:-1] + ("L" if rawmode.endswith("B") else "B")
 
-    file = _open(data)
+    file = open_image(data)
     file.tile = [
         tile._replace(args=swapped(args) if isinstance(args, str) else (swapped(args[0]), *args[1:]))
         for tile in file.tile
@@ -148,6 +179,10 @@ def _why_unidentified(data: bytes) -> str:
         return "empty file"
     if data.startswith(HEIC_BRANDS, 4) and "HEIF" not in _OWN_OPENERS:
         return "HEIC image: install kiteray's `heic` extra (pillow-heif) to read it"
+    if data.startswith(b"DICM", 128):
+        return "a DICOM file, which is not read: convert it to PNG"
+    if (bands := tiff_bands(data) or 0) > 1:
+        return f"a TIFF with {bands} bands in a form that is not read: save three of them as 8-bit or 16-bit RGB"
     if data.startswith(b"version https://git-lfs"):
         return "a Git LFS pointer, not the image: run `git lfs pull`"
     return "not an image in a format that can be read"

@@ -2,13 +2,16 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeVar
 
 from pyarrow import fs
 
 from kiteray.batches import batched
+from kiteray.data.decode import has_image_suffix
 from kiteray.data.limits import MAX_FILE_BYTES
 from kiteray.data.listing import Reader, Unreadable
 from kiteray.store.location import Location
@@ -16,6 +19,8 @@ from kiteray.store.location import Location
 SYSTEM_NAMES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "$recycle.bin"})
 PARALLEL_READS = 16
 TOO_LARGE = f"larger than the limit of {MAX_FILE_BYTES:,} bytes"
+
+Item = TypeVar("Item")
 
 
 @dataclass
@@ -27,6 +32,47 @@ class Tree:
     read: Reader
     empty_folders: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    @cached_property
+    def images(self) -> list[str]:
+        """The files with an image's extension or, where there are none, the files in folders that have no extension."""
+        return list(filter(has_image_suffix, self.paths)) or [
+            path for path in self.paths if "/" in path and has_no_suffix(path)
+        ]
+
+    @cached_property
+    def others(self) -> list[str]:
+        images = set(self.images) if len(self.images) < len(self.paths) else None
+        return [path for path in self.paths if path not in images] if images is not None else []
+
+    @cached_property
+    def images_by_folder(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for path in self.images:
+            found.setdefault(path.rpartition("/")[0], []).append(path)
+        return found
+
+    def without(self, paths: Collection[str]) -> "Tree":
+        return replace(self, paths=[path for path in self.paths if path not in paths]) if paths else self
+
+    def contents(self, paths: Iterable[str]) -> dict[str, bytes]:
+        """The bytes of those files that can be read."""
+        wanted = list(dict.fromkeys(paths))
+        return {path: data for path, data in self.read(wanted) if isinstance(data, bytes)} if wanted else {}
+
+
+def has_no_suffix(path: str) -> bool:
+    return "." not in path.rpartition("/")[2]
+
+
+def stem_of(path: str) -> str:
+    name = path.rpartition("/")[2]
+    return name.rpartition(".")[0] or name
+
+
+def spread(items: Sequence[Item], count: int) -> Sequence[Item]:
+    """Up to `count` items, evenly spaced."""
+    return items[:: max(1, len(items) // count)][:count]
 
 
 def is_clutter(name: str) -> bool:

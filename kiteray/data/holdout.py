@@ -11,6 +11,7 @@ from kiteray.data.listing import Entry
 from kiteray.data.target import Target
 from kiteray.errors import InputError
 from kiteray.keys import key_of
+from kiteray.results.target import TargetSummary
 from kiteray.tasks.base import Encoding, Task
 
 HELD_OUT_SHARE = 0.2
@@ -61,6 +62,8 @@ class Holdout:
     validation: Part
     test: Part
     notes: list[str] = field(default_factory=list)
+    summary: TargetSummary | None = None
+    """How the target was read, for the verification's record."""
 
     @property
     def parts(self) -> tuple[Part, Part, Part]:

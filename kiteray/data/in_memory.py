@@ -11,8 +11,9 @@ from PIL import Image
 from kiteray.data.columns import choose_image_column, list_table
 from kiteray.data.decode import PixelRange, to_bytes_range
 from kiteray.data.listing import Entry, Listing, Unreadable
-from kiteray.data.manifests import file_entry, image_reader
+from kiteray.data.manifests import image_reader
 from kiteray.data.reading import ImageStats, exposure_warning
+from kiteray.data.sheets import file_entry
 from kiteray.errors import InputError, one_line
 from kiteray.keys import digest
 from kiteray.settings import TargetSettings
@@ -32,7 +33,9 @@ def list_arrays(images: Any, labels: Any, groups: Any = None, *, settings: Targe
     table = Table("the arrays", {name: [_to_python(cell) for cell in cells] for name, cells in columns.items()})
     settings = settings.model_copy(update={"group_column": None if groups is None else "group"})
     images = list(images)
-    return _list_rows(table, "image", images.__getitem__, images, settings)
+    listing = _list_rows(table, "image", images.__getitem__, images, settings)
+    listing.labels_from = "the labels that were passed"
+    return listing
 
 
 def list_frame(frame: Any, settings: TargetSettings) -> Listing:

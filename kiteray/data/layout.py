@@ -1,72 +1,91 @@
 """Inferring classes and splits from the folders that the images lie in."""
 
 import posixpath
-import re
 from collections import Counter
 from collections.abc import Collection
 
-from kiteray.data.decode import has_image_suffix
-from kiteray.data.folders import Tree
+from kiteray.data.folder_names import (
+    is_storage,
+    is_unlabelled,
+    only_split_in,
+    split_in_name,
+    split_of_folders,
+    storage_among,
+)
+from kiteray.data.folders import Tree, has_no_suffix
 from kiteray.data.listing import SPLIT_NAMES, Entry, Listing, readable_name, split_name
-from kiteray.errors import InputError, abbreviate
-from kiteray.tables import TEXT_SUFFIXES
+from kiteray.errors import abbreviate
 
 Folder = tuple[str, ...]
 
 
-def list_by_layout(tree: Tree, source: str) -> Listing:
-    by_folder: dict[str, list[str]] = {}
-    for path in tree.paths:
-        by_folder.setdefault(path.rpartition("/")[0], []).append(path)
+def list_by_layout(tree: Tree, trust_names: bool = False) -> Listing:
+    """List a tree's images by their folders. Those that no folder gives a class have no label.
+
+    With `trust_names`, folders are classes even if their names say that they only store things.
+    """
     contents: dict[Folder, list[str]] = {}
-    for name, paths in by_folder.items():
+    for name, paths in tree.images_by_folder.items():
         contents.setdefault(_parts(name), []).extend(paths)  # two spellings of an accent are one folder
-    with_images = [folder for folder, paths in contents.items() if any(map(has_image_suffix, paths))] or [
-        folder for folder, paths in contents.items() if folder and any(map(_has_no_suffix, paths))
-    ]
-    if not with_images:
-        raise InputError(f"{source} holds no images")
-    roots = _class_roots(with_images)
-    if not roots:
-        tables = [path for path in by_folder.get("", []) if path.lower().endswith(TEXT_SUFFIXES)]
-        advice = f"give its manifest, such as {tables[0]}, as the target" if tables else "sort them, or give a manifest"
-        raise InputError(f"{source} has images but no folders of classes; {advice}")
+    with_images = [folder for folder in contents if trust_names or not any(map(is_unlabelled, folder))]
+    roots = _class_roots(with_images, (), trust_names)
+    if trust_names and len(_classes(with_images, usual := _class_roots(with_images, (), False), False)) > 1:
+        roots = usual
+    classes = _classes(with_images, roots, trust_names)
+    other_folders = {_parts(path.rpartition("/")[0]) for path in tree.others} | set(map(_parts, tree.empty_folders))
+    not_classes = {name for root in roots for name in _children(contents, root)} - classes
 
     def place(folder: Folder) -> tuple[str | None, str | None]:
         """The split and the class of a folder's files."""
-        for root, split in roots.items():
-            if folder[: len(root)] == root:
-                return split, folder[len(root)] if len(folder) > len(root) else None
+        for length in range(len(folder) + 1):
+            if folder[:length] in roots:
+                name = folder[length] if len(folder) > length else None
+                return roots[folder[:length]], None if name in not_classes else name
         return None, None
 
-    listing = Listing([], tree.read, warnings=tree.warnings + _nesting_warnings(with_images, next(iter(roots))))
-    other_kinds = Counter[str]()
-    for folder, paths in contents.items():
-        split, label = place(folder)
-        for path in paths:
-            if has_image_suffix(path) or (label and _has_no_suffix(path)):
-                listing.entries.append(Entry(readable_name(path), label, path, split))
-            elif label:
+    listing = Listing([], tree.read, warnings=list(tree.warnings), labels_from="the folders' names")
+    other_kinds, bare = Counter[str](), []
+    places = {folder: place(folder) for folder in (*contents, *other_folders)}
+    for path in tree.others:
+        if places[folder := _parts(path.rpartition("/")[0])][1]:
+            if has_no_suffix(path):
+                contents.setdefault(folder, []).append(path)
+                bare.append(path)
+            else:
                 other_kinds[posixpath.splitext(path)[1].lower()] += 1
+    if bare:
+        order = {path: position for position, path in enumerate(tree.paths)}
+        contents = {folder: sorted(paths, key=order.__getitem__) for folder, paths in contents.items()}
+        contents = dict(sorted(contents.items(), key=lambda item: order[item[1][0]]))
+    for folder, paths in contents.items():
+        split, label = places[folder]
+        listing.entries += [Entry(readable_name(path), label, path, split) for path in paths]
 
+    if classes:
+        listing.warnings += _nesting_warnings(with_images, next(iter(roots)), classes)
     if any(len(root) > (1 if split else 0) for root, split in roots.items()):
-        listing.notes.append(f"The classes are the folders in {abbreviate(map('/'.join, roots))}.")
+        holding = ["/".join(root) for root in roots if not classes.isdisjoint(_children(with_images, root))]
+        listing.labels_from = f"the names of the folders in {abbreviate(holding, 3)}"
     if other_kinds:
         listing.notes.append(f"Ignored {other_kinds.total():,} files that are not images: {abbreviate(other_kinds)}.")
-    named = {place(folder)[1] or "" for folder in (*contents, *map(_parts, tree.empty_folders))}
-    if empty := named - {entry.label for entry in listing.entries} - {""}:
+    if not trust_names and (odd := sorted(storage_among(classes))):
+        listing.notes.append(f"Taken as classes, since they lie beside others: {abbreviate(odd)}.")
+    empty = {label for _, label in places.values() if label} - {places[folder][1] for folder in contents}
+    if empty := {name for name in empty if not is_storage(name)}:
         listing.warnings.append(f"Dropped classes with no images: {abbreviate(sorted(empty))}.")
     return listing
 
 
-def split_in_name(name: str) -> str | None:
-    """The split that a name such as `training_set` or `train-00000` mentions last."""
-    words = re.findall("[a-z]+", name.casefold())
-    return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), None)
-
-
-def _has_no_suffix(path: str) -> bool:
-    return "." not in posixpath.basename(path)
+def list_by_last_folder(tree: Tree) -> Listing:
+    """List a tree's images by the innermost of their folders that does more than store them."""
+    listing = Listing([], tree.read, warnings=list(tree.warnings), labels_from="the name of each image's last folder")
+    for name, paths in tree.images_by_folder.items():
+        folders = _parts(name)
+        label = next((folder for folder in reversed(folders) if not is_storage(folder)), None)
+        split = split_of_folders([folder for folder in folders if is_storage(folder)])
+        label = None if any(map(is_unlabelled, folders)) else label
+        listing.entries += [Entry(readable_name(path), label, path, split) for path in paths]
+    return listing
 
 
 def _parts(folder: str) -> Folder:
@@ -83,15 +102,42 @@ def _children(folders: Collection[Folder], root: Folder) -> dict[str, set[str]]:
     return children
 
 
-def _class_roots(folders: Collection[Folder], root: Folder = ()) -> dict[Folder, str | None]:
-    """The folders that hold classes, past any that only wrap them, each with its split."""
+def _class_roots(folders: Collection[Folder], root: Folder, trust_names: bool) -> dict[Folder, str | None]:
+    """The folders that may hold classes, past any that only wrap or store them, each with its split."""
     children = _children(folders, root)
     nested = {name for name, inside in children.items() if inside - {""}}
     if splits := _splits_among(children, nested):
-        return {_unwrapped(folders, (*root, name)): split for name, split in sorted(splits.items())}
-    if len(children) == 1 and nested:
-        return _class_roots(folders, (*root, *nested))
-    return {} if all(name.casefold() in SPLIT_NAMES for name in children) else {root: None}
+        parts = {(*root, name): split for name, split in sorted(splits.items())}
+    elif nested and (len(children) == 1 or not (trust_names or _classes_among(children))):
+        parts = {(*root, name): None for name in sorted(nested)}
+    else:
+        return {root: None}
+    below: dict[Folder, list[Folder]] = {}
+    for folder in folders:
+        below.setdefault(folder[: len(root) + 1], []).append(folder)
+    roots: dict[Folder, str | None] = {}
+    for part, split in parts.items():
+        if split:
+            roots |= dict.fromkeys(_unwrapped(below[part], part), split)
+        else:
+            roots |= _class_roots(below[part], part, trust_names)
+    return roots
+
+
+def _classes(folders: Collection[Folder], roots: Collection[Folder], trust_names: bool) -> set[str]:
+    siblings = [_children(folders, root).keys() for root in roots]
+    if trust_names and all(len(_classes_among(names)) < 2 for names in siblings):
+        return {name for names in siblings for name in names}
+    return {name for names in siblings for name in _classes_among(names)}
+
+
+def _classes_among(names: Collection[str]) -> set[str]:
+    """The sibling folders that are classes. Beside real ones, `train` or `masks` may be one too, but not `test`."""
+    storage = storage_among(names)
+    real, splits = set(names) - storage, set(map(only_split_in, storage)) - {None}
+    if not real or (len(real) == 1 and (len(splits) > 1 or len(storage) > 2)):
+        return set()
+    return real | {name for name in storage if only_split_in(name) != "test"}
 
 
 def _splits_among(children: dict[str, set[str]], nested: set[str]) -> dict[str, str]:
@@ -109,19 +155,21 @@ def _splits_among(children: dict[str, set[str]], nested: set[str]) -> dict[str, 
     return splits if all_plain or len(set(splits.values())) > 1 else {}
 
 
-def _unwrapped(folders: Collection[Folder], root: Folder) -> Folder:
-    """The folder below `root` that is reached by passing over single wrapping folders."""
+def _unwrapped(folders: Collection[Folder], root: Folder) -> list[Folder]:
+    """The folders of one split that are reached by passing over a single wrapping folder, or over its parts."""
     children = _children(folders, root)
-    is_wrapper = len(children) == 1 and all("" not in inside for inside in children.values())
-    return _unwrapped(folders, (*root, *children)) if is_wrapper else root
+    only_folders = bool(children) and all("" not in inside for inside in children.values())
+    if only_folders and (len(children) == 1 or not _classes_among(children)):
+        return [inner for name in sorted(children) for inner in _unwrapped(folders, (*root, name))]
+    return [root]
 
 
-def _nesting_warnings(folders: Collection[Folder], root: Folder) -> list[str]:
+def _nesting_warnings(folders: Collection[Folder], root: Folder, classes: Collection[str]) -> list[str]:
     """A warning about the first class that holds nothing but folders, since it may not be a class."""
     for name, inside in sorted(_children(folders, root).items()):
-        if len(inside) > 1 and "" not in inside:
+        if name in classes and len(inside) > 1 and "" not in inside:
             return [
-                f"{name} was taken as a class, though it holds only folders: {abbreviate(sorted(inside), 3)}. "
-                f"If those are the classes, give {'/'.join((*root, name))} as the target."
+                f"{name} was taken as a class, though it holds only folders: {abbreviate(sorted(inside), 3)}. If those "
+                f"are the classes, pass --labels-from last-folder, or give {'/'.join((*root, name))} as the target."
             ]
     return []

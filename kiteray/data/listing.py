@@ -51,6 +51,12 @@ class Listing:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     label_columns: list[str] = field(default_factory=list)
+    labels_from: str = ""
+    """Ends the phrase `The labels come from`."""
+    left_out: list[str] = field(default_factory=list)
+    """Phrases such as "24 masks", for files that are not among the entries."""
+    missing: list[Entry] = field(default_factory=list)
+    """The entries that are already known to have no file."""
 
 
 def split_name(name: str) -> str:

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kiteray.data.columns import choose_image_column, choose_other_columns, list_table
-from kiteray.data.layout import split_in_name
+from kiteray.data.folder_names import split_in_name
 from kiteray.data.listing import Entry, Listing, Unreadable
-from kiteray.data.manifests import file_entry, image_reader
+from kiteray.data.manifests import image_reader
+from kiteray.data.sheets import file_entry
 from kiteray.errors import InputError, one_line
 from kiteray.keys import digest
 from kiteray.settings import TargetSettings

@@ -1,7 +1,7 @@
 """Drawing the sample: seeded, balanced, and reading only the images that it takes."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -14,7 +14,9 @@ from kiteray.data.reading import ImageFile
 from kiteray.data.target import Target
 from kiteray.errors import abbreviate
 from kiteray.keys import key_of
+from kiteray.scores.halves import why_no_halves
 from kiteray.scores.labels import Labels
+from kiteray.tasks.base import Task
 from kiteray.tasks.classification import LEAST_PER_CLASS
 
 DEFAULT_SIZE = 500
@@ -60,6 +62,17 @@ def default_size(classes: int) -> int:
     return max(DEFAULT_SIZE, DEFAULT_PER_CLASS * classes)
 
 
+def known_limits(samples: Iterable[Labels]) -> list[str]:
+    """What a ranking on samples with these labels cannot give."""
+    reasons = filter(None, map(why_no_halves, samples))
+    return [f"The scores will have no intervals: {reason}." for reason in islice(reasons, 1)]
+
+
+def labels_of(task: Task, entries: Sequence[Entry]) -> Labels:
+    groups = None if entries[0].group is None else np.array([entry.group for entry in entries], dtype=object)
+    return Labels.of(task.sample_labels([entry.label for entry in entries]), groups)
+
+
 def draw_samples(target: Target, size: SampleSize, seeds: Iterable[int]) -> list[Sample]:
     """Draw one sample for each seed."""
     images: dict[Entry, ImageFile | None] = {}  # shared, so that an image in several samples is read once
@@ -92,9 +105,8 @@ def _draw(target: Target, size: SampleSize, seed: int, images: dict[Entry, Image
         )
     files = {image.digest: image.data for entry in drawn if (image := images[entry])}
     labels, task = [entry.label for entry in drawn], target.task
-    groups = None if drawn[0].group is None else np.array([entry.group for entry in drawn], dtype=object)
     names = list(dict.fromkeys(name for label in labels for name in task.names_in(label)))  # as `Labels` numbers them
-    return Sample(seed, files, Labels.of(task.sample_labels(labels), groups), names, drawn)
+    return Sample(seed, files, labels_of(task, drawn), names, drawn)
 
 
 def _queues(target: Target, seed: int) -> list[list[Entry]]:

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
+from kiteray.data.augmented import group_copies
+from kiteray.data.bands import BandWarnings
 from kiteray.data.limits import MAX_CLASSES
 from kiteray.data.listing import Entry, Unreadable, readable_name, split_name
 from kiteray.data.reading import ImageFile, ImageStats, exposure_warning, read_images
@@ -22,14 +24,18 @@ class Target:
     def __init__(self, target: Any, settings: TargetSettings, stats_cache: FeatureTable | None = None) -> None:
         self.source, self._in_memory = readable_name(source_name(target)), not is_named(target)
         self.listing = list_target(target, settings)
+        group_copies(self.listing)
         self.task = self.listing.task
         if settings.task not in (None, self.task.name):
-            raise InputError(f"{self.source} is a folder of classes; a {settings.task} task needs a manifest")
+            raise InputError(
+                f"{self.source} is a folder of classes; a {settings.task} task needs a sheet: see --labels"
+            )
         self.split = self._choose_split(settings.split)
         self.pixel_range = settings.pixel_range
         self.notes = list(self.listing.notes)
         self._stats_cache = stats_cache
-        self._unreadable: dict[Entry, str] = {}
+        self._unreadable = dict.fromkeys(self.listing.missing, "no such file")
+        self._bands = BandWarnings()
         self._seen: dict[str, tuple[ImageStats, dict[Entry, None]]] = {}
         classes = len(self.strata(self._in_split()))
         if classes > MAX_CLASSES:
@@ -41,6 +47,8 @@ class Target:
             if isinstance(image, Unreadable):
                 self._unreadable[entry] = str(image)
             else:
+                if image.digest not in self._seen:
+                    self._bands.check(entry.path, image.data)
                 self._seen.setdefault(image.digest, (image.stats, {}))[1][entry] = None
                 yield entry, image
 
@@ -65,10 +73,15 @@ class Target:
         if len(labels) > 1 and len(entries) >= LEAST_IMAGES:
             return
         problem = self.task.why_too_few(labels, LEAST_IMAGES)
-        causes = [f"{item.path}: {item.reason}" for item in self._skipped()]
-        hints = self._label_warnings() + ([f"Skipped {abbreviate(causes, 3)}."] if causes else [])
+        by_reason: dict[str, list[str]] = {}
+        for item in self._skipped():
+            by_reason.setdefault(item.reason, []).append(item.path)
+        hints = [f"Skipped {abbreviate(paths, 2)}: {reason}." for reason, paths in by_reason.items()][:3]
+        hints += self._label_warnings()
         if "no such file" in self._unreadable.values():
             hints.append("Paths count from the table's folder, or from --image-root.")
+        if richer := [name for name, own in self._names_by_split().items() if name != self.split and len(own) > 1]:
+            hints.append(f"The {richer[0]} split has more classes; pass --split {richer[0]} or --split all.")
         raise InputError(" ".join([f"{self.source} {problem}.", *hints]))
 
     def summary(self, probe_size: int) -> TargetSummary:
@@ -88,9 +101,18 @@ class Target:
             sizes=self._sizes(),
             skipped=skipped,
             duplicates=self._duplicates(),
-            notes=list(dict.fromkeys(self.notes)),
-            warnings=[*self._label_warnings(), *self.reading_warnings(skipped)],
+            notes=list(dict.fromkeys(map(readable_name, self.notes))),
+            warnings=[*self._label_warnings(), *self.split_warnings(), *self.reading_warnings(skipped)],
+            labels_from=readable_name(self.listing.labels_from),
+            left_out=self.left_out(),
         )
+
+    def left_out(self) -> list[str]:
+        """Phrases for the files that are not used: those that the listing set aside, and images with no label."""
+        phrases = list(self.listing.left_out)
+        if unlabelled := [entry.path for entry in self.listing.entries if entry.label is None]:
+            phrases.append(f"{len(unlabelled):,} images with no label, such as {unlabelled[0]}")
+        return list(map(readable_name, phrases))
 
     def unreadable(self) -> list[Skipped]:
         return [Skipped(path=entry.path, reason=reason) for entry, reason in self._unreadable.items()]
@@ -105,7 +127,25 @@ class Target:
             )
         if exposure := exposure_warning(stats for stats, _ in self._seen.values()):
             warnings.append(exposure)
-        return warnings
+        return [*map(readable_name, warnings), *self._bands.warnings()]
+
+    def _names_by_split(self) -> dict[str, set[str]]:
+        """The classes or tags that each split has."""
+        found: dict[str, set[str]] = {}
+        for split, label in {(entry.split, entry.label) for entry in self.listing.entries if entry.split}:
+            if split and label is not None:
+                found.setdefault(split, set()).update(self.task.names_in(label))
+        return dict(sorted(found.items()))
+
+    def split_warnings(self) -> list[str]:
+        by_split = self._names_by_split()
+        every = {name for names in by_split.values() for name in names}
+        noun = "classes" if self.task.has_classes else "labels"
+        return [
+            f"The {split} split lacks {len(lacking):,} of the {len(every):,} {noun}: {abbreviate(sorted(lacking))}."
+            for split, names in by_split.items()
+            if (lacking := every - names)
+        ]
 
     def _duplicates(self) -> list[Duplicate]:
         duplicates = (
@@ -120,6 +160,8 @@ class Target:
 
     def _choose_split(self, wanted: str | None) -> str | None:
         splits = sorted({entry.split for entry in self.listing.entries if entry.split})
+        if not wanted:
+            splits = sorted({entry.split for entry in self.listing.entries if entry.split and entry.label is not None})
         chosen = split_name(wanted) if wanted else "train"
         if chosen in splits:
             return chosen

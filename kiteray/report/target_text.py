@@ -8,7 +8,12 @@ MOST_LISTED = 40
 
 
 def target_text(target: TargetSummary) -> str:
-    facts = {"Target": target.source, "Images": target.headline(), "Sample": f"{target.probe_size:,} images by default"}
+    facts = {"Target": target.source, "Images": target.headline()}
+    if target.labels_from:
+        facts["Labels"] = f"from {target.labels_from}"
+    if target.left_out:
+        facts["Unused"] = "; ".join(target.left_out)
+    facts["Sample"] = f"{target.probe_size:,} images by default"
     if target.splits:
         facts["Splits"] = ", ".join(f"{name} {count:,}" for name, count in target.splits.items())
     if target.groups:
@@ -21,7 +26,7 @@ def target_text(target: TargetSummary) -> str:
         _listed([TASKS[target.task].label_noun, "images"], list(target.classes.items()), 1),
         _listed(["skipped", "reason"], [(item.path, item.reason) for item in target.skipped], 2),
         _listed(["same bytes", "labelled"], duplicates, 2),
-        [*target.notes, *target.warnings],
+        [*target.notes, *target.limits, *target.warnings],
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from kiteray.api.arguments import given, public
-from kiteray.data.listing import Entry
+from kiteray.data.listing import Entry, readable_name
 from kiteray.errors import InputError
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import session
@@ -59,6 +59,9 @@ class EmbeddingReport(BaseModel):
     svm: Comparison | None
     skipped: list[Skipped]
     notes: list[str]
+    labels_from: str = ""
+    left_out: list[str] = []
+    warnings: list[str] = []
 
     def __str__(self) -> str:
         of_all = f" of {self.features_before_reduction:,}" if self.form == "reduced" else ""
@@ -89,6 +92,8 @@ def embed(
     seed: int | None = None,
     squash: bool | None = None,
     thresholds: str | Path | None = None,
+    labels: str | Path | None = None,
+    labels_from: str | None = None,
     split: str | None = None,
     image_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
@@ -114,8 +119,8 @@ def embed(
         form: `standardised` (the default) for z-scores, `discretised` for −1, 0 or +1, or `reduced` for the z-scores
             of the discriminative features alone.
         resolution, seed, squash, thresholds: As in `rank`.
-        split, image_column, label_column, group_column, image_root, task, pixel_range: How the target is read, as in
-            `inspect`.
+        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range: How the
+            target is read, as in `inspect`.
         precision, address, device, actors, batch_size: Where and how the model runs, as in `rank`.
         observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
 
@@ -139,15 +144,20 @@ def embed(
     if model is None and (recipe is None or recipe.model.startswith("module:")):
         raise InputError("give a model, or with --like an earlier embedding that was made from a named one")
     source = choose_one(recipe.model if recipe and model is None else model)
-    check_output(output, [".parquet"], [target, like])
+    check_output(output, [".parquet"], [target, like, labels])
     opened = open_target(target, chosen)
     if chosen.form == "reduced" and not recipe:
         require_classes(opened)
     training = dict.fromkeys([] if recipe else opened.usable())
     others = [entry for entry in opened.listing.entries if entry not in training]
-    observer.plan(
-        "Target", f"{len(training) + len(others):,} images; statistics from {like or f'{len(training):,} of them'}"
-    )
+    labels_from, left_out = readable_name(opened.listing.labels_from), list(map(readable_name, opened.listing.left_out))
+    use = f"{len(training) + len(others):,} images; statistics from {like or f'{len(training):,} of them'}"
+    observer.plan("Target", use + (f"; labels from {labels_from}" if labels_from else ""))
+    if left_out:
+        observer.plan("", f"Left out: {'; '.join(left_out)}.")
+    warnings = [*opened.split_warnings(), *opened.reading_warnings([])]
+    for warning in warnings:
+        observer.warn(warning)
 
     with session() as current:
         engine = Engine(current, chosen, observer)
@@ -181,7 +191,9 @@ def embed(
             notes.append("No SVM was tried: that needs classes, and images to hold out.")
     write_embedding(output, recipe, _chunks(extracted))
     for warning in opened.reading_warnings(opened.unreadable()):
-        observer.warn(warning)
+        if warning not in warnings:
+            warnings.append(warning)
+            observer.warn(warning)
     return EmbeddingReport(
         output=os.fspath(output),
         model=source.name,
@@ -193,6 +205,9 @@ def embed(
         svm=svm,
         skipped=opened.unreadable(),
         notes=notes,
+        labels_from=labels_from,
+        left_out=left_out,
+        warnings=warnings,
     )
 
 

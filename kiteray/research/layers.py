@@ -87,6 +87,8 @@ def layers(
     seed: int | None = None,
     squash: bool | None = None,
     thresholds: str | Path | None = None,
+    labels: str | Path | None = None,
+    labels_from: str | None = None,
     split: str | None = None,
     image_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
@@ -108,8 +110,8 @@ def layers(
         model: A model's name or an `nn.Module`.
         plot: A `.png`, `.pdf` or `.svg` file in which to draw the distributions of the KS distances.
         probe_size, resolution, seed, squash, thresholds: As in `rank`.
-        split, image_column, label_column, group_column, image_root, task, pixel_range: How the target is read, as in
-            `inspect`.
+        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range: How the
+            target is read, as in `inspect`.
         precision, address, device, actors, batch_size: Where and how the model runs, as in `rank`.
         observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
 
@@ -134,7 +136,7 @@ def layers(
     opened = open_target(target, chosen)
     require_classes(opened)
     [sample] = draw_samples(opened, chosen.probe_size, [chosen.seed])
-    summary = announce_target(opened, [sample], observer)
+    summary = announce_target(opened, [sample], observer, with_intervals=False)
     activations = layer_activations(source, sample, chosen, observer)
 
     classes = sample.labels.classes

@@ -108,6 +108,8 @@ def fit_thresholds(
     resolution: int | None = None,
     seed: int | None = None,
     squash: bool | None = None,
+    labels: str | Path | None = None,
+    labels_from: str | None = None,
     split: str | None = None,
     image_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
@@ -133,8 +135,8 @@ def fit_thresholds(
         per_class: The numbers of images a class at which each target is measured. The default is all of its images.
         repeats: The number of shuffles for each task. The default is 5.
         resolution, seed, squash: As in `rank`.
-        split, image_column, label_column, group_column, image_root, task, pixel_range: How the target is read, as in
-            `inspect`.
+        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range: How the
+            target is read, as in `inspect`.
         precision, address, device, actors, batch_size: Where and how the model runs, as in `rank`.
         observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
 
@@ -220,7 +222,7 @@ def _measure_tasks(
             classes = len({entry.label for entry in target.usable()})
             sizes = [count * classes for count in settings.per_class]
             [sample] = draw_samples(target, max(sizes) if sizes else "all", [settings.seed])
-            announce_target(target, [sample], observer)
+            announce_target(target, [sample], observer, with_intervals=False)
             activations = layer_activations(source, sample, settings, observer)
             embedding = np.hstack([rows for output, rows in activations.items() if output != FEATURES])
             for size in sorted({min(size, len(sample)) for size in sizes or [len(sample)]}):

@@ -46,6 +46,12 @@ class TargetSummary(BaseModel):
     duplicates: list[Duplicate]
     notes: list[str]
     warnings: list[str]
+    labels_from: str = ""
+    """Where the labels came from, such as `the column breed of train.csv`."""
+    left_out: list[str] = []
+    """What the target holds besides its images, such as masks, and which images lack a label."""
+    limits: list[str] = []
+    """What a ranking of this sample cannot give, such as intervals."""
 
     def headline(self) -> str:
         """Describe the target in a phrase, such as `36 images in 3 classes`."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kiteray.data.sampling import Sample
+from kiteray.data.sampling import Sample, known_limits
 from kiteray.data.target import Target
 from kiteray.errors import InputError
 from kiteray.execution.engine import Engine
@@ -27,15 +27,26 @@ def require_classes(target: Target) -> None:
         raise InputError(f"KS distances need classes, and {target.source} is a {target.task.name} target")
 
 
-def announce_target(target: Target, samples: Sequence[Sample], observer: Observer) -> TargetSummary:
+def announce_target(
+    target: Target, samples: Sequence[Sample], observer: Observer, with_intervals: bool = True
+) -> TargetSummary:
     summary = target.summary(len(samples[0]))
+    if with_intervals:
+        summary.limits = known_limits(sample.labels for sample in samples)
     repeats = f", drawn {len(samples)} times" if len(samples) > 1 else ""
-    observer.plan("Target", f"{summary.headline()}; a sample of {summary.probe_size:,}{repeats}")
-    for note in summary.notes:
+    announce_reading(summary, f"a sample of {summary.probe_size:,}{repeats}", observer)
+    return summary
+
+
+def announce_reading(summary: TargetSummary, use: str, observer: Observer) -> None:
+    """Say how a target was read. `use` says what the run takes of it."""
+    observer.plan("Target", f"{summary.headline()}; {use}; labels from {summary.labels_from}")
+    if summary.left_out:
+        observer.plan("", f"Left out: {'; '.join(summary.left_out)}.")
+    for note in (*summary.notes, *summary.limits):
         observer.plan("", note)
     for warning in summary.warnings:
         observer.warn(warning)
-    return summary
 
 
 def announce_downloads(sizes: dict[str, int], observer: Observer) -> None:

@@ -59,7 +59,7 @@ def job_for_upload(name: str, file: IO[bytes], settings: str, config: ServiceCon
 def target_of(job: JobRecord, config: ServiceConfig) -> Location:
     """Locate a job's target, which is its upload or a path that cannot lead out of the data root."""
     if job.upload:
-        return (data_folder() / "uploads" / job.upload).shown_as(job.target)
+        return (data_folder() / "uploads" / job.upload).as_boundary().shown_as(job.target)
     if config.data_root is None:
         raise InputError("the service no longer has a data root")
     return (Location.of(config.data_root).as_boundary() / job.target).shown_as(job.target)
@@ -96,6 +96,9 @@ def _checked(request: dict[str, Any], config: ServiceConfig) -> dict[str, Any]:
         hint = did_you_mean(name, config.models, 0.8) or "; see /v1/models"
         raise Refusal(422, field, f"{name!r} is not on this service's list of models{hint}")
 
+    sheet = request.get("labels", "")
+    if "://" in sheet or sheet.startswith("/") or ".." in PurePosixPath(sheet).parts:
+        raise Refusal(422, "labels", "labels must be a relative path inside the target or the data root")
     models = [allowed(name, "models") for name in request.pop("models", [])]
     models += [allowed(name, "zoo") for zoo in request.pop("zoo", []) for name in ZOOS[zoo]]
     if not models:

@@ -36,6 +36,7 @@ _KINDS = {
     "scores": _one_or_list_of(_one_of(*SCORES, "all")),
     "sort_by": _one_of(*SCORES),
     "thresholds": _one_of(*RULES),
+    "labels": Text,
     "label_column": _one_or_list_of(Text),
 }
 

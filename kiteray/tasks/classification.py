@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,8 @@ class Classification(Task):
     def read_labels(self, table: Table) -> Sequence[Label | None]:
         table = table.unwrapped()
         [column, *more] = table.columns
-        if more or table.spread():
-            raise InputError("classes come from one label column; several make a multi-label or regression task")
+        if several := (table if more else table.spread()):
+            return _one_hot_labels(several)
         table.require_no_lists()
         return [text or None for text in table.texts(column)]
 
@@ -95,6 +96,20 @@ class Classification(Task):
 
     def lead(self, outputs: np.ndarray, rival: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
         return lead_of(outputs.argmax(axis=1) == labels, rival.argmax(axis=1) == labels, groups)
+
+
+def _one_hot_labels(table: Table) -> list[Label | None]:
+    """The name of the one column that each row flags, or None if it flags none."""
+    advice = "several make a multi-label or regression task"
+    if not all(map(table.holds_flags, table.columns)):
+        raise InputError(f"{table.name}: classes come from one label column, or from one-hot columns; {advice}")
+    labels: list[Label | None] = []
+    for row, flags in enumerate(zip(*map(table.flags, table.columns), strict=True)):
+        names = list(compress(table.columns, flags))
+        if len(names) > 1:
+            raise InputError(f"{table.where(row)} flags {abbreviate(names)}; an image has one class, and {advice}")
+        labels.append(names[0] if names else None)
+    return labels
 
 
 CLASSIFICATION = Classification()

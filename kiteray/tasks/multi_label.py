@@ -24,7 +24,11 @@ class MultiLabel(Task):
             return [_tags(compress(flags.columns, row)) for row in rows]
         if lists := table.lists():
             return [None if row == [None] else _tags(row) for row in lists]
-        return [_tags(part.strip(" []'\"") for part in SEPARATOR.split(text)) for text in table.texts(column)]
+        texts = table.texts(column)
+        # A tag may hold spaces only where something else parts the tags.
+        has_separators = any(SEPARATOR.search(text) or text.startswith(("['", '["')) for text in texts)
+        split = SEPARATOR.split if has_separators else str.split
+        return [_tags(part.strip(" []'\"") for part in split(text)) for text in texts]
 
     def names_in(self, label: Any) -> Sequence[str]:
         return label

@@ -60,8 +60,15 @@ def column(values, heading="label"):
         CLEAN + "path,label\n",
         "Exported,2024-05-01\n" + CLEAN,
         "id,breed\n" + lines("{2},{1}\n"),
+        lines("{},{}\n"),
+        lines("{2}\t{1}\n"),
+        lines("{1},{0}\n"),
+        lines("{} {}\n"),
+        CLEAN.replace("img/", ""),
+        CLEAN.replace("img/", "C:\\Users\\ann\\pictures\\"),
+        CLEAN.replace(".png", ".JPG"),
     ],
-    ids=range(16),
+    ids=range(23),
 )
 def test_tables_as_spreadsheets_save_them(manifest, content):
     found = kiteray.inspect(manifest(content))
@@ -78,7 +85,6 @@ def test_json_lines(manifest):
     [
         (CLEAN.encode("cp1252"), {}, "line 6: not UTF-8"),
         (CLEAN.encode("utf-16"), {}, "not UTF-8"),
-        (lines("{},{}\n"), {}, "add a header row"),
         ("path,bird,site\n" + lines("{},{},x\n"), {}, "--label-column: bird, site"),
         ("photo,mask,label\n" + lines("{0},{0},{1}\n"), {}, "--image-column: photo, mask"),
         (CLEAN, {"label_column": "lable"}, "did you mean label"),
@@ -86,11 +92,11 @@ def test_json_lines(manifest):
         (CLEAN.replace("NA", '"NA', 1), {}, "quotation mark"),
         ("path,label,label\n" + lines("{0},{1},{1}\n"), {}, "two columns are named 'label'"),
         ("path,label\n", {}, "has no rows"),
-        (CLEAN.replace("img/", ""), {}, "--image-root"),
+        (CLEAN.replace("img/", "other/x"), {}, "--image-root"),
         ("path,label,who\n" + lines("{},{},\n"), {"group_column": "who"}, "line 2: who is empty"),
         (column(["1,234", "2,500", "900", "1", "2", "3"]), {"task": "regression"}, "line 2: label holds '1,234'"),
     ],
-    ids=range(13),
+    ids=range(12),
 )
 def test_unclear_tables_name_the_cause(manifest, content, settings, message):
     with pytest.raises(kiteray.InputError, match=message):

@@ -1,0 +1,75 @@
+"""What the name of a folder or a sheet says: that it is a split, that it only stores things, or neither."""
+
+import re
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+
+from kiteray.data.archives import ARCHIVE_SUFFIXES
+from kiteray.data.listing import SPLIT_NAMES
+
+WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
+SPLIT_WORDS = SPLIT_NAMES | {"trainval": "train", "trainset": "train", "valset": "val", "testset": "test"}
+PART_WORDS = frozenset({"part", "batch", "fold", "shard", "chunk", "split", "subset"})
+STORAGE_WORDS = frozenset(
+    """image images img imgs jpeg jpg png tif tiff pics pictures photos frames files data dataset set input inputs
+    upload uploads mask masks label labels annotation annotations annot ground truth gt segmentation segmentations
+    meta metadata lists splits labelled labeled extra additional all resized thumbnails sample samples public private
+    pred predict prediction holdout""".split()  # noqa: SIM905
+).union(SPLIT_WORDS, PART_WORDS)
+UNLABELLED = re.compile(r"un(labell?ed|sorted|annotated)|nolabels?|to(label|sort)|notlabell?ed")
+
+
+def words_in(name: str) -> list[str]:
+    """The lower-case words and numbers of a name such as `JPEGImages` or `train2017`."""
+    return [word.casefold() for word in WORD.findall(name)]
+
+
+def split_in_name(name: str) -> str | None:
+    """The split that a name such as `training_set` or `train-00000` mentions last."""
+    words = re.findall("[a-z]+", name.casefold())
+    return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), None)
+
+
+def only_split_in(name: str) -> str | None:
+    """The split that a name mentions, unless it mentions several, as `train_test_split` does."""
+    splits = {SPLIT_WORDS[word] for word in words_in(name) if word in SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def split_of_folders(folders: Sequence[str]) -> str | None:
+    """The split of a file below these folders. A folder that is only a split counts before one that mentions it."""
+    return next(filter(None, map(only_split_in, sorted(folders, key=lambda name: not is_storage(name)))), None)
+
+
+def is_storage(name: str, shared_words: Collection[str] = ()) -> bool:
+    """Whether a name says only how files are kept, apart from the words that it shares with all its siblings."""
+    words = words_in(name)
+    is_part = any(word in PART_WORDS and after.isdigit() for word, after in pairwise(words))
+    own = (word for word in words if word not in shared_words and len(word) > 1 and not word.isdigit())
+    return (
+        is_part
+        or name.lower().endswith(ARCHIVE_SUFFIXES)
+        or (not STORAGE_WORDS.isdisjoint(words) and STORAGE_WORDS.issuperset(own))
+    )
+
+
+def storage_among(names: Collection[str]) -> set[str]:
+    """The sibling folders that only store things, such as `cars_train` beside `cars_test`."""
+    shared = set.intersection(*(set(words_in(name)) for name in names)) if len(names) > 1 else set()
+    # A shared word alone must not decide: `mask_a` and `mask_b` differ in more than a number.
+    numbered = all(word in shared or word.isdigit() for name in names for word in words_in(name))
+    return {
+        name
+        for name in names
+        if is_storage(name)
+        or (is_storage(name, shared) and (numbered or not STORAGE_WORDS.isdisjoint(set(words_in(name)) - shared)))
+    }
+
+
+def is_unlabelled(name: str) -> bool:
+    """Whether a folder's name says that its images have no labels."""
+    return bool(UNLABELLED.fullmatch("".join(word for word in words_in(name) if not _is_filler(word))))
+
+
+def _is_filler(word: str) -> bool:
+    return word.isdigit() or (word in STORAGE_WORDS and not word.startswith("label"))

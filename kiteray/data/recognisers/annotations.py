@@ -1,0 +1,67 @@
+"""Recognising files of boxes and outlines: COCO, Pascal VOC, YOLO and the exports of labelling tools."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from kiteray.data.dense_formats import dense_format, object_names
+from kiteray.data.folders import spread, stem_of
+from kiteray.data.recognisers.class_folders import has_plain_classes
+from kiteray.data.recognisers.reading import Evidence, Reading
+from kiteray.data.sheet_sets import SheetSet, same_classes
+from kiteray.data.survey import Survey
+from kiteray.errors import InputError, abbreviate
+
+SHOWN = 40
+
+
+def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
+    yield from _file_for_each_image(survey)
+    yield from _file_for_many_images(survey)
+
+
+def _file_for_each_image(survey: Survey) -> Iterator[Reading]:
+    for paths in survey.sidecars.values():
+        contents = survey.tree.contents(spread(paths, SHOWN))
+        kinds = {path: kind for path, data in contents.items() if (kind := dense_format(path, data))}
+        if not kinds:
+            continue
+        [(kind, _)] = Counter(kinds.values()).most_common(1)
+        evidence = Evidence.PLAIN
+        if has_plain_classes(survey):
+            by_stem = {stem_of(entry.locator): entry.label for entry in survey.by_folders.entries}
+            classes = {entry.label for entry in survey.by_folders.entries}
+            # Numbering may start again in each class, so a file's own folders count first.
+            objects = {
+                (name, next((part for part in path.split("/") if part in classes), by_stem[stem_of(path)]))
+                for path in kinds
+                for name in object_names(path, contents[path])
+            }
+            # Objects that each occur in one folder confirm that the folders are classes.
+            if len(objects) == len({name for name, _ in objects}) or 10 * len(paths) < len(by_stem):
+                evidence = Evidence.DOUBTFUL
+        yield Reading(f"{len(paths):,} {kind.name} files, such as {next(iter(kinds))}", evidence, dense_task=kind.task)
+
+
+def _file_for_many_images(survey: Survey) -> Iterator[Reading]:
+    found: dict[tuple[str, str], list[str]] = {}
+    agreeing = set()
+    documents = [path for path in survey.documents if path.lower().endswith((".json", ".xml"))]
+    for path, data in survey.tree.read(documents) if documents else ():
+        kind = dense_format(path, data) if isinstance(data, bytes) else None
+        if kind and isinstance(data, bytes) and survey.mentions_images(data[max(0, data.find(b'"file_name"')) :]):
+            found.setdefault((kind.name, kind.task), []).append(path)
+            if has_plain_classes(survey) and _agrees_with_folders(survey, path, data):
+                agreeing.add(path)
+    for (name, task), paths in found.items():
+        paths.sort(key=lambda path: ("train" not in path.lower(), path))
+        options = ("--labels", survey.argument_for(paths[0])) if name in ("COCO", "Label Studio") else ()
+        evidence = Evidence.DOUBTFUL if paths[0] in agreeing else Evidence.PLAIN
+        yield Reading(f"{name} annotations in {abbreviate(paths, 3)}", evidence, None, options, task)
+
+
+def _agrees_with_folders(survey: Survey, path: str, data: bytes) -> bool:
+    try:
+        labels = SheetSet([survey.read_sheet(path, data)], survey.settings).labels
+    except InputError:
+        return False
+    return same_classes(labels, {entry.locator: entry.label for entry in survey.by_folders.entries if entry.label})

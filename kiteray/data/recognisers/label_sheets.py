@@ -1,0 +1,137 @@
+"""Recognising sheets and lists that give the images' labels."""
+
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import partial
+
+from kiteray.data.columns import LABEL_NAMES, OTHER_LABEL_NAMES, AmbiguousLabels, choose_other_columns, dense_task
+from kiteray.data.file_names import list_by_names
+from kiteray.data.folders import stem_of
+from kiteray.data.listing import Listing
+from kiteray.data.recognisers import named_files
+from kiteray.data.recognisers.class_folders import has_plain_classes
+from kiteray.data.recognisers.reading import Evidence, Reading, command, refusal
+from kiteray.data.sheet_sets import SheetSet, add_listed_splits, list_sheets, same_classes
+from kiteray.data.survey import Problem, Survey
+from kiteray.errors import InputError, abbreviate
+from kiteray.tables import UNNAMED, all_numbers
+
+LABEL_FILE = re.compile(r"label|ground.?truth|annotation|class|^train(ing)?$", re.I)
+SPLIT_FILE = re.compile(r"partition|fold", re.I)
+MOST_COMMANDS = 12
+
+
+def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
+    by_folder: dict[str, Hashable] = {}
+    if (sets or survey.problems) and has_plain_classes(survey) and not survey.settings.needs_table:
+        by_folder = {entry.locator: entry.label for entry in survey.by_folders.entries if entry.label}
+    for each in _distinct([each for each in sets if _may_hold_labels(each)], survey):
+        if not (by_folder and _adds_nothing(each, by_folder)):
+            yield _reading(each, survey, sets, by_folder)
+    for problem in survey.problems:
+        is_likely = LABEL_FILE.search(stem_of(problem.path)) is not None
+        if is_likely or not by_folder:
+            evidence = Evidence.DOUBTFUL if is_likely else Evidence.OFFER
+            options = ("--labels", survey.argument_for(problem.path))
+            yield Reading(f"a sheet that cannot be read ({problem.error})", evidence, partial(_raise, problem), options)
+
+
+def read(found: SheetSet, survey: Survey, sets: Sequence[SheetSet]) -> Listing:
+    try:
+        listing = list_sheets(found, survey)
+    except AmbiguousLabels as error:
+        options = ("--labels", survey.settings.labels or survey.argument_for(found.first.path), "--label-column")
+        choices = [(name, command(survey.source, *options, name)) for name in error.columns[:MOST_COMMANDS]]
+        raise refusal(f"{found.first.table.name} has several columns that may hold the labels.", choices) from error
+    add_listed_splits(listing, sets)
+    return listing
+
+
+def _reading(found: SheetSet, survey: Survey, sets: Sequence[SheetSet], by_folder: Mapping[str, Hashable]) -> Reading:
+    first, names = found.first, abbreviate((sheet.table.name for sheet in found.labelled), 3)
+    options = ("--labels", survey.argument_for(first.path))
+    task = dense_task(first.table)
+    has_several_rows = len(first.rows_by_file) < sum(len(files) == 1 for files in first.matches)
+    if task and (has_several_rows or task == "segmentation") and not survey.settings.needs_table:
+        evidence = Evidence.DOUBTFUL if by_folder and not found.labels else Evidence.PLAIN
+        saw = f"{'boxes' if task == 'detection' else 'masks'} in {names}"
+        return Reading(saw, evidence, None, options if found.labels else (), task)
+    is_named = bool(LABEL_FILE.search(stem_of(first.path)) or first.table.matching((*LABEL_NAMES, *OTHER_LABEL_NAMES)))
+    if by_folder:
+        is_plain = is_named and 2 * sum(file in by_folder for file in first.rows_by_file) >= len(by_folder) / len(
+            found.sheets
+        )
+    else:
+        is_plain = bool(found.labels) or is_named
+        by_name = {
+            entry.locator: entry.label for entry in list_by_names(survey.tree, survey.index).entries if entry.label
+        }
+        are_numbers = bool(all_numbers({cell for cells in found.labels.values() for cell in cells}))
+        if are_numbers and not survey.settings.needs_table and _names_say_the_same(found, by_name):
+            saw = f"labels in {names}, and the same in the files' names"
+            return Reading(saw, Evidence.PLAIN, partial(named_files.read, survey, sets), options, is_stated=True)
+    evidence = Evidence.PLAIN if is_plain else Evidence.DOUBTFUL
+    return Reading(f"labels in {names}", evidence, partial(read, found, survey, sets), options, is_stated=is_plain)
+
+
+def _names_say_the_same(found: SheetSet, by_name: Mapping[str, Hashable]) -> bool:
+    """Whether the files' names give names to the classes that a list with no header only numbers."""
+    is_list = len(found.label_columns) == 1 and UNNAMED.fullmatch(found.label_columns[0]) is not None
+    return is_list and by_name.keys() >= found.labels.keys() and same_classes(found.labels, by_name)
+
+
+def _may_hold_labels(found: SheetSet) -> bool:
+    first, settings = found.first, found.settings
+    try:
+        choose_other_columns(first.table, first.image_column, settings)
+    except AmbiguousLabels:
+        return True
+    except InputError:  # it lacks a column that was asked for, or has none to spare
+        return bool(settings.group_column and first.table.matching([settings.group_column]))
+    if settings.label_column:
+        return True
+    if found.splits and SPLIT_FILE.search(stem_of(first.path)) and len(first.table.columns) == 2:
+        return False
+    values = set(found.labels.values())
+    if not values:
+        return any(len(files) > 1 for files in first.matches)
+    # A list of class names, or of numbers for the images, has a different value in each row.
+    has_fractions = not all(number.is_integer() for number in all_numbers(cell for cells in values for cell in cells))
+    return len(values) > 1 and (len(values) < len(found.labels) or has_fractions or settings.task is not None)
+
+
+def _distinct(sets: Sequence[SheetSet], survey: Survey) -> list[SheetSet]:
+    """Drop the sheets that repeat others, that name few images by chance, or that label only held-out images."""
+
+    def covered(found: SheetSet) -> int:
+        return sum(len(sheet.rows_by_file) or sum(map(bool, sheet.matches)) for sheet in found.labelled)
+
+    def is_held_out(found: SheetSet) -> bool:
+        splits = {found.first.split or survey.index.split_of(file) for file in found.first.rows_by_file}
+        return bool(splits) and splits <= {"val", "test"}
+
+    sets = [each for each in sets if not is_held_out(each)] or sets
+    kept: list[SheetSet] = []
+    for each in sorted(sets, key=lambda each: (not each.splits, -covered(each))):
+        if 4 * covered(each) >= max(map(covered, sets)) and not any(
+            same_classes(each.labels, other.labels) and 2 * len(each.labels.keys() & other.labels) > len(each.labels)
+            for other in kept
+        ):
+            kept.append(each)
+    return kept
+
+
+def _adds_nothing(found: SheetSet, by_folder: Mapping[str, Hashable]) -> bool:
+    """Whether the sheets say of the images in class folders no more than those folders do."""
+    table, rows = found.first.table, {file: row for file, row in found.first.rows_by_file.items() if file in by_folder}
+    if len({by_folder[file] for file in rows}) < 2 and (len(found.sheets) == 1 or not rows):
+        return True
+    if found.labels:
+        own = {file: cells for file, cells in found.labels.items() if file in by_folder}
+        return same_classes(own, by_folder) or all(by_folder[file] in cells[0].split() for file, cells in own.items())
+    columns = map(table.texts, table.columns)
+    return any(same_classes({file: texts[row] for file, row in rows.items()}, by_folder) for texts in columns)
+
+
+def _raise(problem: Problem) -> Listing:
+    raise problem.error

@@ -1,0 +1,47 @@
+"""What a recogniser reports: one way to read a target."""
+
+import shlex
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+
+from kiteray.data.listing import Listing
+from kiteray.errors import InputError
+
+
+class Evidence(IntEnum):
+    """How much speaks for a reading. Only those with the most compete, and the others are mentioned."""
+
+    OFFER = 0
+    """Never used unless it is asked for."""
+    GUESS = 1
+    DOUBTFUL = 2
+    PLAIN = 3
+    STANDARD = 4
+    """The target follows a convention that says where its labels are."""
+
+
+@dataclass
+class Reading:
+    """One way to read a target."""
+
+    saw: str
+    """What the recogniser saw, as a phrase: `labels in train.csv`."""
+    evidence: Evidence
+    list: Callable[[], Listing] | None = None
+    """None for what can be named but not read."""
+    options: tuple[str, ...] = ()
+    """The command-line options that choose this reading."""
+    dense_task: str | None = None
+    """`segmentation` or `detection`, where the labels are masks or boxes."""
+    is_stated: bool = False
+    """Whether a file states each image's label, which outweighs any masks or boxes beside it."""
+
+
+def command(source: str, *options: str) -> str:
+    return shlex.join(["kiteray", "inspect", "--target", source, *options])
+
+
+def refusal(problem: str, choices: Iterable[tuple[str, str]]) -> InputError:
+    """An error that gives each choice with its command, on lines of their own so that they can be copied."""
+    return InputError(problem + "".join(f"\n  {' '.join(what.split())}:\n    {how}" for what, how in choices))

@@ -1,0 +1,92 @@
+"""Label sheets in any of their formats, joined to the images that they name."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from kiteray.data.columns import ID_NAMES, IMAGE_NAMES, SPLIT_NAMES, choose_image_column
+from kiteray.data.decode import has_image_suffix
+from kiteray.data.folder_names import only_split_in
+from kiteray.data.image_index import ImageIndex
+from kiteray.data.json_sheets import parse_document
+from kiteray.data.listing import Entry, readable_name, split_name
+from kiteray.data.lists import parse_list
+from kiteray.errors import InputError
+from kiteray.settings import TargetSettings
+from kiteray.tables import JSON_SUFFIXES, TEXT_SUFFIXES, Table, decode_text, parse_table, plain_name, text_of
+
+SHEET_SUFFIXES = (*TEXT_SUFFIXES, ".lst", ".xlsx", ".parquet")
+HEADINGS = frozenset(map(plain_name, (*IMAGE_NAMES, *ID_NAMES)))
+
+
+@dataclass
+class Sheet:
+    """A table whose rows are joined to images."""
+
+    path: str
+    table: Table
+    image_column: str
+    matches: list[list[str]]
+    """The files that each row may mean."""
+    split: str | None = None
+    """The split that the sheet's name or folder gives."""
+
+    @cached_property
+    def rows_by_file(self) -> dict[str, int]:
+        return {files[0]: row for row, files in enumerate(self.matches) if len(files) == 1}
+
+    def entries(self) -> list[Entry]:
+        """An unlabelled entry for each row. One whose image was not found keeps the name that the row gives."""
+        cells = self.table.columns[self.image_column]
+        return [
+            Entry(readable_name(files[0]), None, files[0]) if len(files) == 1 else file_entry(cell)
+            for cell, files in zip(cells, self.matches, strict=True)
+        ]
+
+    def require_no_namesakes(self) -> None:
+        for row, files in enumerate(self.matches):
+            if len(files) > 1:
+                raise InputError(
+                    f"{self.table.where(row)}: {self.table.columns[self.image_column][row]} could be {files[0]} or "
+                    f"{files[1]}; write the folders in the sheet, or give the right one as --image-root"
+                )
+
+
+def parse_sheet(name: str, data: bytes, index: ImageIndex) -> Table:
+    """Read a sheet, which may lack a header. `index` is asked only about names that have no extension."""
+
+    def is_record(first: Sequence[str], second: Sequence[str]) -> bool:
+        if any(map(has_image_suffix, (*first, *second))):
+            return any(map(has_image_suffix, first))
+        return plain_name(first[0]) not in HEADINGS and index.holds(first[0])
+
+    table = None
+    if name.lower().endswith(".json"):
+        table = parse_document(name, decode_text(name, data))
+    elif not name.lower().endswith((*JSON_SUFFIXES, ".xlsx", ".parquet")):
+        table = parse_list(name, decode_text(name, data), index.holds)
+    return table or parse_table(name, data, is_record)
+
+
+def join_sheet(path: str, table: Table, index: ImageIndex, settings: TargetSettings) -> Sheet:
+    """Join a table to the images. `path` is its place among them, or its name alone if it lies elsewhere."""
+    column = choose_image_column(table, settings, index.holds)
+    split = only_split_in(posixpath.basename(path)) or index.split_of(path)
+    splits = [split] * table.rows
+    for heading in table.matching(SPLIT_NAMES)[:1]:
+        splits = [split_name(text) or split for text in table.texts(heading)]
+    names = [file_entry(cell).locator for cell in table.columns[column]]
+
+    def cells(row: int) -> set[str]:
+        return {text_of(own[row]) for heading, own in table.columns.items() if heading != column}
+
+    return Sheet(path, table, column, index.join(names, posixpath.dirname(path), splits, cells), split)
+
+
+def file_entry(cell: object, folder: str = "") -> Entry:
+    """An unlabelled entry for the path in a table's cell."""
+    path = cell.get("path") if isinstance(cell, dict) else cell
+    written = (text_of(path) if isinstance(path, int | float) else str(path or "")).strip().replace("\\", "/")
+    locator = posixpath.normpath(posixpath.join(folder, written)) if written and "://" not in written else written
+    return Entry(readable_name(locator), None, locator)

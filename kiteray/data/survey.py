@@ -1,0 +1,157 @@
+"""A first look at a folder or an archive: its pictures, apart from masks and nested copies, and its sheets."""
+
+import posixpath
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from kiteray.data.archives import in_archive
+from kiteray.data.dense_formats import dense_format
+from kiteray.data.folders import Tree, stem_of
+from kiteray.data.image_index import ImageIndex
+from kiteray.data.layout import list_by_layout
+from kiteray.data.listing import Listing, readable_name
+from kiteray.data.masks import find_masks
+from kiteray.data.nested_copies import find_nested_copies
+from kiteray.data.sheets import SHEET_SUFFIXES, Sheet, join_sheet, parse_sheet
+from kiteray.errors import InputError, abbreviate
+from kiteray.settings import TargetSettings
+from kiteray.store.location import Location
+from kiteray.tables import Table
+
+MOST_SHEETS = 100
+HEAD_BYTES = 1 << 20
+# Kaggle's sample answers, VOC's list for each class, and the papers that come with a download.
+NOT_LABELS = re.compile(r"(submission|readme|licen[cs]e)[^/]*$|(^|/)imagesets/", re.I)
+# CUB's lists name an image by its number in images.txt.
+NUMBERED_LISTS = ("image_class_labels.txt", "train_test_split.txt")
+
+
+@dataclass
+class Problem:
+    """A sheet that seems to name the images, but cannot be read."""
+
+    path: str
+    error: InputError
+
+
+class Survey:
+    """What the recognisers look at. Each part is worked out once, when one of them first asks for it."""
+
+    def __init__(self, tree: Tree, source: str, settings: TargetSettings, is_folder: bool) -> None:
+        self.source, self.settings, self.whole, self._is_folder = source, settings, tree, is_folder
+        copies = find_nested_copies(tree)
+        tree = tree.without({path for paths in copies.values() for path in paths})
+        self.masks = find_masks(tree)
+        masks = [path for found in self.masks for path in found.paths]
+        self.tree = tree.without(set(masks))
+        self.left_out = []
+        if copies:
+            count = sum(map(len, copies.values()))
+            self.left_out.append(f"{count:,} images in {abbreviate(copies, 3)}, which repeat those higher up")
+        if masks:
+            self.left_out.append(f"{len(masks):,} masks, such as {masks[0]}")
+        self.index = ImageIndex(self._images_in_root)
+        self._copy_folders = tuple(f"{top}/" for top in copies)
+
+    def argument_for(self, path: str) -> str:
+        """How a command names one of the target's files."""
+        return posixpath.join(self.source, path) if self._is_folder and not in_archive(path) else path
+
+    @cached_property
+    def by_folders(self) -> Listing:
+        """The images with the labels, if any, that their folders give."""
+        return list_by_layout(self.tree, trust_names=self.settings.labels_from == "folders")
+
+    @cached_property
+    def sidecars(self) -> dict[str, list[str]]:
+        """By extension, the files that share an image's stem."""
+        found: dict[str, list[str]] = {}
+        for path in self.tree.others:
+            suffix = posixpath.splitext(path)[1].lower()
+            if suffix in (".txt", ".xml", ".json", ".cls") and stem_of(path) in self._stems:
+                found.setdefault(suffix, []).append(path)
+        return found
+
+    @cached_property
+    def documents(self) -> list[str]:
+        """The outermost files that may describe many images."""
+        sidecars = {path for paths in self.sidecars.values() if len(paths) > 3 for path in paths}
+        paths = [
+            path
+            for path in self.tree.others
+            if path.lower().endswith((*SHEET_SUFFIXES, ".xml"))
+            and not (path in sidecars or path.startswith(self._copy_folders) or NOT_LABELS.search(path))
+        ]
+        return sorted(paths, key=lambda path: (path.count("/"), path))[:MOST_SHEETS]
+
+    @property
+    def sheets(self) -> list[Sheet]:
+        """The sheets that name some of the images."""
+        return [each for each in self._examined if isinstance(each, Sheet)]
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [each for each in self._examined if isinstance(each, Problem)]
+
+    def read_sheet(self, path: str, data: bytes) -> Sheet:
+        numbers = posixpath.join(posixpath.dirname(path), "images.txt")
+        if posixpath.basename(path) in NUMBERED_LISTS and numbers in self.tree.others:
+            table = _by_number(path, data, self.tree.contents([numbers]).get(numbers, b""))
+        else:
+            table = parse_sheet(readable_name(path), data, self.index)
+        return join_sheet(path, table, self.index, self.settings)
+
+    def mentions_images(self, data: bytes) -> bool:
+        """Whether the start of a text, in any encoding, holds the name of one of the images."""
+        text = data[:HEAD_BYTES].replace(b"\0", b"").decode(errors="replace").replace("\\", "/")
+        fields = {field.strip() for field in re.split(r"""[\r\n\t,;|"<>]""", text)}
+        return any(map(self.index.holds, fields | {word for field in fields for word in field.split()[:2]}))
+
+    @cached_property
+    def _examined(self) -> list[Sheet | Problem]:
+        found: list[Sheet | Problem] = []
+        for path, data in self.tree.read([path for path in self.documents if path.lower().endswith(SHEET_SUFFIXES)]):
+            if not isinstance(data, bytes) or dense_format(path, data):
+                continue
+            is_text = not path.lower().endswith((".xlsx", ".parquet", ".json", *NUMBERED_LISTS))
+            if is_text and not self.mentions_images(data):
+                continue
+            try:
+                sheet = self.read_sheet(path, data)
+            except InputError as error:
+                found.append(Problem(path, error))
+            else:
+                if any(sheet.matches):
+                    found.append(sheet)
+        return sorted(found, key=lambda each: each.path)
+
+    @cached_property
+    def _stems(self) -> set[str]:
+        return set(map(stem_of, self.tree.images))
+
+    def _images_in_root(self) -> list[str]:
+        """The images that a sheet may name: all of them, or those in --image-root."""
+        if not (root := self.settings.image_root):
+            return self.tree.images
+        inside = posixpath.normpath(root)
+        if self._is_folder and not any(path.startswith(f"{inside}/") for path in self.tree.images):
+            inside = posixpath.relpath(Location.of(root).path, Location.of(self.source).path)
+        if images := [path for path in self.tree.images if inside == "." or path.startswith(f"{inside}/")]:
+            return images
+        raise InputError(f"{root} is not a folder of images in {self.source}", "image_root")
+
+
+def _by_number(name: str, data: bytes, images: bytes) -> Table:
+    def pairs(content: bytes) -> list[list[str]]:
+        rows = (line.split(maxsplit=1) for line in content.decode(errors="replace").splitlines())
+        return [row for row in rows if len(row) == 2]
+
+    paths, rows = dict(pairs(images)), pairs(data)
+    values = [value.strip() for _, value in rows]
+    other = (
+        {"split": ["train" if value == "1" else "test" for value in values]}
+        if name.endswith(NUMBERED_LISTS[1])
+        else {"label": values}
+    )
+    return Table(name, {"image": [paths.get(number, "") for number, _ in rows]} | other)
