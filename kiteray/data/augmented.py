@@ -30,6 +30,13 @@ def source_stem(path: str) -> str:
     return next((found[1] for pattern in COPY_NAMES if (found := pattern.fullmatch(stem))), stem)
 
 
+def _is_one_picture(path: str, source: str) -> bool:
+    """Whether a source whose original is absent sounds like a picture: not so in rose_dark_2.jpg, or dark_2.jpg."""
+    if source.isdigit():
+        return stem_of(path).startswith(source)
+    return ".rf." in path or "_original_" in path or any(map(str.isdigit, source))
+
+
 def group_copies(listing: Listing) -> None:
     """Give the copies of each picture one group, unless the listing has groups already."""
     entries = listing.entries
@@ -57,7 +64,12 @@ def group_copies(listing: Listing) -> None:
     ]
     sizes, of_class = Counter(keys), Counter(key[0] for key in keys)
     # A name that a whole class shares, as in cat_aug_1 to cat_aug_900, is not one picture's.
-    shared = {key for key in map(keys.__getitem__, copies) if 1 < sizes[key] <= min(MOST_COPIES, of_class[key[0]] - 1)}
+    likely = (
+        keys[row]
+        for row, source in copies.items()
+        if originals[keys[row][:2]] or _is_one_picture(entries[row].path, source)
+    )
+    shared = {key for key in likely if 1 < sizes[key] <= min(MOST_COPIES, of_class[key[0]] - 1)}
     if not shared:
         return
     members: dict[tuple[Hashable, ...], list[str]] = {key: [] for key in shared}

@@ -16,6 +16,7 @@ STORAGE_WORDS = frozenset(
     meta metadata lists splits labelled labeled extra additional all resized thumbnails sample samples public private
     pred predict prediction holdout""".split()  # noqa: SIM905
 ).union(SPLIT_WORDS, PART_WORDS)
+ORIGIN = re.compile(r"(p|patient|case|study|subject|video|session|slide|cam|camera|site|day)[\W_]*\d+", re.I)
 UNLABELLED = re.compile(r"un(labell?ed|sorted|annotated)|nolabels?|to(label|sort)|notlabell?ed")
 
 

@@ -55,8 +55,8 @@ class Listing:
     """Ends the phrase `The labels come from`."""
     left_out: list[str] = field(default_factory=list)
     """Phrases such as "24 masks", for files that are not among the entries."""
-    missing: list[Entry] = field(default_factory=list)
-    """The entries that are already known to have no file."""
+    missing: set[Any] = field(default_factory=set)
+    """The locators that are already known to have no file."""
 
 
 def split_name(name: str) -> str:

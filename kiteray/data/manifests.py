@@ -11,6 +11,7 @@ from kiteray.data.folder_names import is_storage
 from kiteray.data.folders import file_reader, list_folder, spread
 from kiteray.data.image_index import ImageIndex
 from kiteray.data.listing import Listing, Reader
+from kiteray.data.masks import find_masks
 from kiteray.data.sheets import file_entry, join_sheet, parse_sheet
 from kiteray.settings import TargetSettings
 from kiteray.store.location import Location
@@ -23,7 +24,9 @@ def list_manifest(location: Location, settings: TargetSettings) -> Listing:
     root = _image_root(location.parent, settings)
 
     def files_in(folder: Location) -> list[str]:
-        return [path for path in list_folder(folder).paths if has_image_suffix(path) or unread_format(path)]
+        tree = list_folder(folder)
+        tree = tree.without({path for masks in find_masks(tree) for path in masks.paths})
+        return [path for path in tree.paths if has_image_suffix(path) or unread_format(path)]
 
     def list_images() -> list[str]:
         images = files_in(root)

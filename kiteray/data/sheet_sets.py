@@ -123,7 +123,7 @@ def list_sheets(found: SheetSet, survey: Survey) -> Listing:
     if any(entry.split for entry in listing.entries):
         others = [entry._replace(split=survey.index.split_of(entry.locator)) for entry in others]
     listing.entries += others
-    listing.missing = [entry for entry in listing.entries if entry.locator in missing]
+    listing.missing = missing - survey.index.paths
     listing.warnings += survey.tree.warnings
     return listing
 
@@ -139,7 +139,6 @@ def add_listed_splits(listing: Listing, sets: Sequence[SheetSet]) -> None:
     ):
         return
     listing.entries = [entry._replace(split=splits.get(entry.locator)) for entry in listing.entries]
-    listing.missing = [entry._replace(split=None) for entry in listing.missing]
     names = abbreviate(sheet.path for sheet in parting[0].sheets)
     listing.notes.append(f"The splits come from {names}; --split all joins them.")
 

@@ -7,17 +7,19 @@ from functools import cached_property
 
 from kiteray.data.archives import in_archive
 from kiteray.data.dense_formats import dense_format
+from kiteray.data.folder_names import ORIGIN, storage_among
 from kiteray.data.folders import Tree, stem_of
 from kiteray.data.image_index import ImageIndex
 from kiteray.data.layout import list_by_layout
 from kiteray.data.listing import Listing, readable_name
+from kiteray.data.lists import PATH_FIRST
 from kiteray.data.masks import find_masks
 from kiteray.data.nested_copies import find_nested_copies
 from kiteray.data.sheets import SHEET_SUFFIXES, Sheet, join_sheet, parse_sheet
 from kiteray.errors import InputError, abbreviate
 from kiteray.settings import TargetSettings
 from kiteray.store.location import Location
-from kiteray.tables import Table
+from kiteray.tables import Table, parse_table, text_of
 
 MOST_SHEETS = 100
 HEAD_BYTES = 1 << 20
@@ -64,6 +66,17 @@ class Survey:
         return list_by_layout(self.tree, trust_names=self.settings.labels_from == "folders")
 
     @cached_property
+    def classes(self) -> list[str]:
+        """The classes that the folders give."""
+        return sorted(map(str, {entry.label for entry in self.by_folders.entries} - {None}))
+
+    @cached_property
+    def has_plain_classes(self) -> bool:
+        """Whether two or more of those have names that speak neither of storage nor of where the images came from."""
+        names = set(self.classes) - storage_among(self.classes)
+        return sum(not ORIGIN.fullmatch(name) for name in names) > 1
+
+    @cached_property
     def sidecars(self) -> dict[str, list[str]]:
         """By extension, the files that share an image's stem."""
         found: dict[str, list[str]] = {}
@@ -106,7 +119,8 @@ class Survey:
         """Whether the start of a text, in any encoding, holds the name of one of the images."""
         text = data[:HEAD_BYTES].replace(b"\0", b"").decode(errors="replace").replace("\\", "/")
         fields = {field.strip() for field in re.split(r"""[\r\n\t,;|"<>]""", text)}
-        return any(map(self.index.holds, fields | {word for field in fields for word in field.split()[:2]}))
+        paths = {found["image"] for field in fields if len(field) < 999 and (found := PATH_FIRST.match(field))}
+        return any(map(self.index.holds, fields | paths | {word for field in fields for word in field.split()[:2]}))
 
     @cached_property
     def _examined(self) -> list[Sheet | Problem]:
@@ -114,17 +128,26 @@ class Survey:
         for path, data in self.tree.read([path for path in self.documents if path.lower().endswith(SHEET_SUFFIXES)]):
             if not isinstance(data, bytes) or dense_format(path, data):
                 continue
-            is_text = not path.lower().endswith((".xlsx", ".parquet", ".json", *NUMBERED_LISTS))
+            is_text = not path.lower().endswith((".xlsx", ".parquet", *NUMBERED_LISTS))
             if is_text and not self.mentions_images(data):
                 continue
             try:
                 sheet = self.read_sheet(path, data)
             except InputError as error:
-                found.append(Problem(path, error))
+                if is_text or self._may_name_images(path, data):
+                    found.append(Problem(path, error))
             else:
                 if any(sheet.matches):
                     found.append(sheet)
         return sorted(found, key=lambda each: each.path)
+
+    def _may_name_images(self, path: str, data: bytes) -> bool:
+        """Whether a workbook or a Parquet file is damaged, or holds the name of one of the images."""
+        try:
+            table = parse_table(path, data)
+        except InputError:
+            return True
+        return any(self.index.holds(text_of(cell)[:999]) for cells in table.columns.values() for cell in cells[:100])
 
     @cached_property
     def _stems(self) -> set[str]:

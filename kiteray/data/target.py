@@ -34,7 +34,8 @@ class Target:
         self.pixel_range = settings.pixel_range
         self.notes = list(self.listing.notes)
         self._stats_cache = stats_cache
-        self._unreadable = dict.fromkeys(self.listing.missing, "no such file")
+        missing = self.listing.missing
+        self._unreadable = {entry: "no such file" for entry in self.listing.entries if entry.locator in missing}
         self._bands = BandWarnings()
         self._seen: dict[str, tuple[ImageStats, dict[Entry, None]]] = {}
         classes = len(self.strata(self._in_split()))

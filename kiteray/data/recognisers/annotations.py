@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from kiteray.data.dense_formats import dense_format, object_names
 from kiteray.data.folders import spread, stem_of
-from kiteray.data.recognisers.class_folders import has_plain_classes
 from kiteray.data.recognisers.reading import Evidence, Reading
 from kiteray.data.sheet_sets import SheetSet, same_classes
 from kiteray.data.survey import Survey
 from kiteray.errors import InputError, abbreviate
 
 SHOWN = 40
+FOR_ONE_IMAGE = ("Pascal VOC", "LabelMe")
 
 
 def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
@@ -27,7 +27,7 @@ def _file_for_each_image(survey: Survey) -> Iterator[Reading]:
             continue
         [(kind, _)] = Counter(kinds.values()).most_common(1)
         evidence = Evidence.PLAIN
-        if has_plain_classes(survey):
+        if survey.has_plain_classes:
             by_stem = {stem_of(entry.locator): entry.label for entry in survey.by_folders.entries}
             classes = {entry.label for entry in survey.by_folders.entries}
             # Numbering may start again in each class, so a file's own folders count first.
@@ -48,9 +48,14 @@ def _file_for_many_images(survey: Survey) -> Iterator[Reading]:
     documents = [path for path in survey.documents if path.lower().endswith((".json", ".xml"))]
     for path, data in survey.tree.read(documents) if documents else ():
         kind = dense_format(path, data) if isinstance(data, bytes) else None
-        if kind and isinstance(data, bytes) and survey.mentions_images(data[max(0, data.find(b'"file_name"')) :]):
+        if (
+            kind
+            and kind.name not in FOR_ONE_IMAGE
+            and isinstance(data, bytes)
+            and survey.mentions_images(data[max(0, data.find(b'"file_name"')) :])
+        ):
             found.setdefault((kind.name, kind.task), []).append(path)
-            if has_plain_classes(survey) and _agrees_with_folders(survey, path, data):
+            if survey.has_plain_classes and _agrees_with_folders(survey, path, data):
                 agreeing.add(path)
     for (name, task), paths in found.items():
         paths.sort(key=lambda path: ("train" not in path.lower(), path))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from kiteray.data.folder_names import only_split_in, storage_among
+from kiteray.data.folder_names import only_split_in
 from kiteray.data.layout import list_by_layout
 from kiteray.data.listing import Listing
 from kiteray.data.recognisers.reading import Evidence, Reading
@@ -14,12 +14,13 @@ OPTIONS = ("--labels-from", "folders")
 
 
 def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
-    classes = classes_in(survey.by_folders)
+    classes = survey.classes
     if len(classes) > 1:
-        evidence = Evidence.PLAIN if has_plain_classes(survey) else Evidence.DOUBTFUL
+        evidence = Evidence.PLAIN if survey.has_plain_classes else Evidence.DOUBTFUL
         yield Reading(f"the folders {abbreviate(classes, 3)} as classes", evidence, lambda: read(survey, sets), OPTIONS)
     elif not survey.masks and not sets:
-        names = classes_in(list_by_layout(survey.tree, trust_names=True))
+        entries = list_by_layout(survey.tree, trust_names=True).entries
+        names = sorted({str(entry.label) for entry in entries if entry.label})
         if len(names) > 1 and not any(map(only_split_in, names)):
             yield Reading(f"the folders {abbreviate(names, 3)} as classes", Evidence.OFFER, options=OPTIONS)
 
@@ -30,13 +31,3 @@ def read(survey: Survey, sets: Sequence[SheetSet]) -> Listing:
         add_listed_labels(listing, sets)
         add_listed_splits(listing, sets)
     return listing
-
-
-def classes_in(listing: Listing) -> list[str]:
-    return sorted(map(str, {entry.label for entry in listing.entries} - {None}))
-
-
-def has_plain_classes(survey: Survey) -> bool:
-    """Whether two or more of the folders have names that do not speak of storage."""
-    classes = classes_in(survey.by_folders)
-    return len(classes) - len(storage_among(classes)) > 1

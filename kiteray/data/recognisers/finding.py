@@ -101,7 +101,7 @@ def _list_found(survey: Survey, sets: Sequence[SheetSet]) -> Listing:
             return listing
     if not settings.needs_labels:
         return Listing([Entry(readable_name(path), None, path) for path in survey.tree.images], survey.tree.read)
-    if not found and class_folders.classes_in(survey.by_folders):
+    if not found and survey.classes:
         return survey.by_folders  # it has one class, which is said when its images are counted
     raise _refusal(survey, best, found)
 
@@ -138,7 +138,7 @@ def _refusal(survey: Survey, best: Sequence[Reading], found: Sequence[Reading]) 
     if best:
         return refusal(f"{survey.source} can be read in {len(best)} ways; add the options of one.", choices(best))
     folders = sorted(folder for folder in survey.tree.images_by_folder if folder)
-    stored = f" ({abbreviate(folders, 3)} only store them)" if folders else ""
+    stored = f" (they lie in {abbreviate(folders, 3)})" if folders else ""
     other = [path for path in survey.tree.others if path.lower().endswith((".mat", ".xls", ".pkl", ".ods"))]
     unread = f" {abbreviate(other, 3)} cannot be read; save the labels as CSV." if other else ""
     return refusal(

@@ -9,7 +9,6 @@ from kiteray.data.file_names import list_by_names
 from kiteray.data.folders import stem_of
 from kiteray.data.listing import Listing
 from kiteray.data.recognisers import named_files
-from kiteray.data.recognisers.class_folders import has_plain_classes
 from kiteray.data.recognisers.reading import Evidence, Reading, command, refusal
 from kiteray.data.sheet_sets import SheetSet, add_listed_splits, list_sheets, same_classes
 from kiteray.data.survey import Problem, Survey
@@ -23,7 +22,7 @@ MOST_COMMANDS = 12
 
 def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
     by_folder: dict[str, Hashable] = {}
-    if (sets or survey.problems) and has_plain_classes(survey) and not survey.settings.needs_table:
+    if (sets or survey.problems) and len(survey.classes) > 1 and not survey.settings.needs_table:
         by_folder = {entry.locator: entry.label for entry in survey.by_folders.entries if entry.label}
     for each in _distinct([each for each in sets if _may_hold_labels(each)], survey):
         if not (by_folder and _adds_nothing(each, by_folder)):
@@ -56,28 +55,34 @@ def _reading(found: SheetSet, survey: Survey, sets: Sequence[SheetSet], by_folde
         evidence = Evidence.DOUBTFUL if by_folder and not found.labels else Evidence.PLAIN
         saw = f"{'boxes' if task == 'detection' else 'masks'} in {names}"
         return Reading(saw, evidence, None, options if found.labels else (), task)
-    is_named = bool(LABEL_FILE.search(stem_of(first.path)) or first.table.matching((*LABEL_NAMES, *OTHER_LABEL_NAMES)))
-    if by_folder:
-        is_plain = is_named and 2 * sum(file in by_folder for file in first.rows_by_file) >= len(by_folder) / len(
-            found.sheets
-        )
-    else:
-        is_plain = bool(found.labels) or is_named
-        by_name = {
-            entry.locator: entry.label for entry in list_by_names(survey.tree, survey.index).entries if entry.label
-        }
-        are_numbers = bool(all_numbers({cell for cells in found.labels.values() for cell in cells}))
-        if are_numbers and not survey.settings.needs_table and _names_say_the_same(found, by_name):
-            saw = f"labels in {names}, and the same in the files' names"
-            return Reading(saw, Evidence.PLAIN, partial(named_files.read, survey, sets), options, is_stated=True)
+    if not by_folder and not survey.settings.needs_table and _names_say_the_same(found, survey):
+        saw = f"labels in {names}, and the same in the files' names"
+        return Reading(saw, Evidence.PLAIN, partial(named_files.read, survey, sets), options, is_stated=True)
+    is_plain = _is_named_for_labels(found)
+    if not by_folder:
+        is_plain = is_plain or bool(found.labels)
+    elif survey.has_plain_classes:
+        touched = {by_folder[file] for file in first.rows_by_file if file in by_folder}
+        beside = sum(label in touched for label in by_folder.values())
+        is_plain = is_plain and 2 * sum(len(sheet.rows_by_file) for sheet in found.sheets) >= beside
     evidence = Evidence.PLAIN if is_plain else Evidence.DOUBTFUL
     return Reading(f"labels in {names}", evidence, partial(read, found, survey, sets), options, is_stated=is_plain)
 
 
-def _names_say_the_same(found: SheetSet, by_name: Mapping[str, Hashable]) -> bool:
+def _is_named_for_labels(found: SheetSet) -> bool:
+    """Whether a sheet's name says that it holds labels, or a column's does and its ids are no mere row numbers."""
+    table, are_numbers = found.first.table, all(map(str.isdigit, found.first.table.texts(found.first.image_column)))
+    has_column = bool(table.matching((*LABEL_NAMES, *OTHER_LABEL_NAMES)))
+    return LABEL_FILE.search(stem_of(found.first.path)) is not None or (has_column and not are_numbers)
+
+
+def _names_say_the_same(found: SheetSet, survey: Survey) -> bool:
     """Whether the files' names give names to the classes that a list with no header only numbers."""
-    is_list = len(found.label_columns) == 1 and UNNAMED.fullmatch(found.label_columns[0]) is not None
-    return is_list and by_name.keys() >= found.labels.keys() and same_classes(found.labels, by_name)
+    cells = {cell for own in found.labels.values() for cell in own}
+    if len(found.label_columns) != 1 or not UNNAMED.fullmatch(found.label_columns[0]) or not all_numbers(cells):
+        return False
+    by_name = {entry.locator: entry.label for entry in list_by_names(survey.tree, survey.index).entries if entry.label}
+    return by_name.keys() >= found.labels.keys() and same_classes(found.labels, by_name)
 
 
 def _may_hold_labels(found: SheetSet) -> bool:
@@ -88,16 +93,19 @@ def _may_hold_labels(found: SheetSet) -> bool:
         return True
     except InputError:  # it lacks a column that was asked for, or has none to spare
         return bool(settings.group_column and first.table.matching([settings.group_column]))
-    if settings.label_column:
+    if settings.label_column or dense_task(first.table):
         return True
     if found.splits and SPLIT_FILE.search(stem_of(first.path)) and len(first.table.columns) == 2:
         return False
     values = set(found.labels.values())
     if not values:
         return any(len(files) > 1 for files in first.matches)
-    # A list of class names, or of numbers for the images, has a different value in each row.
-    has_fractions = not all(number.is_integer() for number in all_numbers(cell for cells in values for cell in cells))
-    return len(values) > 1 and (len(values) < len(found.labels) or has_fractions or settings.task is not None)
+    # A list of class names, or of numbers for the images, has a different value in each row. So has a measurement.
+    numbers = all_numbers(cell for cells in values for cell in cells)
+    is_numbering = UNNAMED.fullmatch(found.label_columns[0]) and all(number.is_integer() for number in numbers)
+    return len(values) > 1 and (
+        len(values) < len(found.labels) or settings.needs_table or bool(numbers and not is_numbering)
+    )
 
 
 def _distinct(sets: Sequence[SheetSet], survey: Survey) -> list[SheetSet]:
@@ -124,7 +132,8 @@ def _distinct(sets: Sequence[SheetSet], survey: Survey) -> list[SheetSet]:
 def _adds_nothing(found: SheetSet, by_folder: Mapping[str, Hashable]) -> bool:
     """Whether the sheets say of the images in class folders no more than those folders do."""
     table, rows = found.first.table, {file: row for file, row in found.first.rows_by_file.items() if file in by_folder}
-    if len({by_folder[file] for file in rows}) < 2 and (len(found.sheets) == 1 or not rows):
+    touched = {by_folder[file] for file in rows}
+    if not rows or (len(touched) == len(found.sheets) == 1 and not _is_named_for_labels(found)):
         return True
     if found.labels:
         own = {file: cells for file, cells in found.labels.items() if file in by_folder}

@@ -1,8 +1,10 @@
 """Recognising a segmentation set by its masks."""
 
 from collections.abc import Iterator, Sequence
+from itertools import dropwhile
 
-from kiteray.data.recognisers.class_folders import has_plain_classes
+from kiteray.data.listing import SPLIT_NAMES
+from kiteray.data.masks import MASK_FOLDER, Masks
 from kiteray.data.recognisers.reading import Evidence, Reading
 from kiteray.data.sheet_sets import SheetSet
 from kiteray.data.survey import Survey
@@ -11,8 +13,13 @@ from kiteray.data.survey import Survey
 def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
     if not survey.masks:
         return
-    # Masks that are marked as such are an extra in folders of classes. Unmarked ones are the pictures' equals.
-    are_marked = all(masks.sign != "stem" for masks in survey.masks)
-    if not (are_marked and has_plain_classes(survey)):
+    if not (survey.has_plain_classes and all(map(_are_extras, survey.masks))):
         count = sum(len(masks.paths) for masks in survey.masks)
         yield Reading(f"{count:,} masks, such as {survey.masks[0].paths[0]}", Evidence.PLAIN, dense_task="segmentation")
+
+
+def _are_extras(masks: Masks) -> bool:
+    """Whether masks may be an extra to folders of classes: they are marked as masks, and have no splits of their own."""
+    folders = masks.paths[0].lower().split("/")[:-1]
+    below = list(dropwhile(lambda name: not MASK_FOLDER.search(name), folders))[1:]
+    return masks.sign != "stem" and SPLIT_NAMES.keys().isdisjoint(below)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from kiteray.data.file_names import list_by_names
 from kiteray.data.listing import Listing
-from kiteray.data.recognisers.class_folders import classes_in
 from kiteray.data.recognisers.reading import Evidence, Reading
 from kiteray.data.sheet_sets import SheetSet, add_listed_splits
 from kiteray.data.survey import Survey
@@ -15,7 +14,7 @@ LEAST_PER_CLASS = 3
 
 
 def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
-    if len(classes_in(survey.by_folders)) > 1:
+    if len(survey.classes) > 1:
         return
     listing = list_by_names(survey.tree, survey.index)
     entries = [entry for entry in listing.entries if entry.split == "train"] or listing.entries

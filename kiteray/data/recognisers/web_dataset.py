@@ -9,7 +9,6 @@ from kiteray.data.columns import LABEL_NAMES, OTHER_LABEL_NAMES, list_table
 from kiteray.data.decode import has_image_suffix
 from kiteray.data.dense_formats import dense_format
 from kiteray.data.listing import Entry, Listing, readable_name
-from kiteray.data.recognisers.class_folders import has_plain_classes
 from kiteray.data.recognisers.reading import Evidence, Reading
 from kiteray.data.sheet_sets import SheetSet
 from kiteray.data.survey import Survey
@@ -26,7 +25,7 @@ def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
     if paths[0].lower().endswith(".cls") or (
         not dense_format(paths[0], data) and any(f'"{key}"'.encode() in data for key in keys)
     ):
-        is_extra = has_plain_classes(survey) and not survey.settings.needs_table
+        is_extra = survey.has_plain_classes and not survey.settings.needs_table
         yield Reading(
             f"a label file for each image, such as {paths[0]}",
             Evidence.DOUBTFUL if is_extra else Evidence.PLAIN,
