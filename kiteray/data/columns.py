@@ -59,7 +59,8 @@ def choose_other_columns(
     labels = [table.named(name) for name in settings.label_column]
     split = next((column for column in table.matching(SPLIT_NAMES) if column not in (*labels, group)), None)
     if not labels:
-        rest = [column for column in table.columns if column not in (image, split, group)]
+        masks = table.matching(DENSE_COLUMNS["segmentation"])
+        rest = [column for column in table.columns if column not in (image, split, group, *masks)]
         labels, are_plain = _label_columns(table, rest)
         if not are_plain and settings.needs_labels:
             raise _ambiguous_column(table, "label", labels)

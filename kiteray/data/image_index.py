@@ -144,6 +144,8 @@ def _parts(path: str) -> list[str]:
 def _spellings(written: str) -> list[list[str]]:
     if not written:
         return []
+    if written.endswith(".0") and written[:-2].isdigit():  # pandas writes whole numbers so beside an empty cell
+        return [_parts(written), _parts(written[:-2])]
     if not any(sign in written for sign in "%?-"):
         return [_parts(written)]
     *folders, stem = _parts(unquote(written.replace("?d=", "").partition("?")[0]))

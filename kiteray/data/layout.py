@@ -106,6 +106,7 @@ def _class_roots(folders: Collection[Folder], root: Folder, trust_names: bool) -
     """The folders that may hold classes, past any that only wrap or store them, each with its split."""
     children = _children(folders, root)
     nested = {name for name, inside in children.items() if inside - {""}}
+    parts: dict[Folder, str | None]
     if splits := _splits_among(children, nested):
         parts = {(*root, name): split for name, split in sorted(splits.items())}
     elif nested and (len(children) == 1 or not (trust_names or _classes_among(children))):

@@ -49,7 +49,7 @@ class SheetSet:
     @cached_property
     def splits(self) -> dict[str, str]:
         """Each image's split, if the sheets part the images into a training split and others."""
-        found = {}
+        found: dict[str, str] = {}
         for sheet in self.sheets:
             texts = [sheet.split or "train"] * sheet.table.rows
             columns = sheet.table.matching(SPLIT_NAMES)

@@ -72,9 +72,9 @@ class Survey:
 
     @cached_property
     def has_plain_classes(self) -> bool:
-        """Whether two or more of those have names that speak neither of storage nor of where the images came from."""
+        """Whether two or more of those hold several images, under names that are not a store's or a patient's."""
         names = set(self.classes) - storage_among(self.classes)
-        return sum(not ORIGIN.fullmatch(name) for name in names) > 1
+        return sum(not ORIGIN.fullmatch(name) for name in names) > 1 and len(self.tree.images) >= 2 * len(names)
 
     @cached_property
     def sidecars(self) -> dict[str, list[str]]:

@@ -155,6 +155,7 @@ READ = {
     "a json mapping": (expected("{n}.jpg"), {}, {"truth.json": json.dumps(expected("{n}.jpg"))}),
     "coco without boxes": (expected("images/{n}.jpg"), {}, {"animals.json": coco("{n}.jpg")}),
     "ids that lost their zeros": (expected("images/{n:05}.jpg"), {}, {"a.csv": rows("id,bird", "{n},{kind}")}),
+    "ids with a point": (expected("images/{n}.jpg"), {}, {"a.csv": rows("id,bird", "{n}.0,{kind}")}),
     "names that repeat in each folder": (
         expected("batch_{k}/1.jpg", numbers=range(3)) | expected("batch_{k}/2.jpg", numbers=range(3)),
         {},
@@ -255,14 +256,22 @@ DENSE = {
         files("VOC2007/Annotations/{n}.xml", content=VOC) | files("VOC2012/Annotations/{n}.xml", LATER, VOC),
         {"VOC2007/ImageSets/Main/owl_train.txt": rows("", "{n} -1") + "0 1\n"},
     ),
-    "yolo": ("detection", files("images/train/{kind}{n}.jpg"), files("labels/train/{kind}{n}.txt", content="{k} 0.5 0.5 0.1 0.1")),
+    "yolo": (
+        "detection",
+        files("images/train/{kind}{n}.jpg"),
+        files("labels/train/{kind}{n}.txt", content="{k} 0.5 0.5 0.1 0.1"),
+    ),
     "yolo outlines": ("segmentation", files("{n}.jpg"), files("{n}.txt", content="{k} 0.1 0.1 0.5 0.1 0.5 0.5\n")),
     "a row for each box": (
         "detection",
         files("train/{n}.jpg"),
         {"train/_annotations.csv": rows("filename,class,xmin", "{n}.jpg,{kind},1") + rows("", "{n}.jpg,owl,2")},
     ),
-    "run lengths": ("segmentation", files("train/{n}.jpg"), {"train.csv": rows("ImageId,EncodedPixels", "{n}.jpg,{n} 5")}),
+    "run lengths": (
+        "segmentation",
+        files("train/{n}.jpg"),
+        {"train.csv": rows("ImageId,EncodedPixels", "{n}.jpg,{n} 5")},
+    ),
     "a folder of masks": ("segmentation", files("images/{n}.jpg"), files("masks/{n}.png", content=MASK)),
     "camvid": ("segmentation", files("train/{n}.png"), files("trainannot/{n}.png", content=MASK)),
     "cityscapes": (
@@ -270,9 +279,14 @@ DENSE = {
         files("leftImg8bit/train/{kind}/{kind}_{n}_leftImg8bit.png"),
         files("gtFine/train/{kind}/{kind}_{n}_gtFine_color.png", content=MASK),
     ),
+    "a folder for each image": (
+        "segmentation",
+        files("id{n}/images/a{n}.png"),
+        files("id{n}/masks/b.png", content=MASK),
+    ),
     "marked names": ("segmentation", files("{n}_sat.jpg"), files("{n}_mask.png", content=MASK)),
     "the same stem": ("segmentation", CLASSES, files("{kind}/{n}.png", content=MASK)),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", DENSE)

@@ -141,6 +141,8 @@ def _refusal(survey: Survey, best: Sequence[Reading], found: Sequence[Reading]) 
     stored = f" (they lie in {abbreviate(folders, 3)})" if folders else ""
     other = [path for path in survey.tree.others if path.lower().endswith((".mat", ".xls", ".pkl", ".ods"))]
     unread = f" {abbreviate(other, 3)} cannot be read; save the labels as CSV." if other else ""
+    if survey.sheets:
+        unread += f" Images are named, but not sorted into classes, in {abbreviate(s.path for s in survey.sheets)}."
     return refusal(
         f"{survey.source} has images but no folders of classes{stored}, and no sheet that labels them.{unread} "
         f"Sort them into folders, or give --labels FILE{'. Or choose:' if found else '.'}",

@@ -92,7 +92,8 @@ def _may_hold_labels(found: SheetSet) -> bool:
     except AmbiguousLabels:
         return True
     except InputError:  # it lacks a column that was asked for, or has none to spare
-        return bool(settings.group_column and first.table.matching([settings.group_column]))
+        is_grouping = settings.group_column and first.table.matching([settings.group_column])
+        return bool(is_grouping or dense_task(first.table))
     if settings.label_column or dense_task(first.table):
         return True
     if found.splits and SPLIT_FILE.search(stem_of(first.path)) and len(first.table.columns) == 2:
