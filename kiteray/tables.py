@@ -153,6 +153,8 @@ class Table:
 
 def text_of(cell: object) -> str:
     """A cell as trimmed text; empty for a missing value."""
+    if type(cell) is str and cell.isascii():  # most cells, and a sheet may have millions
+        return cell.strip()
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""
     if isinstance(cell, float) and cell.is_integer():

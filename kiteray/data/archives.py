@@ -63,6 +63,8 @@ def list_archive(location: Location) -> Tree:
 
     def read(paths: Sequence[str]) -> Iterator[tuple[str, bytes | Unreadable]]:
         yield from ((path, Unreadable("not in the archive")) for path in paths if path not in members)
+        if members.keys().isdisjoint(paths):  # opening a zip parses its whole directory
+            return
         with opener(location) as archive:
             # In stored order, a compressed tar is read in one pass.
             for path in sorted(members.keys() & paths, key=lambda path: members[path].position):

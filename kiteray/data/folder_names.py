@@ -56,19 +56,21 @@ def is_storage(name: str, shared_words: Collection[str] = ()) -> bool:
 
 def storage_among(names: Collection[str]) -> set[str]:
     """The sibling folders that only store things, such as `cars_train` beside `cars_test`."""
-    shared = set.intersection(*(set(words_in(name)) for name in names)) if len(names) > 1 else set()
+    words = {name: set(words_in(name)) for name in names}
+    shared = set.intersection(*words.values()) if len(names) > 1 else set()
     # A shared word alone must not decide: `mask_a` and `mask_b` differ in more than a number.
-    numbered = all(word in shared or word.isdigit() for name in names for word in words_in(name))
+    numbered = all(word in shared or word.isdigit() for own in words.values() for word in own)
     return {
         name
-        for name in names
-        if is_storage(name)
-        or (is_storage(name, shared) and (numbered or not STORAGE_WORDS.isdisjoint(set(words_in(name)) - shared)))
+        for name, own in words.items()
+        if is_storage(name, shared if numbered or not STORAGE_WORDS.isdisjoint(own - shared) else ())
     }
 
 
 def is_unlabelled(name: str) -> bool:
     """Whether a folder's name says that its images have no labels."""
+    if not any(part in name.lower() for part in ("label", "sort", "annot")):  # a quick way out for most folders
+        return False
     return bool(UNLABELLED.fullmatch("".join(word for word in words_in(name) if not _is_filler(word))))
 
 

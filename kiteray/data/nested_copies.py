@@ -1,6 +1,7 @@
 """Finding folders that repeat another one higher up, as when a data set was unpacked into itself."""
 
 from collections.abc import Iterator
+from functools import cache
 from posixpath import basename
 
 from kiteray.data.folders import Tree, spread
@@ -11,14 +12,16 @@ COMPARED = 3
 def find_nested_copies(tree: Tree) -> dict[str, list[str]]:
     """The images of each nested copy, by its top folder. Names suggest a copy, and a few files' bytes confirm it."""
     suspects: dict[str, dict[str, str]] = {}
+
+    @cache
+    def by_name(folder: str) -> dict[str, str]:
+        return {basename(path): path for path in tree.images_by_folder[folder]}
+
     for folder, paths in tree.images_by_folder.items():
         for top, original in _shortened(folder):
-            originals = tree.images_by_folder.get(original, ())
-            if len(paths) <= len(originals):
-                by_name = {basename(path): path for path in originals}
-                if all(basename(path) in by_name for path in paths):
-                    suspects.setdefault(top, {}).update({path: by_name[basename(path)] for path in paths})
-                    break
+            if original in tree.images_by_folder and all(basename(path) in by_name(original) for path in paths):
+                suspects.setdefault(top, {}).update({path: by_name(original)[basename(path)] for path in paths})
+                break
     pairs = {top: spread(list(copies.items()), COMPARED) for top, copies in suspects.items()}
     content = tree.contents(path for own in pairs.values() for pair in own for path in pair)
     return {

@@ -1,15 +1,20 @@
 """Label sheets in any of their formats, joined to the images that they name."""
 
+import io
 import posixpath
+import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from kiteray.data.archives import DAMAGE
 from kiteray.data.columns import ID_NAMES, IMAGE_NAMES, SPLIT_NAMES, choose_image_column
 from kiteray.data.decode import has_image_suffix
 from kiteray.data.folder_names import only_split_in
 from kiteray.data.image_index import ImageIndex
 from kiteray.data.json_sheets import parse_document
+from kiteray.data.limits import MAX_FILE_BYTES
 from kiteray.data.listing import Entry, readable_name, split_name
 from kiteray.data.lists import parse_list
 from kiteray.errors import InputError
@@ -61,12 +66,21 @@ def parse_sheet(name: str, data: bytes, index: ImageIndex) -> Table:
             return any(map(has_image_suffix, first))
         return plain_name(first[0]) not in HEADINGS and index.holds(first[0])
 
+    if name.lower().endswith(".xlsx"):
+        _check_expansion(name, data)
     table = None
     if name.lower().endswith(".json"):
         table = parse_document(name, decode_text(name, data))
     elif not name.lower().endswith((*JSON_SUFFIXES, ".xlsx", ".parquet")):
         table = parse_list(name, decode_text(name, data), index.holds)
     return table or parse_table(name, data, is_record)
+
+
+def _check_expansion(name: str, workbook: bytes) -> None:
+    with suppress(*DAMAGE, ValueError), zipfile.ZipFile(io.BytesIO(workbook)) as archive:
+        if sum(member.file_size for member in archive.infolist()) <= MAX_FILE_BYTES:
+            return
+    raise InputError(f"{name} is damaged, or expands past the limit of {MAX_FILE_BYTES:,} bytes; save it as CSV")
 
 
 def join_sheet(path: str, table: Table, index: ImageIndex, settings: TargetSettings) -> Sheet:

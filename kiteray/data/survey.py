@@ -4,6 +4,7 @@ import posixpath
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from kiteray.data.archives import in_archive
 from kiteray.data.dense_formats import dense_format
@@ -19,7 +20,7 @@ from kiteray.data.sheets import SHEET_SUFFIXES, Sheet, join_sheet, parse_sheet
 from kiteray.errors import InputError, abbreviate
 from kiteray.settings import TargetSettings
 from kiteray.store.location import Location
-from kiteray.tables import Table, parse_table, text_of
+from kiteray.tables import Table, text_of
 
 MOST_SHEETS = 100
 HEAD_BYTES = 1 << 20
@@ -119,8 +120,10 @@ class Survey:
         """Whether the start of a text, in any encoding, holds the name of one of the images."""
         text = data[:HEAD_BYTES].replace(b"\0", b"").decode(errors="replace").replace("\\", "/")
         fields = {field.strip() for field in re.split(r"""[\r\n\t,;|"<>]""", text)}
-        paths = {found["image"] for field in fields if len(field) < 999 and (found := PATH_FIRST.match(field))}
-        return any(map(self.index.holds, fields | paths | {word for field in fields for word in field.split()[:2]}))
+        paths = (found["image"] for field in fields if len(field) < 999 and (found := PATH_FIRST.match(field)))
+        return any(
+            map(self.index.holds, chain(fields, paths, (word for field in fields for word in field.split()[:2])))
+        )
 
     @cached_property
     def _examined(self) -> list[Sheet | Problem]:
@@ -144,7 +147,7 @@ class Survey:
     def _may_name_images(self, path: str, data: bytes) -> bool:
         """Whether a workbook or a Parquet file is damaged, or holds the name of one of the images."""
         try:
-            table = parse_table(path, data)
+            table = parse_sheet(path, data, self.index)
         except InputError:
             return True
         return any(self.index.holds(text_of(cell)[:999]) for cells in table.columns.values() for cell in cells[:100])

@@ -15,10 +15,10 @@ OPTIONS = ("--labels-from", "folders")
 
 def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
     classes = survey.classes
-    if len(classes) > 1:
+    if 1 < len(classes) <= len(survey.tree.images) / 2:
         evidence = Evidence.PLAIN if survey.has_plain_classes else Evidence.DOUBTFUL
         yield Reading(f"the folders {abbreviate(classes, 3)} as classes", evidence, lambda: read(survey, sets), OPTIONS)
-    elif not survey.masks and not sets:
+    elif len(classes) < 2 and not survey.masks and not sets:
         entries = list_by_layout(survey.tree, trust_names=True).entries
         names = sorted({str(entry.label) for entry in entries if entry.label})
         if len(names) > 1 and not any(map(only_split_in, names)):
