@@ -47,11 +47,8 @@ def _columns(rests: list[str], header: list[str]) -> dict[str, list[str]]:
     [width, *others] = set(map(len, rows))
     if not any(rows):
         return {}
-    is_named = (
-        len(header) - width in (0, 1) and len(set(header)) == len(header) and as_number(header[-1]) is None
-        if header
-        else False
-    )
+    has_headings = bool(header) and as_number(header[-1]) is None and len(set(header)) == len(header)
+    is_named = has_headings and len(header) - width in (0, 1)  # CelebA gives the images' column no heading
     if others or not (is_named or all(as_number(field) is not None for row in rows[:LINES_TRIED] for field in row)):
         return {unnamed_columns(2)[1]: rests}
     names = header[-width:] if is_named else unnamed_columns(width + 1)[1:]
