@@ -37,7 +37,7 @@ def _seconds(value: Any) -> Any:
 
 
 def _several(value: Any) -> Any:
-    return (value,) if isinstance(value, str) else value
+    return (value,) if isinstance(value, str | float) else value
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_several)]
@@ -130,7 +130,7 @@ class VerifySettings(ExtractionSettings):
     budget: Duration = 1800
     epochs: Annotated[float, Field(gt=0, le=1000)] = 8
     recipes: Annotated[tuple[RecipeName, ...], BeforeValidator(_several)] = ()
-    learning_rates: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = ()
+    learning_rates: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], BeforeValidator(_several)] = ()
     augmentation: Augmentation = "light"
     mirror: bool = False
     max_images: Annotated[int, Field(ge=4)] = 4000

@@ -40,7 +40,7 @@ def verify(
     method: str | None = None,
     epochs: float | None = None,
     recipes: str | Sequence[str] | None = None,
-    learning_rates: Sequence[float] | None = None,
+    learning_rates: float | Sequence[float] | None = None,
     augmentation: str | None = None,
     mirror: bool | None = None,
     max_images: int | None = None,
@@ -73,7 +73,8 @@ def verify(
         top: How many of the first rows to train. The default is 3.
         budget: The time to fit in, as seconds or as text such as `20m`. The default is 30 minutes.
         method: `full`, `linear` for a head alone, or the `best` of both, which is the default.
-        epochs: The length of a finalist's training, if the budget allows. The default is 8.
+        epochs: The length of a finalist's training, if the budget allows. The default is 8, or 50 steps if that
+            is more.
         recipes: Any of `gentle`, `layer-wise` and `live`. By default each model tries all that suit it.
         learning_rates: The rates at which to try each recipe. By default the rate follows from the weights' scale.
         augmentation: `none`, `light` or `strong`. The default is `light`, which only crops.

@@ -17,6 +17,7 @@ from kiteray.tasks.base import Encoding, Task
 HELD_OUT_SHARE = 0.2
 MOST_HELD_OUT = 1000
 LEAST_HELD_OUT = 4
+LEAST_TEST_GROUPS = 8
 CHUNK = 512
 
 Order = Callable[[Entry], str]
@@ -106,6 +107,8 @@ def draw_holdout(target: Target, sampled: Collection[Entry], most_training: int,
             f"{target.source} has too few different images or groups to hold {LEAST_HELD_OUT} images out for "
             f"validation and {LEAST_HELD_OUT} more for a test"
         )
+    if (groups := len(set(test.groups))) < min(LEAST_TEST_GROUPS, len(test)):
+        notes.append(f"The test images are from too few groups ({groups}) for intervals to cover how groups differ.")
     if seen := sum(entry in sampled for entry in test.entries.values()):
         notes.append(
             f"{seen:,} of the {len(test):,} test images were in the ranking's sample, so they had a say in the "
@@ -119,7 +122,9 @@ def _own_split(target: Target, split: str, others: Sequence[Entry]) -> list[Entr
         return []
     groups = {entry.group for entry in others} - {None}
     entries = (entry for entry in target.listing.entries if entry.split == split and entry.group not in groups)
-    return _learnable(target, entries, others)
+    own = _learnable(target, entries, others)
+    # Labels that are all the same, such as a competition's blanks or zeros, can measure nothing.
+    return own if len({entry.label for entry in own}) > 1 else []
 
 
 def _learnable(target: Target, entries: Iterable[Entry], training: Iterable[Entry]) -> list[Entry]:

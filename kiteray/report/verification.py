@@ -14,7 +14,7 @@ class Verification(VerificationData):
         task, metric: The kind of task, and the measure that the fields named for accuracy hold.
         outcome, verdict: Whether the ranking held, as a word and as sentences.
         saved, usage: The winner's file, and Python that loads it.
-        images: The numbers of training, validation and test images.
+        target, images: How the target was read, and the numbers of training, validation and test images.
         failed, notes: The models that failed, with their reasons, and what else a reader should know.
         steps, seconds: The training steps that were taken and not found in the cache, and the whole time.
         format, run_id, settings, versions: The document's version, the run, and what repeats this verification.

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import BaseModel
 
 from kiteray.results.ranking import LeftOut, ScoreValue, cut_name
+from kiteray.results.target import TargetSummary
 from kiteray.settings import TaskName
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ class VerificationData(BaseModel):
     run_id: str
     task: TaskName = "classes"
     metric: str = "accuracy"
+    target: TargetSummary | None = None
     outcome: Outcome
     verdict: str
     settings: dict[str, Any]

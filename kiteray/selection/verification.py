@@ -55,6 +55,7 @@ async def verify_shortlist(
         run_id=run_id,
         task=holdout.task.name,
         metric=holdout.task.metric,
+        target=holdout.summary,
         outcome=outcome,
         verdict=verdict,
         settings=settings.model_dump(mode="json"),

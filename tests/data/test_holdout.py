@@ -1,6 +1,7 @@
 import shutil
 from collections import Counter
 
+import pandas as pd
 import pytest
 
 from kiteray.data.holdout import draw_holdout
@@ -54,3 +55,20 @@ def test_a_capped_training_set_keeps_every_class_in_proportion():
 def test_too_few_images_are_refused():
     with pytest.raises(InputError, match="too few different images"):
         holdout_of(arrays(8))
+
+
+@pytest.mark.parametrize(
+    ("task", "labels", "placeholder"), [("multi-label", ["a", "a;b"], ""), ("regression", [1, 2], 0)]
+)
+def test_a_test_split_of_placeholders_is_not_tested_on(task, labels, placeholder):
+    frame = pd.DataFrame({"image": map(distinct_png, range(60)), "label": labels * 25 + [placeholder] * 10})
+    frame["split"] = ["train"] * 50 + ["test"] * 10
+    holdout = draw_holdout(Target(frame, TargetSettings(task=task)), (), 4000, 0)
+    assert Counter(entry.split for entry in holdout.test.entries.values()) == {"train": 10}
+    assert holdout.notes == ["The test and validation images were set aside from the rest."]
+
+
+def test_a_test_split_of_few_groups_is_said():
+    frame = pd.DataFrame({"image": map(distinct_png, range(60)), "label": range(60), "farm": list("abcdef") * 10})
+    holdout = draw_holdout(Target(frame, TargetSettings(task="regression", group_column="farm")), (), 4000, 0)
+    assert "from too few groups (1)" in holdout.notes[-1]
