@@ -1,16 +1,13 @@
 """Loading a ranked model to train it yourself, or the winner that `verify` saved."""
 
-import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 from PIL import Image
-from pydantic import TypeAdapter
 from torch import Tensor
 
 from kiteray.batches import batched
@@ -18,15 +15,15 @@ from kiteray.data.decode import PixelRange
 from kiteray.data.in_memory import encode
 from kiteray.data.listing import Unreadable
 from kiteray.data.pixels import pixel_batch
-from kiteray.data.preprocessing import Preprocessing
-from kiteray.errors import InputError, ModelError, require_format, unknown
+from kiteray.errors import InputError, unknown
 from kiteray.models.backbone import sample_image
+from kiteray.models.info import note_on
 from kiteray.models.loaders import load
-from kiteray.models.names import parse_name
+from kiteray.models.winners import HEAD, read_winner
 from kiteray.models.zoos import choose_one
-from kiteray.results.verification import CLASSIFIER_FORMAT
+from kiteray.progress import LogObserver
 from kiteray.store.location import Location
-from kiteray.tasks import CLASSIFICATION, TASKS
+from kiteray.tasks import CLASSIFICATION
 from kiteray.tasks.base import Task
 from kiteray.training.classifier import Classifier
 from kiteray.training.recipes import BATCH
@@ -106,7 +103,11 @@ def load_model(
         >>> tuple(model(model.preprocess(["image.jpg"])).shape)
         (1, 3)
     """
-    backbone = load(choose_one(model), resolution)
+    source = choose_one(model)
+    backbone = replace(load(source, resolution), blueprint={})
+    backbone.require_running()
+    if backbone.notes:
+        LogObserver().plan("Weights", note_on(source.name, backbone.notes))
     backbone.preprocessing = backbone.preprocessing.at(None, squash)
     if layer and layer not in (modules := dict(backbone.net.named_modules())):
         raise unknown("layer", layer, modules)
@@ -140,39 +141,13 @@ def load_classifier(path: str | os.PathLike[str], model: Any = None) -> ImageCla
         >>> label in model.classes
         True
     """
-    about, tensors = _read(path)
-    if model is None and about["model"].startswith(("python:", "module:")):
-        raise InputError(f"{path} was trained from {about['model']}; pass that as `model`")
-    source = replace(parse_name(about["model"]), path=about["folder"]) if model is None else choose_one(model)
-    preprocessing = TypeAdapter(Preprocessing).validate_python(about["preprocessing"])
-    backbone = load(source, preprocessing.geometry.size, pretrained=False)
-    backbone.preprocessing = preprocessing
-    classifier = ImageClassifier(backbone, about["layer"], *tensors["head.weight"].shape)
-    classifier.classes, classifier.pixel_range = about["classes"], about["pixel_range"]
-    classifier.task = TASKS[about.get("task", CLASSIFICATION.name)]  # format 1 held only classes
-    shapes = {name: tensor.shape for name, tensor in classifier.state_dict().items()}
-    # The checkpoint's old classifier, which nothing uses, may have had other classes than the architecture's.
-    classifier.load_state_dict({name: each for name, each in tensors.items() if shapes.get(name) == each.shape}, False)
-    expected = torch.tensor(about["sample_logits"])
-    try:
-        with torch.no_grad():
-            is_same = (classifier(sample_image(preprocessing))[0] - expected).norm() <= 0.01 * expected.norm()
-    except RuntimeError:
-        is_same = False
-    if not is_same:
-        raise ModelError(f"{source.name} is not the network that {path} was trained from")
+    winner = read_winner(path)
+    source = winner.base() if model is None else replace(choose_one(model), options=winner.blueprint["options"])
+    if source is None:
+        raise InputError(f"{path} was trained from {winner.blueprint['model']}; pass that as `model`")
+    backbone = winner.restore(load(source, winner.preprocessing.geometry.size, pretrained=False), source.name)
+    classifier = ImageClassifier(replace(backbone, blueprint={}), None, *winner.tensors["head.weight"].shape)
+    classifier.load_state_dict({name: winner.tensors[name] for name in HEAD}, strict=False)
+    classifier.classes, classifier.pixel_range = winner.about["classes"], winner.about["pixel_range"]
+    classifier.task = winner.task
     return classifier.requires_grad_(True)
-
-
-def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    try:
-        data = Location.of(path).read()
-        header = data[8 : 8 + int.from_bytes(data[:8], "little")]  # safetensors reads metadata from local files only
-        about = json.loads(json.loads(header)["__metadata__"]["kiteray"])
-        found, tensors = about["format"], safetensors.torch.load(data)
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist") from None
-    except (OSError, ValueError, LookupError, safetensors.SafetensorError) as error:
-        raise InputError(f"{path} is damaged, or was not saved by `kiteray verify`") from error
-    require_format(path, found, CLASSIFIER_FORMAT)
-    return about, tensors

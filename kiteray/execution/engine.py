@@ -21,7 +21,7 @@ from kiteray.errors import StaleModelInfo
 from kiteray.execution.executor import Executor
 from kiteray.execution.session import Session, gather
 from kiteray.keys import key_of
-from kiteray.models.info import REVISION, InputConfig, ModelFacts, ModelInfo, Network, stamps
+from kiteray.models.info import INFO_REVISION, REVISION, InputConfig, ModelFacts, ModelInfo, Network, note_on, stamps
 from kiteray.models.local_files import local_files
 from kiteray.models.names import ModelSource
 from kiteray.progress import Observer
@@ -40,6 +40,8 @@ class Engine:
     def __init__(self, session: Session, settings: ExtractionSettings, observer: Observer) -> None:
         self.cache = Cache()
         self.images_forwarded = self.networks_loaded = 0
+        self.notes: dict[str, str] = {}
+        """By model, how its weights were read, if there is anything to say."""
         self._session, self._settings, self._observer = session, settings, observer
         self._config = InputConfig(
             settings.resolution, settings.squash, settings.precision, getattr(settings, "twin_resolution", 64)
@@ -65,8 +67,13 @@ class Engine:
             own = stamps(list(map(str, local_files(source).values())))
             info = await self.executor.describe(source, "info", self._config)
             # Files that only a worker can see are checked there, by the weights' digest.
-            info = replace(info, files=own or [stamp for stamp in info.files if Path(stamp[0]).exists()])
+            paths = {path for path, _, _ in own}
+            others = [stamp for stamp in info.files if stamp[0] not in paths and Path(stamp[0]).exists()]
+            info = replace(info, files=own + others)
             self.cache.put(self._info_key(source), asdict(info))
+        if info.notes and source.name not in self.notes:
+            self.notes[source.name] = note_on(source.name, info.notes)
+            self._observer.plan("Weights", self.notes[source.name])
         return info
 
     async def facts(self, source: ModelSource) -> ModelFacts:
@@ -88,7 +95,8 @@ class Engine:
         return self.cache.get(self._speed_key(Network(info)))
 
     def table_key(self, network: Network, output: str) -> str:
-        return key_of(network.key, output, self._settings.pixel_range)
+        traced = ["traced"] if output in network.info.traced_outputs else []
+        return key_of(network.key, output, self._settings.pixel_range, *traced)
 
     def count_uncached(self, source: ModelSource, network: Network, output: str, images: Collection[str]) -> int:
         """Count the images, given by their digests, whose features would have to be computed."""
@@ -158,7 +166,8 @@ class Engine:
         return self._tables[key]
 
     def _info_key(self, source: ModelSource) -> str:
-        return key_of("card", REVISION, source.name, source.path, asdict(self._config), self.machine, versions())
+        revisions = (REVISION, INFO_REVISION)
+        return key_of("card", *revisions, source.name, source.path, asdict(self._config), self.machine, versions())
 
     def _speed_key(self, network: Network) -> str:
         return key_of("speed", network.key, self.machine)

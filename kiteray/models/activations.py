@@ -1,14 +1,15 @@
-"""The layers of the full-network embedding, found by tracing a forward pass of any architecture."""
+"""A network's inner outputs: its cuts, and the layers of the full-network embedding, which tracing finds."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from kiteray.models.backbone import forward_hooks, pooled
-from kiteray.models.info import LAYER
+from kiteray.models.backbone import forward_hooks
+from kiteray.models.info import CUT, LAYER
+from kiteray.models.pooling import ChannelTracer, pooled
 
 NONLINEARITIES = frozenset(
     "relu relu6 leaky_relu prelu elu selu celu gelu silu mish hardswish hardtanh tanh".split()  # noqa: SIM905
@@ -17,7 +18,9 @@ CONTAINERS = (nn.Sequential, nn.ModuleList)
 
 
 @contextmanager
-def recording_activations(net: nn.Module, images: int, found: dict[str, Tensor]) -> Iterator[None]:
+def recording_activations(
+    net: nn.Module, images: int, found: dict[str, Any], pool: Callable[[Any, int], Any] = pooled
+) -> Iterator[None]:
     """Record in `found` each transformer block's output, and each other layer's after its nonlinearity."""
     blocks = dict(_transformer_blocks(net))
     inside = {id(module) for block in blocks.values() for module in block.modules()}
@@ -28,7 +31,7 @@ def recording_activations(net: nn.Module, images: int, found: dict[str, Tensor])
     ]
 
     def keep(name: str, activations: Any) -> None:
-        found.setdefault(LAYER + name, pooled(activations, images))
+        found.setdefault(LAYER + name, pool(activations, images))
 
     tracer = _LayerTracer(keep)
     with (
@@ -38,7 +41,21 @@ def recording_activations(net: nn.Module, images: int, found: dict[str, Tensor])
         forward_hooks(
             [(name, next(block.children())) for name, block in blocks.items()], lambda *_: tracer.waiting.clear()
         ),
+        ChannelTracer(),  # first, so that it has marked a result by the time that the other sees it
         tracer,
+    ):
+        yield
+
+
+@contextmanager
+def recording_cuts(
+    net: nn.Module, cuts: Iterable[str], images: int, found: dict[str, Any], pool: Callable[[Any, int], Any] = pooled
+) -> Iterator[None]:
+    """Record in `found` the pooled output of each of the modules that `cuts` names."""
+    modules = [(CUT + name, net.get_submodule(name)) for name in cuts]
+    with (
+        forward_hooks(modules, lambda name, _, output: found.update({name: pool(output, images)})),
+        ChannelTracer() if modules else nullcontext(),
     ):
         yield
 

@@ -1,8 +1,8 @@
 """`Backbone`, the form in which every loader returns its model, and helpers for running one."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from kiteray.data.preprocessing import Preprocessing
-from kiteray.errors import ModelError
+from kiteray.errors import ModelError, one_line
+from kiteray.models.pooling import ChannelTracer, pooled
 
 Run = Callable[[nn.Module, Tensor], tuple[Tensor, Callable[[], Tensor] | None]]
 """A function that gives a network's features and, if it has a classifier, a way to get the logits."""
@@ -28,6 +29,12 @@ class Backbone:
     files: list[Path] = field(default_factory=list)
     source_images: int | None = None
     classifier_loaded: bool = True
+    notes: list[str] = field(default_factory=list)
+    """What the user should know of how the weights were read, as clauses."""
+    blueprint: dict[str, Any] = field(default_factory=dict)
+    """JSON that a saved winner needs, beyond the model's name, to build this network without its weights file."""
+    resized: "Callable[[Backbone, int], Backbone] | None" = None
+    """For a network that takes a single input size, the function that adapts it to another."""
 
     def __post_init__(self) -> None:
         self.net.eval().requires_grad_(False)
@@ -38,23 +45,32 @@ class Backbone:
     def dummy_input(self) -> Tensor:
         return sample_image(self.preprocessing)
 
+    def at(self, size: int | None) -> "Backbone":
+        """Adapt the backbone to another input size. The one that this is called on must not be used afterwards."""
+        if size is None or size == self.preprocessing.geometry.size:
+            return self
+        adapted = self.resized(self, size) if self.resized else self
+        return replace(adapted, preprocessing=self.preprocessing.at(size))
+
+    @torch.no_grad()
+    def require_running(self) -> Tensor:
+        """Return the features of the dummy input, and refuse a network that cannot take it."""
+        try:
+            return self.features(self.dummy_input())
+        except ModelError:
+            raise
+        except Exception as error:  # each architecture reports a wrong size in its own way
+            raise size_error(self.preprocessing.geometry.size, error) from error
+
+
+def size_error(size: int, error: Exception) -> ModelError:
+    return ModelError(f"it does not run at {size} px; try another --resolution, or none ({one_line(error)})")
+
 
 def sample_image(preprocessing: Preprocessing) -> Tensor:
     """Make one fixed random image of the right size, for trying a network out."""
     size = preprocessing.geometry.size
     return torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
-
-
-def pooled(activations: Any, images: int) -> Tensor:
-    """Average activations over positions or tokens to images × channels, whichever side the channels are on."""
-    while isinstance(activations, tuple | list):
-        activations = activations[0]
-    if not isinstance(activations, Tensor) or activations.ndim < 2:
-        raise ModelError(f"it returns {type(activations).__name__}, not a tensor with a row for each image")
-    shape = activations.shape
-    if len(shape) == 4 and not shape[1] == shape[2] != shape[3]:  # inputs are square, so this is NCHW
-        activations = activations.movedim(1, -1)
-    return activations.reshape(images, -1, activations.shape[-1]).mean(dim=1, dtype=torch.float32)
 
 
 @contextmanager
@@ -78,6 +94,30 @@ def run_to_head(head: str, call: Callable[[nn.Module, Tensor], Any]) -> Run:
             call(net, pixels)
         features, logits = seen[-1]
         return pooled(features, len(pixels)), lambda: pooled(logits, len(pixels))
+
+    return run
+
+
+class _Cut(Exception):
+    """Carries a layer's output out of the forward pass, so that nothing after the cut is run."""
+
+
+def run_to_cut(layer: str, whole: Run, trace_channels: bool = True) -> Run:
+    """Make a `Run` whose features are the pooled output of the module named `layer`."""
+
+    def run(net: nn.Module, pixels: Tensor) -> tuple[Tensor, None]:
+        def stop(_: str, __: Any, output: Any) -> None:
+            raise _Cut(pooled(output, len(pixels)))
+
+        try:
+            with (
+                forward_hooks([(layer, net.get_submodule(layer))], stop),
+                ChannelTracer() if trace_channels else nullcontext(),
+            ):
+                whole(net, pixels)
+        except _Cut as cut:
+            return cut.args[0], None
+        raise ModelError(f"its features do not pass through {layer}, so it cannot be cut there")
 
     return run
 

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from kiteray.models.backbone import Backbone, forward_hooks, pooled
-from kiteray.models.info import CUT, FEATURES, OutputInfo
+from kiteray.models.activations import recording_cuts
+from kiteray.models.backbone import Backbone
+from kiteray.models.info import FEATURES, OutputInfo
 from kiteray.models.torch_internals import leaf_of
 
 
@@ -18,13 +19,12 @@ def measure_network(backbone: Backbone, cuts: Sequence[str] = ()) -> tuple[float
 
     GFLOPs are billions of multiply-adds an image, as timm and torchvision count them.
     """
-    net, outputs = backbone.net, {}
-    stages = [(CUT + name, net.get_submodule(name)) for name in cuts]
+    net, outputs = backbone.net, dict[str, Tensor]()
     net.requires_grad_(True)
     with (
         torch.enable_grad(),
         torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda _: torch.empty(0)),  # the graph alone
-        forward_hooks(stages, lambda name, _, output: outputs.update({name: pooled(output, 1)})),
+        recording_cuts(net, cuts, 1, outputs),
         sdpa_kernel(SDPBackend.MATH),  # the counter does not see inside fused attention
         FlopCounterMode(display=False) as counter,
     ):

@@ -7,9 +7,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from kiteray.errors import ModelError, StaleModelInfo, one_line
+from kiteray.errors import StaleModelInfo
 from kiteray.keys import key_of
-from kiteray.models.activations import recording_activations
+from kiteray.models.activations import recording_activations, recording_cuts
 from kiteray.models.backbone import Backbone
 from kiteray.models.complexity import measure_network
 from kiteray.models.cuts import find_cuts
@@ -17,6 +17,7 @@ from kiteray.models.forward import Forward, best_precision
 from kiteray.models.info import FEATURES, InputConfig, ModelFacts, ModelInfo, Network, stamps
 from kiteray.models.loaders import load, loader_for
 from kiteray.models.names import ModelSource
+from kiteray.models.pooling import needs_tracing
 from kiteray.models.twins import redraw, sizes_near
 
 
@@ -25,18 +26,20 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
     """Load a model and run it once, to learn all that its `ModelInfo` holds."""
     backbone = load(source, config.resolution)
     preprocessing = backbone.preprocessing.at(None, config.squash)
+    backbone.require_running()
     layers: dict[str, Tensor] = {}
-    try:
-        with recording_activations(backbone.net, 1, layers):
-            _, logits = backbone.run(backbone.net, backbone.dummy_input())
-    except (RuntimeError, AssertionError, ValueError) as error:
-        raise ModelError(f"it does not run at {preprocessing.geometry.size} px ({one_line(error)})") from error
-    gflops, extents = measure_network(backbone, find_cuts(backbone))
+    with recording_activations(backbone.net, 1, layers):
+        features, logits = backbone.run(backbone.net, backbone.dummy_input())
+    if features.isfinite().all():  # then NaN marks a layer that the checkpoint lacks, such as a ViT's pooler
+        layers = {name: activations for name, activations in layers.items() if activations.isfinite().all()}
+    cuts = find_cuts(backbone)
+    gflops, extents = measure_network(backbone, cuts)
+    small = _at_twin_size(source, backbone, config)
     return ModelInfo(
         weights=_weights_digest(backbone),
         architecture=key_of(backbone.architecture),
         preprocessing=preprocessing,
-        twin_preprocessing=preprocessing.at(_twin_size(source, backbone, config)),
+        twin_preprocessing=preprocessing.at(small.preprocessing.geometry.size if small else None),
         precision=best_precision(device) if config.precision == "auto" else config.precision,
         gflops=gflops,
         extents=extents,
@@ -44,12 +47,15 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
         has_classifier=logits is not None and backbone.classifier_loaded,
         source_images=backbone.source_images,
         files=stamps([str(path) for path in backbone.files]),
+        notes=backbone.notes,
+        traced_outputs=sorted({name for each in (backbone, small) if each for name in _traced_outputs(each, cuts)}),
     )
 
 
 def facts_of(source: ModelSource, resolution: int | None) -> ModelFacts:
     """Measure a model's architecture without reading its weights."""
     backbone = load(source, resolution, pretrained=False)
+    backbone.require_running()
     gflops, extents = measure_network(backbone)
     size = backbone.preprocessing.geometry.size
     return ModelFacts(extents[FEATURES].parameters, gflops, size, loader_for(source).licence(source))
@@ -78,11 +84,21 @@ def _weights_digest(backbone: Backbone) -> str:
     return hasher.hexdigest()[:32]
 
 
-def _twin_size(source: ModelSource, backbone: Backbone, config: InputConfig) -> int | None:
+def _traced_outputs(backbone: Backbone, cuts: list[str]) -> list[str]:
+    found: dict[str, bool] = {}
+    with (
+        recording_activations(backbone.net, 1, found, lambda output, _: needs_tracing(output)),
+        recording_cuts(backbone.net, cuts, 1, found, lambda output, _: needs_tracing(output)),
+    ):
+        backbone.features(backbone.dummy_input())
+    return [name for name, is_traced in found.items() if is_traced]
+
+
+def _at_twin_size(source: ModelSource, backbone: Backbone, config: InputConfig) -> Backbone | None:
     if config.twin_resolution != "full":
         for size in sizes_near(backbone.net, config.twin_resolution, backbone.preprocessing.geometry.size):
             with suppress(Exception):  # an architecture refuses a size in any way that it likes
                 small = load(source, size)
                 small.features(small.dummy_input())
-                return size
+                return small
     return None

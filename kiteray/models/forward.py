@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from kiteray.errors import ModelError
-from kiteray.models.activations import recording_activations
-from kiteray.models.backbone import Backbone, forward_hooks, normaliser, pooled
+from kiteray.models.activations import recording_activations, recording_cuts
+from kiteray.models.backbone import Backbone, normaliser
 from kiteray.models.info import CUT, FEATURES, LAYER, PROBABILITIES, Precision
 from kiteray.models.optimize import cast_weights, fold_batch_norm, pack_linear_weights, use_layout
 
@@ -96,12 +96,10 @@ class Forward:
         return self._normalise(batch).contiguous(memory_format=self._layout)
 
     def _outputs(self, batch: Tensor, outputs: Sequence[str]) -> dict[str, Tensor]:
-        net, found = self._backbone.net, {}
-        cuts = [(name, net.get_submodule(name.removeprefix(CUT))) for name in outputs if name.startswith(CUT)]
+        net, found = self._backbone.net, dict[str, Tensor]()
+        cuts = [name.removeprefix(CUT) for name in outputs if name.startswith(CUT)]
         with ExitStack() as stack:
-            stack.enter_context(
-                forward_hooks(cuts, lambda name, _, output: found.update({name: pooled(output, len(batch))}))
-            )
+            stack.enter_context(recording_cuts(net, cuts, len(batch), found))
             if any(name.startswith(LAYER) for name in outputs):
                 stack.enter_context(recording_activations(net, len(batch), found))
             features, logits = self._backbone.run(net, batch)

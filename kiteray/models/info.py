@@ -1,6 +1,6 @@
 """What is known of a model without loading it again, and the keys of its features."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -13,6 +13,7 @@ PROBABILITIES = "probabilities"
 LAYER = "layer:"
 CUT = "cut:"
 REVISION = 3  # raise it when decoding, loading or twins change any feature's value
+INFO_REVISION = 1  # raise it when models must be described again, though their cached features still hold
 
 Precision = Literal["fp32", "bf16"]
 Stamp = tuple[str, int, int]
@@ -62,6 +63,10 @@ class ModelInfo:
     has_classifier: bool
     source_images: int | None
     files: list[Stamp]
+    notes: list[str] = field(default_factory=list)
+    """What the user should know of how the weights were read, as clauses."""
+    traced_outputs: list[str] = field(default_factory=list)
+    """The outputs whose shape does not show that their channels come last. Release 0.1.0 pooled them otherwise."""
 
     def is_current(self) -> bool:
         """Say whether the model's files are as they were when it was described."""
@@ -97,6 +102,11 @@ class ModelFacts:
     gflops: float
     input_size: int
     licence: str | None
+
+
+def note_on(model: str, clauses: list[str]) -> str:
+    """Join a model's notes into one sentence."""
+    return f"{model}: {'; '.join(clauses)}."
 
 
 def stamps(paths: list[str]) -> list[Stamp]:

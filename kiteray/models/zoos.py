@@ -50,7 +50,7 @@ ZOOS = {
 def choose_models(models: Any, zoos: Sequence[str] = ()) -> list[ModelSource]:
     """List the distinct models that `models` and `zoos` name, or the starter zoo if neither names any.
 
-    `models` is None, a name, a module, a list of these, or a mapping from names to modules.
+    `models` is None, a name, a module, a list of these, or a mapping whose values are names or modules.
     """
     named = list(_sources(models))
     if not named and not zoos:
@@ -71,18 +71,27 @@ def choose_one(model: Any) -> ModelSource:
 
 def _sources(models: Any) -> Iterator[ModelSource]:
     if isinstance(models, Mapping):
-        yield from (module_source(module, name) for name, module in models.items())
+        for key, model in models.items():
+            # A name stays as it is, since `verify` and a saved winner find the model by it.
+            yield from _named(model) if isinstance(model, str | Path) else [module_source(model, key)]
     elif models is not None:
         is_one = isinstance(models, str) or hasattr(models, "state_dict") or not isinstance(models, Iterable)
         seen = Counter[str]()
         for model in [models] if is_one else models:
-            if isinstance(model, Path):
-                yield parse_name(f"hf:{model.absolute()}" if model.is_dir() else str(model))
-            elif isinstance(model, str):
-                yield from _expand(parse_name(model))
+            if isinstance(model, str | Path):
+                yield from _named(model)
+            elif isinstance(model, Mapping):
+                yield from _sources(model)
             else:
                 seen[kind := type(model).__name__] += 1
                 yield module_source(model, kind if seen[kind] == 1 else f"{kind}-{seen[kind]}")
+
+
+def _named(model: str | Path) -> list[ModelSource]:
+    if isinstance(model, Path) and model.is_dir():
+        prefix = "open_clip" if (model / "open_clip_config.json").exists() else "hf"
+        return [parse_name(f"{prefix}:{model.absolute()}")]
+    return _expand(parse_name(str(model)))
 
 
 def _expand(source: ModelSource) -> list[ModelSource]:

@@ -1,7 +1,7 @@
 """Measuring one model's scores on some samples, skipping whatever is cached."""
 
 import asyncio
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kiteray.data.sampling import Sample
+from kiteray.errors import ModelError
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import gather
 from kiteray.keys import key_of, seed_of
@@ -22,12 +23,14 @@ from kiteray.settings import RankSettings
 
 Measured = dict[str, list[dict[str, Measurement]]]
 """By output (the features, or a cut), then by sample, then by score."""
+References = dict[ModelSource, ModelInfo | ModelError]
+"""The model that rsa and dds compare with, if any: its description, or the reason that it failed."""
 
 MOST_MODELS_AT_ONCE = 64
 
 
 class Scorer:
-    """Measures models on the same samples. `references` holds the model that rsa and dds compare with, if any."""
+    """Measures models on the same samples. A twin or a reference that fails costs only the scores that need it."""
 
     def __init__(
         self,
@@ -35,13 +38,15 @@ class Scorer:
         settings: RankSettings,
         samples: Sequence[Sample],
         target_images: int,
-        references: Mapping[ModelSource, ModelInfo],
+        references: References,
     ) -> None:
         self._engine, self.settings, self.samples = engine, settings, samples
         self._target_images, self._references = target_images, references
         self._options = [settings.score_options(sample.seed) for sample in samples]
         self._files = {image: data for sample in samples for image, data in sample.files.items()}
         self._row_of = {image: row for row, image in enumerate(self._files)}
+        self.losses: set[str] = set()
+        """A sentence for each twin or reference whose failure has cost scores."""
 
     async def measure_model(self, source: ModelSource, info: ModelInfo, count: Count) -> Measured:
         """Measure every score of a model, or of each of its cuts, on each sample."""
@@ -80,32 +85,43 @@ class Scorer:
                 source, network, outputs, files, lambda images, forwarded: count(images * network.gflops, forwarded)
             )
 
-        own, *of_twins = await gather(
-            [
-                features(Network(info), outputs + with_probabilities, self._files),
-                *(features(twin, outputs, sample.files) for sample, twin in twins),
-            ]
+        unmet: dict[str | None, str] = {}
+
+        async def twin_features() -> list[dict[str, np.ndarray]]:
+            try:
+                return await gather(features(twin, outputs, sample.files) for sample, twin in twins)
+            except ModelError as error:
+                unmet["random_features"] = f"its untrained twin failed: {error}"
+                return []
+
+        own, of_twins = await gather(
+            [features(Network(info), outputs + with_probabilities, self._files), twin_features()]
         )
-        references = [
-            (await self._engine.features(reference, Network(own_info), [FEATURES], self._files))[FEATURES]
-            for reference, own_info in self._references.items()
-            if "reference_features" in needs
-        ]
+        reference = await self._reference_features() if "reference_features" in needs else None
+        if isinstance(reference, ModelError):
+            unmet["reference_features"] = f"the reference model failed: {reference}"
+        for need, reason in unmet.items():
+            lost = [name for name in self.settings.scores if name in lacking and SCORES[name].needs == need]
+            whose = f"{source.name} has" if need == "random_features" else "The models have"
+            self.losses.add(f"{whose} no {' or '.join(lost)}, since {reason}.")
+            # These are not cached, since the cause may pass.
+            for found in (found for by_sample in measured.values() for found in by_sample):
+                found |= {name: Measurement(reason=reason) for name in lost if name not in found}
 
         async def score(output: str, index: int) -> None:
             sample, found = self.samples[index], measured[output][index]
             rows = [self._row_of[image] for image in sample.digests]
             inputs = ScoreInput(own[output][rows], sample.labels, self._options[index], in_sample_order=True)
             inputs.provenance = self._provenance(source, info, output)
-            if random := [each[output] for (owner, _), each in zip(twins, of_twins, strict=True) if owner is sample]:
+            if random := [each[output] for (owner, _), each in zip(twins, of_twins, strict=False) if owner is sample]:
                 inputs.random_features = np.asarray(np.mean(random, axis=0, dtype=np.float64))
-            elif "random_features" in needs:
+            elif "random_features" in needs and not twins:
                 noise = np.random.default_rng(seed_of("noise", sample.seed))
                 inputs.random_features = noise.standard_normal(inputs.features.shape)
             if with_probabilities and output == FEATURES:
                 inputs.probabilities = own[PROBABILITIES][rows]
-            if references:
-                inputs.reference_features = references[0][rows]
+            if isinstance(reference, np.ndarray):
+                inputs.reference_features = reference[rows]
             for name, result in (await self._engine.executor.compute(measure, inputs, self._lacking(found))).items():
                 self._engine.cache.put(self._key(source, info, output, index, name), asdict(result))
                 found[name] = result
@@ -116,6 +132,17 @@ class Scorer:
             for index, found in enumerate(measured[output])
             if self._lacking(found)
         )
+
+    async def _reference_features(self) -> np.ndarray | ModelError | None:
+        for source, info in self._references.items():
+            if isinstance(info, ModelError):
+                return info
+            try:
+                return (await self._engine.features(source, Network(info), [FEATURES], self._files))[FEATURES]
+            except ModelError as error:
+                self._references[source] = error  # so that the other models do not try it again
+                return error
+        return None
 
     def _lacking(self, found: dict[str, Measurement]) -> list[str]:
         return [name for name in self.settings.scores if name not in found]
@@ -132,7 +159,8 @@ class Scorer:
         if score.needs == "random_features":
             needed = [table_key(twin, output) for twin in self._twins(info, sample)]
         elif score.needs == "reference_features" and self._references:
-            needed = table_key(Network(next(iter(self._references.values()))), FEATURES)
+            [reference] = self._references.values()
+            needed = table_key(Network(reference), FEATURES) if isinstance(reference, ModelInfo) else "failed"
         elif score.needs == "provenance":
             needed = repr(self._provenance(source, info, output))
         options = asdict(self._options[index])

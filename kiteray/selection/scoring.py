@@ -16,7 +16,7 @@ from kiteray.selection import ordering
 from kiteray.selection.candidates import why_too_large
 from kiteray.selection.opening import announce_downloads, open_model
 from kiteray.selection.ordering import ScoredRow
-from kiteray.selection.scorer import Measured, Scorer
+from kiteray.selection.scorer import Measured, References, Scorer
 from kiteray.selection.stages import Count, Stage, StageLoop
 from kiteray.settings import RankSettings
 
@@ -30,7 +30,7 @@ class Scoring:
         self._engine, self._loop, self._settings = engine, loop, settings
         self._samples, self._target_images = samples, target_images
         self._infos: dict[ModelSource, ModelInfo] = {}
-        self._references: dict[ModelSource, ModelInfo] = {}
+        self._references: References = {}
         self._stages: list[tuple[Scorer, Stage[ModelSource, Measured]]] = []
         self.notes: list[str] = []
         self.excluded: dict[str, str] = {}
@@ -44,6 +44,11 @@ class Scoring:
             self._note_the_time(sources)
         elif self._settings.race and not self.notes and len(self.results()) < 2:
             self.notes.append("The race dropped no model: none clearly lost on part of the sample.")
+        named = dict.fromkeys(source.name for source in (*sources, *self._references))
+        self.notes += [self._engine.notes[name] for name in named if name in self._engine.notes]
+        for loss in dict.fromkeys(loss for scorer, _ in self._stages[::-1] for loss in sorted(scorer.losses)):
+            self._loop.observer.warn(loss)
+            self.notes.append(loss)
 
     def results(self) -> list[list[ScoredRow]]:
         """List each model once, with the others of the last stage that it completed; the latest stage first."""
@@ -61,6 +66,8 @@ class Scoring:
         stage = Stage[ModelSource, ModelInfo](None, lambda each, _: open_model(self._engine, each, self._loop.observer))
         in_time = await self._loop.run([stage], [reference] if reference else [])
         self._references.update(stage.results)
+        if reference and reference.name in self._loop.errors:
+            self._references[reference] = self._loop.errors[reference.name]
         return in_time
 
     def _preparations(self) -> list[Stage[ModelSource, Any]]:

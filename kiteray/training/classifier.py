@@ -1,15 +1,10 @@
 """A backbone with a new head."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
-from kiteray.models.backbone import Backbone, forward_hooks, normaliser, pooled
-
-
-class _Cut(Exception):
-    """Carries a layer's output out of the forward pass, so that nothing after the cut is run."""
+from kiteray.models.backbone import Backbone, normaliser, run_to_cut
+from kiteray.models.winners import BLUEPRINT, blueprint_tensor
 
 
 class Classifier(nn.Module):
@@ -19,7 +14,10 @@ class Classifier(nn.Module):
         super().__init__()
         self.net, self.head = backbone.net, nn.Linear(width, classes)
         self.centre, self.scale = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(()))
-        self.preprocessing, self._run, self._layer = backbone.preprocessing, backbone.run, layer
+        self.preprocessing = backbone.preprocessing
+        self._run = run_to_cut(layer, backbone.run) if layer else backbone.run
+        if backbone.blueprint:
+            self.register_buffer(BLUEPRINT, blueprint_tensor(backbone.blueprint))
         self.eval()
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -34,11 +32,9 @@ class Classifier(nn.Module):
         return normaliser(self.preprocessing, device)(images.to(device)).contiguous()
 
     def features(self, pixels: Tensor) -> Tensor:
-        def stop(_: str, __: Any, output: Any) -> None:
-            raise _Cut(pooled(output, len(pixels)))
+        return self._run(self.net, pixels)[0]
 
-        try:
-            with forward_hooks([(self._layer, self.net.get_submodule(self._layer))] if self._layer else [], stop):
-                return self._run(self.net, pixels)[0]
-        except _Cut as cut:
-            return cut.args[0]
+    def as_backbone(self) -> Backbone:
+        """Give the network with its cut and its preprocessing, so that it can be ranked like any other."""
+        run = self._run
+        return Backbone(self.net, lambda net, pixels: (run(net, pixels)[0], None), self.preprocessing, None)

@@ -6,14 +6,16 @@ from typing import Protocol, cast
 
 import torch
 
-from kiteray.errors import ModelError
-from kiteray.models.backbone import Backbone
+from kiteray.errors import KiterayError, ModelError
+from kiteray.models.backbone import Backbone, size_error
 from kiteray.models.names import ModelSource
 
 MODULES = {
     "timm": "timm_models",
     "hf": "hf_models",
     "torchvision": "torchvision_models",
+    "open_clip": "open_clip_models",
+    "kiteray": "saved_winners",
     "python": "own_modules",
     "module": "own_modules",
 }
@@ -42,6 +44,19 @@ def load(source: ModelSource, size: int | None = None, pretrained: bool = True) 
     """Load a model with the loader that its prefix names, and leave torch's random state as it was."""
     try:
         with _loading, torch.random.fork_rng(devices=[]):
-            return loader_for(source).load(source, size, pretrained)
+            return _load(source, size, pretrained)
     except SystemExit as error:
         raise ModelError("its code calls sys.exit; keep scripts under `if __name__ == '__main__'`") from error
+
+
+def _load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
+    loader = loader_for(source)
+    try:
+        return loader.load(source, size, pretrained)
+    except KiterayError:
+        raise
+    except Exception as error:  # an architecture refuses a size in any way that it likes
+        if size is None or source.is_code:
+            raise
+        loader.load(source, None, pretrained)  # if this fails too, the size is not the cause
+        raise size_error(size, error) from error

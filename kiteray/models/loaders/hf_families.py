@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,7 +10,8 @@ from torch import Tensor, nn
 
 from kiteray.data.preprocessing import Preprocessing
 from kiteray.errors import ModelError
-from kiteray.models.backbone import Backbone, last_linear, pooled, run_to_head, source_images_in
+from kiteray.models.backbone import Backbone, last_linear, run_to_head, source_images_in
+from kiteray.models.pooling import pooled
 
 # Their classifiers read the CLS token; the pooler that AutoModel adds is on no path that is fine-tuned.
 CLS_TOKEN_FAMILIES = ("vit", "deit", "vit_mae", "vit_msn")
@@ -21,7 +23,7 @@ def is_classifier(config: Any) -> bool:
     return any(name.endswith("ForImageClassification") for name in config.architectures or ())
 
 
-def backbone_of(model: Any, preprocessing: Preprocessing) -> Backbone:
+def backbone_of(model: Any, preprocessing: Preprocessing, has_pooler: bool = True) -> Backbone:
     """Wrap a transformers model, with the function that gets its family's features."""
     config = model.eval().config
     classifies = type(model).__name__.endswith("ForImageClassification")
@@ -35,8 +37,10 @@ def backbone_of(model: Any, preprocessing: Preprocessing) -> Backbone:
 
     if config.model_type == "detr":
         return backbone(model.base_model.backbone.model, _run_feature_maps)
-    net = model if classifies else getattr(model, "vision_model", model.base_model)
-    if "pixel_values" not in inspect.signature(net.forward).parameters:
+    # DINOv3 calls its stack of blocks `model`, which transformers then takes for the base model.
+    towers = [model] if classifies else [getattr(model, "vision_model", model.base_model), model]
+    net = next((each for each in towers if "pixel_values" in inspect.signature(each.forward).parameters), None)
+    if net is None:
         raise ModelError(f"it is a {config.model_type} model, which takes no images")
     if classifies:
         return backbone(net, run_to_head(last_linear(net) or "classifier", _call))
@@ -45,6 +49,7 @@ def backbone_of(model: Any, preprocessing: Preprocessing) -> Backbone:
     has_cls_token = any(name.endswith(("cls_token", "class_embedding")) for name, _ in net.named_parameters())
     pooler = getattr(net, "pooler", None)
     pooler_missing = isinstance(pooler, nn.Module) and any(tensor.isnan().any() for tensor in pooler.parameters())
+    pooler_missing = pooler_missing or not has_pooler
     use_pooler = config.model_type not in CLS_TOKEN_FAMILIES and not pooler_missing
 
     def run(net: nn.Module, pixels: Tensor) -> tuple[Tensor, None]:
@@ -54,7 +59,8 @@ def backbone_of(model: Any, preprocessing: Preprocessing) -> Backbone:
         tokens = output.last_hidden_state
         return tokens[:, 0] if has_cls_token else pooled(tokens, len(pixels)), None
 
-    return backbone(net, run)
+    # A saved winner is built without the checkpoint, and must leave out the same pooler.
+    return replace(backbone(net, run), blueprint={"options": {"pooler": False}} if pooler_missing else {})
 
 
 def _call(net: Any, pixels: Tensor) -> Any:

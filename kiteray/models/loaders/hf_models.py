@@ -1,70 +1,101 @@
-"""`hf:owner/name` and `hf:./folder`: finding a transformers checkpoint's files and loading them."""
+"""`hf:owner/name` and `hf:./folder`: loading a transformers or timm checkpoint, or an adapter of one."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import metadata_load
-
+from kiteray.data.preprocessing import Preprocessing
 from kiteray.errors import ModelError
-from kiteray.models import hub
+from kiteray.models import adapters, hub, repositories
 from kiteray.models.backbone import Backbone
+from kiteray.models.checkpoints import read_checkpoint, side_of
 from kiteray.models.names import ModelSource
-from kiteray.models.weights import SkipRandomInit, poison, read_tensors, require_coverage
+from kiteray.models.parts import ADAPTER_KEY, MERGE_IT, surplus_keys
+from kiteray.models.weights import SkipRandomInit, poison, refuse_surplus, require_coverage
 
 CONFIG = ["config.json"]
 PROCESSOR = ["preprocessor_config.json", "processor_config.json"]
 WEIGHTS = ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"]
+OPEN_CLIP_CONFIG = "open_clip_config.json"
 
 
 def download_bytes(source: ModelSource) -> int | None:
-    if source.path:
-        _file(source, WEIGHTS)
-        return None
-    return hub.download_bytes(source.reference, WEIGHTS)
+    try:
+        return repositories.download_bytes(source, WEIGHTS + adapters.WEIGHTS)
+    except ModelError:
+        _refuse_open_clip(source)
+        raise
 
 
 def licence(source: ModelSource) -> str | None:
-    try:
-        return (metadata_load(_file(source, ["README.md"])) or {}).get("license")
-    except (ModelError, ValueError):
-        return None
+    return repositories.licence(source)
 
 
 def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
-    config_file = _file(source, CONFIG)
-    weights = _file(source, WEIGHTS) if pretrained else None
-    config = json.loads(config_file.read_bytes())
-    if "pretrained_cfg" in config:
-        backbone = _load_timm_format(config, weights, size)
+    try:
+        config_file = repositories.file(source, CONFIG + adapters.CONFIG)
+        weights = repositories.file(source, WEIGHTS + adapters.WEIGHTS) if pretrained else None
+    except ModelError:
+        _refuse_open_clip(source)
+        raise
+    # transformers also applies an adapter that lies beside whole weights.
+    beside = config_file.with_name(adapters.CONFIG[0]).exists()
+    if beside or (weights and weights.name in adapters.WEIGHTS):
+        adapter = adapters.read_adapter(
+            source, has_base=config_file.name in CONFIG and _has_weights(config_file.parent)
+        )
+        backbone = _load_model(adapter.base, size, pretrained, source, adapter)
     else:
-        with _quiet_transformers() as transformers:
-            if "auto_map" in config and config.get("model_type") not in transformers.CONFIG_MAPPING:
-                raise ModelError("it needs code from its repository, which is never run; wrap it in a python: factory")
-            backbone = _load_transformers(config_file.parent, _file(source, PROCESSOR).parent, weights, size)
-    backbone.files = [path for path in sorted(config_file.parent.iterdir()) if path.is_file()]
+        backbone = _load_model(source, size, pretrained, source, None)
+    backbone.files += repositories.files_beside(source, config_file)
     if source.path:
         backbone.source_images = None  # a family says nothing of what one's own copy was trained on
-    else:
-        backbone.files.append(hub.revision_file(config_file))
     return backbone
 
 
-def _load_transformers(folder: Path, processor_folder: Path, weights: Path | None, size: int | None) -> Backbone:
+def _load_model(
+    base: ModelSource, size: int | None, pretrained: bool, source: ModelSource, adapter: adapters.Adapter | None
+) -> Backbone:
+    config_file = repositories.file(base, CONFIG)
+    weights = repositories.file(base, WEIGHTS) if pretrained else None
+    config = repositories.read_json(config_file)
+    if "pretrained_cfg" in config or ("architecture" in config and "model_type" not in config):
+        if adapter:
+            raise ModelError(f"it is an adapter of a timm model; {MERGE_IT}")
+        return _load_timm_format(config, weights, size)
+    with _quiet_transformers() as transformers:
+        if "auto_map" in config and config.get("model_type") not in transformers.CONFIG_MAPPING:
+            raise ModelError("it needs code from its repository, which is never run; wrap it in a python: factory")
+        from kiteray.models.loaders.hf_processors import read_preprocessing
+
+        preprocessing = read_preprocessing(_processor(source, base).parent).at(size)
+        backbone = _load_transformers(config_file.parent, preprocessing, weights, adapter, source.options)
+    if adapter:
+        backbone.files = repositories.files_beside(base, config_file)
+        backbone.notes = [f"it is a LoRA adapter, which was merged into {base.name}"]
+    return backbone
+
+
+def _load_transformers(
+    folder: Path,
+    preprocessing: Preprocessing,
+    weights: Path | None,
+    adapter: adapters.Adapter | None,
+    options: Mapping[str, Any],
+) -> Backbone:
     import torch
     import transformers
 
     from kiteray.models.loaders.hf_families import backbone_of, is_classifier
-    from kiteray.models.loaders.hf_processors import read_preprocessing
 
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    preprocessing = read_preprocessing(processor_folder).at(size)
     kind = transformers.AutoModelForImageClassification if is_classifier(config) else transformers.AutoModel
     if weights is None:
         with SkipRandomInit():
-            return backbone_of(kind.from_config(config, dtype=torch.float32), preprocessing)
+            net = kind.from_config(config, dtype=torch.float32)
+            return backbone_of(net, preprocessing, options.get("pooler", True))
     net, report = kind.from_pretrained(
         weights.parent,
         config=config,
@@ -73,18 +104,67 @@ def _load_transformers(folder: Path, processor_folder: Path, weights: Path | Non
         weights_only=True,
         local_files_only=True,
         output_loading_info=True,
+        ignore_mismatched_sizes=True,  # they are refused below, by name
     )
-    missing = sorted(report["missing_keys"])
+    inner = f"{net.base_model_prefix}."
+    unexpected = sorted(report["unexpected_keys"])
+    if any(map(ADAPTER_KEY.search, unexpected)):
+        raise ModelError(f"the weights hold an adapter beside the network; {MERGE_IT}")
+    refuse_surplus(surplus_keys(net.base_model, (key.removeprefix(inner) for key in unexpected), ["pooler"]))
+    missing = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
     poison(net, missing)
-    return require_coverage(backbone_of(net, preprocessing), missing)
+    if adapter:
+        missing |= adapters.merge(adapter, net)
+    return require_coverage(backbone_of(net, preprocessing), sorted(missing))
 
 
 def _load_timm_format(config: dict[str, Any], weights: Path | None, size: int | None) -> Backbone:
+    import timm
+
     from kiteray.models.loaders import timm_models
 
-    own = config["pretrained_cfg"] | {key: config[key] for key in ("num_classes",) if key in config}
-    options = config.get("model_args", {}) | {key: config[key] for key in ("global_pool",) if key in config}
-    return timm_models.build(config["architecture"], size, own, read_tensors(weights) if weights else None, **options)
+    name = config.get("architecture")
+    if not isinstance(name, str) or ":" in name or not timm.is_model(name):
+        raise ModelError(f"its config.json names the architecture {name!r}, which timm does not have")
+    known = {each.name for each in fields(timm.models.PretrainedCfg)} - {"url", "file", "state_dict"}
+    saved = config.get("pretrained_cfg") or config  # timm once wrote all of it at the top
+    own = {key: value for key, value in saved.items() if key in known and value is not None}
+    own |= {key: config[key] for key in ("num_classes",) if config.get(key) is not None}
+    options = timm_models.architecture_options(config.get("model_args"))
+    options |= {key: config[key] for key in ("global_pool",) if config.get(key) is not None}
+    if side := side_of(options.get("img_size")):  # older exports kept the size of the model that they started from
+        own["input_size"] = (3, side, side)
+    if weights is None:
+        return timm_models.build(name, size, own, None, **options)
+    files = hub.shards(weights) or [weights]
+    tensors = {key: tensor for file in files for key, tensor in read_checkpoint(file).tensors.items()}
+    backbone = timm_models.from_checkpoint(name, own, tensors, None, **options)
+    backbone.notes = [note for note in backbone.notes if not note.endswith("timm_model")]  # transformers' usual prefix
+    if ignored := sorted((config.get("model_args") or {}).keys() - options.keys()):
+        backbone.notes.append(f"its model_args {', '.join(ignored)} stayed out, being no part of an architecture")
+    return backbone.at(size)
+
+
+def _processor(source: ModelSource, base: ModelSource) -> Path:
+    """Find the model's image processor. An adapter often has none of its own."""
+    try:
+        return repositories.file(source, PROCESSOR)
+    except ModelError:
+        if base is source:
+            raise
+        return repositories.file(base, PROCESSOR)
+
+
+def _has_weights(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in WEIGHTS)
+
+
+def _refuse_open_clip(source: ModelSource) -> None:
+    try:
+        repositories.download_bytes(source, [OPEN_CLIP_CONFIG])
+    except ModelError:
+        return
+    raise ModelError(f"it is an open_clip model; name it open_clip:{source.reference}")
 
 
 @contextmanager
@@ -102,13 +182,3 @@ def _quiet_transformers() -> Iterator[Any]:
     finally:
         log.set_verbosity(level)
         log.set_tqdm_hook(hook)
-
-
-def _file(source: ModelSource, choices: list[str]) -> Path:
-    if not source.path:
-        return hub.fetch(source.reference, choices)
-    folder = Path(source.path)
-    found = next((folder / name for name in choices if (folder / name).is_file()), None)
-    if found is None:
-        raise ModelError(f"{folder} has no {choices[0]}" if folder.is_dir() else f"there is no folder {folder}")
-    return found

@@ -5,15 +5,17 @@ import pkgutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from kiteray.errors import ModelError, one_line
-from kiteray.models.backbone import Backbone, Run, forward_hooks, pooled, run_to_head, sample_image
+from kiteray.models.backbone import Backbone, Run, forward_hooks, run_to_head, sample_image, size_error
 from kiteray.models.loaders import timm_models
 from kiteray.models.names import ModelSource
+from kiteray.models.pooling import ChannelTracer, pooled
 from kiteray.models.torch_internals import uncompiled
 
 
@@ -44,22 +46,30 @@ def _backbone_of(net: Any, size: int | None) -> Backbone:
     while (inner := net.module if isinstance(net, nn.DataParallel) else uncompiled(net)) is not net:
         net = inner
     net = net.cpu().float().eval()
+    net = getattr(net, "timm_model", net)  # transformers' wrapper of a timm model
+    if hasattr(net, "as_backbone"):  # what load_model and load_classifier return
+        return _named_by_behaviour(net.as_backbone().at(size))
     if hasattr(net, "base_model_prefix"):
         return _transformers_backbone(net, size)
     preprocessing = timm_models.preprocessing_of(getattr(net, "pretrained_cfg", {})).at(size)
     is_timm = hasattr(net, "forward_head") and hasattr(net, "pretrained_cfg")
-    if is_timm and size and hasattr(net, "set_input_size"):
-        net.set_input_size(img_size=(size, size))
     try:
+        if is_timm and size and hasattr(net, "set_input_size"):
+            net.set_input_size(img_size=(size, size))
         with torch.no_grad():
             run = timm_models.run if is_timm else _find_features(net, sample_image(preprocessing))
-            features = run(net, sample_image(preprocessing))[0].double()
-    except (RuntimeError, AssertionError) as error:
-        raise ModelError(f"it does not run at {preprocessing.geometry.size} px ({one_line(error)})") from error
-    # Two modules may print alike and compute differently, so what one computes is part of its name.
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise size_error(preprocessing.geometry.size, error) from error
+    return _named_by_behaviour(Backbone(net, run, preprocessing, None))
+
+
+@torch.no_grad()
+def _named_by_behaviour(backbone: Backbone) -> Backbone:
+    """Two modules may print alike and compute differently, so what one computes is part of its architecture."""
+    net, features = backbone.net, backbone.require_running().double()
     mixing = torch.randn(features.shape[1], 8, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     behaviour = [len(mixing), *(f"{value:.3e}" for value in (features @ mixing)[0].tolist())]
-    return Backbone(net, run, preprocessing, [type(net).__qualname__, repr(net).partition(" at 0x")[0], behaviour])
+    return replace(backbone, architecture=[type(net).__qualname__, repr(net).partition(" at 0x")[0], behaviour])
 
 
 def _from_factory(source: ModelSource) -> Any:
@@ -99,7 +109,8 @@ def _find_features(net: nn.Module, dummy: Tensor) -> Run:
 
 
 def _own_output(net: nn.Module, pixels: Tensor) -> Tensor:
-    output = net(pixels)
+    with ChannelTracer():
+        output = net(pixels)
     parts = (
         list(output.values()) if isinstance(output, dict) else output if isinstance(output, tuple | list) else [output]
     )

@@ -1,7 +1,9 @@
 """`timm:architecture.tag` and `timm:architecture@weights`."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,12 @@ from kiteray.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Geometry, Pr
 from kiteray.errors import ModelError, did_you_mean
 from kiteray.models import hub
 from kiteray.models.backbone import Backbone, source_images_in
+from kiteray.models.checkpoints import as_trained, describe_args, read_checkpoint, require_file
 from kiteray.models.names import ModelSource
-from kiteray.models.weights import SkipRandomInit, fill, poison, read_tensors, require_coverage, require_file
+from kiteray.models.parts import choose_part, under
+from kiteray.models.weights import SkipRandomInit, fill, require_coverage
+
+NOT_ARCHITECTURE = {"features_only", "out_indices", "feature_cls"}
 
 
 def download_bytes(source: ModelSource) -> int | None:
@@ -31,9 +37,9 @@ def licence(source: ModelSource) -> str | None:
 def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
     config = _config(source)
     if not pretrained:
-        return build(source.reference, size, config, None)
+        return build(source.reference, size, config, None, **architecture_options(source.options))
     if source.path:
-        return _load_own(source.reference, size, config, require_file(source.path))
+        return _load_own(source, config, require_file(source.path)).at(size)
     file = hub.fetch(*_hub_files(config))
     backbone = build(source.reference, size, config, timm.models.load_state_dict(str(file), weights_only=True))
     backbone.files = [file, hub.revision_file(file)]
@@ -42,18 +48,58 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
 
 
 def build(
-    name: str, size: int | None, config: Mapping[str, Any], state: Mapping[str, Tensor] | None, **options: Any
+    name: str, size: int | None, config: Mapping[str, Any], state: Mapping[str, Tensor] | None, /, **options: Any
 ) -> Backbone:
     """Build a timm model. timm adapts `state` to the size, and insists that all of it fits."""
     preprocessing = preprocessing_of(config).at(size)
-    if config.get("fixed_input_size") and preprocessing.geometry.size != config["input_size"][1]:
+    is_fixed = config.get("fixed_input_size")
+    if is_fixed and preprocessing.geometry.size != config["input_size"][1]:
         options["img_size"] = preprocessing.geometry.size
     overlay = {**config, "state_dict": state, "source": "", "custom_load": False}
     with SkipRandomInit():
         net = timm.create_model(name, pretrained=state is not None, pretrained_cfg=overlay, **options)
     net.pretrained_cfg = net.default_cfg = dict(config)  # without a second copy of the weights
     architecture = ["timm", name.partition(".")[0], str(getattr(net, "global_pool", "")), options]
-    return Backbone(net, run, preprocessing, architecture)
+
+    def resized(old: Backbone, size: int) -> Backbone:
+        head = {"num_classes": old.net.num_classes, "label_offset": 0}
+        rest = {key: value for key, value in options.items() if key != "img_size" or size != config["input_size"][1]}
+        new = build(name, size, {**config, **head}, old.net.state_dict(), **rest)
+        return replace(old, net=new.net, architecture=new.architecture)
+
+    return Backbone(net, run, preprocessing, architecture, resized=resized if is_fixed else None)
+
+
+def architecture_options(options: Any) -> dict[str, Any]:
+    """Keep the options from a file that shape the network, and drop those that would load or return other things."""
+    if not isinstance(options, Mapping | None):
+        raise ModelError(f"its options for timm are {options!r}, and not a dictionary")
+    factories = (timm.create_model, timm.models.build_model_with_cfg)
+    reserved = {name for factory in factories for name in inspect.signature(factory).parameters} | NOT_ARCHITECTURE
+    return {key: value for key, value in (options or {}).items() if key not in reserved and "pretrained" not in key}
+
+
+def from_checkpoint(
+    name: str, config: Mapping[str, Any], tensors: Mapping[str, Tensor], part: str | None, /, **options: Any
+) -> Backbone:
+    """Build a timm model at the size that it was trained at, and fill it with whichever of `tensors` are its own."""
+    named = config.get("classifier") or ()
+    heads = [named] if isinstance(named, str) else named  # a distilled model has two
+    size = options.pop("img_size", None)
+    backbone = build(name, size, config, None, **options)
+    saved = under(tensors, choose_part(backbone.net, tensors, heads, part)[0].prefix)
+    size = _size_trained_at(backbone.net, saved) or size
+    inferred = _pooling_trained_with(backbone.net, saved) if "global_pool" not in options else {}
+    if inferred or size not in (None, backbone.preprocessing.geometry.size):
+        backbone = build(name, size, config, None, **options | inferred)
+    net: Any = backbone.net
+    missing, backbone.notes = fill(net, tensors, heads, part)
+    if heads and net.num_classes:
+        net.num_classes = getattr(net.get_submodule(heads[0]), "out_features", net.num_classes)
+    if inferred:
+        backbone.notes.append("it averages its patch tokens, since the weights have an fc_norm")
+    backbone.blueprint = {"options": options | inferred} if options or inferred else {}
+    return require_coverage(backbone, missing)
 
 
 def run(net: Any, pixels: Tensor) -> tuple[Tensor, Callable[[], Tensor] | None]:
@@ -75,32 +121,46 @@ def preprocessing_of(config: Mapping[str, Any]) -> Preprocessing:
     return Preprocessing(Geometry(height, resize, mode, config.get("interpolation", "bicubic"), fill=border), mean, std)
 
 
-def _load_own(name: str, size: int | None, config: dict[str, Any], file: Path) -> Backbone:
-    tensors, native = read_tensors(file), build(name, None, config, None)
-    trained_size = _size_trained_at(native.net, tensors)
-    native = build(name, trained_size, config, None) if trained_size else native
-    named = config.get("classifier", ())
-    heads = [named] if isinstance(named, str) else named  # a distilled model has two
-    missing = fill(native.net, tensors, heads)
-    poison(native.net, missing)
-    net: Any = native.net
-    if heads and net.num_classes:
-        net.num_classes = getattr(net.get_submodule(heads[0]), "out_features", net.num_classes)
-    backbone = native
-    if config.get("fixed_input_size") and size not in (None, native.preprocessing.geometry.size):
-        backbone = build(name, size, config | {"num_classes": net.num_classes, "label_offset": 0}, net.state_dict())
-    backbone.preprocessing, backbone.files = backbone.preprocessing.at(size), [file]
-    return require_coverage(backbone, missing)
+def _load_own(source: ModelSource, config: dict[str, Any], file: Path) -> Backbone:
+    checkpoint, name, notes = read_checkpoint(file), source.reference, []
+    args, architecture = checkpoint.args, name.partition(".")[0]
+    trained_as = args["model"] if isinstance(args.get("model"), str) and timm.is_model(args["model"]) else name
+    options = {}
+    if trained_as.partition(".")[0] != architecture:
+        notes.append(f"the checkpoint's args say that it was trained as {trained_as}")
+    else:
+        options = architecture_options(args.get("model_kwargs"))
+        if name == architecture != trained_as and timm.is_model_pretrained(trained_as):  # a tag has its own mean
+            config = timm.get_pretrained_cfg(trained_as).to_dict()
+            notes.append(f"the checkpoint's args name the preprocessing of {trained_as}")
+    if args.get("gp") and isinstance(args["gp"], str):
+        options["global_pool"] = args["gp"]
+    asked = {"img_size": options.pop("img_size", None)} | {key: value for key, value in args.items() if value}
+    preprocessing, changes = as_trained(preprocessing_of(config), asked)
+    changes += [f"{key}={value}" for key, value in options.items()]
+    size = preprocessing.geometry.size
+    backbone = from_checkpoint(name, config, checkpoint.tensors, source.part, img_size=size, **options)
+    backbone.preprocessing, backbone.files = preprocessing.at(backbone.preprocessing.geometry.size), [file]
+    backbone.notes += notes + describe_args(changes, file)
+    return backbone
 
 
 def _size_trained_at(net: Any, tensors: Mapping[str, Tensor]) -> int | None:
     """Find a vision transformer's input size, if its position embeddings were saved for another than its own."""
     own = getattr(net, "pos_embed", None)
-    saved = next((tensor for key, tensor in tensors.items() if key.rpartition(".")[2] == "pos_embed"), None)
-    if not isinstance(own, Tensor) or saved is None or saved.ndim != 3 or saved.shape[1] == own.shape[1]:
+    saved = tensors.get("pos_embed", tensors.get("positional_embedding"))
+    if not isinstance(own, Tensor) or saved is None or own.ndim != 3 or saved.ndim not in (2, 3):
         return None
-    patches = net.patch_embed.num_patches + saved.shape[1] - own.shape[1]
+    if saved.shape[-2] == own.shape[1]:
+        return None
+    patches = net.patch_embed.num_patches + saved.shape[-2] - own.shape[1]
     return math.isqrt(max(1, patches)) * net.patch_embed.patch_size[0]
+
+
+def _pooling_trained_with(net: Any, tensors: Mapping[str, Tensor]) -> dict[str, str]:
+    """MAE's fine-tuning, among others, replaces a ViT's class token by the normalised mean of its patches."""
+    is_averaged = "fc_norm.weight" in tensors and "norm.weight" not in tensors
+    return {"global_pool": "avg"} if is_averaged and getattr(net, "global_pool", None) == "token" else {}
 
 
 def _config(source: ModelSource) -> dict[str, Any]:

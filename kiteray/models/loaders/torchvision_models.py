@@ -1,6 +1,7 @@
 """`torchvision:architecture.WEIGHTS` and `torchvision:architecture@weights`."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.request import Request, urlopen
@@ -8,19 +9,19 @@ from urllib.request import Request, urlopen
 import torch
 from huggingface_hub.constants import HF_HUB_OFFLINE
 from torchvision import models
-from torchvision.models.vision_transformer import VisionTransformer, interpolate_embeddings
+from torchvision.models.vision_transformer import interpolate_embeddings
 
 from kiteray.data.preprocessing import Geometry, Preprocessing
 from kiteray.errors import ModelError, did_you_mean
 from kiteray.models.backbone import Backbone, last_linear, run_to_head, source_images_in
+from kiteray.models.checkpoints import as_trained, describe_args, read_checkpoint, require_file
 from kiteray.models.hub import OFFLINE, TIMEOUT_SECONDS
 from kiteray.models.names import ModelSource
-from kiteray.models.weights import SkipRandomInit, fill, poison, read_tensors, require_coverage, require_file
+from kiteray.models.weights import SkipRandomInit, fill, require_coverage
 
 # What torchvision's builders set when they load these two's weights.
 INCEPTION_OPTIONS = {"transform_input": True, "aux_logits": False, "init_weights": False}
 HASH_IN_NAME = re.compile(r"-([a-f0-9]*)\.")
-OLD_DENSENET_KEY = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")
 
 
 def download_bytes(source: ModelSource) -> int | None:
@@ -49,32 +50,43 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
     architecture, weights = _weights(source)
     preset = weights.transforms()
     geometry = Geometry(preset.crop_size[0], preset.resize_size[0], "center", preset.interpolation.value)
-    preprocessing = Preprocessing(geometry, tuple(preset.mean), tuple(preset.std)).at(size)
+    preprocessing = Preprocessing(geometry, tuple(preset.mean), tuple(preset.std))
+    if not pretrained:
+        return _build(architecture, preprocessing.at(size))
+    file = require_file(source.path) if source.path else _fetch(source, weights)
+    checkpoint = read_checkpoint(file)
+    preprocessing, changes = as_trained(preprocessing, checkpoint.args)
+    backbone = _build(architecture, preprocessing)
+    missing, notes = fill(backbone.net, checkpoint.tensors, [_head(backbone.net)], source.part)
+    backbone.files = [file]
+    if source.path:
+        backbone.notes = notes + describe_args(changes, file)
+    elif "SWAG" not in weights.name:
+        backbone.source_images = source_images_in(weights.name)
+    if (pooling := checkpoint.args.get("gp")) not in (None, "", "avg", "token"):
+        raise ModelError(f"timm trained it with {pooling} pooling, which torchvision lacks; name it with timm:")
+    return require_coverage(backbone, missing).at(size)
 
-    def build(pixels: int) -> Any:
-        options: dict[str, Any] = {"image_size": pixels} if architecture.startswith("vit_") else {}
-        with SkipRandomInit():
-            return models.get_model(
-                architecture, **INCEPTION_OPTIONS if architecture in ("googlenet", "inception_v3") else options
-            )
 
-    net, missing, files = build(geometry.size), [], []
-    head = last_linear(net) or "classifier"  # SqueezeNet has no linear layer
-    if pretrained:
-        files = [require_file(source.path) if source.path else _fetch(source, weights)]
-        tensors = {OLD_DENSENET_KEY.sub(r"\1\2", key): value for key, value in read_tensors(files[0]).items()}
-        missing = fill(net, tensors, [head])
-        poison(net, missing)
-    if isinstance(net, VisionTransformer) and size not in (None, geometry.size):
-        state = interpolate_embeddings(size, net.patch_size, net.state_dict())
-        net = build(preprocessing.geometry.size)
-        fill(net, state, [head])
+def _build(architecture: str, preprocessing: Preprocessing) -> Backbone:
+    is_vit = architecture.startswith("vit_")
+    options: dict[str, Any] = {"image_size": preprocessing.geometry.size} if is_vit else {}
+    with SkipRandomInit():
+        net = models.get_model(
+            architecture, **INCEPTION_OPTIONS if architecture in ("googlenet", "inception_v3") else options
+        )
 
-    run = run_to_head(head, lambda net, pixels: net(pixels))
-    source_images = None if source.path or "SWAG" in weights.name else source_images_in(weights.name)
-    return require_coverage(
-        Backbone(net, run, preprocessing, ["torchvision", architecture], files, source_images), missing
-    )
+    def resized(old: Backbone, size: int) -> Backbone:
+        new = _build(architecture, old.preprocessing.at(size)).net
+        fill(new, interpolate_embeddings(size, old.net.patch_size, old.net.state_dict()), [_head(new)])
+        return replace(old, net=new)
+
+    run = run_to_head(_head(net), lambda net, pixels: net(pixels))
+    return Backbone(net, run, preprocessing, ["torchvision", architecture], resized=resized if is_vit else None)
+
+
+def _head(net: Any) -> str:
+    return last_linear(net) or "classifier"  # SqueezeNet has no linear layer
 
 
 def _weights(source: ModelSource) -> tuple[str, Any]:

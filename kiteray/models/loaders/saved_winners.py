@@ -1,0 +1,57 @@
+"""`kiteray:winner.safetensors`: a model that `verify` trained, with its cut and its preprocessing."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from torch import Tensor, nn
+
+from kiteray.errors import InputError, ModelError
+from kiteray.keys import digest
+from kiteray.models.backbone import Backbone
+from kiteray.models.checkpoints import require_file
+from kiteray.models.loaders import loader_for
+from kiteray.models.names import ModelSource
+from kiteray.models.winners import HEAD, read_winner
+
+
+def download_bytes(source: ModelSource) -> int | None:
+    require_file(source.path or "")
+    return None
+
+
+def licence(source: ModelSource) -> str | None:
+    return None
+
+
+def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
+    file = require_file(source.path or "")
+    try:
+        winner = read_winner(file)
+        base = winner.base()
+    except InputError as error:  # it costs this model, and not the run
+        raise ModelError(str(error)) from error
+    if base is None:
+        raise ModelError(
+            f"it was trained from {winner.blueprint['model']}, and a file never chooses code to run; rank "
+            "kiteray.load_classifier(file, model) as a module, or return that from a python: factory"
+        )
+    trained = winner.restore(loader_for(base).load(base, winner.preprocessing.geometry.size, False), base.name)
+    winner.tensors = {name: winner.tensors[name] for name in HEAD}  # the network has its own copy of the rest
+    backbone = trained.at(size)
+
+    def run(net: nn.Module, pixels: Tensor) -> tuple[Tensor, Callable[[], Tensor] | None]:
+        features = trained.run(net, pixels)[0]
+        return features, (lambda: winner.outputs(features)) if winner.task.has_classes else None
+
+    layer = trained.blueprint["layer"]
+    # The head lies outside the network, so the weights' digest does not cover it.
+    head = digest(b"".join(tensor.numpy().tobytes() for tensor in winner.tensors.values()))
+    return replace(
+        backbone,
+        run=run,
+        architecture=["kiteray", backbone.architecture, layer, head],
+        files=[file],
+        source_images=None,
+        notes=[f"it was fine-tuned from {base.name}" + (f" and is cut after {layer}" if layer else "")],
+        blueprint=trained.blueprint,
+    )

@@ -1,0 +1,52 @@
+"""The files of a model that is a repository on the Hugging Face Hub, or a local folder laid out like one."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import metadata_load
+
+from kiteray.errors import ModelError, one_line
+from kiteray.models import hub
+from kiteray.models.names import ModelSource
+
+
+def file(source: ModelSource, choices: Sequence[str]) -> Path:
+    """Return the first of `choices` that the model has, and download it if need be."""
+    if not source.path:
+        return hub.fetch(source.reference, choices)
+    folder = Path(source.path)
+    found = next((folder / name for name in choices if (folder / name).is_file()), None)
+    if found is None:
+        raise ModelError(f"{folder} has no {choices[0]}" if folder.is_dir() else f"there is no folder {folder}")
+    return found
+
+
+def download_bytes(source: ModelSource, choices: Sequence[str]) -> int | None:
+    """Return the size of the download, which is 0 if it is unknown, or None if the file is at hand."""
+    if not source.path:
+        return hub.download_bytes(source.reference, choices)
+    file(source, choices)
+    return None
+
+
+def licence(source: ModelSource) -> str | None:
+    """Return the licence that the model card declares."""
+    try:
+        return (metadata_load(file(source, ["README.md"])) or {}).get("license")
+    except (ModelError, ValueError):
+        return None
+
+
+def files_beside(source: ModelSource, config: Path) -> list[Path]:
+    """List the files whose change would make this another model."""
+    files = [path for path in sorted(config.parent.iterdir()) if path.is_file()]
+    return files if source.path else [*files, hub.revision_file(config)]
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ModelError(f"its {path.name} is damaged ({one_line(error)})") from error
