@@ -103,3 +103,7 @@ class Brittle(nn.Module):
 class Faulty(nn.Module):
     def forward(self, maps):
         return maps * (1 / 0)
+
+
+def overflowing():
+    return nn.Sequential(small(), Overflow())

@@ -38,6 +38,8 @@ HF_FAMILIES = {
     "beit": TRANSFORMER | {"use_relative_position_bias": True},
     "vit_mae": TRANSFORMER,
     "dinov2": TRANSFORMER,
+    "dinov3_vit": TRANSFORMER | {"num_register_tokens": 2},
+    "dinov3_convnext": {"hidden_sizes": [8, 16, 20, 32], "depths": [1, 1, 1, 1]},
     "clip": {
         "vision_config": TRANSFORMER,
         "text_config": {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1},

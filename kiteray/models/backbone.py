@@ -107,7 +107,7 @@ def run_to_cut(layer: str, whole: Run, trace_channels: bool = True) -> Run:
 
     def run(net: nn.Module, pixels: Tensor) -> tuple[Tensor, None]:
         def stop(_: str, __: Any, output: Any) -> None:
-            raise _Cut(pooled(output, len(pixels)))
+            raise _Cut(stop, pooled(output, len(pixels)))
 
         try:
             with (
@@ -116,7 +116,9 @@ def run_to_cut(layer: str, whole: Run, trace_channels: bool = True) -> Run:
             ):
                 whole(net, pixels)
         except _Cut as cut:
-            return cut.args[0], None
+            if cut.args[0] is not stop:  # a network that is cut already may be cut again, earlier
+                raise
+            return cut.args[1], None
         raise ModelError(f"its features do not pass through {layer}, so it cannot be cut there")
 
     return run

@@ -17,7 +17,7 @@ from samples import HF_FAMILIES, as_if_trained, encoded, make_hf_folder, make_ti
 
 IMAGES = [shape_image(shape, 0, (96, 96)) for shape in ("circle", "square", "stripe")]
 FP32 = InputConfig(precision="fp32")
-CLASSIFIERS = sorted(HF_FAMILIES.keys() - {"vit_mae"})
+CLASSIFIERS = sorted(HF_FAMILIES.keys() - {"vit_mae", "dinov3_vit", "dinov3_convnext"})
 TIMM_FAMILIES = [
     "test_resnet", "test_convnext", "test_efficientnet", "test_nfnet", "mobilenetv3_small_050", "test_vit",
     "deit_tiny_distilled_patch16_224", "swin_tiny_patch4_window7_224",

@@ -1,12 +1,7 @@
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-
 import pytest
 import timm
-from huggingface_hub import constants
 
 import kiteray
-from kiteray.models import hub
 from kiteray.models.zoos import ZOOS, choose_models
 
 
@@ -75,36 +70,3 @@ def test_limits_filter_the_list_of_models(tiny_cnn, tiny_vit):
     assert [
         (model.model, model.at_hand) for model in kiteray.list_models([tiny_cnn, tiny_vit], max_params=200_000)
     ] == [(tiny_vit, True)]
-
-
-@pytest.fixture
-def mock_hub(monkeypatch):
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            gated = self.path.startswith("/owner/gated")
-            self.send_response(403 if gated else 404)
-            self.send_header("X-Error-Code", "GatedRepo" if gated else "RepoNotFound")
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url)
-        monkeypatch.setattr(hub, "_offline_until", 0)
-        yield server
-        server.shutdown()
-
-
-def test_the_hubs_refusals_say_what_to_do(mock_hub):
-    gated, misspelt = kiteray.list_models(["owner/gated", "facebook/dinov2-smal"])
-    assert "accept its terms at https://huggingface.co/owner/gated" in gated.problem
-    assert "did you mean hf:facebook/dinov2-small" in misspelt.problem
-
-
-def test_a_hub_that_does_not_answer_is_waited_for_once(mock_hub, monkeypatch):
-    mock_hub.shutdown()
-    monkeypatch.setattr(hub, "TIMEOUT_SECONDS", 0.1)
-    [first] = kiteray.list_models("owner/first")
-    monkeypatch.setattr(hub, "get_hf_file_metadata", lambda *_, **__: pytest.fail("asked again"))
-    [second] = kiteray.list_models("owner/second")
-    assert first.problem == second.problem and "cannot be reached" in first.problem

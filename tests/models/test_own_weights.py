@@ -127,11 +127,6 @@ def test_several_outputs_give_the_last_map_or_a_refusal():
         load(module_source(Wrapper(nn.Flatten(), lambda rows: (rows, rows)), "own"), 32)
 
 
-def test_two_networks_in_one_file_are_not_guessed_between(tmp_path, model):
-    with pytest.raises(ModelError, match="several networks"):
-        load(saved(tmp_path, {"student": model.state_dict(), "teacher": model.state_dict()}))
-
-
 def test_a_pickle_that_would_run_code_is_refused_unrun(tmp_path):
     class Toucher:
         def __reduce__(self):

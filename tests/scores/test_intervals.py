@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from kiteray.scores.head import fit_head, mark
 from scipy.stats import binomtest
 
-from kiteray.scores.head import fit_head, mark
 from kiteray.scores.intervals import accuracy_of, lead_of
 
 ALONE = list(map(str, range(200)))

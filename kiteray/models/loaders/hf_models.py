@@ -138,7 +138,7 @@ def _load_timm_format(config: dict[str, Any], weights: Path | None, size: int | 
         return timm_models.build(name, size, own, None, **options)
     files = hub.shards(weights) or [weights]
     tensors = {key: tensor for file in files for key, tensor in read_checkpoint(file).tensors.items()}
-    backbone = timm_models.from_checkpoint(name, own, tensors, None, **options)
+    backbone = timm_models.from_checkpoint(name, None, own, tensors, None, **options)
     backbone.notes = [note for note in backbone.notes if not note.endswith("timm_model")]  # transformers' usual prefix
     if ignored := sorted((config.get("model_args") or {}).keys() - options.keys()):
         backbone.notes.append(f"its model_args {', '.join(ignored)} stayed out, being no part of an architecture")

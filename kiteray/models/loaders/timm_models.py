@@ -53,7 +53,7 @@ def build(
     """Build a timm model. timm adapts `state` to the size, and insists that all of it fits."""
     preprocessing = preprocessing_of(config).at(size)
     is_fixed = config.get("fixed_input_size")
-    if is_fixed and preprocessing.geometry.size != config["input_size"][1]:
+    if is_fixed and (preprocessing.geometry.size != config["input_size"][1] or "img_size" in options):
         options["img_size"] = preprocessing.geometry.size
     overlay = {**config, "state_dict": state, "source": "", "custom_load": False}
     with SkipRandomInit():
@@ -80,12 +80,17 @@ def architecture_options(options: Any) -> dict[str, Any]:
 
 
 def from_checkpoint(
-    name: str, config: Mapping[str, Any], tensors: Mapping[str, Tensor], part: str | None, /, **options: Any
+    name: str,
+    size: int | None,
+    config: Mapping[str, Any],
+    tensors: Mapping[str, Tensor],
+    part: str | None,
+    /,
+    **options: Any,
 ) -> Backbone:
     """Build a timm model at the size that it was trained at, and fill it with whichever of `tensors` are its own."""
     named = config.get("classifier") or ()
     heads = [named] if isinstance(named, str) else named  # a distilled model has two
-    size = options.pop("img_size", None)
     backbone = build(name, size, config, None, **options)
     saved = under(tensors, choose_part(backbone.net, tensors, heads, part)[0].prefix)
     size = _size_trained_at(backbone.net, saved) or size
@@ -135,11 +140,11 @@ def _load_own(source: ModelSource, config: dict[str, Any], file: Path) -> Backbo
             notes.append(f"the checkpoint's args name the preprocessing of {trained_as}")
     if args.get("gp") and isinstance(args["gp"], str):
         options["global_pool"] = args["gp"]
-    asked = {"img_size": options.pop("img_size", None)} | {key: value for key, value in args.items() if value}
+    asked = {"img_size": options.get("img_size")} | {key: value for key, value in args.items() if value}
     preprocessing, changes = as_trained(preprocessing_of(config), asked)
     changes += [f"{key}={value}" for key, value in options.items()]
     size = preprocessing.geometry.size
-    backbone = from_checkpoint(name, config, checkpoint.tensors, source.part, img_size=size, **options)
+    backbone = from_checkpoint(name, size, config, checkpoint.tensors, source.part, **options)
     backbone.preprocessing, backbone.files = preprocessing.at(backbone.preprocessing.geometry.size), [file]
     backbone.notes += notes + describe_args(changes, file)
     return backbone
