@@ -12,6 +12,7 @@ from kiteray.models.backbone import Backbone, forward_hooks
 from kiteray.models.torch_internals import PackedLinear, can_pack
 
 FOLDING_TOLERANCE = 1e-3
+VECTOR_CHANNELS = 16
 
 
 def fold_batch_norm(backbone: Backbone) -> int:
@@ -80,6 +81,14 @@ def _is_foldable(module: nn.Module) -> bool:
 
 def use_layout(net: nn.Module, layout: torch.memory_format) -> None:
     """Set the memory format of the convolutions' weights, which their outputs then follow."""
-    for module in net.modules():
-        if isinstance(module, nn.Conv2d):
-            module.to(memory_format=layout)
+    convolutions = [module for module in net.modules() if isinstance(module, nn.Conv2d)]
+    if any(map(_cannot_train_channels_last, convolutions)):
+        layout = torch.contiguous_format
+    for convolution in convolutions:
+        convolution.to(memory_format=layout)
+
+
+def _cannot_train_channels_last(layer: nn.Conv2d) -> bool:
+    """oneDNN corrupts memory in the backward pass of a narrow, strided 1 × 1 convolution, as in FastViT's stem."""
+    is_strided_point = layer.kernel_size == (1, 1) and layer.stride != (1, 1)
+    return is_strided_point and layer.in_channels < VECTOR_CHANNELS and layer.weight.requires_grad

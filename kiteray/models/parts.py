@@ -17,7 +17,7 @@ HELPERS = {"ema", "swa", "avg", "average", "averaged", "shadow", "student", "k",
 CONTAINERS = {"state_dict", "module"}
 ADAPTER_KEY = re.compile(r"lora_|\.ia3_l|\.hada_w|\.lokr_w|\.base_layer\.")
 # Older code stored these, though they are computed or serve only training.
-UNUSED_KEY = re.compile(r"mask|index|coords|total_ops|total_params|num_batches_tracked|(?i:^aux)")
+UNUSED_KEY = re.compile(r"mask|index|position_ids|coords|total_ops|total_params|num_batches_tracked|(?i:^aux)")
 EMBEDDING_NAME = re.compile(r"(?!decoder)\w*(tokens?|registers?|pos_embed|prompt\w*)")
 MERGE_IT = "merge it into its base with merge_and_unload(), and save the result"
 

@@ -87,7 +87,7 @@ class Scorer:
 
         unmet: dict[str | None, str] = {}
 
-        async def twin_features() -> list[dict[str, np.ndarray]]:
+        async def twin_features() -> Any:
             try:
                 return await gather(features(twin, outputs, sample.files) for sample, twin in twins)
             except ModelError as error:

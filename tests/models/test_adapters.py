@@ -66,7 +66,7 @@ def test_other_adapters_are_refused_with_the_way_to_merge_them(tmp_path, tiny_vi
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"num_hidden_layers": 3}, "another architecture"),
+        ({"num_hidden_layers": 3, "out_features": None, "out_indices": None}, "another architecture"),
         ({"model_type": "dinov2"}, "another architecture.*register_tokens"),
         ({"num_register_tokens": 2}, "do not cover.*register_tokens"),
     ],

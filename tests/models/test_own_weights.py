@@ -98,6 +98,7 @@ def test_a_transformer_trained_at_another_size_keeps_that_size(tmp_path):
     source = saved(tmp_path, model.state_dict(), "test_vit")
     backbone = load(source)
     assert torch.equal(backbone.net(backbone.dummy_input()), model(backbone.dummy_input()))
+    assert load(source, 160).preprocessing == load(parse_name("test_vit"), pretrained=False).preprocessing
     for other in (load(source, 160), load(source, 64), load(module_source(model, "own"), 64)):
         assert other.features(other.dummy_input()).shape == (1, 64)
 

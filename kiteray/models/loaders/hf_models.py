@@ -110,7 +110,9 @@ def _load_transformers(
     unexpected = sorted(report["unexpected_keys"])
     if any(map(ADAPTER_KEY.search, unexpected)):
         raise ModelError(f"the weights hold an adapter beside the network; {MERGE_IT}")
-    refuse_surplus(surplus_keys(net.base_model, (key.removeprefix(inner) for key in unexpected), ["pooler"]))
+    # A head may share its name with a module that the config leaves empty, as BEiT's layernorm does.
+    unused = ["pooler", *(name for name, module in net.base_model.named_children() if not module.state_dict())]
+    refuse_surplus(surplus_keys(net.base_model, (key.removeprefix(inner) for key in unexpected), unused))
     missing = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
     poison(net, missing)
     if adapter:

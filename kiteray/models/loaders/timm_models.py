@@ -39,7 +39,7 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
     if not pretrained:
         return build(source.reference, size, config, None, **architecture_options(source.options))
     if source.path:
-        return _load_own(source, config, require_file(source.path)).at(size)
+        return _load_own(source, size, config, require_file(source.path))
     file = hub.fetch(*_hub_files(config))
     backbone = build(source.reference, size, config, timm.models.load_state_dict(str(file), weights_only=True))
     backbone.files = [file, hub.revision_file(file)]
@@ -126,7 +126,7 @@ def preprocessing_of(config: Mapping[str, Any]) -> Preprocessing:
     return Preprocessing(Geometry(height, resize, mode, config.get("interpolation", "bicubic"), fill=border), mean, std)
 
 
-def _load_own(source: ModelSource, config: dict[str, Any], file: Path) -> Backbone:
+def _load_own(source: ModelSource, size: int | None, config: dict[str, Any], file: Path) -> Backbone:
     checkpoint, name, notes = read_checkpoint(file), source.reference, []
     args, architecture = checkpoint.args, name.partition(".")[0]
     trained_as = args["model"] if isinstance(args.get("model"), str) and timm.is_model(args["model"]) else name
@@ -143,8 +143,8 @@ def _load_own(source: ModelSource, config: dict[str, Any], file: Path) -> Backbo
     asked = {"img_size": options.get("img_size")} | {key: value for key, value in args.items() if value}
     preprocessing, changes = as_trained(preprocessing_of(config), asked)
     changes += [f"{key}={value}" for key, value in options.items()]
-    size = preprocessing.geometry.size
-    backbone = from_checkpoint(name, size, config, checkpoint.tensors, source.part, **options)
+    trained_size = preprocessing.geometry.size
+    backbone = from_checkpoint(name, trained_size, config, checkpoint.tensors, source.part, **options).at(size)
     backbone.preprocessing, backbone.files = preprocessing.at(backbone.preprocessing.geometry.size), [file]
     backbone.notes += notes + describe_args(changes, file)
     return backbone
