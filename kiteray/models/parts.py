@@ -156,7 +156,8 @@ def _why_nothing_fits(keys: Collection[str]) -> str:
 
 def describe_choice(part: Part, others: Sequence[str], passed_over: Sequence[str]) -> list[str]:
     """Say which part was taken and what was done to it, unless the file held just the network."""
-    notes = [f"its weights are the checkpoint's {part.name}"] if part.name else []
+    name = f"part {part.name}" if part.name.isdecimal() else part.name
+    notes = [f"its weights are the checkpoint's {name}"] if name else []
     if others:
         notes.append(f"the file also holds {abbreviate(others)} (to choose one, end the name with {PART}{others[0]})")
     if part.translation:
