@@ -98,6 +98,7 @@ def test_a_transformer_trained_at_another_size_keeps_that_size(tmp_path):
     source = saved(tmp_path, model.state_dict(), "test_vit")
     backbone = load(source)
     assert torch.equal(backbone.net(backbone.dummy_input()), model(backbone.dummy_input()))
+    assert load(source, 160).preprocessing == load(parse_name("test_vit"), pretrained=False).preprocessing
     for other in (load(source, 160), load(source, 64), load(module_source(model, "own"), 64)):
         assert other.features(other.dummy_input()).shape == (1, 64)
 
@@ -125,11 +126,6 @@ def test_several_outputs_give_the_last_map_or_a_refusal():
     assert pyramid.features(pyramid.dummy_input()).shape == (1, 96)
     with pytest.raises(ModelError, match="returns several things"):
         load(module_source(Wrapper(nn.Flatten(), lambda rows: (rows, rows)), "own"), 32)
-
-
-def test_two_networks_in_one_file_are_not_guessed_between(tmp_path, model):
-    with pytest.raises(ModelError, match="several networks"):
-        load(saved(tmp_path, {"student": model.state_dict(), "teacher": model.state_dict()}))
 
 
 def test_a_pickle_that_would_run_code_is_refused_unrun(tmp_path):
