@@ -16,7 +16,7 @@ from typing import Any
 import pyarrow as pa
 
 from kiteray.errors import InputError, abbreviate, did_you_mean, one_line
-from kiteray.quiet import ignoring_warnings
+from kiteray.global_state import ignoring_warnings
 from kiteray.store.location import Location
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")

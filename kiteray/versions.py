@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache
 
 __version__ = "0.1.0"
-LIBRARIES = ("ray", "torch", "torchvision", "timm", "transformers", "numpy", "pillow", "pyarrow")
+LIBRARIES = ("ray", "torch", "torchvision", "timm", "transformers", "open_clip_torch", "numpy", "pillow", "pyarrow")
 
 
 @cache
@@ -14,6 +14,6 @@ def versions() -> dict[str, str]:
 
     installed = {}
     for name in LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):  # work in this process needs no Ray
+        with suppress(metadata.PackageNotFoundError):  # open_clip is an extra, and work in process needs no Ray
             installed[name] = metadata.version(name)
     return {"kiteray": __version__, "python": platform.python_version(), **installed}

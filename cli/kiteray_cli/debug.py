@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import re
 from collections.abc import Callable
 from inspect import Parameter, signature
 from typing import Annotated, Any
@@ -17,11 +18,16 @@ def is_debugging() -> bool:
     return os.environ.get(VARIABLE) == "1"
 
 
+def plain_traceback(text: str) -> str:
+    """Take Ray's colours out of a traceback, and escape any other control codes."""
+    from kiteray.text import escape_controls
+
+    return escape_controls(re.sub(r"\x1b\[\d+m", "", text))
+
+
 class _EscapingFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        from kiteray.text import escape_controls
-
-        return escape_controls(super().format(record))
+        return plain_traceback(super().format(record))
 
 
 def _start(wanted: bool) -> None:

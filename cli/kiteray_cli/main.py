@@ -26,7 +26,7 @@ from kiteray_cli import (
     thresholds,
     verify,
 )
-from kiteray_cli.debug import Debug, is_debugging, with_debug
+from kiteray_cli.debug import Debug, is_debugging, plain_traceback, with_debug
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -68,6 +68,6 @@ def main() -> None:
         from kiteray.text import escape_controls
 
         if is_debugging():
-            print(escape_controls(traceback.format_exc()), file=sys.stderr)
+            print(plain_traceback(traceback.format_exc()), file=sys.stderr)
         print(f"Error: {escape_controls(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -52,7 +52,12 @@ OptionalModel = Annotated[
 ]
 Models = Annotated[
     list[str] | None,
-    option("A model or a timm wildcard; repeat for more. Default: the starter zoo.", "--model", "-m", metavar="NAME"),
+    option(
+        "A model, a timm wildcard or a saved winner; repeat for more. Default: the starter zoo.",
+        "--model",
+        "-m",
+        metavar="NAME",
+    ),
 ]
 Zoo = Annotated[list[str] | None, option("starter, mobile, modern, classic, or a file of names.", metavar="NAME")]
 SampleSize = Annotated[str | None, option("Images to score on. Default: 500, or 5 a class.", metavar="N|all")]

@@ -37,6 +37,13 @@ class ImageClassifier(Classifier):
     classes: list[str]
     task: Task = CLASSIFICATION
     pixel_range: PixelRange
+    mean: Any = 0.0
+    deviation: Any = 1.0
+    """With `mean`, it takes the head's outputs to a regression's own units."""
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        outputs = super().forward(pixels)
+        return outputs * outputs.new_tensor(self.deviation) + outputs.new_tensor(self.mean)
 
     def preprocess(self, images: Iterable[ImageLike]) -> Tensor:
         """Make the module's input from paths, files' bytes, PIL images or arrays."""
@@ -58,8 +65,12 @@ class ImageClassifier(Classifier):
     @torch.no_grad()
     def predict(self, images: Iterable[ImageLike]) -> list[Any]:
         """Predict each image's class, its list of tags, its number, or its list of numbers, as the task has it."""
-        batches = (self(self.preprocess(batch)) for batch in batched(_several(images), BATCH))
-        return [each for outputs in batches for each in self.task.decode(outputs.float().cpu().numpy(), self.classes)]
+        predictions = []
+        for batch in batched(_several(images), BATCH):
+            # In float64, since labels such as times or latitudes vary little beside their mean.
+            outputs = super().forward(self.preprocess(batch)).cpu().double().numpy()
+            predictions += self.task.decode(outputs * self.deviation + self.mean, self.classes)
+        return predictions
 
 
 def _several(images: Any) -> Iterable[ImageLike]:
@@ -115,6 +126,7 @@ def load_model(
     with torch.no_grad():
         width = Classifier(backbone, layer, 1, 1).features(sample_image(backbone.preprocessing)).shape[1]
     classifier = ImageClassifier(backbone, layer, len(names), width)
+    classifier.head.reset_parameters()
     classifier.classes, classifier.pixel_range = names, pixel_range
     return classifier.requires_grad_(True)
 
@@ -150,4 +162,5 @@ def load_classifier(path: str | os.PathLike[str], model: Any = None) -> ImageCla
     classifier.load_state_dict({name: winner.tensors[name] for name in HEAD}, strict=False)
     classifier.classes, classifier.pixel_range = winner.about["classes"], winner.about["pixel_range"]
     classifier.task = winner.task
+    classifier.mean, classifier.deviation = winner.about.get("mean", 0.0), winner.about.get("deviation", 1.0)
     return classifier.requires_grad_(True)

@@ -64,8 +64,8 @@ def rank(
 
     Args:
         target: The labelled images: a path, a DataFrame, a Dataset or a pair `(images, labels)`.
-        models: A model's name, a timm wildcard, an `nn.Module`, a list of these, or a dictionary from names to
-            modules. With neither `models` nor `zoo`, the starter zoo is ranked.
+        models: A model's name, a timm wildcard, a saved winner's file, an `nn.Module`, or a list or dictionary of
+            these. A dictionary's keys name its modules. With neither `models` nor `zoo`, the starter zoo is ranked.
         zoo: One or more of `starter`, `mobile`, `modern`, `classic` and files of names, added to `models`.
         scores: The scores to compute, or `all`. `kiteray scores` lists them and marks the default ones.
         sort_by: The score that orders the models. The default is `probe` or, if `scores` leaves that out, its first.

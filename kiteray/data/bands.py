@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from kiteray.data.decode import open_image, tiff_bands
-from kiteray.quiet import ignoring_warnings
+from kiteray.global_state import ignoring_warnings
 
 MOST_ALPHA_CHECKS = 32
 

@@ -12,7 +12,7 @@ from kiteray.data.decode import decode
 from kiteray.data.folder_names import is_storage, storage_among
 from kiteray.data.folders import Tree, spread, stem_of
 from kiteray.data.listing import Unreadable
-from kiteray.quiet import ignoring_warnings
+from kiteray.global_state import ignoring_warnings
 
 MASK_FOLDER = re.compile(
     r"mask|annot|ground.?truth|trimap|matte|segment|manual|labels?(?![a-z])|(?<![a-z])(gt|segs?(?![a-z]))"

@@ -139,7 +139,7 @@ class TrialRunner:
     async def export(self, trial: Trial, about: dict[str, Any]) -> bytes:
         """Serialise the trial's model, with `about` as its metadata."""
         state = await self._state(trial)
-        return await self.engine.executor.train(trial.candidate.source, state, "export", about, self.holdout.encoding)
+        return await self.engine.executor.train(trial.candidate.source, state, "export", about)
 
     def discard(self, trial: Trial) -> None:
         """Delete the trial's checkpoint. Its result stays cached."""

@@ -101,6 +101,8 @@ def _about(winner: Candidate, holdout: Holdout, run_id: str, settings: VerifySet
         "layer": winner.row.layer,
         "task": holdout.task.name,
         "classes": holdout.encoding.names,
+        "mean": np.asarray(holdout.encoding.mean).tolist(),
+        "deviation": np.asarray(holdout.encoding.deviation).tolist(),
         "pixel_range": settings.pixel_range,
     }
 

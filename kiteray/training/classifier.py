@@ -12,7 +12,10 @@ class Classifier(nn.Module):
 
     def __init__(self, backbone: Backbone, layer: str | None, classes: int, width: int) -> None:
         super().__init__()
-        self.net, self.head = backbone.net, nn.Linear(width, classes)
+        self.net = backbone.net
+        self.head = nn.utils.skip_init(nn.Linear, width, classes)  # random weights would use the caller's generator
+        for parameter in self.head.parameters():
+            nn.init.zeros_(parameter)
         self.centre, self.scale = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(()))
         self.preprocessing = backbone.preprocessing
         self._run = run_to_cut(layer, backbone.run) if layer else backbone.run

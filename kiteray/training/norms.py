@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from timm.layers import FrozenBatchNormAct2d, unfreeze_batch_norm_2d
+from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
@@ -13,13 +13,13 @@ BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 def unfreeze_batch_norms(net: nn.Module) -> list[nn.Module]:
     """Replace norms that a detector's checkpoint ships as constants by real ones, and list all of the network's."""
-    for name, module in list(net.named_modules()):
-        if isinstance(module, FrozenBatchNormAct2d):
-            net.set_submodule(name, unfreeze_batch_norm_2d(module).eval())
-        elif type(module).__name__.endswith("FrozenBatchNorm2d"):
-            frozen: Any = module
-            net.set_submodule(name, norm := nn.BatchNorm2d(len(frozen.weight), getattr(frozen, "eps", 1e-5)).eval())
+    modules: list[tuple[str, Any]] = list(net.named_modules())
+    for name, frozen in modules:
+        if type(frozen).__name__.endswith(("FrozenBatchNorm2d", "FrozenBatchNormAct2d")):
+            norm = BatchNormAct2d(len(frozen.weight), getattr(frozen, "eps", 1e-5), apply_act=False)
+            norm.act = getattr(frozen, "act", norm.act)
             norm.load_state_dict(frozen.state_dict(), strict=False)
+            net.set_submodule(name, norm.eval())
     return [module for module in net.modules() if isinstance(module, BATCH_NORMS) and module.track_running_stats]
 
 

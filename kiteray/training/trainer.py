@@ -20,7 +20,7 @@ from kiteray.models.forward import PIXELS_PER_BATCH
 from kiteray.models.info import Network
 from kiteray.models.names import ModelSource
 from kiteray.models.optimize import use_layout
-from kiteray.tasks.base import Encoding, Head
+from kiteray.tasks.base import Head
 from kiteray.training.batches import augment, batch_rows
 from kiteray.training.classifier import Classifier
 from kiteray.training.norms import live_statistics, recompute_statistics, unfreeze_batch_norms
@@ -101,12 +101,9 @@ class Trainer:
         return self._apply(self._model, pixels)
 
     @torch.no_grad()
-    def export(self, about: dict[str, Any], encoding: Encoding) -> bytes:
-        """Serialise the model for `load_classifier`, with its outputs in the labels' own units."""
+    def export(self, about: dict[str, Any]) -> bytes:
+        """Serialise the model for `load_classifier`."""
         model = self._model.cpu()
-        mean, deviation = (torch.tensor(each).float() for each in (encoding.mean, encoding.deviation))
-        model.head.weight.mul_(deviation.reshape(-1, 1))
-        model.head.bias.mul_(deviation).add_(mean)
         # By the outputs for a fixed image, a loader can tell that it has rebuilt the same network.
         sample_logits = model(sample_image(model.preprocessing))[0].tolist()
         about = about | {"preprocessing": asdict(model.preprocessing), "sample_logits": sample_logits}

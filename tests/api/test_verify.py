@@ -225,9 +225,10 @@ def test_multi_label_and_regression_targets_are_trained_and_predicted_in_their_o
         columns=["path", "shape", "split"],
     )
     frame["tags"] = [["round"] if shape == "circle" else ["straight", shape] for shape in frame["shape"]]
-    frame["grams"] = [5000 + 100 * np.asarray(Image.open(path)).mean() for path in frame.path]
+    frame["moment"] = [1.7e9 + np.asarray(Image.open(path)).mean() for path in frame.path]
     frame["red"] = [np.asarray(Image.open(path))[..., 0].mean() / 1000 for path in frame.path]
     module, test = factories.normed(), frame[frame.split == "test"]
+    generator_state = torch.get_rng_state()
 
     def trained(columns):
         ranking = kiteray.rank(frame, module, label_column=columns, **SMALL, **HERE)
@@ -237,12 +238,14 @@ def test_multi_label_and_regression_targets_are_trained_and_predicted_in_their_o
         assert f"in {result.metric} on the test images" in result.verdict and result.task == ranking.target.task
         return model, score.value
 
-    for columns in (["grams"], ["grams", "red"]):
+    for columns in (["moment"], ["moment", "red"]):
         model, value = trained(columns)
         assert model.classes == columns and r2_score(test[columns], model.predict(test.path)) == pytest.approx(
             value, 1e-3
         )
+    assert model(model.preprocess(test.path))[:, 1].tolist() == pytest.approx(np.array(model.predict(test.path))[:, 1])
     model, value = trained("tags")
+    assert torch.equal(torch.get_rng_state(), generator_state)
     logits = model(model.preprocess(test.path)).detach()
     flags = [[name in tags for name in model.classes] for tags in test.tags]
     assert average_precision_score(flags, logits) == pytest.approx(value, 1e-3)

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from kiteray.scores.head import fit_head, mark
 from scipy.stats import binomtest
 
 from kiteray.scores.intervals import accuracy_of, lead_of

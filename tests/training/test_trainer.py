@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from timm.layers import FrozenBatchNormAct2d
 from torch import nn
 from torchvision.ops import FrozenBatchNorm2d
 
@@ -37,9 +38,9 @@ def weights(segment):
     return safetensors.torch.load(segment.checkpoint)
 
 
-def frozen_norms():
+def frozen_norms(kind=FrozenBatchNorm2d):
     module = factories.normed()
-    module[1] = FrozenBatchNorm2d(8)
+    module[1] = kind(8)
     return module
 
 
@@ -56,7 +57,7 @@ def test_a_trial_in_rounds_ends_where_an_unbroken_one_does(recipe):
     assert errors[0] < errors[1] / 50 and resumed.keys() == whole.keys() < weights(first).keys()
 
 
-@pytest.mark.parametrize("make", [factories.normed, frozen_norms])
+@pytest.mark.parametrize("make", [factories.normed, frozen_norms, lambda: frozen_norms(FrozenBatchNormAct2d)])
 def test_live_statistics_are_those_of_the_data_even_after_a_short_run_and_frozen_ones_stay(make):
     module = make()
     live, gentle = weights(train(module, LIVE)), weights(train(module, Recipe("gentle", 1e-2)))
