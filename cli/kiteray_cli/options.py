@@ -53,7 +53,7 @@ OptionalModel = Annotated[
 Models = Annotated[
     list[str] | None,
     option(
-        "A model, a timm wildcard or a saved winner; repeat for more. Default: the starter zoo.",
+        "A model, wildcard or winner; repeat for more. Default: the starter zoo.",
         "--model",
         "-m",
         metavar="NAME",

@@ -10,7 +10,7 @@ from kiteray.scores.uncertainty import Estimate
 LEAST_IMAGES = 60
 LARGEST_SHARE = 0.7  # a longer prefix saves too little to pay for loading the models again
 
-Model = TypeVar("Runner")
+Model = TypeVar("Model")
 
 
 def stage_sizes(labels: Labels) -> list[int]:

@@ -21,7 +21,7 @@ class Named(Protocol):
     def name(self) -> str: ...
 
 
-AnyCandidate = TypeVar("Candidate", bound=Named)
+AnyCandidate = TypeVar("AnyCandidate", bound=Named)
 Result = TypeVar("Result")
 Count = Callable[[float, bool], None]
 """Reports some of a candidate's cost as done: just now if True, and otherwise in an earlier run."""
