@@ -18,7 +18,8 @@ CONTAINERS = {"state_dict", "module"}
 ADAPTER_KEY = re.compile(r"lora_|\.ia3_l|\.hada_w|\.lokr_w|\.base_layer\.")
 # Older code stored these, though they are computed or serve only training.
 UNUSED_KEY = re.compile(r"mask|index|position_ids|coords|total_ops|total_params|num_batches_tracked|(?i:^aux)")
-EMBEDDING_NAME = re.compile(r"(?!decoder)\w*(tokens?|registers?|pos_embed|prompt\w*)")
+EMBEDDING_NAME = re.compile(r"(?!decoder)\w*(tokens?|registers?|pos_embed|rel_pos_bias|prompt\w*)|rope\w*")
+TRAINER_STATE = re.compile(r"optim|sched|scaler|rng|state|callbacks|loops|n_averaged|step|epoch|message_hub|meta")
 MERGE_IT = "merge it into its base with merge_and_unload(), and save the result"
 
 
@@ -89,6 +90,13 @@ def surplus_keys(net: nn.Module, keys: Iterable[str], heads: Collection[str] = (
         return first not in head_names and (is_slot or bool(EMBEDDING_NAME.fullmatch(first)))
 
     return [key for key in keys if key not in known and not UNUSED_KEY.search(key) and is_on_path(key.split(".")[0])]
+
+
+def keys_beside(part: Part, others: Collection[str], tensors: Mapping[str, Tensor]) -> list[str]:
+    """List the weights of the module that wraps a part, such as its pooling or its prompts, by their names in it."""
+    wrapper, in_parts = _prefixes(part.name)[-1], (part.prefix, *(f"{other}." for other in others))
+    own = {key: each for key, each in tensors.items() if each.is_floating_point() and not key.startswith(in_parts)}
+    return [key for key in under(own, wrapper) if not TRAINER_STATE.search(key.partition(".")[0])]
 
 
 def under(tensors: Mapping[str, Tensor], prefix: str) -> Tensors:

@@ -9,7 +9,15 @@ from torch.overrides import TorchFunctionMode
 
 from kiteray.errors import ModelError, abbreviate
 from kiteray.models.backbone import Backbone
-from kiteray.models.parts import ADAPTER_KEY, MERGE_IT, UNUSED_KEY, choose_part, describe_choice
+from kiteray.models.parts import (
+    ADAPTER_KEY,
+    EMBEDDING_NAME,
+    MERGE_IT,
+    UNUSED_KEY,
+    choose_part,
+    describe_choice,
+    keys_beside,
+)
 
 RANDOM_FILLS = {"uniform_", "normal_", "trunc_normal_", "kaiming_uniform_", "kaiming_normal_", "erfinv_"}
 
@@ -41,7 +49,8 @@ def fill(net: nn.Module, tensors: Mapping[str, Tensor], heads: Collection[str], 
     own = part.tensors
     if any(map(ADAPTER_KEY.search, own)):
         raise ModelError(f"the weights hold an adapter beside the network; {MERGE_IT}")
-    refuse_surplus(part.surplus)
+    beside = [key for key in keys_beside(part, others, tensors) if not UNUSED_KEY.search(key)]
+    refuse_surplus([*part.surplus, *filter(EMBEDDING_NAME.fullmatch, beside)])
     for name, head in list(net.named_modules()):
         weight = own.get(f"{name}.weight")
         if name in heads and isinstance(head, nn.Linear) and weight is not None and len(weight) != head.out_features:
@@ -53,7 +62,7 @@ def fill(net: nn.Module, tensors: Mapping[str, Tensor], heads: Collection[str], 
     missing = [key for key, tensor in wanted.items() if key not in fitting and tensor.is_floating_point()]
     poison(net, missing)
     unused = (key for key in own if key not in wanted and not UNUSED_KEY.search(key) and not hasattr(net, _top(key)))
-    passed_over = dict.fromkeys(_top(key) for key in unused if _top(key) not in map(_top, others))
+    passed_over = dict.fromkeys(_top(key) for key in (*unused, *beside) if _top(key) not in map(_top, others))
     return Filled(missing, describe_choice(part, others, list(passed_over)))
 
 

@@ -169,7 +169,7 @@ def test_numbered_layers_are_loaded_in_order(tmp_path, as_fastai):
     content = {"model": nn.Sequential(body, head).state_dict(), "opt": {}} if as_fastai else body.state_dict()
     backbone = loaded(tmp_path, content, "torchvision:resnet18", size=32)
     torch.testing.assert_close(backbone.features(backbone.dummy_input()), body(backbone.dummy_input()).flatten(1))
-    assert not backbone.classifier_loaded and "numbered" in backbone.notes[-1]
+    assert not backbone.classifier_loaded and any("numbered" in note for note in backbone.notes)
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def from_checkpoint(
     heads = [named] if isinstance(named, str) else named  # a distilled model has two
     backbone = build(name, size, config, None, **options)
     saved = under(tensors, choose_part(backbone.net, tensors, heads, part)[0].prefix)
-    size = _size_trained_at(backbone.net, saved) or size
+    size = (implied_size := _size_trained_at(backbone.net, saved)) or size
     inferred = _pooling_trained_with(backbone.net, saved) if "global_pool" not in options else {}
     if inferred or size not in (None, backbone.preprocessing.geometry.size):
         backbone = build(name, size, config, None, **options | inferred)
@@ -101,6 +101,8 @@ def from_checkpoint(
     missing, backbone.notes = fill(net, tensors, heads, part)
     if heads and net.num_classes:
         net.num_classes = getattr(net.get_submodule(heads[0]), "out_features", net.num_classes)
+    if implied_size:
+        backbone.notes.append(f"its position embeddings were taken for a square input of {implied_size} px")
     if inferred:
         backbone.notes.append("it averages its patch tokens, since the weights have an fc_norm")
     backbone.blueprint = {"options": options | inferred} if options or inferred else {}
