@@ -14,9 +14,8 @@ from kiteray.data.preprocessing import Preprocessing
 from kiteray.errors import ModelError, abbreviate, one_line
 from kiteray.models.names import is_winner
 from kiteray.models.pickles import read_inert
+from kiteray.models.torch_internals import WRAPPERS
 
-# torch.compile, activation checkpointing and FSDP put these into a key at any depth.
-WRAPPERS = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
 DEEPEST = 40
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 

@@ -7,6 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+# torch.compile, activation checkpointing and FSDP put these into a checkpoint's keys, at any depth.
+WRAPPERS = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
+
 
 class PackedLinear:
     """Stands in for a linear layer's `forward`, with its weight kept in oneDNN's own layout. See `can_pack`."""
