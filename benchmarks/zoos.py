@@ -26,7 +26,7 @@ from kiteray.models.twins import redraw
 from kiteray.models.zoos import ZOOS
 from kiteray.results.verification import CLASSIFIER_FORMAT
 from kiteray.tasks import CLASSIFICATION
-from kiteray.tasks.base import Encoding, Head
+from kiteray.tasks.base import Head
 from kiteray.training.recipes import Recipe, Schedule, TrainState
 from kiteray.training.trainer import Trainer
 
@@ -82,7 +82,7 @@ def exercise(source: ModelSource, folder: Path) -> dict[str, Any]:
 
     about = {"format": CLASSIFIER_FORMAT, "model": source.name, "layer": None, "classes": ["a", "b"]}
     about |= {"folder": source.path if source.loader == "hf" else None, "pixel_range": None}
-    (folder / "winner.safetensors").write_bytes(trainer.export(about, Encoding(["a", "b"])))
+    (folder / "winner.safetensors").write_bytes(trainer.export(about))
     load(parse_name(str(folder / "winner.safetensors")))  # which checks the outputs that were saved
     return {"size": size, "width": widths[FEATURES], "layers": len(info.layers), "cuts": cuts}
 
