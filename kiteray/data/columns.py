@@ -1,15 +1,17 @@
 """Which columns of a table hold the images, labels, splits and groups."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from kiteray.data.decode import has_image_suffix
+from kiteray.data.folder_names import words_in
 from kiteray.data.folders import spread
 from kiteray.data.listing import Entry, Listing, Reader, split_name
 from kiteray.data.rows import label_rows
 from kiteray.errors import InputError, abbreviate
 from kiteray.settings import TargetSettings
-from kiteray.tables import UNNAMED, Table, plain_name, text_of
+from kiteray.tables import UNNAMED, Table, all_numbers, plain_name, text_of
 
 IMAGE_NAMES = ("image", "img", "file_name", "file", "path", "file_path", "image_path", "img_path", "image_name")
 ID_NAMES = ("id", "image_id", "id_code")
@@ -20,7 +22,10 @@ OTHER_LABEL_NAMES = (
 )
 SPLIT_NAMES = ("split", "subset", "set", "partition", "data_set")
 GROUP_NAMES = ("patient", "patient_id", "subject", "subject_id", "lesion_id")
+ORIGIN_WORDS = frozenset("patient subject case study series exam video session slide site id uid".split())  # noqa: SIM905
+FILE_PROPERTY = re.compile(r"(image|img|file)?(width|height|size|bytes|channels|format|mode|ext|extension)|w|h")
 NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}  # CelebA's partition
+MOST_CHOICES = 12
 DENSE_COLUMNS = {
     "detection": ("xmin", "x1", "bbox", "bbox_x", "bbox_x1", "boxes", "x_center"),
     "segmentation": ("encoded_pixels", "rle", "rle_mask", "segmentation"),
@@ -112,6 +117,35 @@ def list_table(table: Table, image: str, images: Sequence[Entry], read: Reader, 
             if len(set(table.texts(column))) < len(table.columns[column]):
                 listing.notes.append(f"Some images share a {column}; --group-column holds those out together.")
     return listing
+
+
+def names_origin(column: str) -> bool:
+    """Whether a column's name says that it holds groups or ids, and not classes."""
+    words = set(words_in(column))
+    is_label = not words.isdisjoint((*LABEL_NAMES, *OTHER_LABEL_NAMES))
+    return not is_label and (not ORIGIN_WORDS.isdisjoint(words) or plain_name(column) in map(plain_name, GROUP_NAMES))
+
+
+def could_label(table: Table, column: str) -> bool:
+    """Whether a column holds values that repeat, or measurements, and is not about the files or their origin."""
+    if names_origin(column) or FILE_PROPERTY.fullmatch(plain_name(column)):
+        return False
+    texts = list(filter(None, table.texts(column)))
+    distinct = set(texts)
+    has_fractions = not all(number.is_integer() for number in all_numbers(distinct))
+    return len(distinct) > 1 and (4 * len(distinct) <= 3 * len(texts) or has_fractions)
+
+
+def label_choices(table: Table, columns: Sequence[str]) -> list[tuple[str, tuple[str, ...]]]:
+    """The ways to take labels from these columns: a phrase for each, and the options that choose it."""
+    choices: list[tuple[str, tuple[str, ...]]] = []
+    for column in columns:
+        distinct = set(table.texts(column)) - {""}
+        if 1 < len(distinct) <= max(2, table.rows / 2):
+            choices.append((column, ("--label-column", column)))
+        elif len(distinct) > 1 and all_numbers(distinct) and not names_origin(column):
+            choices.append((column, ("--label-column", column, "--task", "regression")))
+    return (choices or [(column, ("--label-column", column)) for column in columns])[:MOST_CHOICES]
 
 
 def dense_task(table: Table) -> str | None:

@@ -1,15 +1,15 @@
 """Sheets that label one data set together, such as train.csv and val.csv, and the listing that they give."""
 
 import posixpath
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from kiteray.data.columns import NUMBERED_SPLITS, SPLIT_NAMES, choose_other_columns, list_table
+from kiteray.data.columns import NUMBERED_SPLITS, SPLIT_NAMES, AmbiguousLabels, choose_other_columns, list_table
 from kiteray.data.folder_names import SPLIT_WORDS, words_in
 from kiteray.data.folders import stem_of
 from kiteray.data.listing import Entry, Listing, Unreadable, readable_name, split_name
-from kiteray.data.sheets import Sheet
+from kiteray.data.sheets import Sheet, same_classes
 from kiteray.data.survey import Survey
 from kiteray.errors import InputError, abbreviate
 from kiteray.settings import TargetSettings
@@ -34,6 +34,15 @@ class SheetSet:
             return choose_other_columns(self.first.table, self.first.image_column, self.settings)[0]
         except InputError:
             return []
+
+    @cached_property
+    def rival_columns(self) -> Sequence[str]:
+        """The columns that may hold the labels, where it is not plain which do."""
+        try:
+            choose_other_columns(self.first.table, self.first.image_column, self.settings)
+        except InputError as error:
+            return error.columns if isinstance(error, AmbiguousLabels) else ()
+        return ()
 
     @cached_property
     def labelled(self) -> list[Sheet]:
@@ -79,12 +88,6 @@ def sheet_sets(sheets: Sequence[Sheet], settings: TargetSettings) -> list[SheetS
         else:
             fitting.append(sheet)
     return [SheetSet(own, settings) for alike in sets.values() for own in alike]
-
-
-def same_classes(first: Mapping[str, Hashable], second: Mapping[str, Hashable]) -> bool:
-    """Whether two labellings sort the images that both cover in the same way, whatever they call the classes."""
-    pairs = {(label, second[file]) for file, label in first.items() if file in second}
-    return 0 < len(pairs) == len({label for label, _ in pairs}) == len({label for _, label in pairs})
 
 
 def list_sheets(found: SheetSet, survey: Survey) -> Listing:

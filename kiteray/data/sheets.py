@@ -3,7 +3,7 @@
 import io
 import posixpath
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,6 +49,14 @@ class Sheet:
             for cell, files in zip(cells, self.matches, strict=True)
         ]
 
+    def columns_like(self, labels: Mapping[str, Hashable]) -> list[str]:
+        """The columns that sort the images as `labels` does."""
+
+        def by_file(texts: Sequence[str]) -> dict[str, str]:
+            return {file: texts[row] for file, row in self.rows_by_file.items()}
+
+        return [column for column in self.table.columns if same_classes(by_file(self.table.texts(column)), labels)]
+
     def require_no_namesakes(self) -> None:
         for row, files in enumerate(self.matches):
             if len(files) > 1:
@@ -56,6 +64,12 @@ class Sheet:
                     f"{self.table.where(row)}: {self.table.columns[self.image_column][row]} could be {files[0]} or "
                     f"{files[1]}; write the folders in the sheet, or give the right one as --image-root"
                 )
+
+
+def same_classes(first: Mapping[str, Hashable], second: Mapping[str, Hashable]) -> bool:
+    """Whether two labellings sort the images that both cover in the same way, whatever they call the classes."""
+    pairs = {(label, second[file]) for file, label in first.items() if file in second}
+    return 0 < len(pairs) == len({label for label, _ in pairs}) == len({label for _, label in pairs})
 
 
 def parse_sheet(name: str, data: bytes, index: ImageIndex) -> Table:

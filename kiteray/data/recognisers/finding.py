@@ -119,11 +119,12 @@ def _refusal(survey: Survey, best: Sequence[Reading], found: Sequence[Reading]) 
     def choices(readings: Iterable[Reading]) -> list[tuple[str, str]]:
         return [
             (
-                f"the classes of the {each.saw} as tags" if each.dense_task else each.saw,
-                command(survey.source, *each.options),
+                f"the classes of the {each.saw} as tags" if each.dense_task else each.saw + (column and f", {column}"),
+                command(survey.source, *each.options, *more),
             )
             for each in readings
             if each.options
+            for column, more in each.variants or [("", ())]
         ]
 
     if dense := [each for each in best if each.dense_task]:
@@ -136,7 +137,8 @@ def _refusal(survey: Survey, best: Sequence[Reading], found: Sequence[Reading]) 
             offers,
         )
     if best:
-        return refusal(f"{survey.source} can be read in {len(best)} ways; add the options of one.", choices(best))
+        ways = choices(best)
+        return refusal(f"{survey.source} can be read in {len(ways)} ways; add the options of one.", ways)
     folders = sorted(folder for folder in survey.tree.images_by_folder if folder)
     stored = f" (they lie in {abbreviate(folders, 3)})" if folders else ""
     other = [path for path in survey.tree.others if path.lower().endswith((".mat", ".xls", ".pkl", ".ods"))]

@@ -4,9 +4,10 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from kiteray.data.columns import LABEL_NAMES, OTHER_LABEL_NAMES, list_table
+from kiteray.data.columns import LABEL_NAMES, OTHER_LABEL_NAMES, AmbiguousLabels, list_table, names_origin
 from kiteray.data.folder_names import storage_among
 from kiteray.data.listing import SPLIT_NAMES, Entry, Listing
+from kiteray.data.recognisers import label_sheets
 from kiteray.data.recognisers.reading import Evidence, Reading
 from kiteray.data.sheet_sets import SheetSet
 from kiteray.data.sheets import Sheet, file_entry
@@ -38,9 +39,14 @@ def read(survey: Survey, sheets: Sequence[Sheet]) -> Listing:
     table, settings = Table.joined([sheet.table for sheet in sheets]), survey.settings
     folders = [posixpath.basename(posixpath.dirname(entry.path)) for entry in images]
     is_sorted = len(set(folders) - storage_among(set(folders))) > 1
+    alike = sheets[0].columns_like({entry.locator: name for entry, name in zip(images, folders, strict=True)})
+    is_sorted = is_sorted and not (alike and all(map(names_origin, alike)))
     if by_folder := is_sorted and not (settings.label_column or table.matching(LABEL_NAMES)):
         table.columns = table.columns | {"label": folders}
-    listing = list_table(table, sheets[0].image_column, images, survey.tree.read, settings)
+    try:
+        listing = list_table(table, sheets[0].image_column, images, survey.tree.read, settings)
+    except AmbiguousLabels as error:
+        raise label_sheets.column_refusal(sheets[0], error.columns, survey) from error
     if by_folder:
         listing.labels_from = "the folders' names"
         listing.notes = [f"For labels from a column of {table.name}, give --label-column."]

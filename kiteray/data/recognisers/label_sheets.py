@@ -4,20 +4,29 @@ import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
 
-from kiteray.data.columns import LABEL_NAMES, OTHER_LABEL_NAMES, AmbiguousLabels, choose_other_columns, dense_task
+from kiteray.data.columns import (
+    LABEL_NAMES,
+    OTHER_LABEL_NAMES,
+    AmbiguousLabels,
+    choose_other_columns,
+    could_label,
+    dense_task,
+    label_choices,
+    names_origin,
+)
 from kiteray.data.file_names import list_by_names
 from kiteray.data.folders import stem_of
 from kiteray.data.listing import Listing
 from kiteray.data.recognisers import named_files
 from kiteray.data.recognisers.reading import Evidence, Reading, command, refusal
-from kiteray.data.sheet_sets import SheetSet, add_listed_splits, list_sheets, same_classes
+from kiteray.data.sheet_sets import SheetSet, add_listed_splits, list_sheets
+from kiteray.data.sheets import Sheet, same_classes
 from kiteray.data.survey import Problem, Survey
 from kiteray.errors import InputError, abbreviate
 from kiteray.tables import UNNAMED, all_numbers
 
 LABEL_FILE = re.compile(r"label|ground.?truth|annotation|class|^train(ing)?$", re.I)
 SPLIT_FILE = re.compile(r"partition|fold", re.I)
-MOST_COMMANDS = 12
 
 
 def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
@@ -39,11 +48,16 @@ def read(found: SheetSet, survey: Survey, sets: Sequence[SheetSet]) -> Listing:
     try:
         listing = list_sheets(found, survey)
     except AmbiguousLabels as error:
-        options = ("--labels", survey.settings.labels or survey.argument_for(found.first.path), "--label-column")
-        choices = [(name, command(survey.source, *options, name)) for name in error.columns[:MOST_COMMANDS]]
-        raise refusal(f"{found.first.table.name} has several columns that may hold the labels.", choices) from error
+        raise column_refusal(found.first, error.columns, survey) from error
     add_listed_splits(listing, sets)
     return listing
+
+
+def column_refusal(sheet: Sheet, columns: Sequence[str], survey: Survey) -> InputError:
+    """An error that gives a command for each column that may hold the labels."""
+    options = ("--labels", survey.settings.labels or survey.argument_for(sheet.path))
+    choices = [(name, command(survey.source, *options, *more)) for name, more in label_choices(sheet.table, columns)]
+    return refusal(f"{sheet.table.name} has several columns that may hold the labels.", choices)
 
 
 def _reading(found: SheetSet, survey: Survey, sets: Sequence[SheetSet], by_folder: Mapping[str, Hashable]) -> Reading:
@@ -61,12 +75,16 @@ def _reading(found: SheetSet, survey: Survey, sets: Sequence[SheetSet], by_folde
     is_plain = _is_named_for_labels(found)
     if not by_folder:
         is_plain = is_plain or bool(found.labels)
+    elif any(map(names_origin, first.columns_like(by_folder))):
+        is_plain = True  # the sheet itself says that the folders are no classes
     elif survey.has_plain_classes:
         touched = {by_folder[file] for file in first.rows_by_file if file in by_folder}
         beside = sum(label in touched for label in by_folder.values())
         is_plain = is_plain and 2 * sum(len(sheet.rows_by_file) for sheet in found.sheets) >= beside
     evidence = Evidence.PLAIN if is_plain else Evidence.DOUBTFUL
-    return Reading(f"labels in {names}", evidence, partial(read, found, survey, sets), options, is_stated=is_plain)
+    variants = label_choices(first.table, found.rival_columns)
+    listing = partial(read, found, survey, sets)
+    return Reading(f"labels in {names}", evidence, listing, options, is_stated=is_plain, variants=variants)
 
 
 def _is_named_for_labels(found: SheetSet) -> bool:
@@ -139,8 +157,11 @@ def _adds_nothing(found: SheetSet, by_folder: Mapping[str, Hashable]) -> bool:
     if found.labels:
         own = {file: cells for file, cells in found.labels.items() if file in by_folder}
         return same_classes(own, by_folder) or all(by_folder[file] in cells[0].split() for file, cells in own.items())
-    columns = map(table.texts, table.columns)
-    return any(same_classes({file: texts[row] for file, row in rows.items()}, by_folder) for texts in columns)
+    alike = found.first.columns_like(by_folder)
+    if not table.matching((*LABEL_NAMES, *OTHER_LABEL_NAMES)) or set(alike).isdisjoint(found.rival_columns):
+        # A column that repeats the folders may be a patient's or a site's, with the labels beside it.
+        return bool(alike) and not any(could_label(table, name) for name in found.rival_columns if name not in alike)
+    return True
 
 
 def _raise(problem: Problem) -> Listing:

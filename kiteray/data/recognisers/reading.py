@@ -1,7 +1,7 @@
 """What a recogniser reports: one way to read a target."""
 
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -36,6 +36,8 @@ class Reading:
     """`segmentation` or `detection`, where the labels are masks or boxes."""
     is_stated: bool = False
     """Whether a file states each image's label, which outweighs any masks or boxes beside it."""
+    variants: Sequence[tuple[str, tuple[str, ...]]] = ()
+    """Where `options` leave the column open: a phrase for each, and the further options that choose it."""
 
 
 def command(source: str, *options: str) -> str:
