@@ -30,6 +30,13 @@ class ImageIndex:
     def holds(self, written: str) -> bool:
         return bool(self._by_tail(written)[0])
 
+    def in_folder(self, written: str, split: str | None = None) -> list[str]:
+        """The images below the one folder whose path ends with `written`, in `split` if there are several."""
+        found = list(self._by_folder.get(_folder_key(written), {}).values())
+        if len(found) > 1:
+            found = [files for files in found if self.split_of(files[0]) == (split or "train")]
+        return found[0] if len(found) == 1 else []
+
     def split_of(self, path: str) -> str | None:
         """The split that an image's folders name, apart from those that hold every image."""
         folder = path.rpartition("/")[0]
@@ -117,6 +124,21 @@ class ImageIndex:
         return self._tails[length]
 
     @cached_property
+    def _by_folder(self) -> dict[str, dict[str, list[str]]]:
+        """For each end of a folder's path, the folders that end so, with the images below them."""
+        below: dict[str, list[str]] = {}
+        for path in sorted(self.paths):
+            folder = path
+            while folder := folder.rpartition("/")[0]:
+                below.setdefault(folder, []).append(path)
+        found: dict[str, dict[str, list[str]]] = {}
+        for folder, files in below.items():
+            parts = _folder_key(folder).split("/")
+            for start in range(len(parts)):
+                found.setdefault("/".join(parts[start:]), {})[folder] = files
+        return found
+
+    @cached_property
     def _folders(self) -> set[str]:
         return {path.rpartition("/")[0] for path in self.paths}
 
@@ -139,6 +161,10 @@ def _parts(path: str) -> list[str]:
     stem = parts[-1].rpartition(".")[0] if has_image_suffix(path) or unread_format(path) else parts[-1]
     parts[-1] = (stem.lstrip("0") or "0") if stem.isdigit() else stem
     return parts
+
+
+def _folder_key(folder: str) -> str:
+    return "/".join(_parts(posixpath.normpath(folder.replace("\\", "/"))))
 
 
 def _spellings(written: str) -> list[list[str]]:

@@ -23,6 +23,10 @@ class SheetSet:
     sheets: list[Sheet]
     settings: TargetSettings
 
+    def __post_init__(self) -> None:
+        if self.first.folder_column and not self.settings.group_column:
+            self.settings = self.settings.model_copy(update={"group_column": self.first.folder_column})
+
     @property
     def first(self) -> Sheet:
         return self.sheets[0]
@@ -102,7 +106,7 @@ def list_sheets(found: SheetSet, survey: Survey) -> Listing:
         missing |= {entry.locator for entry, files in zip(entries, sheet.matches, strict=True) if not files}
         own_split = (sheet.split or "train") if len({each.split for each in sheets}) > 1 else None
         images += [entry._replace(split=own_split) for entry in entries]
-    table, settings = Table.joined(tables), survey.settings
+    table, settings = Table.joined(tables), found.settings
     if not table.columns.keys() - {column, settings.group_column, *table.matching(SPLIT_NAMES)}:
         classes = {entry.locator: entry.label for entry in survey.by_folders.entries}
         table = table.with_columns(table.columns | {"folder": [classes.get(entry.locator) for entry in images]})
@@ -127,6 +131,8 @@ def list_sheets(found: SheetSet, survey: Survey) -> Listing:
         others = [entry._replace(split=survey.index.split_of(entry.locator)) for entry in others]
     listing.entries += others
     listing.missing = missing - survey.index.paths
+    if folders := found.first.folder_column:
+        listing.notes.append(f"Each row of {table.name} labels all the images in the folder that {folders} names.")
     listing.warnings += survey.tree.warnings
     return listing
 

@@ -2,6 +2,7 @@
 
 import io
 import posixpath
+import re
 import zipfile
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -9,9 +10,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kiteray.data.archives import DAMAGE
-from kiteray.data.columns import ID_NAMES, IMAGE_NAMES, SPLIT_NAMES, choose_image_column
+from kiteray.data.columns import (
+    ID_NAMES,
+    IMAGE_NAMES,
+    LABEL_NAMES,
+    OTHER_LABEL_NAMES,
+    SPLIT_NAMES,
+    choose_image_column,
+    could_label,
+    names_origin,
+)
 from kiteray.data.decode import has_image_suffix
 from kiteray.data.folder_names import only_split_in
+from kiteray.data.folders import stem_of
 from kiteray.data.image_index import ImageIndex
 from kiteray.data.json_sheets import parse_document
 from kiteray.data.limits import MAX_FILE_BYTES
@@ -22,6 +33,8 @@ from kiteray.settings import TargetSettings
 from kiteray.tables import JSON_SUFFIXES, TEXT_SUFFIXES, Table, decode_text, parse_table, plain_name, text_of
 
 SHEET_SUFFIXES = (*TEXT_SUFFIXES, ".lst", ".xlsx", ".parquet")
+LABEL_FILE = re.compile(r"label|ground.?truth|annotation|class|^train(ing)?$", re.I)
+FOLDER_IMAGES = "image in the folder"
 HEADINGS = frozenset(map(plain_name, (*IMAGE_NAMES, *ID_NAMES)))
 
 
@@ -36,6 +49,8 @@ class Sheet:
     """The files that each row may mean."""
     split: str | None = None
     """The split that the sheet's name or folder gives."""
+    folder_column: str | None = None
+    """The column that names the images' folders, in a sheet that was written with a row for each folder."""
 
     @cached_property
     def rows_by_file(self) -> dict[str, int]:
@@ -78,7 +93,8 @@ def parse_sheet(name: str, data: bytes, index: ImageIndex) -> Table:
     def is_record(first: Sequence[str], second: Sequence[str]) -> bool:
         if any(map(has_image_suffix, (*first, *second))):
             return any(map(has_image_suffix, first))
-        return plain_name(first[0]) not in HEADINGS and index.holds(first[0])
+        are_folders = bool(second) and all(index.in_folder(row[0]) for row in (first, second))
+        return plain_name(first[0]) not in HEADINGS and (index.holds(first[0]) or are_folders)
 
     if name.lower().endswith(".xlsx"):
         _check_expansion(name, data)
@@ -110,6 +126,41 @@ def join_sheet(path: str, table: Table, index: ImageIndex, settings: TargetSetti
         return {text_of(own[row]) for heading, own in table.columns.items() if heading != column}
 
     return Sheet(path, table, column, index.join(names, posixpath.dirname(path), splits, cells), split)
+
+
+def join_by_folder(path: str, table: Table, index: ImageIndex) -> Sheet | None:
+    """Give each image the row that names its folder, if a column names a different folder in each row."""
+    split = only_split_in(posixpath.basename(path)) or index.split_of(path)
+    for column in table.columns:
+        names = table.texts(column)
+        if len(set(names)) < len(names):
+            continue
+        held = [index.in_folder(name, split) for name in names]
+        if sum(map(bool, held)) < 2 or 2 * sum(map(len, held)) < _images_in(split, index):
+            continue
+        pairs = [(row, file) for row, files in enumerate(held) for file in files]
+        columns = {name: [cells[row] for row, _ in pairs] for name, cells in table.columns.items()}
+        lines = [table.lines[row] if table.lines else row + 1 for row, _ in pairs]
+        spread = Table(table.name, {FOLDER_IMAGES: [file for _, file in pairs]} | columns, lines)
+        return Sheet(path, spread, FOLDER_IMAGES, [[file] for _, file in pairs], split, column)
+    return None
+
+
+def _images_in(split: str | None, index: ImageIndex) -> int:
+    return sum(index.split_of(path) == (split or "train") for path in index.paths)
+
+
+def is_named_for_labels(path: str) -> bool:
+    return LABEL_FILE.search(stem_of(path)) is not None
+
+
+def seems_to_label(table: Table) -> bool:
+    """Whether a table sorts or measures things. A list of classes does not: it has one row for each."""
+    names = table.matching((*LABEL_NAMES, *OTHER_LABEL_NAMES, "name"))
+    lists_classes = bool(names) and not all(could_label(table, column) for column in names)
+    if lists_classes and not any(names_origin(name) and plain_name(name) != "id" for name in table.columns):
+        return False
+    return len(table.columns) > 1 and any(could_label(table, column) for column in table.columns)
 
 
 def file_entry(cell: object, folder: str = "") -> Entry:

@@ -2,13 +2,15 @@
 
 import posixpath
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
 from kiteray.data.archives import in_archive
+from kiteray.data.columns import ORIGIN_WORDS, names_origin
 from kiteray.data.dense_formats import dense_format
-from kiteray.data.folder_names import ORIGIN, storage_among
+from kiteray.data.folder_names import ORIGIN, only_split_in, storage_among
 from kiteray.data.folders import Tree, stem_of
 from kiteray.data.image_index import ImageIndex
 from kiteray.data.layout import list_by_layout
@@ -16,7 +18,15 @@ from kiteray.data.listing import Listing, readable_name
 from kiteray.data.lists import PATH_FIRST
 from kiteray.data.masks import find_masks
 from kiteray.data.nested_copies import find_nested_copies
-from kiteray.data.sheets import SHEET_SUFFIXES, Sheet, join_sheet, parse_sheet
+from kiteray.data.sheets import (
+    SHEET_SUFFIXES,
+    Sheet,
+    is_named_for_labels,
+    join_by_folder,
+    join_sheet,
+    parse_sheet,
+    seems_to_label,
+)
 from kiteray.errors import InputError, abbreviate
 from kiteray.settings import TargetSettings
 from kiteray.store.location import Location
@@ -26,6 +36,7 @@ MOST_SHEETS = 100
 HEAD_BYTES = 1 << 20
 # Kaggle's sample answers, VOC's list for each class, and the papers that come with a download.
 NOT_LABELS = re.compile(r"(submission|readme|licen[cs]e)[^/]*$|(^|/)imagesets/", re.I)
+ORIGIN_HEADING = re.compile("|".join(sorted(ORIGIN_WORDS - {"id"})).encode(), re.I)
 # CUB's lists name an image by its number in images.txt.
 NUMBERED_LISTS = ("image_class_labels.txt", "train_test_split.txt")
 
@@ -108,13 +119,24 @@ class Survey:
     def problems(self) -> list[Problem]:
         return [each for each in self._examined if isinstance(each, Problem)]
 
+    @property
+    def unjoined(self) -> list[Table]:
+        """The sheets that are named for training labels and hold some, but name none of the images."""
+        return [each for each in self._examined if isinstance(each, Table)]
+
     def read_sheet(self, path: str, data: bytes) -> Sheet:
         numbers = posixpath.join(posixpath.dirname(path), "images.txt")
         if posixpath.basename(path) in NUMBERED_LISTS and numbers in self.tree.others:
             table = _by_number(path, data, self.tree.contents([numbers]).get(numbers, b""))
         else:
             table = parse_sheet(readable_name(path), data, self.index)
-        return join_sheet(path, table, self.index, self.settings)
+        try:
+            sheet = join_sheet(path, table, self.index, self.settings)
+        except InputError:
+            if by_folder := self._join_by_folder(path, table):
+                return by_folder
+            raise
+        return sheet if 2 * len(sheet.rows_by_file) > table.rows else self._join_by_folder(path, table) or sheet
 
     def mentions_images(self, data: bytes) -> bool:
         """Whether the start of a text, in any encoding, holds the name of one of the images."""
@@ -126,23 +148,40 @@ class Survey:
         )
 
     @cached_property
-    def _examined(self) -> list[Sheet | Problem]:
-        found: list[Sheet | Problem] = []
-        for path, data in self.tree.read([path for path in self.documents if path.lower().endswith(SHEET_SUFFIXES)]):
-            if not isinstance(data, bytes) or dense_format(path, data):
-                continue
-            is_text = not path.lower().endswith((".xlsx", ".parquet", *NUMBERED_LISTS))
-            if is_text and not self.mentions_images(data):
-                continue
-            try:
-                sheet = self.read_sheet(path, data)
-            except InputError as error:
-                if is_text or self._may_name_images(path, data):
-                    found.append(Problem(path, error))
-            else:
-                if any(sheet.matches):
-                    found.append(sheet)
-        return sorted(found, key=lambda each: each.path)
+    def _examined(self) -> list[Sheet | Problem | Table]:
+        contents = self.tree.read([path for path in self.documents if path.lower().endswith(SHEET_SUFFIXES)])
+        found = {path: self._examine(path, data) for path, data in contents if isinstance(data, bytes)}
+        return [each for path in sorted(found) if (each := found[path])]
+
+    def _examine(self, path: str, data: bytes) -> Sheet | Problem | Table | None:
+        if dense_format(path, data):
+            return None
+        is_text = not path.lower().endswith((".xlsx", ".parquet", *NUMBERED_LISTS))
+        is_named = is_named_for_labels(path)
+        mentions = is_text and self.mentions_images(data)
+        if is_text and not (mentions or is_named or ORIGIN_HEADING.search(data[:1000].partition(b"\n")[0])):
+            return None
+        try:
+            sheet = self.read_sheet(path, data)
+        except InputError as error:
+            if mentions or (not is_text and self._may_name_images(path, data)):
+                return Problem(path, error)
+        else:
+            if any(sheet.matches):
+                return sheet
+        if is_named and only_split_in(posixpath.basename(path)) in (None, "train"):
+            with suppress(InputError):
+                table = parse_sheet(readable_name(path), data, self.index)
+                return table if seems_to_label(table) else None
+        return None
+
+    def _join_by_folder(self, path: str, table: Table) -> Sheet | None:
+        """A sheet with a row for each folder, unless it only describes folders that are classes."""
+        if self.settings.labels or seems_to_label(table):
+            sheet = join_by_folder(path, table, self.index)
+            if sheet and (self.settings.labels or is_named_for_labels(path) or names_origin(sheet.folder_column or "")):
+                return sheet
+        return None
 
     def _may_name_images(self, path: str, data: bytes) -> bool:
         """Whether a workbook or a Parquet file is damaged, or holds the name of one of the images."""

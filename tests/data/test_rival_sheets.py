@@ -45,3 +45,32 @@ def test_a_sheet_that_repeats_the_folders_and_gives_sizes_is_harmless(tmp_path):
     sheet = halves("file,animal,width,format", "x{n}.jpg,{kind},1{n},@")
     found = kiteray.inspect(write(tmp_path, files("{kind}/x{n}.jpg"), {"train.csv": sheet}))
     assert (found.classes, found.warnings) == (FOUR_EACH, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "header"), [("train_labels.csv", "BraTS21ID,MGMT"), ("labels.csv", ""), ("clinic.csv", "patient,label")]
+)
+def test_a_row_may_label_a_folder_whose_images_are_a_group(tmp_path, name, header):
+    images = files("train/P{n}/0.jpg") | files("train/P{n}/deep/1.jpg")
+    found = kiteray.inspect(write(tmp_path, images, {name: rows(header, "P{n},{k}")}))
+    assert (found.classes, found.groups) == ({"0": 8, "1": 8, "2": 8}, 12)
+
+
+def test_a_label_sheet_that_names_no_image_is_refused(tmp_path):
+    data = write(tmp_path, files("{kind}/img_{n}.jpg"), {"labels.csv": halves("id,label", "{n},@")})
+    assert [each.classes for each in offered(data, "labels.csv, which names none of the images")] == [FOUR_EACH]
+
+
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        "id,name\n0,owl\n1,fox\n2,elk\n",
+        "class,legs\nowl,2\nfox,4\nelk,4\nyak,4\n",
+        "owl\nfox\nelk\n",
+        rows("id,label", "old{n},{kind}"),
+    ],
+    ids=range(4),
+)
+def test_a_sheet_of_the_classes_is_no_rival(tmp_path, sheet):
+    found = kiteray.inspect(write(tmp_path, files("{kind}/x{n}.jpg"), {"labels.csv": sheet}))
+    assert (found.classes, found.warnings) == (FOUR_EACH, [])

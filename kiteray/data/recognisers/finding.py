@@ -112,7 +112,8 @@ def _mention_unused(listing: Listing, unused: Sequence[Reading], used: Reading) 
             listing.notes.append(f"Not used, since {each.dense_task} sets are not read: {each.saw}.")
         elif each.evidence >= Evidence.DOUBTFUL and each.options != used.options:
             said = listing.notes if used.is_stated else listing.warnings
-            said.append(f"Not used: {each.saw}. To use that, pass {shlex.join(each.options)}")
+            how = f" To use that, pass {shlex.join(each.options)}" if each.options else ""
+            said.append(f"Not used: {each.saw}.{how}")
 
 
 def _refusal(survey: Survey, best: Sequence[Reading], found: Sequence[Reading]) -> InputError:
@@ -134,6 +135,13 @@ def _refusal(survey: Survey, best: Sequence[Reading], found: Sequence[Reading]) 
             f"{survey.source} is a {tasks} data set: it has {'; '.join(each.saw for each in dense)}. "
             f"kiteray ranks on labels of whole images, and does not read {tasks} sets"
             + (". Such labels are here too:" if offers else "; give such labels with --labels FILE."),
+            offers,
+        )
+    if unusable := [each for each in best if not each.options and not each.list]:
+        offers = choices(found)
+        return refusal(
+            f"{survey.source} has {unusable[0].saw}. Write the images' names or their folders' in the sheet"
+            + (", or choose:" if offers else "."),
             offers,
         )
     if best:

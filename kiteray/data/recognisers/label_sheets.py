@@ -5,6 +5,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
 
 from kiteray.data.columns import (
+    ID_NAMES,
+    IMAGE_NAMES,
     LABEL_NAMES,
     OTHER_LABEL_NAMES,
     AmbiguousLabels,
@@ -20,12 +22,11 @@ from kiteray.data.listing import Listing
 from kiteray.data.recognisers import named_files
 from kiteray.data.recognisers.reading import Evidence, Reading, command, refusal
 from kiteray.data.sheet_sets import SheetSet, add_listed_splits, list_sheets
-from kiteray.data.sheets import Sheet, same_classes
+from kiteray.data.sheets import Sheet, is_named_for_labels, same_classes
 from kiteray.data.survey import Problem, Survey
 from kiteray.errors import InputError, abbreviate
-from kiteray.tables import UNNAMED, all_numbers
+from kiteray.tables import UNNAMED, Table, all_numbers
 
-LABEL_FILE = re.compile(r"label|ground.?truth|annotation|class|^train(ing)?$", re.I)
 SPLIT_FILE = re.compile(r"partition|fold", re.I)
 
 
@@ -33,11 +34,21 @@ def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
     by_folder: dict[str, Hashable] = {}
     if (sets or survey.problems) and len(survey.classes) > 1 and not survey.settings.needs_table:
         by_folder = {entry.locator: entry.label for entry in survey.by_folders.entries if entry.label}
-    for each in _distinct([each for each in sets if _may_hold_labels(each)], survey):
+    labelling = _distinct([each for each in sets if _may_hold_labels(each)], survey)
+    for each in labelling:
         if not (by_folder and _adds_nothing(each, by_folder)):
             yield _reading(each, survey, sets, by_folder)
+    if not any(map(_is_named_for_labels, labelling)):
+        for table in survey.unjoined:
+            if not _names_the_classes(table, survey.classes):
+                column = next(iter(table.matching((*IMAGE_NAMES, *ID_NAMES)) or table.columns))
+                saw = (
+                    f"labels in {table.name}, which names none of the images: its column {column} starts with "
+                    f"{table.texts(column)[0]!r}, and the images with {survey.tree.images[0]!r}"
+                )
+                yield Reading(saw, Evidence.PLAIN)
     for problem in survey.problems:
-        is_likely = LABEL_FILE.search(stem_of(problem.path)) is not None
+        is_likely = is_named_for_labels(problem.path)
         if is_likely or not by_folder:
             evidence = Evidence.DOUBTFUL if is_likely else Evidence.OFFER
             options = ("--labels", survey.argument_for(problem.path))
@@ -91,7 +102,13 @@ def _is_named_for_labels(found: SheetSet) -> bool:
     """Whether a sheet's name says that it holds labels, or a column's does and its ids are no mere row numbers."""
     table, are_numbers = found.first.table, all(map(str.isdigit, found.first.table.texts(found.first.image_column)))
     has_column = bool(table.matching((*LABEL_NAMES, *OTHER_LABEL_NAMES)))
-    return LABEL_FILE.search(stem_of(found.first.path)) is not None or (has_column and not are_numbers)
+    return is_named_for_labels(found.first.path) or (has_column and not are_numbers)
+
+
+def _names_the_classes(table: Table, classes: Sequence[str]) -> bool:
+    """Whether a column holds the folders' names as labels, as after the images were sorted and renamed."""
+    columns = (column for column in table.columns if not names_origin(column))
+    return len(classes) > 1 and any(set(classes) <= set(table.texts(column)) for column in columns)
 
 
 def _names_say_the_same(found: SheetSet, survey: Survey) -> bool:
