@@ -7,6 +7,7 @@ from typing import Any
 from kiteray.data.decode import has_image_suffix
 from kiteray.data.folder_names import words_in
 from kiteray.data.folders import spread
+from kiteray.data.labelling import is_one_hot
 from kiteray.data.listing import Entry, Listing, Reader, split_name
 from kiteray.data.rows import label_rows
 from kiteray.errors import InputError, abbreviate
@@ -21,6 +22,7 @@ OTHER_LABEL_NAMES = (
     *("diagnosis", "dx", "diagnostic", "finding", "finding_labels", "species", "breed"),
 )
 SPLIT_NAMES = ("split", "subset", "set", "partition", "data_set")
+SPLIT_FLAGS = {"istrain": "train", "istraining": "train", "isvalid": "val", "isval": "val", "istest": "test"}
 GROUP_NAMES = ("patient", "patient_id", "subject", "subject_id", "lesion_id")
 ORIGIN_WORDS = frozenset("patient subject case study series exam video session slide site id uid".split())  # noqa: SIM905
 FILE_PROPERTY = re.compile(r"(image|img|file)?(width|height|size|bytes|channels|format|mode|ext|extension)|w|h")
@@ -62,10 +64,12 @@ def choose_other_columns(
     """The names of the label columns, the split column and the group column."""
     group = table.named(settings.group_column) if settings.group_column else None
     labels = [table.named(name) for name in settings.label_column]
-    split = next((column for column in table.matching(SPLIT_NAMES) if column not in (*labels, group)), None)
+    splits = [column for column in split_columns(table) if column not in (*labels, group)]
+    split = next(iter(splits), None)
     if not labels:
         masks = table.matching(DENSE_COLUMNS["segmentation"])
-        rest = [column for column in table.columns if column not in (image, split, group, *masks)]
+        spoken_for = (image, split, group, *masks, *_split_flags(table))
+        rest = [column for column in table.columns if column not in spoken_for]
         labels, are_plain = _label_columns(table, rest)
         if not are_plain and settings.needs_labels:
             raise _ambiguous_column(table, "label", labels)
@@ -73,14 +77,40 @@ def choose_other_columns(
     return labels, split, group
 
 
+def split_columns(table: Table) -> list[str]:
+    """The columns that name each row's split, and then those that flag it, as `is_valid` does."""
+    return table.matching(SPLIT_NAMES) + _split_flags(table)
+
+
+def row_splits(table: Table, column: str) -> list[str]:
+    """Each row's split by one of the `split_columns`. Columns that flag splits are read together."""
+    if plain_name(column) not in SPLIT_FLAGS:
+        return list(map(split_name, table.texts(column)))
+    flags = {SPLIT_FLAGS[plain_name(name)]: table.flags(name) for name in _split_flags(table)}
+    rest = next((split for split in ("train", "test", "val") if split not in flags), "")
+    return [next((split for split, own in flags.items() if own[row]), rest) for row in range(table.rows)]
+
+
+def _split_flags(table: Table) -> list[str]:
+    return [column for column in table.matching(SPLIT_FLAGS) if table.holds_flags(column)]
+
+
+def _flag_columns(table: Table, columns: Sequence[str]) -> list[str]:
+    return [column for column in columns if table.holds_flags(column) and any(table.texts(column))]
+
+
 def _label_columns(table: Table, columns: list[str]) -> tuple[list[str], bool]:
     """The columns that may hold the labels, and whether it is plain that exactly those do."""
     for names in (LABEL_NAMES, OTHER_LABEL_NAMES):
         if named := [column for column in table.matching(names) if column in columns]:
             return named, len(named) == 1
-    flags = [column for column in columns if table.holds_flags(column) and any(table.texts(column))]
-    if len(flags) > 1 and 2 * len(flags) > len(columns):
-        return flags, True
+    flags = _flag_columns(table, columns)
+    if len(flags) > 1:
+        others = [name for name in columns if name not in flags and any(table.texts(name)) and not names_origin(name)]
+        if not others or (
+            len(flags) > len(others) and is_one_hot(table.with_columns({name: table.columns[name] for name in flags}))
+        ):
+            return flags, True
     if len(columns) > 1 and all(map(UNNAMED.fullmatch, columns)):
         repeating = [column for column in columns if len(set(table.texts(column))) < table.rows]
         return (repeating or columns)[:1], True
@@ -93,9 +123,10 @@ def list_table(table: Table, image: str, images: Sequence[Entry], read: Reader, 
     named = table.with_columns(
         {column: table.columns[column] for column in label_columns} or {"": [None] * len(images)}
     )
+    splits = row_splits(table, split) if split else None
     entries = []
     for row, entry in enumerate(images):
-        own_split = split_name(text_of(table.columns[split][row])) if split else None
+        own_split = splits[row] if splits else None
         own_group = text_of(table.columns[group][row]) if group else None
         if own_group == "":
             raise InputError(f"{table.where(row)}: {group} is empty, and every image needs a group")
@@ -110,7 +141,10 @@ def list_table(table: Table, image: str, images: Sequence[Entry], read: Reader, 
     if label_columns:
         columns = f"the column{'s' if len(label_columns) > 1 else ''} {abbreviate(label_columns)}"
         listing.labels_from = f"{label_columns[0] if UNNAMED.fullmatch(columns[11:]) else columns} of {table.name}"
-        if len(table.columns.keys() - {image, split, group}) > len(label_columns) and not settings.label_column:
+        if (
+            len(table.columns.keys() - {image, split, group, *_split_flags(table)}) > len(label_columns)
+            and not settings.label_column
+        ):
             listing.notes.insert(0, f"To use other labels than {columns}, pass --label-column.")
     if not group:
         for column in table.matching(GROUP_NAMES)[:1]:
@@ -139,7 +173,11 @@ def could_label(table: Table, column: str) -> bool:
 def label_choices(table: Table, columns: Sequence[str]) -> list[tuple[str, tuple[str, ...]]]:
     """The ways to take labels from these columns: a phrase for each, and the options that choose it."""
     choices: list[tuple[str, tuple[str, ...]]] = []
-    for column in columns:
+    flags = _flag_columns(table, columns)
+    if len(flags) > 1:
+        options = tuple(word for column in flags for word in ("--label-column", column))
+        choices.append((f"the flags {abbreviate(flags, 3)}", options))
+    for column in sorted(columns, key=flags.__contains__):
         distinct = set(table.texts(column)) - {""}
         if 1 < len(distinct) <= max(2, table.rows / 2):
             choices.append((column, ("--label-column", column)))

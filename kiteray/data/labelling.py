@@ -46,7 +46,7 @@ def _unpacked(cell: Any) -> Any:
     return cell["choices"] if isinstance(cell, dict) and "choices" in cell else cell
 
 
-def _is_one_hot(flags: Table) -> bool:
+def is_one_hot(flags: Table) -> bool:
     """Whether each row that is not empty flags exactly one column."""
     rows = zip(*map(flags.flags, flags.columns), strict=True)
     texts = zip(*map(flags.texts, flags.columns), strict=True)
@@ -66,7 +66,7 @@ def _infer_task(table: Table) -> tuple[Task, list[str]]:
     if several := (table if more else table.spread()):
         if not all(map(several.holds_flags, several.columns)):
             return REGRESSION, []
-        if _is_one_hot(several):
+        if is_one_hot(several):
             return CLASSIFICATION, ["Each row flags one column, so the columns are classes; see --task."]
         return MULTI_LABEL, []
     distinct = set(table.texts(column)) - {""}

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kiteray.data.columns import choose_image_column, choose_other_columns, list_table
+from kiteray.data.columns import choose_image_column, choose_other_columns, list_table, split_columns
 from kiteray.data.folder_names import split_in_name
 from kiteray.data.listing import Entry, Listing, Unreadable
 from kiteray.data.manifests import image_reader
@@ -32,8 +32,8 @@ def list_parquet(root: Location, shards: Sequence[str], settings: TargetSettings
     name = shards[0] if len(shards) == 1 else str(root)
     first_rows = Table(name, {key: cells for key, cells in head.to_pydict().items() if not key.startswith("__")})
     image = choose_image_column(first_rows, settings)
-    labels, split, group = choose_other_columns(first_rows, image, settings)
-    table = Table(name, {column: [] for column in (*labels, split, group) if column})
+    labels, _, group = choose_other_columns(first_rows, image, settings)
+    table = Table(name, {column: [] for column in (*labels, *split_columns(first_rows), group) if column})
     images = []
     for shard in shards:
         with _opened(root / shard) as file:

@@ -5,10 +5,17 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from kiteray.data.columns import NUMBERED_SPLITS, SPLIT_NAMES, AmbiguousLabels, choose_other_columns, list_table
+from kiteray.data.columns import (
+    NUMBERED_SPLITS,
+    AmbiguousLabels,
+    choose_other_columns,
+    list_table,
+    row_splits,
+    split_columns,
+)
 from kiteray.data.folder_names import SPLIT_WORDS, words_in
 from kiteray.data.folders import stem_of
-from kiteray.data.listing import Entry, Listing, Unreadable, readable_name, split_name
+from kiteray.data.listing import Entry, Listing, Unreadable, readable_name
 from kiteray.data.sheets import Sheet, same_classes
 from kiteray.data.survey import Survey
 from kiteray.errors import InputError, abbreviate
@@ -65,11 +72,11 @@ class SheetSet:
         found: dict[str, str] = {}
         for sheet in self.sheets:
             texts = [sheet.split or "train"] * sheet.table.rows
-            columns = sheet.table.matching(SPLIT_NAMES)
+            columns = split_columns(sheet.table)
             if not columns and "partition" in words_in(stem_of(sheet.path)):
                 columns = [column for column in sheet.table.columns if column != sheet.image_column]
             for column in columns[:1]:
-                texts = list(map(split_name, sheet.table.texts(column)))
+                texts = row_splits(sheet.table, column)
                 if "partition" in f"{column} {sheet.path}".lower():
                     texts = [NUMBERED_SPLITS.get(text, text) for text in texts]
             found |= {file: texts[row] for file, row in sheet.rows_by_file.items() if texts[row]}
@@ -107,7 +114,7 @@ def list_sheets(found: SheetSet, survey: Survey) -> Listing:
         own_split = (sheet.split or "train") if len({each.split for each in sheets}) > 1 else None
         images += [entry._replace(split=own_split) for entry in entries]
     table, settings = Table.joined(tables), found.settings
-    if not table.columns.keys() - {column, settings.group_column, *table.matching(SPLIT_NAMES)}:
+    if not table.columns.keys() - {column, settings.group_column, *split_columns(table)}:
         classes = {entry.locator: entry.label for entry in survey.by_folders.entries}
         table = table.with_columns(table.columns | {"folder": [classes.get(entry.locator) for entry in images]})
 

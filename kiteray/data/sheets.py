@@ -15,10 +15,11 @@ from kiteray.data.columns import (
     IMAGE_NAMES,
     LABEL_NAMES,
     OTHER_LABEL_NAMES,
-    SPLIT_NAMES,
     choose_image_column,
     could_label,
     names_origin,
+    row_splits,
+    split_columns,
 )
 from kiteray.data.decode import has_image_suffix
 from kiteray.data.folder_names import only_split_in
@@ -26,7 +27,7 @@ from kiteray.data.folders import stem_of
 from kiteray.data.image_index import ImageIndex
 from kiteray.data.json_sheets import parse_document
 from kiteray.data.limits import MAX_FILE_BYTES
-from kiteray.data.listing import Entry, readable_name, split_name
+from kiteray.data.listing import Entry, readable_name
 from kiteray.data.lists import parse_list
 from kiteray.errors import InputError
 from kiteray.settings import TargetSettings
@@ -118,8 +119,8 @@ def join_sheet(path: str, table: Table, index: ImageIndex, settings: TargetSetti
     column = choose_image_column(table, settings, index.holds)
     split = only_split_in(posixpath.basename(path)) or index.split_of(path)
     splits = [split] * table.rows
-    for heading in table.matching(SPLIT_NAMES)[:1]:
-        splits = [split_name(text) or split for text in table.texts(heading)]
+    for heading in split_columns(table)[:1]:
+        splits = [own or split for own in row_splits(table, heading)]
     names = [file_entry(cell).locator for cell in table.columns[column]]
 
     def cells(row: int) -> set[str]:

@@ -74,3 +74,24 @@ def test_a_label_sheet_that_names_no_image_is_refused(tmp_path):
 def test_a_sheet_of_the_classes_is_no_rival(tmp_path, sheet):
     found = kiteray.inspect(write(tmp_path, files("{kind}/x{n}.jpg"), {"labels.csv": sheet}))
     assert (found.classes, found.warnings) == (FOUR_EACH, [])
+
+
+def test_flags_beside_another_column_are_one_choice_among_several(tmp_path):
+    sheet = rows("Id,Eyes,Face,Blur,Score", "x{n},1,1,0,{n}", range(6)) + rows("", "x{n},0,1,1,{n}", range(6, 12))
+    found = offered(write(tmp_path, files("train/x{n}.jpg"), {"train.csv": sheet}), "several columns")
+    assert [each.task for each in found[:2]] == ["multi-label", "regression"]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "splits"),
+    [
+        ("is_train", ("1", "0", "0"), {"train": 6, "test": 6}),
+        ("is_valid", ("False", "True", "True"), {"train": 6, "val": 6}),
+        ("is_valid,is_test", ("0,0", "1,0", "0,1"), {"train": 6, "val": 3, "test": 3}),
+    ],
+)
+def test_flags_may_give_the_splits(tmp_path, header, cells, splits):
+    parts = zip(cells, (range(6), range(6, 9), range(9, 12)), strict=True)
+    sheet = f"path,animal,{header}\n" + "".join(rows("", "x{n}.jpg,{kind}," + own, numbers) for own, numbers in parts)
+    found = kiteray.inspect(write(tmp_path, files("x{n}.jpg"), {"s.csv": sheet}) / "s.csv")
+    assert (found.classes, found.splits) == (dict.fromkeys(FOUR_EACH, 2), splits)
