@@ -95,3 +95,9 @@ def test_flags_may_give_the_splits(tmp_path, header, cells, splits):
     sheet = f"path,animal,{header}\n" + "".join(rows("", "x{n}.jpg,{kind}," + own, numbers) for own, numbers in parts)
     found = kiteray.inspect(write(tmp_path, files("x{n}.jpg"), {"s.csv": sheet}) / "s.csv")
     assert (found.classes, found.splits) == (dict.fromkeys(FOUR_EACH, 2), splits)
+
+
+def test_a_sheet_for_the_test_images_does_not_beat_labelled_training_images(tmp_path):
+    data = write(tmp_path, files("train/{kind}.{n}.jpg"), files("test/{n}.jpg"), {"x.csv": halves("id,label", "{n},@")})
+    assert kiteray.inspect(data).classes == FOUR_EACH
+    assert kiteray.inspect(data, split="test").classes == HALVES

@@ -18,7 +18,7 @@ from kiteray.data.columns import (
 )
 from kiteray.data.file_names import list_by_names
 from kiteray.data.folders import stem_of
-from kiteray.data.listing import Listing
+from kiteray.data.listing import Listing, split_name
 from kiteray.data.recognisers import named_files
 from kiteray.data.recognisers.reading import Evidence, Reading, command, refusal
 from kiteray.data.sheet_sets import SheetSet, add_listed_splits, list_sheets
@@ -93,6 +93,8 @@ def _reading(found: SheetSet, survey: Survey, sets: Sequence[SheetSet], by_folde
         beside = sum(label in touched for label in by_folder.values())
         is_plain = is_plain and 2 * sum(len(sheet.rows_by_file) for sheet in found.sheets) >= beside
     evidence = Evidence.PLAIN if is_plain else Evidence.DOUBTFUL
+    if _misses_training_images(found, survey):
+        names, is_plain, evidence = f"{names}, for held-out images only", False, Evidence.OFFER
     variants = label_choices(first.table, found.rival_columns)
     listing = partial(read, found, survey, sets)
     return Reading(f"labels in {names}", evidence, listing, options, is_stated=is_plain, variants=variants)
@@ -144,17 +146,26 @@ def _may_hold_labels(found: SheetSet) -> bool:
     )
 
 
+def _is_held_out(found: SheetSet, survey: Survey) -> bool:
+    splits = {found.first.split or survey.index.split_of(file) for file in found.first.rows_by_file}
+    return bool(splits) and splits <= {"val", "test"}
+
+
+def _misses_training_images(found: SheetSet, survey: Survey) -> bool:
+    """Whether a sheet labels only held-out images, though training images are here and are to be ranked."""
+    if survey.settings.needs_table or split_name(survey.settings.split or "") in ("val", "test"):
+        return False
+    others = survey.index.paths - found.first.rows_by_file.keys()
+    return _is_held_out(found, survey) and any(survey.index.split_of(file) == "train" for file in others)
+
+
 def _distinct(sets: Sequence[SheetSet], survey: Survey) -> list[SheetSet]:
     """Drop the sheets that repeat others, that name few images by chance, or that label only held-out images."""
 
     def covered(found: SheetSet) -> int:
         return sum(len(sheet.rows_by_file) or sum(map(bool, sheet.matches)) for sheet in found.labelled)
 
-    def is_held_out(found: SheetSet) -> bool:
-        splits = {found.first.split or survey.index.split_of(file) for file in found.first.rows_by_file}
-        return bool(splits) and splits <= {"val", "test"}
-
-    sets = [each for each in sets if not is_held_out(each)] or sets
+    sets = [each for each in sets if not _is_held_out(each, survey)] or sets
     kept: list[SheetSet] = []
     for each in sorted(sets, key=lambda each: (not each.splits, -covered(each))):
         if 4 * covered(each) >= max(map(covered, sets)) and not any(
