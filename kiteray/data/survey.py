@@ -10,6 +10,7 @@ from itertools import chain
 from kiteray.data.archives import in_archive
 from kiteray.data.columns import ORIGIN_WORDS, names_origin
 from kiteray.data.dense_formats import dense_format
+from kiteray.data.file_names import list_by_names
 from kiteray.data.folder_names import ORIGIN, only_split_in, storage_among
 from kiteray.data.folders import Tree, stem_of
 from kiteray.data.image_index import ImageIndex
@@ -76,6 +77,11 @@ class Survey:
     def by_folders(self) -> Listing:
         """The images with the labels, if any, that their folders give."""
         return list_by_layout(self.tree, trust_names=self.settings.labels_from == "folders")
+
+    @cached_property
+    def by_names(self) -> Listing:
+        """The images with the labels, if any, that their names give."""
+        return list_by_names(self.tree, self.index)
 
     @cached_property
     def classes(self) -> list[str]:

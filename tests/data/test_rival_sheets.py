@@ -101,3 +101,22 @@ def test_a_sheet_for_the_test_images_does_not_beat_labelled_training_images(tmp_
     data = write(tmp_path, files("train/{kind}.{n}.jpg"), files("test/{n}.jpg"), {"x.csv": halves("id,label", "{n},@")})
     assert kiteray.inspect(data).classes == FOUR_EACH
     assert kiteray.inspect(data, split="test").classes == HALVES
+
+
+@pytest.mark.parametrize("name", ["credits.csv", "metadata.csv"])
+def test_a_stray_sheet_competes_with_the_names(tmp_path, name):
+    data = write(
+        tmp_path, files("images/{kind}.{n}.jpg"), {name: halves("file_name,author", "images/{kind}.{n}.jpg,@")}
+    )
+    assert [each.classes for each in offered(data, "2 ways")] == [HALVES, FOUR_EACH]
+
+
+def test_a_label_sheet_beats_the_names_which_are_mentioned(tmp_path):
+    data = write(tmp_path, files("{kind}.{n}.jpg"), {"labels.csv": halves("file,grade", "{kind}.{n}.jpg,@")})
+    found = kiteray.inspect(data)
+    assert found.classes == HALVES and any("--labels-from names" in note for note in found.notes)
+
+
+def test_a_map_of_class_numbers_does_not_label_numbered_images(tmp_path):
+    with pytest.raises(kiteray.InputError, match="no sheet that labels them"):
+        kiteray.inspect(write(tmp_path, files("{n}.jpg"), {"label_map.csv": rows("id,name", "{n},{kind}", range(6))}))

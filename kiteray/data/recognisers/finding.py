@@ -110,7 +110,7 @@ def _mention_unused(listing: Listing, unused: Sequence[Reading], used: Reading) 
     for each in unused:
         if each.dense_task:
             listing.notes.append(f"Not used, since {each.dense_task} sets are not read: {each.saw}.")
-        elif each.evidence >= Evidence.DOUBTFUL and each.options != used.options:
+        elif each.evidence > Evidence.OFFER and each.options != used.options:
             said = listing.notes if used.is_stated else listing.warnings
             how = f" To use that, pass {shlex.join(each.options)}" if each.options else ""
             said.append(f"Not used: {each.saw}.{how}")

@@ -7,7 +7,7 @@ from functools import partial
 from kiteray.data.columns import LABEL_NAMES, OTHER_LABEL_NAMES, AmbiguousLabels, list_table, names_origin
 from kiteray.data.folder_names import storage_among
 from kiteray.data.listing import SPLIT_NAMES, Entry, Listing
-from kiteray.data.recognisers import label_sheets
+from kiteray.data.recognisers import label_sheets, named_files
 from kiteray.data.recognisers.reading import Evidence, Reading
 from kiteray.data.sheet_sets import SheetSet
 from kiteray.data.sheets import Sheet, file_entry
@@ -25,7 +25,10 @@ def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
         else:
             options = ("--labels", survey.argument_for(sheets[0].path))
             saw = f"labels in {sheets[0].path}"
-            yield Reading(saw, Evidence.STANDARD, partial(read, survey, sheets), options, is_stated=True)
+            has_labels = bool(sheets[0].table.matching((*LABEL_NAMES, *OTHER_LABEL_NAMES)))
+            # Otherwise it is one more sheet, which competes with the names as any does.
+            if has_labels or not named_files.contradict(survey, sheets[0]):
+                yield Reading(saw, Evidence.STANDARD, partial(read, survey, sheets), options, is_stated=True)
 
 
 def is_metadata(sheet: Sheet) -> bool:

@@ -16,7 +16,6 @@ from kiteray.data.columns import (
     label_choices,
     names_origin,
 )
-from kiteray.data.file_names import list_by_names
 from kiteray.data.folders import stem_of
 from kiteray.data.listing import Listing, split_name
 from kiteray.data.recognisers import named_files
@@ -27,6 +26,7 @@ from kiteray.data.survey import Problem, Survey
 from kiteray.errors import InputError, abbreviate
 from kiteray.tables import UNNAMED, Table, all_numbers
 
+CLASS_MAP = re.compile(r"^(label|class|cat|idx|index).*(map|names|ind(ex|ices)|_to_)", re.I)
 SPLIT_FILE = re.compile(r"partition|fold", re.I)
 
 
@@ -95,6 +95,8 @@ def _reading(found: SheetSet, survey: Survey, sets: Sequence[SheetSet], by_folde
     evidence = Evidence.PLAIN if is_plain else Evidence.DOUBTFUL
     if _misses_training_images(found, survey):
         names, is_plain, evidence = f"{names}, for held-out images only", False, Evidence.OFFER
+    elif not _is_named_for_labels(found) and named_files.contradict(survey, first):
+        is_plain, evidence = False, Evidence.GUESS
     variants = label_choices(first.table, found.rival_columns)
     listing = partial(read, found, survey, sets)
     return Reading(f"labels in {names}", evidence, listing, options, is_stated=is_plain, variants=variants)
@@ -118,7 +120,7 @@ def _names_say_the_same(found: SheetSet, survey: Survey) -> bool:
     cells = {cell for own in found.labels.values() for cell in own}
     if len(found.label_columns) != 1 or not UNNAMED.fullmatch(found.label_columns[0]) or not all_numbers(cells):
         return False
-    by_name = {entry.locator: entry.label for entry in list_by_names(survey.tree, survey.index).entries if entry.label}
+    by_name = {entry.locator: entry.label for entry in survey.by_names.entries if entry.label}
     return by_name.keys() >= found.labels.keys() and same_classes(found.labels, by_name)
 
 
@@ -133,6 +135,8 @@ def _may_hold_labels(found: SheetSet) -> bool:
         return bool(is_grouping or dense_task(first.table))
     if settings.label_column or dense_task(first.table):
         return True
+    if CLASS_MAP.search(stem_of(first.path)) and all(map(str.isdigit, first.table.texts(first.image_column))):
+        return False  # its numbers are the classes', and fit numbered images only by chance
     if found.splits and SPLIT_FILE.search(stem_of(first.path)) and len(first.table.columns) == 2:
         return False
     values = set(found.labels.values())
