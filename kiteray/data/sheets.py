@@ -1,5 +1,6 @@
 """Label sheets in any of their formats, joined to the images that they name."""
 
+import gzip
 import io
 import posixpath
 import re
@@ -23,7 +24,7 @@ from kiteray.data.columns import (
 )
 from kiteray.data.decode import has_image_suffix
 from kiteray.data.folder_names import only_split_in
-from kiteray.data.folders import stem_of
+from kiteray.data.folders import in_clutter, stem_of
 from kiteray.data.image_index import ImageIndex
 from kiteray.data.json_sheets import parse_document
 from kiteray.data.limits import MAX_FILE_BYTES
@@ -34,6 +35,7 @@ from kiteray.settings import TargetSettings
 from kiteray.tables import JSON_SUFFIXES, TEXT_SUFFIXES, Table, decode_text, parse_table, plain_name, text_of
 
 SHEET_SUFFIXES = (*TEXT_SUFFIXES, ".lst", ".xlsx", ".parquet")
+PACKED = re.compile(r"(?<=\.(?:csv|tsv|txt))\.(?:zip|gz)$|(?<=\.json)\.(?:zip|gz)$", re.I)
 LABEL_FILE = re.compile(r"label|ground.?truth|annotation|class|^train(ing)?$", re.I)
 FOLDER_IMAGES = "image in the folder"
 HEADINGS = frozenset(map(plain_name, (*IMAGE_NAMES, *ID_NAMES)))
@@ -97,6 +99,7 @@ def parse_sheet(name: str, data: bytes, index: ImageIndex) -> Table:
         are_folders = bool(second) and all(index.in_folder(row[0]) for row in (first, second))
         return plain_name(first[0]) not in HEADINGS and (index.holds(first[0]) or are_folders)
 
+    name = unpacked_name(name)
     if name.lower().endswith(".xlsx"):
         _check_expansion(name, data)
     table = None
@@ -105,6 +108,29 @@ def parse_sheet(name: str, data: bytes, index: ImageIndex) -> Table:
     elif not name.lower().endswith((*JSON_SUFFIXES, ".xlsx", ".parquet")):
         table = parse_list(name, decode_text(name, data), index.holds)
     return table or parse_table(name, data, is_record)
+
+
+def unpacked_name(path: str) -> str:
+    """A sheet's path without the `.zip` or `.gz` of a compressed one."""
+    return PACKED.sub("", path)
+
+
+def unpack(path: str, data: bytes) -> bytes:
+    """A sheet's content, expanded if its name says that it is compressed."""
+    if not PACKED.search(path):
+        return data
+    try:
+        if path.lower().endswith(".gz"):
+            content = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_FILE_BYTES + 1)
+        else:
+            with zipfile.ZipFile(io.BytesIO(data)) as archive:
+                [member] = (each for each in archive.infolist() if not (each.is_dir() or in_clutter(each.filename)))
+                content = archive.open(member).read(MAX_FILE_BYTES + 1)
+    except (*DAMAGE, ValueError, RuntimeError) as error:
+        raise InputError(f"{path} is damaged or locked, or does not hold exactly one file; unpack it") from error
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(f"{path} expands past the limit of {MAX_FILE_BYTES:,} bytes")
+    return content
 
 
 def _check_expansion(name: str, workbook: bytes) -> None:
@@ -152,7 +178,7 @@ def _images_in(split: str | None, index: ImageIndex) -> int:
 
 
 def is_named_for_labels(path: str) -> bool:
-    return LABEL_FILE.search(stem_of(path)) is not None
+    return LABEL_FILE.search(stem_of(unpacked_name(path))) is not None
 
 
 def seems_to_label(table: Table) -> bool:

@@ -27,6 +27,8 @@ from kiteray.data.sheets import (
     join_sheet,
     parse_sheet,
     seems_to_label,
+    unpack,
+    unpacked_name,
 )
 from kiteray.errors import InputError, abbreviate
 from kiteray.settings import TargetSettings
@@ -108,10 +110,12 @@ class Survey:
     def documents(self) -> list[str]:
         """The outermost files that may describe many images."""
         sidecars = {path for paths in self.sidecars.values() if len(paths) > 3 for path in paths}
+        others = set(self.tree.others)
         paths = [
             path
             for path in self.tree.others
-            if path.lower().endswith((*SHEET_SUFFIXES, ".xml"))
+            if (name := unpacked_name(path)).lower().endswith((*SHEET_SUFFIXES, ".xml"))
+            and (name == path or name not in others)
             and not (path in sidecars or path.startswith(self._copy_folders) or NOT_LABELS.search(path))
         ]
         return sorted(paths, key=lambda path: (path.count("/"), path))[:MOST_SHEETS]
@@ -155,12 +159,16 @@ class Survey:
 
     @cached_property
     def _examined(self) -> list[Sheet | Problem | Table]:
-        contents = self.tree.read([path for path in self.documents if path.lower().endswith(SHEET_SUFFIXES)])
+        contents = self.tree.read([path for path in self.documents if not path.lower().endswith(".xml")])
         found = {path: self._examine(path, data) for path, data in contents if isinstance(data, bytes)}
         return [each for path in sorted(found) if (each := found[path])]
 
     def _examine(self, path: str, data: bytes) -> Sheet | Problem | Table | None:
-        if dense_format(path, data):
+        try:
+            data = unpack(path, data)
+        except InputError as error:
+            return Problem(path, error)
+        if dense_format(unpacked_name(path), data):
             return None
         is_text = not path.lower().endswith((".xlsx", ".parquet", *NUMBERED_LISTS))
         is_named = is_named_for_labels(path)

@@ -120,3 +120,15 @@ def test_a_label_sheet_beats_the_names_which_are_mentioned(tmp_path):
 def test_a_map_of_class_numbers_does_not_label_numbered_images(tmp_path):
     with pytest.raises(kiteray.InputError, match="no sheet that labels them"):
         kiteray.inspect(write(tmp_path, files("{n}.jpg"), {"label_map.csv": rows("id,name", "{n},{kind}", range(6))}))
+
+
+@pytest.mark.parametrize("name", ["trainLabels.csv.zip", "train.csv.gz"])
+def test_a_compressed_sheet_is_read(tmp_path, name):
+    text, zipped = halves("image,level", "{n}_{kind},@"), io.BytesIO()
+    with zipfile.ZipFile(zipped, "w") as archive:
+        archive.writestr("trainLabels.csv", text)
+    content = gzip.compress(text.encode()) if name.endswith(".gz") else zipped.getvalue()
+    data = write(tmp_path, files("train/{n}_{kind}.jpg"), {name: content})
+    assert kiteray.inspect(data).classes == kiteray.inspect(data, labels=data / name).classes == HALVES
+    with pytest.raises(kiteray.InputError, match=f"{name} is damaged"):
+        kiteray.inspect(write(data, {name: content[:20]}))

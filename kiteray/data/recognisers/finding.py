@@ -18,6 +18,7 @@ from kiteray.data.recognisers import (
 )
 from kiteray.data.recognisers.reading import Evidence, Reading, command, refusal
 from kiteray.data.sheet_sets import SheetSet, sheet_sets
+from kiteray.data.sheets import unpack
 from kiteray.data.survey import Survey
 from kiteray.errors import InputError, abbreviate
 
@@ -59,7 +60,7 @@ def list_survey(survey: Survey, given: tuple[str, bytes] | None) -> Listing:
 
 def _list_given(survey: Survey, sets: Sequence[SheetSet], path: str, data: bytes) -> Listing:
     """List by one sheet. A training split's sheet in the target brings those of the other splits with it."""
-    sheet = survey.read_sheet(path, data)
+    sheet = survey.read_sheet(path, unpack(path, data))
     if not any(sheet.matches):
         example = sheet.table.texts(sheet.image_column)[0]
         raise InputError(
