@@ -37,8 +37,13 @@ from kiteray.tables import Table, text_of
 
 MOST_SHEETS = 100
 HEAD_BYTES = 1 << 20
-# Kaggle's sample answers, VOC's list for each class, and the papers that come with a download.
-NOT_LABELS = re.compile(r"(submission|readme|licen[cs]e)[^/]*$|(^|/)imagesets/", re.I)
+# Kaggle's sample answers, a model's answers, VOC's list for each class, and the papers that come with a download.
+# Results count only as a whole name or a model's, since biopsy_results.csv may well hold labels.
+NOT_LABELS = re.compile(
+    r"(submission|readme|licen[cs]e|predict(ion|ed))[^/]*$|(^|/)imagesets/|(^|[/_-])preds?([_-][^/]*)?\.[^/]*$"
+    r"|(^|/)((model|test|val|eval|inference)[_-]?)?results?[\d_-]*\.[^/]*$",
+    re.I,
+)
 ORIGIN_HEADING = re.compile("|".join(sorted(ORIGIN_WORDS - {"id"})).encode(), re.I)
 # CUB's lists name an image by its number in images.txt.
 NUMBERED_LISTS = ("image_class_labels.txt", "train_test_split.txt")

@@ -132,3 +132,10 @@ def test_a_compressed_sheet_is_read(tmp_path, name):
     assert kiteray.inspect(data).classes == kiteray.inspect(data, labels=data / name).classes == HALVES
     with pytest.raises(kiteray.InputError, match=f"{name} is damaged"):
         kiteray.inspect(write(data, {name: content[:20]}))
+
+
+@pytest.mark.parametrize("name", ["predictions.csv", "val_preds.csv", "results.csv"])
+def test_predictions_are_not_labels(tmp_path, name):
+    data = write(tmp_path, files("{kind}/x{n}.jpg"), {name: halves("file,label", "x{n}.jpg,@")})
+    assert kiteray.inspect(data).classes == FOUR_EACH
+    assert kiteray.inspect(data, labels=name).classes == HALVES
