@@ -7,7 +7,7 @@ from typing import Any
 from kiteray.data.decode import has_image_suffix
 from kiteray.data.folder_names import words_in
 from kiteray.data.folders import spread
-from kiteray.data.labelling import is_one_hot
+from kiteray.data.labelling import is_one_hot, uncertainty_warnings
 from kiteray.data.listing import Entry, Listing, Reader, split_name
 from kiteray.data.rows import label_rows
 from kiteray.errors import InputError, abbreviate
@@ -106,10 +106,10 @@ def _label_columns(table: Table, columns: list[str]) -> tuple[list[str], bool]:
             return named, len(named) == 1
     flags = _flag_columns(table, columns)
     if len(flags) > 1:
-        others = [name for name in columns if name not in flags and any(table.texts(name)) and not names_origin(name)]
-        if not others or (
-            len(flags) > len(others) and is_one_hot(table.with_columns({name: table.columns[name] for name in flags}))
-        ):
+        others = [name for name in columns if name not in flags and any(table.texts(name)) and not _is_id(name)]
+        own = table.with_columns({name: table.columns[name] for name in flags})
+        # Flags may be mere attributes beside the label, unless they are one-hot or graded as findings are.
+        if not others or (len(flags) > len(others) and (is_one_hot(own) or uncertainty_warnings(own))):
             return flags, True
     if len(columns) > 1 and all(map(UNNAMED.fullmatch, columns)):
         repeating = [column for column in columns if len(set(table.texts(column))) < table.rows]
@@ -160,6 +160,11 @@ def names_origin(column: str) -> bool:
     return not is_label and (not ORIGIN_WORDS.isdisjoint(words) or plain_name(column) in map(plain_name, GROUP_NAMES))
 
 
+def _is_id(column: str) -> bool:
+    is_marked = not {"id", "uid"}.isdisjoint(words_in(column)) or plain_name(column) in map(plain_name, GROUP_NAMES)
+    return is_marked and names_origin(column)
+
+
 def could_label(table: Table, column: str) -> bool:
     """Whether a column holds values that repeat, or measurements, and is not about the files or their origin."""
     if names_origin(column) or FILE_PROPERTY.fullmatch(plain_name(column)):
@@ -173,6 +178,7 @@ def could_label(table: Table, column: str) -> bool:
 def label_choices(table: Table, columns: Sequence[str]) -> list[tuple[str, tuple[str, ...]]]:
     """The ways to take labels from these columns: a phrase for each, and the options that choose it."""
     choices: list[tuple[str, tuple[str, ...]]] = []
+    columns = [column for column in columns if not _is_id(column)] or columns
     flags = _flag_columns(table, columns)
     if len(flags) > 1:
         options = tuple(word for column in flags for word in ("--label-column", column))

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import chain
 
 from kiteray.data.archives import in_archive
-from kiteray.data.columns import ORIGIN_WORDS, names_origin
+from kiteray.data.columns import ORIGIN_WORDS, could_label, names_origin
 from kiteray.data.dense_formats import dense_format
 from kiteray.data.file_names import list_by_names
 from kiteray.data.folder_names import ORIGIN, only_split_in, storage_among
@@ -151,7 +151,11 @@ class Survey:
             if by_folder := self._join_by_folder(path, table):
                 return by_folder
             raise
-        return sheet if 2 * len(sheet.rows_by_file) > table.rows else self._join_by_folder(path, table) or sheet
+        # Labels such as 0 and 1 may fit the images that are numbered anew in each folder.
+        is_sure = 2 * len(sheet.rows_by_file) > table.rows and not (
+            all(map(str.isdigit, table.texts(sheet.image_column))) and could_label(table, sheet.image_column)
+        )
+        return sheet if is_sure else self._join_by_folder(path, table) or sheet
 
     def mentions_images(self, data: bytes) -> bool:
         """Whether the start of a text, in any encoding, holds the name of one of the images."""

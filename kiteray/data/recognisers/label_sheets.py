@@ -189,7 +189,7 @@ def _adds_nothing(found: SheetSet, by_folder: Mapping[str, Hashable]) -> bool:
     if found.labels:
         own = {file: cells for file, cells in found.labels.items() if file in by_folder}
         return same_classes(own, by_folder) or all(by_folder[file] in cells[0].split() for file, cells in own.items())
-    alike = found.first.columns_like(by_folder)
+    alike = [column for column in found.first.columns_like(by_folder) if not names_origin(column)]
     if not table.matching((*LABEL_NAMES, *OTHER_LABEL_NAMES)) or set(alike).isdisjoint(found.rival_columns):
         # A column that repeats the folders may be a patient's or a site's, with the labels beside it.
         return bool(alike) and not any(could_label(table, name) for name in found.rival_columns if name not in alike)

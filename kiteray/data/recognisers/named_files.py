@@ -28,7 +28,7 @@ def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
 def contradict(survey: Survey, sheet: Sheet) -> bool:
     """Whether the files' names give classes that none of a sheet's columns gives."""
     labels = {} if survey.settings.needs_table else _labels(survey)
-    return bool(labels) and _are_words(labels) and not sheet.columns_like(labels)
+    return not labels.keys().isdisjoint(sheet.rows_by_file) and _are_words(labels) and not sheet.columns_like(labels)
 
 
 def _are_words(labels: Mapping[str, str]) -> bool:
