@@ -96,7 +96,9 @@ def _split_flags(table: Table) -> list[str]:
 
 
 def _flag_columns(table: Table, columns: Sequence[str]) -> list[str]:
-    return [column for column in columns if table.holds_flags(column) and any(table.texts(column))]
+    return [
+        column for column in columns if table.holds_flags(column) and any(table.texts(column)) and not _is_id(column)
+    ]
 
 
 def _label_columns(table: Table, columns: list[str]) -> tuple[list[str], bool]:
