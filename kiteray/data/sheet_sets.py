@@ -1,15 +1,22 @@
 """Sheets that label one data set together, such as train.csv and val.csv, and the listing that they give."""
 
 import posixpath
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from kiteray.data.columns import NUMBERED_SPLITS, SPLIT_NAMES, choose_other_columns, list_table
+from kiteray.data.columns import (
+    NUMBERED_SPLITS,
+    AmbiguousLabels,
+    choose_other_columns,
+    list_table,
+    row_splits,
+    split_columns,
+)
 from kiteray.data.folder_names import SPLIT_WORDS, words_in
 from kiteray.data.folders import stem_of
-from kiteray.data.listing import Entry, Listing, Unreadable, readable_name, split_name
-from kiteray.data.sheets import Sheet
+from kiteray.data.listing import Entry, Listing, Unreadable, readable_name
+from kiteray.data.sheets import Sheet, same_classes
 from kiteray.data.survey import Survey
 from kiteray.errors import InputError, abbreviate
 from kiteray.settings import TargetSettings
@@ -23,6 +30,10 @@ class SheetSet:
     sheets: list[Sheet]
     settings: TargetSettings
 
+    def __post_init__(self) -> None:
+        if self.first.folder_column and not self.settings.group_column:
+            self.settings = self.settings.model_copy(update={"group_column": self.first.folder_column})
+
     @property
     def first(self) -> Sheet:
         return self.sheets[0]
@@ -34,6 +45,15 @@ class SheetSet:
             return choose_other_columns(self.first.table, self.first.image_column, self.settings)[0]
         except InputError:
             return []
+
+    @cached_property
+    def rival_columns(self) -> Sequence[str]:
+        """The columns that may hold the labels, where it is not plain which do."""
+        try:
+            choose_other_columns(self.first.table, self.first.image_column, self.settings)
+        except InputError as error:
+            return error.columns if isinstance(error, AmbiguousLabels) else ()
+        return ()
 
     @cached_property
     def labelled(self) -> list[Sheet]:
@@ -52,11 +72,11 @@ class SheetSet:
         found: dict[str, str] = {}
         for sheet in self.sheets:
             texts = [sheet.split or "train"] * sheet.table.rows
-            columns = sheet.table.matching(SPLIT_NAMES)
+            columns = split_columns(sheet.table)
             if not columns and "partition" in words_in(stem_of(sheet.path)):
                 columns = [column for column in sheet.table.columns if column != sheet.image_column]
             for column in columns[:1]:
-                texts = list(map(split_name, sheet.table.texts(column)))
+                texts = row_splits(sheet.table, column)
                 if "partition" in f"{column} {sheet.path}".lower():
                     texts = [NUMBERED_SPLITS.get(text, text) for text in texts]
             found |= {file: texts[row] for file, row in sheet.rows_by_file.items() if texts[row]}
@@ -81,12 +101,6 @@ def sheet_sets(sheets: Sequence[Sheet], settings: TargetSettings) -> list[SheetS
     return [SheetSet(own, settings) for alike in sets.values() for own in alike]
 
 
-def same_classes(first: Mapping[str, Hashable], second: Mapping[str, Hashable]) -> bool:
-    """Whether two labellings sort the images that both cover in the same way, whatever they call the classes."""
-    pairs = {(label, second[file]) for file, label in first.items() if file in second}
-    return 0 < len(pairs) == len({label for label, _ in pairs}) == len({label for _, label in pairs})
-
-
 def list_sheets(found: SheetSet, survey: Survey) -> Listing:
     """List the images that the sheets name, and after them, without labels, those that they do not."""
     sheets, column = found.labelled, found.first.image_column
@@ -99,8 +113,8 @@ def list_sheets(found: SheetSet, survey: Survey) -> Listing:
         missing |= {entry.locator for entry, files in zip(entries, sheet.matches, strict=True) if not files}
         own_split = (sheet.split or "train") if len({each.split for each in sheets}) > 1 else None
         images += [entry._replace(split=own_split) for entry in entries]
-    table, settings = Table.joined(tables), survey.settings
-    if not table.columns.keys() - {column, settings.group_column, *table.matching(SPLIT_NAMES)}:
+    table, settings = Table.joined(tables), found.settings
+    if not table.columns.keys() - {column, settings.group_column, *split_columns(table)}:
         classes = {entry.locator: entry.label for entry in survey.by_folders.entries}
         table = table.with_columns(table.columns | {"folder": [classes.get(entry.locator) for entry in images]})
 
@@ -124,6 +138,8 @@ def list_sheets(found: SheetSet, survey: Survey) -> Listing:
         others = [entry._replace(split=survey.index.split_of(entry.locator)) for entry in others]
     listing.entries += others
     listing.missing = missing - survey.index.paths
+    if folders := found.first.folder_column:
+        listing.notes.append(f"Each row of {table.name} labels all the images in the folder that {folders} names.")
     listing.warnings += survey.tree.warnings
     return listing
 

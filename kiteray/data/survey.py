@@ -2,13 +2,16 @@
 
 import posixpath
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
 from kiteray.data.archives import in_archive
+from kiteray.data.columns import ORIGIN_WORDS, could_label, names_origin
 from kiteray.data.dense_formats import dense_format
-from kiteray.data.folder_names import ORIGIN, storage_among
+from kiteray.data.file_names import list_by_names
+from kiteray.data.folder_names import ORIGIN, only_split_in, storage_among
 from kiteray.data.folders import Tree, stem_of
 from kiteray.data.image_index import ImageIndex
 from kiteray.data.layout import list_by_layout
@@ -16,7 +19,17 @@ from kiteray.data.listing import Listing, readable_name
 from kiteray.data.lists import PATH_FIRST
 from kiteray.data.masks import find_masks
 from kiteray.data.nested_copies import find_nested_copies
-from kiteray.data.sheets import SHEET_SUFFIXES, Sheet, join_sheet, parse_sheet
+from kiteray.data.sheets import (
+    SHEET_SUFFIXES,
+    Sheet,
+    is_named_for_labels,
+    join_by_folder,
+    join_sheet,
+    parse_sheet,
+    seems_to_label,
+    unpack,
+    unpacked_name,
+)
 from kiteray.errors import InputError, abbreviate
 from kiteray.settings import TargetSettings
 from kiteray.store.location import Location
@@ -24,8 +37,14 @@ from kiteray.tables import Table, text_of
 
 MOST_SHEETS = 100
 HEAD_BYTES = 1 << 20
-# Kaggle's sample answers, VOC's list for each class, and the papers that come with a download.
-NOT_LABELS = re.compile(r"(submission|readme|licen[cs]e)[^/]*$|(^|/)imagesets/", re.I)
+# Kaggle's sample answers, a model's answers, VOC's list for each class, and the papers that come with a download.
+# Results count only as a whole name or a model's, since biopsy_results.csv may well hold labels.
+NOT_LABELS = re.compile(
+    r"(submission|readme|licen[cs]e|predict(ion|ed))[^/]*$|(^|/)imagesets/|(^|[/_-])preds?([_-][^/]*)?\.[^/]*$"
+    r"|(^|/)((model|test|val|eval|inference)[_-]?)?results?[\d_-]*\.[^/]*$",
+    re.I,
+)
+ORIGIN_HEADING = re.compile("|".join(sorted(ORIGIN_WORDS - {"id"})).encode(), re.I)
 # CUB's lists name an image by its number in images.txt.
 NUMBERED_LISTS = ("image_class_labels.txt", "train_test_split.txt")
 
@@ -67,6 +86,11 @@ class Survey:
         return list_by_layout(self.tree, trust_names=self.settings.labels_from == "folders")
 
     @cached_property
+    def by_names(self) -> Listing:
+        """The images with the labels, if any, that their names give."""
+        return list_by_names(self.tree, self.index)
+
+    @cached_property
     def classes(self) -> list[str]:
         """The classes that the folders give."""
         return sorted(map(str, {entry.label for entry in self.by_folders.entries} - {None}))
@@ -91,10 +115,12 @@ class Survey:
     def documents(self) -> list[str]:
         """The outermost files that may describe many images."""
         sidecars = {path for paths in self.sidecars.values() if len(paths) > 3 for path in paths}
+        others = set(self.tree.others)
         paths = [
             path
             for path in self.tree.others
-            if path.lower().endswith((*SHEET_SUFFIXES, ".xml"))
+            if (name := unpacked_name(path)).lower().endswith((*SHEET_SUFFIXES, ".xml"))
+            and (name == path or name not in others)
             and not (path in sidecars or path.startswith(self._copy_folders) or NOT_LABELS.search(path))
         ]
         return sorted(paths, key=lambda path: (path.count("/"), path))[:MOST_SHEETS]
@@ -108,13 +134,28 @@ class Survey:
     def problems(self) -> list[Problem]:
         return [each for each in self._examined if isinstance(each, Problem)]
 
+    @property
+    def unjoined(self) -> list[Table]:
+        """The sheets that are named for training labels and hold some, but name none of the images."""
+        return [each for each in self._examined if isinstance(each, Table)]
+
     def read_sheet(self, path: str, data: bytes) -> Sheet:
         numbers = posixpath.join(posixpath.dirname(path), "images.txt")
         if posixpath.basename(path) in NUMBERED_LISTS and numbers in self.tree.others:
             table = _by_number(path, data, self.tree.contents([numbers]).get(numbers, b""))
         else:
             table = parse_sheet(readable_name(path), data, self.index)
-        return join_sheet(path, table, self.index, self.settings)
+        try:
+            sheet = join_sheet(path, table, self.index, self.settings)
+        except InputError:
+            if by_folder := self._join_by_folder(path, table):
+                return by_folder
+            raise
+        # Labels such as 0 and 1 may fit the images that are numbered anew in each folder.
+        is_sure = 2 * len(sheet.rows_by_file) > table.rows and not (
+            all(map(str.isdigit, table.texts(sheet.image_column))) and could_label(table, sheet.image_column)
+        )
+        return sheet if is_sure else self._join_by_folder(path, table) or sheet
 
     def mentions_images(self, data: bytes) -> bool:
         """Whether the start of a text, in any encoding, holds the name of one of the images."""
@@ -126,23 +167,44 @@ class Survey:
         )
 
     @cached_property
-    def _examined(self) -> list[Sheet | Problem]:
-        found: list[Sheet | Problem] = []
-        for path, data in self.tree.read([path for path in self.documents if path.lower().endswith(SHEET_SUFFIXES)]):
-            if not isinstance(data, bytes) or dense_format(path, data):
-                continue
-            is_text = not path.lower().endswith((".xlsx", ".parquet", *NUMBERED_LISTS))
-            if is_text and not self.mentions_images(data):
-                continue
-            try:
-                sheet = self.read_sheet(path, data)
-            except InputError as error:
-                if is_text or self._may_name_images(path, data):
-                    found.append(Problem(path, error))
-            else:
-                if any(sheet.matches):
-                    found.append(sheet)
-        return sorted(found, key=lambda each: each.path)
+    def _examined(self) -> list[Sheet | Problem | Table]:
+        contents = self.tree.read([path for path in self.documents if not path.lower().endswith(".xml")])
+        found = {path: self._examine(path, data) for path, data in contents if isinstance(data, bytes)}
+        return [each for path in sorted(found) if (each := found[path])]
+
+    def _examine(self, path: str, data: bytes) -> Sheet | Problem | Table | None:
+        try:
+            data = unpack(path, data)
+        except InputError as error:
+            return Problem(path, error)
+        if dense_format(unpacked_name(path), data):
+            return None
+        is_text = not path.lower().endswith((".xlsx", ".parquet", *NUMBERED_LISTS))
+        is_named = is_named_for_labels(path)
+        mentions = is_text and self.mentions_images(data)
+        if is_text and not (mentions or is_named or ORIGIN_HEADING.search(data[:1000].partition(b"\n")[0])):
+            return None
+        try:
+            sheet = self.read_sheet(path, data)
+        except InputError as error:
+            if mentions or (not is_text and self._may_name_images(path, data)):
+                return Problem(path, error)
+        else:
+            if any(sheet.matches):
+                return sheet
+        if is_named and only_split_in(posixpath.basename(path)) in (None, "train"):
+            with suppress(InputError):
+                table = parse_sheet(readable_name(path), data, self.index)
+                return table if seems_to_label(table) else None
+        return None
+
+    def _join_by_folder(self, path: str, table: Table) -> Sheet | None:
+        """A sheet with a row for each folder, unless it only describes folders that are classes."""
+        if self.settings.labels or seems_to_label(table):
+            sheet = join_by_folder(path, table, self.index)
+            if sheet and (self.settings.labels or is_named_for_labels(path) or names_origin(sheet.folder_column or "")):
+                return sheet
+        return None
 
     def _may_name_images(self, path: str, data: bytes) -> bool:
         """Whether a workbook or a Parquet file is damaged, or holds the name of one of the images."""

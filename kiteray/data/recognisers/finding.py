@@ -18,6 +18,7 @@ from kiteray.data.recognisers import (
 )
 from kiteray.data.recognisers.reading import Evidence, Reading, command, refusal
 from kiteray.data.sheet_sets import SheetSet, sheet_sets
+from kiteray.data.sheets import unpack
 from kiteray.data.survey import Survey
 from kiteray.errors import InputError, abbreviate
 
@@ -59,7 +60,7 @@ def list_survey(survey: Survey, given: tuple[str, bytes] | None) -> Listing:
 
 def _list_given(survey: Survey, sets: Sequence[SheetSet], path: str, data: bytes) -> Listing:
     """List by one sheet. A training split's sheet in the target brings those of the other splits with it."""
-    sheet = survey.read_sheet(path, data)
+    sheet = survey.read_sheet(path, unpack(path, data))
     if not any(sheet.matches):
         example = sheet.table.texts(sheet.image_column)[0]
         raise InputError(
@@ -110,20 +111,22 @@ def _mention_unused(listing: Listing, unused: Sequence[Reading], used: Reading) 
     for each in unused:
         if each.dense_task:
             listing.notes.append(f"Not used, since {each.dense_task} sets are not read: {each.saw}.")
-        elif each.evidence >= Evidence.DOUBTFUL and each.options != used.options:
+        elif each.evidence > Evidence.OFFER and each.options != used.options:
             said = listing.notes if used.is_stated else listing.warnings
-            said.append(f"Not used: {each.saw}. To use that, pass {shlex.join(each.options)}")
+            how = f" To use that, pass {shlex.join(each.options)}" if each.options else ""
+            said.append(f"Not used: {each.saw}.{how}")
 
 
 def _refusal(survey: Survey, best: Sequence[Reading], found: Sequence[Reading]) -> InputError:
     def choices(readings: Iterable[Reading]) -> list[tuple[str, str]]:
         return [
             (
-                f"the classes of the {each.saw} as tags" if each.dense_task else each.saw,
-                command(survey.source, *each.options),
+                f"the classes of the {each.saw} as tags" if each.dense_task else each.saw + (column and f", {column}"),
+                command(survey.source, *each.options, *more),
             )
             for each in readings
             if each.options
+            for column, more in each.variants or [("", ())]
         ]
 
     if dense := [each for each in best if each.dense_task]:
@@ -135,8 +138,16 @@ def _refusal(survey: Survey, best: Sequence[Reading], found: Sequence[Reading]) 
             + (". Such labels are here too:" if offers else "; give such labels with --labels FILE."),
             offers,
         )
+    if unusable := [each for each in best if not each.options and not each.list]:
+        offers = choices(found)
+        return refusal(
+            f"{survey.source} has {unusable[0].saw}. Write the images' names or their folders' in the sheet"
+            + (", or choose:" if offers else "."),
+            offers,
+        )
     if best:
-        return refusal(f"{survey.source} can be read in {len(best)} ways; add the options of one.", choices(best))
+        ways = choices(best)
+        return refusal(f"{survey.source} can be read in {len(ways)} ways; add the options of one.", ways)
     folders = sorted(folder for folder in survey.tree.images_by_folder if folder)
     stored = f" (they lie in {abbreviate(folders, 3)})" if folders else ""
     other = [path for path in survey.tree.others if path.lower().endswith((".mat", ".xls", ".pkl", ".ods"))]

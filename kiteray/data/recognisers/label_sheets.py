@@ -4,31 +4,51 @@ import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
 
-from kiteray.data.columns import LABEL_NAMES, OTHER_LABEL_NAMES, AmbiguousLabels, choose_other_columns, dense_task
-from kiteray.data.file_names import list_by_names
+from kiteray.data.columns import (
+    ID_NAMES,
+    IMAGE_NAMES,
+    LABEL_NAMES,
+    OTHER_LABEL_NAMES,
+    AmbiguousLabels,
+    choose_other_columns,
+    could_label,
+    dense_task,
+    label_choices,
+    names_origin,
+)
 from kiteray.data.folders import stem_of
-from kiteray.data.listing import Listing
+from kiteray.data.listing import Listing, split_name
 from kiteray.data.recognisers import named_files
 from kiteray.data.recognisers.reading import Evidence, Reading, command, refusal
-from kiteray.data.sheet_sets import SheetSet, add_listed_splits, list_sheets, same_classes
+from kiteray.data.sheet_sets import SheetSet, add_listed_splits, list_sheets
+from kiteray.data.sheets import Sheet, is_named_for_labels, same_classes
 from kiteray.data.survey import Problem, Survey
 from kiteray.errors import InputError, abbreviate
-from kiteray.tables import UNNAMED, all_numbers
+from kiteray.tables import UNNAMED, Table, all_numbers
 
-LABEL_FILE = re.compile(r"label|ground.?truth|annotation|class|^train(ing)?$", re.I)
+CLASS_MAP = re.compile(r"^(label|class|cat|idx|index).*(map|names|ind(ex|ices)|_to_)", re.I)
 SPLIT_FILE = re.compile(r"partition|fold", re.I)
-MOST_COMMANDS = 12
 
 
 def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
     by_folder: dict[str, Hashable] = {}
     if (sets or survey.problems) and len(survey.classes) > 1 and not survey.settings.needs_table:
         by_folder = {entry.locator: entry.label for entry in survey.by_folders.entries if entry.label}
-    for each in _distinct([each for each in sets if _may_hold_labels(each)], survey):
+    labelling = _distinct([each for each in sets if _may_hold_labels(each)], survey)
+    for each in labelling:
         if not (by_folder and _adds_nothing(each, by_folder)):
             yield _reading(each, survey, sets, by_folder)
+    if not any(map(_is_named_for_labels, labelling)):
+        for table in survey.unjoined:
+            if not _names_the_classes(table, survey.classes):
+                column = next(iter(table.matching((*IMAGE_NAMES, *ID_NAMES)) or table.columns))
+                saw = (
+                    f"labels in {table.name}, which names none of the images: its column {column} starts with "
+                    f"{table.texts(column)[0]!r}, and the images with {survey.tree.images[0]!r}"
+                )
+                yield Reading(saw, Evidence.PLAIN)
     for problem in survey.problems:
-        is_likely = LABEL_FILE.search(stem_of(problem.path)) is not None
+        is_likely = is_named_for_labels(problem.path)
         if is_likely or not by_folder:
             evidence = Evidence.DOUBTFUL if is_likely else Evidence.OFFER
             options = ("--labels", survey.argument_for(problem.path))
@@ -39,11 +59,16 @@ def read(found: SheetSet, survey: Survey, sets: Sequence[SheetSet]) -> Listing:
     try:
         listing = list_sheets(found, survey)
     except AmbiguousLabels as error:
-        options = ("--labels", survey.settings.labels or survey.argument_for(found.first.path), "--label-column")
-        choices = [(name, command(survey.source, *options, name)) for name in error.columns[:MOST_COMMANDS]]
-        raise refusal(f"{found.first.table.name} has several columns that may hold the labels.", choices) from error
+        raise column_refusal(found.first, error.columns, survey) from error
     add_listed_splits(listing, sets)
     return listing
+
+
+def column_refusal(sheet: Sheet, columns: Sequence[str], survey: Survey) -> InputError:
+    """An error that gives a command for each column that may hold the labels."""
+    options = ("--labels", survey.settings.labels or survey.argument_for(sheet.path))
+    choices = [(name, command(survey.source, *options, *more)) for name, more in label_choices(sheet.table, columns)]
+    return refusal(f"{sheet.table.name} has several columns that may hold the labels.", choices)
 
 
 def _reading(found: SheetSet, survey: Survey, sets: Sequence[SheetSet], by_folder: Mapping[str, Hashable]) -> Reading:
@@ -61,19 +86,33 @@ def _reading(found: SheetSet, survey: Survey, sets: Sequence[SheetSet], by_folde
     is_plain = _is_named_for_labels(found)
     if not by_folder:
         is_plain = is_plain or bool(found.labels)
+    elif any(map(names_origin, first.columns_like(by_folder))):
+        is_plain = True  # the sheet itself says that the folders are no classes
     elif survey.has_plain_classes:
         touched = {by_folder[file] for file in first.rows_by_file if file in by_folder}
         beside = sum(label in touched for label in by_folder.values())
         is_plain = is_plain and 2 * sum(len(sheet.rows_by_file) for sheet in found.sheets) >= beside
     evidence = Evidence.PLAIN if is_plain else Evidence.DOUBTFUL
-    return Reading(f"labels in {names}", evidence, partial(read, found, survey, sets), options, is_stated=is_plain)
+    if _misses_training_images(found, survey):
+        names, is_plain, evidence = f"{names}, for held-out images only", False, Evidence.OFFER
+    elif not _is_named_for_labels(found) and named_files.contradict(survey, first):
+        is_plain, evidence = False, Evidence.GUESS
+    variants = label_choices(first.table, found.rival_columns)
+    listing = partial(read, found, survey, sets)
+    return Reading(f"labels in {names}", evidence, listing, options, is_stated=is_plain, variants=variants)
 
 
 def _is_named_for_labels(found: SheetSet) -> bool:
     """Whether a sheet's name says that it holds labels, or a column's does and its ids are no mere row numbers."""
     table, are_numbers = found.first.table, all(map(str.isdigit, found.first.table.texts(found.first.image_column)))
     has_column = bool(table.matching((*LABEL_NAMES, *OTHER_LABEL_NAMES)))
-    return LABEL_FILE.search(stem_of(found.first.path)) is not None or (has_column and not are_numbers)
+    return is_named_for_labels(found.first.path) or (has_column and not are_numbers)
+
+
+def _names_the_classes(table: Table, classes: Sequence[str]) -> bool:
+    """Whether a column holds the folders' names as labels, as after the images were sorted and renamed."""
+    columns = (column for column in table.columns if not names_origin(column))
+    return len(classes) > 1 and any(set(classes) <= set(table.texts(column)) for column in columns)
 
 
 def _names_say_the_same(found: SheetSet, survey: Survey) -> bool:
@@ -81,7 +120,7 @@ def _names_say_the_same(found: SheetSet, survey: Survey) -> bool:
     cells = {cell for own in found.labels.values() for cell in own}
     if len(found.label_columns) != 1 or not UNNAMED.fullmatch(found.label_columns[0]) or not all_numbers(cells):
         return False
-    by_name = {entry.locator: entry.label for entry in list_by_names(survey.tree, survey.index).entries if entry.label}
+    by_name = {entry.locator: entry.label for entry in survey.by_names.entries if entry.label}
     return by_name.keys() >= found.labels.keys() and same_classes(found.labels, by_name)
 
 
@@ -96,6 +135,8 @@ def _may_hold_labels(found: SheetSet) -> bool:
         return bool(is_grouping or dense_task(first.table))
     if settings.label_column or dense_task(first.table):
         return True
+    if CLASS_MAP.search(stem_of(first.path)) and all(map(str.isdigit, first.table.texts(first.image_column))):
+        return False  # its numbers are the classes', and fit numbered images only by chance
     if found.splits and SPLIT_FILE.search(stem_of(first.path)) and len(first.table.columns) == 2:
         return False
     values = set(found.labels.values())
@@ -109,17 +150,26 @@ def _may_hold_labels(found: SheetSet) -> bool:
     )
 
 
+def _is_held_out(found: SheetSet, survey: Survey) -> bool:
+    splits = {found.first.split or survey.index.split_of(file) for file in found.first.rows_by_file}
+    return bool(splits) and splits <= {"val", "test"}
+
+
+def _misses_training_images(found: SheetSet, survey: Survey) -> bool:
+    """Whether a sheet labels only held-out images, though training images are here and are to be ranked."""
+    if survey.settings.needs_table or split_name(survey.settings.split or "") in ("val", "test"):
+        return False
+    others = survey.index.paths - found.first.rows_by_file.keys()
+    return _is_held_out(found, survey) and any(survey.index.split_of(file) == "train" for file in others)
+
+
 def _distinct(sets: Sequence[SheetSet], survey: Survey) -> list[SheetSet]:
     """Drop the sheets that repeat others, that name few images by chance, or that label only held-out images."""
 
     def covered(found: SheetSet) -> int:
         return sum(len(sheet.rows_by_file) or sum(map(bool, sheet.matches)) for sheet in found.labelled)
 
-    def is_held_out(found: SheetSet) -> bool:
-        splits = {found.first.split or survey.index.split_of(file) for file in found.first.rows_by_file}
-        return bool(splits) and splits <= {"val", "test"}
-
-    sets = [each for each in sets if not is_held_out(each)] or sets
+    sets = [each for each in sets if not _is_held_out(each, survey)] or sets
     kept: list[SheetSet] = []
     for each in sorted(sets, key=lambda each: (not each.splits, -covered(each))):
         if 4 * covered(each) >= max(map(covered, sets)) and not any(
@@ -139,8 +189,11 @@ def _adds_nothing(found: SheetSet, by_folder: Mapping[str, Hashable]) -> bool:
     if found.labels:
         own = {file: cells for file, cells in found.labels.items() if file in by_folder}
         return same_classes(own, by_folder) or all(by_folder[file] in cells[0].split() for file, cells in own.items())
-    columns = map(table.texts, table.columns)
-    return any(same_classes({file: texts[row] for file, row in rows.items()}, by_folder) for texts in columns)
+    alike = [column for column in found.first.columns_like(by_folder) if not names_origin(column)]
+    if not table.matching((*LABEL_NAMES, *OTHER_LABEL_NAMES)) or set(alike).isdisjoint(found.rival_columns):
+        # A column that repeats the folders may be a patient's or a site's, with the labels beside it.
+        return bool(alike) and not any(could_label(table, name) for name in found.rival_columns if name not in alike)
+    return True
 
 
 def _raise(problem: Problem) -> Listing:
