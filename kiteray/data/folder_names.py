@@ -16,6 +16,10 @@ STORAGE_WORDS = frozenset(
     meta metadata lists splits labelled labeled extra additional all resized thumbnails sample samples public private
     pred predict prediction holdout""".split()  # noqa: SIM905
 ).union(SPLIT_WORDS, PART_WORDS)
+# These may set images aside, or say what is in them.
+DOUBTFUL_WORDS = frozenset({"label", "no", "public", "private", "sample", "unsorted"})
+# A label's value, or a count such as a crystal's symmetry. A part's number follows its word, as in `fold_2`.
+CLASS_NAME = re.compile(r"label[\W_]*\d+|label[\W_]+[a-z]|\d+[\W_]*fold", re.I)
 ORIGIN = re.compile(r"(p|patient|case|study|subject|video|session|slide|cam|camera|site|day)[\W_]*\d+", re.I)
 UNLABELLED = re.compile(r"un(labell?ed|sorted|annotated)|nolabels?|to(label|sort)|notlabell?ed")
 
@@ -44,13 +48,12 @@ def split_of_folders(folders: Sequence[str]) -> str | None:
 
 def is_storage(name: str, shared_words: Collection[str] = ()) -> bool:
     """Whether a name says only how files are kept, apart from the words that it shares with all its siblings."""
-    words = words_in(name)
-    is_part = any(word in PART_WORDS and after.isdigit() for word, after in pairwise(words))
-    own = (word for word in words if word not in shared_words and len(word) > 1 and not word.isdigit())
+    if CLASS_NAME.fullmatch(name):
+        return False
     return (
-        is_part
+        _is_part(name)
         or name.lower().endswith(ARCHIVE_SUFFIXES)
-        or (not STORAGE_WORDS.isdisjoint(words) and STORAGE_WORDS.issuperset(own))
+        or (not STORAGE_WORDS.isdisjoint(words_in(name)) and _subject(name).issubset(shared_words))
     )
 
 
@@ -60,11 +63,19 @@ def storage_among(names: Collection[str]) -> set[str]:
     shared = set.intersection(*words.values()) if len(names) > 1 else set()
     # A shared word alone must not decide: `mask_a` and `mask_b` differ in more than a number.
     numbered = all(word in shared or word.isdigit() for own in words.values() for word in own)
-    return {
+    storage = {
         name
         for name, own in words.items()
         if is_storage(name, shared if numbered or not STORAGE_WORDS.isdisjoint(own - shared) else ())
     }
+    # The parts of one whole share their subject, which `batch1_good` and `batch1_bad` do not.
+    subjects = {name: _subject(name) for name in storage if _is_part(name) and _subject(name)}
+    return storage - subjects.keys() if len(set(subjects.values())) > 1 else storage
+
+
+def is_doubtful(name: str) -> bool:
+    """Whether a name that seems to store images, such as `public` or `unsorted`, is as likely to be a class's."""
+    return DOUBTFUL_WORDS.issuperset(_long_words(name))
 
 
 def is_unlabelled(name: str) -> bool:
@@ -72,6 +83,19 @@ def is_unlabelled(name: str) -> bool:
     if not any(part in name.lower() for part in ("label", "sort", "annot")):  # a quick way out for most folders
         return False
     return bool(UNLABELLED.fullmatch("".join(word for word in words_in(name) if not _is_filler(word))))
+
+
+def _long_words(name: str) -> frozenset[str]:
+    return frozenset(word for word in words_in(name) if len(word) > 1 and not word.isdigit())
+
+
+def _subject(name: str) -> frozenset[str]:
+    """The words of a name that say what its files show."""
+    return _long_words(name) - STORAGE_WORDS
+
+
+def _is_part(name: str) -> bool:
+    return any(word in PART_WORDS and after.isdigit() for word, after in pairwise(words_in(name)))
 
 
 def _is_filler(word: str) -> bool:

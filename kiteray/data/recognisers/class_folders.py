@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from kiteray.data.folder_names import only_split_in
+from kiteray.data.folder_names import is_doubtful, is_unlabelled, only_split_in, storage_among
 from kiteray.data.layout import list_by_layout
 from kiteray.data.listing import Listing
 from kiteray.data.recognisers.reading import Evidence, Reading
@@ -19,10 +19,7 @@ def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
         evidence = Evidence.PLAIN if survey.has_plain_classes else Evidence.DOUBTFUL
         yield Reading(f"the folders {abbreviate(classes, 3)} as classes", evidence, lambda: read(survey, sets), OPTIONS)
     elif len(classes) < 2 and not survey.masks and not sets:
-        entries = list_by_layout(survey.tree, trust_names=True).entries
-        names = sorted({str(entry.label) for entry in entries if entry.label})
-        if len(names) > 1 and not any(map(only_split_in, names)):
-            yield Reading(f"the folders {abbreviate(names, 3)} as classes", Evidence.OFFER, options=OPTIONS)
+        yield from _despite_names(survey)
 
 
 def read(survey: Survey, sets: Sequence[SheetSet]) -> Listing:
@@ -31,3 +28,20 @@ def read(survey: Survey, sets: Sequence[SheetSet]) -> Listing:
         add_listed_labels(listing, sets)
         add_listed_splits(listing, sets)
     return listing
+
+
+def _despite_names(survey: Survey) -> Iterator[Reading]:
+    """The reading of folders whose names say that they only store images, where nothing else gives labels."""
+    listing = list_by_layout(survey.tree, trust_names=True)
+    names = sorted({str(entry.label) for entry in listing.entries if entry.label})
+    if len(names) < 2:
+        return
+    saw = f"the folders {abbreviate(names, 3)} as classes"
+    storage = storage_among(names) | set(filter(is_unlabelled, names))
+    if storage and all(map(is_doubtful, storage)):
+        listing.warnings.append(
+            f"Took {saw}, though {abbreviate(sorted(storage), 3)} may only store images. If so, give --labels FILE."
+        )
+        yield Reading(saw, Evidence.DOUBTFUL, lambda: listing, OPTIONS)
+    elif not any(map(only_split_in, names)):
+        yield Reading(saw, Evidence.OFFER, options=OPTIONS)
