@@ -127,9 +127,7 @@ def _class_roots(folders: Collection[Folder], root: Folder, trust_names: bool) -
 
 def _classes(folders: Collection[Folder], roots: Collection[Folder], trust_names: bool) -> set[str]:
     siblings = [_children(folders, root).keys() for root in roots]
-    if trust_names and all(len(_classes_among(names)) < 2 for names in siblings):
-        return {name for names in siblings for name in names}
-    return {name for names in siblings for name in _classes_among(names)}
+    return {name for names in siblings for name in (names if trust_names else _classes_among(names))}
 
 
 def _classes_among(names: Collection[str]) -> set[str]:

@@ -35,3 +35,13 @@ def test_classes_may_use_the_words_of_storage(tmp_path, names, is_doubtful, spli
 def test_parts_and_leftovers_are_only_offered_as_classes(tmp_path, names):
     with pytest.raises(kiteray.InputError, match=r"(?s)no folders of classes.*--labels-from folders"):
         kiteray.inspect(write(tmp_path, folders(names.split())))
+
+
+@pytest.mark.parametrize("names", [("control", "test"), ("control", "placebo", "test")])
+def test_every_folder_is_a_class_on_request(tmp_path, names):
+    assert kiteray.inspect(write(tmp_path, folders(names)), labels_from="folders").classes == dict.fromkeys(names, 4)
+
+
+def test_test_beside_one_class_is_refused_with_the_command(tmp_path):
+    with pytest.raises(kiteray.InputError, match=r"control, test as classes:\s+kiteray .* --labels-from folders"):
+        kiteray.inspect(write(tmp_path, folders(["control", "test"])))

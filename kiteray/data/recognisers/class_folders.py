@@ -43,5 +43,5 @@ def _despite_names(survey: Survey) -> Iterator[Reading]:
             f"Took {saw}, though {abbreviate(sorted(storage), 3)} may only store images. If so, give --labels FILE."
         )
         yield Reading(saw, Evidence.DOUBTFUL, lambda: listing, OPTIONS)
-    elif not any(map(only_split_in, names)):
+    elif len(storage) < len(names) or not any(map(only_split_in, names)):
         yield Reading(saw, Evidence.OFFER, options=OPTIONS)
