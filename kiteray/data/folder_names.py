@@ -68,6 +68,7 @@ def storage_among(names: Collection[str]) -> set[str]:
         for name, own in words.items()
         if is_storage(name, shared if numbered or not STORAGE_WORDS.isdisjoint(own - shared) else ())
     }
+    storage |= _splits_of_one_name(names)
     # The parts of one whole share their subject, which `batch1_good` and `batch1_bad` do not.
     subjects = {name: _subject(name) for name in storage if _is_part(name) and _subject(name)}
     return storage - subjects.keys() if len(set(subjects.values())) > 1 else storage
@@ -83,6 +84,14 @@ def is_unlabelled(name: str) -> bool:
     if not any(part in name.lower() for part in ("label", "sort", "annot")):  # a quick way out for most folders
         return False
     return bool(UNLABELLED.fullmatch("".join(word for word in words_in(name) if not _is_filler(word))))
+
+
+def _splits_of_one_name(names: Collection[str]) -> set[str]:
+    """The names that differ from another only in their split, such as `box_train` and `box_test`."""
+    alike: dict[tuple[str, ...], set[str]] = {}
+    for name in filter(only_split_in, names):
+        alike.setdefault(tuple(word for word in words_in(name) if word not in SPLIT_WORDS), set()).add(name)
+    return {name for group in alike.values() if len(set(map(only_split_in, group))) > 1 for name in group}
 
 
 def _long_words(name: str) -> frozenset[str]:

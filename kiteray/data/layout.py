@@ -134,7 +134,10 @@ def _classes_among(names: Collection[str]) -> set[str]:
     """The sibling folders that are classes. Beside real ones, `train` or `masks` may be one too, but not `test`."""
     storage = storage_among(names)
     real, splits = set(names) - storage, set(map(only_split_in, storage)) - {None}
-    if not real or (len(real) == 1 and (len(splits) > 1 or len(storage) > 2)):
+    if len(splits) > 1:
+        # What lies beside a training split and its test split is an extra, such as figures or queries.
+        return real if len(real) > 1 and "train" not in splits else set()
+    if not real or (len(real) == 1 and len(storage) > 2):
         return set()
     return real | {name for name in storage if only_split_in(name) != "test"}
 

@@ -28,7 +28,7 @@ class Masks(NamedTuple):
     """The masks that are told from the pictures in one way."""
 
     sign: str
-    """`folder` or `name` where that has a word such as mask, and `stem` for `x.png` beside `x.jpg`."""
+    """`folder` or `name` where that has a word such as mask, and `stem` where only a stem is shared."""
     paths: list[str]
 
 
@@ -47,6 +47,21 @@ def find_masks(tree: Tree) -> list[Masks]:
     [pictures_too] = _look_like_masks(tree, [pictures])  # drawings and scans may, and then only names can tell
     belongs = _named_exactly if pictures_too else _paired
     return [masks for masks in found if not _is_class(masks, pictures) and belongs(masks, pictures)]
+
+
+def find_unnamed_masks(tree: Tree, first: list[str], second: list[str]) -> Masks | None:
+    """The masks, if one of two groups of images holds those of the other under the same stems.
+
+    No file is opened if the stems differ, or if all are JPEGs, whose compression would spoil a mask.
+    """
+    groups = [first, second]
+    lossless = [not any(path.lower().endswith((".jpg", ".jpeg")) for path in paths) for paths in groups]
+    if len(first) != len(second) or not any(lossless) or sorted(map(stem_of, first)) != sorted(map(stem_of, second)):
+        return None
+    flat = _look_like_masks(tree, groups)
+    if sum(flat) != 1 or not lossless[position := flat.index(True)]:
+        return None
+    return Masks("stem", groups[position])
 
 
 def _suspects(tree: Tree) -> list[Masks]:

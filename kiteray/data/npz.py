@@ -41,6 +41,12 @@ def list_npz(location: Location, settings: TargetSettings) -> Listing:
         own, own_labels = loaded[image_key], loaded[label_key]
         if len(own) != len(own_labels):
             raise InputError(f"{location} has {len(own):,} {image_key} but {len(own_labels):,} {label_key}")
+        if sum(side > 1 for side in own_labels.shape[1:]) > 1:
+            raise InputError(
+                f"{location} is a segmentation data set: {label_key} holds masks of "
+                f"{'×'.join(map(str, own_labels.shape[1:]))}. kiteray ranks on labels of whole images, and does not "
+                "read segmentation sets."
+            )
         images += list(own)
         labels += (
             np.char.decode(own_labels, errors="replace") if own_labels.dtype.kind == "S" else own_labels

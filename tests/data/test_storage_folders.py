@@ -1,9 +1,10 @@
 """Telling the folders that are classes from those that store images, splits or masks."""
 
+import numpy as np
 import pytest
 
 import kiteray
-from downloads import files, write
+from downloads import FOUR_EACH, KINDS, MASK, files, write
 
 
 def folders(names, above="", count=4):
@@ -45,3 +46,43 @@ def test_every_folder_is_a_class_on_request(tmp_path, names):
 def test_test_beside_one_class_is_refused_with_the_command(tmp_path):
     with pytest.raises(kiteray.InputError, match=r"control, test as classes:\s+kiteray .* --labels-from folders"):
         kiteray.inspect(write(tmp_path, folders(["control", "test"])))
+
+
+@pytest.mark.parametrize("splits", [[""], ["train/", "test/"]])
+def test_masks_under_any_name_are_told_by_their_stems_and_pixels(tmp_path, splits):
+    for split in splits:
+        write(tmp_path, files(split + "scans/{n}.png"), files(split + "targets/{n}.png", content=MASK))
+    with pytest.raises(kiteray.InputError, match=r"(?s)segmentation data set.*targets/.*--labels-from folders"):
+        kiteray.inspect(tmp_path)
+    assert kiteray.inspect(tmp_path, labels_from="folders").classes == {"scans": 12, "targets": 12}
+
+
+def test_two_classes_of_photos_may_share_their_stems(tmp_path):
+    found = kiteray.inspect(write(tmp_path, files("cat/{n}.png"), files("dog/{n}.png")))
+    assert (found.classes, found.warnings) == ({"cat": 12, "dog": 12}, [])
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (32, 32, 1), (3, 32, 32)])
+def test_an_npz_of_masks_is_refused(tmp_path, shape):
+    np.savez(tmp_path / "a.npz", images=np.zeros((6, 32, 32, 3), np.uint8), labels=np.ones((6, *shape), np.uint8))
+    with pytest.raises(kiteray.InputError, match="is a segmentation data set: labels holds masks"):
+        kiteray.inspect(tmp_path / "a.npz")
+
+
+def test_folders_of_images_with_masks_are_warned_of(tmp_path):
+    data = write(tmp_path, files("TCGA_{kind}/s{n}.png"), files("TCGA_{kind}/s{n}_mask.png", content=MASK))
+    [warning] = kiteray.inspect(data).warnings
+    assert "patients" in warning and "segmentation" in warning
+    assert kiteray.inspect(data, labels_from="folders").warnings == []
+
+
+@pytest.mark.parametrize(
+    "names", ["bounding_box_train bounding_box_test query gt_bbox", "train_images test_images examples figures"]
+)
+def test_two_splits_and_their_extras_are_not_classes(tmp_path, names):
+    with pytest.raises(kiteray.InputError, match="no folders of classes"):
+        kiteray.inspect(write(tmp_path, folders(names.split())))
+
+
+def test_held_out_splits_beside_classes_are_left_out(tmp_path):
+    assert kiteray.inspect(write(tmp_path, folders([*KINDS, "val", "test"]))).classes == FOUR_EACH
