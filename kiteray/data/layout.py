@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from kiteray.data.folder_names import (
     is_storage,
@@ -27,7 +27,9 @@ def list_by_layout(tree: Tree, trust_names: bool = False) -> Listing:
     contents: dict[Folder, list[str]] = {}
     for name, paths in tree.images_by_folder.items():
         contents.setdefault(_parts(name), []).extend(paths)  # two spellings of an accent are one folder
-    with_images = [folder for folder in contents if trust_names or not any(map(is_unlabelled, folder))]
+    with_images = {
+        folder: len(paths) for folder, paths in contents.items() if trust_names or not any(map(is_unlabelled, folder))
+    }
     roots = _class_roots(with_images, (), trust_names)
     if trust_names and len(_classes(with_images, usual := _class_roots(with_images, (), False), False)) > 1:
         roots = usual
@@ -102,8 +104,11 @@ def _children(folders: Collection[Folder], root: Folder) -> dict[str, set[str]]:
     return children
 
 
-def _class_roots(folders: Collection[Folder], root: Folder, trust_names: bool) -> dict[Folder, str | None]:
-    """The folders that may hold classes, past any that only wrap or store them, each with its split."""
+def _class_roots(folders: Mapping[Folder, int], root: Folder, trust_names: bool) -> dict[Folder, str | None]:
+    """The folders that may hold classes, past any that only wrap or store them, each with its split.
+
+    `folders` gives the number of images in each.
+    """
     children = _children(folders, root)
     nested = {name for name, inside in children.items() if inside - {""}}
     parts: dict[Folder, str | None]
@@ -111,11 +116,13 @@ def _class_roots(folders: Collection[Folder], root: Folder, trust_names: bool) -
         parts = {(*root, name): split for name, split in sorted(splits.items())}
     elif nested and (len(children) == 1 or not (trust_names or _classes_among(children))):
         parts = {(*root, name): None for name in sorted(nested)}
+    elif not trust_names and (stores := _stores_among_strays(folders, root, children)):
+        parts = {(*root, name): only_split_in(name) for name in sorted(stores)}
     else:
         return {root: None}
-    below: dict[Folder, list[Folder]] = {}
-    for folder in folders:
-        below.setdefault(folder[: len(root) + 1], []).append(folder)
+    below: dict[Folder, dict[Folder, int]] = {}
+    for folder, count in folders.items():
+        below.setdefault(folder[: len(root) + 1], {})[folder] = count
     roots: dict[Folder, str | None] = {}
     for part, split in parts.items():
         if split:
@@ -123,6 +130,21 @@ def _class_roots(folders: Collection[Folder], root: Folder, trust_names: bool) -
         else:
             roots |= _class_roots(below[part], part, trust_names)
     return roots
+
+
+def _stores_among_strays(folders: Mapping[Folder, int], root: Folder, children: dict[str, set[str]]) -> set[str]:
+    """The folders such as `data` that hold only folders and most of the images, beside strays such as `figures`."""
+    only_folders = {name for name, inside in children.items() if "" not in inside}
+    stores = only_folders & storage_among(children) if only_folders else set()
+    # Siblings that are all divided up are of one kind, as `mask` and `no_mask` are with a folder for each video.
+    if not stores or all(name in only_folders and len(inside) > 1 for name, inside in children.items()):
+        return set()
+    stored = {
+        folder: count for folder, count in folders.items() if len(folder) > len(root) and folder[len(root)] in stores
+    }
+    if not sum(folders.values()) / 2 < sum(stored.values()) < sum(folders.values()):
+        return set()
+    return stores if len(_classes(stored, _class_roots(stored, root, False), False)) > 1 else set()
 
 
 def _classes(folders: Collection[Folder], roots: Collection[Folder], trust_names: bool) -> set[str]:

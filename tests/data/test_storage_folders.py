@@ -1,5 +1,9 @@
 """Telling the folders that are classes from those that store images, splits or masks."""
 
+import re
+import shlex
+import shutil
+
 import numpy as np
 import pytest
 
@@ -86,3 +90,35 @@ def test_two_splits_and_their_extras_are_not_classes(tmp_path, names):
 
 def test_held_out_splits_beside_classes_are_left_out(tmp_path):
     assert kiteray.inspect(write(tmp_path, folders([*KINDS, "val", "test"]))).classes == FOUR_EACH
+
+
+@pytest.mark.parametrize(
+    ("store", "strays"),
+    [("train/", ["single_prediction"]), ("data/", ["figures"]), ("images/", ["docs/img", "results"])],
+)
+def test_stray_pictures_do_not_make_a_class_of_the_data_set(tmp_path, store, strays):
+    found = kiteray.inspect(write(tmp_path, folders(KINDS, store), folders(strays, count=2)))
+    assert found.classes == FOUR_EACH
+    assert found.left_out == [f"{2 * len(strays)} images with no label, such as {strays[0]}/0.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("names", "classes"),
+    [
+        ("mask/a mask/b mask/c no_mask/d no_mask/e", {"mask": 12, "no_mask": 8}),
+        ("car ship bus train/steam train/diesel", {"car": 4, "ship": 4, "bus": 4, "train": 8}),
+    ],
+)
+def test_a_class_that_sounds_like_a_store_may_be_divided_up(tmp_path, names, classes):
+    assert kiteray.inspect(write(tmp_path, folders(names.split()))).classes == classes
+
+
+@pytest.mark.parametrize("is_zipped", [False, True])
+@pytest.mark.parametrize("versions", [("raw/", "processed/"), ("Original Dataset/", "Augmented Dataset/")])
+def test_versions_of_a_data_set_are_warned_of_with_commands_that_work(tmp_path, versions, is_zipped):
+    data = write(tmp_path / "my data", *(folders(KINDS, version) for version in versions))
+    warnings = kiteray.inspect(shutil.make_archive(data, "zip", data) if is_zipped else data).warnings
+    commands = [shlex.split(each) for each in re.findall("`kiteray inspect --target (.*?)`", warnings[1])]
+    found = [kiteray.inspect(target, labels_from=rest[-1] if rest else None).classes for target, *rest in commands]
+    assert "holds only folders" in warnings[0]
+    assert found == ([dict.fromkeys(KINDS, 8)] if is_zipped else [FOUR_EACH] * 2)

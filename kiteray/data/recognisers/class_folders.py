@@ -1,11 +1,12 @@
 """Recognising folders that are classes."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
 
 from kiteray.data.folder_names import is_doubtful, is_unlabelled, only_split_in, storage_among
 from kiteray.data.layout import list_by_layout
 from kiteray.data.listing import Listing
-from kiteray.data.recognisers.reading import Evidence, Reading
+from kiteray.data.recognisers.reading import Evidence, Reading, command
 from kiteray.data.sheet_sets import SheetSet, add_listed_labels, add_listed_splits
 from kiteray.data.survey import Survey
 from kiteray.errors import abbreviate
@@ -24,6 +25,7 @@ def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
 
 def read(survey: Survey, sets: Sequence[SheetSet]) -> Listing:
     listing = survey.by_folders
+    listing.warnings += _version_warnings(survey)
     if sets:
         add_listed_labels(listing, sets)
         add_listed_splits(listing, sets)
@@ -50,3 +52,24 @@ def _despite_names(survey: Survey) -> Iterator[Reading]:
         yield Reading(saw, Evidence.DOUBTFUL, lambda: listing, OPTIONS)
     elif len(storage) < len(names) or not any(map(only_split_in, names)):
         yield Reading(saw, Evidence.OFFER, options=OPTIONS)
+
+
+def _version_warnings(survey: Survey) -> list[str]:
+    """A warning if the classes all hold the same folders, as the versions `raw` and `processed` of a data set do."""
+    classes = set(survey.classes)
+    inside: dict[str, set[str]] = {}
+    for parent, name in map(posixpath.split, survey.tree.images_by_folder):
+        if posixpath.basename(parent) in classes:
+            inside.setdefault(parent, set()).add(name)
+    first = next(iter(inside.values()), set())
+    shared = sorted(first - storage_among(first))
+    if len(inside) < max(2, len(classes)) or len(shared) < 2 or any(names != first for names in inside.values()):
+        return []
+    versions = sorted(inside)
+    targets = [target for path in versions[:3] if (target := survey.argument_for(path)) != path]
+    # A folder in an archive cannot be a target.
+    commands = list(map(command, targets)) or [command(survey.source, "--labels-from", "last-folder")]
+    return [
+        f"{abbreviate(versions, 3)} hold the same folders, so they may be versions of one data set. "
+        f"To take {abbreviate(shared, 3)} as the classes, run {' or '.join(f'`{each}`' for each in commands)}."
+    ]
