@@ -41,6 +41,12 @@ def only_split_in(name: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
+def is_train_and_val(name: str) -> bool:
+    """Whether a name such as `trainval` or `train_val` joins the training and validation splits."""
+    words = words_in(name)
+    return "trainval" in words or {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS} == {"train", "val"}
+
+
 def split_of_folders(folders: Sequence[str]) -> str | None:
     """The split of a file below these folders. A folder that is only a split counts before one that mentions it."""
     return next(filter(None, map(only_split_in, sorted(folders, key=lambda name: not is_storage(name)))), None)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 
 from kiteray.data.folder_names import (
     is_storage,
+    is_train_and_val,
     is_unlabelled,
     only_split_in,
     split_in_name,
@@ -126,7 +127,7 @@ def _class_roots(folders: Mapping[Folder, int], root: Folder, trust_names: bool)
     roots: dict[Folder, str | None] = {}
     for part, split in parts.items():
         if split:
-            roots |= dict.fromkeys(_unwrapped(below[part], part), split)
+            roots |= dict.fromkeys(_unwrapped(below[part], part, split), split)
         else:
             roots |= _class_roots(below[part], part, trust_names)
     return roots
@@ -167,6 +168,8 @@ def _classes_among(names: Collection[str]) -> set[str]:
 def _splits_among(children: dict[str, set[str]], nested: set[str]) -> dict[str, str]:
     """The folders that are splits. A lone split name is a class, unless its siblings hold the same folders."""
     named = {name: split for name in children if (split := split_in_name(name))}
+    if "train" not in named.values():  # beside a training split, these would bring the validation images into it
+        named |= dict.fromkeys(filter(is_train_and_val, children), "train")
     first = next((name for name in sorted(named) if name in nested), None)
     if first is None:
         return {}
@@ -179,12 +182,13 @@ def _splits_among(children: dict[str, set[str]], nested: set[str]) -> dict[str, 
     return splits if all_plain or len(set(splits.values())) > 1 else {}
 
 
-def _unwrapped(folders: Collection[Folder], root: Folder) -> list[Folder]:
+def _unwrapped(folders: Collection[Folder], root: Folder, split: str) -> list[Folder]:
     """The folders of one split that are reached by passing over a single wrapping folder, or over its parts."""
     children = _children(folders, root)
     only_folders = bool(children) and all("" not in inside for inside in children.values())
-    if only_folders and (len(children) == 1 or not _classes_among(children)):
-        return [inner for name in sorted(children) for inner in _unwrapped(folders, (*root, name))]
+    repeats_split = len(children) == 1 and all(name == root[-1] or only_split_in(name) == split for name in children)
+    if repeats_split or (only_folders and (len(children) == 1 or not _classes_among(children))):
+        return [inner for name in sorted(children) for inner in _unwrapped(folders, (*root, name), split)]
     return [root]
 
 

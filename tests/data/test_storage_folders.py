@@ -122,3 +122,25 @@ def test_versions_of_a_data_set_are_warned_of_with_commands_that_work(tmp_path, 
     found = [kiteray.inspect(target, labels_from=rest[-1] if rest else None).classes for target, *rest in commands]
     assert "holds only folders" in warnings[0]
     assert found == ([dict.fromkeys(KINDS, 8)] if is_zipped else [FOUR_EACH] * 2)
+
+
+@pytest.mark.parametrize(
+    ("training", "test"),
+    [("asl_train/asl_train/", "asl_test/asl_test"), ("training_data/fold_0/", "testing_data/C-NMC_test_final")],
+)
+def test_a_folder_that_repeats_its_split_is_not_a_class(tmp_path, training, test):
+    found = kiteray.inspect(write(tmp_path, folders(KINDS, training), folders([test])))
+    assert (found.classes, found.splits, found.warnings) == (FOUR_EACH, {"train": 12, "test": 4}, [])
+
+
+def test_wrapped_splits_with_labels_that_cannot_be_read_name_that_file(tmp_path):
+    data = write(tmp_path, folders(["cars_train/cars_train", "cars_test/cars_test"]), {"cars_annos.mat": "x"})
+    with pytest.raises(kiteray.InputError, match=r"cars_annos\.mat cannot be read"):
+        kiteray.inspect(data)
+
+
+@pytest.mark.parametrize("name", ["train_val/", "trainval/", "TrainVal/"])
+def test_trainval_is_the_training_split_unless_there_is_another(tmp_path, name):
+    found = kiteray.inspect(write(tmp_path, folders(KINDS, name), folders(KINDS, "test/", 2)))
+    assert (found.classes, found.splits) == (FOUR_EACH, {"train": 12, "test": 6})
+    assert kiteray.inspect(write(tmp_path, folders(KINDS, "train/", 3))).classes == dict.fromkeys(KINDS, 3)
