@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from kiteray.global_state import ignoring_warnings
 MASK_FOLDER = re.compile(
     r"mask|annot|ground.?truth|trimap|matte|segment|manual|labels?(?![a-z])|(?<![a-z])(gt|segs?(?![a-z]))"
 )
+RESULT_FOLDER = re.compile(r"target|output|outline|contour|region|binary|truth|(?<![a-z])(rois?|maps?|y)(?![a-z])")
 MASK_WORDS = ("mask", "seg", "gt", "label", "annot", "trimap")
 MASK_NAME = re.compile(r"[\W_]*(?<![a-z])(masks?|seg|segmentation|gt|gtfine|labels?|annot|annotation|trimap)(?![a-z])")
 SHOWN = 5
@@ -49,19 +50,26 @@ def find_masks(tree: Tree) -> list[Masks]:
     return [masks for masks in found if not _is_class(masks, pictures) and belongs(masks, pictures)]
 
 
-def find_unnamed_masks(tree: Tree, first: list[str], second: list[str]) -> Masks | None:
-    """The masks, if one of two groups of images holds those of the other under the same stems.
-
-    No file is opened if the stems differ, or if all are JPEGs, whose compression would spoil a mask.
-    """
-    groups = [first, second]
+def find_unnamed_masks(tree: Tree, by_class: Mapping[str, list[str]]) -> Masks | None:
+    """The masks, if one of two classes holds those of the other. No file is opened unless their stems pair them."""
+    first, second = groups = list(by_class.values())
+    # JPEG would spoil a mask's values.
     lossless = [not any(path.lower().endswith((".jpg", ".jpeg")) for path in paths) for paths in groups]
     if len(first) != len(second) or not any(lossless) or sorted(map(stem_of, first)) != sorted(map(stem_of, second)):
+        return None
+    # Classes that each count their files from the start share their stems by chance, so it takes a second sign.
+    if all(lossless) and _are_counted(first) and not any(RESULT_FOLDER.search(name.lower()) for name in by_class):
         return None
     flat = _look_like_masks(tree, groups)
     if sum(flat) != 1 or not lossless[position := flat.index(True)]:
         return None
     return Masks("stem", groups[position])
+
+
+def _are_counted(paths: Sequence[str]) -> bool:
+    """Whether the numbers in the files' names are no higher than a count of the files would reach."""
+    numbers = ("".join(re.findall(r"\d+", stem_of(path))) for path in paths)
+    return all(number and int(number) <= len(paths) for number in numbers)
 
 
 def _suspects(tree: Tree) -> list[Masks]:

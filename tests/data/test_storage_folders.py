@@ -53,17 +53,21 @@ def test_test_beside_one_class_is_refused_with_the_command(tmp_path):
 
 
 @pytest.mark.parametrize("splits", [[""], ["train/", "test/"]])
-def test_masks_under_any_name_are_told_by_their_stems_and_pixels(tmp_path, splits):
+@pytest.mark.parametrize(
+    ("scans", "masks"),
+    [("{n}.png", "targets/{n}.png"), ("{n}.jpg", "cells/{n}.png"), ("id7{n}.png", "cells/id7{n}.png")],
+)
+def test_masks_are_told_by_their_stems_and_pixels(tmp_path, splits, scans, masks):
     for split in splits:
-        write(tmp_path, files(split + "scans/{n}.png"), files(split + "targets/{n}.png", content=MASK))
-    with pytest.raises(kiteray.InputError, match=r"(?s)segmentation data set.*targets/.*--labels-from folders"):
+        write(tmp_path, files(f"{split}scans/{scans}"), files(split + masks, content=MASK))
+    with pytest.raises(kiteray.InputError, match=r"(?s)segmentation data set.*--labels-from folders"):
         kiteray.inspect(tmp_path)
-    assert kiteray.inspect(tmp_path, labels_from="folders").classes == {"scans": 12, "targets": 12}
+    assert kiteray.inspect(tmp_path, labels_from="folders").classes == {"scans": 12, masks.partition("/")[0]: 12}
 
 
 def test_two_classes_of_photos_may_share_their_stems(tmp_path):
-    found = kiteray.inspect(write(tmp_path, files("cat/{n}.png"), files("dog/{n}.png")))
-    assert (found.classes, found.warnings) == ({"cat": 12, "dog": 12}, [])
+    found = kiteray.inspect(write(tmp_path, files("day/id7{n}.png"), files("night/id7{n}.png")))
+    assert (found.classes, found.warnings) == ({"day": 12, "night": 12}, [])
 
 
 @pytest.mark.parametrize("shape", [(32, 32), (32, 32, 1), (3, 32, 32)])
@@ -94,12 +98,13 @@ def test_held_out_splits_beside_classes_are_left_out(tmp_path):
 
 @pytest.mark.parametrize(
     ("store", "strays"),
-    [("train/", ["single_prediction"]), ("data/", ["figures"]), ("images/", ["docs/img", "results"])],
+    [("train/", ["single_prediction"]), ("data/", ["figures"]), ("images/", ["docs", "results/plots"])],
 )
 def test_stray_pictures_do_not_make_a_class_of_the_data_set(tmp_path, store, strays):
     found = kiteray.inspect(write(tmp_path, folders(KINDS, store), folders(strays, count=2)))
     assert found.classes == FOUR_EACH
-    assert found.left_out == [f"{2 * len(strays)} images with no label, such as {strays[0]}/0.jpg"]
+    assert [each.path for each in found.skipped] == sorted(folders(strays, count=2))
+    assert found.left_out[0].startswith(f"{2 * len(strays)} images with no label")
 
 
 @pytest.mark.parametrize(

@@ -23,8 +23,8 @@ def _among_classes(survey: Survey) -> list[Masks]:
     if len(survey.classes) != 2:
         return []
     entries = survey.by_folders.entries
-    first, second = ([entry.locator for entry in entries if entry.label == name] for name in survey.classes)
-    return [masks] if (masks := find_unnamed_masks(survey.tree, first, second)) else []
+    by_class = {name: [entry.locator for entry in entries if entry.label == name] for name in survey.classes}
+    return [masks] if (masks := find_unnamed_masks(survey.tree, by_class)) else []
 
 
 def _are_extras(masks: Masks) -> bool:
