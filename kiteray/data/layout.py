@@ -2,10 +2,11 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from kiteray.data.folder_names import (
     is_storage,
+    is_train_and_val,
     is_unlabelled,
     only_split_in,
     split_in_name,
@@ -27,7 +28,9 @@ def list_by_layout(tree: Tree, trust_names: bool = False) -> Listing:
     contents: dict[Folder, list[str]] = {}
     for name, paths in tree.images_by_folder.items():
         contents.setdefault(_parts(name), []).extend(paths)  # two spellings of an accent are one folder
-    with_images = [folder for folder in contents if trust_names or not any(map(is_unlabelled, folder))]
+    with_images = {
+        folder: len(paths) for folder, paths in contents.items() if trust_names or not any(map(is_unlabelled, folder))
+    }
     roots = _class_roots(with_images, (), trust_names)
     if trust_names and len(_classes(with_images, usual := _class_roots(with_images, (), False), False)) > 1:
         roots = usual
@@ -102,8 +105,11 @@ def _children(folders: Collection[Folder], root: Folder) -> dict[str, set[str]]:
     return children
 
 
-def _class_roots(folders: Collection[Folder], root: Folder, trust_names: bool) -> dict[Folder, str | None]:
-    """The folders that may hold classes, past any that only wrap or store them, each with its split."""
+def _class_roots(folders: Mapping[Folder, int], root: Folder, trust_names: bool) -> dict[Folder, str | None]:
+    """The folders that may hold classes, past any that only wrap or store them, each with its split.
+
+    `folders` gives the number of images in each.
+    """
     children = _children(folders, root)
     nested = {name for name, inside in children.items() if inside - {""}}
     parts: dict[Folder, str | None]
@@ -111,32 +117,50 @@ def _class_roots(folders: Collection[Folder], root: Folder, trust_names: bool) -
         parts = {(*root, name): split for name, split in sorted(splits.items())}
     elif nested and (len(children) == 1 or not (trust_names or _classes_among(children))):
         parts = {(*root, name): None for name in sorted(nested)}
+    elif not trust_names and (stores := _stores_among_strays(folders, root, children)):
+        parts = {(*root, name): only_split_in(name) for name in sorted(stores)}
     else:
         return {root: None}
-    below: dict[Folder, list[Folder]] = {}
-    for folder in folders:
-        below.setdefault(folder[: len(root) + 1], []).append(folder)
+    below: dict[Folder, dict[Folder, int]] = {}
+    for folder, count in folders.items():
+        below.setdefault(folder[: len(root) + 1], {})[folder] = count
     roots: dict[Folder, str | None] = {}
     for part, split in parts.items():
         if split:
-            roots |= dict.fromkeys(_unwrapped(below[part], part), split)
+            roots |= dict.fromkeys(_unwrapped(below[part], part, split), split)
         else:
             roots |= _class_roots(below[part], part, trust_names)
     return roots
 
 
+def _stores_among_strays(folders: Mapping[Folder, int], root: Folder, children: dict[str, set[str]]) -> set[str]:
+    """The folders such as `data` that hold only folders and most of the images, beside strays such as `figures`."""
+    only_folders = {name for name, inside in children.items() if "" not in inside}
+    stores = only_folders & storage_among(children) if only_folders else set()
+    # Siblings that are all divided up are of one kind, as `mask` and `no_mask` are with a folder for each video.
+    if not stores or all(name in only_folders and len(inside) > 1 for name, inside in children.items()):
+        return set()
+    stored = {
+        folder: count for folder, count in folders.items() if len(folder) > len(root) and folder[len(root)] in stores
+    }
+    if not sum(folders.values()) / 2 < sum(stored.values()) < sum(folders.values()):
+        return set()
+    return stores if len(_classes(stored, _class_roots(stored, root, False), False)) > 1 else set()
+
+
 def _classes(folders: Collection[Folder], roots: Collection[Folder], trust_names: bool) -> set[str]:
     siblings = [_children(folders, root).keys() for root in roots]
-    if trust_names and all(len(_classes_among(names)) < 2 for names in siblings):
-        return {name for names in siblings for name in names}
-    return {name for names in siblings for name in _classes_among(names)}
+    return {name for names in siblings for name in (names if trust_names else _classes_among(names))}
 
 
 def _classes_among(names: Collection[str]) -> set[str]:
     """The sibling folders that are classes. Beside real ones, `train` or `masks` may be one too, but not `test`."""
     storage = storage_among(names)
     real, splits = set(names) - storage, set(map(only_split_in, storage)) - {None}
-    if not real or (len(real) == 1 and (len(splits) > 1 or len(storage) > 2)):
+    if len(splits) > 1:
+        # What lies beside a training split and its test split is an extra, such as figures or queries.
+        return real if len(real) > 1 and "train" not in splits else set()
+    if not real or (len(real) == 1 and len(storage) > 2):
         return set()
     return real | {name for name in storage if only_split_in(name) != "test"}
 
@@ -144,6 +168,8 @@ def _classes_among(names: Collection[str]) -> set[str]:
 def _splits_among(children: dict[str, set[str]], nested: set[str]) -> dict[str, str]:
     """The folders that are splits. A lone split name is a class, unless its siblings hold the same folders."""
     named = {name: split for name in children if (split := split_in_name(name))}
+    if "train" not in named.values():  # beside a training split, these would bring the validation images into it
+        named |= dict.fromkeys(filter(is_train_and_val, children), "train")
     first = next((name for name in sorted(named) if name in nested), None)
     if first is None:
         return {}
@@ -156,12 +182,13 @@ def _splits_among(children: dict[str, set[str]], nested: set[str]) -> dict[str, 
     return splits if all_plain or len(set(splits.values())) > 1 else {}
 
 
-def _unwrapped(folders: Collection[Folder], root: Folder) -> list[Folder]:
+def _unwrapped(folders: Collection[Folder], root: Folder, split: str) -> list[Folder]:
     """The folders of one split that are reached by passing over a single wrapping folder, or over its parts."""
     children = _children(folders, root)
     only_folders = bool(children) and all("" not in inside for inside in children.values())
-    if only_folders and (len(children) == 1 or not _classes_among(children)):
-        return [inner for name in sorted(children) for inner in _unwrapped(folders, (*root, name))]
+    repeats_split = len(children) == 1 and all(name == root[-1] or only_split_in(name) == split for name in children)
+    if repeats_split or (only_folders and (len(children) == 1 or not _classes_among(children))):
+        return [inner for name in sorted(children) for inner in _unwrapped(folders, (*root, name), split)]
     return [root]
 
 
