@@ -6,6 +6,7 @@ from typing import Any
 
 from kiteray.data.augmented import group_copies
 from kiteray.data.bands import BandWarnings
+from kiteray.data.folder_names import is_train_and_val
 from kiteray.data.limits import MAX_CLASSES
 from kiteray.data.listing import Entry, Unreadable, readable_name, split_name
 from kiteray.data.reading import ImageFile, ImageStats, exposure_warning, read_images
@@ -164,6 +165,8 @@ class Target:
         if not wanted:
             splits = sorted({entry.split for entry in self.listing.entries if entry.split and entry.label is not None})
         chosen = split_name(wanted) if wanted else "train"
+        if chosen not in splits and is_train_and_val(chosen):  # such a folder was listed as the training split
+            chosen = "train"
         if chosen in splits:
             return chosen
         if chosen == "all" or (chosen == "train" and not splits):

@@ -74,8 +74,8 @@ def test_splits_under_other_common_names(pack, training, other, name):
 
 
 def test_a_class_that_holds_only_folders_is_warned_of(pack):
-    found = kiteray.inspect(pack([f"train/{path}" for path in PETS] + ["car/1.png", "car/2.png"]))
-    assert found.classes == {"car": 2, "train": 4} and "give train as the target" in found.warnings[0]
+    found = kiteray.inspect(pack([f"pets/{path}" for path in PETS] + ["car/1.png", "car/2.png"]))
+    assert found.classes == {"car": 2, "pets": 4} and "give pets as the target" in found.warnings[0]
 
 
 @pytest.mark.parametrize(
