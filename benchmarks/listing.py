@@ -42,6 +42,6 @@ with tempfile.TemporaryDirectory() as scratch:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(
             f"{size:,} files: listed in {listed - started:.1f} s, "
-            f"probe in {time.perf_counter() - listed:.1f} s, peak {peak:.0f} MiB"
+            f"sample in {time.perf_counter() - listed:.1f} s, peak {peak:.0f} MiB"
         )
         del target

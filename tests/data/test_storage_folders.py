@@ -148,4 +148,5 @@ def test_wrapped_splits_with_labels_that_cannot_be_read_name_that_file(tmp_path)
 def test_trainval_is_the_training_split_unless_there_is_another(tmp_path, name):
     found = kiteray.inspect(write(tmp_path, folders(KINDS, name), folders(KINDS, "test/", 2)))
     assert (found.classes, found.splits) == (FOUR_EACH, {"train": 12, "test": 6})
+    assert kiteray.inspect(tmp_path, split=name.strip("/")).classes == FOUR_EACH
     assert kiteray.inspect(write(tmp_path, folders(KINDS, "train/", 3))).classes == dict.fromkeys(KINDS, 3)
