@@ -35,6 +35,8 @@ class Nodes:
             "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{free_ports(1)[0]}",  # it reports that they are off
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",  # or the other test process starves them
+            "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         }
         command = [*UNSHARE, "sh", "-c", HIDE, hidden, sys.executable, __file__]

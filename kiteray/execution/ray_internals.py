@@ -18,6 +18,8 @@ import psutil  # noqa: F401  (before Ray's own copy of it can take its name)
 from kiteray.global_state import keeping_random_state
 
 THREAD_PREFIX = "kiteray"
+# Ray lowers its workers' priority, so any busy program starves them, and Serve kills a proxy that is slow to start.
+ON_A_BUSY_MACHINE = {"RAY_worker_niceness": "0", "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60"}
 
 
 @contextmanager
@@ -67,7 +69,7 @@ def start_ray(**options: Any) -> None:
         # Without a dashboard this process serves usage statistics alone, and even with those turned off
         # it asks the clouds' metadata addresses where it is running.
         patch.object(Node, "start_api_server"),
-        _caller_undisturbed(RAY_USAGE_STATS_ENABLED="0"),
+        _caller_undisturbed(RAY_USAGE_STATS_ENABLED="0", **ON_A_BUSY_MACHINE),
     ):
         # Task workers would be ended after a second's rest, and each new one pays for its imports.
         config = {"idle_worker_killing_time_threshold_ms": 3_600_000}

@@ -45,6 +45,7 @@ class Server:
         wait_until(
             lambda: self.process.poll() is not None or self.get("/healthz").ok, ignoring=requests.ConnectionError
         )
+        assert self.process.poll() is None, self.log.read_text()
 
     def get(self, path, **options):
         return self.client.get(self.url + path, **options)
@@ -100,6 +101,10 @@ def test_every_v1_route_needs_the_token(server):
             reply = requests.request(method, server.url + path, headers=headers)
             assert (reply.status_code, reply.json()["field"]) == (401, "Authorization")
     assert requests.get(f"{server.url}/healthz").ok and requests.get(f"{server.url}/docs").ok
+
+
+def test_its_processes_have_the_priority_of_the_command(server):
+    assert {process.nice() for process in alive(server.process.children(recursive=True))} == {server.process.nice()}
 
 
 def test_a_wrong_method_is_told_all_the_right_ones(server):
