@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from kiteray.scores.held_out import held_out_predictions
 from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.ks import strongest
 from kiteray.scores.linalg import principal_components, unit_rows, varying_columns, z_scored
-from kiteray.scores.ridge import held_out_predictions
 from kiteray.scores.signed_ks import signed_ks
 
 REVISION = 1

@@ -1,7 +1,7 @@
 """The input of a score, with the intermediate results that scores share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, wraps
 from typing import Any, Literal, Self, TypeVar
 
@@ -25,6 +25,15 @@ class Options:
     lambda_: float = 1.0
     thresholds: str | Regression = "regression"
     seed: int = 0
+    metric: str | None = None
+    """What `probe` and `probe-accuracy` estimate, by its name in `scores.metrics`."""
+    class_shares: tuple[float, ...] | None = None
+    """Each class's share of the whole training split, by class number. Without it, the sample's own shares count."""
+
+    def key(self, with_metric: bool = True) -> dict[str, Any]:
+        """The options' part of a cache key. The shares matter only to a metric, and a metric only to some scores."""
+        left_out = () if with_metric and self.metric else ("metric", "class_shares")
+        return {name: value for name, value in asdict(self).items() if name not in left_out}
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,11 @@ class ScoreInput:
 
     def take(self, rows: np.ndarray) -> Self:
         arrays = {name: value[rows] for name in ARRAYS if (value := getattr(self, name)) is not None}
-        return replace(self, labels=self.labels.take(rows), **arrays)
+        options = self.options
+        if shares := options.class_shares:  # `Labels.take` numbers the classes anew, as they first appear
+            numbers = dict.fromkeys(self.labels.values[rows].tolist())
+            options = replace(options, class_shares=tuple(shares[number] for number in numbers))
+        return replace(self, labels=self.labels.take(rows), options=options, **arrays)
 
     @cached_property
     def pca(self) -> np.ndarray:

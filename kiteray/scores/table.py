@@ -37,6 +37,7 @@ class Score:
     needs: Need | None = None
     higher_is_better: bool = True
     default: bool = False
+    follows_metric: bool = False
     widening: float = 1
     """How much further the score varies between samples than its halves show; benchmarks/transfer/coverage.py."""
     revision: int = 1
@@ -64,8 +65,10 @@ SCORES = {score.name: score for score in (
     Score("ta", kite.ta, "alignment of the features with the labels", UNIT, default=True, widening=1.15),
     Score("ra", kite.ra, "alignment with untrained twins", UNIT, TWINS, higher_is_better=False, default=True),
     Score("ks", ks.ks, "KS distance of each class's 32 most telling features", UNIT, default=True, widening=1.25),
-    Score("probe", ridge.probe, "held-out probability of the true class, or R²", (-math.inf, 1), default=True),
-    Score("probe-accuracy", ridge.probe_accuracy, "held-out accuracy of that probe", UNIT, default=True),
+    Score("probe", ridge.probe, "held-out probability of the true class, or R²", (-math.inf, 1), default=True,
+          follows_metric=True),
+    Score("probe-accuracy", ridge.probe_accuracy, "held-out accuracy of that probe", UNIT, default=True,
+          follows_metric=True),
     Score("kite-linear", kite.kite_linear, "ta minus lambda times ra", needs=TWINS),
     Score("hsic", kite.hsic, "dependence on untrained twins", POSITIVE, TWINS, higher_is_better=False),
     Score("ks-mean", ks.ks_mean, "mean KS distance of all features and classes", UNIT),

@@ -1,8 +1,8 @@
 """Measuring one model's scores on some samples, skipping whatever is cached."""
 
 import asyncio
-from collections.abc import Coroutine, Sequence
-from dataclasses import asdict
+from collections.abc import Coroutine, Mapping, Sequence
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from kiteray.execution.session import gather
 from kiteray.keys import key_of, seed_of
 from kiteray.models.info import FEATURES, PROBABILITIES, ModelInfo, Network, Twin
 from kiteray.models.names import ModelSource
-from kiteray.scores.inputs import Provenance, ScoreInput
+from kiteray.scores.inputs import Options, Provenance, ScoreInput
 from kiteray.scores.measure import Measurement, measure
 from kiteray.scores.table import SCORES
 from kiteray.selection.stages import Count
@@ -29,6 +29,16 @@ References = dict[ModelSource, ModelInfo | ModelError]
 MOST_MODELS_AT_ONCE = 64
 
 
+def options_for(sample: Sample, settings: RankSettings, class_counts: Mapping[str, int] | None) -> Options:
+    """Make the scores' options for a sample. `class_counts` has each class's images in the whole training split."""
+    options = settings.score_options(sample.seed)
+    if not (class_counts and sample.labels.has_classes):
+        return options
+    counts = [class_counts[name] for name in sample.names[: len(sample.labels.counts)]]  # a prefix may lack the last
+    total = sum(counts)
+    return replace(options, class_shares=tuple(count / total for count in counts))
+
+
 class Scorer:
     """Measures models on the same samples. A twin or a reference that fails costs only the scores that need it."""
 
@@ -39,10 +49,11 @@ class Scorer:
         samples: Sequence[Sample],
         target_images: int,
         references: References,
+        class_counts: Mapping[str, int] | None = None,
     ) -> None:
         self._engine, self.settings, self.samples = engine, settings, samples
         self._target_images, self._references = target_images, references
-        self._options = [settings.score_options(sample.seed) for sample in samples]
+        self._options = [options_for(sample, settings, class_counts) for sample in samples]
         self._files = {image: data for sample in samples for image, data in sample.files.items()}
         self._row_of = {image: row for row, image in enumerate(self._files)}
         self.losses: set[str] = set()
@@ -163,7 +174,7 @@ class Scorer:
             needed = table_key(Network(reference), FEATURES) if isinstance(reference, ModelInfo) else "failed"
         elif score.needs == "provenance":
             needed = repr(self._provenance(source, info, output))
-        options = asdict(self._options[index])
+        options = self._options[index].key(score.follows_metric)
         return key_of("score", name, score.revision, options, sample.key, table_key(Network(info), output), needed)
 
     def _twins(self, info: ModelInfo, sample: Sample) -> list[Network]:

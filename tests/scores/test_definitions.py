@@ -14,9 +14,9 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import kiteray
+from kiteray.scores.held_out import PENALTIES
 from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.labels import Labels
-from kiteray.scores.ridge import PENALTIES
 from kiteray.scores.table import SCORES
 from samples import clustered
 

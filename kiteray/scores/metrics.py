@@ -1,0 +1,165 @@
+"""Held-out estimates of the metric that a user asks for, from the linear probe. Higher is always better.
+
+A smooth estimate counts each image by its probabilities, and a plain one by its most probable labels.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from kiteray.errors import NotApplicable
+from kiteray.scores.held_out import held_out_evidence, held_out_predictions
+from kiteray.scores.inputs import Options, ScoreInput, shared
+from kiteray.scores.labels import Labels
+from kiteray.scores.linalg import centred
+from kiteray.scores.softmax import best_sharpness, softmax
+
+
+@dataclass(frozen=True)
+class Metric:
+    """How a metric is estimated from held-out outputs, for one kind of label."""
+
+    outputs: Callable[[ScoreInput], np.ndarray]
+    guess: Callable[[Labels, Options], np.ndarray]
+    """The one row of outputs that features with no signal would give every image."""
+    value: Callable[[np.ndarray, Labels, Options], float]
+    decide: Callable[[np.ndarray], np.ndarray] | None
+    """Turns outputs into those of the plain figure, if there is one."""
+
+
+def smooth(inputs: ScoreInput) -> float:
+    metric = _find(inputs.labels, inputs.options)
+    return metric.value(metric.outputs(inputs), inputs.labels, inputs.options)
+
+
+def plain(inputs: ScoreInput) -> float:
+    metric = _find(inputs.labels, inputs.options)
+    if metric.decide is None:
+        raise NotApplicable("needs classes or tags, and this target is regression")
+    return metric.value(metric.decide(metric.outputs(inputs)), inputs.labels, inputs.options)
+
+
+def of_guessing(labels: Labels, options: Options) -> float:
+    metric = _find(labels, options)
+    return metric.value(np.broadcast_to(metric.guess(labels, options), labels.matrix.shape), labels, options)
+
+
+def _find(labels: Labels, options: Options) -> Metric:
+    name = str(options.metric)
+    if labels.has_classes:
+        known = OF_CLASSES
+    else:  # a regression's values may happen to be 0 and 1
+        known = OF_VALUES | OF_TAGS if np.isin(labels.matrix, (0, 1)).all() else OF_VALUES
+    if name not in known:
+        raise NotApplicable(f"the metric {name} does not suit these labels; choose from {', '.join(known)}")
+    return known[name]
+
+
+def _shares(labels: Labels, options: Options) -> np.ndarray:
+    """How much each class counts: all alike for balanced accuracy, and otherwise as in the whole training split."""
+    shares = np.array(options.class_shares or labels.counts, dtype=float)
+    if options.metric == "balanced-accuracy":
+        shares = np.ones_like(shares)
+    return shares / shares.sum()
+
+
+@shared
+def _class_probabilities(inputs: ScoreInput) -> np.ndarray:
+    """The temperature is fitted under the sample's shares, and Bayes' rule then puts the metric's in their place."""
+    labels, evidence = inputs.labels, held_out_evidence(inputs)
+    logits = evidence * best_sharpness(evidence, labels.classes, np.log(labels.counts))
+    logits += np.log(_shares(labels, inputs.options))
+    return softmax(logits)
+
+
+def _most_probable(probabilities: np.ndarray) -> np.ndarray:
+    return probabilities.argmax(axis=1)[:, None] == np.arange(probabilities.shape[1])
+
+
+def _recalls(probabilities: np.ndarray, labels: Labels) -> np.ndarray:
+    return np.bincount(labels.classes, probabilities[np.arange(len(labels)), labels.classes]) / labels.counts
+
+
+def _accuracy(probabilities: np.ndarray, labels: Labels, options: Options) -> float:
+    return float(_shares(labels, options) @ _recalls(probabilities, labels))
+
+
+def _class_f1(probabilities: np.ndarray, labels: Labels, options: Options) -> float:
+    shares = _shares(labels, options)
+    predicted = (shares / labels.counts)[labels.classes] @ probabilities
+    return float(np.mean(2 * shares * _recalls(probabilities, labels) / (shares + predicted)))
+
+
+def _mean_label(labels: Labels, _: Options) -> np.ndarray:
+    return labels.matrix.mean(axis=0)
+
+
+@shared
+def _tag_probabilities(inputs: ScoreInput) -> np.ndarray:
+    """Each tag is a choice between two classes. All share one temperature, since a rare tag would overfit its own."""
+    tags, evidence = inputs.labels.matrix, held_out_evidence(inputs)
+    log_odds = np.broadcast_to(np.log(tags.sum(axis=0) / (1 - tags).sum(axis=0)), tags.shape)
+    outputs, offsets = (np.column_stack([np.zeros(tags.size), each.ravel()]) for each in (evidence, log_odds))
+    sharpness = best_sharpness(outputs, tags.ravel().astype(int), offsets)
+    return softmax(sharpness * outputs + offsets)[:, 1].reshape(tags.shape)
+
+
+def _over_half(probabilities: np.ndarray) -> np.ndarray:
+    return probabilities > 0.5
+
+
+def _macro_f1(probabilities: np.ndarray, labels: Labels, _: Options) -> float:
+    tags = labels.matrix
+    return float(np.mean(2 * np.sum(probabilities * tags, axis=0) / np.sum(probabilities + tags, axis=0)))
+
+
+def _micro_f1(probabilities: np.ndarray, labels: Labels, _: Options) -> float:
+    return float(2 * np.sum(probabilities * labels.matrix) / np.sum(probabilities + labels.matrix))
+
+
+def _mean_average_precision(outputs: np.ndarray, labels: Labels, _: Options) -> float:
+    from scipy.stats import rankdata
+
+    is_true = labels.matrix > 0
+    predicted, correct = (rankdata(-each, "max", axis=0) for each in (outputs, np.where(is_true, outputs, -np.inf)))
+    return float(np.mean(correct / predicted, axis=0, where=is_true).mean())
+
+
+def _errors_and_deviations(predictions: np.ndarray, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
+    """The errors of the predictions and of the mean, in the labels' own units."""
+    deviations = centred(labels.values[:, np.ptp(labels.values, axis=0) > 0])
+    return (labels.matrix - predictions) * deviations.std(axis=0) / labels.matrix.std(axis=0), deviations
+
+
+def _r2(predictions: np.ndarray, labels: Labels, _: Options) -> float:
+    errors, deviations = _errors_and_deviations(predictions, labels)
+    return float(1 - np.mean(np.sum(errors**2, axis=0) / np.sum(deviations**2, axis=0)))
+
+
+def _rmse_saved(predictions: np.ndarray, labels: Labels, _: Options) -> float:
+    errors, deviations = _errors_and_deviations(predictions, labels)
+    return float(1 - np.linalg.norm(errors) / np.linalg.norm(deviations))
+
+
+def _mae_saved(predictions: np.ndarray, labels: Labels, _: Options) -> float:
+    # Least squares aims at the mean and absolute error at the median, so both are shifted by theirs.
+    error, spread = (
+        np.abs(each - np.median(each, axis=0)).sum() for each in _errors_and_deviations(predictions, labels)
+    )
+    return float(1 - error / spread)
+
+
+OF_CLASSES = {
+    name: Metric(_class_probabilities, _shares, value, _most_probable)
+    for name, value in (("accuracy", _accuracy), ("balanced-accuracy", _accuracy), ("macro-f1", _class_f1))
+}
+OF_TAGS = {
+    "map": Metric(held_out_evidence, _mean_label, _mean_average_precision, np.asarray),
+    "macro-f1": Metric(_tag_probabilities, _mean_label, _macro_f1, _over_half),
+    "micro-f1": Metric(_tag_probabilities, _mean_label, _micro_f1, _over_half),
+}
+OF_VALUES = {
+    name: Metric(held_out_predictions, _mean_label, value, None)
+    for name, value in (("r2", _r2), ("rmse", _rmse_saved), ("mae", _mae_saved))
+}
