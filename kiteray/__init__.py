@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kiteray.api.predict import load_classifier, load_model
     from kiteray.api.rank import rank
     from kiteray.api.runs import load_run
+    from kiteray.api.select import select
     from kiteray.api.submit import submit
     from kiteray.api.verify import verify
     from kiteray.errors import ClusterError, InputError, KiterayError, ModelError, NotApplicable
@@ -46,6 +47,7 @@ __all__ = [
     "load_run",
     "rank",
     "score",
+    "select",
     "session",
     "submit",
     "verify",
@@ -69,6 +71,7 @@ _HOMES = {
     "load_run": "api.runs",
     "rank": "api.rank",
     "score": "scores.arrays",
+    "select": "api.select",
     "session": "execution.session",
     "submit": "api.submit",
     "verify": "api.verify",

@@ -11,20 +11,24 @@ from kiteray.errors import InputError, unknown
 from kiteray.scores.inputs import Kernel, Options
 from kiteray.scores.table import DEFAULT_ORDER, DEFAULT_SCORES, SCORES, find_score
 from kiteray.scores.thresholds import resolve_rule
-from kiteray.tasks import TASKS
+from kiteray.tasks import METRICS, TASKS
 
 if TYPE_CHECKING:
     TaskName = str
+    MetricName = str
 else:
     TaskName = Literal[tuple(TASKS)]
+    MetricName = Literal[tuple(METRICS)]
 Init = Literal["he-normal", "he-uniform", "xavier-normal", "gaussian-noise"]
 RecipeName = Literal["gentle", "layer-wise", "live"]
 LabelSource = Literal["folders", "last-folder", "names", "webdataset"]
+LicenceRule = Literal["any", "commercial"]
 Augmentation = Literal["none", "light", "strong"]
 PathText = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
 Resolution = Annotated[int, Field(ge=16, le=2048)]
 Positive = Annotated[float, Field(gt=0)]
 
+LEAST_BUDGET = 15
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 
@@ -36,6 +40,14 @@ def _seconds(value: Any) -> Any:
     return float(parts[1]) * SECONDS_IN[parts[2]]
 
 
+def _milliseconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (parts := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(ms|s)?", value.strip().lower())):
+        raise PydanticCustomError("duration", "a time such as 30ms or 0.5s")
+    return float(parts[1]) * (1000 if parts[2] == "s" else 1)
+
+
 def _several(value: Any) -> Any:
     return (value,) if isinstance(value, str | float) else value
 
@@ -43,6 +55,8 @@ def _several(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(_several)]
 Duration = Annotated[Positive, BeforeValidator(_seconds)]
 """Seconds, or text with a unit."""
+Latency = Annotated[Positive, BeforeValidator(_milliseconds)]
+"""Milliseconds, or text with a unit."""
 
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
@@ -125,6 +139,7 @@ class ExtractionSettings(TargetSettings):
 
 
 class VerifySettings(ExtractionSettings):
+    metric: MetricName | None = None
     top: Annotated[int, Field(ge=1, le=100)] = 3
     method: Literal["best", "full", "linear"] = "best"
     budget: Duration = 1800
@@ -150,10 +165,15 @@ class SampleSettings(ThresholdedSettings):
 
 
 class RankSettings(SampleSettings):
+    default_scores: ClassVar[tuple[str, ...]] = DEFAULT_SCORES
+
     zoo: Names = ()
     max_params: Positive | None = None
     max_gflops: Positive | None = None
-    scores: Names = DEFAULT_SCORES
+    max_latency: Latency | None = None
+    licence: LicenceRule = "any"
+    metric: MetricName | None = None
+    scores: Names = default_scores
     sort_by: str = DEFAULT_ORDER
     seeds: Annotated[int, Field(ge=1, le=100)] = 1
     layers: bool = False
@@ -180,7 +200,7 @@ class RankSettings(SampleSettings):
             given["zoo"] = str(given["zoo"])
         settings = super().of(PRESETS.get(str(given.get("preset")), {}) | given)
         named = [find_score(name).name for name in settings.scores if name != "all"]
-        scores = list(SCORES) if "all" in settings.scores else named or list(DEFAULT_SCORES)
+        scores = list(SCORES) if "all" in settings.scores else named or list(cls.default_scores)
         sort_by = find_score(settings.sort_by).name
         if "sort_by" not in given and sort_by not in scores:
             sort_by = scores[0]
@@ -200,7 +220,24 @@ class RankSettings(SampleSettings):
 
     def score_options(self, seed: int) -> Options:
         dims = None if self.dims == "full" else self.dims
-        return Options(dims, self.kernel, self.lambda_, resolve_rule(self.thresholds), seed)
+        return Options(dims, self.kernel, self.lambda_, resolve_rule(self.thresholds), seed, self.metric)
+
+
+class SelectSettings(RankSettings, VerifySettings):
+    # Twins would take time from training, and the choice does not use them.
+    default_scores: ClassVar[tuple[str, ...]] = tuple(name for name in DEFAULT_SCORES if not SCORES[name].needs)
+
+    scores: Names = default_scores
+    top: Annotated[int, Field(ge=1, le=100)] = 4
+    race: bool = True
+    budget: Duration = 1800
+
+    @model_validator(mode="after")
+    def _budget_allows_a_start(self) -> Self:
+        if self.budget < LEAST_BUDGET:
+            problem = f"not even a head fits in {self.budget:g}s, since starting the workers takes longer"
+            raise InputError(f"{problem}; give --budget {LEAST_BUDGET}s or more", "budget")
+        return self
 
 
 def _explained(error: ValidationError) -> InputError:

@@ -65,3 +65,15 @@ def chance(probability: float) -> str:
 
 def byte_size(count: float) -> str:
     return decimal(int(count))
+
+
+def duration(seconds: float) -> str:
+    """A length of time in the units of `--budget`, such as `45s`, `12m` or `2.5h`."""
+    if seconds < 120:
+        return f"{seconds:.0f}s"
+    return f"{seconds / 60:.0f}m" if seconds < 7200 else f"{round(seconds / 3600, 1):g}h"
+
+
+def millions(count: float) -> str:
+    """A number of parameters, such as `11.2M`."""
+    return f"{count / 1e6:,.1f}M" if count >= 1e5 else f"{count / 1e3:.1f}k"

@@ -1,4 +1,4 @@
-"""`kiteray demo`: a ranking that needs no data."""
+"""`kiteray demo`: a run that needs no data."""
 
 from kiteray_cli import options
 from kiteray_cli.rank import present
@@ -6,7 +6,7 @@ from kiteray_cli.terminal import check_ranking_output
 
 
 def demo(as_json: options.Json = False, output: options.RankingOutput = None) -> None:
-    """Rank three real models on scikit-learn's digits."""
+    """Choose among three real models on scikit-learn's digits, and train the best."""
     from kiteray.api.demo import demo as run_demo
 
     check_ranking_output(output)

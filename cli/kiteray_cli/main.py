@@ -21,6 +21,7 @@ from kiteray_cli import (
     rank,
     runs,
     scores,
+    select,
     serve,
     submit,
     thresholds,
@@ -31,7 +32,7 @@ from kiteray_cli.debug import Debug, is_debugging, plain_traceback, with_debug
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (rank.rank, verify.verify, demo.demo, inspect.inspect, models.models, scores.scores):
+for command in (select.select, rank.rank, verify.verify, demo.demo, inspect.inspect, models.models, scores.scores):
     app.command()(command)
 for research_command in (layers.layers, embed.embed, thresholds.thresholds, evaluate.evaluate):
     app.command(rich_help_panel="Research")(research_command)

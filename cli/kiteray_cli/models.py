@@ -22,6 +22,7 @@ def models(
     as_json: options.Json = False,
     max_params: options.MaxParams = None,
     max_gflops: options.MaxGflops = None,
+    licence: options.Licence = None,
 ) -> None:
     """List models' size, cost and licence, and whether their weights are at hand."""
     from kiteray.text import sections, table

@@ -1,5 +1,6 @@
 """Options that several commands share. One that is left out is not passed on, so the library's default holds."""
 
+from collections.abc import Sequence
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Annotated, Any
@@ -25,9 +26,10 @@ def given(context: typer.Context, *own: str) -> dict[str, Any]:
     }
 
 
-def declare(command: Any, like: Signature, *more: Parameter) -> None:
+def declare(command: Any, like: Signature, *more: Parameter, first: Sequence[str] = ()) -> None:
     """Show Typer the parameters of `like` as a command's own, with `more` added or put in their namesakes' place."""
     by_name = {each.name: each.replace(kind=Parameter.KEYWORD_ONLY) for each in (*like.parameters.values(), *more)}
+    by_name = {name: by_name[name] for name in first} | by_name
     command.__signature__ = like.replace(parameters=list(by_name.values()))
     command.__annotations__ = {name: each.annotation for name, each in by_name.items()}
 
@@ -76,6 +78,28 @@ MaxParams = Annotated[
     option("Leave out models with more parameters, such as 30M.", panel=MODELS, metavar="N", parser=_count),
 ]
 MaxGflops = Annotated[float | None, option("Leave out models that cost more an image.", panel=MODELS, metavar="N")]
+MaxLatency = Annotated[
+    str | None,
+    option("Leave out models that take longer for one image here, such as 30ms.", panel=MODELS, metavar="TIME"),
+]
+Licence = Annotated[
+    str | None,
+    option(
+        "commercial leaves out non-commercial and unknown licences. Default: any.",
+        "--licence",
+        "--license",
+        panel=MODELS,
+        metavar="USE",
+    ),
+]
+Metric = Annotated[
+    str | None,
+    option(
+        "accuracy, balanced-accuracy or macro-f1; for multi-label map, macro-f1 or micro-f1; for regression r2, rmse "
+        "or mae. Default: the first.",
+        metavar="NAME",
+    ),
+]
 
 Labels = Annotated[
     str | None, option("A sheet that labels the target's images. Default: any it holds.", panel=DATA, metavar="FILE")

@@ -26,6 +26,7 @@ def rank(
         option("A score that `kiteray scores` lists, or all; repeat for more.", "--score", metavar="NAME"),
     ] = None,
     sort_by: Annotated[str | None, option("The score that orders the models. Default: probe.", metavar="NAME")] = None,
+    metric: options.Metric = None,
     probe_size: options.SampleSize = None,
     resolution: options.Resolution = None,
     layers: Annotated[bool, option("Rank inner layers too, and say where to cut.", "--layers")] = False,
@@ -48,6 +49,8 @@ def rank(
     pixel_range: options.PixelRange = None,
     max_params: options.MaxParams = None,
     max_gflops: options.MaxGflops = None,
+    max_latency: options.MaxLatency = None,
+    licence: options.Licence = None,
     precision: options.Precision = None,
     address: options.Address = None,
     device: options.Device = None,
@@ -96,7 +99,7 @@ def rank(
 
 
 def ranking_arguments(context: typer.Context, *own: str) -> dict[str, Any]:
-    """Check the output's path, and turn the options of `rank` or `submit` into the library's keywords."""
+    """Check the output's path, and turn the options of `rank`, `select` or `submit` into the library's keywords."""
     check_ranking_output(context.params["output"], context.params["target"], context.params["labels"])
     arguments = given(context, "as_json", "output", *own)
     if arguments.pop("no_thumbnails", False):
@@ -123,5 +126,5 @@ def show_ranking(ranking: "Ranking", as_json: bool, output: Path | None) -> None
     show(ranking, as_json)
     if output and ranking.ranking:
         ranking.save(output)
-    if ranking.failed or not ranking.ranking:
+    if ranking.failed or not ranking.ranking or (ranking.verification and ranking.verification.failed):
         raise typer.Exit(3 if ranking.ranking else 1)

@@ -87,6 +87,6 @@ def _entry(run: "Ranking | JobRecord") -> dict[str, Any]:
     if isinstance(run, JobRecord):
         target, status, best = run.target, run.status, None
     else:
-        target, best = run.target.source, run.ranking[0].name if run.ranking else None
+        target, best = run.target.source, run.choice.name if run.ranking else None
         status = "done" if best else "failed"
     return {"run_id": run.run_id, "created": run.created, "target": target, "status": status, "best": best}

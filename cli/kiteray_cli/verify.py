@@ -25,6 +25,9 @@ def verify(
     budget: Annotated[
         str | None, option("The time to fit in, such as 90s or 2h. Default: 30m.", metavar="TIME")
     ] = None,
+    metric: Annotated[
+        str | None, option("What to train for and choose by, as in rank. Default: the run's.", metavar="NAME")
+    ] = None,
     method: Annotated[
         str | None, option("full, linear for a head alone, or the best of both. Default: best.", metavar="NAME")
     ] = None,

@@ -1,10 +1,10 @@
-"""A first ranking that needs no data: scikit-learn's digits, which Alpaydin and Kaynak collected."""
+"""A first run that needs no data: scikit-learn's digits, which Alpaydin and Kaynak collected."""
 
 from pathlib import Path
 
 import numpy as np
 
-from kiteray.api.rank import rank
+from kiteray.api.select import select
 from kiteray.data.in_memory import encode
 from kiteray.progress import Observer
 from kiteray.report.ranking import Ranking
@@ -15,8 +15,8 @@ MODELS = ("timm:resnet18.a1_in1k", "timm:resnet50.a1_in1k", "hf:facebook/dinov2-
 
 
 def demo(observer: Observer) -> Ranking:
-    """Rank three real models on the digits."""
-    return rank(write_digits(), MODELS, observer=observer, probe_size=300, resolution=112)
+    """Choose among three real models on the digits, and train the best."""
+    return select(write_digits(), MODELS, observer=observer, budget="3m", probe_size=300, resolution=56)
 
 
 def write_digits() -> Path:

@@ -11,8 +11,8 @@ from kiteray.errors import one_line
 from kiteray.models.names import ModelSource
 from kiteray.models.zoos import choose_models
 from kiteray.progress import LogObserver, Meter, Observer
-from kiteray.selection.candidates import why_too_large
-from kiteray.settings import Checked, Names, Positive, Resolution
+from kiteray.selection.limits import excesses
+from kiteray.settings import Checked, LicenceRule, Names, Positive, Resolution
 
 
 class ListSettings(Checked):
@@ -22,6 +22,7 @@ class ListSettings(Checked):
     resolution: Resolution | None = None
     max_params: Positive | None = None
     max_gflops: Positive | None = None
+    licence: LicenceRule = "any"
 
 
 class ListedModel(BaseModel):
@@ -46,13 +47,14 @@ def list_models(
     resolution: int | None = None,
     max_params: float | None = None,
     max_gflops: float | None = None,
+    licence: LicenceRule | None = None,
     observer: Observer | None = None,
 ) -> list[ListedModel]:
     """List models' size, cost and licence, and whether their weights are at hand. No weights are downloaded.
 
     Args:
         models: The models, as in `rank`. With neither `models` nor `zoo`, the starter zoo is listed.
-        zoo, max_params, max_gflops: Which models to add and to leave out, as in `rank`.
+        zoo, max_params, max_gflops, licence: Which models to add and to leave out, as in `rank`.
         resolution: The input size in pixels at which GFLOPs are counted. The default is each model's own.
         observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
 
@@ -86,7 +88,7 @@ def _listed(source: ModelSource, settings: ListSettings) -> ListedModel | None:
     known: dict[str, Any] = {}
     try:
         facts = facts_of(source, settings.resolution)
-        if why_too_large(facts, settings.max_params, settings.max_gflops):
+        if any(excesses(facts, settings.max_params, settings.max_gflops, settings.licence)):
             return None
         known = asdict(facts)
         size = loader_for(source).download_bytes(source)

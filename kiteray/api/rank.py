@@ -9,7 +9,7 @@ from kiteray.progress import LogObserver, Observer
 from kiteray.report.ranking import Ranking
 from kiteray.scores.inputs import Kernel
 from kiteray.selection.ranking import execute, prepare
-from kiteray.settings import Init, RankSettings
+from kiteray.settings import Init, LicenceRule, RankSettings
 
 
 @public
@@ -29,6 +29,9 @@ def rank(
     thumbnails: bool | None = None,
     max_params: float | None = None,
     max_gflops: float | None = None,
+    max_latency: float | str | None = None,
+    licence: LicenceRule | None = None,
+    metric: str | None = None,
     labels: str | Path | None = None,
     labels_from: str | None = None,
     split: str | None = None,
@@ -78,6 +81,12 @@ def rank(
         thumbnails: Whether to store small copies of misclassified images for the report. The default is True.
         max_params: Leave out models with more parameters than this.
         max_gflops: Leave out models that need more GFLOPs an image than this.
+        max_latency: Leave out models that take longer for one image on this machine, in milliseconds or as text such
+            as `30ms`.
+        licence: `commercial` leaves out models whose licence is non-commercial or unknown. The default is `any`.
+        metric: What the best model is best at. For classes it is `accuracy` (the default), `balanced-accuracy` or
+            `macro-f1`; for multi-label `map` (the default), `macro-f1` or `micro-f1`; and for regression `r2` (the
+            default), `rmse` or `mae`.
         labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range: How the
             target is read, as in `inspect`.
         precision: `fp32`, `bf16` or the default, `auto`, which is `bf16` where the hardware has it.

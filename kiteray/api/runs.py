@@ -18,6 +18,7 @@ def load_run(run: str | os.PathLike[str]) -> Ranking:
 
     Args:
         run: The run's id, a part of it that no other id has, `latest`, or the path of a run that was saved as JSON.
+            `latest` passes over runs in which no model was ranked.
 
     Returns:
         The run's `Ranking`.
@@ -43,7 +44,16 @@ def look_up(run: str | os.PathLike[str]) -> Ranking | JobRecord:
     records = Records()
     if Path(run).suffix == ".json" and Path(run).is_file():
         return records.read(Location.of(run), Ranking)
-    run_id = match_run(str(run), all_run_ids())
+    if str(run) != "latest" or not all_run_ids():
+        return _open(match_run(str(run), all_run_ids()))
+    for found in map(_open, all_run_ids()):
+        if isinstance(found, JobRecord) or found.ranking:
+            return found
+    raise InputError("there is no latest run, since no stored run ranked a model; see `kiteray runs list`")
+
+
+def _open(run_id: str) -> Ranking | JobRecord:
+    records = Records()
     if run_id not in records.ids():
         job = refreshed(JobRecords().get(run_id))
         if run_id not in records.ids():

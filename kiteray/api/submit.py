@@ -11,7 +11,7 @@ from kiteray.jobs.client import JobClient
 from kiteray.progress import LogObserver, Observer
 from kiteray.scores.inputs import Kernel
 from kiteray.selection.ranking import prepare
-from kiteray.settings import Init, RankSettings
+from kiteray.settings import Init, LicenceRule, RankSettings
 from kiteray.store.home import data_folder, scratch_folder
 from kiteray.store.job_records import JobRecord, JobRecords
 from kiteray.store.runs import now
@@ -36,6 +36,9 @@ def submit(
     thumbnails: bool | None = None,
     max_params: float | None = None,
     max_gflops: float | None = None,
+    max_latency: float | str | None = None,
+    licence: LicenceRule | None = None,
+    metric: str | None = None,
     labels: str | Path | None = None,
     labels_from: str | None = None,
     split: str | None = None,
@@ -71,8 +74,9 @@ def submit(
         target: The labelled images, as in `rank`.
         models: The models, as in `rank`. An `nn.Module` cannot be submitted, so name a `python:` factory for it.
         address: The URL of the cluster's dashboard.
-        zoo, scores, sort_by, probe_size, resolution, layers, race, budget, seed, thumbnails, max_params, max_gflops:
-            What is ranked and how, as in `rank`.
+        zoo, scores, sort_by, probe_size, resolution, layers, race, budget, seed, thumbnails, max_params, max_gflops,
+            max_latency, licence, metric: What is ranked and how, as in `rank`. Latency is measured on the node that
+            runs the job.
         labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range: How the
             target is read, as in `inspect`.
         precision, device, actors, batch_size: How the models run on the cluster, as in `rank`.

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ from kiteray.api.runs import load_run
 from kiteray.data.holdout import Holdout, draw_holdout
 from kiteray.data.sampling import draw_samples
 from kiteray.errors import InputError, abbreviate, unknown
+from kiteray.execution.engine import Engine
 from kiteray.execution.session import run_in_session
-from kiteray.models.names import parse_name
+from kiteray.models.names import ModelSource, parse_name
 from kiteray.models.zoos import choose_models
 from kiteray.progress import LogObserver, Observer
 from kiteray.report.files import check_output
@@ -20,10 +22,11 @@ from kiteray.report.verification import Verification
 from kiteray.selection.opening import announce_reading, open_target
 from kiteray.selection.stages import Deadline, StageLoop
 from kiteray.selection.trials import Candidate
-from kiteray.selection.verification import verify_shortlist
+from kiteray.selection.verification import store_verification, verify_shortlist
 from kiteray.settings import TargetSettings, VerifySettings
 
-INHERITED = (*TargetSettings.model_fields, "resolution", "squash", "precision", "seed")
+INHERITED = (*TargetSettings.model_fields, "resolution", "squash", "precision", "seed", "metric")
+PATHS = ("labels", "image_root")
 LABEL_SOURCES = ("labels", "labels_from")
 
 
@@ -37,6 +40,7 @@ def verify(
     observer: Observer | None = None,
     top: int | None = None,
     budget: float | str | None = None,
+    metric: str | None = None,
     method: str | None = None,
     epochs: float | None = None,
     recipes: str | Sequence[str] | None = None,
@@ -64,6 +68,8 @@ def verify(
 ) -> Verification:
     """Fine-tune the best models of a run, say whether its ranking held, and save the winner.
 
+    The result is also stored with the run, as its `verification`.
+
     Args:
         run: A ranking, a run's id or a part of it, `latest`, or a run's JSON file.
         target: The run's target, if it was an object in Python or has moved.
@@ -72,6 +78,7 @@ def verify(
         observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
         top: How many of the first rows to train. The default is 3.
         budget: The time to fit in, as seconds or as text such as `20m`. The default is 30 minutes.
+        metric: What the models are trained for and chosen by, as for `rank`. The default is the run's.
         method: `full`, `linear` for a head alone, or the `best` of both, which is the default.
         epochs: The length of a finalist's training, if the budget allows. The default is 8, or 50 steps if that
             is more.
@@ -104,18 +111,33 @@ def verify(
     asked, started, observer = given(locals(), VerifySettings), Deadline.clock(), observer or LogObserver()
     ranking = run if isinstance(run, Ranking) else load_run(run)
     replaced = LABEL_SOURCES if asked.keys() & LABEL_SOURCES else ()
-    settings = VerifySettings.of(
-        {name: ranking.settings.get(name) for name in INHERITED if name not in replaced} | asked
-    )
+    inherited = {name: ranking.settings.get(name) for name in INHERITED if name not in replaced}
+    inherited |= {name: _located(path, ranking) for name in PATHS if (path := inherited.get(name))}
+    settings = VerifySettings.of(inherited | asked)
     shortlist = _shortlist(ranking, models, settings.top)
     if save:
         check_output(save, [".safetensors"], [candidate.source.path for candidate in shortlist])
     holdout = _holdout(ranking, target, settings, observer)
     observer.plan("Models", abbreviate((candidate.name for candidate in shortlist), 8))
     loop = StageLoop(Deadline(settings.budget, started), observer)
-    return run_in_session(
-        lambda session: verify_shortlist(session, ranking.run_id, shortlist, holdout, settings, save, loop)
+    verification = run_in_session(
+        lambda session: verify_shortlist(
+            Engine(session, settings, observer), ranking, shortlist, holdout, settings, save, loop
+        )
     )
+    store_verification(verification)
+    return verification
+
+
+def _located(path: str, ranking: Ranking) -> str:
+    """Find a path of the run where it was then, or else leave it to count from this folder."""
+    then = ranking.paths.get(path)
+    return then if then and Path(then).exists() and Path(path).resolve() != Path(then) else path
+
+
+def _source(name: str, ranking: Ranking) -> ModelSource:
+    source = parse_name(name)
+    return replace(source, path=then) if (then := ranking.paths.get(name)) and Path(then).exists() else source
 
 
 def _shortlist(ranking: Ranking, models: Any, top: int) -> list[Candidate]:
@@ -125,7 +147,7 @@ def _shortlist(ranking: Ranking, models: Any, top: int) -> list[Candidate]:
         rows = ranking.ranking[:top]
         if modules := [row.model for row in rows if row.model.startswith("module:")]:
             raise InputError(f"{modules[0]} was not stored with the run; in Python, pass it again in `models`")
-        return [Candidate(row, parse_name(row.model)) for row in rows]
+        return [Candidate(row, _source(row.model, ranking)) for row in rows]
     sources = {source.name: source for source in choose_models(models, ())}
     best_rows = {row.model: row for row in reversed(ranking.ranking)}
     for name in sources.keys() - best_rows.keys():
@@ -135,7 +157,7 @@ def _shortlist(ranking: Ranking, models: Any, top: int) -> list[Candidate]:
 
 
 def _holdout(ranking: Ranking, target: Any, settings: VerifySettings, observer: Observer) -> Holdout:
-    source, ranked = ranking.target.source, ranking.settings
+    source, ranked = _located(ranking.target.source, ranking), ranking.settings
     if target is None and ranking.target.in_memory:
         raise InputError(f"the run's target ({source}) was not stored with it; in Python, pass it again as `target`")
     if target is None and not (
@@ -143,13 +165,15 @@ def _holdout(ranking: Ranking, target: Any, settings: VerifySettings, observer: 
     ):
         raise InputError(f"the run's target, {source}, is not here; run this where it was ranked, or give --target")
     opened = open_target(source if target is None else target, settings)
-    samples = draw_samples(opened, ranked["probe_size"], range(ranked["seed"], ranked["seed"] + ranked["seeds"]))
-    summary = opened.summary(0)
-    if (summary.images, summary.classes) != (ranking.target.images, ranking.target.classes):
-        observer.warn(f"{opened.source} does not hold the images that were ranked.")
+    opened.task.find_metric(settings.metric)
+    seeds = range(ranked["seed"], ranked["seed"] + ranked["seeds"])
+    # The samples of `select` were drawn around its test split, so that split is drawn again as it was.
+    samples = draw_samples(opened, ranked["probe_size"], seeds) if ranking.command == "rank" else []
     sampled = {entry for sample in samples for entry in sample.entries}
-    holdout = draw_holdout(opened, sampled, settings.max_images, settings.seed)
-    sizes = "{:,} to train on, {:,} to choose on and {:,} to test on".format(*map(len, holdout.parts))
-    holdout.summary = opened.summary(len(samples[0]))  # again, now that more of the images have been read
-    announce_reading(holdout.summary, sizes, observer)
+    before = opened.summary(0)
+    holdout = draw_holdout(opened, sampled, settings.max_images, settings.seed, settings.metric)
+    holdout.summary = after = opened.summary(ranking.target.probe_size)  # reading more may have found bad files
+    if all((each.images, each.classes) != (ranking.target.images, ranking.target.classes) for each in (before, after)):
+        observer.warn(f"{opened.source} does not hold the images that were ranked.")
+    announce_reading(holdout.summary, str(holdout), observer)
     return holdout

@@ -1,8 +1,9 @@
 """Training, validation and test images that share no picture and no group."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -44,6 +45,10 @@ class Part:
     def groups(self) -> list[str]:
         return [entry.group or image for image, entry in self.entries.items()]
 
+    def prefix(self, size: int) -> "Part":
+        """Take the first images, which have every class in its proportion."""
+        return replace(self, entries=dict(islice(self.entries.items(), size)), labels=self.labels[:size])
+
     def chunks(self) -> Iterator[dict[str, bytes]]:
         """Read the files in order, a few at a time."""
         for chunk in batched(self.entries.items(), CHUNK):
@@ -65,13 +70,25 @@ class Holdout:
     notes: list[str] = field(default_factory=list)
     summary: TargetSummary | None = None
     """How the target was read, for the verification's record."""
+    test_split: frozenset[Entry] = frozenset()
+    """All the images that were kept for testing, of which `test` may hold only some."""
 
     @property
     def parts(self) -> tuple[Part, Part, Part]:
         return self.training, self.validation, self.test
 
+    def __str__(self) -> str:
+        return "{:,} to train on, {:,} to choose on and {:,} to test on".format(*map(len, self.parts))
 
-def draw_holdout(target: Target, sampled: Collection[Entry], most_training: int, seed: int) -> Holdout:
+
+def draw_holdout(
+    target: Target,
+    sampled: Collection[Entry],
+    most_training: int,
+    seed: int,
+    metric: str | None = None,
+    most_held_out: int = MOST_HELD_OUT,
+) -> Holdout:
     """Split a target, by its own splits where it has them. A test split that is set aside avoids the `sampled`."""
 
     def order(entry: Entry) -> str:
@@ -99,7 +116,7 @@ def draw_holdout(target: Target, sampled: Collection[Entry], most_training: int,
         return Part(target, known, task.encode([entry.label for entry in known.values()], encoding))
 
     validation, test = (
-        part(_read(target, _in_proportion(target, held_out[split], order)[:MOST_HELD_OUT], pictures))
+        part(_read(target, _in_proportion(target, held_out[split], order)[:most_held_out], pictures))
         for split in ("val", "test")
     )
     if len(set(labels)) < 2 or min(len(validation), len(test)) < LEAST_HELD_OUT:
@@ -114,7 +131,9 @@ def draw_holdout(target: Target, sampled: Collection[Entry], most_training: int,
             f"{seen:,} of the {len(test):,} test images were in the ranking's sample, so they had a say in the "
             "shortlist. A test split or a smaller --probe-size avoids that."
         )
-    return Holdout(task, encoding, part(training), validation, test, notes)
+    trained_on = part(training)
+    judged = task.judged_by(metric, encoding, trained_on.labels)
+    return Holdout(judged, encoding, trained_on, validation, test, notes, test_split=frozenset(held_out["test"]))
 
 
 def _own_split(target: Target, split: str, others: Sequence[Entry]) -> list[Entry]:

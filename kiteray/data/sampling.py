@@ -1,7 +1,7 @@
 """Drawing the sample: seeded, balanced, and reading only the images that it takes."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -73,14 +73,18 @@ def labels_of(task: Task, entries: Sequence[Entry]) -> Labels:
     return Labels.of(task.sample_labels([entry.label for entry in entries]), groups)
 
 
-def draw_samples(target: Target, size: SampleSize, seeds: Iterable[int]) -> list[Sample]:
-    """Draw one sample for each seed."""
+def draw_samples(
+    target: Target, size: SampleSize, seeds: Iterable[int], avoided: Collection[Entry] = ()
+) -> list[Sample]:
+    """Draw one sample for each seed, with none of the `avoided` images."""
     images: dict[Entry, ImageFile | None] = {}  # shared, so that an image in several samples is read once
-    return [_draw(target, size, seed, images) for seed in seeds]
+    return [_draw(target, size, seed, images, avoided) for seed in seeds]
 
 
-def _draw(target: Target, size: SampleSize, seed: int, images: dict[Entry, ImageFile | None]) -> Sample:
-    queues = _queues(target, seed)
+def _draw(
+    target: Target, size: SampleSize, seed: int, images: dict[Entry, ImageFile | None], avoided: Collection[Entry]
+) -> Sample:
+    queues = _without(_queues(target, seed), avoided) if avoided else _queues(target, seed)
     while True:
         most = None if size == "all" else size or default_size(len(queues))
         if most is not None and most < LEAST_PER_CLASS * len(queues):
@@ -92,9 +96,7 @@ def _draw(target: Target, size: SampleSize, seed: int, images: dict[Entry, Image
         if len(first_with) == len(drawn):
             break
         # Unreadable images and repeats leave their queues, and the draw starts again.
-        rejected = set(drawn) - set(first_with.values())
-        remaining = ([entry for entry in queue if entry not in rejected] for queue in queues)
-        queues = [queue for queue in remaining if len(queue) >= LEAST_PER_CLASS]
+        queues = _without(queues, set(drawn) - set(first_with.values()))
 
     target.require_enough(drawn)
     classes = target.strata(target.usable())
@@ -120,6 +122,11 @@ def _queues(target: Target, seed: int) -> list[list[Entry]]:
         by_class.setdefault(target.stratum(entry), []).append(entry)
     # Classes take turns in the order of their first images, which renaming them does not change.
     return sorted((sorted(queue, key=order) for queue in by_class.values()), key=lambda queue: order(queue[0]))
+
+
+def _without(queues: list[list[Entry]], entries: Collection[Entry]) -> list[list[Entry]]:
+    remaining = ([entry for entry in queue if entry not in entries] for queue in queues)
+    return [queue for queue in remaining if len(queue) >= LEAST_PER_CLASS]
 
 
 def _round_robin(queues: list[list[Entry]]) -> Iterator[Entry]:

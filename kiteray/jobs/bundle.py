@@ -39,6 +39,7 @@ def pack(request: RankRequest, folder: Path) -> list[Path]:
         "reference": request.reference and asdict(request.reference),
         "summary": request.summary.model_dump(mode="json"),
         "probes": list(map(_sample_json, request.samples)),
+        "paths": request.paths,
     }
     contents = {"manifest.json": json.dumps(manifest).encode()}
     contents |= {f"images/{image}": data for sample in request.samples for image, data in sample.files.items()}
@@ -95,6 +96,7 @@ def unpack(pieces: Iterable[Path], folder: Path) -> RankRequest:
         summary=TargetSummary(**manifest["summary"]),
         samples=samples,
         as_submitted={name: manifest["settings"][name] for name in replaced},
+        paths=manifest.get("paths", {}),
     )
 
 

@@ -49,6 +49,8 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
         files=stamps([str(path) for path in backbone.files]),
         notes=backbone.notes,
         traced_outputs=sorted({name for each in (backbone, small) if each for name in _traced_outputs(each, cuts)}),
+        licence=loader_for(source).licence(source),
+        has_batch_norm=any("BatchNorm" in type(module).__name__ for module in backbone.net.modules()),
     )
 
 

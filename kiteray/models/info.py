@@ -13,7 +13,7 @@ PROBABILITIES = "probabilities"
 LAYER = "layer:"
 CUT = "cut:"
 REVISION = 3  # raise it when decoding, loading or twins change any feature's value
-INFO_REVISION = 1  # raise it when models must be described again, though their cached features still hold
+INFO_REVISION = 2  # raise it when models must be described again, though their cached features still hold
 
 Precision = Literal["fp32", "bf16"]
 Stamp = tuple[str, int, int]
@@ -67,6 +67,8 @@ class ModelInfo:
     """What the user should know of how the weights were read, as clauses."""
     traced_outputs: list[str] = field(default_factory=list)
     """The outputs whose shape does not show that their channels come last. Release 0.1.0 pooled them otherwise."""
+    licence: str | None = None
+    has_batch_norm: bool = False
 
     def is_current(self) -> bool:
         """Say whether the model's files are as they were when it was described."""

@@ -4,21 +4,27 @@ import os
 from html import escape
 from pathlib import Path
 
+from pydantic import Field
+
 from kiteray.errors import KiterayError
 from kiteray.report.files import RANKING_SUFFIXES, check_output, save_result
 from kiteray.report.ranking_text import ranking_text
+from kiteray.report.verification import Verification
 from kiteray.results.diagnostics import stored_diagnostics
 from kiteray.results.ranking import RankingData
 from kiteray.store.location import Location
 
 
 class Ranking(RankingData):
-    """The result of `rank`. It prints as a table, and shows as the report in a notebook.
+    """The result of `rank` and `select`. It prints as a table, and shows as the report in a notebook.
 
     Attributes:
         ranking: A row for each model, the best first, with its `rank`, `tier`, `model`, `layer`, `p_best`, its costs,
             and its `scores` by name. A score has a `value`, and the `low` and `high` ends of its 90% interval.
         recommendation: Which model to take and how sure that is, in a few sentences.
+        verification: The `Verification` of `select` or of the latest `verify`, with the trained winner; None before.
+        earlier_verifications: Those that a `verify` with other settings has replaced, the oldest first.
+        trade_off: The `smallest` and the `fastest` of the rows that cannot be told from the best.
         sort_by: The score that orders the rows.
         leaders: For each score, the rows that are best on it or tied with the best.
         failed: The models that could not be ranked, each with its `reason`.
@@ -26,9 +32,11 @@ class Ranking(RankingData):
         target: What was understood of the target, in the form that `inspect` returns.
         notes: What to keep in mind when reading the scores.
         work: The numbers of `images_forwarded` and `networks_loaded`, and the `seconds` that the run took.
-        run_id, created, settings, versions: What identifies the run, and what is needed to repeat it.
+        run_id, created, command, settings, paths, versions: What identifies the run, and what is needed to repeat it.
         format: The version of this document's layout.
     """
+
+    verification: Verification | None = Field(default=None, exclude_if=lambda value: value is None)
 
     def to_html(self, thumbnails: bool = True) -> str:
         """Render the report as one HTML page that needs no network.
@@ -78,5 +86,6 @@ class NothingRanked(KiterayError):
 
     def __init__(self, ranking: Ranking) -> None:
         reasons = "".join(f"\n  {failure.model}: {failure.reason}" for failure in (*ranking.failed, *ranking.excluded))
-        super().__init__(f"no model could be ranked{reasons}")
+        closest = f"\n{ranking.recommendation}" if ranking.excluded else ""
+        super().__init__(f"no model could be ranked{reasons}{closest}")
         self.ranking = ranking

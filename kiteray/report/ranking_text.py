@@ -1,17 +1,27 @@
 """A ranking as a table of 80 columns."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
 from kiteray.batches import batched
 from kiteray.errors import abbreviate
-from kiteray.results.ranking import RankingData, Row, ScoreValue
+from kiteray.results.ranking import RankingData, Row
+from kiteray.results.values import ScoreValue
 from kiteray.scores.table import SCORES
-from kiteray.text import chance, paragraph, sections, table
+from kiteray.tasks import METRICS
+from kiteray.text import chance, millions, paragraph, sections, table
 
 SCORES_PER_TABLE = 6
 UNMEASURED = "the race or the time ended before it was measured"  # stored runs hold these words
+GLOSSES = {
+    "probe": "how well a linear model on the features predicts held-out labels",
+    "probe-accuracy": "how often that linear model is right",
+    "ta": "how far images with the same label have similar features",
+    "ra": "how much the features resemble those of an untrained network",
+    "kite": "ta divided by ra; it has been a poor guide to fine-tuning",
+    "ks": "how well single features set a class apart",
+}
 
 
 def ranking_text(ranking: RankingData) -> str:
@@ -33,8 +43,43 @@ def ranking_text(ranking: RankingData) -> str:
         for heading, items, most in (("Failed:", ranking.failed, 100), ("Left out:", ranking.excluded, 5))
         if items
     ]
-    legend = [_legend(rows, names, has_chances), *not_applicable(rows, names), *ranking.notes] if rows else []
-    return sections(*tables, legend, *left_out, [ranking.recommendation])
+    notes = [_legend(rows, names), *not_applicable(rows, names), *ranking.notes] if rows else []
+    scores = (*tables, _glossary(ranking, names, has_chances), notes, _costs(ranking.ranking)) if rows else ()
+    return sections(*scores, *left_out, str(ranking.verification) if ranking.verification else [ranking.recommendation])
+
+
+def glosses(ranking: RankingData, names: Sequence[str], has_chances: bool) -> dict[str, str]:
+    """Say in a plain phrase what each column of scores holds."""
+    chances = {"best": f"the chance of still leading on {ranking.sort_by} with more images"} if has_chances else {}
+    metric = METRICS.get(ranking.settings.get("metric") or "")
+    return chances | {
+        name: GLOSSES.get(name, SCORES[name].summary)
+        + (f", by {metric.label}" if metric and SCORES[name].follows_metric else "")
+        for name in names
+        if name in SCORES
+    }
+
+
+def _glossary(ranking: RankingData, names: Sequence[str], has_chances: bool) -> str:
+    lines = glosses(ranking, names, has_chances)
+    width = max(map(len, lines), default=0) + 2
+    return "\n".join(paragraph(text, name.ljust(width)) for name, text in lines.items())
+
+
+def _costs(rows: Sequence[Row]) -> str:
+    """Lay out each model's size, cost and licence. A column that no model has a figure for is left out."""
+    columns: dict[str, Callable[[Row], str | None]] = {
+        "model": lambda row: row.model,
+        "licence": lambda row: row.licence or "unknown",
+        "params": lambda row: millions(row.parameters),
+        "GFLOPs": lambda row: None if row.gflops is None else f"{row.gflops:.2f}",
+        "images/s": lambda row: f"{row.images_per_second:,g}" if row.images_per_second else None,
+        "latency": lambda row: f"{row.latency_ms:,.1f} ms" if row.latency_ms else None,
+    }
+    whole = [row for row in rows if not row.layer]
+    columns = {name: cell for name, cell in columns.items() if any(map(cell, whole))}
+    cells = [[cell(row) or "n/a" for cell in columns.values()] for row in whole]
+    return table(list(columns), cells, text_columns=2) if whole else ""
 
 
 def measured_scores(ranking: RankingData) -> list[str]:
@@ -84,13 +129,11 @@ def cell(score: ScoreValue, digits: int | None) -> str:
     return f"{score.value:{style}}\n±{max(score.high - score.value, score.value - score.low):{style}}"
 
 
-def _legend(rows: Sequence[Row], names: Sequence[str], has_chances: bool) -> str:
+def _legend(rows: Sequence[Row], names: Sequence[str]) -> str:
     parts = [f"Ordered by {names[0]}."]
     if lower := [name for name in names if name in SCORES and not SCORES[name].higher_is_better]:
         parts.append(f"Lower is better for {' and '.join(lower)}.")
-    if has_chances:
-        parts.append("± is a 90% interval, = marks a tie, and best is the chance of having the best true score.")
-    elif rows[0].scores[names[0]].low is not None:
+    if rows[0].scores[names[0]].low is not None:
         parts.append("± is a 90% interval, and = marks a tie.")
     return " ".join(parts)
 

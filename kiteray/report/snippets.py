@@ -1,10 +1,11 @@
 """Python that a report's reader can paste. Every name in it is a literal, so none can become code."""
 
+import shlex
 from typing import Any
 
 from kiteray.results.ranking import RankingData
 from kiteray.results.target import TargetSummary
-from kiteray.settings import RankSettings
+from kiteray.settings import RankSettings, SelectSettings
 
 LINE = 88
 
@@ -29,13 +30,14 @@ def loading_code(ranking: RankingData) -> str:
 
 
 def repeating_code(ranking: RankingData) -> str:
-    """Write the call of `rank` that repeats a run, with the settings that differ from their defaults."""
+    """Write the call of `rank` or `select` that repeats a run, with the settings that differ from their defaults."""
     settings = {name: value for name, value in ranking.settings.items() if name not in ("models", "zoo")}
-    defaults = RankSettings.of({"preset": settings["preset"]}).model_dump(mode="json") | {"preset": None}
+    kind = SelectSettings if ranking.command == "select" else RankSettings
+    defaults = kind.of({"preset": settings["preset"]}).model_dump(mode="json") | {"preset": None}
     changed = {name: value for name, value in settings.items() if value != defaults.get(name)}
     models = list(map(_model, ranking.settings["models"]))
     return "import kiteray\n\n" + _call(
-        "ranking = kiteray.rank", ranking.target.source, models, **changed | {"sort_by": ranking.sort_by}
+        f"ranking = kiteray.{ranking.command}", ranking.target.source, models, **changed | {"sort_by": ranking.sort_by}
     )
 
 
@@ -44,6 +46,11 @@ def verify_call(run_id: str, target: TargetSummary, top: int | None = None) -> s
     if target.in_memory:
         return f"kiteray.verify({run_id!r}, target=...{f', top={top}' if top else ''})"
     return f"kiteray verify {run_id}{f' --top {top}' if top else ''}"
+
+
+def export_call(winner: str) -> str:
+    """Write the command that exports a saved winner."""
+    return f"kiteray export {shlex.quote(winner)} --output model.onnx"
 
 
 class _OwnModule:

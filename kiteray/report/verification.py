@@ -1,8 +1,13 @@
 """The verification that callers get: its document, with the text that shows it."""
 
+from collections.abc import Iterator
+
 from kiteray.results.verification import VerificationData
-from kiteray.tasks import TASKS
+from kiteray.tasks import METRICS
 from kiteray.text import escape_controls, paragraph, sections, table
+
+MOST_CLASSES = 20
+MOST_CLASSES_IN_A_MATRIX = 10
 
 
 class Verification(VerificationData):
@@ -13,6 +18,10 @@ class Verification(VerificationData):
         trials: Each trial's recipe and rate, and its validation result, loss and seconds after each round.
         task, metric: The kind of task, and the measure that the fields named for accuracy hold.
         outcome, verdict: Whether the ranking held, as a word and as sentences.
+        trade_off: The `smallest` and the `fastest` of the models that the test images cannot tell from the winner.
+        per_class, confusion_matrix: The winner's precision, recall and F1 for each class or tag on the test images,
+            and those images' counts by true class and then by predicted class.
+        predictions: Each test image's `path`, true `label`, `predicted` label and that label's `probability`.
         saved, usage: The winner's file, and Python that loads it.
         target, images: How the target was read, and the numbers of training, validation and test images.
         failed, notes: The models that failed, with their reasons, and what else a reader should know.
@@ -21,7 +30,8 @@ class Verification(VerificationData):
     """
 
     def __str__(self) -> str:
-        shown = TASKS[self.task].format
+        metric = METRICS[self.metric]
+        shown = metric.format
         rows = [
             (
                 row.model + (f"\n  cut after {row.layer}" if row.layer else ""),
@@ -31,7 +41,10 @@ class Verification(VerificationData):
                 shown(row.validation_accuracy),
                 shown(row.head_test_accuracy),
                 "{}\n{}–{}".format(
-                    *map(shown, (row.test_accuracy.value, row.test_accuracy.low, row.test_accuracy.high))
+                    *(
+                        shown(each or 0)
+                        for each in (row.test_accuracy.value, row.test_accuracy.low, row.test_accuracy.high)
+                    )
                 ),
             )
             for row in self.results
@@ -39,15 +52,35 @@ class Verification(VerificationData):
         headings = ["model", "ranked", "recipe\nand rate", "epochs", "val.", "head", "test"]
         legend = (
             f"Trained on {self.images['training']:,} images, chosen on {self.images['validation']:,} and tested on "
-            f"{self.images['test']:,}. Ranges are 90% intervals, and head is the test {self.metric} before fine-tuning."
+            f"{self.images['test']:,}. The figures are {metric.label}: val. on the images that chose, head on the test "
+            "images before fine-tuning, and test after it, with a 90% interval."
         )
         failed = [paragraph(f"{item.model}: {item.reason}", "  ") for item in self.failed]
         return sections(
             table(headings, rows, gap=1),
             [legend, *self.notes],
+            *self._by_class(),
             "\n".join(["Failed:", *failed]) if failed else "",
             [self.verdict],
             escape_controls(self.usage),
         )
 
     __repr__ = __str__
+
+    def _by_class(self) -> Iterator[str]:
+        """Lay out the winner's test results by class, or only its worst classes, and a small confusion matrix."""
+        rows, heading = self.per_class, "The winner on the test images:"
+        if len(rows) > MOST_CLASSES:
+            heading = f"The winner's {MOST_CLASSES} worst of {len(rows):,} labels on the test images; --json has all:"
+            rows = sorted(rows, key=lambda row: 1 if row.f1 is None else row.f1)[:MOST_CLASSES]
+        cells = [(row.name, f"{row.images:,}", *map(_share, (row.precision, row.recall, row.f1))) for row in rows]
+        if cells:
+            yield f"{heading}\n{table(['label', 'images', 'precision', 'recall', 'F1'], cells)}"
+        if self.confusion_matrix and len(rows) <= MOST_CLASSES_IN_A_MATRIX:
+            numbers = [str(number + 1) for number in range(len(rows))]
+            counts = zip(numbers, rows, self.confusion_matrix, strict=True)
+            yield table(["true, and predicted as", *numbers], [(f"{n} {row.name}", *own) for n, row, own in counts])
+
+
+def _share(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.1%}"

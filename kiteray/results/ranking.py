@@ -1,33 +1,17 @@
 """The result of a run: one document for `--json`, the stored run and Python."""
 
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from kiteray.results.target import TargetSummary
+from kiteray.results.values import LeftOut, ScoreValue, TradeOff, cut_name
+from kiteray.results.verification import FinetuneResult, VerificationData
 from kiteray.store.runs import FORMAT
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-class ScoreValue(BaseModel):
-    """A score, with the ends of its 90% interval."""
-
-    value: float | None
-    low: float | None = None
-    high: float | None = None
-    reason: str | None = None
-    """Why there is no value, or no interval."""
-
-    def columns(self, name: str) -> dict[str, float | None]:
-        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
-
-
-def cut_name(model: str, layer: str | None) -> str:
-    """Name a model that is cut after a layer, as `model#layer`."""
-    return f"{model}#{layer}" if layer else model
 
 
 class Row(BaseModel):
@@ -49,6 +33,10 @@ class Row(BaseModel):
     gflops: float | None
     images_per_second: float | None
     """One actor's speed, when these features were last computed here."""
+    latency_ms: float | None = None
+    """The whole network's time for one image. Only a run with `max_latency` measures it."""
+    licence: str | None = None
+    """As the model's card declares it."""
     resolution: int
     twin_resolution: int | None
     precision: str
@@ -57,13 +45,6 @@ class Row(BaseModel):
     @property
     def name(self) -> str:
         return cut_name(self.model, self.layer)
-
-
-class LeftOut(BaseModel):
-    """A model that has no result, and the reason."""
-
-    model: str
-    reason: str
 
 
 class Work(BaseModel):
@@ -80,6 +61,7 @@ class RankingData(BaseModel):
     format: int = FORMAT
     run_id: str
     created: str
+    command: Literal["rank", "select"] = "rank"
     sort_by: str
     recommendation: str
     settings: dict[str, Any]
@@ -88,21 +70,37 @@ class RankingData(BaseModel):
     ranking: list[Row]
     leaders: dict[str, list[str]]
     """For each score, the rows that are best on it or tied with the best."""
+    trade_off: TradeOff | None = None
     failed: list[LeftOut]
     excluded: list[LeftOut]
-    """The models past `max_params` or `max_gflops`, or not reached within `budget`."""
+    """The models outside a limit, or not reached within `budget`."""
     notes: list[str]
     work: Work
+    paths: dict[str, str] = {}
+    """Where the relative paths and the local models of the settings were, so that any folder can verify the run."""
+    verification: VerificationData | None = Field(default=None, exclude_if=lambda value: value is None)
+    earlier_verifications: list[VerificationData] = Field(default=[], exclude_if=lambda value: not value)
+    """Those that a later `verify` with other settings has replaced, the oldest first."""
+
+    @property
+    def choice(self) -> Row | FinetuneResult:
+        """The winner of `select`, or the first row of `rank`."""
+        return self.verification.results[0] if self.verification and self.command == "select" else self.ranking[0]
 
     @property
     def best(self) -> str:
-        """The name of the model to take."""
-        return self.ranking[0].model
+        """The name of the model to take: the winner of `select`, or the first row of `rank`."""
+        return self.choice.model
 
     @property
     def best_layer(self) -> str | None:
         """The layer after which to cut the best model, or None to keep it whole."""
-        return self.ranking[0].layer
+        return self.choice.layer
+
+    @property
+    def advice(self) -> str:
+        """The verdict of the run's fine-tuning if there was any, and otherwise the ranking's recommendation."""
+        return self.verification.verdict if self.verification else self.recommendation
 
     @property
     def finalists(self) -> list[Row]:

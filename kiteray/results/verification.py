@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
 
-from kiteray.results.ranking import LeftOut, ScoreValue, cut_name
 from kiteray.results.target import TargetSummary
+from kiteray.results.values import LeftOut, ScoreValue, TradeOff, cut_name
 from kiteray.settings import TaskName
 
 if TYPE_CHECKING:
@@ -51,13 +51,35 @@ class FinetuneResult(BaseModel):
     validation_loss: float | None = None
     test_accuracy: ScoreValue
     lead: ScoreValue | None
-    """In test accuracy, over the highest-ranked model here; None for that one."""
+    """The gain on the test images over the highest-ranked model here; None for that one."""
     head_test_accuracy: float
     """Before fine-tuning."""
 
     @property
     def name(self) -> str:
         return cut_name(self.model, self.layer)
+
+
+class ClassResult(BaseModel):
+    """How the winner did on one class or tag of the test images."""
+
+    name: str
+    images: int
+    precision: float | None
+    """None if it was never predicted."""
+    recall: float | None
+    """None if no test image has it."""
+    f1: float | None
+
+
+class Prediction(BaseModel):
+    """The winner's answer for one test image. Both labels are a class, a list of tags, a number or a list of them."""
+
+    path: str
+    label: Any
+    predicted: Any
+    probability: float | None = None
+    """That of the predicted class."""
 
 
 class VerificationData(BaseModel):
@@ -67,6 +89,7 @@ class VerificationData(BaseModel):
     run_id: str
     task: TaskName = "classes"
     metric: str = "accuracy"
+    """As `--metric` spells it."""
     target: TargetSummary | None = None
     outcome: Outcome
     verdict: str
@@ -75,6 +98,11 @@ class VerificationData(BaseModel):
     images: dict[str, int]
     results: list[FinetuneResult]
     trials: list[TrialResult] = []
+    trade_off: TradeOff | None = None
+    per_class: list[ClassResult] = []
+    confusion_matrix: list[list[int]] | None = None
+    """Test images by true class and then by predicted class, in the order of `per_class`."""
+    predictions: list[Prediction] = []
     failed: list[LeftOut]
     notes: list[str]
     saved: str

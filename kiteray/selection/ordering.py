@@ -7,7 +7,8 @@ from kiteray.data.sampling import Sample
 from kiteray.models.info import CUT, FEATURES, ModelInfo
 from kiteray.models.names import ModelSource
 from kiteray.report.ranking_text import UNMEASURED
-from kiteray.results.ranking import Row, ScoreValue
+from kiteray.results.ranking import Row
+from kiteray.results.values import ScoreValue
 from kiteray.scores.halves import why_no_halves
 from kiteray.scores.measure import Measurement
 from kiteray.scores.table import SCORES
@@ -56,6 +57,7 @@ def scored_rows(
             width=info.extents[output].width,
             gflops=round(info.gflops, 4) if output == FEATURES else None,
             images_per_second=float(f"{speed:.3g}") if speed and output == FEATURES else None,
+            licence=info.licence,
             resolution=info.preprocessing.geometry.size,
             twin_resolution=info.twin_preprocessing.geometry.size if settings.runs_twins else None,
             precision=info.precision,
@@ -75,7 +77,7 @@ def in_order(stages: Sequence[Sequence[ScoredRow]], settings: RankSettings) -> l
         ranked, tiers_before = _best_first(stage, sort_by), max((each.row.tier or 0 for each in ordered), default=0)
         estimates = [candidate.estimates[sort_by] for candidate in ranked]
         has_chances = stage is stages[0] and (len(stages) == 1 or len(ranked) > 1)
-        chances = chances_of_best(estimates, SCORES[sort_by].sign) if has_chances else None
+        chances = _falling(chances_of_best(estimates, SCORES[sort_by].sign)) if has_chances else None
         for index, (candidate, tier) in enumerate(zip(ranked, tiers(estimates), strict=True)):
             candidate.row.rank, candidate.row.tier = len(ordered) + 1, tiers_before + tier
             candidate.row.p_best = None if chances is None else chances[index]
@@ -93,6 +95,15 @@ def leaders(found: Sequence[ScoredRow], name: str) -> list[str]:
     ranked = _best_first(found, name)
     numbers = tiers([candidate.estimates[name] for candidate in ranked])
     return [candidate.row.name for candidate, tier in zip(ranked, numbers, strict=True) if tier == 1]
+
+
+def _falling(chances: list[float] | None) -> list[float] | None:
+    """Pool the chances of rows where a lower one has more, which it gets only because its score is less certain."""
+    if chances is None or chances == sorted(chances, reverse=True):
+        return chances
+    from scipy.optimize import isotonic_regression
+
+    return isotonic_regression(chances, increasing=False).x.tolist()
 
 
 def _best_first(found: Sequence[ScoredRow], name: str) -> list[ScoredRow]:

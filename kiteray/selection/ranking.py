@@ -1,28 +1,35 @@
 """A ranking from its request to its stored result."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from kiteray.data.listing import Entry
 from kiteray.data.sampling import Sample, draw_samples
+from kiteray.data.target import Target
 from kiteray.errors import ModelError, abbreviate, unknown
 from kiteray.execution.engine import Engine
-from kiteray.execution.session import Session, run_in_session
+from kiteray.execution.session import run_in_session
 from kiteray.models.names import ModelSource, parse_name
 from kiteray.models.zoos import choose_models, choose_one
 from kiteray.progress import Observer
 from kiteray.report.ranking import NothingRanked, Ranking
-from kiteray.results.ranking import LeftOut, Row, Work
+from kiteray.results.ranking import Row, Work
 from kiteray.results.target import TargetSummary
+from kiteray.results.values import LeftOut
 from kiteray.scores.ridge import probe_of_guessing
 from kiteray.selection import ordering
 from kiteray.selection.diagnostics import diagnose_leaders
 from kiteray.selection.opening import announce_target, open_target
+from kiteray.selection.ordering import ScoredRow
 from kiteray.selection.recommendation import recommend
+from kiteray.selection.scorer import options_for
 from kiteray.selection.scoring import Scoring
 from kiteray.selection.stages import Deadline, StageLoop
-from kiteray.settings import RankSettings
+from kiteray.selection.trade_off import trade_off
+from kiteray.settings import RankSettings, SelectSettings
 from kiteray.store.runs import Records, new_run_id, now
 from kiteray.versions import versions
 
@@ -40,52 +47,86 @@ class RankRequest:
     started: float = dataclasses.field(default_factory=lambda: Deadline.clock())
     as_submitted: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The submitter's values of the settings that a cluster replaces, for the record."""
+    paths: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A request's checked settings, its models and its opened target."""
+
+    started: float
+    settings: RankSettings
+    sources: list[ModelSource]
+    reference: ModelSource | None
+    target: Target
+    paths: dict[str, str]
 
 
 def prepare(
     target: Any, models: Any, observer: Observer, settings: dict[str, Any], run_id: str | None = None
 ) -> RankRequest:
     """Check the settings, read the target and draw the samples."""
-    started, chosen = Deadline.clock(), RankSettings.of(settings)
-    sources = choose_models(models, chosen.zoo)
-    chosen = _with_full_names(chosen, sources)
-    reference = choose_one(chosen.reference_model) if chosen.reference_model else None
-    opened = open_target(target, chosen)
-    samples = draw_samples(opened, chosen.probe_size, range(chosen.seed, chosen.seed + chosen.seeds))
-    summary = announce_target(opened, samples, observer)
+    return draw_request(open_inputs(target, models, RankSettings.of(settings)), observer, run_id)
+
+
+def open_inputs(target: Any, models: Any, settings: RankSettings) -> Inputs:
+    started, sources = Deadline.clock(), choose_models(models, settings.zoo)
+    settings = _with_full_names(settings, sources)
+    reference = choose_one(settings.reference_model) if settings.reference_model else None
+    opened = open_target(target, settings)
+    opened.task.find_metric(settings.metric)
+    named = (each for each in (target, settings.labels, settings.image_root) if isinstance(each, str | Path))
+    paths = {
+        str(name): str(Path(name).resolve()) for name in named if not Path(name).is_absolute() and Path(name).exists()
+    }
+    paths |= {source.name: source.path for source in sources if source.path and not source.is_code}
+    return Inputs(started, settings, sources, reference, opened, paths)
+
+
+def draw_request(
+    inputs: Inputs, observer: Observer, run_id: str | None, avoided: Collection[Entry] = ()
+) -> RankRequest:
+    """Draw the samples, with none of the `avoided` images, and announce the target and the models."""
+    settings, sources = inputs.settings, inputs.sources
+    seeds = range(settings.seed, settings.seed + settings.seeds)
+    samples = draw_samples(inputs.target, settings.probe_size, seeds, avoided)
+    summary = announce_target(inputs.target, samples, observer)
     observer.plan("Models", abbreviate((source.name for source in sources), 8))
-    return RankRequest(run_id or new_run_id(), chosen, sources, reference, summary, samples, started)
+    run_id = run_id or new_run_id()
+    return RankRequest(
+        run_id, settings, sources, inputs.reference, summary, samples, inputs.started, paths=inputs.paths
+    )
 
 
 def execute(request: RankRequest, observer: Observer) -> Ranking:
     """Score the request's models, and store and return their ranking."""
-    chosen, samples = request.settings, request.samples
-    loop = StageLoop(Deadline(chosen.budget, request.started), observer)
+    loop = StageLoop(Deadline(request.settings.budget, request.started), observer)
+    return run_in_session(lambda session: rank_models(Engine(session, request.settings, observer), request, loop))[0]
 
-    async def work(session: Session) -> tuple[Engine, Scoring, list[Row], dict[str, list[str]]]:
-        engine = Engine(session, chosen, observer)
-        scoring = Scoring(engine, loop, chosen, samples, request.summary.images)
-        await scoring.run(request.sources, request.reference)
-        results = scoring.results()
-        ordered = ordering.in_order(results, chosen)
-        (await diagnose_leaders(engine, request.run_id, ordered, samples[0], chosen)).save()
-        leaders = {name: ordering.leaders(last, name) for last in results[:1] for name in chosen.scores}
-        return engine, scoring, [each.row for each in ordered], leaders
 
-    engine, scoring, rows, leaders = run_in_session(work)
+async def rank_models(engine: Engine, request: RankRequest, loop: StageLoop) -> tuple[Ranking, list[ScoredRow]]:
+    """Score the models and store the run. Return it, and its rows with their models."""
+    chosen, samples, is_select = request.settings, request.samples, isinstance(request.settings, SelectSettings)
+    scoring = Scoring(engine, loop, chosen, samples, request.summary, before_training=is_select)
+    await scoring.run(request.sources, request.reference)
+    results = scoring.results()
+    ordered = ordering.in_order(results, chosen)
+    (await diagnose_leaders(engine, request.run_id, ordered, samples[0], chosen)).save()
+    rows = [each.row for each in ordered]
+    for row in rows:
+        row.latency_ms = scoring.limits.latencies.get(row.model)
     if not any(row.rank for row in rows):
         loop.errors |= {
             row.name: ModelError(f"no {chosen.sort_by}: {row.scores[chosen.sort_by].reason}") for row in rows
         }
         rows = []
-    guessing = probe_of_guessing(samples[0].labels)
+    alternatives, alternative = trade_off([row for row in rows if row.tier == 1], rows) if rows else (None, "")
     ranking = Ranking(
         run_id=request.run_id,
         created=now(),
+        command="select" if is_select else "rank",
         sort_by=chosen.sort_by,
-        recommendation=recommend(
-            rows, chosen.sort_by, leaders, request.run_id, request.summary, guessing, scoring.unreached
-        ),
+        recommendation=_advice(request, scoring, rows, alternative),
         settings={
             "models": [source.name for source in request.sources],
             **chosen.model_dump(mode="json"),
@@ -94,20 +135,35 @@ def execute(request: RankRequest, observer: Observer) -> Ranking:
         versions=versions(),
         target=request.summary,
         ranking=rows,
-        leaders=leaders,
+        leaders={name: ordering.leaders(last, name) for last in results[:1] for name in chosen.scores},
+        trade_off=alternatives,
         failed=loop.failed,
-        excluded=[LeftOut(model=name, reason=reason) for name, reason in scoring.excluded.items()],
+        excluded=[
+            LeftOut(model=name, reason=why) for name, why in (scoring.limits.reasons | scoring.unreached).items()
+        ],
         notes=[*scoring.notes, *_notes(rows, samples)],
-        work=Work(
-            images_forwarded=engine.images_forwarded,
-            networks_loaded=engine.networks_loaded,
-            seconds=round(loop.deadline.elapsed, 2),
-        ),
+        work=work_of(engine, loop),
+        paths=request.paths,
     )
     Records().save(ranking.model_dump(mode="json"))
     if not rows:
         raise NothingRanked(ranking) from next(iter(loop.errors.values()), None)
-    return ranking
+    return ranking, ordered
+
+
+def work_of(engine: Engine, loop: StageLoop) -> Work:
+    seconds = round(loop.deadline.elapsed, 2)
+    return Work(images_forwarded=engine.images_forwarded, networks_loaded=engine.networks_loaded, seconds=seconds)
+
+
+def _advice(request: RankRequest, scoring: Scoring, rows: Sequence[Row], alternative: str) -> str:
+    if not rows:
+        if scoring.unreached:
+            return "The time ran out before any model was scored; give a larger --budget."
+        return scoring.limits.closest() if scoring.limits.reasons else "No model could be ranked."
+    settings, sample, target = request.settings, request.samples[0], request.summary
+    guessing = probe_of_guessing(sample.labels, options_for(sample, settings, target.classes))
+    return recommend(rows, settings.sort_by, alternative, request.run_id, target, guessing, list(scoring.unreached))
 
 
 def _with_full_names(settings: RankSettings, sources: Sequence[ModelSource]) -> RankSettings:

@@ -8,42 +8,61 @@ from typing import Any
 
 from kiteray.data.sampling import Sample
 from kiteray.execution.engine import Engine
-from kiteray.models.info import ModelFacts, ModelInfo
+from kiteray.models.info import ModelInfo
 from kiteray.models.names import ModelSource
+from kiteray.results.target import TargetSummary
 from kiteray.scores.race import contenders, stage_sizes
 from kiteray.scores.table import SCORES
 from kiteray.selection import ordering
-from kiteray.selection.candidates import why_too_large
+from kiteray.selection.limits import Limits
 from kiteray.selection.opening import announce_downloads, open_model
 from kiteray.selection.ordering import ScoredRow
 from kiteray.selection.scorer import Measured, References, Scorer
 from kiteray.selection.stages import Count, Stage, StageLoop
 from kiteray.settings import RankSettings
 
+KEPT_FOR_TRAINING = (0.2, 0.45, 0.6)  # of the budget, while no model, some models and all models have a first score
+
 
 class Scoring:
     """Scores models in stages. The scores of one stage are on the same images, and only those may be compared."""
 
     def __init__(
-        self, engine: Engine, loop: StageLoop, settings: RankSettings, samples: Sequence[Sample], target_images: int
+        self,
+        engine: Engine,
+        loop: StageLoop,
+        settings: RankSettings,
+        samples: Sequence[Sample],
+        target: TargetSummary,
+        before_training: bool = False,
     ) -> None:
+        """Scoring `before_training` leaves most of the budget for that, and does not count downloads."""
         self._engine, self._loop, self._settings = engine, loop, settings
-        self._samples, self._target_images = samples, target_images
+        self._samples, self._target, self._before_training = samples, target, before_training
         self._infos: dict[ModelSource, ModelInfo] = {}
         self._references: References = {}
         self._stages: list[tuple[Scorer, Stage[ModelSource, Measured]]] = []
+        self.limits = Limits(engine, settings, loop.observer)
         self.notes: list[str] = []
-        self.excluded: dict[str, str] = {}
-        self.unreached: list[str] = []
+        self.unreached: dict[str, str] = {}
+        """The models that the time did not reach, each with what to do about it."""
 
     async def run(self, sources: Sequence[ModelSource], reference: ModelSource | None) -> None:
         """Score the models for as long as the deadline allows. `reference` is the model that rsa and dds need."""
         self._plan_stages()
-        stages = [*self._preparations(), *(stage for _, stage in self._stages)]
-        if not (await self._open_reference(reference) and await self._loop.run(stages, sources)):
+
+        async def all_stages() -> None:
+            # The limits come first, since latency is timed before any worker starts.
+            within = await self._loop.through(self.limits.stages(), sources)
+            if reference:
+                await self._open_reference(reference)
+            await self._loop.through([*self._preparations(), *(stage for _, stage in self._stages)], within)
+
+        if not await self._loop.deadline.allows(all_stages(), self._reserve):
             self._note_the_time(sources)
-        elif self._settings.race and not self.notes and len(self.results()) < 2:
+        elif self._settings.race and not self._before_training and not self.notes and len(self.results()) < 2:
             self.notes.append("The race dropped no model: none clearly lost on part of the sample.")
+        self.notes += self.limits.notes
         named = dict.fromkeys(source.name for source in (*sources, *self._references))
         self.notes += [self._engine.notes[name] for name in named if name in self._engine.notes]
         for loss in dict.fromkeys(loss for scorer, _ in self._stages[::-1] for loss in sorted(scorer.losses)):
@@ -62,33 +81,35 @@ class Scoring:
         """List the completed stages, or else the first, since there is nothing else to go by."""
         return [(scorer, stage) for scorer, stage in self._stages if stage.is_complete] or self._stages[:1]
 
-    async def _open_reference(self, reference: ModelSource | None) -> bool:
+    def _reserve(self) -> float:
+        if not self._before_training:
+            return 0
+        first = self._stages[0][1]
+        share = KEPT_FOR_TRAINING[bool(first.results) + first.is_complete]
+        return share * (self._settings.budget or 0)
+
+    async def _open_reference(self, reference: ModelSource) -> None:
         stage = Stage[ModelSource, ModelInfo](None, lambda each, _: open_model(self._engine, each, self._loop.observer))
-        in_time = await self._loop.run([stage], [reference] if reference else [])
-        self._references.update(stage.results)
-        if reference and reference.name in self._loop.errors:
+        self._references.update(await self._loop.complete(stage, [reference]))
+        if reference.name in self._loop.errors:
             self._references[reference] = self._loop.errors[reference.name]
-        return in_time
 
     def _preparations(self) -> list[Stage[ModelSource, Any]]:
-        engine, settings = self._engine, self._settings
-
-        def within_limits(facts: dict[ModelSource, ModelFacts]) -> list[ModelSource]:
-            for source, own in facts.items():
-                if reason := why_too_large(own, settings.max_params, settings.max_gflops):
-                    self.excluded[source.name] = reason
-            return [source for source in facts if source.name not in self.excluded]
+        engine, settings, wanted = self._engine, self._settings, dict[str, int]()
 
         def announced(sizes: dict[ModelSource, int | None]) -> list[ModelSource]:
-            announce_downloads(
-                {each.name: size for each, size in sizes.items() if size is not None}, self._loop.observer
-            )
+            wanted.update({each.name: size for each, size in sizes.items() if size is not None})
+            announce_downloads(wanted, self._loop.observer)
             return list(sizes)
 
-        stages: list[Stage[ModelSource, Any]] = []
-        if settings.max_params or settings.max_gflops:
-            stages.append(Stage(None, lambda source, _: engine.facts(source), survivors=within_limits))
-        stages.append(Stage(None, lambda source, _: engine.download_bytes(source), survivors=announced))
+        async def download(source: ModelSource, _: Count) -> None:
+            if source.name in wanted:
+                with self._loop.deadline.paused():
+                    await engine.info(source)
+
+        stages = [Stage[ModelSource, Any](None, lambda source, _: engine.download_bytes(source), survivors=announced)]
+        if self._before_training:
+            stages.append(Stage("Download", download, lambda source: wanted.get(source.name, 0)))
         if not settings.is_staged:  # with every model's cost known, the time left can be told
             stages.append(Stage("Loading", lambda source, _: self._load(source)))
         return stages
@@ -96,8 +117,10 @@ class Scoring:
     def _plan_stages(self) -> None:
         settings, samples = self._settings, self._samples
         sizes = stage_sizes(samples[0].labels) if settings.is_staged else []
-        if settings.race and (
-            reason := ordering.why_no_intervals(samples) or (not sizes and "the sample is too small")
+        if (
+            settings.race
+            and not self._before_training
+            and (reason := ordering.why_no_intervals(samples) or (not sizes and "the sample is too small"))
         ):
             self.notes.append(f"There was no race: {reason}.")
         if settings.budget:  # the order is settled before the other scores' twins can use up the time
@@ -108,7 +131,7 @@ class Scoring:
         self._add_stage("Ranking", samples, settings)
 
     def _add_stage(self, name: str, samples: Sequence[Sample], settings: RankSettings) -> None:
-        scorer = Scorer(self._engine, settings, samples, self._target_images, self._references)
+        scorer = Scorer(self._engine, settings, samples, self._target.images, self._references, self._target.classes)
 
         async def load_and_score(source: ModelSource, _: Count) -> Measured:
             # A few models at a time, so that a budget is not spent on loading alone.
@@ -139,17 +162,17 @@ class Scoring:
         return [source for source in measured if source in staying]
 
     def _note_the_time(self, sources: Sequence[ModelSource]) -> None:
-        advice = "run it again to go on from here" if self._engine.images_forwarded else "give a larger --budget"
-        settled = (
-            {source.name for source in self._stages[0][1].results} | self._loop.errors.keys() | self.excluded.keys()
-        )
-        self.unreached = [source.name for source in sources if source.name not in settled]
-        self.excluded |= dict.fromkeys(self.unreached, f"the time ran out before it was scored; {advice}")
+        can_go_on = self._engine.images_forwarded and not self._before_training
+        advice = "run it again to go on from here" if can_go_on else "give a larger --budget"
+        settled = {source.name for source in self._stages[0][1].results} | {*self._loop.errors, *self.limits.reasons}
+        reason = f"the time ran out before it was scored; {advice}"
+        self.unreached = {source.name: reason for source in sources if source.name not in settled}
         scorer, stage = self._counted()[-1]
         if stage.results:
             seen, wanted = len(scorer.samples[0]), len(self._samples[0])
             images = f"{seen:,} of the sample's {wanted:,} images" if seen < wanted else "the whole sample"
-            self.notes.append(f"The time ran out after {self._settings.sort_by} was scored on {images}; {advice}.")
+            time = "The time for scoring" if self._before_training else "The time"
+            self.notes.append(f"{time} ran out after {self._settings.sort_by} was scored on {images}; {advice}.")
 
     def _rows(
         self, scorer: Scorer, measured: dict[ModelSource, Measured], sources: Collection[ModelSource]

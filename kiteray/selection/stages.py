@@ -4,14 +4,15 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
 from kiteray.errors import ModelError
 from kiteray.execution.session import gather
 from kiteray.progress import Meter, Observer
-from kiteray.results.ranking import LeftOut
+from kiteray.results.values import LeftOut
 
 POLL_SECONDS = 0.05
 
@@ -25,6 +26,8 @@ AnyCandidate = TypeVar("AnyCandidate", bound=Named)
 Result = TypeVar("Result")
 Count = Callable[[float, bool], None]
 """Reports some of a candidate's cost as done: just now if True, and otherwise in an earlier run."""
+Reserve = float | Callable[[], float]
+"""Seconds to keep for later work, or a function that gives them as things stand."""
 
 
 @dataclass
@@ -48,20 +51,34 @@ class Deadline:
 
     def __init__(self, budget: float | None, started: float | None = None) -> None:
         self._started, self._budget = self.clock() if started is None else started, budget or math.inf
+        self._pauses, self._paused_at = 0, 0.0
 
     @property
     def elapsed(self) -> float:
-        return self.clock() - self._started
+        return (self._paused_at if self._pauses else self.clock()) - self._started
 
     @property
     def remaining(self) -> float:
         return self._budget - self.elapsed
 
-    async def allows(self, work: Coroutine[Any, Any, Any], reserve: float = 0) -> bool:
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Count no time for as long as any such context is entered."""
+        if not self._pauses:
+            self._paused_at = self.clock()
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            if not self._pauses:
+                self._started += self.clock() - self._paused_at
+
+    async def allows(self, work: Coroutine[Any, Any, Any], reserve: Reserve = 0) -> bool:
         """Run `work`, or cancel it and return False once only `reserve` seconds remain."""
         task = asyncio.create_task(work)
         try:
-            while not task.done() and self.remaining > reserve:
+            while not task.done() and self.remaining > (reserve() if callable(reserve) else reserve):
                 await asyncio.wait([task], timeout=POLL_SECONDS)
         finally:
             if cancelled := task.cancel():
@@ -84,15 +101,18 @@ class StageLoop:
         return [LeftOut(model=name, reason=str(error)) for name, error in sorted(self.errors.items())]
 
     async def run(
-        self, stages: Iterable[Stage[AnyCandidate, Any]], candidates: Sequence[AnyCandidate], reserve: float = 0
+        self, stages: Iterable[Stage[AnyCandidate, Any]], candidates: Sequence[AnyCandidate], reserve: Reserve = 0
     ) -> bool:
         """Take each stage's survivors to the next. Return False if the deadline, less `reserve`, came first."""
+        return await self.deadline.allows(self.through(stages, candidates), reserve)
 
-        async def all_stages(running: Sequence[AnyCandidate]) -> None:
-            for stage in stages:
-                running = list(stage.survivors(await self.complete(stage, running)))
-
-        return await self.deadline.allows(all_stages(candidates), reserve)
+    async def through(
+        self, stages: Iterable[Stage[AnyCandidate, Any]], candidates: Sequence[AnyCandidate]
+    ) -> Sequence[AnyCandidate]:
+        """Take each stage's survivors to the next, whatever the time, and return those of the last."""
+        for stage in stages:
+            candidates = list(stage.survivors(await self.complete(stage, candidates)))
+        return candidates
 
     async def complete(
         self, stage: Stage[AnyCandidate, Result], candidates: Sequence[AnyCandidate]

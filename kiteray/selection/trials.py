@@ -60,8 +60,10 @@ class Trial:
 class TrialRunner:
     """Does the work of `verify` for one candidate or trial at a time, on one holdout."""
 
-    def __init__(self, engine: Engine, holdout: Holdout) -> None:
+    def __init__(self, engine: Engine, holdout: Holdout, head_images: int | None = None) -> None:
+        """Heads are fitted to the first `head_images` of the training images, or to all."""
         self.engine, self.holdout = engine, holdout
+        self.head_parts = holdout.training.prefix(head_images or len(holdout.training)), *holdout.parts[1:]
         self.infos: dict[Candidate, ModelInfo] = {}
         self.steps_taken = 0
         self._heads: dict[Candidate, tuple[Head, np.ndarray]] = {}  # each with its outputs for the test images
@@ -73,7 +75,8 @@ class TrialRunner:
     def key(self, trial: Trial) -> str:
         """Name a trial by all that decides its result."""
         features = self.engine.table_key(Network(self.infos[trial.candidate]), trial.candidate.output)
-        data = self.holdout.task.name, self.holdout.training.key, self.holdout.validation.key
+        task, (training, validation, _) = self.holdout.task, self.holdout.parts
+        data = task.name, task.metric.name, training.key, validation.key, len(self.head_parts[0])
         return key_of("trial", REVISION, features, data, trial.schedule and asdict(trial.schedule), trial.ends)
 
     async def load(self, candidate: Candidate, _: Count) -> None:
@@ -88,7 +91,7 @@ class TrialRunner:
 
     def count_uncached(self, candidate: Candidate) -> int:
         """Count the images that the candidate's head still needs features of."""
-        images = [image for part in self.holdout.parts for image in part.entries]
+        images = [image for part in self.head_parts for image in part.entries]
         return self.engine.count_uncached(candidate.source, Network(self.infos[candidate]), candidate.output, images)
 
     async def fit_head(self, candidate: Candidate, count: Count) -> Metrics:
@@ -105,9 +108,9 @@ class TrialRunner:
             ]
             return np.vstack([chunk[output] for chunk in chunks])
 
-        training, validation, test = [await features(part) for part in holdout.parts]
+        training, validation, test = [await features(part) for part in self.head_parts]
         head = await self.engine.executor.compute(
-            holdout.task.fit_head, training, holdout.training.labels, validation, holdout.validation.labels
+            holdout.task.fit_head, training, self.head_parts[0].labels, validation, holdout.validation.labels
         )
         self._heads[candidate] = head, head.outputs(test)
         return holdout.task.evaluate(head.outputs(validation), holdout.validation.labels)

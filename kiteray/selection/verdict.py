@@ -1,19 +1,23 @@
-"""The verdict of `verify` on whether a ranking held."""
+"""The verdict after fine-tuning: whether the ranking held, and what to take."""
 
+from collections.abc import Sequence
+
+from kiteray.errors import abbreviate
 from kiteray.results.verification import FinetuneResult, Outcome
+from kiteray.selection.trade_off import in_words
 from kiteray.tasks.base import Task
 
 
 def judge_ranking(results: list[FinetuneResult], task: Task) -> tuple[Outcome, str]:
     """Return the outcome and the sentences that explain it. `results` has the winner first."""
     winner, first_pick = results[0], next(row for row in results if row.lead is None)
-    take = f"Take {winner.name}, which {task.describe_result(winner.test_accuracy.value)}."
+    take = name_the_winner(winner, task)
     if len(results) == 1:
         return "unchecked", f"{take} No other model was trained, so the ranking was not put to the test."
 
     def lead(row: FinetuneResult) -> str:
         assert row.lead and row.lead.value is not None and row.lead.low is not None and row.lead.high is not None
-        return f"{100 * row.lead.value:+.1f} points ({100 * row.lead.low:+.1f} to {100 * row.lead.high:+.1f})"
+        return task.metric.format_lead(row.lead.value, row.lead.low, row.lead.high)
 
     ahead = [row for row in results if row.lead and (row.lead.low or 0) > 0]
     if winner in ahead:
@@ -27,7 +31,7 @@ def judge_ranking(results: list[FinetuneResult], task: Task) -> tuple[Outcome, s
         return "unchecked", f"{take} It ranks highest of those trained, but the ranking's first pick was not trained."
     if winner is first_pick:
         held = "The ranking held." if any(row.epochs for row in results) else "The ranking held, for heads alone."
-        rival = max(results, key=lambda row: row.test_accuracy.value or 0)
+        rival = max(results, key=lambda row: task.metric.sign * (row.test_accuracy.value or 0))
         if rival is not winner:
             take += f" There {rival.name} is {lead(rival)} against it, which may be chance."
         return "held", f"{held} {take}"
@@ -36,3 +40,21 @@ def judge_ranking(results: list[FinetuneResult], task: Task) -> tuple[Outcome, s
         f"{doubt} {take} It won on the validation images, and on the test images it is "
         f"{lead(winner)} against {first_pick.name}, which was ranked higher."
     )
+
+
+def name_the_winner(winner: FinetuneResult, task: Task) -> str:
+    result, shown = winner.test_accuracy, task.metric.format
+    ends = "" if result.low is None or result.high is None else f" ({shown(result.low)} to {shown(result.high)})"
+    return f"Take {in_words(winner)}, which {task.describe_result(result.value)}{ends}."
+
+
+def compare_with_rivals(tied: Sequence[FinetuneResult], ahead: Sequence[FinetuneResult], rivals: int) -> str:
+    """Say how sure the choice is. `tied` and `ahead` are the rivals that the test images put level and in front."""
+    sentences = []
+    if ahead:
+        sentences.append(f"It won on the validation images, but {abbreviate(map(in_words, ahead), 3)} tested better.")
+    if tied:
+        sentences.append(f"The test images cannot tell it from {abbreviate(map(in_words, tied), 3)}.")
+    if rivals and not sentences:
+        sentences.append("It is clearly ahead of the other models, as far as each was trained.")
+    return " ".join(sentences)

@@ -9,26 +9,32 @@ import numpy as np
 from kiteray.data.holdout import Holdout
 from kiteray.errors import ModelError
 from kiteray.execution.engine import Engine
-from kiteray.execution.session import Session
 from kiteray.models.names import ModelSource
+from kiteray.report.ranking import Ranking
+from kiteray.report.snippets import export_call
 from kiteray.report.verification import Verification
-from kiteray.results.ranking import ScoreValue
+from kiteray.results.ranking import RankingData
+from kiteray.results.values import ScoreValue
 from kiteray.results.verification import CLASSIFIER_FORMAT, FinetuneResult
+from kiteray.selection import breakdown
 from kiteray.selection.finetuning import FineTuning
 from kiteray.selection.stages import Stage, StageLoop
+from kiteray.selection.trade_off import trade_off
 from kiteray.selection.trials import Candidate, Trial, TrialRunner
-from kiteray.selection.verdict import judge_ranking
+from kiteray.selection.verdict import compare_with_rivals, judge_ranking, name_the_winner
+from kiteray.selection.verify_plan import train_to_plan
 from kiteray.settings import VerifySettings
 from kiteray.store.home import data_folder
 from kiteray.store.location import Location
+from kiteray.store.runs import Records
 from kiteray.tasks.base import Metrics
 from kiteray.training.recipes import BATCH
 from kiteray.versions import versions
 
 
 async def verify_shortlist(
-    session: Session,
-    run_id: str,
+    engine: Engine,
+    ranking: RankingData,
     shortlist: Sequence[Candidate],
     holdout: Holdout,
     settings: VerifySettings,
@@ -36,33 +42,71 @@ async def verify_shortlist(
     loop: StageLoop,
 ) -> Verification:
     """Fine-tune the shortlist, test each model once, and save the winner."""
-    runner = TrialRunner(Engine(session, settings, loop.observer), holdout)
-    tuning = FineTuning(runner, loop, settings)
-    chosen = await tuning.run(shortlist)
+    tuning = FineTuning(TrialRunner(engine, holdout), loop, settings)
+    chosen = await train_to_plan(tuning, shortlist)
     # The test images are first looked at here, when every choice has been made.
-    tested = await loop.complete(Stage[Trial, np.ndarray]("Testing", lambda trial, _: runner.test(trial)), list(chosen))
+    testing = Stage[Trial, np.ndarray]("Testing", lambda trial, _: tuning.runner.test(trial))
+    tested = await loop.complete(testing, chosen)
     if not tested:
-        reasons = "".join(f"\n  {each.model}: {each.reason}" for each in loop.failed)
-        raise ModelError(f"no model could be trained{reasons}") from next(iter(loop.errors.values()))
-    winner, *losers = tested
+        raise nothing_trained(loop)
+    file = await save_winner(next(iter(tested)), tuning, ranking.run_id, save)
+    return await conclude(tuning, ranking, tested, file, judges_ranking=True)
+
+
+def nothing_trained(loop: StageLoop) -> ModelError:
+    error = ModelError(
+        "no model could be trained" + "".join(f"\n  {each.model}: {each.reason}" for each in loop.failed)
+    )
+    error.__cause__ = next(iter(loop.errors.values()), None)
+    return error
+
+
+async def save_winner(winner: Trial, tuning: FineTuning, run_id: str, save: str | os.PathLike[str] | None) -> Location:
+    runner = tuning.runner
     file = Location.of(save) if save else data_folder() / f"winners/{run_id}-{runner.key(winner)[:6]}.safetensors"
-    file.write(await runner.export(winner, _about(winner.candidate, holdout, run_id, settings)))
+    file.write(await runner.export(winner, _about(winner.candidate, runner, run_id, tuning.settings)))
+    return file
+
+
+async def conclude(
+    tuning: FineTuning, ranking: RankingData, tested: dict[Trial, np.ndarray], file: Location, judges_ranking: bool
+) -> Verification:
+    """Make the result from each model's outputs for the test images, the winner's first."""
+    runner, loop, holdout = tuning.runner, tuning.loop, tuning.runner.holdout
+    winner, *losers = tested
     for trial in losers:
         runner.discard(trial)
-    results = [await _result(trial, chosen[trial], tested, runner) for trial in tested]
-    outcome, verdict = judge_ranking(results, holdout.task)
+    results = [await _result(trial, tuning.validation(trial), tested, runner) for trial in tested]
+    leads = {
+        row.name: holdout.task.lead(tested[winner], tested[trial], holdout.test.labels, holdout.test.groups)
+        for row, trial in zip(results[1:], losers, strict=True)
+    }
+    ahead = [row for row in results[1:] if leads[row.name].high < 0]
+    tied = [row for row in results[1:] if leads[row.name].low <= 0 <= leads[row.name].high]
+    rows = {trial.name: trial.candidate.row for trial in tested}
+    alternatives, alternative = trade_off([rows[each.name] for each in (results[0], *tied)], ranking.ranking)
+    outcome, judgement = judge_ranking(results, holdout.task)
+    if judges_ranking:
+        sentences = [judgement, compare_with_rivals(tied, [], 0)]
+    else:
+        sentences = [name_the_winner(results[0], holdout.task), compare_with_rivals(tied, ahead, len(losers))]
+    sentences += [alternative, f"To ship it, run `{export_call(str(file))}`."]
     return Verification(
-        run_id=run_id,
+        run_id=ranking.run_id,
         task=holdout.task.name,
-        metric=holdout.task.metric,
+        metric=holdout.task.metric.name,
         target=holdout.summary,
         outcome=outcome,
-        verdict=verdict,
-        settings=settings.model_dump(mode="json"),
+        verdict=" ".join(filter(None, sentences)),
+        settings=tuning.settings.model_dump(mode="json", include=set(VerifySettings.model_fields)),
         versions=versions(),
         images=dict(zip(("training", "validation", "test"), map(len, holdout.parts), strict=True)),
         results=results,
         trials=tuning.trial_results(),
+        trade_off=alternatives,
+        per_class=breakdown.per_class(holdout, tested[winner]),
+        confusion_matrix=breakdown.confusion_matrix(holdout, tested[winner]),
+        predictions=breakdown.predictions(holdout, tested[winner]),
         failed=loop.failed,
         notes=holdout.notes + tuning.notes,
         saved=str(file),
@@ -70,6 +114,18 @@ async def verify_shortlist(
         steps=runner.steps_taken,
         seconds=round(loop.deadline.elapsed, 2),
     )
+
+
+def store_verification(verification: Verification) -> None:
+    """Add a verification to its run, if that is stored here. One that it does not merely repeat is kept too."""
+    records = Records()
+    if verification.run_id not in records.ids():
+        return
+    run = records.read(records.location(verification.run_id), Ranking)
+    if (earlier := run.verification) and (earlier.saved, earlier.results) != (verification.saved, verification.results):
+        run.earlier_verifications.append(earlier)
+    run.verification = verification
+    records.save(run.model_dump(mode="json"))
 
 
 async def _result(
@@ -83,7 +139,7 @@ async def _result(
         recipe=recipe.name if recipe else None,
         learning_rate=recipe.learning_rate if recipe else None,
         epochs=trial.steps * BATCH / len(runner.holdout.training),
-        validation_accuracy=validation.value,
+        validation_accuracy=task.metric.sign * validation.value,
         validation_loss=-validation.log_likelihood,
         test_accuracy=ScoreValue(**task.interval(tested[trial], test.labels, test.groups)._asdict()),
         lead=ScoreValue(**lead._asdict()) if lead else None,
@@ -91,13 +147,14 @@ async def _result(
     )
 
 
-def _about(winner: Candidate, holdout: Holdout, run_id: str, settings: VerifySettings) -> dict[str, Any]:
-    source = winner.source
+def _about(winner: Candidate, runner: TrialRunner, run_id: str, settings: VerifySettings) -> dict[str, Any]:
+    source, holdout = winner.source, runner.holdout
     return {
         "format": CLASSIFIER_FORMAT,
         "run_id": run_id,
         "model": source.name,
         "folder": source.path if source.loader == "hf" else None,  # it holds the architecture
+        "licence": runner.infos[winner].licence,
         "layer": winner.row.layer,
         "task": holdout.task.name,
         "classes": holdout.encoding.names,

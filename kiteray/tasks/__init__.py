@@ -6,3 +6,4 @@ from kiteray.tasks.multi_label import MULTI_LABEL
 from kiteray.tasks.regression import REGRESSION
 
 TASKS: dict[str, Task] = {task.name: task for task in (CLASSIFICATION, MULTI_LABEL, REGRESSION)}
+METRICS = {metric.name: metric for task in TASKS.values() for metric in task.metrics}

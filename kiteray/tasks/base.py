@@ -1,16 +1,19 @@
 """The interface of a kind of task: its labels, how they are sampled, its head, its loss and its metric."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from kiteray.errors import InputError
 from kiteray.global_state import ignoring_warnings
 from kiteray.scores.intervals import Interval, bootstrap
 from kiteray.tables import Table
+from kiteray.tasks.metrics import Counts, Metric
 
 Label = str | tuple[str, ...] | tuple[float, ...]
 
@@ -21,6 +24,7 @@ class Metrics(NamedTuple):
     """How good some predictions are. Two compare by the task's metric, and then by likelihood."""
 
     value: float
+    """The metric times its sign, so that higher is better."""
     log_likelihood: float
 
 
@@ -63,11 +67,35 @@ class Task(ABC):
 
     name: str
     """As `--task` and stored runs spell it."""
-    metric: str
+    metrics: tuple[Metric, ...]
+    """Those that `--metric` may name, the default first."""
     label_noun = "label"
     has_classes = False
     """Whether each image has exactly one class, which KS distances and the SVM of `embed` need."""
     least_per_stratum = 1
+    shift: np.ndarray | None = None
+    """Added to the outputs in the loss alone, which moves the head's decisions to where the metric wants them."""
+
+    def __init__(self) -> None:
+        self.metric = self.metrics[0]
+
+    def find_metric(self, name: str | None) -> Metric:
+        """Look up one of this task's metrics. None stands for its default."""
+        by_name = {metric.name: metric for metric in self.metrics}
+        if name and name not in by_name:
+            raise InputError(f"a {self.name} target has no metric {name}; choose from {', '.join(by_name)}", "metric")
+        return by_name[name] if name else self.metrics[0]
+
+    def judged_by(self, metric: str | None, encoding: Encoding, training_labels: np.ndarray) -> Self:
+        """Make a copy of this task whose heads, loss and intervals serve `metric`."""
+        task = copy.copy(self)
+        task.metric = self.find_metric(metric)
+        task.adapt_to_metric(encoding, training_labels)
+        return task
+
+    @abstractmethod
+    def adapt_to_metric(self, encoding: Encoding, training_labels: np.ndarray) -> None:
+        """Take from the training labels whatever the metric needs."""
 
     @abstractmethod
     def read_labels(self, table: Table) -> Sequence[Label | None]:
@@ -113,13 +141,25 @@ class Task(ABC):
     def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
         """Turn a saved model's outputs into one prediction for each image."""
 
+    def plain(self, label: Any) -> Any:
+        """Give an image's label in the form of `decode`'s predictions."""
+        return list(label)
+
     @abstractmethod
     def loss(self, outputs: Any, labels: Any) -> Any:
         """Give each image's training loss. All three are torch tensors."""
 
     @abstractmethod
     def measure(self, outputs: np.ndarray, labels: np.ndarray) -> float:
-        """Compute the metric, of which 1 is perfect."""
+        """Compute the metric."""
+
+    def counts(self, outputs: np.ndarray, labels: np.ndarray) -> Counts | None:
+        """Count each class's or tag's right and wrong predictions, where the task has any."""
+        return None
+
+    def confidence(self, outputs: np.ndarray) -> Sequence[float | None]:
+        """Give the probability of each image's predicted label, where it has exactly one."""
+        return [None] * len(outputs)
 
     @abstractmethod
     def log_likelihood(self, outputs: np.ndarray, labels: np.ndarray) -> float:
@@ -131,36 +171,40 @@ class Task(ABC):
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the weight and the bias of a linear model for each penalty."""
 
-    def format(self, value: Any) -> str:
-        """Write a value of the metric for a reader."""
-        return f"{value:.1%}"
-
     def describe_result(self, value: Any) -> str:
         """Finish the phrase "Take this model, which" with its result on the test images."""
-        return f"gets {self.format(value)} in {self.metric} on the test images"
+        return f"gets {self.metric.format(value)} in {self.metric.label} on the test images"
 
     def evaluate(self, outputs: np.ndarray, labels: np.ndarray) -> Metrics:
         """Judge a head's outputs. Those of a network that diverged lose to any others."""
         if not np.isfinite(outputs).all():
             return DIVERGED
-        return Metrics(self.measure(outputs, labels), self.log_likelihood(outputs, labels))
+        return Metrics(self.metric.sign * self.measure(outputs, labels), self.log_likelihood(outputs, labels))
 
     def fit_head(
         self, features: np.ndarray, labels: np.ndarray, validation: np.ndarray, validation_labels: np.ndarray
     ) -> Head:
         """Fit a head to frozen features, at the penalty that does best on the validation rows."""
         blank, penalties = Head.untrained(features, 0), [each / features.shape[1] for each in INVERSE_PENALTIES]
+        shift = 0 if self.shift is None else self.shift
         with ignoring_warnings("sklearn"):  # a fit that has not quite converged serves as well
             fits = self.fit_linear(blank.standardise(features), labels, penalties)
-            heads = [blank._replace(weight=weight, bias=bias) for weight, bias in fits]
+            heads = [blank._replace(weight=weight, bias=bias - shift) for weight, bias in fits]
         return max(heads, key=lambda head: self.evaluate(head.outputs(validation), validation_labels))
+
+    def shifted(self, outputs: Any) -> Any:
+        """Add the `shift` to a torch tensor of outputs."""
+        return outputs if self.shift is None else outputs + outputs.new_tensor(self.shift)
 
     def interval(self, outputs: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
         """Give the metric with its 90% interval."""
         return bootstrap(lambda rows: self.measure(outputs[rows], labels[rows]), groups)
 
     def lead(self, outputs: np.ndarray, rival: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
-        """Give the metric's lead over a rival's outputs on the same images, with its 90% interval."""
-        return bootstrap(
-            lambda rows: self.measure(outputs[rows], labels[rows]) - self.measure(rival[rows], labels[rows]), groups
-        )
+        """Give the metric's gain over a rival's outputs on the same images, with its 90% interval."""
+
+        def gain(rows: np.ndarray) -> float:
+            own, other = (self.measure(each[rows], labels[rows]) for each in (outputs, rival))
+            return self.metric.sign * (own - other)
+
+        return bootstrap(gain, groups)

@@ -11,16 +11,25 @@ from kiteray.errors import InputError, abbreviate
 from kiteray.scores.intervals import Interval, accuracy_of, lead_of
 from kiteray.tables import Table, as_number
 from kiteray.tasks.base import Encoding, Label, Task
+from kiteray.tasks.metrics import ACCURACY, BALANCED_ACCURACY, MACRO_F1, Counts
 
 LEAST_PER_CLASS = 2
+# Logit adjustment (Menon et al., 2021): how much of the classes' log shares is kept out of the head. All of it is best
+# for recall, and F1 also pays for the precision that this costs.
+ADJUSTMENT = {BALANCED_ACCURACY: 1, MACRO_F1: 0.5}
 
 
 class Classification(Task):
     name = "classes"
-    metric = "accuracy"
+    metrics = (ACCURACY, BALANCED_ACCURACY, MACRO_F1)
     label_noun = "class"
     has_classes = True
     least_per_stratum = LEAST_PER_CLASS
+
+    def adapt_to_metric(self, encoding: Encoding, training_labels: np.ndarray) -> None:
+        if self.metric in ADJUSTMENT:
+            log_counts = np.log(np.bincount(training_labels, minlength=len(encoding.names)).clip(1))
+            self.shift = ADJUSTMENT[self.metric] * (log_counts - log_counts.mean())
 
     def read_labels(self, table: Table) -> Sequence[Label | None]:
         table = table.unwrapped()
@@ -66,14 +75,30 @@ class Classification(Task):
     def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
         return [names[number] for number in outputs.argmax(axis=1)]
 
+    def plain(self, label: Any) -> Any:
+        return str(label)
+
     def loss(self, outputs: Any, labels: Any) -> Any:
-        return -outputs.log_softmax(dim=1).gather(1, labels[:, None])[:, 0]
+        return -self.shifted(outputs).log_softmax(dim=1).gather(1, labels[:, None])[:, 0]
 
     def measure(self, outputs: np.ndarray, labels: np.ndarray) -> float:
-        return float(np.mean(outputs.argmax(axis=1) == labels))
+        counts = self.counts(outputs, labels)
+        if self.metric == ACCURACY:
+            return float(counts.correct.sum() / len(labels))
+        return counts.macro(counts.f1 if self.metric == MACRO_F1 else counts.recall)
+
+    def counts(self, outputs: np.ndarray, labels: np.ndarray) -> Counts:
+        predicted = outputs.argmax(axis=1)
+        each = labels, predicted, labels[predicted == labels]
+        return Counts(*(np.bincount(numbers, minlength=outputs.shape[1]) for numbers in each))
+
+    def confidence(self, outputs: np.ndarray) -> Sequence[float | None]:
+        return np.exp(outputs.max(axis=1) - np.logaddexp.reduce(outputs, axis=1)).tolist()
 
     def log_likelihood(self, outputs: np.ndarray, labels: np.ndarray) -> float:
-        return float(np.mean(outputs[np.arange(len(labels)), labels] - np.logaddexp.reduce(outputs, axis=1)))
+        each = outputs[np.arange(len(labels)), labels] - np.logaddexp.reduce(outputs, axis=1)
+        weights = np.bincount(labels)[labels].astype(float) ** -ADJUSTMENT.get(self.metric, 0)
+        return float(np.average(each, weights=weights))
 
     def fit_linear(
         self, features: np.ndarray, labels: np.ndarray, inverse_penalties: Sequence[float]
@@ -89,12 +114,18 @@ class Classification(Task):
             yield weight, bias
 
     def describe_result(self, value: Any) -> str:
+        if self.metric != ACCURACY:
+            return super().describe_result(value)
         return f"gets {value:.1%} of the test images right"
 
     def interval(self, outputs: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
+        if self.metric != ACCURACY:
+            return super().interval(outputs, labels, groups)
         return accuracy_of(outputs.argmax(axis=1) == labels, groups)
 
     def lead(self, outputs: np.ndarray, rival: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
+        if self.metric != ACCURACY:
+            return super().lead(outputs, rival, labels, groups)
         return lead_of(outputs.argmax(axis=1) == labels, rival.argmax(axis=1) == labels, groups)
 
 

@@ -9,13 +9,19 @@ import numpy as np
 
 from kiteray.tables import Table, text_of
 from kiteray.tasks.base import Encoding, Label, Task
+from kiteray.tasks.metrics import MACRO_F1, MEAN_AVERAGE_PRECISION, MICRO_F1, Counts
 
 SEPARATOR = re.compile("[;|,]")
+F1_THRESHOLD = 1 / 3  # the probability that is best for F1 is half of the best F1 (Lipton et al., 2014)
 
 
 class MultiLabel(Task):
     name = "multi-label"
-    metric = "mean average precision"
+    metrics = (MEAN_AVERAGE_PRECISION, MACRO_F1, MICRO_F1)
+
+    def adapt_to_metric(self, encoding: Encoding, training_labels: np.ndarray) -> None:
+        if self.metric != MEAN_AVERAGE_PRECISION:
+            self.shift = np.full(len(encoding.names), np.log(F1_THRESHOLD / (1 - F1_THRESHOLD)))
 
     def read_labels(self, table: Table) -> Sequence[Label | None]:
         [column, *more] = table.columns
@@ -48,17 +54,18 @@ class MultiLabel(Task):
         return [list(compress(names, row > 0)) for row in outputs]
 
     def loss(self, outputs: Any, labels: Any) -> Any:
+        outputs = self.shifted(outputs)
         return (outputs.logaddexp(outputs.new_zeros(())) - labels * outputs).sum(dim=1)
 
     def measure(self, outputs: np.ndarray, labels: np.ndarray) -> float:
-        """Average the precision at each true tag's threshold, and then over the tags that some image has."""
-        from scipy.stats import rankdata
+        if self.metric == MEAN_AVERAGE_PRECISION:
+            return _mean_average_precision(outputs, labels)
+        counts = self.counts(outputs, labels)
+        return counts.macro(counts.f1) if self.metric == MACRO_F1 else float(Counts(*np.sum(counts, axis=1)).f1)
 
-        present = labels.any(axis=0)
-        scores, is_true = outputs[:, present], labels[:, present] > 0
-        # scikit-learn's function loops over the tags, which is too slow for a bootstrap of hundreds of them.
-        predicted, correct = (rankdata(-each, "max", axis=0) for each in (scores, np.where(is_true, scores, -np.inf)))
-        return float(np.mean(correct / predicted, axis=0, where=is_true).mean()) if present.any() else 0.0
+    def counts(self, outputs: np.ndarray, labels: np.ndarray) -> Counts:
+        true, predicted = labels > 0, outputs > 0
+        return Counts(true.sum(axis=0), predicted.sum(axis=0), (true & predicted).sum(axis=0))
 
     def log_likelihood(self, outputs: np.ndarray, labels: np.ndarray) -> float:
         return float(np.mean(labels * outputs - np.logaddexp(outputs, 0)))
@@ -72,6 +79,17 @@ class MultiLabel(Task):
             # With no hidden layer this is one logistic regression for each tag, all fitted at once.
             fitted = MLPClassifier((), solver="lbfgs", alpha=1 / inverse_penalty, random_state=0).fit(features, labels)
             yield fitted.coefs_[0].T, fitted.intercepts_[0]
+
+
+def _mean_average_precision(outputs: np.ndarray, labels: np.ndarray) -> float:
+    """Average the precision at each true tag's threshold, and then over the tags that some image has."""
+    from scipy.stats import rankdata
+
+    present = labels.any(axis=0)
+    scores, is_true = outputs[:, present], labels[:, present] > 0
+    # scikit-learn's function loops over the tags, which is too slow for a bootstrap of hundreds of them.
+    predicted, correct = (rankdata(-each, "max", axis=0) for each in (scores, np.where(is_true, scores, -np.inf)))
+    return float(np.mean(correct / predicted, axis=0, where=is_true).mean()) if present.any() else 0.0
 
 
 def _tags(names: Iterable[object]) -> tuple[str, ...]:

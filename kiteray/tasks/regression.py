@@ -7,13 +7,20 @@ import numpy as np
 
 from kiteray.tables import Table
 from kiteray.tasks.base import Encoding, Label, Task
+from kiteray.tasks.metrics import MAE, R2, RMSE
 
 RIDGE_FACTOR = 10  # least squares wants a stronger penalty than logistic regression
 
 
 class Regression(Task):
     name = "regression"
-    metric = "R²"
+    metrics = (R2, RMSE, MAE)
+    _deviation = np.ones(1)
+    """Each column's, by which errors return to the labels' own units."""
+
+    def adapt_to_metric(self, encoding: Encoding, training_labels: np.ndarray) -> None:
+        if self.metric != R2:
+            self._deviation = np.atleast_1d(encoding.deviation)
 
     def read_labels(self, table: Table) -> Sequence[Label | None]:
         table = table.unwrapped().spread(any_values=True) or table.unwrapped()
@@ -39,14 +46,22 @@ class Regression(Task):
     def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
         return (outputs if len(names) > 1 else outputs[:, 0]).tolist()
 
+    def plain(self, label: Any) -> Any:
+        return list(label) if len(label) > 1 else label[0]
+
     def loss(self, outputs: Any, labels: Any) -> Any:
-        return (outputs - labels).square().sum(dim=1) / 2
+        errors = (outputs - labels).abs() if self.metric == MAE else (outputs - labels).square() / 2
+        return (errors * outputs.new_tensor(self._deviation / self._deviation.mean())).sum(dim=1)
 
     def measure(self, outputs: np.ndarray, labels: np.ndarray) -> float:
-        """Average R² over the columns that vary."""
-        varies = np.ptp(labels, axis=0) > 0
-        errors = np.mean((outputs.astype(float) - labels)[:, varies] ** 2, axis=0)
-        return float(np.mean(1 - errors / labels[:, varies].var(axis=0))) if varies.any() else 0.0
+        """Average the metric over the columns. R² leaves out those that do not vary."""
+        errors = (outputs.astype(float) - labels) * self._deviation
+        if self.metric == MAE:
+            return float(np.abs(errors).mean())
+        squared, varies = np.mean(errors**2, axis=0), np.ptp(labels, axis=0) > 0
+        if self.metric == RMSE:
+            return float(np.sqrt(squared).mean())
+        return float(np.mean(1 - squared[varies] / labels[:, varies].var(axis=0))) if varies.any() else 0.0
 
     def log_likelihood(self, outputs: np.ndarray, labels: np.ndarray) -> float:
         return float(-np.mean((outputs.astype(float) - labels) ** 2) / 2)
@@ -59,9 +74,6 @@ class Regression(Task):
         for inverse_penalty in inverse_penalties:
             fitted = Ridge(RIDGE_FACTOR / inverse_penalty).fit(features, labels)
             yield np.atleast_2d(fitted.coef_), np.atleast_1d(fitted.intercept_)
-
-    def format(self, value: Any) -> str:
-        return f"{value:.3f}"
 
 
 REGRESSION = Regression()

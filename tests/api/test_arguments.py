@@ -12,10 +12,11 @@ import kiteray
 from kiteray.api.models import ListSettings
 from kiteray.research.embed import EmbedSettings
 from kiteray.research.thresholds import ThresholdSettings
-from kiteray.settings import RankSettings, SampleSettings, TargetSettings, VerifySettings
+from kiteray.settings import RankSettings, SampleSettings, SelectSettings, TargetSettings, VerifySettings
 
 SETTINGS = {
     "rank": (RankSettings, "target models"),
+    "select": (SelectSettings, "target models save"),
     "submit": (RankSettings, "target models"),
     "verify": (VerifySettings, "run target models save"),
     "inspect": (TargetSettings, "target"),
@@ -33,7 +34,7 @@ def test_a_functions_parameters_are_its_settings(name):
     assert set(parameters) == {*settings.model_fields, *own.split(), "observer"}
     assert all(parameters[field].kind is inspect.Parameter.KEYWORD_ONLY for field in settings.model_fields)
     defaults = {field: parameters[field].default for field in settings.model_fields}
-    exceptions = {"dims": RankSettings().dims} if settings is RankSettings else {}
+    exceptions = {"dims": RankSettings().dims} if issubclass(settings, RankSettings) else {}
     if name == "submit":
         exceptions["address"] = inspect.Parameter.empty
     assert defaults == dict.fromkeys(defaults) | exceptions

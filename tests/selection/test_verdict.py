@@ -1,6 +1,6 @@
 import pytest
 
-from kiteray.results.ranking import ScoreValue
+from kiteray.results.values import ScoreValue
 from kiteray.results.verification import FinetuneResult
 from kiteray.selection.verdict import judge_ranking
 from kiteray.tasks import CLASSIFICATION

@@ -1,0 +1,47 @@
+"""The smallest and the fastest of the models that cannot be told from the best."""
+
+from collections.abc import Callable, Sequence
+
+from kiteray.results.ranking import Row
+from kiteray.results.values import TradeOff
+from kiteray.results.verification import FinetuneResult
+from kiteray.text import millions
+
+LEAST_GAIN = 1.1  # a smaller saving is not worth a sentence, and a timing cannot show it
+
+
+def trade_off(tied: Sequence[Row], rows: Sequence[Row]) -> tuple[TradeOff, str]:
+    """Choose among `tied`, which has the best first, and say so in a sentence. `rows` has all of the run's."""
+    best, time = tied[0], _time_of(tied, rows)
+    smallest, fastest = (
+        min(tied, key=lambda row: row.parameters),
+        min(tied, key=lambda row: (time(row), row.parameters)),
+    )
+    smallest = smallest if best.parameters >= LEAST_GAIN * smallest.parameters else best
+    fastest = fastest if time(best) >= LEAST_GAIN * time(fastest) else best
+    gains: dict[str, list[str]] = {}
+    if smallest is not best:
+        sizes = f"{millions(smallest.parameters)} parameters against {millions(best.parameters)}"
+        gains[in_words(smallest)] = [f"the smallest ({sizes})"]
+    if fastest is not best:
+        gains.setdefault(in_words(fastest), []).append(f"the fastest ({time(best) / time(fastest):.1f} times as fast)")
+    clauses = ", and ".join(f"{name} is {' and '.join(own)}" for name, own in gains.items())
+    no_gain = "None of these is smaller or faster." if len(tied) > 1 else ""
+    sentence = f"Of these, {clauses}." if clauses else no_gain
+    return TradeOff(smallest=smallest.name, fastest=fastest.name), sentence
+
+
+def in_words(row: Row | FinetuneResult) -> str:
+    return f"{row.model} cut after {row.layer}" if row.layer else row.model
+
+
+def _time_of(tied: Sequence[Row], rows: Sequence[Row]) -> Callable[[Row], float]:
+    """Choose the best measure of time that all the tied models have. A cut counts as its whole network."""
+    whole = [row for row in rows if not row.layer]
+    measures = (
+        {row.model: row.latency_ms for row in rows if row.latency_ms},
+        {row.model: 1 / row.images_per_second for row in whole if row.images_per_second},
+        {row.model: row.gflops for row in whole if row.gflops},
+    )
+    times = next((each for each in measures if all(row.model in each for row in tied)), {})
+    return lambda row: times.get(row.model, 1)
