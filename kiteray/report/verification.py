@@ -1,6 +1,7 @@
 """The verification that callers get: its document, with the text that shows it."""
 
 from collections.abc import Iterator
+from string import ascii_uppercase
 
 from kiteray.results.verification import VerificationData
 from kiteray.tasks import METRICS
@@ -77,9 +78,10 @@ class Verification(VerificationData):
         if cells:
             yield f"{heading}\n{table(['label', 'images', 'precision', 'recall', 'F1'], cells)}"
         if self.confusion_matrix and len(rows) <= MOST_CLASSES_IN_A_MATRIX:
-            numbers = [str(number + 1) for number in range(len(rows))]
-            counts = zip(numbers, rows, self.confusion_matrix, strict=True)
-            yield table(["true, and predicted as", *numbers], [(f"{n} {row.name}", *own) for n, row, own in counts])
+            letters = ascii_uppercase[: len(rows)]  # numbers could be taken for the names of classes
+            counts = zip(letters, rows, self.confusion_matrix, strict=True)
+            lines = [(f"{letter}: {row.name}", *own) for letter, row, own in counts]
+            yield table(["true, and predicted as", *letters], lines)
 
 
 def _share(value: float | None) -> str:

@@ -17,6 +17,7 @@ from kiteray.execution.ray_executor import RayExecutor
 from kiteray.progress import Observer
 from kiteray.scores.table import DEFAULT_SCORES, SCORES
 from kiteray.selection.recommendation import recommend
+from kiteray.text import chance
 from kiteray_cli.main import app
 from samples import QUICK, encoded, make_timm_weights, rows_of, shape_image, values_of
 
@@ -303,12 +304,12 @@ def test_no_model_is_recommended_where_the_labels_cannot_be_learnt():
     assert "No model's probe does better than guessing" in ranking.recommendation
 
 
-def test_a_disagreement_suggests_only_what_can_be_run(shapes, tiny_cnn, tiny_vit):
+def test_the_advice_agrees_with_the_table_and_suggests_only_what_can_be_run(shapes, tiny_cnn, tiny_vit):
     ranking = rank(shapes, [tiny_cnn, tiny_vit], scores="ta")
 
     def advice(**changes):
-        target, leaders = ranking.target.model_copy(update=changes), {"ks": [ranking.ranking[1].name]}
-        return recommend(ranking.ranking, "ta", leaders, "ID", target, 0).rpartition("To settle it, ")[2]
+        return recommend(ranking.ranking, "ta", "", "ID", ranking.target.model_copy(update=changes), 0)
 
-    assert advice() == "run `kiteray verify ID`."
-    assert advice(in_memory=True) == "run `kiteray.verify('ID', target=...)`."
+    assert advice().startswith(f"Take {ranking.best}:") and chance(ranking.ranking[0].p_best) in advice()
+    assert advice().endswith("run `kiteray verify ID`.")
+    assert advice(in_memory=True).endswith("run `kiteray.verify('ID', target=...)`.")

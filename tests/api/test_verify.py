@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import factories
 import kiteray
 from kiteray.progress import Observer
+from kiteray.tasks import METRICS
 from kiteray.training.recipes import Profile
 from kiteray.training.trainer import Trainer
 from kiteray_cli.main import app
@@ -235,7 +236,8 @@ def test_multi_label_and_regression_targets_are_trained_and_predicted_in_their_o
         result = kiteray.verify(ranking, target=frame, models=module, method="full", epochs=16, **HERE)
         score, model = result.results[0].test_accuracy, kiteray.load_classifier(result.saved, module)
         assert result.steps == 3 * 30 and 0.5 < score.low <= score.value <= score.high <= 1
-        assert f"in {result.metric} on the test images" in result.verdict and result.task == ranking.target.task
+        assert f"in {METRICS[result.metric].label} on the test images" in result.verdict
+        assert result.task == ranking.target.task
         return model, score.value
 
     for columns in (["moment"], ["moment", "red"]):

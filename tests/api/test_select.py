@@ -1,0 +1,150 @@
+"""`select`, and the one stored run that it and a later `verify` make."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn import metrics
+from typer.testing import CliRunner
+
+import factories
+import kiteray
+from kiteray.selection.selecting import prepare_selection
+from kiteray_cli.main import app
+from samples import Timekeeper, make_shapes, rows_of
+
+SMALL = {"resolution": 32, "precision": "fp32", "address": "in-process", "epochs": 5}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return make_shapes(tmp_path_factory.mktemp("select") / "data", range(30))
+
+
+@pytest.fixture(autouse=True)
+def _time_stands_still(clock):
+    pass
+
+
+class Lines(kiteray.Observer):
+    def __init__(self):
+        self.topics = []
+
+    def plan(self, topic, text):
+        self.topics.append(topic)
+
+
+@pytest.mark.usefixtures("engine")
+def test_one_command_scores_trains_tests_saves_and_stores(data, tiny_cnn, tiny_vit, tmp_path):
+    options = ["--resolution", 32, "--epochs", 5, "--save", tmp_path / "best.safetensors", "--metric", "macro-f1"]
+    command = ["select", "-t", data, "-m", tiny_cnn, "-m", tiny_vit, "--json", *options]
+    result = CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False)
+    document, run = json.loads(result.stdout), kiteray.load_run("latest")
+    verification = run.verification
+    assert result.exit_code == 0 and document == run.model_dump(mode="json") and run.command == "select"
+    assert len(run.ranking) == 2 and len(verification.trials) == 5 and verification.metric == "macro-f1"
+    assert run.best == verification.best and run.recommendation.startswith(f"Take {run.best}")
+    assert "kiteray export" in CliRunner().invoke(app, ["runs", "show"]).stdout.replace("\n", " ")
+
+    paths, true, predicted = zip(
+        *((each.path, each.label, each.predicted) for each in verification.predictions), strict=True
+    )
+    assert kiteray.load_classifier(tmp_path / "best.safetensors").predict([data / path for path in paths]) == list(
+        predicted
+    )
+    assert verification.results[0].test_accuracy.value == pytest.approx(
+        metrics.f1_score(true, predicted, average="macro")
+    )
+    assert verification.confusion_matrix == metrics.confusion_matrix(true, predicted).tolist()
+    plain = metrics.precision_recall_fscore_support(true, predicted, zero_division=0)
+    own = [(row.precision or 0, row.recall, row.f1, row.images) for row in verification.per_class]
+    assert pytest.approx(np.array(plain)) == np.array(own).T
+
+
+def test_the_test_images_have_no_say_in_the_shortlist(data, tiny_cnn):
+    request = prepare_selection(data, tiny_cnn, kiteray.Observer(), {"probe_size": "all"})
+    [sample], holdout = request.ranking.samples, request.holdout
+    assert set(sample.digests) == {*holdout.training.entries, *holdout.validation.entries} and len(holdout.test) == 18
+
+
+def test_a_killed_run_resumes_and_a_larger_budget_builds_on_it(data, tiny_cnn):
+    class Interrupter(kiteray.Observer):
+        def progress(self, stage, done, total):
+            if stage == "Round 3/3":
+                raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        kiteray.select(data, tiny_cnn, observer=Interrupter(), **SMALL)
+    resumed = kiteray.select(data, tiny_cnn, observer=(lines := Lines()), **SMALL)
+    assert (resumed.verification.steps, resumed.work.images_forwarded) == (3 * 3, 0)
+    assert lines.topics.index("Plan") < lines.topics.index("Device") and lines.topics.count("Leader") == 5
+    longer = kiteray.select(data, tiny_cnn, budget="2h", **SMALL)
+    assert longer.verification.steps == 0 and longer.verification.results == resumed.verification.results
+
+
+@pytest.mark.parametrize(("stage", "rounds"), [("Heads", 0), ("Timing", 0), ("Round 2/3", 1), ("Testing", 3)])
+def test_at_the_deadline_the_best_answer_so_far_is_saved(data, tiny_cnn, tiny_vit, clock, stage, rounds):
+    run = kiteray.select(data, [tiny_cnn, tiny_vit], observer=Timekeeper(clock, stage), method="full", **SMALL)
+    verification = run.verification
+    assert max((len(trial.rounds) for trial in verification.trials), default=0) == rounds
+    assert len(verification.results) == (1 if stage == "Heads" else 2)
+    assert any("time" in note or "--budget" in note for note in verification.notes)
+    predicted = kiteray.load_classifier(verification.saved).predict(
+        data / each.path for each in verification.predictions
+    )
+    assert predicted == [each.predicted for each in verification.predictions]
+
+
+def test_a_budget_in_which_no_head_fits_is_refused(data, tiny_cnn, clock):
+    with pytest.raises(kiteray.InputError, match="not even a head fits in 2s"):
+        kiteray.select(data, tiny_cnn, budget="2s")
+    with pytest.raises(kiteray.InputError, match=r"not even a head fits .* give --budget 31m or more"):
+        kiteray.select(data, tiny_cnn, observer=Timekeeper(clock, "Shortlist"), **SMALL)
+
+
+def test_multi_label_and_regression_targets_are_chosen_by_their_own_metrics(data):
+    frame = pd.DataFrame([(str(data / path), label) for path, label in rows_of(data)], columns=["path", "shape"])
+    frame["tags"] = [["round"] if shape == "circle" else ["straight", shape] for shape in frame["shape"]]
+    frame["light"] = [1000.5 + np.asarray(Image.open(path)).mean() for path in frame.path]
+    models = {"normed": factories.normed(), "blind": factories.blind()}
+    tagged = kiteray.select(
+        frame, models, label_column="tags", metric="micro-f1", method="linear", **SMALL
+    ).verification
+    assert [row.name for row in tagged.per_class] == ["round", "square", "straight", "stripe"]
+    measured = kiteray.select(frame, models, label_column="light", metric="mae", **SMALL).verification
+    errors = [abs(each.label - each.predicted) for each in measured.predictions]
+    assert measured.results[0].test_accuracy.value == pytest.approx(np.mean(errors), rel=1e-3)
+    assert 0 < measured.results[0].validation_accuracy <= measured.results[1].validation_accuracy
+    assert "MAE" in str(measured) and not measured.per_class
+
+
+@pytest.mark.parametrize("command", ["rank", "select"])
+def test_a_run_is_verified_from_any_folder_and_keeps_the_result(command, data, tiny_cnn, tmp_path, monkeypatch):
+    shutil.copytree(data, tmp_path / "mine/data")
+    shutil.copy(tiny_cnn.partition("@")[2], tmp_path / "mine/own.safetensors")
+    pd.DataFrame(rows_of(data), columns=["path", "label"]).to_csv(tmp_path / "mine/sheet.csv", index=False)
+    make_shapes(tmp_path / "theirs/data", range(40, 50))
+    monkeypatch.chdir(tmp_path / "mine")
+    options = {"labels": "sheet.csv", "resolution": 32, "scores": "probe", "address": "in-process"}
+    own = {"method": "linear"} if command == "select" else {}
+    run = getattr(kiteray, command)("./data", "timm:test_resnet@own.safetensors", **options, **own)
+    assert ("verification" in run.model_dump()) == (command == "select")
+    monkeypatch.chdir(tmp_path / "theirs")
+    first = kiteray.verify(run.run_id, method="linear", address="in-process")
+    assert first.target.images == 90 and kiteray.load_run(run.run_id).verification == first
+    assert command == "rank" or first.predictions == run.verification.predictions
+    second = kiteray.verify(run.run_id, method="full", epochs=1, recipes="gentle", address="in-process")
+    stored = kiteray.load_run(run.run_id)
+    assert stored.verification == second and [each.results for each in stored.earlier_verifications] == [first.results]
+    assert stored.ranking == run.ranking and stored.advice == second.verdict
+
+
+def test_a_run_in_which_every_model_failed_does_not_become_latest(data):
+    options = {"resolution": 32, "scores": "probe", "address": "in-process"}
+    good = kiteray.rank(data, factories.small(), **options)
+    with pytest.raises(kiteray.NothingRanked) as raised:
+        kiteray.select(data, factories.overflowing(), **options)
+    assert kiteray.load_run("latest").run_id == good.run_id and kiteray.load_run(raised.value.ranking.run_id).failed
