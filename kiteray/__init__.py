@@ -7,8 +7,9 @@ from kiteray.versions import __version__ as __version__
 
 if TYPE_CHECKING:
     from kiteray.api.inspect import inspect
+    from kiteray.api.load import load_classifier, load_model
     from kiteray.api.models import list_models
-    from kiteray.api.predict import load_classifier, load_model
+    from kiteray.api.predict import predict
     from kiteray.api.rank import rank
     from kiteray.api.runs import load_run
     from kiteray.api.select import select
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from kiteray.research.evaluate import evaluate
     from kiteray.research.layers import layers
     from kiteray.research.thresholds import fit_thresholds
+    from kiteray.results.predictions import Predictions
     from kiteray.scores.arrays import discriminativity, score
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "NotApplicable",
     "NothingRanked",
     "Observer",
+    "Predictions",
     "Ranking",
     "Verification",
     "discriminativity",
@@ -45,6 +48,7 @@ __all__ = [
     "load_classifier",
     "load_model",
     "load_run",
+    "predict",
     "rank",
     "score",
     "select",
@@ -57,6 +61,7 @@ __all__ = [
 _HOMES = {
     "Observer": "progress",
     "NothingRanked": "report.ranking",
+    "Predictions": "results.predictions",
     "Ranking": "report.ranking",
     "Verification": "report.verification",
     "discriminativity": "scores.arrays",
@@ -66,9 +71,10 @@ _HOMES = {
     "inspect": "api.inspect",
     "layers": "research.layers",
     "list_models": "api.models",
-    "load_classifier": "api.predict",
-    "load_model": "api.predict",
+    "load_classifier": "api.load",
+    "load_model": "api.load",
     "load_run": "api.runs",
+    "predict": "api.predict",
     "rank": "api.rank",
     "score": "scores.arrays",
     "select": "api.select",

@@ -18,6 +18,7 @@ from kiteray_cli import (
     inspect,
     layers,
     models,
+    predict,
     rank,
     runs,
     scores,
@@ -34,6 +35,8 @@ app = typer.Typer(
 )
 for command in (select.select, rank.rank, verify.verify, demo.demo, inspect.inspect, models.models, scores.scores):
     app.command()(command)
+for shipping_command in (predict.predict,):
+    app.command(rich_help_panel="Using the winner")(shipping_command)
 for research_command in (layers.layers, embed.embed, thresholds.thresholds, evaluate.evaluate):
     app.command(rich_help_panel="Research")(research_command)
 for team_command in (submit.submit, serve.serve):

@@ -11,7 +11,7 @@ from kiteray_cli.debug import is_debugging
 class Terminal(Observer):
     """Shows progress as a bar on a terminal, and as a line now and then where standard error is a log."""
 
-    def __init__(self) -> None:
+    def __init__(self, bar: bool = True) -> None:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
@@ -26,7 +26,7 @@ class Terminal(Observer):
             redirect_stdout=False,  # rich would send it to this console, and it is for results alone
             redirect_stderr=False,
             speed_estimate_period=600,  # a large model can take minutes between two steps
-            disable=is_debugging() or not console.is_interactive,  # a bar would draw over the log's lines
+            disable=not bar or is_debugging() or not console.is_interactive,  # a bar would draw over the log's lines
         )
         self._task, self._pace = self._bar.add_task("", visible=False), Pace()
 

@@ -1,166 +1,129 @@
-"""Loading a ranked model to train it yourself, or the winner that `verify` saved."""
+"""Labelling files, folders and archives with a saved winner."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TextIO
 
 import numpy as np
+import pyarrow as pa
 import torch
-from PIL import Image
-from torch import Tensor
 
+from kiteray.api.arguments import public
+from kiteray.api.load import ImageClassifier, load_classifier
 from kiteray.batches import batched
-from kiteray.data.decode import PixelRange
-from kiteray.data.in_memory import encode
 from kiteray.data.listing import Unreadable
 from kiteray.data.pixels import pixel_batch
-from kiteray.errors import InputError, unknown
-from kiteray.models.backbone import sample_image
-from kiteray.models.info import note_on
-from kiteray.models.loaders import load
-from kiteray.models.winners import HEAD, read_winner
-from kiteray.models.zoos import choose_one
-from kiteray.progress import LogObserver
-from kiteray.store.location import Location
-from kiteray.tasks import CLASSIFICATION
-from kiteray.tasks.base import Task
-from kiteray.training.classifier import Classifier
+from kiteray.data.unlabelled import UnlabelledImages
+from kiteray.errors import InputError, abbreviate, unknown
+from kiteray.global_state import ignoring_warnings
+from kiteray.progress import LogObserver, Meter, Observer
+from kiteray.report.files import check_output
+from kiteray.report.prediction_files import save_predictions, write_csv
+from kiteray.results.predictions import Predictions, SkippedFile
 from kiteray.training.recipes import BATCH
 
-ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+DEVICES = ("auto", "cpu", "cuda")
+MOST_DECODING_THREADS = 8
 
 
-class ImageClassifier(Classifier):
-    """An `nn.Module` from normalised images to logits, or to values for regression, in the order of `classes`."""
-
-    classes: list[str]
-    task: Task = CLASSIFICATION
-    pixel_range: PixelRange
-    mean: Any = 0.0
-    deviation: Any = 1.0
-    """With `mean`, it takes the head's outputs to a regression's own units."""
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        outputs = super().forward(pixels)
-        return outputs * outputs.new_tensor(self.deviation) + outputs.new_tensor(self.mean)
-
-    def preprocess(self, images: Iterable[ImageLike]) -> Tensor:
-        """Make the module's input from paths, files' bytes, PIL images or arrays."""
-
-        def content(image: ImageLike) -> bytes:
-            data = (
-                Location.of(image).read() if isinstance(image, str | os.PathLike) else encode(image, self.pixel_range)
-            )
-            if isinstance(data, Unreadable):
-                raise data
-            return data
-
-        try:
-            pixels = pixel_batch(list(map(content, _several(images))), self.preprocessing.geometry, self.pixel_range)
-            return self.normalise(torch.from_numpy(pixels))
-        except Unreadable as error:
-            raise InputError(f"an image cannot be read: {error}") from error
-
-    @torch.no_grad()
-    def predict(self, images: Iterable[ImageLike]) -> list[Any]:
-        """Predict each image's class, its list of tags, its number, or its list of numbers, as the task has it."""
-        predictions = []
-        for batch in batched(_several(images), BATCH):
-            # In float64, since labels such as times or latitudes vary little beside their mean.
-            outputs = super().forward(self.preprocess(batch)).cpu().double().numpy()
-            predictions += self.task.decode(outputs * self.deviation + self.mean, self.classes)
-        return predictions
-
-
-def _several(images: Any) -> Iterable[ImageLike]:
-    """Refuse a single image, which could be iterated too, by its rows or by the letters of its path."""
-    shape = getattr(images, "shape", (0, 0, 0, 0))
-    is_one_array = len(shape) == 2 or (len(shape) == 3 and bool({shape[0], shape[2]} & {1, 3, 4}))
-    if is_one_array or isinstance(images, str | bytes | os.PathLike | Image.Image):
-        raise InputError("give a list of images, even for one")
-    return images
-
-
-def load_model(
-    model: Any,
-    classes: int | Sequence[str],
+@public
+def predict(
+    model_file: str | os.PathLike[str],
+    images: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     *,
-    layer: str | None = None,
-    resolution: int | None = None,
-    squash: bool = False,
-    pixel_range: PixelRange = None,
-) -> ImageClassifier:
-    """Load a pretrained network as `rank` saw it, with an untrained head, to train it yourself.
+    output: str | os.PathLike[str] | TextIO | None = None,
+    model: Any = None,
+    device: str = "auto",
+    observer: Observer | None = None,
+) -> Predictions:
+    """Label images with the winner that `verify` saved. A file that cannot be read is listed, and the rest go on.
 
     Args:
-        model: A model's name, or an `nn.Module`.
-        classes: The number of classes, or their names.
-        layer: The module after which to cut the network, such as `Ranking.best_layer`.
-        resolution: The input size in pixels. The default is the model's own.
-        squash: Whether `preprocess` squashes images to a square, where it would crop them.
-        pixel_range: The black and the white value of 16-bit or float images.
+        model_file: The winner's `.safetensors` file.
+        images: One or more image files, folders and archives, as paths or as URLs such as `s3://`.
+        output: A `.csv`, `.json` or `.parquet` file, or a text stream for CSV. Rows are written as they come, and not
+            kept in memory.
+        model: The factory's name or the module that the winner was trained from, if it came from one.
+        device: `auto`, which takes a GPU if there is one, `cpu` or `cuda`.
+        observer: Receives the progress, and a warning for each file that is skipped.
 
     Returns:
-        An `nn.Module` in eval mode, with `classes`, `preprocess(images)` and `predict(images)`.
+        The count of images and the skipped files, with the rows if there is no `output`.
 
     Raises:
-        InputError: The name or the layer is not known.
-        ModelError: The model cannot be loaded.
-
-    Example:
-        >>> import kiteray
-        >>> model = kiteray.load_model(kiteray.load_run("latest").best, classes=3)
-        >>> tuple(model(model.preprocess(["image.jpg"])).shape)
-        (1, 3)
-    """
-    source = choose_one(model)
-    backbone = replace(load(source, resolution), blueprint={})
-    backbone.require_running()
-    if backbone.notes:
-        LogObserver().plan("Weights", note_on(source.name, backbone.notes))
-    backbone.preprocessing = backbone.preprocessing.at(None, squash)
-    if layer and layer not in (modules := dict(backbone.net.named_modules())):
-        raise unknown("layer", layer, modules)
-    names = list(map(str, range(classes) if isinstance(classes, int) else classes))
-    with torch.no_grad():
-        width = Classifier(backbone, layer, 1, 1).features(sample_image(backbone.preprocessing)).shape[1]
-    classifier = ImageClassifier(backbone, layer, len(names), width)
-    classifier.head.reset_parameters()
-    classifier.classes, classifier.pixel_range = names, pixel_range
-    return classifier.requires_grad_(True)
-
-
-def load_classifier(path: str | os.PathLike[str], model: Any = None) -> ImageClassifier:
-    """Load the winner that `verify` saved.
-
-    Args:
-        path: The `.safetensors` file.
-        model: The factory's name or the module that the winner was trained from, if it came from one. A file never
-            names code to run.
-
-    Returns:
-        An `nn.Module` in eval mode, with `classes`, `preprocess(images)` and `predict(images)`.
-
-    Raises:
-        InputError: The file is missing, damaged or from a newer kiteray, or `model` is needed.
+        InputError: The winner cannot be read, the output cannot be written, or no image can be read.
         ModelError: The architecture cannot be loaded, or is not the one that was trained.
 
     Example:
         >>> import kiteray
-        >>> model = kiteray.load_classifier("winner.safetensors")
-        >>> [label] = model.predict(["image.jpg"])
-        >>> label in model.classes
-        True
+        >>> predictions = kiteray.predict("winner.safetensors", "./data")
+        >>> predictions.images, list(predictions.rows[0])
+        (36, ['path', 'label', 'probability'])
     """
-    winner = read_winner(path)
-    source = winner.base() if model is None else replace(choose_one(model), options=winner.blueprint["options"])
-    if source is None:
-        raise InputError(f"{path} was trained from {winner.blueprint['model']}; pass that as `model`")
-    backbone = winner.restore(load(source, winner.preprocessing.geometry.size, pretrained=False), source.name)
-    classifier = ImageClassifier(replace(backbone, blueprint={}), None, *winner.tensors["head.weight"].shape)
-    classifier.load_state_dict({name: winner.tensors[name] for name in HEAD}, strict=False)
-    classifier.classes, classifier.pixel_range = winner.about["classes"], winner.about["pixel_range"]
-    classifier.task = winner.task
-    classifier.mean, classifier.deviation = winner.about.get("mean", 0.0), winner.about.get("deviation", 1.0)
-    return classifier.requires_grad_(True)
+    observer, device = observer or LogObserver(), _choose_device(device)
+    sources = [images] if isinstance(images, str | os.PathLike) or not isinstance(images, Iterable) else list(images)
+    if not sources or not all(isinstance(source, str | os.PathLike) for source in sources):
+        raise InputError("give the paths of images, folders or archives; load_classifier takes images in memory")
+    if isinstance(output, str | os.PathLike):
+        check_output(output, inputs=[model_file, *sources])
+    classifier = load_classifier(model_file, model).to(device)
+    listing = UnlabelledImages(sources)
+    for warning in listing.warnings:
+        observer.warn(warning)
+    result = Predictions(images=0, rows=[], skipped=[], saved=None)
+    batches = _predict_batches(classifier, listing, result, observer)
+    if isinstance(output, str | os.PathLike):
+        save_predictions(batches, result.skipped, output)
+        result.saved = os.fspath(output)
+    elif output is not None:
+        write_csv(batches, output)
+    else:
+        result.rows = [row for batch in batches for row in batch.to_pylist()]
+    return result
+
+
+def _choose_device(device: str) -> str:
+    if device not in DEVICES:
+        raise unknown("device", device, DEVICES)
+    if device == "cpu" or not torch.cuda.is_available():
+        if device == "cuda":
+            raise InputError("torch finds no GPU here; use the device cpu", "device")
+        return "cpu"
+    return "cuda"
+
+
+def _predict_batches(
+    classifier: ImageClassifier, listing: UnlabelledImages, result: Predictions, observer: Observer
+) -> Iterator[pa.RecordBatch]:
+    """Yield the rows of each batch of images, and record in `result` their count and the files that were skipped."""
+
+    def decoded(content: bytes | Unreadable) -> np.ndarray | str:
+        if isinstance(content, Unreadable):
+            return str(content)
+        try:
+            return pixel_batch([content], classifier.preprocessing.geometry, classifier.pixel_range)
+        except Unreadable as error:
+            return str(error)
+
+    meter = Meter(observer, "Labelling", len(listing))
+    with ThreadPoolExecutor(min(MOST_DECODING_THREADS, os.cpu_count() or 1)) as pool:
+        for files in batched(listing, BATCH):
+            with ignoring_warnings("PIL"):  # Pillow warns of damaged metadata, which is harmless
+                found = list(pool.map(decoded, (content for _, content in files)))
+            paths, pixels = [], []
+            for (path, _), each in zip(files, found, strict=True):
+                if isinstance(each, str):
+                    result.skipped.append(SkippedFile(path=path, reason=each))
+                    observer.warn(f"Skipped {path}: {each}.")
+                else:
+                    paths.append(path)
+                    pixels.append(each)
+            if paths:
+                outputs = classifier.outputs(classifier.normalise(torch.from_numpy(np.concatenate(pixels))))
+                result.images += len(paths)
+                yield pa.record_batch({"path": paths} | classifier.task.prediction_columns(outputs, classifier.classes))
+            meter.advance(len(files))
+    if not result.images:
+        reasons = abbreviate((f"{each.path} ({each.reason})" for each in result.skipped), 3)
+        raise InputError(f"no image can be read: {reasons}" if reasons else "no images were found")

@@ -145,6 +145,10 @@ class Task(ABC):
         """Give an image's label in the form of `decode`'s predictions."""
         return list(label)
 
+    def prediction_columns(self, outputs: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+        """Turn a saved model's outputs into the columns that `predict` writes, as lists or Arrow arrays."""
+        return {"label": self.decode(outputs, names)}
+
     @abstractmethod
     def loss(self, outputs: Any, labels: Any) -> Any:
         """Give each image's training loss. All three are torch tensors."""

@@ -78,6 +78,9 @@ class Classification(Task):
     def plain(self, label: Any) -> Any:
         return str(label)
 
+    def prediction_columns(self, outputs: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+        return {"label": self.decode(outputs, names), "probability": np.array(self.confidence(outputs)).round(6)}
+
     def loss(self, outputs: Any, labels: Any) -> Any:
         return -self.shifted(outputs).log_softmax(dim=1).gather(1, labels[:, None])[:, 0]
 

@@ -6,6 +6,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from kiteray.tables import Table, text_of
 from kiteray.tasks.base import Encoding, Label, Task
@@ -52,6 +53,13 @@ class MultiLabel(Task):
 
     def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
         return [list(compress(names, row > 0)) for row in outputs]
+
+    def prediction_columns(self, outputs: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+        probabilities = [(1 / (1 + np.exp(-row[row > 0]))).round(6) for row in outputs]
+        return {  # the types are stated, since a batch may have no tag at all
+            "label": pa.array(self.decode(outputs, names), pa.list_(pa.string())),
+            "probability": pa.array(probabilities, pa.list_(pa.float64())),
+        }
 
     def loss(self, outputs: Any, labels: Any) -> Any:
         outputs = self.shifted(outputs)

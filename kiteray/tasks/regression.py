@@ -49,6 +49,9 @@ class Regression(Task):
     def plain(self, label: Any) -> Any:
         return list(label) if len(label) > 1 else label[0]
 
+    def prediction_columns(self, outputs: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+        return dict(zip([f"label_{name}" for name in names] if len(names) > 1 else ["label"], outputs.T, strict=True))
+
     def loss(self, outputs: Any, labels: Any) -> Any:
         errors = (outputs - labels).abs() if self.metric == MAE else (outputs - labels).square() / 2
         return (errors * outputs.new_tensor(self._deviation / self._deviation.mean())).sum(dim=1)

@@ -1,0 +1,36 @@
+"""`kiteray predict`: a saved winner's predictions for files, folders and archives."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import kiteray
+from kiteray_cli.options import option
+from kiteray_cli.terminal import Terminal
+
+ModelFile = Annotated[str, typer.Argument(help="The winner that verify saved.", metavar="MODEL_FILE")]
+Factory = Annotated[
+    str | None,
+    option("The python: factory that the winner was trained from, if any.", "--model", "-m", metavar="NAME"),
+]
+
+
+def predict(
+    model_file: ModelFile,
+    images: Annotated[list[str], typer.Argument(help="Image files, folders and archives.", metavar="IMAGES...")],
+    output: Annotated[
+        Path | None,
+        option("A .csv, .json or .parquet file. Default: CSV on standard output.", "--output", "-o", metavar="FILE"),
+    ] = None,
+    model: Factory = None,
+    device: Annotated[str, option("auto, cpu or cuda. Default: auto, which takes a GPU.", metavar="NAME")] = "auto",
+) -> None:
+    """Label images with a saved winner."""
+    # Rows that scroll by on the terminal show the progress, and a bar would draw over them.
+    with Terminal(bar=bool(output) or not sys.stdout.isatty()) as terminal:
+        predictions = kiteray.predict(
+            model_file, images, output=output or sys.stdout, model=model, device=device, observer=terminal
+        )
+    print(predictions, file=sys.stdout if output else sys.stderr)
