@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from kiteray.versions import __version__ as __version__
 
 if TYPE_CHECKING:
+    from kiteray.api.export import export
     from kiteray.api.inspect import inspect
     from kiteray.api.load import load_classifier, load_model
     from kiteray.api.models import list_models
@@ -24,11 +25,13 @@ if TYPE_CHECKING:
     from kiteray.research.evaluate import evaluate
     from kiteray.research.layers import layers
     from kiteray.research.thresholds import fit_thresholds
+    from kiteray.results.export import Export
     from kiteray.results.predictions import Predictions
     from kiteray.scores.arrays import discriminativity, score
 
 __all__ = [
     "ClusterError",
+    "Export",
     "InputError",
     "KiterayError",
     "ModelError",
@@ -41,6 +44,7 @@ __all__ = [
     "discriminativity",
     "embed",
     "evaluate",
+    "export",
     "fit_thresholds",
     "inspect",
     "layers",
@@ -59,6 +63,7 @@ __all__ = [
 
 # Names are imported on first use, so that `import kiteray` and `kiteray --help` are quick.
 _HOMES = {
+    "Export": "results.export",
     "Observer": "progress",
     "NothingRanked": "report.ranking",
     "Predictions": "results.predictions",
@@ -67,6 +72,7 @@ _HOMES = {
     "discriminativity": "scores.arrays",
     "embed": "research.embed",
     "evaluate": "research.evaluate",
+    "export": "api.export",
     "fit_thresholds": "research.thresholds",
     "inspect": "api.inspect",
     "layers": "research.layers",

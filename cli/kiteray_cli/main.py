@@ -15,6 +15,7 @@ from kiteray_cli import (
     demo,
     embed,
     evaluate,
+    export,
     inspect,
     layers,
     models,
@@ -35,7 +36,7 @@ app = typer.Typer(
 )
 for command in (select.select, rank.rank, verify.verify, demo.demo, inspect.inspect, models.models, scores.scores):
     app.command()(command)
-for shipping_command in (predict.predict,):
+for shipping_command in (predict.predict, export.export):
     app.command(rich_help_panel="Using the winner")(shipping_command)
 for research_command in (layers.layers, embed.embed, thresholds.thresholds, evaluate.evaluate):
     app.command(rich_help_panel="Research")(research_command)

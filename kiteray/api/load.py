@@ -173,5 +173,5 @@ def classifier_of(winner: Winner, backbone: Backbone) -> ImageClassifier:
     classifier.load_state_dict({name: winner.tensors[name] for name in HEAD}, strict=False)
     classifier.classes, classifier.pixel_range = winner.about["classes"], winner.about["pixel_range"]
     classifier.task = winner.task
-    classifier.mean, classifier.deviation = winner.about.get("mean", 0.0), winner.about.get("deviation", 1.0)
+    classifier.mean, classifier.deviation = winner.units
     return classifier.requires_grad_(True)

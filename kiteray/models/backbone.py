@@ -14,7 +14,10 @@ from kiteray.errors import ModelError, one_line
 from kiteray.models.pooling import ChannelTracer, pooled
 
 Run = Callable[[nn.Module, Tensor], tuple[Tensor, Callable[[], Tensor] | None]]
-"""A function that gives a network's features and, if it has a classifier, a way to get the logits."""
+"""A function that gives a network's features and, if it has a classifier, a way to get the logits.
+
+It reads the batch size from `shape`, since `len` would fix that size in an ONNX graph.
+"""
 
 
 @dataclass
@@ -93,21 +96,25 @@ def run_to_head(head: str, call: Callable[[nn.Module, Tensor], Any]) -> Run:
         ):
             call(net, pixels)
         features, logits = seen[-1]
-        return pooled(features, len(pixels)), lambda: pooled(logits, len(pixels))
+        return pooled(features, pixels.shape[0]), lambda: pooled(logits, pixels.shape[0])
 
     return run
 
 
 class _Cut(Exception):
-    """Carries a layer's output out of the forward pass, so that nothing after the cut is run."""
+    """Ends the forward pass, so that nothing after the cut is run."""
 
 
 def run_to_cut(layer: str, whole: Run, trace_channels: bool = True) -> Run:
     """Make a `Run` whose features are the pooled output of the module named `layer`."""
 
     def run(net: nn.Module, pixels: Tensor) -> tuple[Tensor, None]:
+        features: list[Tensor] = []
+
         def stop(_: str, __: Any, output: Any) -> None:
-            raise _Cut(stop, pooled(output, len(pixels)))
+            features.append(pooled(output, pixels.shape[0]))
+            if not torch.compiler.is_exporting():  # its tracer cannot follow an exception, but drops what is unused
+                raise _Cut(stop)
 
         try:
             with (
@@ -118,8 +125,9 @@ def run_to_cut(layer: str, whole: Run, trace_channels: bool = True) -> Run:
         except _Cut as cut:
             if cut.args[0] is not stop:  # a network that is cut already may be cut again, earlier
                 raise
-            return cut.args[1], None
-        raise ModelError(f"its features do not pass through {layer}, so it cannot be cut there")
+        if not features:
+            raise ModelError(f"its features do not pass through {layer}, so it cannot be cut there")
+        return features[0], None
 
     return run
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from pydantic import TypeAdapter
@@ -52,6 +53,11 @@ class Winner:
     def preprocessing(self) -> Preprocessing:
         return TypeAdapter(Preprocessing).validate_python(self.about["preprocessing"])
 
+    @property
+    def units(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the deviation that take the head's outputs to a regression's own units."""
+        return np.array(self.about.get("mean", 0), float), np.array(self.about.get("deviation", 1), float)
+
     def base(self) -> ModelSource | None:
         """Give the source of its architecture, or None if that is code, which a file must not choose."""
         name = self.blueprint["model"]
@@ -66,6 +72,13 @@ class Winner:
         """Apply the trained head."""
         centre, scale, weight, bias = (self.tensors[name].to(features.device) for name in HEAD)
         return torch.nn.functional.linear((features.float() - centre) / scale, weight, bias)
+
+    def folded_head(self) -> tuple[Tensor, Tensor]:
+        """Give the weight and the bias of one linear layer that goes from raw features to the labels' own units."""
+        centre, scale, weight, bias = (self.tensors[name].double() for name in HEAD)
+        mean, deviation = map(torch.from_numpy, self.units)
+        weight = weight / scale * deviation.reshape(-1, 1)
+        return weight.float(), (bias * deviation + mean - weight @ centre).float()
 
     def restore(self, base: Backbone, base_name: str) -> Backbone:
         """Put the trained weights into a network of the winner's architecture, and cut it as the winner was."""

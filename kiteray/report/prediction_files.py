@@ -1,6 +1,5 @@
 """Writing predictions as they come, a batch at a time, as CSV, JSON or Parquet."""
 
-import csv
 import io
 import json
 import os
@@ -40,12 +39,17 @@ def save_predictions(
 
 def write_csv(batches: Iterable[pa.RecordBatch], stream: TextIO) -> None:
     """Write batches as CSV, with the items of a list parted by semicolons."""
-    writer, is_terminal = csv.writer(stream, lineterminator="\n"), stream.isatty()
+    is_terminal = stream.isatty()
     for number, batch in enumerate(batches):
         rows = chain([] if number else [batch.column_names], map(dict.values, batch.to_pylist()))
-        for cells in (map(_cell, row) for row in rows):
-            writer.writerow(map(escape_controls, cells) if is_terminal else cells)
+        for line in (",".join(_quoted(_cell(value)) for value in row) for row in rows):
+            print(escape_controls(line) if is_terminal else line, file=stream)
         stream.flush()
+
+
+def _quoted(cell: str) -> str:
+    """Quote a cell that needs it. Python 3.11's `csv` would let a carriage return begin a new row."""
+    return '"' + cell.replace('"', '""') + '"' if re.search(r'[,"\r\n]', cell) else cell
 
 
 def _cell(value: Any) -> str:

@@ -18,7 +18,7 @@ from kiteray_cli.main import app
 from samples import encoded, shape_image
 from trained import save_winner
 
-ODD_CLASSES = ["=1+1", "-a,\n\x1b[31m", '@"é"']
+ODD_CLASSES = ["=1\r=1", "-a,\n\x1b[31m", '@"é"']
 
 
 @pytest.fixture(scope="module")

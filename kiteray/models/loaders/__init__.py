@@ -1,6 +1,8 @@
 """One module for each prefix of a model's name."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Protocol, cast
 
@@ -40,10 +42,17 @@ def loader_for(source: ModelSource) -> Loader:
     return cast(Loader, import_module(f"{__name__}.{MODULES[source.loader]}"))
 
 
+@contextmanager
+def exclusively() -> Iterator[None]:
+    """Build networks while no other thread does, and leave torch's random state as it was."""
+    with _loading, torch.random.fork_rng(devices=[]):
+        yield
+
+
 def load(source: ModelSource, size: int | None = None, pretrained: bool = True) -> Backbone:
     """Load a model with the loader that its prefix names, and leave torch's random state as it was."""
     try:
-        with _loading, torch.random.fork_rng(devices=[]):
+        with exclusively():
             return _load(source, size, pretrained)
     except SystemExit as error:
         raise ModelError("its code calls sys.exit; keep scripts under `if __name__ == '__main__'`") from error

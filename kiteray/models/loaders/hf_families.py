@@ -57,7 +57,7 @@ def backbone_of(model: Any, preprocessing: Preprocessing, has_pooler: bool = Tru
         if use_pooler and output.get("pooler_output") is not None:
             return output.pooler_output.flatten(1), None
         tokens = output.last_hidden_state
-        return tokens[:, 0] if has_cls_token else pooled(tokens, len(pixels)), None
+        return tokens[:, 0] if has_cls_token else pooled(tokens, pixels.shape[0]), None
 
     # A saved winner is built without the checkpoint, and must leave out the same pooler.
     return replace(backbone(net, run), blueprint={"options": {"pooler": False}} if pooler_missing else {})
@@ -70,7 +70,7 @@ def _call(net: Any, pixels: Tensor) -> Any:
         options["interpolate_pos_encoding"] = True
     if config.model_type == "vit_mae":  # keep the patches in their order
         patches = (pixels.shape[-1] // config.patch_size) ** 2
-        options["noise"] = torch.arange(patches, device=pixels.device).expand(len(pixels), -1)
+        options["noise"] = torch.arange(patches, device=pixels.device).expand(pixels.shape[0], -1)
     return net(pixel_values=pixels, **options)
 
 
@@ -82,4 +82,4 @@ def _takes(net: Any, option: str) -> bool:
 
 def _run_feature_maps(net: nn.Module, pixels: Tensor) -> tuple[Tensor, Callable[[], Tensor] | None]:
     maps = net(pixels)
-    return pooled(getattr(maps, "feature_maps", maps)[-1], len(pixels)), None
+    return pooled(getattr(maps, "feature_maps", maps)[-1], pixels.shape[0]), None

@@ -65,7 +65,7 @@ def _load_model(
         if adapter:
             raise ModelError(f"it is an adapter of a timm model; {MERGE_IT}")
         return _load_timm_format(config, weights, size)
-    with _quiet_transformers() as transformers:
+    with quiet_transformers() as transformers:
         if "auto_map" in config and config.get("model_type") not in transformers.CONFIG_MAPPING:
             raise ModelError("it needs code from its repository, which is never run; wrap it in a python: factory")
         from kiteray.models.loaders.hf_processors import read_preprocessing
@@ -170,7 +170,7 @@ def _refuse_open_clip(source: ModelSource) -> None:
 
 
 @contextmanager
-def _quiet_transformers() -> Iterator[Any]:
+def quiet_transformers() -> Iterator[Any]:
     """Import transformers, and turn off its warnings and progress bars until the block ends."""
     import transformers
 

@@ -117,4 +117,4 @@ def _own_output(net: nn.Module, pixels: Tensor) -> Tensor:
     is_pyramid = len(parts) == 1 or all(getattr(part, "ndim", 0) == 4 for part in parts)
     if not (parts and is_pyramid and isinstance(parts[-1], Tensor)):
         raise ModelError("it returns several things; wrap it in a module that returns its features as one tensor")
-    return pooled(parts[-1].reshape(len(pixels), -1) if parts[-1].ndim < 2 else parts[-1], len(pixels))
+    return pooled(parts[-1].reshape(pixels.shape[0], -1) if parts[-1].ndim < 2 else parts[-1], pixels.shape[0])

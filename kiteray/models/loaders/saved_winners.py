@@ -11,7 +11,7 @@ from kiteray.models.backbone import Backbone
 from kiteray.models.checkpoints import require_file
 from kiteray.models.loaders import loader_for
 from kiteray.models.names import ModelSource
-from kiteray.models.winners import HEAD, read_winner
+from kiteray.models.winners import HEAD, Winner, read_winner
 
 
 def download_bytes(source: ModelSource) -> int | None:
@@ -20,7 +20,19 @@ def download_bytes(source: ModelSource) -> int | None:
 
 
 def licence(source: ModelSource) -> str | None:
-    return None
+    try:
+        return licence_of(read_winner(source.path))
+    except InputError:  # `load` reports it
+        return None
+
+
+def licence_of(winner: Winner) -> str | None:
+    """Give the licence of the weights that a winner started from. For a file that does not record it, look it up."""
+    if "licence" in winner.about:
+        return winner.about["licence"]
+    base = winner.base()
+    # A name with an @ stands for the user's own weights, which the architecture's licence does not cover.
+    return None if base is None or "@" in base.name else loader_for(base).licence(base)
 
 
 def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:

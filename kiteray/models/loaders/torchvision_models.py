@@ -68,13 +68,18 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
     return require_coverage(backbone, missing).at(size)
 
 
+def options_for(architecture: str, size: int) -> dict[str, Any]:
+    """Give the arguments with which `get_model` builds a network that fits its released weights, for an input size."""
+    if architecture in ("googlenet", "inception_v3"):
+        return INCEPTION_OPTIONS
+    return {"image_size": size} if architecture.startswith("vit_") else {}
+
+
 def _build(architecture: str, preprocessing: Preprocessing) -> Backbone:
-    is_vit = architecture.startswith("vit_")
-    options: dict[str, Any] = {"image_size": preprocessing.geometry.size} if is_vit else {}
+    options = options_for(architecture, preprocessing.geometry.size)
+    is_vit = "image_size" in options
     with SkipRandomInit():
-        net = models.get_model(
-            architecture, **INCEPTION_OPTIONS if architecture in ("googlenet", "inception_v3") else options
-        )
+        net = models.get_model(architecture, **options)
 
     def resized(old: Backbone, size: int) -> Backbone:
         new = _build(architecture, old.preprocessing.at(size)).net

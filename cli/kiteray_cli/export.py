@@ -1,0 +1,25 @@
+"""`kiteray export`: a saved winner as ONNX, or as a folder for its own library."""
+
+from pathlib import Path
+from typing import Annotated
+
+import kiteray
+from kiteray_cli import options
+from kiteray_cli.options import option
+from kiteray_cli.predict import Factory, ModelFile
+from kiteray_cli.terminal import Terminal, show
+
+
+def export(
+    model_file: ModelFile,
+    output: Annotated[
+        Path,
+        option("A .onnx file, or a folder for timm, transformers or torchvision.", "--output", "-o", metavar="PATH"),
+    ],
+    model: Factory = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a saved winner in a form that runs without kiteray."""
+    with Terminal() as terminal:
+        exported = kiteray.export(model_file, output, model=model, observer=terminal)
+    show(exported, as_json)

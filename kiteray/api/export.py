@@ -1,0 +1,137 @@
+"""Exporting a saved winner, so that it runs without kiteray."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from kiteray.api.arguments import public
+from kiteray.api.load import classifier_of, trained_backbone
+from kiteray.errors import InputError, ModelError, one_line
+from kiteray.exporting import folders, onnx_file
+from kiteray.exporting.check import check
+from kiteray.exporting.trained import TrainedModel, Written
+from kiteray.global_state import ignoring_warnings
+from kiteray.models.loaders import exclusively
+from kiteray.models.loaders.hf_models import quiet_transformers
+from kiteray.models.loaders.saved_winners import licence_of
+from kiteray.models.names import WEIGHT_SUFFIXES
+from kiteray.models.winners import read_winner
+from kiteray.progress import LogObserver, Observer
+from kiteray.report.files import check_output
+from kiteray.results.export import Export
+
+OTHER_FORMATS = (
+    *WEIGHT_SUFFIXES,
+    ".pt2",
+    ".pb",
+    ".h5",
+    ".keras",
+    ".tflite",
+    ".mlmodel",
+    ".mlpackage",
+    ".engine",
+    ".zip",
+)
+
+
+@public
+def export(
+    model_file: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    model: Any = None,
+    observer: Observer | None = None,
+) -> Export:
+    """Write the winner that `verify` saved in a form that runs without kiteray, and check it against the original.
+
+    Args:
+        model_file: The winner's `.safetensors` file.
+        output: A `.onnx` file, or a folder for the model's own library: timm, transformers or torchvision. An earlier
+            export there is replaced, but only by one that has passed the check.
+        model: The factory's name or the module that the winner was trained from, if it came from one.
+        observer: Receives a line as each step begins.
+
+    Returns:
+        What was written, and how closely it matched.
+
+    Raises:
+        InputError: The winner cannot be read, the output cannot be written, or the extra `onnx` is missing.
+        ModelError: The model has no such form, or the export does not give the original's outputs.
+
+    Example:
+        >>> import kiteray
+        >>> exported = kiteray.export("winner.safetensors", "winner.onnx")
+        >>> exported.library, len(exported.classes)
+        ('onnxruntime', 3)
+    """
+    observer, is_onnx = observer or LogObserver(), Path(output).suffix.lower() == ".onnx"
+    if "://" in os.fspath(output):
+        raise InputError(f"cannot write {output}: export to this machine, and copy it there")
+    path = Path(output).expanduser().resolve()
+    if is_onnx:
+        check_output(output, [".onnx"], [model_file])
+        onnx_file.require_onnx()
+    replaced = [] if is_onnx else _check_folder(Path(output).expanduser())
+    winner = read_winner(model_file)
+    backbone = trained_backbone(winner, model)
+    trained = TrainedModel(winner, backbone, *winner.folded_head(), licence_of(winner))
+    folder = path.parent if is_onnx else path
+    with TemporaryDirectory(".partial", ".", folder if folder.is_dir() else folder.parent) as scratch:
+        draft = Path(scratch, path.name if is_onnx else "model")
+        written, difference = _write_and_check(trained, draft, is_onnx, observer)
+        files = list((draft.parent if is_onnx else draft).iterdir())
+        size = sum(file.stat().st_size for file in files)
+        folder.mkdir(exist_ok=True)
+        for file in replaced:
+            file.unlink()
+        for file in files:
+            file.replace(folder / file.name)
+    return Export(
+        path=os.fspath(output),
+        library=written.library,
+        task=winner.task.name,
+        classes=trained.classes,
+        licence=trained.licence,
+        size=size,
+        difference=difference,
+        notes=[*written.notes, *_notes(trained)],
+    )
+
+
+def _check_folder(folder: Path) -> list[Path]:
+    """Refuse a folder that cannot be written, and list the files of an earlier export in it."""
+    if folder.is_file() or (folder.name.lower().endswith(OTHER_FORMATS) and not folder.is_dir()):
+        raise InputError(f"cannot write {folder}: an export is a .onnx file or a folder")
+    if not folder.parent.is_dir():
+        raise InputError(f"cannot write {folder}: its folder does not exist")
+    if not os.access(folder if folder.is_dir() else folder.parent, os.W_OK):
+        raise InputError(f"cannot write {folder}: its folder is read-only")
+    return folders.earlier_export(folder)
+
+
+def _write_and_check(trained: TrainedModel, draft: Path, is_onnx: bool, observer: Observer) -> tuple[Written, float]:
+    original = classifier_of(trained.winner, trained.backbone)
+    try:
+        with exclusively(), quiet_transformers(), ignoring_warnings(r"[\w.]*"):
+            observer.plan("Writing", "an ONNX graph" if is_onnx else "the model for its own library")
+            written = (onnx_file if is_onnx else folders).write(trained, draft)
+            observer.plan("Checking", f"what {written.library} makes of it against the original")
+            return written, check(trained, written, draft, lambda images: original.outputs(original.preprocess(images)))
+    except OSError:
+        raise
+    except Exception as error:  # each library refuses an architecture in its own way
+        form, advice = ("ONNX", "") if is_onnx else ("a folder", "; export it to ONNX, with --output model.onnx")
+        raise ModelError(f"{trained.winner.path} cannot be exported as {form}: {one_line(error)}{advice}") from error
+
+
+def _notes(trained: TrainedModel) -> Iterator[str]:
+    if pixel_range := trained.winner.about["pixel_range"]:
+        yield "Scale 16-bit or float images yourself, so that {:g} is black and {:g} is white.".format(*pixel_range)
+    mean, deviation = trained.winner.units
+    steps = np.spacing(np.abs(mean).astype(np.float32))
+    if (steps > deviation / 100).any():
+        yield f"Its outputs are float32, which rounds numbers of this size to steps of {steps.max():g}."

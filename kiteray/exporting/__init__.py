@@ -1,0 +1,1 @@
+"""Writing a saved winner in forms that run without kiteray, and checking what was written."""

@@ -1,0 +1,77 @@
+"""Exporting to ONNX, which any network that torch can trace allows."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from kiteray.errors import InputError, ModelError, one_line
+from kiteray.exporting.trained import TrainedModel, Written
+
+OPSET = 18
+PACKAGES = ("onnx", "onnxruntime", "onnxscript")
+
+
+class _Graph(nn.Module):
+    """The whole model, from RGB pixels between 0 and 1."""
+
+    def __init__(self, model: TrainedModel) -> None:
+        super().__init__()
+        preprocessing = model.backbone.preprocessing
+        self.net, self._run, self._bgr = model.backbone.net, model.backbone.run, preprocessing.bgr
+        self.mean, self.std = (
+            nn.Buffer(torch.tensor(x).view(3, 1, 1)) for x in (preprocessing.mean, preprocessing.std)
+        )
+        self.weight, self.bias = nn.Buffer(model.weight), nn.Buffer(model.bias)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        normalised = ((pixels.flip(1) if self._bgr else pixels) - self.mean) / self.std
+        return nn.functional.linear(self._run(self.net, normalised)[0], self.weight, self.bias)
+
+
+def require_onnx() -> None:
+    if not all(map(find_spec, PACKAGES)):
+        raise InputError(f"ONNX needs {', '.join(PACKAGES)}; install them with: pip install 'kiteray[onnx]'")
+
+
+def write(model: TrainedModel, file: Path) -> Written:
+    """Write the graph, for any batch size. Weights of over 2 GB go into a second file beside it."""
+    size = model.backbone.preprocessing.geometry.size
+    try:
+        with _quiet_exporter():
+            program = torch.onnx.export(
+                _Graph(model).eval(),
+                (torch.zeros(2, 3, size, size),),
+                input_names=["pixels"],
+                output_names=["logits"],
+                dynamic_shapes=[{0: "n"}],
+                opset_version=OPSET,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise ModelError(f"torch cannot convert it to ONNX ({one_line(error.__cause__ or error)})") from error
+    assert program is not None
+    graph = program.model.graph
+    for part in (graph, *graph.all_nodes()):
+        part.metadata_props.clear()  # stack traces, with this machine's paths
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in model.metadata().items()})
+    program.save(file)
+    return Written("onnxruntime", "with_onnxruntime")
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """Hold back what the exporter logs of its own workings, until the block ends."""
+    levels = {log: log.level for log in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir"))}
+    for log in levels:
+        log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        for log, level in levels.items():
+            log.setLevel(level)

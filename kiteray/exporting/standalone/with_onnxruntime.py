@@ -1,0 +1,31 @@
+"""Load an ONNX export with onnxruntime, NumPy and Pillow."""
+
+import json
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from PIL import Image
+
+
+def load(file: str) -> tuple[Any, Any]:
+    """Return the transform of one PIL image, and the model, which takes a batch of those."""
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    steps = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
+    size, resize = steps["size"], steps["resize"]
+
+    def offset(margin: int) -> int:
+        return -margin // 2 if margin < 0 else -(margin // 2 if steps["crop_rounds_down"] else round(margin / 2))
+
+    def transform(image: Image.Image) -> np.ndarray:
+        width, height = {
+            "center": [int(resize * side / min(image.size)) for side in image.size],
+            "border": [max(1, round(resize * side / max(image.size))) for side in image.size],
+            "squash": [resize, resize],
+        }[steps["mode"]]
+        canvas = Image.new("RGB", (size, size), tuple(steps["fill"]))
+        resized = image.resize((width, height), Image.Resampling[steps["interpolation"].upper()])
+        canvas.paste(resized, (offset(width - size), offset(height - size)))
+        return np.asarray(canvas, np.float32).transpose(2, 0, 1) / 255
+
+    return transform, lambda pixels: session.run(["logits"], {"pixels": np.asarray(pixels)})[0]
