@@ -11,10 +11,10 @@ _LOCK = threading.RLock()
 
 
 @contextmanager
-def ignoring_warnings(package: str) -> Iterator[None]:
-    """Silence one package's harmless warnings."""
+def ignoring_warnings(package: str | None = None) -> Iterator[None]:
+    """Silence one package's harmless warnings, or every package's."""
     with _LOCK, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=rf"{package}\.")
+        warnings.filterwarnings("ignore", module=rf"{package}\." if package else "")
         yield
 
 

@@ -116,7 +116,7 @@ def _check_folder(folder: Path) -> list[Path]:
 def _write_and_check(trained: TrainedModel, draft: Path, is_onnx: bool, observer: Observer) -> tuple[Written, float]:
     original = classifier_of(trained.winner, trained.backbone)
     try:
-        with exclusively(), quiet_transformers(), ignoring_warnings(r"[\w.]*"):
+        with exclusively(), quiet_transformers(), ignoring_warnings():
             observer.plan("Writing", "an ONNX graph" if is_onnx else "the model for its own library")
             written = (onnx_file if is_onnx else folders).write(trained, draft)
             observer.plan("Checking", f"what {written.library} makes of it against the original")

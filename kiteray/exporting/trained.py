@@ -66,9 +66,10 @@ class TrainedModel:
     @torch.no_grad()
     def set_head(self, layer: nn.Module) -> None:
         """Put the head into a linear layer or a 1 × 1 convolution. Inputs beyond the features' width weigh nothing."""
-        missing = layer.weight[0].numel() - self.weight.shape[1] if isinstance(layer, nn.Linear | nn.Conv2d) else -1
-        if missing < 0 or not isinstance(layer, nn.Linear | nn.Conv2d) or layer.bias is None:
+        outputs, width = self.weight.shape
+        if not isinstance(layer, nn.Linear | nn.Conv2d) or layer.bias is None or len(layer.bias) != outputs:
             raise NoPlainForm("its library's classifier is not one linear layer on the features that were trained")
+        missing = layer.weight[0].numel() - width  # DINOv2's classifier also reads the mean of the patches
         layer.weight.copy_(nn.functional.pad(self.weight, (0, missing)).view_as(layer.weight))
         layer.bias.copy_(self.bias)
 

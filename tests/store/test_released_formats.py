@@ -14,6 +14,7 @@ from kiteray.store.embeddings import read_recipe
 from kiteray.store.features import FeatureTable
 from kiteray.store.job_records import JobRecords
 from kiteray.store.location import Location
+from samples import SHAPES, shape_image
 
 
 @pytest.fixture(autouse=True)
@@ -69,3 +70,12 @@ def test_users_own_files(stored):
     assert Regression.load(stored / "fit.json") == Regression((0.06, -0.8), (-0.07, 0.9))
     assert len(read_recipe(stored / "embedding.parquet").statistics.kept) == 8 + 16
     assert kiteray.load_classifier(stored / "winner.safetensors", factories.small()).classes[0] == "circle"
+
+
+@pytest.mark.parametrize("task", ["multi-label", "regression"])
+def test_winners_of_format_2_predict_what_they_did(task):
+    folder = Path(__file__).with_name("format2")
+    classifier = kiteray.load_classifier(folder / f"{task}.safetensors", factories.small())
+    expected = json.loads((folder / "expected.json").read_bytes())[task]
+    found = classifier.predict([shape_image(shape, 0) for shape in SHAPES])
+    assert found == [pytest.approx(row, abs=1e-3) for row in expected]

@@ -1,0 +1,95 @@
+"""How often an export, run in a process that never imports kiteray, gives the label that `predict` gives.
+
+python benchmarks/exports.py PARQUET [CASE...]
+
+Each case is a winner whose head `verify` fits to the file's training split. It is judged on the whole test split, and
+each library resizes and crops the images itself.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from huggingface_hub import hf_hub_download
+
+import kiteray
+from kiteray.exporting import standalone
+from kiteray.tasks import TASKS
+
+RESOLUTION, TRAINING_IMAGES = 112, 200
+RESNET = "timm:resnet18.a1_in1k"
+MODELS = [
+    RESNET,
+    "timm:mobilenetv3_small_100.lamb_in1k",
+    "timm:efficientnet_b0.ra_in1k",
+    "timm:convnext_tiny.fb_in22k_ft_in1k",
+    "hf:microsoft/resnet-50",
+    "hf:facebook/dinov2-small",
+    "hf:facebook/detr-resnet-50",
+    "hf:google/vit-base-patch16-224",
+]
+CASES = [*MODELS, "torchvision", "cut", "multi-label", "regression"]
+PLAIN = """
+import runpy, sys
+import numpy as np
+from PIL import Image
+
+loader, export, output, *files = sys.argv[1:]
+transform, model = runpy.run_path(loader)["load"](export)
+if torch := sys.modules.get("torch"):
+    torch.set_grad_enabled(False)
+batches = ([transform(Image.open(file).convert("RGB")) for file in files[n : n + 32]] for n in range(0, len(files), 32))
+np.save(output, np.concatenate([model((torch or np).stack(batch)) for batch in batches]))
+assert "kiteray" not in sys.modules
+"""
+
+
+def train(case: str, rows: pd.DataFrame, file: Path) -> None:
+    model, task, numbers = case if case in MODELS else RESNET, None, rows.label.factorize(sort=True)[0]
+    if case == "torchvision":  # the same tensors as timm's
+        model = f"torchvision:resnet18@{hf_hub_download('timm/resnet18.a1_in1k', 'model.safetensors')}"
+    elif case == "multi-label":  # the bits of the class's number
+        task, rows = case, rows.assign(label=[[f"bit {bit}" for bit in range(4) if n >> bit & 1] for n in numbers])
+    elif case == "regression":
+        task, rows = case, rows.assign(label=numbers * 10.0 + 1000)
+    here: dict[str, Any] = {"address": "in-process", "precision": "fp32", "resolution": RESOLUTION, "task": task}
+    ranking = kiteray.rank(rows, model, scores="probe", probe_size=TRAINING_IMAGES, layers=case == "cut", **here)
+    name = next(row.name for row in ranking.ranking if bool(row.layer) == (case == "cut"))
+    kiteray.verify(ranking, target=rows, models=name, method="linear", save=file, **here)
+
+
+def agreement(winner: Path, output: Path, files: list[str], expected: list[Any]) -> str:
+    exported, outputs = kiteray.export(winner, output), winner.with_suffix(".npy")
+    loader = output / "load.py" if output.is_dir() else Path(standalone.__file__).with_name("with_onnxruntime.py")
+    subprocess.run([sys.executable, "-c", PLAIN, loader, output, outputs, *files], check=True)
+    found = TASKS[exported.task].decode(np.load(outputs), exported.classes)
+    if exported.task == "regression":
+        same = np.abs(np.subtract(found, expected)) <= np.std(expected) / 100
+    else:
+        same = [one == other for one, other in zip(found, expected, strict=True)]
+    return f"{exported.library} | {np.mean(same):.1%}"
+
+
+def main(parquet: str, cases: list[str]) -> None:
+    table = pd.read_parquet(parquet)
+    training = table[table.split == "train"].sample(TRAINING_IMAGES, random_state=0)[["image", "label"]]
+    with TemporaryDirectory() as scratch:
+        files = []
+        for number, image in enumerate(table[table.split == "test"].image):
+            files.append(f"{scratch}/{number}.jpg")
+            Path(files[-1]).write_bytes(image["bytes"])
+        print(f"{len(files)} images at {RESOLUTION} px\n\n| case | folder for | agrees | ONNX in | agrees |")
+        print("|---|---|--:|---|--:|")
+        for case in cases:
+            train(case, training, winner := Path(scratch, "winner.safetensors"))
+            expected = [row["label"] for row in kiteray.predict(winner, files).rows]
+            cells = (agreement(winner, Path(scratch, name), files, expected) for name in ("model", "model.onnx"))
+            print(f"| {case} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2:] or CASES) if sys.argv[1:] else sys.exit(__doc__)
