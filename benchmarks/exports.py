@@ -58,8 +58,8 @@ def train(case: str, rows: pd.DataFrame, file: Path) -> None:
         task, rows = case, rows.assign(label=numbers * 10.0 + 1000)
     here: dict[str, Any] = {"address": "in-process", "precision": "fp32", "resolution": RESOLUTION, "task": task}
     ranking = kiteray.rank(rows, model, scores="probe", probe_size=TRAINING_IMAGES, layers=case == "cut", **here)
-    name = next(row.name for row in ranking.ranking if bool(row.layer) == (case == "cut"))
-    kiteray.verify(ranking, target=rows, models=name, method="linear", save=file, **here)
+    ranking.ranking = [row for row in ranking.ranking if row.layer or case != "cut"]
+    kiteray.verify(ranking, target=rows, method="linear", save=file, **here)
 
 
 def agreement(winner: Path, output: Path, files: list[str], expected: list[Any]) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kiteray.errors import InputError, ModelError, one_line
 from kiteray.exporting.trained import TrainedModel, Written
@@ -43,7 +44,8 @@ def write(model: TrainedModel, file: Path) -> Written:
     """Write the graph, for any batch size. Weights of over 2 GB go into a second file beside it."""
     size = model.backbone.preprocessing.geometry.size
     try:
-        with _quiet_exporter():
+        # A fused kernel lays out its result otherwise than the plain form that ONNX gets, which breaks Swin's views.
+        with _quiet_exporter(), sdpa_kernel(SDPBackend.MATH):
             program = torch.onnx.export(
                 _Graph(model).eval(),
                 (torch.zeros(2, 3, size, size),),

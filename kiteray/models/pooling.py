@@ -56,7 +56,8 @@ def _channel_axis(operation: str, arguments: Any, result: Tensor) -> int | None:
         return None
     axis = source.kiteray_channels
     if operation in REORDERINGS and axis < source.ndim:  # an axis keeps its length and its stride
-        return list(zip(result.shape, result.stride(), strict=True)).index((source.shape[axis], source.stride(axis)))
+        # Strides are compared first, since comparing the batch size would fix it in an ONNX graph.
+        return list(zip(result.stride(), result.shape, strict=True)).index((source.stride(axis), source.shape[axis]))
     return axis
 
 

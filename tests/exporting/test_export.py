@@ -135,6 +135,13 @@ def test_onnx_holds_what_is_before_the_cut_and_describes_itself(tmp_path):
     assert b"backbone.py" not in file.read_bytes() and not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize(("name", "layer"), [("hf:swin", None), ("torchvision:shufflenet_v2_x0_5", "stage2.0")])
+def test_onnx_takes_any_batch_through_windows_and_shuffles(tmp_path, name, layer):
+    winner = save_winner(tmp_path / "w.safetensors", model_named(name, tmp_path), size=64, layer=layer)
+    kiteray.export(winner, tmp_path / "m.onnx")
+    assert_agrees(tmp_path / "m.onnx", winner)
+
+
 def test_a_regression_comes_out_in_its_own_units(tiny_cnn, tmp_path):
     units = {"task": "regression", "mean": [1.7e9, -4.0], "deviation": [10.0, 0.5]}
     winner = save_winner(tmp_path / "w.safetensors", tiny_cnn, ["time", "depth"], 32, **units)
