@@ -62,16 +62,24 @@ def train(case: str, rows: pd.DataFrame, file: Path) -> None:
     kiteray.verify(ranking, target=rows, method="linear", save=file, **here)
 
 
-def agreement(winner: Path, output: Path, files: list[str], expected: list[Any]) -> str:
-    exported, outputs = kiteray.export(winner, output), winner.with_suffix(".npy")
-    loader = output / "load.py" if output.is_dir() else Path(standalone.__file__).with_name("with_onnxruntime.py")
-    subprocess.run([sys.executable, "-c", PLAIN, loader, output, outputs, *files], check=True)
+def agreement(exported: kiteray.Export, loader: Path, files: list[str], expected: list[Any]) -> str:
+    outputs = Path(exported.path).with_name("outputs.npy")
+    subprocess.run([sys.executable, "-c", PLAIN, loader, exported.path, outputs, *files], check=True)
     found = TASKS[exported.task].decode(np.load(outputs), exported.classes)
     if exported.task == "regression":
-        same = np.abs(np.subtract(found, expected)) <= np.std(expected) / 100
-    else:
-        same = [one == other for one, other in zip(found, expected, strict=True)]
-    return f"{exported.library} | {np.mean(same):.1%}"
+        return f"{np.mean(np.abs(np.subtract(found, expected)) <= np.std(expected) / 100):.1%}"
+    return f"{np.mean([one == other for one, other in zip(found, expected, strict=True)]):.1%}"
+
+
+def measure(winner: Path, files: list[str]) -> list[str]:
+    expected = [row["label"] for row in kiteray.predict(winner, files).rows]
+    graph, folder = (kiteray.export(winner, winner.with_name(name)) for name in ("model.onnx", "model"))
+    in_onnx = agreement(graph, Path(standalone.__file__).with_name("with_onnxruntime.py"), files, expected)
+    in_library = agreement(folder, loader := Path(folder.path, "load.py"), files, expected)
+    if folder.library == "transformers":
+        loader.write_text(loader.read_text().replace(', backend="pil"', ""))
+        in_library += f" ({agreement(folder, loader, files, expected)})"
+    return [in_onnx, folder.library, in_library]
 
 
 def main(parquet: str, cases: list[str]) -> None:
@@ -82,13 +90,11 @@ def main(parquet: str, cases: list[str]) -> None:
         for number, image in enumerate(table[table.split == "test"].image):
             files.append(f"{scratch}/{number}.jpg")
             Path(files[-1]).write_bytes(image["bytes"])
-        print(f"{len(files)} images at {RESOLUTION} px\n\n| case | folder for | agrees | ONNX in | agrees |")
-        print("|---|---|--:|---|--:|")
+        print(f"{len(files)} images at {RESOLUTION} px; in brackets, transformers' default backend\n")
+        print("| winner | onnxruntime | folder for | that library |\n|---|--:|---|--:|")
         for case in cases:
             train(case, training, winner := Path(scratch, "winner.safetensors"))
-            expected = [row["label"] for row in kiteray.predict(winner, files).rows]
-            cells = (agreement(winner, Path(scratch, name), files, expected) for name in ("model", "model.onnx"))
-            print(f"| {case} | {' | '.join(cells)} |", flush=True)
+            print(f"| {case} | {' | '.join(measure(winner, files))} |", flush=True)
 
 
 if __name__ == "__main__":
