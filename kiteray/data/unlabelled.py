@@ -41,8 +41,14 @@ class UnlabelledImages:
         if not source:
             raise InputError("an image's path is empty")
         location, prefix = Location.of(source), f"{source.rstrip('/')}/"
-        kind = location.info().type
-        if kind == fs.FileType.Directory:
+        try:
+            kind = location.info().type
+        except (OSError, ValueError) as error:
+            yield _unreadable(source, f"cannot be read ({error})")
+            return
+        if kind == fs.FileType.NotFound:
+            groups = [_unreadable(source, "no such file")]
+        elif kind == fs.FileType.Directory:
             tree = list_folder(location)
             self.warnings += tree.warnings
             groups = [_Group(prefix, sorted(_images(tree)), tree.read)]
@@ -65,10 +71,13 @@ def _images(tree: Tree) -> list[str]:
     return [*tree.images, *filter(unread_format, tree.others)]
 
 
+def _unreadable(name: str, reason: str) -> _Group:
+    return _Group("", [name], lambda _: iter([(name, Unreadable(reason))]))
+
+
 def _archive(location: Location, name: str) -> _Group:
     try:
         tree = list_archive(location.shown_as("the archive"))
     except (InputError, OSError) as error:
-        reason = Unreadable(str(error))
-        return _Group("", [name], lambda _: iter([(name, reason)]))
+        return _unreadable(name, str(error))
     return _Group(f"{name}/", [*_images(tree), *filter(_is_archive, tree.paths)], tree.read)

@@ -53,6 +53,11 @@ def test_bad_files_are_listed_and_the_rest_go_on(winner, shapes, tmp_path, monke
     assert "gone.jpg: no such file" in caplog.text and "empty holds no images" in caplog.text
 
 
+def test_a_path_that_cannot_be_looked_up_is_one_bad_file(winner, shapes):
+    result = kiteray.predict(winner, ["x" * 300, "gone/", shapes])
+    assert (result.images, [each.path for each in result.skipped]) == (36, ["x" * 300, "gone/"])
+
+
 def test_each_format_holds_the_rows_and_csv_holds_no_formula(winner, shapes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sources = [shutil.copy(shapes / "circle/circle0.png", "=cmd.png"), shapes, "gone.png"]
