@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from kiteray.scores.held_out import held_out_predictions
+from kiteray.scores.held_out import class_outputs
 from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.ks import strongest
 from kiteray.scores.linalg import principal_components, unit_rows, varying_columns, z_scored
 from kiteray.scores.signed_ks import signed_ks
 
-REVISION = 1
+REVISION = 2
 MOST_POINTS = 500
 COMPONENTS = 16
 HARDEST = 7
@@ -24,7 +24,7 @@ def diagnose(inputs: ScoreInput) -> dict[str, Any]:
     labels = inputs.labels
     if not labels.has_classes:
         return _projection(inputs, np.arange(len(labels)), labels.values[:, 0])
-    classes, predicted = labels.classes, held_out_predictions(inputs).argmax(axis=1)
+    classes, predicted = labels.classes, class_outputs(inputs).argmax(axis=1)
     ks = np.array([strongest(own[None]) for own in signed_ks(inputs.features, classes)])
     hardest = np.lexsort((ks, labels.class_means((predicted == classes)[:, None].astype(float))[:, 0]))[:HARDEST]
     mistakes = Counter((true, other) for true, other in zip(classes, predicted, strict=True) if true != other)

@@ -13,6 +13,12 @@ PENALTIES = np.logspace(-3, 1.5, 19)  # in units of the mean eigenvalue
 
 
 @shared
+def class_outputs(inputs: ScoreInput) -> np.ndarray:
+    """The probe's output for each image and class: its evidence, on top of class shares that are the same for all."""
+    return held_out_evidence(inputs) + inputs.labels.counts / len(inputs.labels)
+
+
+@shared
 def held_out_evidence(inputs: ScoreInput) -> np.ndarray:
     """What the features add to each prediction: the prediction, less the mean label of the rows that it was fitted to.
 

@@ -21,9 +21,9 @@ class Metric:
     """How a metric is estimated from held-out outputs, for one kind of label."""
 
     outputs: Callable[[ScoreInput], np.ndarray]
-    guess: Callable[[Labels, Options], np.ndarray]
-    """The one row of outputs that features with no signal would give every image."""
     value: Callable[[np.ndarray, Labels, Options], float]
+    guessing: Callable[[Labels, Options], float]
+    """The value that features with no signal would get."""
     decide: Callable[[np.ndarray], np.ndarray] | None
     """Turns outputs into those of the plain figure, if there is one."""
 
@@ -41,8 +41,7 @@ def plain(inputs: ScoreInput) -> float:
 
 
 def of_guessing(labels: Labels, options: Options) -> float:
-    metric = _find(labels, options)
-    return metric.value(np.broadcast_to(metric.guess(labels, options), labels.matrix.shape), labels, options)
+    return _find(labels, options).guessing(labels, options)
 
 
 def _find(labels: Labels, options: Options) -> Metric:
@@ -91,8 +90,14 @@ def _class_f1(probabilities: np.ndarray, labels: Labels, options: Options) -> fl
     return float(np.mean(2 * shares * _recalls(probabilities, labels) / (shares + predicted)))
 
 
-def _mean_label(labels: Labels, _: Options) -> np.ndarray:
-    return labels.matrix.mean(axis=0)
+def _guessing_by_shares(value: Callable[[np.ndarray, Labels, Options], float]) -> Callable[[Labels, Options], float]:
+    """The value of giving every image the same probabilities: the shares of the classes, or of the tags."""
+
+    def guessing(labels: Labels, options: Options) -> float:
+        shares = _shares(labels, options) if labels.has_classes else labels.matrix.mean(axis=0)
+        return value(np.broadcast_to(shares, (len(labels), len(shares))), labels, options)
+
+    return guessing
 
 
 @shared
@@ -126,6 +131,13 @@ def _mean_average_precision(outputs: np.ndarray, labels: Labels, _: Options) -> 
     return float(np.mean(correct / predicted, axis=0, where=is_true).mean())
 
 
+def _precision_of_random_order(labels: Labels, _: Options) -> float:
+    """The mean average precision of shuffled images. For a rare tag it is well above the tag's share."""
+    images, positives = len(labels), labels.matrix.sum(axis=0)
+    mean_reciprocal_rank = np.mean(1 / np.arange(1, images + 1))
+    return float(np.mean(positives - 1 + (images - positives) * mean_reciprocal_rank) / (images - 1))
+
+
 def _errors_and_deviations(predictions: np.ndarray, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
     """The errors of the predictions and of the mean, in the labels' own units."""
     deviations = centred(labels.values[:, np.ptp(labels.values, axis=0) > 0])
@@ -151,15 +163,15 @@ def _mae_saved(predictions: np.ndarray, labels: Labels, _: Options) -> float:
 
 
 OF_CLASSES = {
-    name: Metric(_class_probabilities, _shares, value, _most_probable)
+    name: Metric(_class_probabilities, value, _guessing_by_shares(value), _most_probable)
     for name, value in (("accuracy", _accuracy), ("balanced-accuracy", _accuracy), ("macro-f1", _class_f1))
 }
 OF_TAGS = {
-    "map": Metric(held_out_evidence, _mean_label, _mean_average_precision, np.asarray),
-    "macro-f1": Metric(_tag_probabilities, _mean_label, _macro_f1, _over_half),
-    "micro-f1": Metric(_tag_probabilities, _mean_label, _micro_f1, _over_half),
+    "map": Metric(held_out_evidence, _mean_average_precision, _precision_of_random_order, np.asarray),
+    "macro-f1": Metric(_tag_probabilities, _macro_f1, _guessing_by_shares(_macro_f1), _over_half),
+    "micro-f1": Metric(_tag_probabilities, _micro_f1, _guessing_by_shares(_micro_f1), _over_half),
 }
 OF_VALUES = {
-    name: Metric(held_out_predictions, _mean_label, value, None)
+    name: Metric(held_out_predictions, value, lambda labels, options: 0, None)
     for name, value in (("r2", _r2), ("rmse", _rmse_saved), ("mae", _mae_saved))
 }

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kiteray.scores import metrics
-from kiteray.scores.held_out import held_out_predictions
+from kiteray.scores.held_out import class_outputs, held_out_predictions
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.linalg import centred
@@ -15,10 +15,11 @@ def probe(inputs: ScoreInput) -> float:
     if inputs.options.metric:
         return metrics.smooth(inputs)
     labels = inputs.labels
-    predictions = held_out_predictions(inputs)
     if not labels.has_classes:
-        return float(1 - np.sum((labels.matrix - predictions) ** 2) / np.sum(centred(labels.matrix) ** 2))
-    margins = predictions - predictions.max(axis=1, keepdims=True)
+        errors = labels.matrix - held_out_predictions(inputs)
+        return float(1 - np.sum(errors**2) / np.sum(centred(labels.matrix) ** 2))
+    outputs = class_outputs(inputs)
+    margins = outputs - outputs.max(axis=1, keepdims=True)
     true_margins = margins[np.arange(len(margins)), labels.classes]
 
     # The likelihood is concave in the sharpness, so bisection on its slope finds the best.
@@ -43,4 +44,4 @@ def probe_accuracy(inputs: ScoreInput) -> float:
     if inputs.options.metric:
         return metrics.plain(inputs)
     classes = inputs.labels.classes
-    return float(np.mean(held_out_predictions(inputs).argmax(axis=1) == classes))
+    return float(np.mean(class_outputs(inputs).argmax(axis=1) == classes))

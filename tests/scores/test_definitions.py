@@ -56,6 +56,8 @@ def test_probe_equals_refitting_without_each_image_or_group(groups, width):
     arrays = clustered(24, width, 3)
     features, labels = arrays["features"], arrays["labels"]
     predictions = refitted_predictions(features, np.eye(3)[labels], groups)
+    shares_when_fitted = [np.eye(3)[labels[groups != group]].mean(0) for group in groups]
+    predictions += np.eye(3)[labels].mean(0) - shares_when_fitted
 
     def log_probabilities(log_sharpness):
         return log_softmax(np.exp(log_sharpness) * predictions, axis=1)[np.arange(24), labels]

@@ -9,21 +9,23 @@ import numpy as np
 import pytest
 
 import kiteray
+from kiteray.scores import table
 from samples import values_of
 
 RELEASE = Path(__file__).with_name("release_0_1_0")
 EXPECTED = json.loads((RELEASE / "expected.json").read_bytes())
 [RUN] = (RELEASE / "home/runs").iterdir()
+UNREVISED = [name for name, score in table.SCORES.items() if score.revision == 1]
 SCORES = {
     (row["model"], name): score["value"]
     for row in json.loads(RUN.read_bytes())["ranking"]
     for name, score in row["scores"].items()
-    if score["value"] is not None
+    if score["value"] is not None and name in UNREVISED
 }
 
 
 def scores_of(ranking):
-    return {key: value for key, value in values_of(ranking).items() if value is not None}
+    return {key: value for key, value in values_of(ranking).items() if value is not None and key[1] in UNREVISED}
 
 
 @pytest.fixture(autouse=True)
@@ -43,8 +45,13 @@ def test_the_winner_predicts_what_it_did(stored):
 
 def test_cached_scores_still_hit(engine, stored):
     shutil.rmtree(stored / "cache/features")
-    ranking = kiteray.rank(**EXPECTED["rank"])
+    ranking = kiteray.rank(**EXPECTED["rank"] | {"scores": [name for name in UNREVISED if name not in ("rsa", "dds")]})
     assert (ranking.work.images_forwarded, scores_of(ranking)) == (0, SCORES)
+
+
+def test_cached_values_of_a_revised_score_are_not_used(engine, stored):
+    shutil.rmtree(stored / "cache/features")
+    assert kiteray.rank(**EXPECTED["rank"] | {"scores": "probe"}).work.images_forwarded == 48
 
 
 def test_cached_features_still_hit(engine, stored):
