@@ -1,21 +1,22 @@
 """Ridge regression's prediction for each image without itself or its group, all from one decomposition."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from kiteray.errors import NotApplicable
 from kiteray.scores.inputs import ScoreInput, shared
 from kiteray.scores.labels import Labels
-from kiteray.scores.linalg import principal_components, require_pairwise, unit_rows, varying_columns, z_scored
+from kiteray.scores.linalg import require_pairwise, spectrum, standardised_rows
 
 PENALTIES = np.logspace(-3, 1.5, 19)  # in units of the mean eigenvalue
+OUTPUTS_AT_ONCE = 400  # over this, the labels' columns times the penalties cost more than the decomposition
 
 
 @shared
 def class_outputs(inputs: ScoreInput) -> np.ndarray:
     """The probe's output for each image and class: its evidence, on top of class shares that are the same for all."""
-    return held_out_evidence(inputs) + inputs.labels.counts / len(inputs.labels)
+    return held_out_evidence(inputs) + (inputs.labels.counts / len(inputs.labels)).astype(inputs.precision)
 
 
 @shared
@@ -25,32 +26,93 @@ def held_out_evidence(inputs: ScoreInput) -> np.ndarray:
     That mean lacks the held-out row, so it leans away from the row's own class. Where the features say little, it
     would decide against the right class every time.
     """
-    targets, groups = inputs.labels.matrix, inputs.labels.units
-    predictions, sizes = held_out_predictions(inputs), np.bincount(groups)
-    sums = np.add.reduceat(targets[np.argsort(groups, kind="stable")], np.cumsum(sizes) - sizes)
-    return predictions - ((targets.sum(axis=0) - sums) / (len(groups) - sizes)[:, None])[groups]
+    errors, deviations = _held_out_errors(inputs), _label_deviations(inputs)
+    evidence = deviations - errors
+    for rows in _folds_by_size(inputs.labels):
+        evidence[rows] += deviations[rows].sum(axis=1, keepdims=True) / (len(deviations) - rows.shape[1])
+    return evidence
 
 
 @shared
 def held_out_predictions(inputs: ScoreInput) -> np.ndarray:
+    return inputs.labels.matrix - _held_out_errors(inputs)
+
+
+def penalties_at_once(columns: int) -> int:
+    """How many penalties are tried together for labels of so many columns: all, or one and its neighbours."""
+    return min(len(PENALTIES), 1 + 2 * _reach(columns))
+
+
+def _reach(columns: int) -> int:
+    return max(1, OUTPUTS_AT_ONCE // columns)
+
+
+@shared
+def _label_deviations(inputs: ScoreInput) -> np.ndarray:
     targets = inputs.labels.matrix
-    folds = list(_folds_by_size(inputs.labels))
-    components = principal_components(unit_rows(z_scored(varying_columns(inputs.features))), None)
-    eigenvalues = np.sum(components**2, axis=0)
-    # The intercept is refitted with each row held out. Centred labels alone would leak that row's class.
-    basis = np.column_stack([np.full(len(targets), len(targets) ** -0.5), components / np.sqrt(eigenvalues)])
-    projected = basis.T @ targets
+    return np.subtract(targets, targets.mean(axis=0), dtype=inputs.precision)
 
-    def held_out_errors(penalty: float) -> np.ndarray:
-        shrunk = basis * np.append(1, eigenvalues / (eigenvalues + penalty))
-        errors = targets - shrunk @ projected
-        for rows in folds:
-            leverage = shrunk[rows] @ basis[rows].transpose(0, 2, 1)
-            errors[rows] = np.linalg.solve(np.eye(rows.shape[1]) - leverage, errors[rows])
+
+@shared
+def _held_out_errors(inputs: ScoreInput) -> np.ndarray:
+    """The errors at the penalty that makes their squares least.
+
+    With few label columns every penalty is tried. With many, the search starts where generalised cross-validation
+    points, and moves until no penalty nearby does better.
+    """
+    ridge = _Ridge(inputs)
+    reach, centre = _reach(ridge.deviations.shape[1]), ridge.likely_penalty()
+    untried, least, best = set(range(len(PENALTIES))), np.inf, ridge.deviations
+    while nearby := sorted(index for index in untried if abs(index - centre) <= reach):
+        untried -= set(nearby)
+        errors = ridge.errors(nearby)
+        squares = np.einsum("ijk,ijk->ij", errors, errors).sum(axis=0, dtype=np.float64)
+        if squares.min() < least:
+            least, centre, best = squares.min(), nearby[squares.argmin()], errors[:, squares.argmin()].copy()
+    return best
+
+
+class _Ridge:
+    """Ridge regression with an intercept, in the features' eigenvectors, where a penalty only rescales each."""
+
+    def __init__(self, inputs: ScoreInput) -> None:
+        labels, precision = inputs.labels, inputs.precision
+        self.deviations, self._folds = _label_deviations(inputs), list(_folds_by_size(labels))
+        rows = standardised_rows(inputs.features, precision)
+        eigenvalues, vectors = spectrum(rows)
+        if len(rows) < rows.shape[1]:
+            self._basis = vectors.astype(precision)
+        else:
+            self._basis = rows @ (vectors / np.sqrt(eigenvalues)).astype(precision)
+        self._projected = labels.class_sums(self._basis).T if labels.has_classes else self._basis.T @ self.deviations
+        self._kept = (eigenvalues / (eigenvalues + PENALTIES[:, None] * eigenvalues.mean())).T
+        """The share of each eigenvector that each penalty leaves."""
+        # The intercept is refitted with each row held out, which adds 1/n to its leverage.
+        self._leverages = np.square(self._basis) @ self._kept.astype(precision) + 1 / len(rows)
+
+    def likely_penalty(self) -> int:
+        """The penalty that would be best if all rows had the same leverage."""
+        explained = np.sum(self._projected**2, axis=1) @ (self._kept * (2 - self._kept))
+        left = np.einsum("ij,ij->i", self.deviations, self.deviations).sum(dtype=np.float64) - explained
+        return int(np.argmin(left / (len(self._basis) - 1 - self._kept.sum(axis=0)) ** 2))
+
+    def errors(self, penalties: Sequence[int]) -> np.ndarray:
+        """The held-out errors, as rows × penalties × label columns."""
+        basis, kept = self._basis, self._kept[:, penalties].astype(self._basis.dtype)
+        weights = np.multiply(kept[:, :, None], self._projected[:, None], order="C")
+        errors = (basis @ weights.reshape(len(kept), -1)).reshape(len(basis), len(penalties), -1)
+        np.subtract(self.deviations[:, None], errors, out=errors)
+        alone = np.ones((len(basis), len(penalties)), basis.dtype)
+        for rows in self._folds:
+            if rows.shape[1] == 1:
+                alone[rows] -= self._leverages[:, penalties][rows]
+                continue
+            together, identity = basis[rows], np.eye(rows.shape[1])
+            for index, own in enumerate(kept.T):
+                leverage = (together * own) @ together.transpose(0, 2, 1) + 1 / len(basis)
+                errors[rows, index] = np.linalg.solve(identity - leverage, errors[rows, index])
+        errors /= alone[:, :, None]
         return errors
-
-    candidates = map(held_out_errors, PENALTIES * eigenvalues.mean())
-    return targets - min(candidates, key=lambda errors: float(np.sum(errors**2)))
 
 
 def _folds_by_size(labels: Labels) -> Iterator[np.ndarray]:

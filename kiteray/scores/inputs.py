@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeVar
 import numpy as np
 
 from kiteray.scores.labels import Labels
-from kiteray.scores.linalg import principal_components
+from kiteray.scores.linalg import Precision, principal_components
 from kiteray.scores.thresholds import Regression
 
 Kernel = Literal["linear", "gaussian", "laplacian"]
@@ -58,6 +58,8 @@ class ScoreInput:
     provenance: Provenance | None = None
     in_sample_order: bool = False
     """Whether the rows are in a sample's order, which is the same for every model however the data is listed."""
+    precision: Precision = np.float64
+    """That of the probe's arithmetic. Every other score is always in float64."""
     shared: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False, repr=False)
 
     def take(self, rows: np.ndarray) -> Self:

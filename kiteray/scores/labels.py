@@ -86,8 +86,9 @@ class Labels:
 
     def class_sums(self, rows: np.ndarray) -> np.ndarray:
         """Yᵀ · rows without building Y."""
-        order = np.argsort(self.classes, kind="stable")
-        return np.add.reduceat(rows[order], np.cumsum(self.counts) - self.counts)
+        from scipy.sparse import csr_array
+
+        return csr_array((np.ones(len(self), rows.dtype), (self.classes, np.arange(len(self))))) @ rows
 
     def class_means(self, rows: np.ndarray) -> np.ndarray:
         return self.class_sums(rows) / self.counts[:, None]

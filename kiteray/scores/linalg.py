@@ -6,6 +6,8 @@ from kiteray.errors import NotApplicable
 
 MAX_PAIRWISE_ROWS = 10_000
 
+Precision = type[np.float32] | type[np.float64]
+
 
 def require_pairwise(rows: int) -> None:
     if rows > MAX_PAIRWISE_ROWS:
@@ -13,14 +15,16 @@ def require_pairwise(rows: int) -> None:
 
 
 def varying_columns(features: np.ndarray, what: str = "features") -> np.ndarray:
-    varying = features[:, features.max(axis=0) > features.min(axis=0)]
-    if not varying.size:
+    varies = (features != features[0]).any(axis=0)
+    if not varies.any():
         raise NotApplicable(f"the {what} are the same for every image")
-    return varying
+    return features if varies.all() else features.compress(varies, axis=1)
 
 
 def centred(features: np.ndarray) -> np.ndarray:
-    return np.asarray(features, dtype=np.float64) - features.mean(axis=0, dtype=np.float64)
+    deviations = features.astype(np.float64)
+    deviations -= deviations.mean(axis=0)
+    return deviations
 
 
 def z_scored(varying: np.ndarray) -> np.ndarray:
@@ -33,17 +37,39 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
     return rows / np.where(lengths > 0, lengths, 1)
 
 
+def standardised_rows(features: np.ndarray, precision: Precision) -> np.ndarray:
+    """Z-score the columns that vary, scale each row to length 1, and centre again, all in one copy."""
+    varying = varying_columns(features)
+    rows = np.subtract(varying, varying[0], dtype=np.result_type(varying, precision))
+    rows /= np.maximum(rows.max(axis=0), -rows.min(axis=0))  # so that no square overflows or vanishes
+    rows = rows.astype(precision, copy=False)
+    averaging = np.full(len(rows), 1 / len(rows), precision)
+    rows -= averaging @ rows
+    rows /= np.sqrt(np.einsum("ij,ij->j", rows, rows))
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    rows /= np.where(lengths > 0, lengths, 1)[:, None]
+    rows -= averaging @ rows
+    return rows
+
+
+def spectrum(deviations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues above zero, largest first, and the eigenvectors of the smaller of a matrix's Gram matrices."""
+    wide = deviations.shape[0] < deviations.shape[1]
+    gram = deviations @ deviations.T if wide else deviations.T @ deviations
+    variances, vectors = np.linalg.eigh(gram.astype(np.float64, copy=False))
+    of_solver = variances[-1] * max(deviations.shape) * np.finfo(float).eps
+    of_product = variances.mean() * 8 * len(gram) ** 0.5 * np.finfo(gram.dtype).eps
+    rank = int((variances > max(of_solver, of_product)).sum())
+    return variances[::-1][:rank], vectors[:, ::-1][:, :rank]
+
+
 def principal_components(features: np.ndarray, dims: int | None, what: str = "features") -> np.ndarray:
     """Exact component scores, largest first; fewer than `dims` if the rank is lower."""
     deviations = centred(varying_columns(features, what))
-    wide = deviations.shape[0] < deviations.shape[1]
-    variances, vectors = np.linalg.eigh(deviations @ deviations.T if wide else deviations.T @ deviations)
-    rank = int((variances > variances[-1] * max(deviations.shape) * np.finfo(float).eps).sum())
-    kept = min(rank, dims or rank)
-    variances, vectors = variances[::-1][:kept], vectors[:, ::-1][:, :kept]
-    scores = vectors * np.sqrt(variances) if wide else deviations @ vectors
+    variances, vectors = (each[..., :dims] for each in spectrum(deviations))
+    scores = vectors * np.sqrt(variances) if deviations.shape[0] < deviations.shape[1] else deviations @ vectors
     # A component's sign is arbitrary; fixing it keeps scores independent of the order of rows.
-    return scores * np.where((scores**3).sum(axis=0) < 0, -1, 1)
+    return scores * np.where((scores * scores * scores).sum(axis=0) < 0, -1, 1)
 
 
 def upper_triangle(square: np.ndarray) -> np.ndarray:

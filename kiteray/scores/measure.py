@@ -1,12 +1,17 @@
-"""A score on a whole sample and on its halves: the work of one scoring task."""
+"""Scores on a whole sample and on its halves, in pieces that can run side by side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from kiteray.errors import NotApplicable
-from kiteray.scores.halves import draw_halves
+from kiteray.scores.halves import HALVES, draw_halves
 from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.table import SCORES
+
+PARTS = range(1 + HALVES)  # the whole sample, and then each half
+LEAST_FOR_FLOAT32 = 2000  # images; the halves give only a spread, and on fewer the saving is not felt
 
 
 @dataclass
@@ -19,19 +24,40 @@ class Measurement:
     """Why there is no value or, given one, why there are no halves."""
 
 
+Piece = dict[str, list[float | str]]
+"""By score, its values on some parts in turn. They end with a reason at the first part that has none."""
+
+
 def measure(inputs: ScoreInput, names: Sequence[str]) -> dict[str, Measurement]:
-    measured = {}
-    for name in names:
-        try:
-            measured[name] = Measurement(SCORES[name](inputs))
-        except NotApplicable as error:
-            measured[name] = Measurement(reason=str(error))
-    for rows in draw_halves(inputs.labels, inputs.options.seed):
-        half = inputs.take(rows)
-        for name, result in measured.items():
-            if result.reason is None:
-                try:
-                    result.halves.append(SCORES[name](half))
-                except NotApplicable as error:
-                    result.halves, result.reason = [], f"no interval: on half of the sample, {error}"
-    return measured
+    return joined([measure_parts(inputs, names, PARTS)])
+
+
+def measure_parts(inputs: ScoreInput, names: Sequence[str], parts: Sequence[int]) -> Piece:
+    """Measure some of `PARTS`, in order."""
+    halves = draw_halves(inputs.labels, inputs.options.seed)
+    precision = np.float32 if len(inputs.labels) >= LEAST_FOR_FLOAT32 else np.float64
+    piece: Piece = {name: [] for name in names}
+    applicable = list(names)
+    for part in (part for part in parts if applicable and part <= len(halves)):
+        # The whole is copied too, so that its intermediate results are freed with the part.
+        own = replace(inputs.take(halves[part - 1]), precision=precision) if part else replace(inputs)
+        for name in list(applicable):
+            try:
+                piece[name].append(SCORES[name](own))
+            except NotApplicable as error:
+                piece[name].append(str(error))
+                applicable.remove(name)
+    return piece
+
+
+def joined(pieces: Sequence[Piece]) -> dict[str, Measurement]:
+    """Put together the pieces that cover `PARTS`, in order."""
+    return {name: _measurement(*(value for piece in pieces for value in piece[name])) for name in pieces[0]}
+
+
+def _measurement(whole: float | str, *halves: float | str) -> Measurement:
+    if isinstance(whole, str):
+        return Measurement(reason=whole)
+    if reason := next((half for half in halves if isinstance(half, str)), None):
+        return Measurement(whole, reason=f"no interval: on half of the sample, {reason}")
+    return Measurement(whole, list(map(float, halves)))

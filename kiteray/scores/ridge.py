@@ -7,7 +7,7 @@ from kiteray.scores.held_out import class_outputs, held_out_predictions
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.linalg import centred
-from kiteray.scores.softmax import SHARPNESS_BOUNDS
+from kiteray.scores.softmax import best_sharpness, softmax
 
 
 def probe(inputs: ScoreInput) -> float:
@@ -19,18 +19,8 @@ def probe(inputs: ScoreInput) -> float:
         errors = labels.matrix - held_out_predictions(inputs)
         return float(1 - np.sum(errors**2) / np.sum(centred(labels.matrix) ** 2))
     outputs = class_outputs(inputs)
-    margins = outputs - outputs.max(axis=1, keepdims=True)
-    true_margins = margins[np.arange(len(margins)), labels.classes]
-
-    # The likelihood is concave in the sharpness, so bisection on its slope finds the best.
-    low, high = SHARPNESS_BOUNDS
-    for _ in range(28):
-        sharpness = np.sqrt(low * high)
-        weights = np.exp(sharpness * margins)
-        totals = weights.sum(axis=1)
-        rising = np.sum(true_margins - (weights * margins).sum(axis=1) / totals) >= 0
-        low, high = (sharpness, high) if rising else (low, sharpness)
-    return float(np.mean(np.exp(sharpness * true_margins) / totals))
+    probabilities = softmax(best_sharpness(outputs, labels.classes) * outputs)
+    return float(probabilities[np.arange(len(labels)), labels.classes].mean(dtype=np.float64))
 
 
 def probe_of_guessing(labels: Labels, options: Options | None = None) -> float:

@@ -15,8 +15,9 @@ from kiteray.execution.session import gather
 from kiteray.keys import key_of, seed_of
 from kiteray.models.info import FEATURES, PROBABILITIES, ModelInfo, Network, Twin
 from kiteray.models.names import ModelSource
+from kiteray.scores.cost import plan_pieces
 from kiteray.scores.inputs import Options, Provenance, ScoreInput
-from kiteray.scores.measure import Measurement, measure
+from kiteray.scores.measure import Measurement, Piece, joined, measure_parts
 from kiteray.scores.table import SCORES
 from kiteray.selection.stages import Count
 from kiteray.settings import RankSettings
@@ -61,12 +62,12 @@ class Scorer:
 
     async def measure_model(self, source: ModelSource, info: ModelInfo, count: Count) -> Measured:
         """Measure every score of a model, or of each of its cuts, on each sample."""
-        outputs = list(info.extents) if self.settings.layers else [FEATURES]
         measured = {
             output: [self._cached(source, info, output, index) for index in range(len(self.samples))]
-            for output in outputs
+            for output in self._outputs(info)
         }
         if any(self._lacking(found) for by_sample in measured.values() for found in by_sample):
+            count(self._scoring_work(info) - self._scoring_work(info, measured), False)
             networks = [Network(info), *self._twins(info, self.samples[0])]
             with self._engine.executor.expecting([each.preprocessing.geometry for each in networks]):
                 async with self._room:
@@ -90,6 +91,8 @@ class Scorer:
             for twin in self._twins(info, sample)
             if "random_features" in needs
         ]
+        if not twins:
+            count(self._twins_work(info), False)
 
         def features(network: Network, outputs: list[str], files: dict[str, bytes]) -> Coroutine[Any, Any, Any]:
             return self._engine.features(
@@ -133,7 +136,7 @@ class Scorer:
                 inputs.probabilities = own[PROBABILITIES][rows]
             if isinstance(reference, np.ndarray):
                 inputs.reference_features = reference[rows]
-            for name, result in (await self._engine.executor.compute(measure, inputs, self._lacking(found))).items():
+            for name, result in (await self._measure(inputs, self._lacking(found), count)).items():
                 self._engine.cache.put(self._key(source, info, output, index, name), asdict(result))
                 found[name] = result
 
@@ -143,6 +146,18 @@ class Scorer:
             for index, found in enumerate(measured[output])
             if self._lacking(found)
         )
+
+    async def _measure(self, inputs: ScoreInput, names: list[str], count: Count) -> dict[str, Measurement]:
+        """Measure the whole sample and its halves, on as many workers as the work is worth."""
+        executor, pieces = self._engine.executor, plan_pieces(inputs.labels, inputs.features.shape[1], names)
+        shared = executor.share(inputs) if len(pieces) > 1 else inputs
+
+        async def measure_piece(parts: list[int], cost: float) -> Piece:
+            piece = await executor.compute(measure_parts, shared, names, parts)
+            count(cost, True)
+            return piece
+
+        return joined(await gather(measure_piece(*piece) for piece in pieces))
 
     async def _reference_features(self) -> np.ndarray | ModelError | None:
         for source, info in self._references.items():
@@ -186,6 +201,22 @@ class Scorer:
         return Provenance(info.extents[output].layers, source_images, self._target_images) if source_images else None
 
     def work(self, info: ModelInfo) -> float:
-        """Count the GFLOPs of a model's forward passes, with those of its twins."""
-        of_twins = sum(twin.gflops * len(sample) for sample in self.samples for twin in self._twins(info, sample))
-        return info.gflops * len(self._files) + of_twins
+        """Count the GFLOPs of a model's forward passes, with those of its twins and of its scores."""
+        return info.gflops * len(self._files) + self._twins_work(info) + self._scoring_work(info)
+
+    def _twins_work(self, info: ModelInfo) -> float:
+        return sum(twin.gflops * len(sample) for sample in self.samples for twin in self._twins(info, sample))
+
+    def _scoring_work(self, info: ModelInfo, measured: Measured | None = None) -> float:
+        """Count the work of all scores, or of those that `measured` lacks."""
+        return sum(
+            cost
+            for output in self._outputs(info)
+            for index, sample in enumerate(self.samples)
+            for _, cost in plan_pieces(
+                sample.labels, info.extents[output].width, self._lacking(measured[output][index] if measured else {})
+            )
+        )
+
+    def _outputs(self, info: ModelInfo) -> list[str]:
+        return list(info.extents) if self.settings.layers else [FEATURES]
