@@ -86,10 +86,11 @@ def _draw(
 ) -> Sample:
     queues = _without(_queues(target, seed), avoided) if avoided else _queues(target, seed)
     while True:
-        most = None if size == "all" else size or default_size(len(queues))
-        if most is not None and most < LEAST_PER_CLASS * len(queues):
+        available = sum(map(len, queues))
+        most = available if size == "all" else size or default_size(len(queues))
+        if size != "all" and most < LEAST_PER_CLASS * len(queues):
             most -= most % LEAST_PER_CLASS
-        drawn = list(islice(_round_robin(queues), most))
+        drawn = list(islice(_round_robin(queues), min(most, available)))
         unread = [entry for entry in drawn if entry not in images]
         images |= dict.fromkeys(unread) | dict(target.read(unread))
         first_with = {image.digest: entry for entry in reversed(drawn) if (image := images[entry])}

@@ -5,13 +5,13 @@ import numpy as np
 from kiteray.scores.labels import Labels
 
 HALVES = 32
-LEAST_PER_CLASS = 4
+LEAST_PER_CLASS = 4  # a class with fewer is rare
 LEAST_UNITS = 8
 
 
 def why_no_halves(labels: Labels) -> str | None:
-    if labels.has_classes and labels.counts.min() < LEAST_PER_CLASS:
-        return f"intervals need {LEAST_PER_CLASS} sampled images in every class"
+    if labels.has_classes and np.sum(labels.counts >= LEAST_PER_CLASS) < 2:
+        return f"intervals need {LEAST_PER_CLASS} sampled images in each of two classes"
     if labels.groups is not None and labels.groups.max() + 1 < LEAST_UNITS:
         return f"intervals need {LEAST_UNITS} groups in the sample"
     if len(labels) < LEAST_UNITS:
@@ -19,16 +19,37 @@ def why_no_halves(labels: Labels) -> str | None:
     return None
 
 
+def has_rare_classes(labels: Labels) -> bool:
+    return labels.has_classes and bool(labels.counts.min() < LEAST_PER_CLASS)
+
+
 def draw_halves(labels: Labels, seed: int) -> list[np.ndarray]:
-    generator = np.random.default_rng(seed)
-    return [] if why_no_halves(labels) else [draw_half(labels, generator) for _ in range(HALVES)]
+    """The halves that give intervals. Each takes every second rare class whole, unless groups divide the images.
+
+    Half of a rare class would be one image with nothing to learn it from, which scores the same in every draw.
+    """
+    if why_no_halves(labels):
+        return []
+    units, strata, generator = labels.units, _strata(labels), np.random.default_rng(seed)
+    if has_rare_classes(labels):
+        is_rare = labels.counts[labels.values] < LEAST_PER_CLASS
+        strata = np.where(is_rare, len(labels.counts), strata)
+        if labels.groups is None:
+            units = np.unique(np.where(is_rare, len(labels) + labels.values, units), return_inverse=True)[1]
+    return [_every_second(units, strata, generator) for _ in range(HALVES)]
 
 
 def draw_half(labels: Labels, generator: np.random.Generator) -> np.ndarray:
     """The rows of every second image of each class or, where there are groups, of every second group."""
-    groups = labels.units
-    first_rows = np.unique(groups, return_index=True)[1]
-    strata = labels.values[first_rows] if labels.has_classes else np.zeros(len(first_rows), dtype=int)
+    return _every_second(labels.units, _strata(labels), generator)
+
+
+def _strata(labels: Labels) -> np.ndarray:
+    return labels.values if labels.has_classes else np.zeros(len(labels), dtype=int)
+
+
+def _every_second(units: np.ndarray, row_strata: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    strata = row_strata[np.unique(units, return_index=True)[1]]
     shuffled_strata = generator.permutation(strata.max() + 1)[strata]
     order = np.lexsort((generator.random(len(strata)), shuffled_strata))
-    return np.flatnonzero(np.isin(groups, order[generator.integers(2) :: 2]))
+    return np.flatnonzero(np.isin(units, order[generator.integers(2) :: 2]))

@@ -16,6 +16,7 @@ from kiteray.keys import key_of, seed_of
 from kiteray.models.info import FEATURES, PROBABILITIES, ModelInfo, Network, Twin
 from kiteray.models.names import ModelSource
 from kiteray.scores.cost import plan_pieces
+from kiteray.scores.halves import has_rare_classes
 from kiteray.scores.inputs import Options, Provenance, ScoreInput
 from kiteray.scores.measure import Measurement, Piece, joined, measure_parts
 from kiteray.scores.table import SCORES
@@ -190,6 +191,8 @@ class Scorer:
         elif score.needs == "provenance":
             needed = repr(self._provenance(source, info, output))
         options = self._options[index].key(score.follows_metric)
+        if has_rare_classes(sample.labels):  # earlier releases cached these without halves
+            options["rare_classes"] = "whole"
         return key_of("score", name, score.revision, options, sample.key, table_key(Network(info), output), needed)
 
     def _twins(self, info: ModelInfo, sample: Sample) -> list[Network]:

@@ -27,7 +27,15 @@ def test_halves_keep_groups_whole():
     assert all(set(np.bincount(groups[rows])) <= {0, 5} for rows in draw_halves(Labels.of(groups % 2, groups), 0))
 
 
-def test_three_images_in_a_class_give_no_halves():
+def test_halves_take_every_second_rare_class_whole():
+    sizes = [2, 40, 3, 2, 10, 3]
+    classes = np.repeat(np.arange(6), sizes)
+    counts = np.array([np.bincount(classes[rows], minlength=6) for rows in draw_halves(Labels.of(classes), 0)])
+    assert [set(own) for own in counts.T] == [{0, 2}, {20}, {0, 3}, {0, 2}, {5}, {0, 3}]
+    assert set(np.count_nonzero(counts, axis=1)) == {4}
+
+
+def test_one_class_of_four_images_or_more_gives_no_halves():
     labels = Labels.of(list("aaabbbbbbb"))
     assert draw_halves(labels, 0) == []
     assert "4 sampled images" in why_no_halves(labels)
