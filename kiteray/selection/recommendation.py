@@ -23,9 +23,10 @@ def recommend(
     ranked = [row for row in rows if row.rank]
     first = ranked[0]
     caveat = f"This leaves out {abbreviate(unreached, 3)}, which the time did not reach." if unreached else ""
-    if sort_by == "probe" and (first.scores[sort_by].value or 0) <= guessing:
+    best = first.scores[sort_by]
+    if sort_by == "probe" and ((best.value or 0) if best.low is None else best.low) <= guessing:
         sentences = [
-            f"No model's probe does better than guessing, so {in_words(first)} may come first by chance.",
+            f"No model's probe does better than guessing by a clear margin, so {in_words(first)} may lead by chance.",
             "Check the labels, or try a larger --probe-size or --resolution.",
             caveat,
         ]

@@ -15,6 +15,7 @@ import kiteray
 from kiteray.data.pixels import pixel_batch, pixel_batches
 from kiteray.execution.ray_executor import RayExecutor
 from kiteray.progress import Observer
+from kiteray.scores import cost
 from kiteray.scores.table import DEFAULT_SCORES, SCORES
 from kiteray.selection.recommendation import recommend
 from kiteray.text import chance
@@ -230,6 +231,29 @@ def test_two_images_a_class_give_scores_without_intervals(shapes, tiny_cnn, tiny
     assert ranking.ranking[0].p_best is None and "without intervals" in ranking.recommendation
 
 
+def test_rare_classes_leave_the_others_their_intervals():
+    labels = np.repeat(list("abcd"), [20, 20, 2, 3])
+    images = np.random.default_rng(0).integers(256, size=(45, 32, 32, 3), dtype=np.uint8)
+    models = [factories.small(), factories.small()]
+    ranking = kiteray.rank((images, labels), models, scores=["probe", "ks", "gbc"], resolution=32, probe_size=10**30)
+    assert [row.probe_size for row in ranking.ranking] == [45, 45] and not ranking.target.limits
+    assert all(score.low < score.high for row in ranking.ranking for score in row.scores.values())
+    assert sum(row.p_best for row in kiteray.load_run(ranking.run_id).ranking) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("task", "metric"),
+    [("classes", None), ("regression", None), ("regression", "mae"), ("multi-label", None), ("multi-label", "map")],
+)
+def test_random_labels_of_any_kind_are_no_better_than_guessing(task, metric):
+    generator = np.random.default_rng(0)
+    images, values = generator.integers(256, size=(60, 32, 32, 3), dtype=np.uint8), generator.normal(size=(60, 3))
+    labels = {"classes": np.arange(60) % 2, "regression": values[:, 0], "multi-label": (values > 0.8).astype(int)}
+    settings = {"scores": "probe", "resolution": 32, "task": task, "metric": metric}
+    ranking = kiteray.rank((images, labels[task]), [factories.small(), factories.small()], **settings)
+    assert "No model's probe does better than guessing" in ranking.recommendation
+
+
 def test_regression_multi_label_and_grouped_targets(shapes, tiny_cnn):
     frame = pd.DataFrame([(str(shapes / path), label) for path, label in rows_of(shapes)], columns=["path", "label"])
     frame["brightness"] = [np.asarray(Image.open(path)).mean() for path in frame.path]
@@ -313,3 +337,17 @@ def test_the_advice_agrees_with_the_table_and_suggests_only_what_can_be_run(shap
     assert advice().startswith(f"Take {ranking.best}:") and chance(ranking.ranking[0].p_best) in advice()
     assert advice().endswith("run `kiteray verify ID`.")
     assert advice(in_memory=True).endswith("run `kiteray.verify('ID', target=...)`.")
+
+
+def test_scoring_in_pieces_gives_the_same_scores_and_counts_as_progress(shapes, tiny_cnn, home, monkeypatch):
+    class Shares(kiteray.Observer):
+        def progress(self, stage, done, total):
+            if stage == "Ranking" and done:
+                shares.append(done / total)
+
+    shares, expected = [], rank(shapes, tiny_cnn, scores="probe").ranking[0].scores
+    shutil.rmtree(home / "cache/memos")
+    monkeypatch.setattr(cost, "PIECE_GFLOPS", 0)
+    ranking = rank(shapes, tiny_cnn, scores="probe", observer=Shares())
+    assert (ranking.work.images_forwarded, ranking.ranking[0].scores) == (0, expected)
+    assert shares == sorted(shares) and shares[-1] == pytest.approx(1) and np.diff([0, *shares]).max() < 0.2
