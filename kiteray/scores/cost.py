@@ -26,8 +26,8 @@ def plan_pieces(labels: Labels, width: int, names: Collection[str]) -> list[tupl
 
 def _cost_of_half(labels: Labels, width: int, names: Collection[str]) -> float:
     """The probe's two scores share one fit. Each of the others is taken to cost half of a decomposition."""
-    rows, columns = len(labels) / 2, len(labels.counts) if labels.has_classes else labels.values.shape[1]
-    rank, outputs = min(rows, width), columns * penalties_at_once(columns)
+    rows, columns = (len(labels) + 1) // 2, len(labels.counts) if labels.has_classes else labels.values.shape[1]
+    rank, outputs = min(rows, width), columns * penalties_at_once(rows * columns)
     decomposition = rows * width * (1.5 * rank + PER_CELL) + EIGH * rank**3
     others = sum(not SCORES[name].follows_metric for name in names)
     probe = decomposition + rows * outputs * (rank + PER_CELL) if others < len(names) else 0

@@ -10,7 +10,7 @@ from kiteray.scores.labels import Labels
 from kiteray.scores.linalg import require_pairwise, spectrum, standardised_rows
 
 PENALTIES = np.logspace(-3, 1.5, 19)  # in units of the mean eigenvalue
-OUTPUTS_AT_ONCE = 400  # over this, the labels' columns times the penalties cost more than the decomposition
+SEARCH_CELLS = 360_000  # rows × label columns × the penalties that are tried on each side of the best so far
 
 
 @shared
@@ -38,13 +38,13 @@ def held_out_predictions(inputs: ScoreInput) -> np.ndarray:
     return inputs.labels.matrix - _held_out_errors(inputs)
 
 
-def penalties_at_once(columns: int) -> int:
-    """How many penalties are tried together for labels of so many columns: all, or one and its neighbours."""
-    return min(len(PENALTIES), 1 + 2 * _reach(columns))
+def penalties_at_once(label_cells: int) -> int:
+    """How many penalties are tried together for a label matrix of this size: all, or one and its neighbours."""
+    return min(len(PENALTIES), 1 + 2 * _reach(label_cells))
 
 
-def _reach(columns: int) -> int:
-    return max(1, OUTPUTS_AT_ONCE // columns)
+def _reach(label_cells: int) -> int:
+    return max(1, SEARCH_CELLS // label_cells)
 
 
 @shared
@@ -57,11 +57,11 @@ def _label_deviations(inputs: ScoreInput) -> np.ndarray:
 def _held_out_errors(inputs: ScoreInput) -> np.ndarray:
     """The errors at the penalty that makes their squares least.
 
-    With few label columns every penalty is tried. With many, the search starts where generalised cross-validation
-    points, and moves until no penalty nearby does better.
+    For a small label matrix every penalty is tried. For a large one, the search starts where generalised
+    cross-validation points, and moves until no penalty nearby does better.
     """
     ridge = _Ridge(inputs)
-    reach, centre = _reach(ridge.deviations.shape[1]), ridge.likely_penalty()
+    reach, centre = _reach(ridge.deviations.size), ridge.likely_penalty()
     untried, least, best = set(range(len(PENALTIES))), np.inf, ridge.deviations
     while nearby := sorted(index for index in untried if abs(index - centre) <= reach):
         untried -= set(nearby)
@@ -102,7 +102,7 @@ class _Ridge:
         weights = np.multiply(kept[:, :, None], self._projected[:, None], order="C")
         errors = (basis @ weights.reshape(len(kept), -1)).reshape(len(basis), len(penalties), -1)
         np.subtract(self.deviations[:, None], errors, out=errors)
-        alone = np.ones((len(basis), len(penalties)), basis.dtype)
+        alone = np.ones((len(basis), len(penalties)), basis.dtype)  # what a row that is its own fold is divided by
         for rows in self._folds:
             if rows.shape[1] == 1:
                 alone[rows] -= self._leverages[:, penalties][rows]

@@ -1,6 +1,6 @@
 """Scores on a whole sample and on its halves, in pieces that can run side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -34,13 +34,9 @@ def measure(inputs: ScoreInput, names: Sequence[str]) -> dict[str, Measurement]:
 
 def measure_parts(inputs: ScoreInput, names: Sequence[str], parts: Sequence[int]) -> Piece:
     """Measure some of `PARTS`, in order."""
-    halves = draw_halves(inputs.labels, inputs.options.seed)
-    precision = np.float32 if len(inputs.labels) >= LEAST_FOR_FLOAT32 else np.float64
     piece: Piece = {name: [] for name in names}
     applicable = list(names)
-    for part in (part for part in parts if applicable and part <= len(halves)):
-        # The whole is copied too, so that its intermediate results are freed with the part.
-        own = replace(inputs.take(halves[part - 1]), precision=precision) if part else replace(inputs)
+    for own in _inputs_of(inputs, parts):
         for name in list(applicable):
             try:
                 piece[name].append(SCORES[name](own))
@@ -48,6 +44,14 @@ def measure_parts(inputs: ScoreInput, names: Sequence[str], parts: Sequence[int]
                 piece[name].append(str(error))
                 applicable.remove(name)
     return piece
+
+
+def _inputs_of(inputs: ScoreInput, parts: Sequence[int]) -> Iterator[ScoreInput]:
+    if 0 in parts:
+        yield replace(inputs)  # a copy, so that its intermediate results are freed with the part
+    precision = np.float32 if len(inputs.labels) >= LEAST_FOR_FLOAT32 else np.float64
+    for rows in draw_halves(inputs.labels, inputs.options.seed, [part - 1 for part in parts if part]):
+        yield replace(inputs.take(rows), precision=precision)
 
 
 def joined(pieces: Sequence[Piece]) -> dict[str, Measurement]:

@@ -25,7 +25,9 @@ def best_sharpness(outputs: np.ndarray, classes: np.ndarray, offsets: np.ndarray
     if margins.max() <= 0:
         return high if margins.any() else low
     # The likelihood is concave: Newton's method, with bisection wherever a step would leave the bracket.
-    sharpness, weighted = 10.0, np.empty_like(margins)
+    # It starts from the best factor for Gaussian outputs.
+    start = -float(margins.mean()) / max(float(outputs.var()), 1e-12)
+    sharpness, weighted = min(max(start, low), high), np.empty_like(margins)
     for _ in range(MOST_STEPS):
         np.multiply(margins, sharpness, out=weighted)
         if offsets is not None:

@@ -24,7 +24,7 @@ def inputs_of(rows, classes, width, signal=0.5, groups=None, metric=None):
 @pytest.mark.parametrize(("width", "groups"), [(16, None), (230, None), (600, None), (64, np.arange(240) // 7)])
 def test_the_search_among_penalties_finds_the_best_of_all(monkeypatch, signal, width, groups):
     expected = held_out.held_out_predictions(inputs_of(240, 20, width, signal, groups))
-    monkeypatch.setattr(held_out, "OUTPUTS_AT_ONCE", 1)
+    monkeypatch.setattr(held_out, "SEARCH_CELLS", 1)
     found = held_out.held_out_predictions(inputs_of(240, 20, width, signal, groups))
     np.testing.assert_allclose(found, expected, atol=1e-9)
 
