@@ -14,8 +14,9 @@ TWINS = RankSettings().twins
 
 
 class Extraction:
-    def __init__(self, session: Session, resolution: int) -> None:
-        self._run, self._engine = session.run, Engine(session, RankSettings(resolution=resolution), Observer())
+    def __init__(self, session: Session, resolution: int, address: str | None = None) -> None:
+        settings = RankSettings(resolution=resolution, address=address)
+        self._run, self._engine = session.run, Engine(session, settings, Observer())
 
     def info(self, model: str) -> ModelInfo:
         return self._run(self._engine.info(parse_name(model)))

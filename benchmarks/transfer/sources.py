@@ -20,11 +20,13 @@ TRAINING = {
 }
 
 
-def make(source: str) -> None:
+def make(source: str, address: str | None = None) -> None:
     resolution = POOLS["sources"].resolution
-    ranking = kiteray.rank(target_path(source), PARENT, resolution=resolution, scores="ta", probe_size=100)
+    ranking = kiteray.rank(
+        target_path(source), PARENT, resolution=resolution, scores="ta", probe_size=100, address=address
+    )
     with tempfile.TemporaryDirectory() as folder:
-        verification = kiteray.verify(ranking, save=f"{folder}/winner.safetensors", **TRAINING)
+        verification = kiteray.verify(ranking, save=f"{folder}/winner.safetensors", address=address, **TRAINING)
         trained = kiteray.load_classifier(verification.saved).requires_grad_(False)
     # The new head becomes the checkpoint's own classifier, which leep and nce read.
     weight = trained.head.weight / trained.scale

@@ -343,11 +343,11 @@ def test_scoring_in_pieces_gives_the_same_scores_and_counts_as_progress(shapes, 
     class Shares(kiteray.Observer):
         def progress(self, stage, done, total):
             if stage == "Ranking" and done:
-                shares.append(done / total)
+                shares.append(round(done / total, 9))
 
     shares, expected = [], rank(shapes, tiny_cnn, scores="probe").ranking[0].scores
     shutil.rmtree(home / "cache/memos")
     monkeypatch.setattr(cost, "PIECE_GFLOPS", 0)
     ranking = rank(shapes, tiny_cnn, scores="probe", observer=Shares())
     assert (ranking.work.images_forwarded, ranking.ranking[0].scores) == (0, expected)
-    assert shares == sorted(shares) and shares[-1] == pytest.approx(1) and np.diff([0, *shares]).max() < 0.2
+    assert shares == sorted(shares) and shares[-1] == 1 and np.diff([0, *shares]).max() < 0.2
