@@ -1,82 +1,84 @@
-"""Do the 90% intervals cover, and is p_best calibrated? Disjoint probes of one large set give the true scores.
+"""Do the 90% intervals cover, and is p_best calibrated on a data set that its prior was not chosen on?
 
-python benchmarks/transfer/coverage.py
+python benchmarks/transfer/coverage.py, after large_samples.py and repeated.py
 """
 
+from collections.abc import Iterator
 from itertools import combinations
 
-import numpy as np
 import pandas as pd
-from extraction import Extraction
-from recipe import HERE, PARENT, POOLS, target_path
+from recipe import HERE
+from repeated import BALANCED, CASES, LONG_TAILS, Case
 from threadpoolctl import threadpool_limits
 
-import kiteray
-from kiteray.data.sampling import draw_samples
-from kiteray.scores.inputs import Options, ScoreInput
-from kiteray.scores.labels import Labels
-from kiteray.scores.measure import measure
-from kiteray.scores.table import SCORES
+from kiteray.scores.table import DEFAULT_SCORES, SCORES
 from kiteray.scores.uncertainty import Estimate, chances_of_best
-from kiteray.selection.opening import open_target
-from kiteray.settings import RankSettings
 
-IMAGES = 20_000
-SKIPPED = 20_020  # the images on which the widenings and p_best's caution were set
-PROBES = {60: 80, 200: 50, 500: 40}  # how many, by size
-MODELS = ("from-imagenet", "from-cifar10", "from-cifar100", "from-flowers17")
-NAMES = ("kite", "ta", "ra", "ks", "probe", "probe-accuracy")
-BINS = (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1)
+BANDS = (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1)
+SEPARATIONS = (0.5, 0.7, 1, 1.4, 2, 4)
+CLOSE_ENOUGH = 0.05
 
 
-def estimates(features: np.ndarray, twins: np.ndarray, labels: np.ndarray, size: int) -> list[dict[str, Estimate]]:
-    """The large probe is dealt round-robin, so its stretches are balanced probes too."""
-    found = []
-    for seed in range(PROBES[size]):
-        rows = slice(seed * size, (seed + 1) * size)
-        inputs = ScoreInput(
-            features[rows], Labels.of(labels[rows]), Options(seed=seed), twins[rows], in_sample_order=True
-        )
-        measured = measure(inputs, NAMES)
-        found.append({name: Estimate.over_seeds([measured[name]], 1, SCORES[name].widening) for name in NAMES})
-    return found
+def coverage(name: str, cases: list[Case]) -> dict:
+    scores, differences, samples = [], [], [sample for case in cases for sample in case.estimates(name)]
+    for estimates, truths in samples:
+        misses = [Estimate(each.value - truth, each.errors) for each, truth in zip(estimates, truths, strict=True)]
+        scores += [abs(each.value) <= each.margin for each in misses]
+        differences += [not first.differs_from(second) for first, second in combinations(misses, 2)]
+    shares = {"covered": sum(scores) / len(scores), "differences_covered": sum(differences) / len(differences)}
+    return {"samples": len(samples)} | shares
 
 
-def judged(by_model: list[list[Estimate]], sign: int) -> tuple[dict, list[tuple[float, bool]]]:
-    """Each probe is held against the mean of the others. Also every p_best of every subset, and if it was right."""
-    values = np.array([[each.value for each in own] for own in by_model])
-    truths = (values.sum(axis=1, keepdims=True) - values) / (values.shape[1] - 1)
-    errors, margins = values - truths, np.array([[each.margin for each in own] for own in by_model])
-    apart, forecasts, models = [], [], range(len(by_model))
-    for sample, (own, truth) in enumerate(zip(zip(*by_model, strict=True), truths.T, strict=True)):
-        centred = [Estimate(errors[model, sample], own[model].errors) for model in models]
-        apart += [first.differs_from(second) for first, second in combinations(centred, 2)]
-        for subset in (list(subset) for count in (2, 3, 4) for subset in combinations(models, count)):
-            chances = chances_of_best([own[model] for model in subset], sign)
-            forecasts += zip(chances, sign * truth[subset] == max(sign * truth[subset]), strict=True)
-    spread = np.sqrt(np.mean([[np.sum(each.errors**2) for each in own] for own in by_model]) / np.mean(errors**2))
-    found = {"covered": np.mean(abs(errors) <= margins), "differences_covered": 1 - np.mean(apart)}
-    return found | {"stated_over_true_error": spread}, forecasts
+def forecasts(name: str, case: Case) -> Iterator[tuple]:
+    """Every p_best of every set of two models or more, under each separation, and whether that model was best."""
+    sign = SCORES[name].sign
+    for estimates, truths in case.estimates(name):
+        models = range(len(truths))
+        for subset in (list(each) for count in models[1:] for each in combinations(models, count + 1)):
+            were_best = sign * truths[subset] == max(sign * truths[subset])
+            for separation in SEPARATIONS:
+                chances = chances_of_best([estimates[model] for model in subset], sign, separation)
+                yield from (
+                    (case.target, case.pool, separation, *each) for each in zip(chances, were_best, strict=True)
+                )
+
+
+def by_band(table: pd.DataFrame) -> pd.DataFrame:
+    bands = table.groupby(pd.cut(table.stated, BANDS, include_lowest=True, labels=BANDS[1:]).rename("up_to"))
+    return bands.agg(forecasts=("stated", "size"), stated=("stated", "mean"), was_best=("was_best", "mean"))
+
+
+def choose(table: pd.DataFrame) -> float:
+    """The most cautious separation that keeps every band close enough, or else the one that comes nearest."""
+    bands = {separation: by_band(own) for separation, own in table.groupby("separation")}
+    return min(
+        bands, key=lambda each: (max(CLOSE_ENOUGH, (bands[each].stated - bands[each].was_best).abs().max()), each)
+    )
+
+
+def calibration(name: str, cases: list[Case]) -> pd.DataFrame:
+    rows = [row for case in cases for row in forecasts(name, case)]
+    table = pd.DataFrame(rows, columns=["target", "pool", "separation", "stated", "was_best"])
+    held_out = [own[own.separation == choose(table[table.target != each])] for each, own in table.groupby("target")]
+    chosen = table[table.separation == choose(table)]
+    judged = {
+        "held out": pd.concat(held_out),
+        "nearly equal": chosen[(chosen.target == "fashion-mnist") & (chosen.pool == "sources")],
+    }
+    found = pd.concat({each: by_band(own) for each, own in judged.items()}, names=["judged_on"]).reset_index()
+    return found.assign(score=name, separation=choose(table)).set_index(["score", "separation"])
 
 
 if __name__ == "__main__":
-    pool, target = POOLS["sources"], open_target(target_path("fashion-mnist"), RankSettings())
-    [large] = draw_samples(target, SKIPPED + IMAGES, [0])
-    files, labels = dict(list(large.files.items())[SKIPPED:]), large.labels.values[SKIPPED:]
-    with kiteray.session() as session:
-        extraction = Extraction(session, pool.resolution)
-        twins = extraction.twins(PARENT, files, 0)
-        features = [extraction.features(pool.models[model], files) for model in MODELS]
-    coverage, forecasts = [], []
-    for size in PROBES:
-        with threadpool_limits(1):
-            measured = [estimates(own, twins, labels, size) for own in features]
-        for name in NAMES:
-            found, own = judged([[each[name] for each in samples] for samples in measured], SCORES[name].sign)
-            coverage.append({"score": name, "probe_size": size, "probes": PROBES[size]} | found)
-            forecasts += [(name, *forecast) for forecast in own]
-    pd.DataFrame(coverage).to_csv(HERE / "coverage.csv", index=False, float_format="%.3f")
-    table = pd.DataFrame(forecasts, columns=["score", "stated", "was_best"])
-    bins = table.groupby(["score", pd.cut(table.stated, BINS, include_lowest=True, labels=BINS[1:]).rename("up_to")])
-    means = bins.agg(forecasts=("stated", "size"), stated=("stated", "mean"), was_best=("was_best", "mean"))
-    means.to_csv(HERE / "calibration.csv", float_format="%.3f")
+    measured = [case for case in CASES if case.is_measured]
+    covered = [
+        {"score": name, "design": design} | coverage(name, [case for case in measured if case.design == design])
+        for name in (*DEFAULT_SCORES, BALANCED)
+        for design in dict.fromkeys(case.design for case in measured)
+        if name != BALANCED or design in LONG_TAILS
+    ]
+    pd.DataFrame(covered).to_csv(HERE / "coverage.csv", index=False, float_format="%.3f")
+    even = [case for case in measured if case.design not in LONG_TAILS]
+    with threadpool_limits(1):
+        calibrated = pd.concat(calibration(name, even) for name in DEFAULT_SCORES)
+    calibrated.to_csv(HERE / "calibration.csv", float_format="%.3f")

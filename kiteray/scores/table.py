@@ -40,6 +40,8 @@ class Score:
     follows_metric: bool = False
     widening: float = 1
     """How much further the score varies between samples than its halves show; benchmarks/transfer/coverage.py."""
+    separation: float = 1
+    """The prior of `p_best`: how many standard errors apart models usually lie. The same benchmark chooses it."""
     revision: int = 1
     """Raise it when the function's values change, so that cached ones are not used."""
 

@@ -11,7 +11,8 @@ from kiteray.scores.measure import Measurement
 
 QUANTILE = 1.696  # Student's t for a 90% interval, from 32 halves
 DRAWS = 4000
-CAUTION = 1.4  # without it, the luckiest of several nearly equal models is given too high a chance
+LOG_SEPARATIONS = np.linspace(-5, 5, 101)
+PRIOR_WIDTH = 1  # the standard deviation of a separation's logarithm
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,34 @@ def tiers(best_first: Sequence[Estimate]) -> list[int]:
     return numbers
 
 
-def chances_of_best(estimates: Sequence[Estimate], sign: int) -> list[float] | None:
-    """How often each model wins when all move together by the halves' joint spread."""
+def chances_of_best(estimates: Sequence[Estimate], sign: int, separation: float = 1) -> list[float] | None:
+    """Each model's chance of having the best true score: how often it wins when all move by the halves' joint spread.
+
+    `separation` is how many standard errors apart models' true scores usually lie, before their values are seen.
+    """
     errors = np.array([estimate.errors for estimate in estimates if estimate.errors is not None])
     if not estimates or len(errors) < len(estimates):
         return None
-    values = np.array([estimate.value for estimate in estimates])
-    draws = sign * (values + CAUTION * np.random.default_rng(0).standard_normal((DRAWS, errors.shape[1])) @ errors.T)
+    values, generator = np.array([estimate.value for estimate in estimates]), np.random.default_rng(0)
+    noise = generator.standard_normal((DRAWS, errors.shape[1])) @ errors.T
+    draws = sign * (values + _cautions(values, errors, separation)[:, None] * noise)
     wins = np.isclose(draws, draws.max(axis=1, keepdims=True), rtol=1e-9, atol=0)
     return (wins / wins.sum(axis=1, keepdims=True)).mean(axis=0).tolist()
+
+
+def _cautions(values: np.ndarray, errors: np.ndarray, separation: float) -> np.ndarray:
+    """A factor on the noise of each draw. Where models are nearly equal, most of a lead is luck, and it is large.
+
+    If true scores spread r standard errors about their mean, Bayes' rule orders them as if the noise were
+    √(1 + 1/r²) times as large. The draws take r from its posterior, given how far the values spread.
+    """
+    variance = float(np.sum((errors - errors.mean(axis=0)) ** 2)) / max(1, len(values) - 1)
+    if variance <= (1e-9 * np.abs(values).max()) ** 2:
+        return np.ones(DRAWS)
+    totals = 1 + np.exp(2 * LOG_SEPARATIONS)
+    log_prior = -(((LOG_SEPARATIONS - np.log(separation)) / PRIOR_WIDTH) ** 2) / 2
+    log_likelihood = -((len(values) - 1) * np.log(totals) + len(values) * values.var() / variance / totals) / 2
+    log_posterior = log_prior + log_likelihood
+    cumulative = np.cumsum(np.exp(log_posterior - log_posterior.max()))
+    drawn = totals[np.searchsorted(cumulative, cumulative[-1] * (np.arange(DRAWS) + 0.5) / DRAWS)]
+    return np.sqrt(drawn / (drawn - 1))

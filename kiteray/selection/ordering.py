@@ -72,12 +72,12 @@ def why_no_intervals(samples: Sequence[Sample]) -> str | None:
 
 def in_order(stages: Sequence[Sequence[ScoredRow]], settings: RankSettings) -> list[ScoredRow]:
     """Order the rows and fill in their places. A later stage's come first, and only the last's have a `p_best`."""
-    sort_by, ordered = settings.sort_by, list[ScoredRow]()
+    sort_by, score, ordered = settings.sort_by, SCORES[settings.sort_by], list[ScoredRow]()
     for stage in stages:
         ranked, tiers_before = _best_first(stage, sort_by), max((each.row.tier or 0 for each in ordered), default=0)
         estimates = [candidate.estimates[sort_by] for candidate in ranked]
         has_chances = stage is stages[0] and (len(stages) == 1 or len(ranked) > 1)
-        chances = _falling(chances_of_best(estimates, SCORES[sort_by].sign)) if has_chances else None
+        chances = _falling(chances_of_best(estimates, score.sign, score.separation)) if has_chances else None
         for index, (candidate, tier) in enumerate(zip(ranked, tiers(estimates), strict=True)):
             candidate.row.rank, candidate.row.tier = len(ordered) + 1, tiers_before + tier
             candidate.row.p_best = None if chances is None else chances[index]

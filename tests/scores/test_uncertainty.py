@@ -5,7 +5,7 @@ from scipy.stats import norm
 from kiteray.scores.halves import draw_halves, why_no_halves
 from kiteray.scores.labels import Labels
 from kiteray.scores.measure import Measurement
-from kiteray.scores.uncertainty import CAUTION, Estimate, chances_of_best, overlap_of, tiers
+from kiteray.scores.uncertainty import Estimate, chances_of_best, overlap_of, tiers
 
 LABELS = Labels.of(np.arange(400) % 4)
 HALVES = draw_halves(LABELS, 0)
@@ -54,8 +54,30 @@ def test_differences_are_paired():
     assert chances_of_best([steadily_better, base], 1) == [1, 0]
     assert chances_of_best([steadily_better, base], -1) == [0, 1]
     assert tiers([unrelated, base]) == [1, 1]
-    expected = norm.cdf(0.01 / CAUTION / np.linalg.norm(unrelated.errors - base.errors))
-    assert chances_of_best([unrelated, base], 1) == pytest.approx([expected, 1 - expected], abs=0.02)
+    without_a_prior = norm.cdf(0.01 / np.linalg.norm(unrelated.errors - base.errors))
+    assert 0.5 < chances_of_best([unrelated, base], 1)[0] < without_a_prior
+
+
+def independent(values):
+    """Estimates with a standard error of 1 each."""
+    return [Estimate(value, errors) for value, errors in zip(values, np.eye(len(values)), strict=True)]
+
+
+def test_chances_come_true_as_often_as_they_say():
+    generator, stated, was_best = np.random.default_rng(0), [], []
+    for _ in range(1200):
+        truths = generator.normal(size=4) * generator.lognormal(np.log(0.7), 1)
+        stated += chances_of_best(independent(truths + generator.normal(size=4)), 1, 0.7)
+        was_best += list(truths == truths.max())
+    bands = np.digitize(stated, [0.1, 0.3, 0.5, 0.7, 0.9])
+    assert np.abs(np.bincount(bands, np.subtract(stated, was_best)) / np.bincount(bands)).max() < 0.06
+
+
+def test_the_luckiest_of_many_equal_models_is_not_trusted_but_a_clear_leader_is():
+    luck = np.random.default_rng(3).permutation(norm.ppf((np.arange(20) + 0.5) / 20))
+    assert max(chances_of_best(independent(luck), 1)) < 0.2
+    assert chances_of_best(independent([9, *luck]), 1)[0] > 0.99
+    assert chances_of_best(independent([0.3]), 1) == [1]
 
 
 def test_identical_models_tie_and_share_their_chance():
