@@ -127,13 +127,16 @@ def ablations() -> None:
 
 
 def uncertainty() -> None:
-    table = read("coverage.csv").set_index(["score", "probe_size"])
-    cells = table.apply(lambda row: f"{row.covered:.0%}, {row.differences_covered:.0%}", axis=1).unstack()
-    cells = cells.loc[table.index.unique("score")]
-    show(["score", *(f"sample of {size}" for size in cells)], ([f"`{name}`", *row] for name, row in cells.iterrows()))
-    bins = read("calibration.csv").set_index(["score", "up_to"]).was_best.unstack().loc[cells.index]
-    spans = (f"{100 * low:.0f} to {high:.0%}" for low, high in pairwise([0, *bins]))
-    show(["stated `p_best`", *spans], ([f"`{name}`", *map("{:.0%}".format, row)] for name, row in bins.iterrows()))
+    table = read("coverage.csv").set_index(["score", "design"])
+    cells = table.apply(lambda row: f"{row.covered:.0%}, {row.differences_covered:.0%}", axis=1).unstack(fill_value="")
+    cells = cells.loc[table.index.unique("score"), table.index.unique("design")]
+    names = ("`{}`{}{}".format(*name.partition(",")) for name in cells.index)
+    show(["score", *cells], ([name, *row] for name, row in zip(names, cells.to_numpy(), strict=True)))
+    table = read("calibration.csv").set_index(["judged_on", "score", "up_to"])
+    bands = table.apply(lambda row: f"{row.stated:.0%}, {row.was_best:.0%}", axis=1).unstack()
+    rows = [[f"`{name}`", *bands.loc["held out", name]] for name in table.index.unique("score")]
+    spans = (f"{100 * low:.0f} to {high:.0%}" for low, high in pairwise([0, *bands]))
+    show(["`p_best`", *spans], [*rows, ["`probe`, nearly equal models", *bands.loc["nearly equal", "probe"]]])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from kiteray.scores.table import DEFAULT_ORDER
+import pandas as pd
+
+from kiteray.scores.table import DEFAULT_ORDER, DEFAULT_SCORES, SCORES
 
 ROOT = Path(__file__).parents[2]
 
@@ -18,3 +20,8 @@ def test_the_tables_and_the_default_follow_from_the_results():
     tables = re.findall(r"(?:^\|.*\n)+", printed, re.MULTILINE)
     assert len(tables) == 6 and [table for table in tables if table not in page] == []
     assert f"Chosen: `{DEFAULT_ORDER}`." in printed
+
+
+def test_the_priors_of_p_best_are_those_that_the_benchmark_chose():
+    chosen = pd.read_csv(ROOT / "benchmarks/transfer/calibration.csv").groupby("score").separation.first()
+    assert chosen.to_dict() == {name: SCORES[name].separation for name in DEFAULT_SCORES}
