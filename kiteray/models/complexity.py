@@ -9,8 +9,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from kiteray.models.activations import recording_cuts
-from kiteray.models.backbone import Backbone
-from kiteray.models.info import FEATURES, OutputInfo
+from kiteray.models.backbone import Backbone, forward_hooks
+from kiteray.models.info import CUT, FEATURES, OutputInfo
 from kiteray.models.torch_internals import leaf_of
 
 
@@ -19,7 +19,11 @@ def measure_network(backbone: Backbone, cuts: Sequence[str] = ()) -> tuple[float
 
     GFLOPs are billions of multiply-adds an image, as timm and torchvision count them.
     """
-    net, outputs = backbone.net, dict[str, Tensor]()
+    net, outputs, gflops = backbone.net, dict[str, Tensor](), dict[str, float]()
+
+    def count(name: str, *_: Any) -> None:
+        gflops[name] = counter.get_total_flops() / 2e9
+
     net.requires_grad_(True)
     with (
         torch.enable_grad(),
@@ -27,13 +31,15 @@ def measure_network(backbone: Backbone, cuts: Sequence[str] = ()) -> tuple[float
         recording_cuts(net, cuts, 1, outputs),
         sdpa_kernel(SDPBackend.MATH),  # the counter does not see inside fused attention
         FlopCounterMode(display=False) as counter,
+        forward_hooks(((CUT + name, net.get_submodule(name)) for name in cuts), count),
     ):
         outputs[FEATURES] = backbone.features(backbone.dummy_input())
+        count(FEATURES)
     net.requires_grad_(False)
-    return counter.get_total_flops() / 2e9, {name: _output_info(net, output) for name, output in outputs.items()}
+    return gflops[FEATURES], {name: _output_info(net, output, gflops[name]) for name, output in outputs.items()}
 
 
-def _output_info(net: nn.Module, output: Tensor) -> OutputInfo:
+def _output_info(net: nn.Module, output: Tensor, gflops: float) -> OutputInfo:
     pending: list[Any] = [output.grad_fn]
     visited = set()
     while pending:
@@ -45,4 +51,4 @@ def _output_info(net: nn.Module, output: Tensor) -> OutputInfo:
     if not used or (stem and isinstance(stem.weight, nn.Parameter) and id(stem.weight) not in used):
         used = {id(tensor): tensor.numel() for tensor in net.parameters()}  # it runs under no_grad, leaving no graph
     layers = sum(isinstance(module, nn.Conv2d | nn.Linear) and id(module.weight) in used for module in net.modules())
-    return OutputInfo(sum(used.values()), layers, output.shape[1])
+    return OutputInfo(sum(used.values()), layers, output.shape[1], gflops)

@@ -13,7 +13,7 @@ PROBABILITIES = "probabilities"
 LAYER = "layer:"
 CUT = "cut:"
 REVISION = 3  # raise it when decoding, loading or twins change any feature's value
-INFO_REVISION = 2  # raise it when models must be described again, though their cached features still hold
+INFO_REVISION = 3  # raise it when models must be described again, though their cached features still hold
 
 Precision = Literal["fp32", "bf16"]
 Stamp = tuple[str, int, int]
@@ -31,11 +31,12 @@ class InputConfig:
 
 @dataclass(frozen=True)
 class OutputInfo:
-    """An output's width, and how many parameters and layers it depends on."""
+    """An output's width, and how many parameters, layers and GFLOPs it depends on."""
 
     parameters: int
     layers: int
     width: int
+    gflops: float
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def scored_rows(
             parameters=info.extents[output].parameters,
             probe_size=len(samples[0]),
             width=info.extents[output].width,
-            gflops=round(info.gflops, 4) if output == FEATURES else None,
+            gflops=float(f"{info.extents[output].gflops:.4g}"),
             images_per_second=float(f"{speed:.3g}") if speed and output == FEATURES else None,
             licence=info.licence,
             resolution=info.preprocessing.geometry.size,

@@ -143,6 +143,9 @@ def test_a_transformers_layers_are_its_blocks_and_a_cnns_cuts_its_stages(tiny_vi
     info = describe(module_source(torchvision.models.resnet18(), "own"), InputConfig(32), "cpu")
     assert list(info.extents) == ["cut:layer1.1", "cut:layer2.1", "cut:layer3.1", "features"]
     assert info.extents["features"].layers == 20
+    stem, first_stage = 16 * 16 * 64 * 3 * 7 * 7, 4 * 8 * 8 * 64 * 64 * 3 * 3  # multiply-adds at 32 px
+    assert info.extents["cut:layer1.1"].gflops == pytest.approx((stem + first_stage) / 1e9)
+    assert info.extents["cut:layer3.1"].gflops < info.extents["features"].gflops == info.gflops
 
 
 @pytest.mark.parametrize(
