@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from kiteray.data.listing import Entry
+from kiteray.data.listing import Entry, readable_name
 from kiteray.data.reading import ImageFile
 from kiteray.data.target import Target
 from kiteray.errors import abbreviate
@@ -37,6 +37,8 @@ class Sample:
     """The names of the classes by number, or of a multi-label target's columns."""
     entries: list[Entry] = field(default_factory=list)
     """The target's entries for the images. A sample that is sent to a cluster has none."""
+    paths: list[str] = field(default_factory=list)
+    """The names of the images' files, which do travel to a cluster."""
 
     def __len__(self) -> int:
         return len(self.files)
@@ -45,7 +47,8 @@ class Sample:
         if size >= len(self):
             return self
         files = dict(islice(self.files.items(), size))
-        return Sample(self.seed, files, self.labels.take(np.arange(size)), self.names, self.entries[:size])
+        labels = self.labels.take(np.arange(size))
+        return Sample(self.seed, files, labels, self.names, self.entries[:size], self.paths[:size])
 
     @property
     def digests(self) -> list[str]:
@@ -109,7 +112,7 @@ def _draw(
     files = {image.digest: image.data for entry in drawn if (image := images[entry])}
     labels, task = [entry.label for entry in drawn], target.task
     names = list(dict.fromkeys(name for label in labels for name in task.names_in(label)))  # as `Labels` numbers them
-    return Sample(seed, files, labels_of(task, drawn), names, drawn)
+    return Sample(seed, files, labels_of(task, drawn), names, drawn, [readable_name(entry.path) for entry in drawn])
 
 
 def _queues(target: Target, seed: int) -> list[list[Entry]]:

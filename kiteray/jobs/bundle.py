@@ -85,6 +85,7 @@ def unpack(pieces: Iterable[Path], folder: Path) -> RankRequest:
             {image: (folder / "images" / image).read_bytes() for image in sample["images"]},
             Labels.of(sample["labels"], sample["groups"]),
             sample["names"],
+            paths=sample.get("paths", []),
         )
         for sample in manifest["probes"]
     ]
@@ -107,5 +108,6 @@ def _sample_json(sample: Sample) -> dict[str, Any]:
         "images": sample.digests,
         "labels": labels,
         "names": sample.names,
+        "paths": sample.paths,
         "groups": None if groups is None else groups.tolist(),
     }

@@ -31,6 +31,11 @@ class Diagnostics(BaseModel):
     ks: list[float] = []
     """Each class's KS discriminativity."""
     confusions: list[Confusion] = []
+    """The commonest kinds of mistake."""
+    mistakes: int | None = None
+    """The number of mistakes of every kind. Release 0.1.0 stored neither this nor `class_sizes`."""
+    class_sizes: list[int] = []
+    """How many images of each class the linear probe was tried on."""
 
 
 class RunDiagnostics(BaseModel):
@@ -43,6 +48,8 @@ class RunDiagnostics(BaseModel):
     leaders: dict[str, Diagnostics]
     thumbnails: dict[int, str]
     """JPEGs in base64, by row of the sample."""
+    paths: dict[int, str] = {}
+    """The file names of the confusions' examples, by row of the sample."""
 
     def save(self) -> None:
         diagnostics_records().save(self.model_dump(mode="json"), indent=None)

@@ -42,7 +42,8 @@ def diagnose(inputs: ScoreInput) -> dict[str, Any]:
     early = np.flatnonzero(np.isin(classes, hardest))[: MOST_POINTS // 2]
     rows = np.array(list(dict.fromkeys([*early, *range(len(classes))])))
     found = {"hardest": hardest.tolist(), "ks": ks.round(4).tolist(), "confusions": confusions}
-    return _projection(inputs, rows, classes) | found
+    totals = {"mistakes": mistakes.total(), "class_sizes": np.bincount(classes).tolist()}
+    return _projection(inputs, rows, classes) | found | totals
 
 
 def _typical_row(classes: np.ndarray, predicted: np.ndarray, wanted: int) -> int:

@@ -29,7 +29,7 @@ async def diagnose_leaders(
         with suppress(NotApplicable, ModelError):  # the ranking stands without it
             seen = sample.prefix(min(candidate.row.probe_size, MOST_IMAGES))
             leaders[candidate.row.name] = await _diagnostics(engine, candidate, seen)
-    confusions = [each for diagnostics in leaders.values() for each in diagnostics.confusions if settings.thumbnails]
+    confusions = [each for diagnostics in leaders.values() for each in diagnostics.confusions]
     images = sample.digests
 
     def small(image: str) -> str:
@@ -39,8 +39,10 @@ async def diagnose_leaders(
             engine.cache.put(key, known)
         return known
 
-    thumbnails = {row: small(images[row]) for each in confusions for row in (*each.mistaken, each.typical)}
-    return RunDiagnostics(run_id=run_id, names=sample.names, leaders=leaders, thumbnails=thumbnails)
+    rows = {row for each in confusions for row in (*each.mistaken, each.typical)}
+    thumbnails = {row: small(images[row]) for row in sorted(rows) if settings.thumbnails}
+    paths = {row: path for row, path in enumerate(sample.paths) if row in rows}
+    return RunDiagnostics(run_id=run_id, names=sample.names, leaders=leaders, thumbnails=thumbnails, paths=paths)
 
 
 async def _diagnostics(engine: Engine, candidate: ScoredRow, sample: Sample) -> Diagnostics:
