@@ -6,6 +6,7 @@ import warnings
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
@@ -14,8 +15,9 @@ from kiteray.text import escape_controls
 
 # Okabe and Ito's palette, which the colour-blind can tell apart. Shapes repeat what colours say.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
-MARKERS = "os^DvPX"
+SHAPES = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼", "P": "✚", "X": "✖"}
 BLUE, ORANGE, GREY = *COLOURS[:2], "#B0B0B0"
+PANEL = (3.3, 2.7)  # inches: as wide as a phone, so that the page never shrinks a plot's text
 STYLE = {
     "text.parse_math": False,  # a class may be called $x$
     "font.size": 9,
@@ -29,6 +31,24 @@ STYLE = {
 }
 
 _style_in_use = threading.Lock()  # matplotlib's style is global, and the service draws in threads
+
+
+class Mark(NamedTuple):
+    """How a plot draws one series. Its legend is in the page, where a long name can wrap."""
+
+    colour: str
+    marker: str
+
+    @property
+    def glyph(self) -> str:
+        return SHAPES[self.marker]
+
+
+class Plot(NamedTuple):
+    """A drawn plot, with the text that stands for it."""
+
+    url: str
+    description: str
 
 
 @contextmanager

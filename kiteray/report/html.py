@@ -1,6 +1,7 @@
-"""A ranking as one self-contained page."""
+"""A run as one self-contained page."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -8,57 +9,75 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
-from kiteray.report import ranking_text
-from kiteray.report.leader_plots import diagnostics_plot, layer_plot
-from kiteray.report.ranking_plots import alignment_plot, cost_plot
-from kiteray.report.snippets import loading_code, repeating_code, verify_call
+from kiteray.report import leader_plots, mistakes, ranking_plots, ranking_text, snippets, training_plots
 from kiteray.results.diagnostics import Diagnostics, RunDiagnostics
 from kiteray.results.ranking import RankingData, Row
+from kiteray.results.target import Skipped
+from kiteray.results.values import ScoreValue
 from kiteray.scores.table import SCORES
-from kiteray.text import chance, escape_controls
+from kiteray.tasks import METRICS
+from kiteray.text import chance, duration, escape_controls, millions
+
+COMMAND = re.compile(r"`(kiteray[ .].*)`", re.DOTALL)  # greedy, since a file's name may hold a backtick
 
 
 class Leader(NamedTuple):
-    """One of the best rows, with its diagnostics and their plots."""
+    """One of the best rows, with its diagnostics."""
 
     row: Row
     diagnostics: Diagnostics
-    plot: str
-    by_layer: str | None
+    ks_by_layer: list[tuple[str, float]]
+    """Empty for all but a model's best row."""
 
 
 def ranking_page(ranking: RankingData, stored: RunDiagnostics | None, thumbnails: bool) -> str:
     """Render the report. Without the run's `stored` diagnostics, it has no plots of the leaders."""
-    finalists, sort_by = ranking.finalists, ranking.sort_by
-    ranked = [row for row in finalists if row.rank]
-    names = ranking_text.measured_scores(ranking)
-    dropped = groupby(ranking.ranking[len(finalists) :], lambda row: row.probe_size)
+    trained, rows = ranking.verification, ranking_plots.with_speeds(ranking.ranking)
+    finalists = rows[: len(ranking.finalists)]
+    dropped = groupby(rows[len(finalists) :], lambda row: row.probe_size)
     return _template().render(
         run=ranking,
-        verify_call=verify_call(ranking.run_id, ranking.target),
-        names=names,
-        dropped=[(size, list(rows)) for size, rows in dropped],
-        span=_span(ranked, sort_by),
-        cost_plot=ranked and cost_plot(ranked, sort_by),
-        alignment_plot=alignment_plot(ranked),
+        trained=trained,
+        advice=COMMAND.split(ranking.advice),
+        failed=ranking.failed + (trained.failed if trained else []),
+        skipped=_skipped(ranking),
+        rows=rows,
+        finalists=finalists,
+        dropped=[(size, list(own)) for size, own in dropped],
+        names=ranking_text.measured_scores(ranking),
         leaders=list(_leaders(ranking, stored)) if stored else [],
         classes=stored.names if stored else [],
+        paths=stored.paths if stored else {},
         thumbnails=stored.thumbnails if stored and thumbnails else {},
-        loading_code=ranked and loading_code(ranking),
-        repeating_code=repeating_code(ranking),
     )
 
 
+def _skipped(ranking: RankingData) -> list[Skipped]:
+    """List the files that scoring or training skipped. Training opens more of them."""
+    later = ranking.verification and ranking.verification.target
+    both = ranking.target.skipped + (later.skipped if later else [])
+    return list({(each.path, each.reason): each for each in both}.values())
+
+
 def _leaders(ranking: RankingData, stored: RunDiagnostics) -> Iterator[Leader]:
+    shown: set[str] = set()
     for row in ranking.ranking:
         if diagnostics := stored.leaders.get(row.name):
-            cuts = [each for each in ranking.ranking if each.model == row.model]
-            yield Leader(row, diagnostics, diagnostics_plot(diagnostics, stored.names), layer_plot(cuts))
+            cuts = [each for each in ranking.ranking if (each.model, each.probe_size) == (row.model, row.probe_size)]
+            yield Leader(row, diagnostics, [] if row.model in shown else _ks_by_layer(cuts))
+            shown.add(row.model)
 
 
-def _span(rows: list[Row], name: str) -> tuple[float, float]:
-    """Return the start and the length of the axis on which the intervals are drawn."""
-    scores = (row.scores[name] for row in rows)
+def _ks_by_layer(cuts: Sequence[Row]) -> list[tuple[str, float]]:
+    """List the KS of one model's cuts from input to output, or nothing if fewer than two have it."""
+    in_order = sorted(cuts, key=lambda row: (row.parameters, row.layer is None))
+    scores = ((row.layer or "whole network", row.scores.get("ks")) for row in in_order)
+    found = [(layer, score.value) for layer, score in scores if score and score.value is not None]
+    return found if len(found) > 1 else []
+
+
+def _span(scores: Iterable[ScoreValue]) -> tuple[float, float]:
+    """Return the start and the length of the axis on which intervals are drawn."""
     ends = [end for score in scores for end in (score.low, score.value, score.high) if end is not None] or [0]
     return min(ends), max(ends) - min(ends) or 1
 
@@ -76,5 +95,24 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"chance": chance, "count": "{:,}".format}
-    return environment.get_template("report.html", globals={"SCORES": SCORES, "text": ranking_text})
+    environment.filters |= {
+        "chance": chance,
+        "count": "{:,}".format,
+        "duration": duration,
+        "millions": millions,
+        "number": lambda value: "n/a" if value is None else f"{float(f'{value:.3g}'):,g}",
+        "share": lambda value: "n/a" if value is None else f"{value:.1%}",
+        "span": _span,
+    }
+    environment.globals |= {
+        "METRICS": METRICS,
+        "SCORES": SCORES,
+        "leader_plots": leader_plots,
+        "mistakes": mistakes,
+        "ranking_plots": ranking_plots,
+        "snippets": snippets,
+        "text": ranking_text,
+        "training_plots": training_plots,
+        "zip": zip,
+    }
+    return environment.get_template("report.html")

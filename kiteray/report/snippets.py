@@ -5,7 +5,8 @@ from typing import Any
 
 from kiteray.results.ranking import RankingData
 from kiteray.results.target import TargetSummary
-from kiteray.settings import RankSettings, SelectSettings
+from kiteray.results.verification import VerificationData
+from kiteray.settings import RankSettings, SelectSettings, VerifySettings
 
 LINE = 88
 
@@ -36,9 +37,25 @@ def repeating_code(ranking: RankingData) -> str:
     defaults = kind.of({"preset": settings["preset"]}).model_dump(mode="json") | {"preset": None}
     changed = {name: value for name, value in settings.items() if value != defaults.get(name)}
     models = list(map(_model, ranking.settings["models"]))
-    return "import kiteray\n\n" + _call(
+    call = _call(
         f"ranking = kiteray.{ranking.command}", ranking.target.source, models, **changed | {"sort_by": ranking.sort_by}
     )
+    if ranking.verification and (ranking.command == "rank" or ranking.earlier_verifications):
+        call += "\n" + _verifying_code(ranking, ranking.verification)
+    return f"import kiteray\n\n{call}"
+
+
+def _verifying_code(ranking: RankingData, verification: VerificationData) -> str:
+    defaults = VerifySettings().model_dump(mode="json")
+    changed = {
+        name: value
+        for name, value in verification.settings.items()
+        if value != defaults.get(name) or ranking.settings.get(name) not in (None, value)  # it might be inherited
+    }
+    tried = {row.name for row in verification.results} | {each.model for each in verification.failed}
+    if tried != {row.name for row in ranking.ranking[: verification.settings["top"]]}:
+        changed["models"] = [_model(row.model) for row in verification.results]
+    return _call("verification = kiteray.verify", _Code("ranking"), **changed)
 
 
 def verify_call(run_id: str, target: TargetSummary, top: int | None = None) -> str:
@@ -53,13 +70,14 @@ def export_call(winner: str) -> str:
     return f"kiteray export {shlex.quote(winner)} --output model.onnx"
 
 
-class _OwnModule:
-    def __repr__(self) -> str:
-        return "your_module"
+class _Code(str):
+    """An argument that is written without quotes."""
+
+    __repr__ = str.__str__
 
 
 def _model(name: str) -> object:
-    return _OwnModule() if name.startswith("module:") else name
+    return _Code("your_module") if name.startswith("module:") else name
 
 
 def _call(function: str, *arguments: Any, **keywords: Any) -> str:
