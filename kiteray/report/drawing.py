@@ -17,7 +17,7 @@ from kiteray.text import escape_controls
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
 SHAPES = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼", "P": "✚", "X": "✖"}
 BLUE, ORANGE, GREY = *COLOURS[:2], "#B0B0B0"
-PANEL = (3.3, 2.7)  # inches: as wide as a phone, so that the page never shrinks a plot's text
+PANEL = (3.0, 2.5)  # inches: narrow enough that a phone need not shrink a plot's text
 STYLE = {
     "text.parse_math": False,  # a class may be called $x$
     "font.size": 9,

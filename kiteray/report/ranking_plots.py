@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, Locator, LogLocator, NullFormatter
 
 from kiteray.report.drawing import BLUE, GREY, ORANGE, PANEL, Plot, as_url, drawing
 from kiteray.results.ranking import Row
@@ -45,7 +45,7 @@ def cost_plots(ranked: Sequence[Row], score: str) -> Iterator[Plot]:
             axes = figure.subplots()
             axes.plot(costs[front], values[front], color=BLUE, drawstyle="steps-post", linewidth=1)
             axes.set(xscale="log", xlabel=label, ylabel=score, xlim=(costs.min() / 1.7, costs.max() * 1.7))
-            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if costs.max() < 30 * costs.min() else (1,)))
+            axes.xaxis.set_major_locator(_ticks(*axes.get_xlim()))
             axes.xaxis.set_major_formatter(EngFormatter(sep="") if costs.max() > 1e4 else "{x:g}")
             axes.xaxis.set_minor_formatter(NullFormatter())
             _mark(axes, rows, costs, values, front.tolist(), is_raced)
@@ -65,6 +65,12 @@ def alignment_plot(ranked: Sequence[Row]) -> Plot | None:
         axes.set(xlim=(0, 1.12 * ra.max()), ylim=(0, 1.12 * ta.max()))
         axes.axline((0, 0), (ra[0], ta[0]), color=BLUE, linestyle="dashed", linewidth=0.8)
         return Plot(as_url(figure), "ta against ra for each model")
+
+
+def _ticks(low: float, high: float) -> Locator:
+    """Choose few enough ticks on a log axis for their labels to stay apart."""
+    decades = np.log10(high / low)
+    return LogLocator(subs=(1, 2, 3, 5, 7) if decades < 0.7 else (1, 2, 5) if decades < 2.1 else (1,))
 
 
 def _values(rows: Sequence[Row], score: str) -> np.ndarray:

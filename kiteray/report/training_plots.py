@@ -1,5 +1,6 @@
 """Plots of fine-tuning: the trials' learning curves, and a regression's predictions against the truth."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import cycle
 
@@ -14,7 +15,7 @@ MOST_POINTS = 1000
 
 
 def trial_marks(verification: VerificationData) -> list[Mark]:
-    """Give each trial its model's colour, the winner's first, and a shape that sets it apart from that model's others."""
+    """Give each trial its model's colour, the winner's first, and a shape that the model's other trials lack."""
     colours = dict(zip(((row.model, row.layer) for row in verification.results), COLOURS, strict=False))
     models = [(trial.model, trial.layer) for trial in verification.trials]
     shapes = {model: cycle(SHAPES) for model in models}
@@ -40,7 +41,7 @@ def learning_curves(verification: VerificationData) -> Iterator[Plot]:
                 values = np.array([getattr(each, field) for each in trial.rounds], dtype=float)
                 width = 2.4 if is_winner(trial, verification) else 0.9
                 axes.plot(steps, values, color=mark.colour, marker=mark.marker, ms=5, lw=width, zorder=2 + width)
-            axes.set(xlabel="training steps", ylabel=label)
+            axes.set(xlabel="training steps", ylabel=textwrap.fill(label, 24))
             axes.set_xlim(left=0)
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
             if is_share:
