@@ -1,7 +1,5 @@
 import re
 import shutil
-import xml.etree.ElementTree as ET
-from base64 import b64decode
 from html import unescape
 
 import numpy as np
@@ -14,21 +12,12 @@ from browser import chromium
 from kiteray.report.ranking_plots import pareto_front
 from kiteray.report.snippets import loading_code
 from kiteray.results.diagnostics import stored_diagnostics
+from pages import plots_of, text_in
 from samples import QUICK, kiteray_command, rows_of, values_of
 
 pytestmark = pytest.mark.usefixtures("engine")
 NAMES = ["<img src=x onerror=alert(1)>", "_$x^$ {{ 7*7 }} & Vögel", "=1+1\x1b[2J"]
 SECTIONS = ["Ranking", "Quality against cost", "TA against RA", "The leaders", "What was skipped", "To repeat this run"]
-
-
-def plots_of(page):
-    """The text in each plot."""
-    found = re.findall(r"data:image/svg\+xml;base64,([^\"]+)", page)
-    return [{text.strip() for text in ET.fromstring(b64decode(each)).itertext()} for each in found]
-
-
-def code_in(page, name):
-    return unescape(re.search(f'<pre id="{name}">(.*?)</pre>', page, re.DOTALL)[1])
 
 
 @pytest.fixture
@@ -46,19 +35,25 @@ def test_the_report_tells_it_all_and_names_stay_text(mislabelled, tiny_cnn, tiny
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert re.findall("<h2>(.*?)</h2>", page) == SECTIONS
     assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]*)', page))
-    cost, _, leader, _ = plots_of(page)
-    assert {"parameters", "GFLOPs an image", "images a second"} <= cost and "=1+1\\x1b[2J" in leader
-    assert any(text.startswith("_$x^$") for text in leader)
+    assert {"parameters", "GFLOPs an image", "images a second"} <= set.union(*plots_of(page))
+    assert "=1+1\\x1b[2J" in page and "\x1b" not in page
+    assert "<u>absent" in text_in(page, "failed") and page.index('id="failed"') < page.index("<h2>")
+    assert "of those that were opened: 1" in page
 
     run_diagnostics = stored_diagnostics(ranking.run_id)
     worst = run_diagnostics.leaders[ranking.best].confusions[0]
     assert {run_diagnostics.names[worst.true], run_diagnostics.names[worst.predicted]} == set(NAMES[1:])
+    right = ranking.ranking[0].scores["probe-accuracy"].value
+    assert f"The probe got {round(36 * (1 - right))} of 36 images wrong" in page
+    labels = dict(pd.read_csv(mislabelled).values.tolist())
+    assert {labels[run_diagnostics.paths[row]] for row in worst.mistaken} == {run_diagnostics.names[worst.true]}
+    assert all(run_diagnostics.paths[row] in page for row in worst.mistaken)
     assert np.mean(run_diagnostics.leaders[ranking.best].ks) == pytest.approx(
         ranking.ranking[0].scores["ks"].value, abs=1e-4
     )
 
     scope = {}
-    exec(code_in(page, "repeat"), scope)
+    exec(text_in(page, "repeat"), scope)
     assert values_of(scope["ranking"]) == values_of(ranking) and not scope["ranking"].work.images_forwarded
 
     with chromium() as browser:
@@ -78,12 +73,12 @@ def test_pictures_can_be_left_out_of_a_report_or_never_stored(mislabelled, tiny_
     assert "image/jpeg" in unescape(kiteray.rank(mislabelled, tiny_cnn, scores="probe")._repr_html_())
     kiteray_command("runs", "show", "--no-thumbnails", "-o", tmp_path / "shown.html")
     page = (tmp_path / "shown.html").read_text(encoding="utf-8")
-    assert "taken for" in page and "image/jpeg" not in page
+    assert "taken for" in page and ".png</div>" in page and "image/jpeg" not in page
 
 
 def test_a_cut_is_loaded_as_it_was_ranked(shapes, tiny_cnn, monkeypatch, tmp_path):
     ranking = kiteray.rank(shapes, tiny_cnn, scores=["ta", "ks"], layers=True, resolution=48, precision="fp32")
-    assert any("KS by layer, from input to output" in plot for plot in plots_of(ranking.to_html()))
+    assert ranking.to_html().count("KS by layer, from input to output") == 1
     ranking.ranking.sort(key=lambda row: row.layer is None)
     monkeypatch.chdir(tmp_path)
     paths, labels = zip(*[(shapes / path, label) for path, label in rows_of(shapes)], strict=True)
