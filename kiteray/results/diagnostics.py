@@ -33,7 +33,7 @@ class Diagnostics(BaseModel):
     confusions: list[Confusion] = []
     """The commonest kinds of mistake."""
     mistakes: int | None = None
-    """The number of mistakes of every kind. Release 0.1.0 stored neither this nor `class_sizes`."""
+    """The number of mistakes of every kind. Release 0.1.0 stored and cached neither this nor `class_sizes`."""
     class_sizes: list[int] = []
     """How many images of each class the linear probe was tried on."""
 

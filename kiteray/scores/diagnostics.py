@@ -11,7 +11,7 @@ from kiteray.scores.ks import strongest
 from kiteray.scores.linalg import principal_components, unit_rows, varying_columns, z_scored
 from kiteray.scores.signed_ks import signed_ks
 
-REVISION = 2
+REVISION = 1
 MOST_POINTS = 500
 COMPONENTS = 16
 HARDEST = 7
