@@ -26,6 +26,10 @@ def serve(
     zoo: Annotated[list[str] | None, option("Allow this zoo's models.", metavar="NAME")] = None,
     max_queue: Annotated[int | None, option("Runs that may wait. Default: 32.", metavar="N")] = None,
     max_upload_mb: Annotated[int | None, option("The largest upload. Default: 2000.", metavar="MB")] = None,
+    max_work: Annotated[
+        int | None, option("The most passes of a 224 px image that a request may need. Default: 1000000.", metavar="N")
+    ] = None,
+    max_budget: Annotated[str | None, option("The longest budget of select. Default: 4h.", metavar="TIME")] = None,
     metrics_port: Annotated[
         int | None, option("Where the embedded Ray exports metrics.", metavar="N", min=1, max=65535)
     ] = None,

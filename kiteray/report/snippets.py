@@ -70,6 +70,15 @@ def export_call(winner: str) -> str:
     return f"kiteray export {shlex.quote(winner)} --output model.onnx"
 
 
+def move_winner(run: RankingData, verification: VerificationData, file: str) -> None:
+    """Make one of a run's verifications name `file` as its winner, in its advice and its code too."""
+    old, new = export_call(verification.saved), export_call(file)
+    run.recommendation = run.recommendation.replace(old, new)
+    verification.verdict = verification.verdict.replace(old, new)
+    verification.usage = verification.usage.replace(repr(verification.saved), repr(file))
+    verification.saved = file
+
+
 class _Code(str):
     """An argument that is written without quotes."""
 

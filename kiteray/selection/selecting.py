@@ -50,9 +50,15 @@ def prepare_selection(
     save: str | os.PathLike[str] | None = None,
     run_id: str | None = None,
 ) -> SelectRequest:
-    """Check the settings, split the target, draw the samples from outside its test split, and announce the plan."""
+    """Check the settings, open the target, and draw its holdout and its samples."""
     chosen = SelectSettings.of(settings)
-    inputs = open_inputs(target, models, chosen)
+    return draw_selection(open_inputs(target, models, chosen), chosen, observer, save, run_id)
+
+
+def draw_selection(
+    inputs: Inputs, chosen: SelectSettings, observer: Observer, save: str | os.PathLike[str] | None, run_id: str | None
+) -> SelectRequest:
+    """Split the target, draw the samples from outside its test split, and announce the plan."""
     if save:
         check_output(save, [".safetensors"], [source.path for source in inputs.sources])
     holdout = _holdout(inputs, chosen)

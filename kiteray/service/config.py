@@ -9,7 +9,7 @@ from pydantic import Field
 
 from kiteray.errors import InputError
 from kiteray.models.zoos import ZOOS, choose_models
-from kiteray.settings import Checked, Names, PathText
+from kiteray.settings import LEAST_BUDGET, Checked, Duration, Names, PathText
 from kiteray.store.location import Location
 
 Count = Annotated[int, Field(ge=1)]
@@ -25,6 +25,10 @@ class ServiceConfig(Checked):
     """`models` and `zoo` make up the allow-list, which by default is every built-in zoo."""
     max_queue: Count = 32
     max_upload_mb: Count = 2000
+    max_work: Count = 1_000_000
+    """The most passes of a 224 px image through a network that one request may need."""
+    max_budget: Annotated[Duration, Field(ge=LEAST_BUDGET)] = 4 * 3600
+    """The longest budget of a selection."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     actors: Count | None = None
 

@@ -2,12 +2,13 @@
 
 from importlib.resources import files
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, HTTPException, Response
 
 POLICY = (
     "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; "
     "frame-ancestors 'none'"
 )
+PARTS = ("css", "js", "common.js", "form.js", "runs.js")
 
 router = APIRouter(include_in_schema=False)
 
@@ -17,9 +18,11 @@ async def page() -> Response:
     return _file("service/page.html", "text/html")
 
 
-@router.get("/page.js")
-async def script() -> Response:
-    return _file("service/page.js", "text/javascript")
+@router.get("/page.{part}")
+async def own_file(part: str) -> Response:
+    if part not in PARTS:
+        raise HTTPException(404)
+    return _file(f"service/page.{part}", "text/css" if part == "css" else "text/javascript")
 
 
 @router.get("/report.css")

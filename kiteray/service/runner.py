@@ -2,40 +2,82 @@
 
 import logging
 import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+from kiteray.data.listing import Listing, Unreadable
 from kiteray.errors import KiterayError, one_line
 from kiteray.execution.session import Session
 from kiteray.progress import LogObserver
-from kiteray.report.ranking import NothingRanked
-from kiteray.selection.ranking import execute, prepare
+from kiteray.report.ranking import Ranking
+from kiteray.selection.ranking import draw_request, execute, open_inputs
+from kiteray.selection.selecting import draw_selection, execute_selection
+from kiteray.service import workload
 from kiteray.service.config import ServiceConfig
-from kiteray.service.intake import target_of
+from kiteray.service.intake import settings_of, target_of
 from kiteray.service.metrics import Metrics
+from kiteray.service.results import public_message
 from kiteray.service.schemas import Refusal
+from kiteray.service.uploads import KEPT_PREFIX, KeptUploads
+from kiteray.settings import SelectSettings
 from kiteray.store.job_records import JobRecord, JobRecords, Status
 
 RESIDENT_BYTES = 2 << 30
 IDLE_SECONDS = 900
 RETRY_AFTER_SECONDS = 30
 MOST_ATTEMPTS = 3
+MOST_PLAN_LINES = 50
 
 log = logging.getLogger("ray.serve")
 
 
+class Cancelled(Exception):
+    """Ends a cancelled job's run. A `CancelledError` would leave the event loop as one that ends the thread too."""
+
+
 class JobObserver(LogObserver):
-    """Logs a job's progress, and stops its run at the next report of progress once the job is cancelled."""
+    """Logs a job's progress and keeps its plan. It stops the run at its next report once the job is cancelled."""
 
     def __init__(self, job: JobRecord) -> None:
         super().__init__(log, job.run_id)
-        self.job = job
+        self.job, self.lines = job, deque[str](maxlen=MOST_PLAN_LINES)
+        self.leader: str | None = None
+
+    def plan(self, topic: str, text: str) -> None:
+        self.stop_if_cancelled()
+        self.lines.append(f"{topic}: {text}" if topic else text)
+        if topic == "Leader":
+            self.leader = text
+        super().plan(topic, text)
+
+    def warn(self, text: str) -> None:
+        self.lines.append(f"Warning: {text}")
+        super().warn(text)
 
     def progress(self, stage: str, done: float, total: float) -> None:
+        self.stop_if_cancelled()
+        self.pace.update(stage, done, total)
+        if self.pace.is_due():
+            super().plan(stage, str(self.pace))
+
+    def stop_if_cancelled(self) -> None:
         if self.job.status == "cancelled":
-            raise CancelledError
-        super().progress(stage, done, total)
+            raise Cancelled
+
+    def watch_reading(self, listing: Listing) -> None:
+        """Stop between two files as well, since the reading of a target reports no progress."""
+        read = listing.read
+
+        def watched(locators: Sequence[Any]) -> Iterator[tuple[Any, bytes | Unreadable]]:
+            for file in read(locators):
+                self.stop_if_cancelled()
+                yield file
+
+        listing.read = watched
 
 
 class Runner:
@@ -48,6 +90,7 @@ class Runner:
         self._queue = [job for job in self.jobs.values() if job.is_open]
         for job in self._queue:
             job.status = "queued"
+        self.uploads = KeptUploads(config.max_queue, self._uploads_in_use)
         self._changed = threading.Condition()
         self._session = Session(RESIDENT_BYTES)
         self.thread = threading.Thread(target=self._work, name="runner", daemon=True)
@@ -76,14 +119,16 @@ class Runner:
 
     def cancel(self, job: JobRecord) -> None:
         with self._changed:
+            is_running = job.status == "running"
             if job in self._queue:
                 self._queue.remove(job)
-            elif job.is_open:
+            self._end(job, "cancelled")  # first, so that the run's end is not taken for a failure
+            if is_running:
                 self._session.cancel()
-            self._end(job, "cancelled")
 
     def _work(self) -> None:
         while True:
+            self.uploads.sweep()
             with self._changed:
                 job = self._queue.pop(0) if self._changed.wait_for(lambda: self._queue, IDLE_SECONDS) else None
                 if job:
@@ -93,7 +138,7 @@ class Runner:
             if job and self.current:
                 self._run(job, self.current)
                 self.current = None
-            with self._changed:  # `cancel` wakes this thread before it has marked the job
+            with self._changed:  # so that `cancel` has finished, and cannot reach the next work
                 frees_actors = job is None or job.status == "cancelled"
             if frees_actors:
                 with suppress(CancelledError):
@@ -105,37 +150,51 @@ class Runner:
                 raise KiterayError(f"the service stopped {MOST_ATTEMPTS} times during this run")
             with self._changed:
                 self._store.put(job)
-            settings: dict[str, Any] = job.request | {"device": self._config.device, "actors": self._config.actors}
-            models = settings.pop("models")
-            if refused := set(models) - set(self._config.models):
-                raise KiterayError(f"{refused.pop()} is no longer on this service's list of models")
-            request = prepare(target_of(job, self._config), models, observer, settings, job.run_id)
             with self._session.as_current():
-                work = execute(request, observer).work
-        except CancelledError:
-            return
-        except Exception as error:
-            if not isinstance(error, KiterayError):
+                work = self._execute(job, observer).work
+        except BaseException as error:  # no run may end this thread, and asyncio's CancelledError is no Exception
+            if job.is_open and isinstance(error, KiterayError):
+                log.info("run %s: %r", job.run_id, one_line(error))
+            elif job.is_open:
                 log.exception("run %s: unexpected error", job.run_id)
-            self._end(job, "failed", str(error) if isinstance(error, NothingRanked) else one_line(error))
+            self._end(job, "failed", public_message(error, self._config))
             return
         self._metrics.seconds.observe(work.seconds)
         if work.images_forwarded:
             self._metrics.images.inc(work.images_forwarded)
         self._end(job, "done")
 
+    def _execute(self, job: JobRecord, observer: JobObserver) -> Ranking:
+        settings, models = settings_of(job.request, self._config), job.request["models"]
+        if refused := set(models) - set(self._config.models):
+            raise KiterayError(f"{refused.pop()} is no longer on this service's list of models")
+        inputs = open_inputs(target := target_of(job, self._config), models, settings)
+        workload.require_within(self._config.max_work, settings, len(models), inputs.target)
+        observer.watch_reading(inputs.target.listing)
+        # The stored run says where its target is, so that a colleague can verify it by its id. Replies leave that out.
+        inputs = replace(inputs, paths={} if job.upload else {job.target: target.prefix + target.path})
+        if isinstance(settings, SelectSettings):
+            return execute_selection(draw_selection(inputs, settings, observer, None, job.run_id), observer)
+        return execute(draw_request(inputs, observer, job.run_id), observer)
+
+    def _uploads_in_use(self) -> set[str | None]:
+        return {job.upload for job in list(self.jobs.values()) if job.is_open}
+
     def _end(self, job: JobRecord, status: Status, error: str | None = None) -> None:
         with self._changed:
             if not job.is_open:
                 return
             job.status, job.error = status, error
-            self._store.put(job)
+            try:
+                self._store.put(job)
+            except OSError:  # after a restart the run is taken up again
+                log.exception("run %s: its status cannot be stored", job.run_id)
             self._metrics.queued.set(len(self._queue))
         self._discard_upload(job)
         self._metrics.runs.inc(tags={"status": status})
-        log.info("run %s: %s%s", job.run_id, status, f": {error!r}" if error else "")
+        log.info("run %s: %s", job.run_id, status)
 
     def _discard_upload(self, job: JobRecord) -> None:
-        if job.upload:
+        if job.upload and not job.upload.startswith(KEPT_PREFIX):
             with suppress(OSError):
                 target_of(job, self._config).delete()

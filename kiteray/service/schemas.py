@@ -1,18 +1,24 @@
 """The bodies of requests and replies."""
 
+import re
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
 from kiteray.models.zoos import ZOOS
 from kiteray.report.ranking import Ranking
+from kiteray.results.target import TargetSummary
 from kiteray.scores.table import SCORES
 from kiteray.scores.thresholds import RULES
-from kiteray.settings import RankSettings
+from kiteray.settings import Positive, RankSettings, RecipeName, SelectSettings, TargetSettings
 from kiteray.store.job_records import Status
 
 # A request cannot give these settings, which name files or decide how the operator's machines are used.
 OPERATOR_SETTINGS = {"address", "device", "actors", "batch_size", "image_root"}
+SELECT_SETTINGS = SelectSettings.model_fields.keys() - RankSettings.model_fields.keys()
+
+Command = Literal["rank", "select"]
 
 Text = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]*$")]
 
@@ -28,7 +34,7 @@ def _one_or_list_of(kind: Any) -> Any:
 
 _KINDS = {
     name: Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
-    for name, field in RankSettings.model_fields.items()
+    for name, field in SelectSettings.model_fields.items()
     if name not in OPERATOR_SETTINGS
 } | {
     "models": _one_or_list_of(Text),
@@ -38,25 +44,76 @@ _KINDS = {
     "thresholds": _one_of(*RULES),
     "labels": Text,
     "label_column": _one_or_list_of(Text),
+    "budget": Positive | Text,
+    "max_latency": Positive | Text,
+    "recipes": _one_or_list_of(RecipeName),
+    "learning_rates": _one_or_list_of(float),
+    "command": Command,
 }
+
+
+def _body(name: str, doc: str, settings: Iterable[str]) -> Any:
+    fields: dict[str, Any] = {setting: (_KINDS[setting] | None, None) for setting in settings if setting in _KINDS}
+    config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+    return create_model(name, __doc__=doc, __config__=config, **fields)
+
 
 if TYPE_CHECKING:
 
     class RunSettings(BaseModel): ...
 
+    class ReadingSettings(BaseModel): ...
+
 else:
-    RunSettings = create_model(
-        "RunSettings",
-        __doc__="The options of `kiteray rank`. One that is left out or null takes its default.",
-        __config__=ConfigDict(extra="forbid", strict=True, allow_inf_nan=False),
-        **{name: (kind | None, None) for name, kind in _KINDS.items()},
-    )
+    RunSettings = _body("RunSettings", "A `command` and its options. One that is null takes its default.", _KINDS)
+    ReadingSettings = _body("ReadingSettings", "The options of `kiteray inspect`.", TargetSettings.model_fields)
 
 
-class RunRequest(RunSettings):
-    """A request to rank a target under the data root, with any options of `kiteray rank`."""
+class NamedTarget(BaseModel):
+    """The images that a request is about. It gives exactly one of these fields."""
 
-    target: Text = Field(description="A path under the service's data root.")
+    target: Text | None = Field(None, description="A path under the service's data root.")
+    upload: Text | None = Field(None, description="The id that `POST /v1/uploads` gave.")
+
+
+class RunRequest(NamedTarget, RunSettings):
+    """A request to run `kiteray rank` or, with the `command` select, `kiteray select`, with any of its options."""
+
+
+class InspectionRequest(NamedTarget, ReadingSettings):
+    """A request to say how a target would be read, with any options of `kiteray inspect`."""
+
+
+class Uploaded(BaseModel):
+    """The id of an archive that is kept until it has gone unused for an hour."""
+
+    upload: str
+
+
+class LabelSheet(BaseModel):
+    """A sheet in a target that names its images."""
+
+    path: str = Field(description="What `labels` takes.")
+    columns: list[str]
+
+
+class Choice(BaseModel):
+    """One way to read a target that has several."""
+
+    description: str
+    settings: dict[str, Any]
+
+
+class Inspection(BaseModel):
+    """How a target would be read, and what else could be chosen. No image is decoded for it."""
+
+    target: TargetSummary | None = None
+    headline: str | None = None
+    problem: str | None = Field(None, description="Why the target cannot be read with these settings.")
+    choices: list[Choice] = []
+    sheets: list[LabelSheet] = []
+    splits: list[str] = []
+    metrics: list[str] = Field([], description="Those that suit the target, the default first.")
 
 
 class Accepted(BaseModel):
@@ -71,6 +128,15 @@ class Progress(BaseModel):
     stage: str
     fraction: float = Field(description="The share of this stage that is done.")
     seconds_left: float | None = None
+    leader: str | None = Field(None, description="The best model of a selection so far.")
+
+
+class Outcome(BaseModel):
+    """What a finished run found."""
+
+    best: str = Field(description="The winner of its fine-tuning, or else the first of its ranking.")
+    is_trained: bool
+    failed: list[str] = Field(description="The models that failed.")
 
 
 class RunEntry(BaseModel):
@@ -79,14 +145,17 @@ class RunEntry(BaseModel):
     run_id: str
     created: str
     target: str
+    command: Command
     status: Status
     progress: Progress | None
+    outcome: Outcome | None
     error: str | None
 
 
 class RunState(RunEntry):
     """A run's status and, once it is done, its result."""
 
+    plan: list[str] = Field(description="While it is running, its latest lines of plan and warnings.")
     result: Ranking | None
 
 
@@ -94,6 +163,7 @@ class RunList(BaseModel):
     """The latest runs."""
 
     runs: list[RunEntry] = Field(description="Newest first.")
+    older: str | None = Field(description="The `before` that gives the next page, if there is one.")
 
 
 class ModelList(BaseModel):
@@ -107,6 +177,14 @@ class TargetList(BaseModel):
     """The data sets at the top of the data root."""
 
     targets: list[str]
+
+
+class Limits(BaseModel):
+    """What the operator allows a request."""
+
+    max_upload_mb: int
+    max_work: int = Field(description="In passes of a 224 px image through a network.")
+    max_budget: float = Field(description="In seconds.")
 
 
 class Health(BaseModel):
@@ -128,3 +206,9 @@ class Refusal(Exception):
     def __init__(self, status: int, field: str | None, message: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(message)
         self.status, self.problem, self.headers = status, Problem(field=field, message=message), headers
+
+
+def reasons_of(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Finish a sentence that starts with a field's name. A union fails with a reason for each of its members."""
+    reasons = (re.sub(r"^\w+ should", "must", error["msg"]).split(", unable")[0] for error in errors)
+    return ", or ".join(dict.fromkeys(reasons))

@@ -9,8 +9,9 @@ import pytest
 import kiteray
 from downloads import FOUR_EACH, files, rows, write
 from kiteray.service.config import ServiceConfig
-from kiteray.service.intake import job_for_path, job_for_upload, target_of
+from kiteray.service.intake import job_for_json, job_for_upload, target_of
 from kiteray.service.schemas import Refusal
+from kiteray.service.uploads import KeptUploads
 
 SHEET = rows("id,label", "{n}.jpg,{kind}")
 
@@ -30,7 +31,7 @@ def classes(config, labels, is_upload=False):
         with Path(shutil.make_archive("zoo", "zip", f"{config.data_root}/zoo")).open("rb") as file:
             job = job_for_upload("zoo.zip", file, json.dumps({"labels": labels}), config)
     else:
-        job = job_for_path(json.dumps({"target": "zoo", "labels": labels}).encode(), config)
+        job = job_for_json(json.dumps({"target": "zoo", "labels": labels}).encode(), config, KeptUploads(1, set))
     return kiteray.inspect(target_of(job, config), labels=job.request["labels"]).classes
 
 

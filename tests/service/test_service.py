@@ -2,82 +2,21 @@
 
 import io
 import ipaddress
-import json
 import os
 import shutil
 import signal
 from pathlib import Path
 
-import psutil
 import pytest
 import requests
-from selenium.common import NoSuchElementException
-from selenium.webdriver.support.select import Select
 
-from browser import chromium
+import kiteray
+from downloads import files, rows, write
 from nodes import ray_token
-from samples import KITERAY, QUICK, alive, free_ports, kiteray_command, make_shapes, wait_until, write_files
+from samples import QUICK, alive, kiteray_command, make_shapes, wait_until, write_files
+from servers import MODEL, SLOW, Server
 
-MODEL = "timm:resnet18.a1_in1k"
-SLOW = {"twins": 100, "resolution": 64}
-DROP = """
-const dataTransfer = new DataTransfer();
-dataTransfer.items.add(new File([new Uint8Array(arguments[0])], arguments[1]));
-document.querySelector("#drop").dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
-"""
-
-
-class Server:
-    def __init__(self, folder):
-        self.home, self.root = folder / "home", folder / "root"
-        self.port, self.metrics_port = free_ports(2)
-        self.url, self.log = f"http://127.0.0.1:{self.port}", folder / "log"
-        self.client = requests.Session()
-
-    def start(self, token):
-        options = {"port": self.port, "metrics-port": self.metrics_port, "data-root": self.root, "model": MODEL}
-        options |= {"max-queue": 2, "max-upload-mb": 1, "actors": 1}
-        environment = os.environ | {"KITERAY_HOME": str(self.home), "KITERAY_TOKEN": token}
-        command = [*KITERAY, "serve", *(f"--{name}={value}" for name, value in options.items())]
-        with self.log.open("a") as log:
-            self.process = psutil.Popen(command, env=environment, stdout=log, stderr=log)
-        self.client.headers["Authorization"] = f"Bearer {token}".strip()
-        wait_until(
-            lambda: self.process.poll() is not None or self.get("/healthz").ok, ignoring=requests.ConnectionError
-        )
-        assert self.process.poll() is None, self.log.read_text()
-
-    def get(self, path, **options):
-        return self.client.get(self.url + path, **options)
-
-    def post(self, target="shapes", **settings):
-        return self.client.post(f"{self.url}/v1/runs", json={"target": target, **QUICK, **settings})
-
-    def upload(self, name, content, **settings):
-        return self.client.post(
-            f"{self.url}/v1/runs", files={"file": (name, content)}, data={"settings": json.dumps(settings)}
-        )
-
-    def state(self, accepted):
-        assert accepted.status_code == 202, accepted.text
-        return self.get(f"/v1/runs/{accepted.json()['run_id']}").json()
-
-    def ended(self, accepted):
-        wait_until(lambda: self.state(accepted)["status"] not in ("queued", "running"))
-        return self.state(accepted)
-
-    def under_way(self, accepted):
-        wait_until(
-            lambda: (
-                (progress := self.state(accepted)["progress"])
-                and progress["stage"] == "Ranking"
-                and progress["fraction"]
-            )
-        )
-        return accepted
-
-    def actors(self):
-        return [process for process in alive(self.process.children(recursive=True)) if "ModelActor" in process.name()]
+SELECT = {"command": "select", "budget": "20m", "epochs": 1, "recipes": "gentle"}
 
 
 @pytest.fixture(scope="module")
@@ -87,15 +26,13 @@ def server(tmp_path_factory):
     make_shapes(server.root / "more", range(20, 26))
     server.start("secret")
     yield server
-    if server.process.poll() is None:
-        server.process.terminate()
-        server.process.wait(60)
+    server.stop()
 
 
 def test_every_v1_route_needs_the_token(server):
     paths = server.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in paths if path.startswith("/v1") for method in paths[path]]
-    assert len(routes) == 7
+    assert len(routes) == 12
     for method, path in routes:
         for headers in ({}, {"Authorization": "Bearer wrong"}):
             reply = requests.request(method, server.url + path, headers=headers)
@@ -133,12 +70,29 @@ def test_a_wrong_method_is_told_all_the_right_ones(server):
         ({"address": "auto"}, "address"),
         ({"probe_size": 1}, "probe_size"),
         ({"pixel_range": [9, 1]}, "pixel_range"),
+        ({"epochs": 2}, "epochs"),
+        ({"command": "verify"}, "command"),
+        ({"command": "select", "save": "/tmp/best.safetensors"}, "save"),
+        ({"command": "select", "budget": "5h"}, "budget"),
+        ({"command": "select", "budget": "soon"}, "budget"),
+        ({"upload": "0123"}, "target"),
+        ({"target": None, "upload": "../tickets"}, "upload"),
     ],
     ids=str,
 )
 def test_refusals_name_the_field(server, change, field):
     reply = server.post(**change)
     assert (reply.status_code, reply.json()["field"]) == (422, field)
+    assert "Input should" not in reply.text and "Extra inputs" not in reply.text
+
+
+def test_a_request_past_the_limit_on_work_is_refused_by_what_its_target_holds(server):
+    heavy = {"seeds": 100, "twins": 100, "twin_resolution": "full", "resolution": 2048, "probe_size": "all"}
+    archive = Path(shutil.make_archive(server.home / "heavy", "zip", server.root / "shapes")).read_bytes()
+    for reply in (server.post(**heavy), server.upload("shapes.zip", archive, **heavy)):
+        assert reply.status_code == 422 and "limit is 1,000,000" in reply.json()["message"]
+    assert not list(server.home.glob("uploads/*"))
+    assert server.ended(server.post(probe_size=10**9))["status"] == "done"
 
 
 def test_a_run_its_report_and_a_second_that_finds_the_model_resident(server):
@@ -152,6 +106,9 @@ def test_a_run_its_report_and_a_second_that_finds_the_model_resident(server):
     work = server.ended(server.post("more"))["result"]["work"]
     assert (work["images_forwarded"], work["networks_loaded"]) == (18 * 3, 0)
     assert server.get("/v1/runs?limit=2").json()["runs"][1]["run_id"] == first["run_id"]
+    newest = server.get("/v1/runs?limit=1").json()
+    [older] = server.get(f"/v1/runs?limit=1&before={newest['older']}").json()["runs"]
+    assert (older["run_id"], older["outcome"]) == (first["run_id"], {"best": MODEL, "is_trained": False, "failed": []})
     assert server.get("/v1/models").json()["models"] == [MODEL]
     assert server.get("/v1/runs/absent").status_code == 404
 
@@ -161,7 +118,8 @@ def test_an_upload_ranks_like_its_folder_and_is_not_kept(server, tmp_path):
         accepted = server.upload("<i>shapes.zip", archive, **QUICK)
     assert server.ended(accepted)["result"]["ranking"] == server.ended(server.post())["result"]["ranking"]
     assert "&lt;i&gt;shapes.zip" in server.get(f"{accepted.headers['Location']}/report").text
-    assert "damaged" in server.ended(server.upload("broken.zip", b"no archive"))["error"]
+    broken = server.ended(server.upload("broken.zip", b"no archive"))
+    assert broken["error"] == "broken.zip is damaged, or not an archive"
     assert server.upload("labels.csv", b"path,label").json()["field"] == "file"
     assert server.upload("large.zip", io.BytesIO(bytes(1_100_000))).status_code == 413
     endless = iter(
@@ -173,6 +131,64 @@ def test_an_upload_ranks_like_its_folder_and_is_not_kept(server, tmp_path):
         ).status_code
         == 413
     )
+    wait_until(lambda: not list(server.home.glob("uploads/*")))
+
+
+def test_a_selection_of_an_upload_gives_its_winner_and_shows_no_path_of_the_server(server, tmp_path):
+    archive = Path(shutil.make_archive(tmp_path / "upload", "zip", server.root / "shapes")).read_bytes()
+    accepted = server.upload("shapes.zip", archive, **QUICK, **SELECT, metric="macro-f1", max_params=2e7)
+    state, url = server.ended(accepted), accepted.headers["Location"]
+    assert (state["error"], state["command"], state["outcome"]["is_trained"]) == (None, "select", True)
+    trained = state["result"]["verification"]
+    assert trained["metric"] == "macro-f1" and trained["steps"]
+    download = server.get(f"{url}/winner")
+    assert download.headers["Content-Disposition"] == f'attachment; filename="{trained["saved"]}"'
+    (tmp_path / trained["saved"]).write_bytes(download.content)
+    tested = [server.root / "shapes" / each["path"] for each in trained["predictions"]]
+    predicted = kiteray.load_classifier(tmp_path / trained["saved"]).predict(tested)
+    assert predicted == [each["predicted"] for each in trained["predictions"]]
+    assert str(server.home.parent) not in server.get(url).text + server.get(f"{url}/report").text
+
+
+def test_a_colleagues_verification_is_shown_but_a_file_of_theirs_is_not_handed_out(server, tmp_path, monkeypatch):
+    run_id = server.ended(server.post())["run_id"]
+    url = f"/v1/runs/{run_id}"
+    assert server.get(f"{url}/winner").status_code == 409
+    monkeypatch.setenv("KITERAY_HOME", str(server.home))
+    stored = kiteray.verify(run_id, method="linear", address="in-process")
+    assert server.get(f"{url}/winner").content == Path(stored.saved).read_bytes()
+    kiteray.verify(run_id, method="linear", address="in-process", save=tmp_path / "own.safetensors")
+    assert server.get(f"{url}/winner").status_code == 410
+    shown = server.get(url)
+    assert shown.json()["result"]["verification"]["saved"] == "own.safetensors"
+    assert str(server.home.parent) not in shown.text and str(tmp_path) not in shown.text
+
+
+def test_a_kept_upload_is_inspected_and_serves_several_runs(server, tmp_path):
+    def inspect(**settings):
+        return server.client.post(f"{server.url}/v1/inspections", json={"upload": upload, **settings}).json()
+
+    def keep():
+        return server.client.post(f"{server.url}/v1/uploads", files={"file": ("zoo.zip", archive)})
+
+    sheet = rows("id,kind,age", "{n}.png,{kind},age{k}")
+    folder = write(tmp_path / "zoo", files("images/{n}.png"), {"labels.csv": sheet})
+    archive = Path(shutil.make_archive(folder, "zip", folder)).read_bytes()
+    upload, spare = keep().json()["upload"], keep().json()["upload"]
+    assert keep().status_code == 429
+    found = inspect()
+    assert found["target"] is None and found["sheets"] == [{"path": "labels.csv", "columns": ["kind", "age"]}]
+    chosen = found["choices"][0]["settings"]
+    assert chosen == {"labels": "labels.csv", "label_column": ["kind"]}
+    assert inspect(**chosen)["headline"] == "12 images in 3 classes"
+    assert inspect(labels="../x.csv")["field"] == "labels"
+    first = server.ended(server.post(None, upload=upload, **chosen))
+    second = server.post(None, upload=upload, label_column="age")
+    for each in (upload, spare):
+        assert server.client.delete(f"{server.url}/v1/uploads/{each}").status_code == 204
+    assert list(first["result"]["target"]["classes"]) == ["elk", "fox", "owl"]
+    assert list(server.ended(second)["result"]["target"]["classes"]) == ["age0", "age1", "age2"]
+    assert inspect()["field"] == "upload"
     wait_until(lambda: not list(server.home.glob("uploads/*")))
 
 
@@ -207,49 +223,6 @@ def test_the_queue_is_bounded_and_cancelling_frees_the_actors(server):
     assert server.ended(server.post())["status"] == "done" and server.state(running)["status"] == "cancelled"
 
 
-def test_the_page_from_the_token_to_the_report(server, tmp_path):
-    def find(selector):
-        return browser.find_element("css selector", selector)
-
-    def sign_in(token):
-        wait_until(lambda: find("#token").is_displayed(), 20)
-        find("#token").clear()
-        find("#token").send_keys(token, "\n")
-
-    def newest_run_shows(*words):
-        wait_until(lambda: all(word in find("#runs tr").text for word in words), ignoring=NoSuchElementException)
-
-    with chromium() as browser:
-        browser.get(server.url)
-        for wrong in ("пароль", "wrong"):
-            sign_in(wrong)
-            wait_until(lambda: "not this service's token" in find("#problem").text, 20)
-        sign_in("secret")
-        wait_until(lambda: find("#start").is_displayed(), 20)
-        find("#start").click()
-        wait_until(lambda: "Drop a zip" in find("#problem").text, 20)
-
-        Select(find("#target")).select_by_visible_text("more")
-        find("#start").click()
-        newest_run_shows("more", "Ranking", "Cancel")
-        find("#runs button").click()
-        newest_run_shows("cancelled")
-
-        archive = Path(shutil.make_archive(tmp_path / "few", "zip", make_shapes(tmp_path / "few", range(4))))
-        browser.execute_script(DROP, list(archive.read_bytes()), "<b>few.zip")
-        find("#start").click()
-        newest_run_shows("<b>few.zip", "done")
-
-        browser.refresh()
-        newest_run_shows("<b>few.zip", "Report")
-        find("#runs button").click()
-        wait_until(lambda: find("iframe").is_displayed())
-        browser.switch_to.frame(find("iframe"))
-        wait_until(lambda: MODEL in find(".verdict").text, 20, ignoring=NoSuchElementException)
-        assert all(image.get_property("naturalWidth") for image in browser.find_elements("tag name", "img"))
-        assert [entry for entry in browser.get_log("browser") if "401" not in entry["message"]] == []
-
-
 def test_metrics_logs_and_listeners(server):
     run_id = server.ended(server.post())["run_id"]
     wait_until(lambda: f"run {run_id}: done" in server.log.read_text())
@@ -267,7 +240,7 @@ def test_metrics_logs_and_listeners(server):
 @pytest.mark.slow
 def test_after_a_kill_finished_runs_are_there_and_the_rest_go_on(server):
     finished = server.ended(before := server.post())
-    interrupted, queued = server.under_way(server.post("more", twins=12, seed=1)), server.post()
+    interrupted, queued = server.under_way(server.post("more", twins=12, seed=1)), server.post(**SELECT)
     family = server.process.children(recursive=True)
     for process in (*server.actors(), server.process):  # an actor would finish this small run in its last second
         process.kill()
@@ -275,7 +248,7 @@ def test_after_a_kill_finished_runs_are_there_and_the_rest_go_on(server):
     server.start("")
     assert server.state(before) == finished
     assert 0 < server.ended(interrupted)["result"]["work"]["images_forwarded"] < 18 * 13
-    assert server.ended(queued)["status"] == "done"
+    assert server.ended(queued)["status"] == "done" and server.get(f"{queued.headers['Location']}/winner").ok
 
     # It now has no token, so it must not serve a web page that the operator happens to open.
     assert server.get("/v1/runs", headers={"Origin": "https://example.org"}).status_code == 403

@@ -44,6 +44,16 @@ def command(source: str, *options: str) -> str:
     return shlex.join(["kiteray", "inspect", "--target", source, *options])
 
 
+class NeedsChoice(InputError):
+    """A target cannot be read until the user says how. Each of the `choices` is a phrase and a `command`."""
+
+    problem: str
+    choices: list[tuple[str, str]]
+
+
 def refusal(problem: str, choices: Iterable[tuple[str, str]]) -> InputError:
     """An error that gives each choice with its command, on lines of their own so that they can be copied."""
-    return InputError(problem + "".join(f"\n  {' '.join(what.split())}:\n    {how}" for what, how in choices))
+    listed = [(" ".join(what.split()), how) for what, how in choices]
+    error = NeedsChoice(problem + "".join(f"\n  {what}:\n    {how}" for what, how in listed))
+    error.problem, error.choices = problem, listed
+    return error
