@@ -1,7 +1,7 @@
 """`load_run`, and the look-ups behind `kiteray runs`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from kiteray.errors import InputError, KiterayError
@@ -53,21 +53,29 @@ def look_up(run: str | os.PathLike[str]) -> Ranking | JobRecord:
 
 
 def _open(run_id: str) -> Ranking | JobRecord:
+    found = _stored(run_id, Records().ids(), JobRecords().ids())
+    if isinstance(found, JobRecord) and found.is_open:
+        refreshed(found)
+        return _stored(run_id, Records().ids(), [run_id])
+    return found
+
+
+def _stored(run_id: str, runs: Collection[str], jobs: Collection[str]) -> Ranking | JobRecord:
+    """Open a run or its job. A selection stores its ranking before it trains, and that is not yet the job's result."""
     records = Records()
-    if run_id not in records.ids():
-        job = refreshed(JobRecords().get(run_id))
-        if run_id not in records.ids():
-            return job
-    return records.read(records.location(run_id), Ranking)
+    if run_id not in runs:
+        return JobRecords().get(run_id)
+    run = records.read(records.location(run_id), Ranking)
+    is_partial = run.command == "select" and run.ranking and not run.verification
+    return JobRecords().get(run_id) if is_partial and run_id in jobs else run
 
 
 def stored_runs(observer: Observer) -> Iterator[Ranking | JobRecord]:
     """Yield the stored runs, newest first, and ask no cluster. One that cannot be opened gives a warning."""
-    records, jobs = Records(), JobRecords()
-    finished = set(records.ids())
+    runs, jobs = set(Records().ids()), set(JobRecords().ids())
     for run_id in all_run_ids():
         try:
-            yield records.read(records.location(run_id), Ranking) if run_id in finished else jobs.get(run_id)
+            yield _stored(run_id, runs, jobs)
         except InputError as error:
             observer.warn(str(error))
 

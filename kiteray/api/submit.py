@@ -1,4 +1,4 @@
-"""`submit`: hand a ranking to a cluster as a Ray job, which outlives the submitter."""
+"""`submit`: hand a ranking or a selection to a cluster as a Ray job, which outlives the submitter."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -6,12 +6,14 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from kiteray.api.arguments import given, public
+from kiteray.errors import InputError
 from kiteray.jobs.bundle import pack
 from kiteray.jobs.client import JobClient
 from kiteray.progress import LogObserver, Observer
 from kiteray.scores.inputs import Kernel
 from kiteray.selection.ranking import prepare
-from kiteray.settings import Init, LicenceRule, RankSettings
+from kiteray.selection.selecting import prepare_selection
+from kiteray.settings import Init, LicenceRule, RankSettings, SelectSettings
 from kiteray.store.home import data_folder, scratch_folder
 from kiteray.store.job_records import JobRecord, JobRecords
 from kiteray.store.runs import now
@@ -24,6 +26,15 @@ def submit(
     models: Any = None,
     *,
     address: str,
+    select: bool = False,
+    top: int | None = None,
+    method: str | None = None,
+    epochs: float | None = None,
+    recipes: str | Sequence[str] | None = None,
+    learning_rates: float | Sequence[float] | None = None,
+    augmentation: str | None = None,
+    mirror: bool | None = None,
+    max_images: int | None = None,
     zoo: str | Path | Sequence[str] | None = None,
     scores: str | Sequence[str] | None = None,
     sort_by: str | None = None,
@@ -66,14 +77,18 @@ def submit(
     source_images: Mapping[str, int] | None = None,
     observer: Observer | None = None,
 ) -> str:
-    """Start a ranking on a Ray cluster as a job, which goes on after this process has ended.
+    """Start a ranking or a selection on a Ray cluster as a job, which goes on after this process has ended.
 
-    Only the sample's images and your own weights and factories are uploaded.
+    Only the images that the run uses, and your own weights and factories, are uploaded.
 
     Args:
         target: The labelled images, as in `rank`.
         models: The models, as in `rank`. An `nn.Module` cannot be submitted, so name a `python:` factory for it.
         address: The URL of the cluster's dashboard.
+        select: Whether to go on to a trained winner, as `select` does and with its defaults. The budget then counts
+            from the job's start.
+        top, method, epochs, recipes, learning_rates, augmentation, mirror, max_images: How a selection trains, as in
+            `select`.
         zoo, scores, sort_by, probe_size, resolution, layers, race, budget, seed, thumbnails, max_params, max_gflops,
             max_latency, licence, metric: What is ranked and how, as in `rank`. Latency is measured on the node that
             runs the job.
@@ -85,7 +100,8 @@ def submit(
         observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
 
     Returns:
-        The run's id. `load_run` gives its result once there is one.
+        The run's id. `load_run` gives its result once there is one, and brings a selection's winner into your home
+        folder, where `verification.saved` names it.
 
     Raises:
         InputError: The target, a model, the address or a setting cannot be used.
@@ -95,12 +111,15 @@ def submit(
         >>> run_id = kiteray.submit("./data", zoo="modern", address="http://head:8265")  # doctest: +SKIP
         >>> ranking = kiteray.load_run(run_id)  # doctest: +SKIP
     """
-    settings = given(locals(), RankSettings) | {"dims": dims, "address": None}  # the job joins its own cluster
+    settings = given(locals(), SelectSettings) | {"dims": dims, "address": None}  # the job joins its own cluster
     observer = observer or LogObserver()
-    request = prepare(target, models, observer, settings)
+    if not select and (misplaced := [name for name in settings if name not in RankSettings.model_fields]):
+        raise InputError(f"{misplaced[0].replace('_', '-')} is a setting of a selection; add --select", misplaced[0])
+    selection = prepare_selection(target, models, observer, settings) if select else None
+    request = selection.ranking if selection else prepare(target, models, observer, settings)
     client, home = JobClient(address), data_folder()
     with TemporaryDirectory(dir=scratch_folder()) as folder:
-        pieces = pack(request, Path(folder))
+        pieces = pack(selection or request, Path(folder))
         size = sum(file.stat().st_size for piece in pieces for file in piece.iterdir())
         noun = "pieces" if len(pieces) > 1 else "piece"
         observer.plan("Upload", f"{byte_size(size)} in {len(pieces)} {noun} to {address}")

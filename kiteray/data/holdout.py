@@ -28,7 +28,8 @@ Order = Callable[[Entry], str]
 class Part:
     """The training, the validation or the test images."""
 
-    target: Target
+    read: Callable[[Iterable[Entry]], Iterable[tuple[str, bytes]]]
+    """Gives the digest and the bytes of each entry that can be read."""
     entries: dict[str, Entry]
     """By their images' digests."""
     labels: np.ndarray
@@ -52,7 +53,7 @@ class Part:
     def chunks(self) -> Iterator[dict[str, bytes]]:
         """Read the files in order, a few at a time."""
         for chunk in batched(self.entries.items(), CHUNK):
-            found = {picture.digest: picture.data for _, picture in self.target.read(entry for _, entry in chunk)}
+            found = dict(self.read(entry for _, entry in chunk))
             if changed := [entry.path for image, entry in chunk if image not in found]:
                 raise InputError(f"{changed[0]} changed while it was in use")
             yield {image: found[image] for image, _ in chunk}
@@ -110,10 +111,13 @@ def draw_holdout(
     task, labels = target.task, [entry.label for entry in training.values()]
     encoding = task.encoding(labels, target.listing.label_columns)
 
+    def read(entries: Iterable[Entry]) -> Iterator[tuple[str, bytes]]:
+        return ((picture.digest, picture.data) for _, picture in target.read(entries))
+
     def part(entries: dict[str, Entry]) -> Part:
         learnable = set(_learnable(target, entries.values(), training.values()))
         known = {image: entry for image, entry in entries.items() if entry in learnable}
-        return Part(target, known, task.encode([entry.label for entry in known.values()], encoding))
+        return Part(read, known, task.encode([entry.label for entry in known.values()], encoding))
 
     validation, test = (
         part(_read(target, _in_proportion(target, held_out[split], order)[:most_held_out], pictures))

@@ -1,1 +1,1 @@
-"""Rankings that are submitted to a cluster as Ray jobs."""
+"""Rankings and selections that are submitted to a cluster as Ray jobs."""

@@ -1,45 +1,58 @@
-"""What travels with a submitted run: its samples and the caller's own models, as a tar cut into pieces."""
+"""What travels with a submitted run: its samples, its holdout and the caller's own models, as a tar in pieces."""
 
 import io
 import json
 import shutil
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
+from kiteray.data.holdout import Holdout
 from kiteray.data.sampling import Sample
 from kiteray.errors import InputError
+from kiteray.jobs.holdouts import holdout_from, holdout_json
 from kiteray.models.local_files import local_files, relocated
 from kiteray.models.names import ModelSource
 from kiteray.results.target import TargetSummary
 from kiteray.scores.labels import Labels
 from kiteray.scores.thresholds import RULES
 from kiteray.selection.ranking import RankRequest
-from kiteray.settings import RankSettings
+from kiteray.selection.selecting import SelectRequest
+from kiteray.settings import RankSettings, SelectSettings
 from kiteray.store.home import scratch_folder
+from kiteray.text import byte_size
 
-FORMAT = 1
+# A cluster that cannot select refuses the second format, where it would otherwise only rank.
+RANK_FORMAT, SELECT_FORMAT = 1, 2
+MOST_HOLDOUT_BYTES = 2 * 10**9  # Ray keeps a job's upload in its head's memory
 PIECE_BYTES = 80 << 20  # Ray refuses an upload of 100 MiB
 PIECE_PREFIX = "kiteray_piece_"
 
 
-def pack(request: RankRequest, folder: Path) -> list[Path]:
+def pack(whole_request: RankRequest | SelectRequest, folder: Path) -> list[Path]:
     """Write a request's bundle into subfolders of `folder` that each hold one piece, and return those."""
+    if isinstance(whole_request, SelectRequest):
+        request, holdout = whole_request.ranking, whole_request.holdout
+    else:
+        request, holdout = whole_request, None
     models = [*request.sources, *filter(None, [request.reference])]
     if modules := [source.name for source in models if source.module is not None]:
         raise InputError(f"{modules[0]} cannot be submitted; name a python: factory that builds it")
     manifest = {
-        "format": FORMAT,
+        "format": SELECT_FORMAT if holdout else RANK_FORMAT,
         "run_id": request.run_id,
-        "settings": request.settings.model_dump(mode="json"),
+        # Only those that were given: select treats some differently then, and an older cluster knows fewer.
+        "settings": request.settings.model_dump(mode="json", exclude_unset=True) | {"address": None},
         "sources": list(map(asdict, request.sources)),
         "reference": request.reference and asdict(request.reference),
         "summary": request.summary.model_dump(mode="json"),
         "probes": list(map(_sample_json, request.samples)),
         "paths": request.paths,
+        "holdout": holdout and holdout_json(holdout),
     }
     contents = {"manifest.json": json.dumps(manifest).encode()}
     contents |= {f"images/{image}": data for sample in request.samples for image, data in sample.files.items()}
@@ -47,7 +60,7 @@ def pack(request: RankRequest, folder: Path) -> list[Path]:
         contents["thresholds.json"] = Path(request.settings.thresholds).read_bytes()
     with TemporaryFile(dir=scratch_folder()) as whole:
         with tarfile.open(fileobj=whole, mode="w", dereference=True) as archive:
-            for name, data in contents.items():
+            for name, data in chain(contents.items(), _holdout_files(holdout, contents) if holdout else ()):
                 member = tarfile.TarInfo(name)
                 member.size = len(data)
                 archive.addfile(member, io.BytesIO(data))
@@ -63,7 +76,7 @@ def pack(request: RankRequest, folder: Path) -> list[Path]:
     return pieces
 
 
-def unpack(pieces: Iterable[Path], folder: Path) -> RankRequest:
+def unpack(pieces: Iterable[Path], folder: Path) -> RankRequest | SelectRequest:
     """Join a bundle's pieces, extract it into `folder`, and return the request that it holds."""
     with TemporaryFile(dir=folder) as whole:
         for piece in sorted(pieces, key=lambda piece: piece.name):
@@ -73,7 +86,7 @@ def unpack(pieces: Iterable[Path], folder: Path) -> RankRequest:
         with tarfile.open(fileobj=whole) as archive:
             archive.extractall(folder, filter="data")
     manifest = json.loads((folder / "manifest.json").read_bytes())
-    if manifest["format"] != FORMAT:
+    if manifest["format"] not in (RANK_FORMAT, SELECT_FORMAT):
         raise InputError("the cluster has another version of kiteray than the one that submitted this run")
     fit = folder / "thresholds.json"
     replaced = {"address": "auto"} | ({"thresholds": str(fit)} if fit.exists() else {})
@@ -89,9 +102,11 @@ def unpack(pieces: Iterable[Path], folder: Path) -> RankRequest:
         )
         for sample in manifest["probes"]
     ]
-    return RankRequest(
+    kind = SelectSettings if manifest["format"] == SELECT_FORMAT else RankSettings
+    settings = kind.of(manifest["settings"] | replaced)
+    request = RankRequest(
         run_id=manifest["run_id"],
-        settings=RankSettings.of(manifest["settings"] | replaced),
+        settings=settings,
         sources=models[: len(manifest["sources"])],
         reference=models[-1] if manifest["reference"] else None,
         summary=TargetSummary(**manifest["summary"]),
@@ -99,6 +114,24 @@ def unpack(pieces: Iterable[Path], folder: Path) -> RankRequest:
         as_submitted={name: manifest["settings"][name] for name in replaced},
         paths=manifest.get("paths", {}),
     )
+    if not isinstance(settings, SelectSettings):
+        return request
+    holdout = holdout_from(manifest["holdout"], request.summary, settings.metric, folder / "images")
+    return SelectRequest(request, settings, holdout, None)
+
+
+def _holdout_files(holdout: Holdout, packed: Collection[str]) -> Iterator[tuple[str, bytes]]:
+    """Yield the holdout's files that are not `packed` yet, under their names in the bundle."""
+    size = 0
+    for image, data in (file for part in holdout.parts for chunk in part.chunks() for file in chunk.items()):
+        if (size := size + len(data)) > MOST_HOLDOUT_BYTES:
+            raise InputError(
+                f"the images to train and test on are past the {byte_size(MOST_HOLDOUT_BYTES)} that a job may carry; "
+                "give a smaller --max-images, shrink the images, or run `kiteray select --address` on a node",
+                "max_images",
+            )
+        if f"images/{image}" not in packed:
+            yield f"images/{image}", data
 
 
 def _sample_json(sample: Sample) -> dict[str, Any]:

@@ -7,22 +7,27 @@ from tempfile import TemporaryDirectory
 
 from kiteray.errors import KiterayError, one_line
 from kiteray.jobs.bundle import PIECE_PREFIX, unpack
-from kiteray.jobs.tracking import DIAGNOSTICS_MARK, ERROR_MARK, RESULT_MARK
+from kiteray.jobs.tracking import DIAGNOSTICS_MARK, ERROR_MARK, RESULT_MARK, WINNER_MARK
+from kiteray.jobs.winners import SavedWinner
 from kiteray.progress import LOG, LogObserver
 from kiteray.report.ranking import NothingRanked
 from kiteray.results.diagnostics import stored_diagnostics
 from kiteray.selection.ranking import execute
+from kiteray.selection.selecting import SelectRequest, execute_selection
 
 
 def main() -> int:
-    """Rank the bundle whose pieces are on the import path, print the outcome, and return the exit status."""
+    """Run the bundle whose pieces are on the import path, print the outcome, and return the exit status."""
     logging.basicConfig(format="%(asctime)s %(message)s")
     LOG.setLevel(logging.INFO)
     pieces = {piece for entry in sys.path for piece in Path(entry).glob(f"{PIECE_PREFIX}*")}
     try:
         with TemporaryDirectory() as folder:
             request = unpack(pieces, Path(folder))
-            ranking = execute(request, LogObserver(LOG, request.run_id))
+            if isinstance(request, SelectRequest):
+                ranking = execute_selection(request, LogObserver(LOG, request.ranking.run_id))
+            else:
+                ranking = execute(request, LogObserver(LOG, request.run_id))
     except NothingRanked as error:
         ranking = error.ranking
     except KiterayError as error:
@@ -30,5 +35,7 @@ def main() -> int:
         return 1
     if diagnostics := stored_diagnostics(ranking.run_id):
         print(f"\n{DIAGNOSTICS_MARK}{diagnostics.model_dump_json(ensure_ascii=True)}")
+    if ranking.verification:
+        print(f"\n{WINNER_MARK}{SavedWinner.at(ranking.verification.saved).model_dump_json(ensure_ascii=True)}")
     print(f"{ranking}\n{RESULT_MARK}{ranking.model_dump_json(ensure_ascii=True)}")
     return 0 if ranking.ranking else 1

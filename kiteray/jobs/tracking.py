@@ -4,7 +4,10 @@ import json
 
 from kiteray.errors import ClusterError, InputError
 from kiteray.jobs.client import JobClient
+from kiteray.jobs.winners import SavedWinner, fetch_winner
+from kiteray.report.snippets import move_winner
 from kiteray.results.diagnostics import diagnostics_records
+from kiteray.results.ranking import RankingData
 from kiteray.store.job_records import JobRecord, JobRecords, all_run_ids
 from kiteray.store.runs import Records, match_run
 
@@ -13,13 +16,14 @@ from kiteray.store.runs import Records, match_run
 RESULT_MARK = "kiteray result: "
 DIAGNOSTICS_MARK = "kiteray portraits: "
 ERROR_MARK = "kiteray error: "
+WINNER_MARK = "kiteray winner: "
 
 
 def run_logs(run: str) -> str:
     """Fetch a submitted run's log, without the lines that carry its result."""
     client, job = _job_of(run)
     lines = client.logs(job.run_id).splitlines(True)
-    return "".join(line for line in lines if not line.startswith((RESULT_MARK, DIAGNOSTICS_MARK)))
+    return "".join(line for line in lines if not line.startswith((RESULT_MARK, DIAGNOSTICS_MARK, WINNER_MARK)))
 
 
 def cancel_run(run: str) -> JobRecord:
@@ -32,6 +36,12 @@ def cancel_run(run: str) -> JobRecord:
     return job
 
 
+def _store_selection(run: RankingData, winner: SavedWinner, client: JobClient) -> None:
+    assert run.verification
+    move_winner(run, run.verification, str(fetch_winner(winner, run.run_id, client)))
+    Records().save(run.model_dump(mode="json"))
+
+
 def _job_of(run: str) -> tuple[JobClient, JobRecord]:
     run_id, records = match_run(run, all_run_ids()), JobRecords()
     job = records.get(run_id) if run_id in records.ids() else None
@@ -41,20 +51,22 @@ def _job_of(run: str) -> tuple[JobClient, JobRecord]:
 
 
 def refreshed(job: JobRecord) -> JobRecord:
-    """Update an open job's record from its cluster, and store the run's result if it has ended."""
+    """Update an open job's record from its cluster, and store the run's result and its winner if it has ended."""
     if not (job.dashboard and job.is_open):
         return job
     client = JobClient(job.dashboard)
     job.status, message = client.status(job.run_id)
     if job.status in ("done", "failed"):
         lines = client.logs(job.run_id).splitlines()
-        result, diagnostics, error = (
+        result, diagnostics, error, winner = (
             next((line.removeprefix(mark) for line in lines if line.startswith(mark)), None)
-            for mark in (RESULT_MARK, DIAGNOSTICS_MARK, ERROR_MARK)
+            for mark in (RESULT_MARK, DIAGNOSTICS_MARK, ERROR_MARK, WINNER_MARK)
         )
         if diagnostics:
             diagnostics_records().save(json.loads(diagnostics), indent=None)
-        if result:
+        if result and winner:
+            _store_selection(RankingData.model_validate_json(result), SavedWinner.model_validate_json(winner), client)
+        elif result:
             Records().save(json.loads(result))
         elif job.status == "done":
             raise ClusterError(f"run {job.run_id} has ended, but its log on the cluster holds no result")

@@ -17,7 +17,7 @@ from kiteray.settings import RankSettings, SampleSettings, SelectSettings, Targe
 SETTINGS = {
     "rank": (RankSettings, "target models"),
     "select": (SelectSettings, "target models save"),
-    "submit": (RankSettings, "target models"),
+    "submit": (SelectSettings, "target models select"),
     "verify": (VerifySettings, "run target models save"),
     "inspect": (TargetSettings, "target"),
     "list_models": (ListSettings, "models"),

@@ -12,11 +12,13 @@ import ray
 import requests
 import torch
 import yaml
+from typer.testing import CliRunner
 
 import factories
 import kiteray
 from kiteray.api.runs import look_up
 from kiteray.progress import Observer
+from kiteray_cli.main import app
 from nodes import UNSHARE, Nodes, kill, ray_token
 from samples import QUICK, free_ports, kiteray_command, make_shapes, values_of, wait_until
 
@@ -106,6 +108,19 @@ def test_a_submitted_run_travels_in_pieces_and_is_followed_from_other_processes(
     assert values_of(shown) == pytest.approx(expected, abs=1e-4)
     assert shown.settings["address"] != "auto"
     assert f"run {run_id}: Device CPU, 2 actors" in kiteray_command("runs", "logs", run_id).stdout
+
+
+def test_a_submitted_selection_brings_its_winner_back_in_pieces(cluster, private, models, monkeypatch):
+    weights, saved = private / "own.safetensors", private / "best.safetensors"
+    monkeypatch.setattr("kiteray.jobs.winners.PIECE_BYTES", weights.stat().st_size // 3)
+    arguments = ["submit", "--address", cluster.dashboard, "-t", "data", "-m", models[1], "--resolution", "32"]
+    arguments += ["--select", "--epochs", "1", "--recipe", "gentle", "--wait", "--json", "--save", str(saved)]
+    trained = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)["verification"]
+    assert trained["steps"] and trained["saved"] == str(saved)
+    predicted = kiteray.load_classifier(saved).predict([f"data/{each['path']}" for each in trained["predictions"]])
+    assert predicted == [each["predicted"] for each in trained["predictions"]]
+    stored = Path(kiteray.load_run("latest").verification.saved)
+    assert stored.is_relative_to(os.environ["KITERAY_HOME"]) and stored.read_bytes() == saved.read_bytes()
 
 
 def test_a_submitted_run_is_cancelled(cluster):

@@ -1,0 +1,49 @@
+"""A selection's holdout as JSON for a bundle's manifest, and back again with its images in a folder."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kiteray.data.holdout import Holdout, Part
+from kiteray.data.listing import Entry
+from kiteray.results.target import TargetSummary
+from kiteray.tasks import TASKS
+from kiteray.tasks.base import Encoding
+
+
+def holdout_json(holdout: Holdout) -> dict[str, Any]:
+    encoding = holdout.encoding
+    return {
+        "names": encoding.names,
+        "mean": np.asarray(encoding.mean).tolist(),
+        "deviation": np.asarray(encoding.deviation).tolist(),
+        "notes": holdout.notes,
+        "parts": [
+            [(image, entry.path, entry.label, entry.split, entry.group) for image, entry in part.entries.items()]
+            for part in holdout.parts
+        ],
+    }
+
+
+def holdout_from(saved: dict[str, Any], summary: TargetSummary, metric: str | None, images: Path) -> Holdout:
+    """Rebuild a holdout whose files lie in `images`, named by their digests."""
+    task, encoding = (
+        TASKS[summary.task],
+        Encoding(saved["names"], np.array(saved["mean"]), np.array(saved["deviation"])),
+    )
+
+    def read(entries: Iterable[Entry]) -> Iterator[tuple[str, bytes]]:
+        return ((entry.locator, (images / entry.locator).read_bytes()) for entry in entries)
+
+    def part(rows: list[list[Any]]) -> Part:
+        entries = {
+            image: Entry(path, label if isinstance(label, str) else tuple(label), image, split, group)
+            for image, path, label, split, group in rows
+        }
+        return Part(read, entries, task.encode([entry.label for entry in entries.values()], encoding))
+
+    training, validation, test = map(part, saved["parts"])
+    judged = task.judged_by(metric, encoding, training.labels)
+    return Holdout(judged, encoding, training, validation, test, saved["notes"], summary)
