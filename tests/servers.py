@@ -13,19 +13,17 @@ SLOW = {"twins": 100, "resolution": 64}
 
 
 class Server:
-    def __init__(self, folder, *models):
-        self.models = (MODEL, *models)
+    def __init__(self, folder):
         self.home, self.root = folder / "home", folder / "root"
         self.port, self.metrics_port = free_ports(2)
         self.url, self.log = f"http://127.0.0.1:{self.port}", folder / "log"
         self.client = requests.Session()
 
     def start(self, token):
-        options = {"port": self.port, "metrics-port": self.metrics_port, "data-root": self.root}
+        options = {"port": self.port, "metrics-port": self.metrics_port, "data-root": self.root, "model": MODEL}
         options |= {"max-queue": 2, "max-upload-mb": 1, "actors": 1}
         environment = os.environ | {"KITERAY_HOME": str(self.home), "KITERAY_TOKEN": token}
         command = [*KITERAY, "serve", *(f"--{name}={value}" for name, value in options.items())]
-        command += [f"--model={name}" for name in self.models]
         with self.log.open("a") as log:
             self.process = psutil.Popen(command, env=environment, stdout=log, stderr=log)
         self.client.headers["Authorization"] = f"Bearer {token}".strip()

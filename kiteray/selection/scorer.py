@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kiteray.batches import batched
 from kiteray.data.sampling import Sample
 from kiteray.errors import ModelError
 from kiteray.execution.engine import Engine
@@ -29,6 +30,7 @@ References = dict[ModelSource, ModelInfo | ModelError]
 """The model that rsa and dds compare with, if any: its description, or the reason that it failed."""
 
 MOST_MODELS_AT_ONCE = 64
+MOST_TWINS_AT_ONCE = 32  # of one model; seeds times twins may be 10,000, each with a call for every shard
 
 
 def options_for(sample: Sample, settings: RankSettings, class_counts: Mapping[str, int] | None) -> Options:
@@ -103,11 +105,18 @@ class Scorer:
         unmet: dict[str | None, str] = {}
 
         async def twin_features() -> Any:
+            """Sum the twins' features, by the sample's seed and the output."""
+            sums: dict[tuple[int, str], np.ndarray] = {}
             try:
-                return await gather(features(twin, outputs, sample.files) for sample, twin in twins)
+                for batch in batched(twins, MOST_TWINS_AT_ONCE):
+                    extracted = await gather(features(twin, outputs, sample.files) for sample, twin in batch)
+                    for (sample, _), each in zip(batch, extracted, strict=True):
+                        for output, rows in each.items():
+                            sums[sample.seed, output] = sums.get((sample.seed, output), 0) + rows.astype(np.float64)
             except ModelError as error:
                 unmet["random_features"] = f"its untrained twin failed: {error}"
-                return []
+                return {}
+            return sums
 
         own, of_twins = await gather(
             [features(Network(info), outputs + with_probabilities, self._files), twin_features()]
@@ -128,8 +137,8 @@ class Scorer:
             rows = [self._row_of[image] for image in sample.digests]
             inputs = ScoreInput(own[output][rows], sample.labels, self._options[index], in_sample_order=True)
             inputs.provenance = self._provenance(source, info, output)
-            if random := [each[output] for (owner, _), each in zip(twins, of_twins, strict=False) if owner is sample]:
-                inputs.random_features = np.asarray(np.mean(random, axis=0, dtype=np.float64))
+            if of_twins:
+                inputs.random_features = of_twins[sample.seed, output] / self.settings.twins
             elif "random_features" in needs and not twins:
                 noise = np.random.default_rng(seed_of("noise", sample.seed))
                 inputs.random_features = noise.standard_normal(inputs.features.shape)

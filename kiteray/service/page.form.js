@@ -33,9 +33,15 @@ function fill(selector, automatic, options, chosen = "") {
   $(selector).value = options.some(([value]) => value === chosen) ? chosen : "";
 }
 
+// The service keeps only so many uploads. One that is not given up here expires there.
+function giveUpImages() {
+  const remove = ({ upload: id }) => id && ask(`uploads/${id}`, { method: "DELETE", form: "text", keepalive: true });
+  images?.named?.then(remove).catch(() => {});
+}
+
 async function take(source) {
   images?.stop.abort();
-  images?.named?.then(({ upload: id }) => id && ask(`uploads/${id}`, { method: "DELETE", form: "text" })).catch(() => {});
+  giveUpImages();
   images = source.file || source.target ? { ...source, stop: new AbortController() } : undefined;
   [how, reading] = [{}, undefined];
   $("#reading").hidden = $("#sending").hidden = true;
@@ -199,6 +205,7 @@ $("#labels").onchange = action(() => {
 $("#column").onchange = action(() => readAs({ ...how, label_column: JSON.parse($("#column").value || "null") ?? undefined }));
 $("#split").onchange = action(() => readAs({ ...how, split: $("#split").value || undefined }));
 $("#task").onchange = action(() => readAs({ ...how, task: $("#task").value || undefined }));
+window.onpagehide = giveUpImages;
 document.ondragover = (event) => event.preventDefault();
 document.ondrop = action(({ dataTransfer: { files } }) => {
   if (files.length !== 1 || $("main").hidden) throw new Problem("Drop one zip or tar archive.");
