@@ -109,3 +109,22 @@ class Faulty(nn.Module):
 
 def overflowing():
     return nn.Sequential(small(), Overflow())
+
+
+class Hang(nn.Module):
+    """Writes its process's id to a file at a real batch, or only at a training step, and then never returns."""
+
+    def __init__(self, path, in_training=False):
+        super().__init__()
+        self.path, self.in_training = path, in_training
+
+    def forward(self, maps):
+        if len(maps) > 1 and maps.requires_grad == self.in_training:
+            self.path.write_text(str(os.getpid()))
+            sum(range(10**18))  # holds the GIL, so that no thread or signal handler of its process can run
+        return maps
+
+
+def crashing_once():
+    print("a model's own words")
+    return nn.Sequential(small(), Crash(os.environ["MARKER"]))

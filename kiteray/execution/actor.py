@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from kiteray.execution.ray_internals import ray
+from kiteray.execution.watchdog import posting_heartbeat
 from kiteray.execution.worker import Worker
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -25,8 +26,9 @@ class ModelActor:
     def node(self) -> str:
         return ray.get_runtime_context().get_node_id()
 
-    def call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._worker, method)(*arguments)
+    def call(self, heartbeat: str, method: str, *arguments: Any) -> Any:
+        with posting_heartbeat(heartbeat):
+            return getattr(self._worker, method)(*arguments)
 
     @cached_property
     def _worker(self) -> Worker:

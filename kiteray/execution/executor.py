@@ -18,7 +18,10 @@ Training = Literal["profile", "train", "predict", "export"]
 
 
 class Executor(ABC):
-    """Does one run's work. Any call may be repeated safely, and a model's failure is raised as a `ModelError`."""
+    """Does one run's work. Any call may be repeated safely, and a model's failure is raised as a `ModelError`.
+
+    Cancelling a call stops its work. Work that may hang calls `heartbeat.beat` to say how long its next step may take.
+    """
 
     layout: Layout
 
@@ -38,7 +41,7 @@ class Executor(ABC):
 
     @abstractmethod
     async def train(self, source: ModelSource, state: TrainState, method: Training, *arguments: Any) -> Any:
-        """Call a method of a `Trainer` that starts from `state`. Cancelling the call stops the work."""
+        """Call a method of a `Trainer` that starts from `state`."""
 
     def share(self, value: Any) -> Any:
         """Return a handle to give in place of a large argument that many calls take."""

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import Any
 
@@ -14,6 +14,7 @@ from kiteray.errors import InputError, KiterayError, ModelError, one_line
 from kiteray.execution.executor import Description, Executor, Result, Training
 from kiteray.execution.layout import Layout
 from kiteray.execution.worker import Extracted, Worker
+from kiteray.models.heartbeat import listening
 from kiteray.models.info import Network
 from kiteray.models.names import ModelSource
 from kiteray.settings import ExtractionSettings
@@ -24,7 +25,10 @@ _thread = ThreadPoolExecutor(1, "kiteray-worker")
 
 
 class InProcessExecutor(Executor):
-    """Runs one call at a time, with the threads that torch has been given."""
+    """Runs one call at a time, with the threads that torch has been given.
+
+    A thread cannot be killed, so calls have no deadline, and one that is cancelled ends at its next heartbeat.
+    """
 
     def __init__(self, settings: ExtractionSettings) -> None:
         on_gpu = settings.device != "cpu" and torch.cuda.is_available()
@@ -47,18 +51,20 @@ class InProcessExecutor(Executor):
         return await self.compute(extract)
 
     async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        cancelled = threading.Event()
+
+        def stop_if_cancelled(_: float) -> None:
+            if cancelled.is_set():
+                raise CancelledError
+
         try:
-            return await asyncio.wrap_future(_thread.submit(function, *arguments))
+            return await asyncio.wrap_future(_thread.submit(listening(stop_if_cancelled)(function), *arguments))
         except KiterayError:
             raise
         except Exception as error:  # a model's own code may raise anything
             raise ModelError(one_line(error)) from error
+        finally:
+            cancelled.set()
 
     async def train(self, source: ModelSource, state: TrainState, method: Training, *arguments: Any) -> Any:
-        stop = threading.Event()
-        try:
-            return await self.compute(
-                self._worker.train, lambda: nullcontext(source), state, 0, stop, method, *arguments
-            )
-        finally:
-            stop.set()
+        return await self.compute(self._worker.train, lambda: nullcontext(source), state, 0, method, *arguments)

@@ -1,7 +1,7 @@
 """The Executor on Ray: calls to the actors, and tasks that borrow their cores, repeated when a worker is lost."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -13,15 +13,20 @@ from kiteray.execution.actor_pool import ActorPool
 from kiteray.execution.decoding import Decoder
 from kiteray.execution.executor import Description, Executor, Result, Training
 from kiteray.execution.payload import ModelPayload
-from kiteray.execution.ray_internals import ray
+from kiteray.execution.ray_internals import delete_value, ray
 from kiteray.execution.scheduler import Affinity, Slot
+from kiteray.execution.watchdog import Stalled, Watchdog, posting_heartbeat
 from kiteray.execution.worker import Extracted, OpenSource
+from kiteray.models.heartbeat import beat
 from kiteray.models.info import Network
 from kiteray.models.names import ModelSource
 from kiteray.settings import ExtractionSettings
 from kiteray.training.recipes import TrainState
 
 TRIES = 3
+PING_SECONDS = 60
+GRACE_SECONDS = 1
+TASK_ALLOWANCE = 30  # in timeouts, since scores and heads have no heartbeat of their own
 LOSSES = (
     ray.exceptions.RayActorError,
     ray.exceptions.WorkerCrashedError,
@@ -30,11 +35,20 @@ LOSSES = (
     ray.exceptions.ObjectLostError,
 )
 
+Start = Callable[[Slot, int], ray.ObjectRef]
+"""Makes a remote call on a slot, given the number of earlier tries that were lost."""
+
 
 # Retries are bounded, because Ray would repeat a task that is killed for memory without end.
 @ray.remote(num_cpus=0, max_retries=1)
 def _task(threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
     with threadpool_limits(threads):
+        return function(*arguments)
+
+
+def _with_heartbeat(key: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    with posting_heartbeat(key):
+        beat(TASK_ALLOWANCE)
         return function(*arguments)
 
 
@@ -45,33 +59,31 @@ class RayExecutor(Executor):
         self.layout, self._pool, self._batch_size = pool.layout, pool, settings.batch_size
         self._decoder = Decoder(settings.pixel_range, pool.layout.threads, self.start_task)
         self._payloads: dict[ModelSource, ModelPayload] = {}
+        self._watchdog = Watchdog(pool.observer)
 
     async def describe(self, source: ModelSource, method: Description, *arguments: Any) -> Any:
-        model = self._sent(source)
-        return await self._attempt(lambda slot, _: slot.actor.call.remote(method, model, *arguments))
+        return await self._attempt(source.name, lambda slot, _: self._call(slot, method, source, *arguments))
 
     async def features(
         self, source: ModelSource, network: Network, outputs: Sequence[str], shard: Mapping[str, bytes], of_images: int
     ) -> Extracted:
         def start(slot: Slot, losses: int) -> Any:
             pixels = self._decoder.pixels(slot, network.preprocessing.geometry, shard, of_images, afresh=losses > 0)
-            return slot.actor.call.remote("extract", self._sent(source), network, outputs, self._batch_size, pixels)
+            return self._call(slot, "extract", source, network, outputs, self._batch_size, pixels)
 
-        return await self._attempt(start, Affinity(network.key, network.gflops))
+        return await self._attempt(source.name, start, Affinity(network.key, network.gflops))
 
     async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        return await self._attempt(lambda slot, _: self.start_task(slot, function, *arguments))
+        def start(slot: Slot, _: int) -> Any:
+            return self.start_task(slot, _with_heartbeat, slot.heartbeat, function, *arguments)
+
+        return await self._attempt("A computation", start, on_actor=False)
 
     async def train(self, source: ModelSource, state: TrainState, method: Training, *arguments: Any) -> Any:
-        async def start(slot: Slot, losses: int) -> Any:
-            try:
-                return await slot.actor.call.remote("train", model, state, losses, None, method, *arguments)
-            except asyncio.CancelledError:
-                self._pool.kill(slot)  # it would go on training, and hold up whatever comes next
-                raise
+        def start(slot: Slot, losses: int) -> Any:
+            return self._call(slot, "train", source, state, losses, method, *arguments)
 
-        model = self._sent(source)
-        return await self._attempt(start)
+        return await self._attempt(source.name, start)
 
     def share(self, value: Any) -> Any:
         return ray.put(value)
@@ -85,28 +97,72 @@ class RayExecutor(Executor):
         task = _task.options(scheduling_strategy=beside_the_actor, num_returns=returns)
         return task.remote(self.layout.threads, function, *arguments)
 
-    async def _attempt(
-        self, start: Callable[[Slot, int], Awaitable[Result]], affinity: Affinity | None = None
-    ) -> Result:
-        """Await the work that `start` begins, given a slot and the number of tries that were lost."""
+    async def _attempt(self, name: str, start: Start, affinity: Affinity | None = None, on_actor: bool = True) -> Any:
+        """Await the call that `start` makes, and make it again if its worker is lost. Warnings call it `name`."""
         losses = 0
         while losses < TRIES:
             async with self._pool.scheduler.hold(affinity, first=losses > 0) as slot:
-                began = False
+                if not await _answers(slot, PING_SECONDS):  # an actor that died while idle is not this work's fault
+                    self._pool.kill(slot)
+                    continue
+                call = start(slot, losses)
                 try:
-                    await slot.actor.node.remote()  # an actor that died while idle is not this work's fault
-                    began = True
-                    return await start(slot, losses)
+                    return await self._watchdog.result(call, slot.heartbeat, name)
+                except asyncio.CancelledError:
+                    await self._stop(call, slot, on_actor)
+                    raise
+                except Stalled as error:
+                    await self._stop(call, slot, on_actor)
+                    advice = "if it is only slow, set KITERAY_TIMEOUT to more seconds"
+                    raise ModelError(f"it made no progress for {error}, and was stopped; {advice}") from None
                 except LOSSES:
-                    if began:
-                        losses += 1
+                    losses += 1
                     self._pool.kill(slot)
                 except ray.exceptions.RayTaskError as error:  # its message holds the worker's traceback
                     cause = error.cause
                     raise (cause if isinstance(cause, KiterayError) else ModelError(one_line(cause))) from error
         raise ModelError(f"it crashed its worker {TRIES} times; if it lacks memory, try fewer --actors")
 
+    async def _stop(self, call: ray.ObjectRef, slot: Slot, on_actor: bool) -> None:
+        """Free a slot's cores of a call. Its process is killed only if it goes on, since a new one starts slowly."""
+        has_stopped = False
+        try:
+            if on_actor:
+                ray.cancel(call)
+                has_stopped = await _answers(slot, GRACE_SECONDS)
+            else:
+                has_stopped = await _ends(call, GRACE_SECONDS)
+        finally:
+            if not has_stopped:
+                if on_actor:
+                    self._pool.kill(slot)
+                else:
+                    ray.cancel(call, force=True)
+                delete_value(slot.heartbeat)
+
+    def _call(self, slot: Slot, method: str, source: ModelSource, *arguments: Any) -> ray.ObjectRef:
+        return slot.actor.call.remote(slot.heartbeat, method, self._sent(source), *arguments)
+
     def _sent(self, source: ModelSource) -> OpenSource:
         if source not in self._payloads:
             self._payloads[source] = ModelPayload.of(source, same_machine=self._pool.embedded)
         return self._payloads[source].unpacked
+
+
+async def _answers(slot: Slot, seconds: float) -> bool:
+    """Whether a slot's actor is alive, and free within so many seconds."""
+    try:
+        await asyncio.wait_for(slot.actor.node.remote(), seconds)
+    except (TimeoutError, *LOSSES):
+        return False
+    return True
+
+
+async def _ends(call: ray.ObjectRef, seconds: float) -> bool:
+    try:
+        await asyncio.wait_for(call, seconds)
+    except TimeoutError:
+        return False
+    except ray.exceptions.RayError:
+        pass
+    return True

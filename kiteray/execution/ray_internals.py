@@ -20,6 +20,7 @@ from kiteray.global_state import keeping_random_state
 THREAD_PREFIX = "kiteray"
 # Ray lowers its workers' priority, so any busy program starves them, and Serve kills a proxy that is slow to start.
 ON_A_BUSY_MACHINE = {"RAY_worker_niceness": "0", "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60"}
+NAMESPACE = b"kiteray"
 
 
 @contextmanager
@@ -48,6 +49,7 @@ with _caller_undisturbed():
     import ray
     from ray._private import auto_init_hook, ray_constants, worker
     from ray._private.node import Node
+    from ray.experimental import internal_kv
 
 
 class _NotOnOurThreads:
@@ -104,6 +106,19 @@ def stop_ray() -> None:
     """Disconnect, and stop Ray if this process started it."""
     with keeping_random_state():
         ray.shutdown()
+
+
+def put_value(key: str, value: str) -> None:
+    """Write to the cluster's key-value store, which is how a busy worker can reach the driver."""
+    internal_kv._internal_kv_put(key, value, namespace=NAMESPACE)
+
+
+def get_value(key: str) -> Any:
+    return internal_kv._internal_kv_get(key, namespace=NAMESPACE)
+
+
+def delete_value(key: str) -> None:
+    internal_kv._internal_kv_del(key, namespace=NAMESPACE)
 
 
 def job_submission_client(address: str) -> Any:

@@ -1,10 +1,11 @@
 """Deciding which work runs next on each actor's share of a node."""
 
 import asyncio
+import uuid
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 
@@ -22,6 +23,8 @@ class Slot:
     actor: Any
     node: str
     resident: Affinity | None = None
+    heartbeat: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """The key under which the work on these cores posts its heartbeat."""
 
 
 class Scheduler:

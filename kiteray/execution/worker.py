@@ -1,6 +1,5 @@
 """The Worker, which loads models and runs them. It needs no Ray, and imports torch only when it is first used."""
 
-import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -9,12 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from kiteray.models.heartbeat import beat
 from kiteray.models.info import InputConfig, ModelFacts, ModelInfo, Network
 from kiteray.models.names import ModelSource
 from kiteray.training.recipes import TrainState
 
 if TYPE_CHECKING:
     from kiteray.models.forward import Forward
+
+HUB_ALLOWANCE = 5  # a busy Hub is waited for
 
 OpenSource = Callable[[], AbstractContextManager[ModelSource]]
 """Makes a model's own files and code available while its context is entered."""
@@ -41,6 +43,7 @@ class Worker:
         from kiteray.models.loaders import loader_for
 
         with model() as source:
+            beat(HUB_ALLOWANCE)
             return loader_for(source).download_bytes(source)
 
     def facts(self, model: OpenSource, resolution: int | None) -> ModelFacts:
@@ -71,15 +74,13 @@ class Worker:
         started = time.perf_counter()
         return Extracted(self._residents[key](pixels, outputs), loaded, time.perf_counter() - started)
 
-    def train(
-        self, model: OpenSource, state: TrainState, crashes: int, stop: threading.Event | None, method: str, *rest: Any
-    ) -> Any:
+    def train(self, model: OpenSource, state: TrainState, crashes: int, method: str, *rest: Any) -> Any:
         """Call a method of a `Trainer`, which lives no longer than the call."""
         from kiteray.training.trainer import Trainer
 
         self._make_room()
         with model() as source:
-            return getattr(Trainer(source, state, self._device, crashes, stop), method)(*rest)
+            return getattr(Trainer(source, state, self._device, crashes), method)(*rest)
 
     def _make_room(self) -> None:
         while sum(forward.weight_bytes for forward in self._residents.values()) > self._resident_bytes:

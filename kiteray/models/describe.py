@@ -14,17 +14,22 @@ from kiteray.models.backbone import Backbone
 from kiteray.models.complexity import measure_network
 from kiteray.models.cuts import find_cuts
 from kiteray.models.forward import Forward, best_precision
+from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import FEATURES, InputConfig, ModelFacts, ModelInfo, Network, stamps
 from kiteray.models.loaders import load, loader_for
 from kiteray.models.names import ModelSource
 from kiteray.models.pooling import needs_tracing
 from kiteray.models.twins import redraw, sizes_near
 
+# The time that loading may take, in timeouts.
+CODE_ALLOWANCE, FILE_ALLOWANCE, DOWNLOAD_ALLOWANCE = 2.5, 5, 30
+TRIAL_PASSES = 8  # of one image, while a network is described or prepared
+
 
 @torch.no_grad()
 def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo:
     """Load a model and run it once, to learn all that its `ModelInfo` holds."""
-    backbone = load(source, config.resolution)
+    backbone = _load(source, config.resolution)
     preprocessing = backbone.preprocessing.at(None, config.squash)
     backbone.require_running()
     layers: dict[str, Tensor] = {}
@@ -56,7 +61,7 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
 
 def facts_of(source: ModelSource, resolution: int | None) -> ModelFacts:
     """Measure a model's architecture without reading its weights."""
-    backbone = load(source, resolution, pretrained=False)
+    backbone = _load(source, resolution, pretrained=False)
     backbone.require_running()
     gflops, extents = measure_network(backbone)
     size = backbone.preprocessing.geometry.size
@@ -65,7 +70,7 @@ def facts_of(source: ModelSource, resolution: int | None) -> ModelFacts:
 
 def open_backbone(source: ModelSource, network: Network) -> Backbone:
     """Load the checkpoint or the twin that `network` names. A checkpoint must have the weights that were described."""
-    backbone = replace(load(source, network.preprocessing.geometry.size), preprocessing=network.preprocessing)
+    backbone = replace(_load(source, network.preprocessing.geometry.size), preprocessing=network.preprocessing)
     if network.twin:
         redraw(backbone.net, network.twin)
     elif _weights_digest(backbone) != network.info.weights:
@@ -76,6 +81,13 @@ def open_backbone(source: ModelSource, network: Network) -> Backbone:
 def open_network(source: ModelSource, network: Network, device: str, batch_size: int | None = None) -> Forward:
     """Open a network and prepare it for fast forward passes on `device`."""
     return Forward(open_backbone(source, network), device, network.info.precision, batch_size)
+
+
+def _load(source: ModelSource, size: int | None, pretrained: bool = True) -> Backbone:
+    beat(CODE_ALLOWANCE if source.is_code else FILE_ALLOWANCE if source.path else DOWNLOAD_ALLOWANCE)
+    backbone = load(source, size, pretrained)
+    beat(allowance_for(backbone.net, TRIAL_PASSES, backbone.preprocessing.geometry.size, "cpu"))
+    return backbone
 
 
 def _weights_digest(backbone: Backbone) -> str:
@@ -100,7 +112,7 @@ def _at_twin_size(source: ModelSource, backbone: Backbone, config: InputConfig) 
     if config.twin_resolution != "full":
         for size in sizes_near(backbone.net, config.twin_resolution, backbone.preprocessing.geometry.size):
             with suppress(Exception):  # an architecture refuses a size in any way that it likes
-                small = load(source, size)
+                small = _load(source, size)
                 small.features(small.dummy_input())
                 return small
     return None

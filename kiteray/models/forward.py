@@ -10,6 +10,7 @@ from torch import Tensor
 from kiteray.errors import ModelError
 from kiteray.models.activations import recording_activations, recording_cuts
 from kiteray.models.backbone import Backbone, normaliser
+from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import CUT, FEATURES, LAYER, PROBABILITIES, Precision
 from kiteray.models.optimize import cast_weights, fold_batch_norm, pack_linear_weights, use_layout
 
@@ -34,6 +35,7 @@ class Forward:
         self._backbone, self._device, self._mixed = backbone, device, precision == "bf16"
         preprocessing = backbone.preprocessing
         self.batch_size = batch_size or max(1, PIXELS_PER_BATCH[device] // preprocessing.geometry.size**2)
+        self._allowance = allowance_for(backbone.net, self.batch_size, preprocessing.geometry.size, device)
         self._normalise = normaliser(preprocessing, device)
         with torch.no_grad():
             fold_batch_norm(backbone)
@@ -81,6 +83,7 @@ class Forward:
     def _batches(self, pixels: np.ndarray) -> Iterator[Tensor]:
         copies = torch.cuda.Stream() if self._device == "cuda" else None
         for start in range(0, len(pixels), self.batch_size):
+            beat(self._allowance)
             rows = pixels[start : start + self.batch_size]
             batch = torch.empty(rows.shape, dtype=torch.uint8, pin_memory=copies is not None)
             batch.numpy()[:] = rows

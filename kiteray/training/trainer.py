@@ -1,10 +1,8 @@
 """The Trainer, which fine-tunes a whole network. It needs no Ray."""
 
 import json
-import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
 from dataclasses import asdict
 from typing import Any, TypeVar
 
@@ -17,6 +15,7 @@ from kiteray.errors import ModelError
 from kiteray.models.backbone import sample_image
 from kiteray.models.describe import open_backbone
 from kiteray.models.forward import PIXELS_PER_BATCH
+from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import Network
 from kiteray.models.names import ModelSource
 from kiteray.models.optimize import use_layout
@@ -36,12 +35,10 @@ Result = TypeVar("Result")
 class Trainer:
     """Holds one network with its head. A batch that is too large for memory is split, and its gradients add up."""
 
-    def __init__(
-        self, source: ModelSource, state: TrainState, device: str, crashes: int = 0, stop: threading.Event | None = None
-    ) -> None:
-        """`crashes` counts the workers that died of this work, and setting `stop` cancels it."""
+    def __init__(self, source: ModelSource, state: TrainState, device: str, crashes: int = 0) -> None:
+        """`crashes` counts the workers that died of this work."""
         started = time.monotonic()
-        self._state, self._device, self._stop = state, device, stop
+        self._state, self._device = state, device
         self._model = model = Classifier(
             open_backbone(source, Network(state.info)), state.layer, *state.head.weight.shape
         )
@@ -55,6 +52,7 @@ class Trainer:
         except RuntimeError:  # code that calls .view cannot take channels-last
             self._body = self._parameters_in_use(torch.contiguous_format)
         model.to(device)
+        self._allowance = allowance_for(model, BATCH, model.preprocessing.geometry.size, device)
         self._halvings = state.halvings + crashes  # the system kills a process that lacks memory, with no error
         self._load_seconds = time.monotonic() - started
 
@@ -164,8 +162,7 @@ class Trainer:
             torch.cuda.empty_cache()
 
     def _forward(self, function: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
-        if self._stop and self._stop.is_set():
-            raise CancelledError
+        beat(self._allowance)
         with torch.autocast(self._device, torch.bfloat16, enabled=self._state.info.precision == "bf16"):
             return function(self._model.normalise(images))
 
