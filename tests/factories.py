@@ -125,6 +125,27 @@ class Hang(nn.Module):
         return maps
 
 
-def crashing_once():
+class Starved(nn.Module):
+    """Takes a real batch with a fifth of a core for some seconds, as on a busy machine, or with none of it."""
+
+    def __init__(self, seconds, share=0.2):
+        super().__init__()
+        self.seconds, self.share = seconds, share
+
+    def forward(self, maps):
+        for _ in range(10 * self.seconds if len(maps) > 1 else 0):
+            started = time.thread_time()
+            while time.thread_time() - started < self.share / 10:
+                pass
+            time.sleep((1 - self.share) / 10)
+        return maps
+
+
+def talkative():
     print("a model's own words")
-    return nn.Sequential(small(), Crash(os.environ["MARKER"]))
+    os.write(1, b"its native code's words")
+    return small()
+
+
+def crashing_once():
+    return nn.Sequential(talkative(), Crash(os.environ["MARKER"]))

@@ -1,10 +1,10 @@
 """The application, and the one place where errors become messages and exit statuses."""
 
-import io
+import os
 import signal
 import sys
 import traceback
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
@@ -64,9 +64,15 @@ def _root(
     """Find out which pretrained vision model to fine-tune on your images."""
 
 
+def _reserve_standard_output() -> None:
+    """Leave `sys.stdout` as the only way to standard output. Native code and child processes get standard error."""
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Ray is shut down as on Ctrl-C
-    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
+    _reserve_standard_output()
     try:
         app()
     except (KiterayError, OSError) as error:

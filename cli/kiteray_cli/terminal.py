@@ -1,6 +1,7 @@
 """Plans, warnings and progress on standard error; results on standard output."""
 
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, Self
 
@@ -29,13 +30,16 @@ class Terminal(Observer):
             disable=not bar or is_debugging() or not console.is_interactive,  # a bar would draw over the log's lines
         )
         self._task, self._pace = self._bar.add_task("", visible=False), Pace()
+        self._printing = redirect_stdout(sys.stderr)  # a model or a library may print while it works
 
     def __enter__(self) -> Self:
+        self._printing.__enter__()
         self._bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._bar.live.stop()
+        self._printing.__exit__(None, None, None)
 
     def plan(self, topic: str, text: str) -> None:
         from kiteray.text import paragraph

@@ -54,6 +54,15 @@ def test_a_model_that_hangs_fails_by_name_and_one_that_is_only_slow_finishes(eng
     wait_until(lambda: not psutil.pid_exists(int((tmp_path / "pid").read_text())), 30)
 
 
+def test_a_model_that_gets_little_of_a_core_finishes_and_one_that_is_blocked_fails(engine, shapes, monkeypatch):
+    monkeypatch.setenv("KITERAY_TIMEOUT", "2")
+    layers = {"starved": factories.Starved(5), "blocked": factories.Starved(1000, share=0)}
+    models = {name: nn.Sequential(factories.small(), layer) for name, layer in layers.items()}
+    ranking = kiteray.rank(shapes, models, scores="ta", **SMALL)
+    assert [row.model for row in (*ranking.ranking, *ranking.failed)] == ["module:starved", "module:blocked"]
+    assert "no progress" in ranking.failed[0].reason
+
+
 def test_a_model_that_hangs_in_training_fails_and_the_other_wins(engine, shapes, tmp_path, monkeypatch):
     hung = nn.Sequential(factories.small(), factories.Hang(tmp_path / "pid", in_training=True))
     models = {"hung": hung, "sound": factories.normed()}
@@ -107,3 +116,10 @@ def test_a_workers_death_and_its_last_words_stay_off_standard_output(shapes, tmp
         "rank", *arguments, "--actors", 1, cwd=Path(factories.__file__).parent, MARKER=str(tmp_path / "crashed")
     )
     assert (tmp_path / "crashed").exists() and len(json.loads(ran.stdout)["ranking"]) == 1
+
+
+def test_what_a_model_prints_in_the_commands_own_process_goes_to_standard_error(shapes):
+    arguments = ["-t", shapes, "-m", "python:factories:talkative", "--score", "ta", "--resolution", 32, "--json"]
+    ran = kiteray_command("rank", *arguments, "--address", "in-process", cwd=Path(factories.__file__).parent)
+    assert len(json.loads(ran.stdout)["ranking"]) == 1
+    assert "a model's own words" in ran.stderr and "its native code's words" in ran.stderr
