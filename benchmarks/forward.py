@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from timing import fastest
 
-from kiteray.models.forward import Forward, best_precision
+from kiteray.models.devices import best_precision
+from kiteray.models.forward import Forward
 from kiteray.models.loaders import load
 from kiteray.models.names import parse_name
 from kiteray.models.zoos import ZOOS

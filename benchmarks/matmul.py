@@ -6,7 +6,8 @@ from timing import fastest
 
 from kiteray.execution.actor import keep_freed_memory
 from kiteray.models.describe import facts_of
-from kiteray.models.forward import Forward, best_precision
+from kiteray.models.devices import best_precision
+from kiteray.models.forward import Forward
 from kiteray.models.loaders import load
 from kiteray.models.names import parse_name
 

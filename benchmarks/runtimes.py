@@ -20,7 +20,8 @@ import kiteray
 from kiteray.data.pixels import pixel_batch
 from kiteray.execution.actor import keep_freed_memory
 from kiteray.models.backbone import Backbone
-from kiteray.models.forward import Forward, best_precision
+from kiteray.models.devices import best_precision
+from kiteray.models.forward import Forward
 from kiteray.models.loaders import load
 from kiteray.models.names import parse_name
 

@@ -32,6 +32,10 @@ class StaleModelInfo(ModelError):
     """A model's weights no longer match its cached `ModelInfo`."""
 
 
+class DeviceError(ModelError):
+    """A worker cannot use its device, or no longer can."""
+
+
 class NotApplicable(KiterayError, ValueError):
     """A score has no value on this input, and the message says why. It is also a `ValueError`."""
 

@@ -132,7 +132,7 @@ class ExtractionSettings(TargetSettings):
     squash: bool = False
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     address: str | None = None
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     actors: Annotated[int, Field(ge=1, le=1024)] | None = None
     batch_size: Annotated[int, Field(ge=1)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0

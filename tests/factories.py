@@ -141,6 +141,24 @@ class Starved(nn.Module):
         return maps
 
 
+class DeviceFault(nn.Module):
+    """At the first real batch, breaks every later convolution of its process, as a CUDA fault does."""
+
+    def __init__(self, marker):
+        super().__init__()
+        self.marker = marker
+
+    def forward(self, maps):
+        def fail(*_):
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+        if len(maps) > 1 and not self.marker.exists():
+            self.marker.touch()
+            nn.functional.conv2d = fail
+            fail()
+        return maps
+
+
 def talkative():
     print("a model's own words")
     os.write(1, b"its native code's words")

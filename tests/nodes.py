@@ -67,6 +67,13 @@ def ray_token():
     return {"Authorization": f"Bearer {TOKEN_FILE.read_text().strip()}"}
 
 
+def pending_demand(address):
+    """The requests for resources that an autoscaler would see."""
+    from ray.autoscaler.v2.sdk import get_cluster_status
+
+    return get_cluster_status(address).resource_demands.ray_task_actor_demand
+
+
 def kill(*parents):
     for process in [member for parent in parents for member in (parent, *parent.children(recursive=True))]:
         with suppress(psutil.NoSuchProcess):

@@ -15,6 +15,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import kiteray
+from kiteray.progress import Observer
 
 SHARED = Path(__file__).parents[2] / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data is not beside the checkout")
@@ -192,3 +193,16 @@ def clustered(images=60, width=48, classes=4, seed=0):
         "probabilities": generator.dirichlet(np.ones(7), images),
         "reference_features": generator.normal(size=(images, 9)) + labels[:, None],
     }
+
+
+class Heard(Observer):
+    """Keeps a run's plan and warnings."""
+
+    def __init__(self):
+        self.plans, self.warnings = [], []
+
+    def plan(self, topic, text):
+        self.plans.append((topic, text))
+
+    def warn(self, text):
+        self.warnings.append(text)

@@ -140,7 +140,7 @@ Address = Annotated[
     ),
 ]
 Device = Annotated[
-    str | None, option("auto, cpu or cuda. Default: auto, which takes any GPUs.", panel=ENGINE, metavar="NAME")
+    str | None, option("auto, cpu, cuda or mps. Default: auto, which takes any GPUs.", panel=ENGINE, metavar="NAME")
 ]
 Actors = Annotated[
     int | None, option("The most model actors to run. Default: what the nodes hold.", panel=ENGINE, metavar="N")

@@ -43,7 +43,7 @@ def rank(
     pixel_range: tuple[float, float] | None = None,
     precision: Literal["auto", "fp32", "bf16"] | None = None,
     address: str | None = None,
-    device: Literal["auto", "cpu", "cuda"] | None = None,
+    device: Literal["auto", "cpu", "cuda", "mps"] | None = None,
     actors: int | None = None,
     batch_size: int | None = None,
     preset: Literal["paper"] | None = None,
@@ -92,7 +92,7 @@ def rank(
         precision: `fp32`, `bf16` or the default, `auto`, which is `bf16` where the hardware has it.
         address: A Ray cluster to join, as `auto` or `HOST:PORT`, or `in-process` to work without Ray, for debugging.
             The default is an embedded Ray.
-        device: `cpu`, `cuda` or the default, `auto`, which takes any GPUs.
+        device: `cpu`, `cuda`, `mps` or the default, `auto`, which takes any GPUs.
         actors: The most model actors to run. The default is as many as the nodes hold.
         batch_size: The number of images in a forward pass. The default depends on the device and the input size.
         preset: `paper` for the settings of Kite's experiments. A setting that is given overrides it.

@@ -60,7 +60,7 @@ def submit(
     task: str | None = None,
     pixel_range: tuple[float, float] | None = None,
     precision: Literal["auto", "fp32", "bf16"] | None = None,
-    device: Literal["auto", "cpu", "cuda"] | None = None,
+    device: Literal["auto", "cpu", "cuda", "mps"] | None = None,
     actors: int | None = None,
     batch_size: int | None = None,
     preset: Literal["paper"] | None = None,

@@ -10,7 +10,7 @@ from typing import Any
 
 from kiteray.execution.ray_internals import ray
 from kiteray.execution.watchdog import posting_heartbeat
-from kiteray.execution.worker import Worker
+from kiteray.execution.worker import NO_BFLOAT16, Worker
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
@@ -20,15 +20,32 @@ class ModelActor:
 
     def __init__(self, threads: int, resident_bytes: int) -> None:
         os.environ["OMP_NUM_THREADS"] = str(threads)
+        os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # an operator that Apple's GPU lacks runs on the CPU
         self._threads, self._resident_bytes = threads, resident_bytes
         keep_freed_memory()
 
     def node(self) -> str:
         return ray.get_runtime_context().get_node_id()
 
+    def use_gpu(self, wanted: str) -> str | None:
+        """Move to this actor's GPU, or raise `DeviceError`. Return what the user should know of the card."""
+        worker = self._worker
+        from kiteray.models.devices import best_precision, open_gpu
+
+        worker.device = open_gpu(wanted)
+        return None if best_precision(worker.device) == "bf16" else NO_BFLOAT16
+
     def call(self, heartbeat: str, method: str, *arguments: Any) -> Any:
+        """Call a method of the `Worker`. A failure that has broken the device is raised as a `DeviceError`."""
+        worker = self._worker
+        from kiteray.models.devices import try_device
+
         with posting_heartbeat(heartbeat):
-            return getattr(self._worker, method)(*arguments)
+            try:
+                return getattr(worker, method)(*arguments)
+            except Exception:
+                try_device(worker.device)  # after a CUDA fault, every kernel of the process fails
+                raise
 
     @cached_property
     def _worker(self) -> Worker:
@@ -43,7 +60,7 @@ class ModelActor:
 
         torch.set_num_threads(self._threads)
         torch.set_flush_denormal(True)  # untrained networks fade into denormals, which are slow
-        return Worker("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu", self._resident_bytes)
+        return Worker("cpu", self._resident_bytes)
 
 
 def keep_freed_memory() -> None:

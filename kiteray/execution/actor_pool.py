@@ -1,15 +1,17 @@
 """Keeping as many actors as the work can use and the nodes can hold."""
 
 import asyncio
+import math
 import time
 from dataclasses import replace
 
-from kiteray.errors import ClusterError
+from kiteray.errors import ClusterError, InputError, one_line
 from kiteray.execution import runtime
 from kiteray.execution.actor import ModelActor
-from kiteray.execution.layout import Layout
+from kiteray.execution.layout import Layout, plan_layout
 from kiteray.execution.ray_internals import ray
 from kiteray.execution.scheduler import Scheduler, Slot
+from kiteray.execution.watchdog import SECONDS_TO_FIRST_BEAT
 from kiteray.progress import Observer
 
 SHARDS_WORTH_AN_ACTOR = 4
@@ -24,15 +26,23 @@ RemoteActor = ray.remote(ModelActor)
 class ActorPool:
     """Starts and kills actors. One gets work only once it is running, so nothing waits on one that has no node yet.
 
-    Such an actor is how the autoscaler is asked for more, and the request ends with the actor.
+    Such an actor is how the autoscaler is asked for more, and the request ends with the actor. The layout is planned
+    again whenever one arrives, since that shows a new node, or a GPU that cannot be used.
     """
 
-    def __init__(self, layout: Layout, embedded: bool, resident_bytes: int) -> None:
-        self.layout, self.embedded, self.observer = layout, embedded, Observer()
+    def __init__(self, device: str, actors: int | None, embedded: bool, resident_bytes: int) -> None:
+        self.embedded, self.observer = embedded, Observer()
         self.scheduler = Scheduler(self._start_actors)
-        self._resident_bytes = resident_bytes
+        self._device, self._actors, self._resident_bytes = device, actors, resident_bytes
         self._starting: set[asyncio.Task[None]] = set()
         self._failed_starts = 0
+        self._unusable_gpus: dict[str, str] = {}  # the reason, by node
+        self._notes: set[str] = set()
+        self.layout = self._plan()
+
+    def suits(self, device: str, actors: int | None) -> bool:
+        """Whether a new run with these settings would plan the actors that this pool has."""
+        return (device, actors) == (self._device, self._actors) and self._plan() == self.layout
 
     def kill(self, slot: Slot) -> None:
         if slot in self.scheduler.all:
@@ -52,7 +62,7 @@ class ActorPool:
             return
         backlog = self.scheduler.backlog
         that_fit = min(self.layout.actors, running + backlog)
-        with_growth = running + min(running, backlog // SHARDS_WORTH_AN_ACTOR)
+        with_growth = running + min(running, math.ceil(backlog / SHARDS_WORTH_AN_ACTOR))
         for _ in range(min(self.layout.most, max(that_fit, with_growth, 1)) - running - len(self._starting)):
             task = asyncio.create_task(self._start())
             self._starting.add(task)
@@ -67,16 +77,62 @@ class ActorPool:
         elif self.scheduler.backlog:
             self._start_actors()
 
+    def _plan(self) -> Layout:
+        layout = plan_layout(runtime.nodes(self._unusable_gpus), self._device, self._actors, fixed=self.embedded)
+        if not layout.actors and self._device != "auto" and (self.embedded or self._unusable_gpus):
+            reason = next(iter(self._unusable_gpus.values()), None)
+            problem = (
+                f"torch can use no GPU that Ray counts ({reason})" if reason else "Ray finds no GPU here"
+            )
+            raise (InputError if self.embedded else ClusterError)(f"{problem}; leave out --device {self._device}")
+        return layout
+
+    def _follow_nodes(self) -> None:
+        """Plan afresh while no actor runs. After that the actors keep their size, and only their number changes."""
+        before = self.layout
+        if not self.scheduler.all:
+            self.layout = self._plan()
+            if str(self.layout) != str(before):
+                self.observer.plan("Device", str(self.layout))
+        elif not self.embedded:
+            room = sum(map(before.room_on, runtime.nodes(self._unusable_gpus)))
+            self.layout = replace(before, actors=min(room, before.most))
+
+    async def _has_its_gpu(self, slot: Slot) -> bool:
+        """Have an actor try its GPU. If that fails, no more actors are given the GPUs of its node."""
+        try:
+            note = await asyncio.wait_for(slot.actor.use_gpu.remote(self._device), SECONDS_TO_FIRST_BEAT)
+        except (TimeoutError, ray.exceptions.RayError) as error:
+            cause = error.cause if isinstance(error, ray.exceptions.RayTaskError) else None
+            reason = one_line(cause) if cause else "trying it crashed or blocked the worker"
+            if slot.node not in self._unusable_gpus and (self._device == "auto" or self.scheduler.all):
+                where = "this machine" if self.embedded else f"node {slot.node[:8]}"
+                self.observer.warn(f"The run goes on without the GPU of {where}, which torch cannot use ({reason}).")
+            self._unusable_gpus[slot.node] = reason
+            return False
+        if note and note not in self._notes:
+            self._notes.add(note)
+            self.observer.plan("Device", note)
+        return True
+
     async def _start(self) -> None:
-        layout = self.layout
-        # An embedded Ray has no other tenants, and reserving its cores would stall the caller's other threads.
-        options = RemoteActor.options(num_cpus=0 if self.embedded else layout.cores, num_gpus=layout.gpus)
+        layout, avoided = self.layout, ",".join(self._unusable_gpus)
+        options = RemoteActor.options(
+            # An embedded Ray has no other tenants, and reserving its cores would stall the caller's other threads.
+            num_cpus=0 if self.embedded else layout.cores,
+            num_gpus=layout.gpus,
+            label_selector={"ray.io/node-id": f"!in({avoided})"} if layout.gpus and avoided else None,
+        )
         actor = options.remote(layout.threads, self._resident_bytes)
         node = asyncio.ensure_future(actor.node.remote())
         try:
-            if await self._arrives(node):
-                self.scheduler.add(Slot(actor, node.result()))
-                self._failed_starts, actor = 0, None
+            if await self._arrives(node, layout):
+                slot = Slot(actor, node.result(), layout.threads)
+                is_usable = not layout.gpus or await self._has_its_gpu(slot)
+                self._follow_nodes()
+                if is_usable and layout == self.layout:
+                    self.scheduler.add(slot)
+                    self._failed_starts, actor = 0, None
         except ray.exceptions.RayError as error:
             self._failed_starts += 1
             if self._failed_starts >= MOST_FAILED_STARTS and not self.scheduler.all:
@@ -86,18 +142,19 @@ class ActorPool:
             node.cancel()
             _kill(actor)
 
-    async def _arrives(self, node: asyncio.Future[str]) -> bool:
-        """Wait for an actor to start, or return False if the work runs out first. Raise if none can ever run."""
+    async def _arrives(self, node: asyncio.Future[str], layout: Layout) -> bool:
+        """Wait for an actor to start, or return False if it is no longer wanted. Raise if none can ever run."""
         stalled = hopeful = time.monotonic()
         warned = False
         while not (await asyncio.wait([node], timeout=2))[0]:
             now = time.monotonic()
-            if not self.scheduler.backlog and len(self.scheduler.all) + len(self._starting) > self.layout.actors:
+            is_spare = len(self.scheduler.all) + len(self._starting) > self.layout.actors
+            if layout != self.layout or (is_spare and not self.scheduler.backlog):
                 return False
             if self.scheduler.all:
                 stalled = hopeful = now
                 continue
-            has_room = any(map(self.layout.room_on, runtime.nodes()))
+            has_room = any(map(self.layout.room_on, runtime.nodes(self._unusable_gpus)))
             if has_room or (now - stalled < NODES_ARRIVE_IN_SECONDS and runtime.nodes_are_coming()):
                 hopeful = now
             if now - hopeful > AUTOSCALER_ANSWERS_IN_SECONDS:

@@ -16,8 +16,8 @@ KEPT_BYTES = 400 << 20
 class Decoder:
     """Starts a task to decode each shard, and keeps the latest references for the next network."""
 
-    def __init__(self, pixel_range: PixelRange, threads: int, start_task: Callable[..., Any]) -> None:
-        self._pixel_range, self._threads, self._start_task = pixel_range, threads, start_task
+    def __init__(self, pixel_range: PixelRange, start_task: Callable[..., Any]) -> None:
+        self._pixel_range, self._start_task = pixel_range, start_task
         self._kept: OrderedDict[tuple[Geometry, tuple[str, ...]], Any] = OrderedDict()
         self._expected = Counter[Geometry]()
 
@@ -38,7 +38,7 @@ class Decoder:
             room = min(sum(map(len, files)) // len(files), KEPT_BYTES // of_images) - _bytes(geometry)
             others = (each for each in self._expected if each != geometry and (each, images) not in self._kept)
             geometries = [geometry, *(each for each in others if (room := room - _bytes(each)) >= 0)]
-            arguments = (self._pixel_range, self._threads)
+            arguments = (self._pixel_range, slot.threads)
             if len(geometries) > 1:
                 found = self._start_task(slot, pixel_batches, files, geometries, *arguments, returns=len(geometries))
             else:

@@ -23,7 +23,10 @@ class Executor(ABC):
     Cancelling a call stops its work. Work that may hang calls `heartbeat.beat` to say how long its next step may take.
     """
 
-    layout: Layout
+    @property
+    @abstractmethod
+    def layout(self) -> Layout:
+        """The actors as they are planned now. The plan follows the nodes, so do not keep it."""
 
     @abstractmethod
     async def describe(self, source: ModelSource, method: Description, *arguments: Any) -> Any:

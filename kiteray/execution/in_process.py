@@ -10,13 +10,15 @@ from typing import Any
 import torch
 
 from kiteray.data.pixels import pixel_batch
-from kiteray.errors import InputError, KiterayError, ModelError, one_line
+from kiteray.errors import DeviceError, InputError, KiterayError, ModelError, one_line
 from kiteray.execution.executor import Description, Executor, Result, Training
 from kiteray.execution.layout import Layout
-from kiteray.execution.worker import Extracted, Worker
+from kiteray.execution.worker import NO_BFLOAT16, Extracted, Worker
+from kiteray.models.devices import best_precision, has_gpu, open_gpu
 from kiteray.models.heartbeat import listening
 from kiteray.models.info import Network
 from kiteray.models.names import ModelSource
+from kiteray.progress import Observer
 from kiteray.settings import ExtractionSettings
 from kiteray.training.recipes import TrainState
 
@@ -30,12 +32,14 @@ class InProcessExecutor(Executor):
     A thread cannot be killed, so calls have no deadline, and one that is cancelled ends at its next heartbeat.
     """
 
-    def __init__(self, settings: ExtractionSettings) -> None:
-        on_gpu = settings.device != "cpu" and torch.cuda.is_available()
-        if settings.device == "cuda" and not on_gpu:
-            raise InputError("torch finds no GPU on this machine; leave out --device cuda")
-        self.layout = Layout(actors=1, most=1, cores=torch.get_num_threads(), gpus=float(on_gpu))
-        self._settings, self._worker = settings, Worker("cuda" if on_gpu else "cpu")
+    def __init__(self, settings: ExtractionSettings, observer: Observer) -> None:
+        device = _device(settings.device, observer)
+        self._layout = Layout(1, 1, torch.get_num_threads(), gpus=float(device != "cpu"), gpu_kind=device)
+        self._settings, self._worker = settings, Worker(device)
+
+    @property
+    def layout(self) -> Layout:
+        return self._layout
 
     async def describe(self, source: ModelSource, method: Description, *arguments: Any) -> Any:
         return await self.compute(getattr(self._worker, method), lambda: nullcontext(source), *arguments)
@@ -68,3 +72,18 @@ class InProcessExecutor(Executor):
 
     async def train(self, source: ModelSource, state: TrainState, method: Training, *arguments: Any) -> Any:
         return await self.compute(self._worker.train, lambda: nullcontext(source), state, 0, method, *arguments)
+
+
+def _device(wanted: str, observer: Observer) -> str:
+    if wanted == "cpu" or (wanted == "auto" and not has_gpu()):
+        return "cpu"
+    try:
+        device = open_gpu(wanted)
+    except DeviceError as error:
+        if wanted != "auto":
+            raise InputError(f"torch can use no GPU on this machine ({error}); leave out --device {wanted}") from error
+        observer.warn(f"torch cannot use the GPU ({error}), so the models run on the CPU.")
+        return "cpu"
+    if best_precision(device) != "bf16":
+        observer.plan("Device", NO_BFLOAT16)
+    return device

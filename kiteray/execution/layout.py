@@ -1,5 +1,6 @@
 """How many actors the nodes can hold, and what each gets."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -7,6 +8,7 @@ MEMORY_PER_ACTOR = 3 << 30
 ACTORS_PER_GPU = 2  # one decodes or loads while the other computes
 MOST_CPU_ACTORS_PER_NODE = 8
 MOST_ACTORS = 256
+APPLE_GPU = re.compile(r"accelerator_type:M\d(-\w+)?")
 
 Node = Mapping[str, float]
 
@@ -22,6 +24,7 @@ class Layout:
     cores: float
     gpus: float
     """Like `cores`, the share of each actor."""
+    gpu_kind: str = "cuda"
 
     @property
     def threads(self) -> int:
@@ -36,15 +39,17 @@ class Layout:
         return int(min(by_cores, node.get("GPU", 0) / self.gpus) if self.gpus else by_cores)
 
     def __str__(self) -> str:
+        if not self.actors:
+            return f"the cluster is asked for a first node with a {'GPU' if self.gpus else 'CPU'}"
         cores = f"{self.threads} core{'s' * (self.threads > 1)}"
         share = f"{self.gpus:.2g} GPU and {cores}" if self.gpus else cores
         actors = f"1 actor with {share}" if self.actors == 1 else f"{self.actors} actors with {share} each"
-        return f"{'CUDA' if self.gpus else 'CPU'}, {actors}"
+        return f"{self.gpu_kind.upper() if self.gpus else 'CPU'}, {actors}"
 
 
 def plan_layout(nodes: Sequence[Node], device: str = "auto", actors: int | None = None, fixed: bool = True) -> Layout:
     """Plan equal actors of a size that the smallest node takes. A `fixed` set of nodes cannot grow."""
-    on_gpus = device == "cuda" or (device == "auto" and any(node.get("GPU") and node.get("CPU") for node in nodes))
+    on_gpus = any(node.get("GPU") and node.get("CPU") for node in nodes) if device == "auto" else device != "cpu"
     usable = [node for node in nodes if node.get("CPU", 0) >= 1 and (node.get("GPU") or not on_gpus)]
     if not usable:
         return Layout(0, actors or MOST_ACTORS, 1, on_gpus / ACTORS_PER_GPU)
@@ -56,7 +61,9 @@ def plan_layout(nodes: Sequence[Node], device: str = "auto", actors: int | None 
     per_gpu = min(-(-count // node["GPU"]) for node, count in zip(usable, counts, strict=True)) if on_gpus else 0
     shape = Layout(0, 0, cores, _share(1, per_gpu) if on_gpus else 0)
     room = sum(counts) if fixed else sum(map(shape.room_on, usable))
-    return Layout(min(room, actors or room), actors or (room if fixed else MOST_ACTORS), shape.cores, shape.gpus)
+    most = actors or (room if fixed else MOST_ACTORS)
+    is_apple = any(APPLE_GPU.fullmatch(resource) for node in usable for resource in node)
+    return Layout(min(room, most), most, shape.cores, shape.gpus, "mps" if is_apple else "cuda")
 
 
 def _count_on(node: Node, on_gpus: bool) -> int:

@@ -8,10 +8,11 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from kiteray.data.preprocessing import Geometry
-from kiteray.errors import KiterayError, ModelError, one_line
+from kiteray.errors import DeviceError, KiterayError, ModelError, one_line
 from kiteray.execution.actor_pool import ActorPool
 from kiteray.execution.decoding import Decoder
 from kiteray.execution.executor import Description, Executor, Result, Training
+from kiteray.execution.layout import Layout
 from kiteray.execution.payload import ModelPayload
 from kiteray.execution.ray_internals import delete_value, ray
 from kiteray.execution.scheduler import Affinity, Slot
@@ -56,10 +57,14 @@ class RayExecutor(Executor):
     """Does one run's work on a pool of actors, which may outlive the run."""
 
     def __init__(self, pool: ActorPool, settings: ExtractionSettings) -> None:
-        self.layout, self._pool, self._batch_size = pool.layout, pool, settings.batch_size
-        self._decoder = Decoder(settings.pixel_range, pool.layout.threads, self.start_task)
+        self._pool, self._batch_size = pool, settings.batch_size
+        self._decoder = Decoder(settings.pixel_range, self.start_task)
         self._payloads: dict[ModelSource, ModelPayload] = {}
         self._watchdog = Watchdog(pool.observer)
+
+    @property
+    def layout(self) -> Layout:
+        return self._pool.layout
 
     async def describe(self, source: ModelSource, method: Description, *arguments: Any) -> Any:
         return await self._attempt(source.name, lambda slot, _: self._call(slot, method, source, *arguments))
@@ -95,11 +100,11 @@ class RayExecutor(Executor):
         """Start a task on a slot's cores. Return a reference, or a list of them if it `returns` several values."""
         beside_the_actor = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(slot.node, soft=True)
         task = _task.options(scheduling_strategy=beside_the_actor, num_returns=returns)
-        return task.remote(self.layout.threads, function, *arguments)
+        return task.remote(slot.threads, function, *arguments)
 
     async def _attempt(self, name: str, start: Start, affinity: Affinity | None = None, on_actor: bool = True) -> Any:
         """Await the call that `start` makes, and make it again if its worker is lost. Warnings call it `name`."""
-        losses = 0
+        losses, fault = 0, None
         while losses < TRIES:
             async with self._pool.scheduler.hold(affinity, first=losses > 0) as slot:
                 if not await _answers(slot, PING_SECONDS):  # an actor that died while idle is not this work's fault
@@ -120,7 +125,12 @@ class RayExecutor(Executor):
                     self._pool.kill(slot)
                 except ray.exceptions.RayTaskError as error:  # its message holds the worker's traceback
                     cause = error.cause
-                    raise (cause if isinstance(cause, KiterayError) else ModelError(one_line(cause))) from error
+                    if not isinstance(cause, DeviceError):
+                        raise (cause if isinstance(cause, KiterayError) else ModelError(one_line(cause))) from error
+                    fault, losses = error, losses + 1
+                    self._pool.kill(slot)
+        if fault:
+            raise ModelError(f"it was tried on {TRIES} workers, and broke their device: {fault.cause}") from fault
         raise ModelError(f"it crashed its worker {TRIES} times; if it lacks memory, try fewer --actors")
 
     async def _stop(self, call: ray.ObjectRef, slot: Slot, on_actor: bool) -> None:

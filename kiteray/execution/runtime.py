@@ -2,7 +2,7 @@
 
 import logging
 import socket
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -63,8 +63,10 @@ def connected(address: str | None, **options: Any) -> Iterator[bool]:
         _connection.thread.submit(_connection.close, user).result()
 
 
-def nodes() -> list[dict[str, float]]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+def nodes(without_gpus: Collection[str] = ()) -> list[dict[str, float]]:
+    """List each living node's resources. Those whose ids are in `without_gpus` count as having no GPU."""
+    living = (node for node in ray.nodes() if node["Alive"])
+    return [node["Resources"] | ({"GPU": 0} if node["NodeID"] in without_gpus else {}) for node in living]
 
 
 def nodes_are_coming() -> bool:

@@ -22,6 +22,7 @@ class Slot:
 
     actor: Any
     node: str
+    threads: int = 1
     resident: Affinity | None = None
     heartbeat: str = field(default_factory=lambda: uuid.uuid4().hex)
     """The key under which the work on these cores posts its heartbeat."""

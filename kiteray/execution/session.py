@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from kiteray.errors import InputError
 from kiteray.execution.executor import Executor
-from kiteray.execution.layout import plan_layout
 from kiteray.progress import Observer
 from kiteray.settings import ExtractionSettings
 
@@ -62,7 +61,7 @@ class Session:
         if settings.address == IN_PROCESS:
             from kiteray.execution.in_process import InProcessExecutor
 
-            return InProcessExecutor(settings)
+            return InProcessExecutor(settings, observer)
         from kiteray.execution import runtime
         from kiteray.execution.actor_pool import ActorPool
         from kiteray.execution.ray_executor import RayExecutor
@@ -72,13 +71,10 @@ class Session:
         address, embedded = self._connected
         if address != settings.address:
             raise InputError("all calls in one session must have the same address")
-        layout = plan_layout(runtime.nodes(), settings.device, settings.actors, fixed=embedded)
-        if embedded and not layout.actors:
-            raise InputError("Ray finds no GPU on this machine; leave out --device cuda")
-        if self._pool is None or self._pool.layout != layout:
+        if self._pool is None or not self._pool.suits(settings.device, settings.actors):
             self._close_pool()
-            self._pool = ActorPool(layout, embedded, self._resident_bytes)
-        self._pool.layout, self._pool.observer = layout, observer
+            self._pool = ActorPool(settings.device, settings.actors, embedded, self._resident_bytes)
+        self._pool.observer = observer
         return RayExecutor(self._pool, settings)
 
     def release_actors(self) -> None:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from kiteray.models.forward import Forward
 
 HUB_ALLOWANCE = 5  # a busy Hub is waited for
+NO_BFLOAT16 = "the GPU has no fast bfloat16, so --precision auto means fp32"
 
 OpenSource = Callable[[], AbstractContextManager[ModelSource]]
 """Makes a model's own files and code available while its context is entered."""
@@ -36,7 +37,7 @@ class Worker:
     """Holds the network in use on one device, and earlier ones for as long as they fit in `resident_bytes`."""
 
     def __init__(self, device: str, resident_bytes: int = 0) -> None:
-        self._device, self._resident_bytes = device, resident_bytes
+        self.device, self._resident_bytes = device, resident_bytes
         self._residents: OrderedDict[tuple[str, int | None], Forward] = OrderedDict()
 
     def download_bytes(self, model: OpenSource) -> int | None:
@@ -58,7 +59,7 @@ class Worker:
 
         self._make_room()
         with model() as source:
-            return describe(source, config, self._device)
+            return describe(source, config, self.device)
 
     def extract(
         self, model: OpenSource, network: Network, outputs: Sequence[str], batch_size: int | None, pixels: np.ndarray
@@ -69,19 +70,26 @@ class Worker:
         if loaded := key not in self._residents:
             self._make_room()
             with model() as source:
-                self._residents[key] = open_network(source, network, self._device, batch_size)
+                self._residents[key] = open_network(source, network, self.device, batch_size)
         self._residents.move_to_end(key)
         started = time.perf_counter()
         return Extracted(self._residents[key](pixels, outputs), loaded, time.perf_counter() - started)
 
     def train(self, model: OpenSource, state: TrainState, crashes: int, method: str, *rest: Any) -> Any:
         """Call a method of a `Trainer`, which lives no longer than the call."""
+        from kiteray.models.devices import free_memory
         from kiteray.training.trainer import Trainer
 
         self._make_room()
         with model() as source:
-            return getattr(Trainer(source, state, self._device, crashes), method)(*rest)
+            result = getattr(Trainer(source, state, self.device, crashes), method)(*rest)
+        free_memory(self.device)
+        return result
 
     def _make_room(self) -> None:
+        """Drop the oldest networks, and free their memory with any that a failed call has left."""
+        from kiteray.models.devices import free_memory
+
         while sum(forward.weight_bytes for forward in self._residents.values()) > self._resident_bytes:
             self._residents.popitem(last=False)
+        free_memory(self.device)

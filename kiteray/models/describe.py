@@ -13,7 +13,8 @@ from kiteray.models.activations import recording_activations, recording_cuts
 from kiteray.models.backbone import Backbone
 from kiteray.models.complexity import measure_network
 from kiteray.models.cuts import find_cuts
-from kiteray.models.forward import Forward, best_precision
+from kiteray.models.devices import best_precision
+from kiteray.models.forward import Forward
 from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import FEATURES, InputConfig, ModelFacts, ModelInfo, Network, stamps
 from kiteray.models.loaders import load, loader_for

@@ -10,20 +10,13 @@ from torch import Tensor
 from kiteray.errors import ModelError
 from kiteray.models.activations import recording_activations, recording_cuts
 from kiteray.models.backbone import Backbone, normaliser
+from kiteray.models.devices import best_precision, copy_stream, free_memory, is_out_of_memory
 from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import CUT, FEATURES, LAYER, PROBABILITIES, Precision
 from kiteray.models.optimize import cast_weights, fold_batch_norm, pack_linear_weights, use_layout
 
 # On a CPU, activations that stay in the cache beat large batches.
-PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "cuda": 128 * 224**2}
-
-
-def best_precision(device: str) -> Precision:
-    """Choose bfloat16 only where the hardware has it, since emulated it is slower than float32."""
-    if device == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
-    capabilities = torch.cpu.get_capabilities()
-    return "bf16" if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else "fp32"
+PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "cuda": 128 * 224**2, "mps": 32 * 224**2}
 
 
 class Forward:
@@ -53,15 +46,16 @@ class Forward:
             try:
                 results = self._pass(pixels, outputs)
                 break
-            except torch.OutOfMemoryError as error:
-                if self.batch_size == 1:
-                    raise ModelError("it runs out of memory on a single image; try a lower --resolution") from error
-                self.batch_size = max(1, min(self.batch_size, len(pixels)) // 2)
-            except RuntimeError:
-                if self._layout == torch.contiguous_format:
+            except RuntimeError as error:
+                if is_out_of_memory(error):
+                    if self.batch_size == 1:
+                        raise ModelError("it runs out of memory on a single image; try a lower --resolution") from error
+                    self.batch_size = max(1, min(self.batch_size, len(pixels)) // 2)
+                elif self._layout == torch.contiguous_format:
                     raise
-                self._use_layout(torch.contiguous_format)  # code that calls .view cannot take channels-last
-            torch.cuda.empty_cache()
+                else:
+                    self._use_layout(torch.contiguous_format)  # code that calls .view cannot take channels-last
+            free_memory(self._device)
         if not all(np.isfinite(rows).all() for rows in results.values()):
             raise ModelError("its features hold NaN or infinity")
         return results
@@ -81,7 +75,7 @@ class Forward:
         return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in outputs}
 
     def _batches(self, pixels: np.ndarray) -> Iterator[Tensor]:
-        copies = torch.cuda.Stream() if self._device == "cuda" else None
+        copies = copy_stream() if self._device == "cuda" else None
         for start in range(0, len(pixels), self.batch_size):
             beat(self._allowance)
             rows = pixels[start : start + self.batch_size]
@@ -93,7 +87,7 @@ class Forward:
                     batch = batch.to("cuda", non_blocking=True)
                 torch.cuda.current_stream().wait_stream(copies)
                 batch.record_stream(torch.cuda.current_stream())
-            yield batch
+            yield batch.to(self._device)
 
     def _normalised(self, batch: Tensor) -> Tensor:
         return self._normalise(batch).contiguous(memory_format=self._layout)

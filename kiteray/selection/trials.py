@@ -11,6 +11,7 @@ from kiteray.data.holdout import Holdout, Part
 from kiteray.data.preprocessing import Geometry
 from kiteray.errors import ModelError
 from kiteray.execution.engine import Engine
+from kiteray.execution.room import Room
 from kiteray.keys import key_of
 from kiteray.models.info import CUT, FEATURES, ModelInfo, Network
 from kiteray.models.names import ModelSource
@@ -70,7 +71,7 @@ class TrialRunner:
         self._pixels: dict[tuple[Geometry, str], Any] = {}
         self._decoding: dict[Geometry, asyncio.Lock] = defaultdict(asyncio.Lock)
         # Work that waits for an actor would hold its checkpoint in memory meanwhile.
-        self._room = asyncio.Semaphore(engine.executor.layout.actors + 1)
+        self._room = Room(engine.executor)
 
     def key(self, trial: Trial) -> str:
         """Name a trial by all that decides its result."""

@@ -29,7 +29,7 @@ class ServiceConfig(Checked):
     """The most passes of a 224 px image through a network that one request may need."""
     max_budget: Annotated[Duration, Field(ge=LEAST_BUDGET)] = 4 * 3600
     """The longest budget of a selection."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     actors: Count | None = None
 
     def resolved(self) -> Self:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from kiteray.errors import ModelError
 from kiteray.models.backbone import sample_image
 from kiteray.models.describe import open_backbone
+from kiteray.models.devices import free_memory, is_out_of_memory
 from kiteray.models.forward import PIXELS_PER_BATCH
 from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import Network
@@ -153,13 +154,12 @@ class Trainer:
             try:
                 return work()
             except (MemoryError, RuntimeError) as error:
-                # The CPU's allocator has no exception of its own.
-                if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(error):
+                if not is_out_of_memory(error):
                     raise
                 if BATCH >> self._halvings <= 1:
                     raise ModelError("it runs out of memory on a single image; try a lower --resolution") from error
             self._halvings += 1
-            torch.cuda.empty_cache()
+            free_memory(self._device)
 
     def _forward(self, function: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
         beat(self._allowance)

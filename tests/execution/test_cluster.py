@@ -1,10 +1,13 @@
 """One cluster of several nodes that cannot see the driver's files. The last tests damage it."""
 
+import asyncio
 import json
 import os
 import shutil
 import subprocess
 import sys
+import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -17,10 +20,14 @@ from typer.testing import CliRunner
 import factories
 import kiteray
 from kiteray.api.runs import look_up
+from kiteray.execution.layout import plan_layout
+from kiteray.execution.runtime import connected, nodes
+from kiteray.execution.session import run_in_session
 from kiteray.progress import Observer
+from kiteray.settings import ExtractionSettings
 from kiteray_cli.main import app
-from nodes import UNSHARE, Nodes, kill, ray_token
-from samples import QUICK, free_ports, kiteray_command, make_shapes, values_of, wait_until
+from nodes import UNSHARE, Nodes, kill, pending_demand, ray_token
+from samples import QUICK, Heard, free_ports, kiteray_command, make_shapes, values_of, wait_until
 
 MODEL, TOKEN = "timm:resnet18.a1_in1k", "cluster-token"
 SHARD = 64
@@ -53,21 +60,49 @@ def expected(private, models, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster(private, expected, tmp_path_factory):
+def head(private, expected, tmp_path_factory):
     if not shutil.which("unshare") or subprocess.run([*UNSHARE, "true"]).returncode:
         pytest.skip("needs a mount namespace, to hide the driver's files")
-    nodes = Nodes(private, tmp_path_factory.mktemp("cluster"), KITERAY_TOKEN=TOKEN)
-    try:
-        nodes.raylets = [nodes.add(num_cpus=1), nodes.add(num_cpus=1)]
-        yield nodes
-    finally:
-        nodes.close()
+    with closing(Nodes(private, tmp_path_factory.mktemp("cluster"), KITERAY_TOKEN=TOKEN)) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def cluster(head):
+    head.raylets = [head.add(num_cpus=1), head.add(num_cpus=1)]
+    return head
 
 
 @pytest.fixture(autouse=True)
 def _in_the_private_folder(private, home, monkeypatch):
     monkeypatch.chdir(private)
     monkeypatch.setenv("KITERAY_HOME", str(private / home.parent.name))
+
+
+def test_a_cluster_with_no_workers_is_asked_for_one_and_the_plan_follows_the_nodes_that_join(head, monkeypatch):
+    monkeypatch.setattr(
+        "kiteray.execution.actor_pool.AUTOSCALER_ANSWERS_IN_SECONDS", 600
+    )  # the test adds the nodes
+    heard, added = Heard(), []
+
+    async def work(session):
+        executor = session.executor(ExtractionSettings(address=head.address), heard)
+        assert str(executor.layout) == "the cluster is asked for a first node with a CPU"
+        calls = [asyncio.ensure_future(executor.compute(time.sleep, 1000)) for _ in range(8)]
+        for actors in (1, 2):
+            await asyncio.to_thread(wait_until, lambda: pending_demand(head.address))
+            added.append(await asyncio.to_thread(head.add, num_cpus=2, num_gpus=2 - actors, memory=3 << 30))
+            await asyncio.to_thread(wait_until, lambda actors=actors: executor.layout.actors == actors)
+        assert all(call.cancel() for call in calls)
+
+    try:
+        run_in_session(work)
+    finally:
+        kill(*added)
+    plans = ["CUDA, 1 actor with 1 GPU and 2 cores", "CPU, 1 actor with 2 cores"]  # the GPU is only claimed
+    assert [text for _, text in heard.plans] == plans and "without the GPU of node" in heard.warnings[-1]
+    with connected(head.address):
+        wait_until(lambda: len(nodes()) == 1)
 
 
 def test_a_joined_cluster_ranks_alike_and_gets_everything_back(cluster, private, models, expected):
@@ -193,9 +228,6 @@ def test_losing_an_actor_a_worker_and_a_node_costs_only_their_shards(cluster, pr
 
 
 def test_two_actors_share_a_gpu_once_the_cluster_has_one(cluster):
-    from kiteray.execution.layout import plan_layout
-    from kiteray.execution.runtime import connected, nodes
-
     with connected(cluster.address):
         if not any(node.get("GPU") for node in nodes()):
             cluster.add(num_cpus=2, num_gpus=1)

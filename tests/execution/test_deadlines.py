@@ -18,20 +18,12 @@ from kiteray.models.info import Network
 from kiteray.models.names import module_source
 from kiteray.progress import Observer
 from kiteray.settings import ExtractionSettings
-from samples import encoded, kiteray_command, shape_image, wait_until
+from samples import Heard, encoded, kiteray_command, shape_image, wait_until
 
 pytestmark = pytest.mark.slow
 
 FILES = {str(number): encoded(shape_image("circle", number, (32, 32)), "PNG") for number in range(64)}
 SMALL = {"resolution": 32, "precision": "fp32", "actors": 1}
-
-
-class Warnings(Observer):
-    def __init__(self):
-        self.texts = []
-
-    def warn(self, text):
-        self.texts.append(text)
 
 
 async def cancel_once_written(work, file):
@@ -46,11 +38,11 @@ def test_a_model_that_hangs_fails_by_name_and_one_that_is_only_slow_finishes(eng
     monkeypatch.setenv("KITERAY_TIMEOUT", "2")
     hung = nn.Sequential(factories.small(), factories.Hang(tmp_path / "pid"))
     slow = nn.Sequential(factories.small(), factories.Tally(tmp_path / "tally"))  # 18 batches of 0.2 s in one call
-    heard = Warnings()
+    heard = Heard()
     ranking = kiteray.rank(shapes, {"hung": hung, "slow": slow}, scores="ta", batch_size=2, observer=heard, **SMALL)
     assert [row.model for row in ranking.ranking] == ["module:slow"]
     assert (ranking.failed[0].model, ranking.failed[0].reason[:26]) == ("module:hung", "it made no progress for 2 ")
-    assert any(text.startswith("module:hung has made no progress") for text in heard.texts)
+    assert any(text.startswith("module:hung has made no progress") for text in heard.warnings)
     wait_until(lambda: not psutil.pid_exists(int((tmp_path / "pid").read_text())), 30)
 
 

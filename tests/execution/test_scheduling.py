@@ -2,10 +2,12 @@ import asyncio
 import time
 from contextlib import closing
 from itertools import groupby
+from types import SimpleNamespace
 
 import pytest
 
 from kiteray.execution.layout import plan_layout
+from kiteray.execution.room import Room
 from kiteray.execution.scheduler import Affinity, Scheduler, Slot
 from kiteray.execution.session import Session
 
@@ -36,6 +38,31 @@ def node(cores, gibibytes=64, gpus=0):
 def test_the_pool_fits_the_nodes(nodes, options, expected):
     layout = plan_layout(nodes, **options)
     assert (layout.actors, layout.most, layout.cores, layout.gpus) == expected
+
+
+@pytest.mark.parametrize(("chip", "name"), [("M2-Pro", "MPS"), ("M4", "MPS"), ("M60", "CUDA"), ("H100", "CUDA")])
+def test_the_plan_names_apples_gpu(chip, name):
+    assert str(plan_layout([node(8, gpus=1) | {f"accelerator_type:{chip}": 1}])).startswith(name)
+
+
+def test_more_work_is_admitted_as_soon_as_more_actors_fit():
+    async def run():
+        executor, inside = SimpleNamespace(layout=SimpleNamespace(actors=0)), asyncio.Queue()
+        room = Room(executor)
+
+        async def work(number):
+            async with room:
+                inside.put_nowait(number)
+                await asyncio.Event().wait()
+
+        tasks = [asyncio.create_task(work(number)) for number in range(9)]
+        assert [await inside.get() for _ in range(2)] == [0, 1] and inside.empty()
+        executor.layout.actors = 4
+        assert [await inside.get() for _ in range(3)] == [2, 3, 4] and inside.empty()
+        tasks[0].cancel()
+        assert await inside.get() == 5
+
+    asyncio.run(run())
 
 
 def history(scheduler, networks, **gflops):

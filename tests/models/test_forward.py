@@ -11,7 +11,8 @@ from torch import nn
 from kiteray import ModelError
 from kiteray.models.activations import recording_activations
 from kiteray.models.describe import describe
-from kiteray.models.forward import Forward, best_precision
+from kiteray.models.devices import best_precision
+from kiteray.models.forward import Forward
 from kiteray.models.info import InputConfig, Twin
 from kiteray.models.loaders import load
 from kiteray.models.names import module_source, parse_name
