@@ -1,4 +1,4 @@
-# One ranking on a cluster that lasts as long as it does. Apply storage.yaml first.
+# One ranking on a cluster that lasts as long as it does. It needs KubeRay 1.6 or later. Apply storage.yaml first.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -10,13 +10,12 @@ spec:
   activeDeadlineSeconds: 14400
   rayClusterSpec:
     rayVersion: "2.61.0"
+    authOptions:
+      mode: token
+      secretName: kiteray
     enableInTreeAutoscaling: true
     autoscalerOptions:
       idleTimeoutSeconds: 300
-      env: &ray_token
-        - name: RAY_AUTH_TOKEN
-          valueFrom:
-            secretKeyRef: {name: kiteray, key: ray-token}
     headGroupSpec:
       rayStartParams:
         num-cpus: "0"  # model actors belong on the workers
@@ -29,10 +28,6 @@ spec:
           containers:
             - name: ray-head
               image: kiteray:cpu
-              env:
-                - name: RAY_AUTH_TOKEN
-                  valueFrom:
-                    secretKeyRef: {name: kiteray, key: ray-token}
               ports:
                 - {name: gcs, containerPort: 6379}
                 - {name: dashboard, containerPort: 8265}
@@ -40,12 +35,6 @@ spec:
               resources:
                 requests: {cpu: "2", memory: 8Gi}
                 limits: {cpu: "2", memory: 8Gi}
-              readinessProbe: &gcs_answers
-                httpGet: {path: /api/gcs_healthz, port: 8265}
-                initialDelaySeconds: 30
-                timeoutSeconds: 5
-                failureThreshold: 12
-              livenessProbe: *gcs_answers
               volumeMounts:
                 - {name: state, mountPath: /state}
                 - {name: data, mountPath: /data, readOnly: true}
@@ -68,16 +57,9 @@ spec:
             containers:
               - name: ray-worker
                 image: kiteray:cuda
-                env: *ray_token
                 resources:
                   requests: {cpu: "8", memory: 24Gi, nvidia.com/gpu: "1"}
                   limits: {cpu: "8", memory: 24Gi, nvidia.com/gpu: "1"}
-                readinessProbe: &raylet_answers
-                  httpGet: {path: /api/local_raylet_healthz, port: 52365}
-                  initialDelaySeconds: 30
-                  timeoutSeconds: 5
-                  failureThreshold: 12
-                livenessProbe: *raylet_answers
   submitterPodTemplate:
     spec:
       restartPolicy: Never
@@ -85,4 +67,3 @@ spec:
       containers:
         - name: ray-job-submitter
           image: kiteray:cpu
-          env: *ray_token

@@ -1,4 +1,4 @@
-# The HTTP service, with GPU workers that come and go. Apply storage.yaml first.
+# The HTTP service, with GPU workers that come and go. It needs KubeRay 1.6 or later. Apply storage.yaml first.
 apiVersion: ray.io/v1
 kind: RayService
 metadata:
@@ -30,13 +30,12 @@ spec:
                 node:__internal_head__: 0.001
   rayClusterConfig:
     rayVersion: "2.61.0"
+    authOptions:
+      mode: token
+      secretName: kiteray
     enableInTreeAutoscaling: true
     autoscalerOptions:
       idleTimeoutSeconds: 300
-      env: &ray_token
-        - name: RAY_AUTH_TOKEN
-          valueFrom:
-            secretKeyRef: {name: kiteray, key: ray-token}
     headGroupSpec:
       rayStartParams:
         num-cpus: "0"  # model actors belong on the workers
@@ -50,9 +49,6 @@ spec:
             - name: ray-head
               image: kiteray:cpu
               env:
-                - name: RAY_AUTH_TOKEN
-                  valueFrom:
-                    secretKeyRef: {name: kiteray, key: ray-token}
                 - name: KITERAY_TOKEN
                   valueFrom:
                     secretKeyRef: {name: kiteray, key: token}
@@ -64,12 +60,6 @@ spec:
               resources:
                 requests: {cpu: "2", memory: 8Gi}
                 limits: {cpu: "2", memory: 8Gi}
-              readinessProbe: &gcs_answers
-                httpGet: {path: /api/gcs_healthz, port: 8265}
-                initialDelaySeconds: 30
-                timeoutSeconds: 5
-                failureThreshold: 12
-              livenessProbe: *gcs_answers
               volumeMounts:
                 - {name: state, mountPath: /state}
                 - {name: data, mountPath: /data, readOnly: true}
@@ -92,13 +82,7 @@ spec:
             containers:
               - name: ray-worker
                 image: kiteray:cuda
-                env: *ray_token
+                # No probes are set here: KubeRay's own sends a worker requests only once its Serve proxy answers.
                 resources:
                   requests: {cpu: "8", memory: 24Gi, nvidia.com/gpu: "1"}
                   limits: {cpu: "8", memory: 24Gi, nvidia.com/gpu: "1"}
-                readinessProbe: &raylet_answers
-                  httpGet: {path: /api/local_raylet_healthz, port: 52365}
-                  initialDelaySeconds: 30
-                  timeoutSeconds: 5
-                  failureThreshold: 12
-                livenessProbe: *raylet_answers

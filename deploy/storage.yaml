@@ -1,7 +1,7 @@
 # What rayjob.yaml and rayservice.yaml mount. Only the head reads the data and writes the state.
 # They also need a secret, which is best kept out of files:
 #   kubectl create secret generic kiteray \
-#     --from-literal=token="$(openssl rand -hex 32)" --from-literal=ray-token="$(openssl rand -hex 32)"
+#     --from-literal=token="$(openssl rand -hex 32)" --from-literal=auth_token="$(openssl rand -hex 32)"
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

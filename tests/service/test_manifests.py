@@ -1,5 +1,6 @@
 """deploy/'s manifests against the fields in KubeRay's API reference for ray.io/v1. They are not run."""
 
+import re
 import shlex
 from pathlib import Path
 
@@ -16,7 +17,8 @@ FIELDS = {
     "RayJob": "activeDeadlineSeconds backoffLimit entrypoint rayClusterSpec runtimeEnvYAML shutdownAfterJobFinishes "
     "submissionMode submitterPodTemplate ttlSecondsAfterFinished",
     "RayService": "rayClusterConfig serveConfigV2 serveService upgradeStrategy",
-    "cluster": "autoscalerOptions enableInTreeAutoscaling headGroupSpec rayVersion workerGroupSpecs",
+    "cluster": "authOptions autoscalerOptions enableInTreeAutoscaling headGroupSpec rayVersion workerGroupSpecs",
+    "auth": "mode secretName",
     "autoscaler": "env idleTimeoutSeconds resources upscalingMode version",
     "head": "enableIngress headService rayStartParams serviceType template",
     "worker": "groupName maxReplicas minReplicas numOfHosts rayStartParams replicas template",
@@ -33,12 +35,14 @@ def test_fields_probes_gpus_secrets_and_storage(name, key):
     cluster = manifest["spec"][key]
     head, [worker] = cluster["headGroupSpec"], cluster["workerGroupSpecs"]
     parts = {manifest["kind"]: manifest["spec"], "cluster": cluster, "autoscaler": cluster["autoscalerOptions"]}
-    for kind, part in (parts | {"head": head, "worker": worker}).items():
+    for kind, part in (parts | {"auth": cluster["authOptions"], "head": head, "worker": worker}).items():
         assert set(part) <= set(FIELDS[kind].split())
     for pod in (head["template"]["spec"], worker["template"]["spec"]):
         [container] = pod["containers"]
-        assert pod["securityContext"]["runAsNonRoot"] and {"readinessProbe", "livenessProbe"} <= set(container)
-        assert all("secretKeyRef" in variable["valueFrom"] for variable in container["env"])
+        assert pod["securityContext"]["runAsNonRoot"] and not {"readinessProbe", "livenessProbe"} & set(container)
+        assert all("secretKeyRef" in variable["valueFrom"] for variable in container.get("env", []))
+    secret = re.search(r"secret generic (\S+).*--from-literal=auth_token=", (DEPLOY / "storage.yaml").read_text(), re.S)
+    assert cluster["authOptions"] == {"mode": "token", "secretName": secret[1]}
     assert container["resources"]["limits"]["nvidia.com/gpu"] == "1"
     claims = {claim["metadata"]["name"] for claim in yaml.safe_load_all((DEPLOY / "storage.yaml").read_text())}
     assert {volume["persistentVolumeClaim"]["claimName"] for volume in head["template"]["spec"]["volumes"]} == claims
