@@ -1,6 +1,7 @@
 """`kiteray serve`: the HTTP service."""
 
 import signal
+import time
 from typing import Annotated
 
 import typer
@@ -48,4 +49,5 @@ def serve(
     with serving(host, port, address, metrics_port, config):
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has replaced the handler
         Terminal().plan("Serving", f"http://{f'[{host}]' if ':' in host else host}:{port}, with its routes at /docs")
-        signal.pause()
+        while True:
+            time.sleep(3600)  # Ctrl-C ends a sleep on every platform

@@ -81,9 +81,7 @@ class ActorPool:
         layout = plan_layout(runtime.nodes(self._unusable_gpus), self._device, self._actors, fixed=self.embedded)
         if not layout.actors and self._device != "auto" and (self.embedded or self._unusable_gpus):
             reason = next(iter(self._unusable_gpus.values()), None)
-            problem = (
-                f"torch can use no GPU that Ray counts ({reason})" if reason else "Ray finds no GPU here"
-            )
+            problem = f"torch can use no GPU that Ray counts ({reason})" if reason else "Ray finds no GPU here"
             raise (InputError if self.embedded else ClusterError)(f"{problem}; leave out --device {self._device}")
         return layout
 

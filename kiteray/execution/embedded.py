@@ -16,13 +16,13 @@ from kiteray.execution.ray_internals import start_ray, stop_ray
 from kiteray.global_state import ignoring_warnings
 
 OBJECT_STORE_BYTES = 1 << 30
-LONGEST_TEMP_FOLDER = 13  # Ray puts sockets far below it, and their paths end at 107 bytes
+LONGEST_TEMP_FOLDER = 13  # Ray puts sockets far below it, and their paths end at 107 bytes. On Windows it uses ports
 
 
 @contextmanager
 def embedded_ray(**options: Any) -> Iterator[None]:
     """Run a Ray on this machine. With KITERAY_DEBUG set, its logs are kept."""
-    short_enough = len(tempfile.gettempdir()) <= LONGEST_TEMP_FOLDER
+    short_enough = os.name == "nt" or len(tempfile.gettempdir()) <= LONGEST_TEMP_FOLDER
     folder = tempfile.mkdtemp(prefix="kiteray-", dir=None if short_enough else "/tmp")
     disposable = [] if os.environ.get("KITERAY_DEBUG") else [folder]
     if not disposable:
@@ -54,6 +54,6 @@ def _processes_using(folder: str) -> list[psutil.Process]:
     found = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
-            if f"{folder}/" in " ".join(child.cmdline()):
+            if folder + os.sep in " ".join(child.cmdline()):
                 found += [child, *child.children(recursive=True)]
     return found

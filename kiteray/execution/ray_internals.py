@@ -6,10 +6,13 @@ tests/execution/test_ray_internals.py fails when one of these names moves.
 
 import faulthandler
 import os
+import secrets
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 from unittest.mock import patch
 
@@ -67,6 +70,7 @@ auto_init_hook.enable_auto_connect = _NotOnOurThreads(auto_init_hook.enable_auto
 
 def start_ray(**options: Any) -> None:
     """Start a Ray that listens on loopback only and reports to nobody."""
+    _make_token()
     with (
         # Without a dashboard this process serves usage statistics alone, and even with those turned off
         # it asks the clouds' metadata addresses where it is running.
@@ -76,6 +80,17 @@ def start_ray(**options: Any) -> None:
         # Task workers would be ended after a second's rest, and each new one pays for its imports.
         config = {"idle_worker_killing_time_threshold_ms": 3_600_000}
         _init(True, address="local", include_dashboard=False, _system_config=config, **options)
+
+
+def _make_token() -> None:
+    """Write the token that Ray would write at its first start, since it announces that from native code."""
+    file = Path.home() / ".ray/auth_token"
+    if not (os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH") or file.exists()):
+        with suppress(OSError):  # another run has just made it, or Ray will say why it cannot be made
+            file.parent.mkdir(mode=0o700, exist_ok=True)
+            with NamedTemporaryFile("w", dir=file.parent) as whole:
+                print(secrets.token_hex(32), end="", file=whole, flush=True)
+                os.link(whole.name, file)
 
 
 def join_ray(address: str, on_loopback: bool, **options: Any) -> None:
@@ -122,10 +137,22 @@ def delete_value(key: str) -> None:
 
 
 def job_submission_client(address: str) -> Any:
-    """Make a client of the Jobs API, whose import disturbs the process too."""
-    with _caller_undisturbed():
+    """Make a client of the Jobs API at `address`, whatever RAY_ADDRESS says. Its import disturbs the process too."""
+    with _caller_undisturbed(RAY_API_SERVER_ADDRESS=address):
         from ray.job_submission import JobSubmissionClient
-    return JobSubmissionClient(address)
+
+        class Client(JobSubmissionClient):
+            """Ray keeps a package that no job holds for ten minutes after it was last asked about."""
+
+            _uploaded: tuple[str, ...] = ()
+
+            def _upload_package_if_needed(self, *arguments: Any, **options: Any) -> str:
+                self._uploaded += (super()._upload_package_if_needed(*arguments, **options),)
+                if not all(map(self._package_exists, self._uploaded)):
+                    raise TimeoutError("the upload is so slow that the cluster has dropped a piece of it")
+                return self._uploaded[-1]
+
+        return Client(address)
 
 
 def keep_replica_on_the_node_address() -> None:

@@ -80,9 +80,7 @@ def _in_the_private_folder(private, home, monkeypatch):
 
 
 def test_a_cluster_with_no_workers_is_asked_for_one_and_the_plan_follows_the_nodes_that_join(head, monkeypatch):
-    monkeypatch.setattr(
-        "kiteray.execution.actor_pool.AUTOSCALER_ANSWERS_IN_SECONDS", 600
-    )  # the test adds the nodes
+    monkeypatch.setattr("kiteray.execution.actor_pool.AUTOSCALER_ANSWERS_IN_SECONDS", 600)  # the test adds the nodes
     heard, added = Heard(), []
 
     async def work(session):

@@ -1,6 +1,9 @@
 """What ray_internals.py patches. When one of these fails, Ray has moved it: mend the patch before raising the pin."""
 
+import os
 import re
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -24,6 +27,9 @@ SOURCE = Path(ray.__file__).parent
         ("_private/ray_constants.py", "ENABLE_RAY_CLUSTERS_ENV_VAR,"),
         ("_private/ray_constants.py", "RAY_DISABLE_FAILURE_SIGNAL_HANDLER = "),
         ("_private/worker.py", "target=listen_error_messages"),
+        ("dashboard/modules/dashboard_sdk.py", "self._upload_package_if_needed("),
+        ("dashboard/modules/dashboard_sdk.py", "def _package_exists("),
+        ("_private/authentication/authentication_token_setup.py", 'Path.home() / ".ray" / "auth_token"'),
         ("__init__.py", '"thirdparty_files"'),
     ],
 )
@@ -58,3 +64,12 @@ def test_ray_never_starts_by_itself_on_our_threads(thread, starts, monkeypatch):
     worker.start()
     worker.join()
     assert calls == ["init"] * starts + ["refused"]
+
+
+@pytest.mark.slow
+def test_rays_first_start_prints_nothing_and_has_a_private_token(tmp_path):
+    code = "from kiteray.execution.runtime import connected\nwith connected(None): pass"
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, env=os.environ | {"HOME": str(tmp_path)})
+    [token] = (tmp_path / ".ray").iterdir()
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, b"", b"")
+    assert (len(token.read_text()), token.stat().st_mode & 0o777) == (64, 0o600)
