@@ -16,6 +16,7 @@ from kiteray.selection.selecting import prepare_selection
 from kiteray.settings import Init, LicenceRule, RankSettings, SelectSettings
 from kiteray.store.home import data_folder, scratch_folder
 from kiteray.store.job_records import JobRecord, JobRecords
+from kiteray.store.location import naming_a_full_disk
 from kiteray.store.runs import now
 from kiteray.text import byte_size
 
@@ -118,7 +119,7 @@ def submit(
     selection = prepare_selection(target, models, observer, settings) if select else None
     request = selection.ranking if selection else prepare(target, models, observer, settings)
     client, home = JobClient(address), data_folder()
-    with TemporaryDirectory(dir=scratch_folder()) as folder:
+    with naming_a_full_disk(scratch_folder()), TemporaryDirectory(dir=scratch_folder()) as folder:
         pieces = pack(selection or request, Path(folder))
         size = sum(file.stat().st_size for piece in pieces for file in piece.iterdir())
         noun = "pieces" if len(pieces) > 1 else "piece"

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
+from difflib import get_close_matches
 from typing import Any
 
 from kiteray.data.augmented import group_copies
 from kiteray.data.bands import BandWarnings
 from kiteray.data.folder_names import is_train_and_val
 from kiteray.data.limits import MAX_CLASSES
-from kiteray.data.listing import Entry, Unreadable, readable_name, split_name
+from kiteray.data.listing import SPLIT_NAMES, Entry, Unreadable, readable_name, split_name
 from kiteray.data.reading import ImageFile, ImageStats, exposure_warning, read_images
 from kiteray.data.sources import is_named, list_target, source_name
 from kiteray.errors import InputError, abbreviate, unknown
@@ -17,6 +18,7 @@ from kiteray.settings import TargetSettings
 from kiteray.store.features import FeatureTable
 
 LEAST_IMAGES = 4
+MISTYPED_SIMILARITY = 0.65
 
 
 class Target:
@@ -143,11 +145,23 @@ class Target:
         by_split = self._names_by_split()
         every = {name for names in by_split.values() for name in names}
         noun = "classes" if self.task.has_classes else "labels"
-        return [
+        mistyped = self._mistyped_splits()
+        return [*mistyped.values()] + [
             f"The {split} split lacks {len(lacking):,} of the {len(every):,} {noun}: {abbreviate(sorted(lacking))}."
             for split, names in by_split.items()
-            if (lacking := every - names)
+            if (lacking := every - names) and split not in mistyped
         ]
+
+    def _mistyped_splits(self) -> dict[str, str]:
+        """A warning for each unused split whose name is nearly that of a usual one, as `train.` is."""
+        counts = Counter(entry.split for entry in self.listing.entries if entry.split)
+        warnings = {}
+        for split in sorted(counts.keys() - {self.split, *SPLIT_NAMES} if self.split else ()):
+            if meant := get_close_matches(split.strip(), SPLIT_NAMES, n=1, cutoff=MISTYPED_SIMILARITY):
+                example = next(entry.path for entry in self.listing.entries if entry.split == split)
+                images = f"{counts[split]:,} images, such as {example}, are" if counts[split] > 1 else f"{example} is"
+                warnings[split] = readable_name(f"{images} left out for the split {split!r}; did you mean {meant[0]}?")
+        return warnings
 
     def _duplicates(self) -> list[Duplicate]:
         duplicates = (

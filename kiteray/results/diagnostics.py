@@ -1,8 +1,11 @@
 """What a report shows of a run's leaders. It is stored beside the run, because it holds users' pictures."""
 
-from pydantic import BaseModel
+import logging
+from typing import Self
 
-from kiteray.store.runs import Records
+from pydantic import BaseModel, model_validator
+
+from kiteray.store.runs import DamagedRecord, Records
 
 FORMAT = 1
 
@@ -51,14 +54,27 @@ class RunDiagnostics(BaseModel):
     paths: dict[int, str] = {}
     """The file names of the confusions' examples, by row of the sample."""
 
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        for leader in self.leaders.values():
+            confused = (number for each in leader.confusions for number in (each.true, each.predicted))
+            is_unnamed = max(len(leader.ks) - 1, -1, *leader.hardest, *confused) >= len(self.names)
+            if is_unnamed or len(leader.points) != len(leader.labels) or len(set(map(len, leader.points))) > 1:
+                raise ValueError("its classes or points do not match")
+        return self
+
     def save(self) -> None:
         diagnostics_records().save(self.model_dump(mode="json"), indent=None)
 
 
 def stored_diagnostics(run_id: str) -> RunDiagnostics | None:
-    """Read a run's diagnostics, or return None if they are not stored here."""
+    """Read a run's diagnostics, or return None if they are not stored here or are damaged."""
     records = diagnostics_records()
-    return records.read(records.location(run_id), RunDiagnostics) if run_id in records.ids() else None
+    try:
+        return records.read(records.location(run_id), RunDiagnostics) if run_id in records.ids() else None
+    except DamagedRecord as error:  # the scores do not depend on them
+        logging.getLogger("kiteray").warning("The report has no pictures or plots of features, since %s.", error)
+        return None
 
 
 def diagnostics_records() -> Records:

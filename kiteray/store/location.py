@@ -1,7 +1,9 @@
 """Files and folders, on this machine or in any file system that pyarrow opens from a URL."""
 
+import errno
 import os
 import posixpath
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +19,7 @@ from pyarrow import fs
 from kiteray.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
+UPLOAD_CHUNK_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -112,19 +115,27 @@ class Location:
     @contextmanager
     def writing(self) -> Iterator[pa.NativeFile]:
         """Open a stream whose content appears at this location whole or not at all."""
-        if not self.is_local:  # an object store shows a file only once its upload is complete
-            with self.filesystem.open_output_stream(self.path, compression=None) as file:
-                yield file
-            return
+        with self._writing_here() if self.is_local else self._uploading() as path, pa.OSFile(str(path), "wb") as file:
+            yield file
+
+    @contextmanager
+    def _writing_here(self) -> Iterator[Path]:
         path = Path(self.path)
         partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with pa.OSFile(str(partial), "wb") as file:
-                yield file
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with naming_a_full_disk(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                yield partial
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    @contextmanager
+    def _uploading(self) -> Iterator[Path]:
+        # pyarrow commits an upload whenever its stream is closed or freed, so only a finished file is sent.
+        with naming_a_full_disk(tempfile.gettempdir()), tempfile.TemporaryDirectory(prefix="kiteray-") as folder:
+            yield (whole := Path(folder, "upload"))
+            fs.copy_files(str(whole), self.path, destination_filesystem=self.filesystem, chunk_size=UPLOAD_CHUNK_BYTES)
 
     def _resolved(self) -> str:
         return os.path.realpath(self.path) if self.is_local else posixpath.normpath(self.path)
@@ -133,6 +144,18 @@ class Location:
         if not self.is_in_bounds:
             raise PermissionError("outside the data root")
         return os.fsencode(self.path)
+
+
+@contextmanager
+def naming_a_full_disk(folder: str | os.PathLike[str]) -> Iterator[None]:
+    """Say where the disk is full when writing below `folder` fails for that reason, as the system does not."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        reason = f"{os.strerror(error.errno)} while writing in {os.fspath(folder)}"
+        raise OSError(error.errno, f"{reason}; free some space there") from error
 
 
 @cache

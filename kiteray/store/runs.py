@@ -16,6 +16,10 @@ FORMAT = 1
 Document = TypeVar("Document", bound=BaseModel)
 
 
+class DamagedRecord(InputError):
+    """A stored document cannot be read."""
+
+
 def new_run_id() -> str:
     """A unique id for a run. Ids sort by time."""
     moment = datetime.now(UTC)
@@ -62,4 +66,4 @@ class Records:
         except InputError:
             raise
         except (OSError, ValueError, LookupError, TypeError) as error:
-            raise InputError(f"{location} is damaged, or not a kiteray run") from error
+            raise DamagedRecord(f"{location} is damaged, or not a kiteray run") from error

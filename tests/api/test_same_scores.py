@@ -11,6 +11,7 @@ from pyarrow import fs
 
 import kiteray
 from kiteray.store.cache import Cache
+from kiteray.store.location import Location
 from samples import QUICK, free_ports, rows_of, values_of, wait_until
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -73,6 +74,16 @@ def assert_same_scores(root, shapes, model):
 
 def test_on_disk(forms, shapes, tiny_cnn):
     assert_same_scores(forms, shapes, tiny_cnn)
+
+
+def test_a_write_to_s3_that_fails_commits_nothing(s3):
+    file, content = Location.of(f"{s3}/written/file"), bytes(20 << 20)
+    with pytest.raises(KeyboardInterrupt), file.writing() as stream:
+        stream.write(content)
+        raise KeyboardInterrupt
+    assert not file.parent.files()
+    file.write(content)
+    assert file.read() == content
 
 
 def test_in_s3_with_the_store_there_too(s3, shapes, tiny_cnn, monkeypatch, home):

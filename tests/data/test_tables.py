@@ -7,7 +7,7 @@ import pytest
 import kiteray
 from kiteray.data.target import Target
 from kiteray.settings import TargetSettings
-from samples import distinct_png, write_files
+from samples import distinct_png, rows_of, write_files
 
 LABELS = ["007", "007", "NA", "NA", "Vögel", "Vögel"]
 ROWS = [(f"img/{number}.png", label) for number, label in enumerate(LABELS)]
@@ -202,3 +202,15 @@ def test_parquet_of_paths_and_damaged_parquet(manifest, tmp_path):
     assert kiteray.inspect(tmp_path / "paths.parquet").classes == CLASSES
     with pytest.raises(kiteray.InputError, match="damaged, or not Parquet"):
         kiteray.inspect(manifest(CLEAN, "text.parquet"))
+
+
+@pytest.mark.parametrize(
+    ("cell", "meant"), [("train.", "train"), ("trian", "train"), ("tset", "test"), ("extra", None)]
+)
+def test_a_mistyped_split_is_warned_of(shapes, tmp_path, cell, meant):
+    first, *rest = rows_of(shapes)
+    rows = [f"{shapes / first[0]},{first[1]},{cell}", *(f"{shapes / path},{label},train" for path, label in rest)]
+    (tmp_path / "all.csv").write_text("\n".join(["path,label,split", *rows]))
+    found = kiteray.inspect(tmp_path / "all.csv")
+    expected = [f"{shapes / first[0]} is left out for the split {cell!r}; did you mean {meant}?"] if meant else []
+    assert found.images == 35 and [text for text in found.warnings if "left out" in text] == expected

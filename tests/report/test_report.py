@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
+import factories
 import kiteray
 from browser import chromium
 from kiteray.report.ranking_plots import pareto_front
@@ -107,3 +108,14 @@ def test_regression_targets_and_runs_from_elsewhere_have_reports(shapes, tiny_cn
 
 def test_the_pareto_front_holds_what_nothing_cheaper_matches():
     assert pareto_front(np.array([4, 1, 2, 2, 3, 5]), np.array([9, 2, 1, 5, 5, 8])).tolist() == [1, 3, 0]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda text: text[:100], lambda text: "[]", lambda text: text.replace('"circle", ', "")]
+)
+def test_a_damaged_portraits_file_costs_only_its_own_section(shapes, home, caplog, damage):
+    ranking = kiteray.rank(shapes, factories.small(), address="in-process", **QUICK)
+    assert "<h2>The leaders</h2>" in ranking.to_html()
+    file = home / f"portraits/{ranking.run_id}.json"
+    file.write_text(damage(file.read_text()))
+    assert "<h2>Ranking</h2>" in ranking.to_html() and f"{file} is damaged" in caplog.text

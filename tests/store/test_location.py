@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -109,3 +110,23 @@ def test_a_password_in_a_url_is_refused_and_not_repeated(cloud):
     with pytest.raises(kiteray.InputError, match="keep credentials out") as raised:
         Location.of("s3://key:hunter2@bucket/data")
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+def test_a_remote_write_that_fails_leaves_what_was_there(cloud, error):
+    old, new = (Location.of(f"gs://bucket/{name}") for name in ("old.gz", "new"))
+    old.write(b"whole")
+    for file in (old, new):
+        with pytest.raises(error), file.writing() as stream:
+            stream.write(b"half")
+            raise error
+    assert {path.name: path.read_bytes() for path in cloud.iterdir()} == {"old.gz": b"whole"}
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_the_error_for_a_full_disk_names_the_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(location.uuid, "uuid4", lambda: SimpleNamespace(hex="full"))
+    (tmp_path / ".full.partial").symlink_to("/dev/full")
+    with pytest.raises(OSError, match=f"No space left on device while writing in {tmp_path};"):
+        Location.of(tmp_path / "run.json").write(b"content")
+    assert not list(tmp_path.iterdir())
