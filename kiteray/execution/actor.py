@@ -8,6 +8,9 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
+from kiteray.execution.pixel_copies import PixelCopy, PixelKeeper
 from kiteray.execution.ray_internals import ray
 from kiteray.execution.watchdog import posting_heartbeat
 from kiteray.execution.worker import NO_BFLOAT16, Worker
@@ -22,6 +25,7 @@ class ModelActor:
         os.environ["OMP_NUM_THREADS"] = str(threads)
         os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # an operator that Apple's GPU lacks runs on the CPU
         self._threads, self._resident_bytes = threads, resident_bytes
+        self._pixels = PixelKeeper()
         keep_freed_memory()
 
     def node(self) -> str:
@@ -35,6 +39,9 @@ class ModelActor:
         worker.device = open_gpu(wanted)
         return None if best_precision(worker.device) == "bf16" else NO_BFLOAT16
 
+    def keep_pixels(self, copy: PixelCopy, start: int, pixels: np.ndarray) -> None:
+        self._pixels.add(copy, start, pixels)
+
     def call(self, heartbeat: str, method: str, *arguments: Any) -> Any:
         """Call a method of the `Worker`. A failure that has broken the device is raised as a `DeviceError`."""
         worker = self._worker
@@ -42,7 +49,7 @@ class ModelActor:
 
         with posting_heartbeat(heartbeat):
             try:
-                return getattr(worker, method)(*arguments)
+                return getattr(worker, method)(*map(self._pixels.resolve, arguments))
             except Exception:
                 try_device(worker.device)  # after a CUDA fault, every kernel of the process fails
                 raise

@@ -1,13 +1,28 @@
-"""Clearing up after an embedded Ray.
+"""Clearing up after an embedded Ray, and a session's files.
 
 As a script it reads the ids of Ray's processes, and acts once its input closes, as it does when its parent is killed.
 """
 
 import shutil
+import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
 
 import psutil
+
+
+@contextmanager
+def watching(folders: list[str]) -> Iterator[IO[str] | None]:
+    """Run this script beside the block, and yield its input. It acts only if this process is killed meanwhile."""
+    command = [sys.executable, "-P", __file__, *folders]
+    watcher = subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True)
+    try:
+        yield watcher.stdin
+    finally:
+        watcher.kill()
+        watcher.communicate()
 
 
 def clear(folders: list[str], processes: list[psutil.Process]) -> None:

@@ -2,8 +2,6 @@
 
 import logging
 import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -27,20 +25,16 @@ def embedded_ray(**options: Any) -> Iterator[None]:
     disposable = [] if os.environ.get("KITERAY_DEBUG") else [folder]
     if not disposable:
         logging.getLogger("kiteray").warning("Ray's logs are kept in %s/session_latest/logs", folder)
-    watcher = subprocess.Popen(
-        [sys.executable, "-P", cleanup.__file__, *disposable], stdin=subprocess.PIPE, text=True, start_new_session=True
-    )
-    try:
-        with ignoring_warnings("ray"):
-            start_ray(object_store_memory=OBJECT_STORE_BYTES, _temp_dir=folder, **_confinement() | options)
-        print(*(process.pid for process in _processes_using(folder)), sep="\n", file=watcher.stdin, flush=True)
-        yield
-    finally:
-        ours = _processes_using(folder)
-        stop_ray()
-        cleanup.clear(disposable, ours)
-        watcher.kill()
-        watcher.communicate()
+    with cleanup.watching(disposable) as watcher:
+        try:
+            with ignoring_warnings("ray"):
+                start_ray(object_store_memory=OBJECT_STORE_BYTES, _temp_dir=folder, **_confinement() | options)
+            print(*(process.pid for process in _processes_using(folder)), sep="\n", file=watcher, flush=True)
+            yield
+        finally:
+            ours = _processes_using(folder)
+            stop_ray()
+            cleanup.clear(disposable, ours)
 
 
 def _confinement() -> dict[str, int]:

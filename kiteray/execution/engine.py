@@ -3,18 +3,20 @@
 import asyncio
 import os
 import platform
+import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from kiteray.batches import batched
+from kiteray.data.pixel_file import PixelFile
 from kiteray.data.pixels import pixel_batch
 from kiteray.data.preprocessing import Geometry
 from kiteray.errors import StaleModelInfo
@@ -28,6 +30,7 @@ from kiteray.progress import Observer
 from kiteray.settings import ExtractionSettings
 from kiteray.store.cache import Cache
 from kiteray.store.features import FeatureTable
+from kiteray.store.location import naming_a_full_disk
 from kiteray.versions import versions
 
 KEPT_TABLES = 512
@@ -131,15 +134,19 @@ class Engine:
                 await gather(map(extract, batched(missing, self.executor.layout.shard_size)))
         return {output: np.stack([held[image] for image in files]) for output, held in rows.items()}
 
-    async def shared_pixels(self, chunks: Iterable[Mapping[str, bytes]], geometry: Geometry) -> Any:
-        """Decode these images into one array, and return a handle by which workers share it."""
-        decoded, layout = [], self.executor.layout
-        for files in chunks:
-            decoded += await gather(
-                self.executor.compute(pixel_batch, shard, geometry, self._settings.pixel_range, layout.threads)
-                for shard in batched(files.values(), layout.shard_size)
-            )
-        return self.executor.share(np.concatenate(decoded))
+    async def shared_pixels(self, chunks: Iterable[Mapping[str, bytes]], geometry: Geometry) -> PixelFile:
+        """Decode these images into a file that `Executor.train` takes. It is deleted with its last reference."""
+        path, layout = self._session.scratch() / uuid.uuid4().hex, self.executor.layout
+        with naming_a_full_disk(path.parent):
+            pixels = PixelFile(path.open("w+b"), geometry.size)
+            finalize(pixels, _delete, path)
+            for files in chunks:
+                for block in await gather(
+                    self.executor.compute(pixel_batch, shard, geometry, self._settings.pixel_range, layout.threads)
+                    for shard in batched(files.values(), layout.shard_size)
+                ):
+                    pixels.append(block)
+        return pixels
 
     async def _extracted(
         self, source: ModelSource, network: Network, outputs: Sequence[str], shard: Mapping[str, bytes], of_images: int
@@ -176,3 +183,8 @@ class Engine:
     def machine(self) -> tuple[str | None, ...]:
         """Where the work runs. That decides speeds and `auto` precision, and machines may share a home folder."""
         return platform.node(), os.environ.get("CUDA_VISIBLE_DEVICES"), self._settings.address, self._settings.device
+
+
+def _delete(file: Path) -> None:
+    with suppress(OSError):  # its session has removed it, or will: Windows keeps a file that is open
+        file.unlink()

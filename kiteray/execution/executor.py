@@ -44,7 +44,7 @@ class Executor(ABC):
 
     @abstractmethod
     async def train(self, source: ModelSource, state: TrainState, method: Training, *arguments: Any) -> Any:
-        """Call a method of a `Trainer` that starts from `state`."""
+        """Call a method of a `Trainer` that starts from `state`. A `PixelFile` may be among the arguments."""
 
     def share(self, value: Any) -> Any:
         """Return a handle to give in place of a large argument that many calls take."""

@@ -1,12 +1,13 @@
 """The Executor on Ray: calls to the actors, and tasks that borrow their cores, repeated when a worker is lost."""
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from kiteray.data.pixel_file import PixelFile
 from kiteray.data.preprocessing import Geometry
 from kiteray.errors import DeviceError, KiterayError, ModelError, one_line
 from kiteray.execution.actor_pool import ActorPool
@@ -14,6 +15,7 @@ from kiteray.execution.decoding import Decoder
 from kiteray.execution.executor import Description, Executor, Result, Training
 from kiteray.execution.layout import Layout
 from kiteray.execution.payload import ModelPayload
+from kiteray.execution.pixel_copies import PixelSender
 from kiteray.execution.ray_internals import delete_value, ray
 from kiteray.execution.scheduler import Affinity, Slot
 from kiteray.execution.watchdog import Stalled, Watchdog, posting_heartbeat
@@ -36,8 +38,8 @@ LOSSES = (
     ray.exceptions.ObjectLostError,
 )
 
-Start = Callable[[Slot, int], ray.ObjectRef]
-"""Makes a remote call on a slot, given the number of earlier tries that were lost."""
+Start = Callable[[Slot, int], Iterable[ray.ObjectRef]]
+"""Makes remote calls on a slot, one after another, given the number of earlier tries that were lost."""
 
 
 # Retries are bounded, because Ray would repeat a task that is killed for memory without end.
@@ -61,32 +63,38 @@ class RayExecutor(Executor):
         self._decoder = Decoder(settings.pixel_range, self.start_task)
         self._payloads: dict[ModelSource, ModelPayload] = {}
         self._watchdog = Watchdog(pool.observer)
+        self._pixel_sender = PixelSender()
 
     @property
     def layout(self) -> Layout:
         return self._pool.layout
 
     async def describe(self, source: ModelSource, method: Description, *arguments: Any) -> Any:
-        return await self._attempt(source.name, lambda slot, _: self._call(slot, method, source, *arguments))
+        return await self._attempt(source.name, lambda slot, _: [self._call(slot, method, source, *arguments)])
 
     async def features(
         self, source: ModelSource, network: Network, outputs: Sequence[str], shard: Mapping[str, bytes], of_images: int
     ) -> Extracted:
         def start(slot: Slot, losses: int) -> Any:
             pixels = self._decoder.pixels(slot, network.preprocessing.geometry, shard, of_images, afresh=losses > 0)
-            return self._call(slot, "extract", source, network, outputs, self._batch_size, pixels)
+            return [self._call(slot, "extract", source, network, outputs, self._batch_size, pixels)]
 
         return await self._attempt(source.name, start, Affinity(network.key, network.gflops))
 
     async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
         def start(slot: Slot, _: int) -> Any:
-            return self.start_task(slot, _with_heartbeat, slot.heartbeat, function, *arguments)
+            return [self.start_task(slot, _with_heartbeat, slot.heartbeat, function, *arguments)]
 
         return await self._attempt("A computation", start, on_actor=False)
 
     async def train(self, source: ModelSource, state: TrainState, method: Training, *arguments: Any) -> Any:
-        def start(slot: Slot, losses: int) -> Any:
-            return self._call(slot, "train", source, state, losses, method, *arguments)
+        files = [] if self._pool.embedded else [each for each in arguments if isinstance(each, PixelFile)]
+        sent = list(map(self._pixel_sender.name, arguments)) if files else arguments
+
+        def start(slot: Slot, losses: int) -> Iterator[ray.ObjectRef]:
+            for file in files:
+                yield from self._pixel_sender.send(slot, file)
+            yield self._call(slot, "train", source, state, losses, method, *sent)
 
         return await self._attempt(source.name, start)
 
@@ -103,16 +111,17 @@ class RayExecutor(Executor):
         return task.remote(slot.threads, function, *arguments)
 
     async def _attempt(self, name: str, start: Start, affinity: Affinity | None = None, on_actor: bool = True) -> Any:
-        """Await the call that `start` makes, and make it again if its worker is lost. Warnings call it `name`."""
+        """Await `start`'s calls for the last one's result, and repeat if the worker is lost. Warnings say `name`."""
         losses, fault = 0, None
         while losses < TRIES:
             async with self._pool.scheduler.hold(affinity, first=losses > 0) as slot:
                 if not await _answers(slot, PING_SECONDS):  # an actor that died while idle is not this work's fault
                     self._pool.kill(slot)
                     continue
-                call = start(slot, losses)
                 try:
-                    return await self._watchdog.result(call, slot.heartbeat, name)
+                    for call in start(slot, losses):
+                        result = await self._watchdog.result(call, slot.heartbeat, name)
+                    return result
                 except asyncio.CancelledError:
                     await self._stop(call, slot, on_actor)
                     raise

@@ -3,16 +3,20 @@
 import asyncio
 import gc
 import threading
+import uuid
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kiteray.errors import InputError
+from kiteray.execution import cleanup
 from kiteray.execution.executor import Executor
 from kiteray.progress import Observer
 from kiteray.settings import ExtractionSettings
+from kiteray.store.home import scratch_folder
 
 if TYPE_CHECKING:
     from kiteray.execution.actor_pool import ActorPool
@@ -29,6 +33,7 @@ class Session:
         """Each actor keeps earlier networks up to `resident_bytes`."""
         self._resident_bytes = resident_bytes
         self._connection = ExitStack()
+        self._scratch_name = f"session-{uuid.uuid4().hex}"
         self._connected: tuple[str | None, bool] | None = None
         self._pool: ActorPool | None = None
         self._work: Future[Any] | None = None
@@ -76,6 +81,15 @@ class Session:
             self._pool = ActorPool(settings.device, settings.actors, embedded, self._resident_bytes)
         self._pool.observer = observer
         return RayExecutor(self._pool, settings)
+
+    def scratch(self) -> Path:
+        """Give a folder on this machine's disk that goes when the session ends, or when its process is killed."""
+        folder = scratch_folder() / self._scratch_name
+        if not folder.is_dir():
+            folder.mkdir(mode=0o700)
+            self._connection.enter_context(cleanup.watching([str(folder)]))
+            self._connection.callback(cleanup.clear, [str(folder)], [])
+        return folder
 
     def release_actors(self) -> None:
         self.run(self._stop_work())

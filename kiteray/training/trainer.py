@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from kiteray.data.pixel_file import Pixels
 from kiteray.errors import ModelError
 from kiteray.models.backbone import sample_image
 from kiteray.models.describe import open_backbone
@@ -70,9 +71,7 @@ class Trainer:
         has_batch_norm = any(norm.weight is None or norm.weight in in_use for norm in self._norms)
         return Profile(has_batch_norm, float(np.median(scales or [1])), self._load_seconds, time.monotonic() - started)
 
-    def train(
-        self, schedule: Schedule, end: int, pixels: np.ndarray, labels: np.ndarray, validation: np.ndarray
-    ) -> Segment:
+    def train(self, schedule: Schedule, end: int, pixels: Pixels, labels: np.ndarray, validation: Pixels) -> Segment:
         """Go on with a schedule up to step `end`, and predict the validation images."""
         started, first = time.monotonic(), self._state.step
         if first == 0:
@@ -95,7 +94,7 @@ class Trainer:
             outputs, checkpoint = self.predict(validation), self._serialise(moments)
         return Segment(checkpoint, outputs, round(time.monotonic() - started, 2), self._halvings)
 
-    def predict(self, pixels: np.ndarray) -> np.ndarray:
+    def predict(self, pixels: Pixels) -> np.ndarray:
         """Give the head's outputs for n × size × size × 3 bytes."""
         return self._apply(self._model, pixels)
 
@@ -108,9 +107,7 @@ class Trainer:
         about = about | {"preprocessing": asdict(model.preprocessing), "sample_logits": sample_logits}
         return self._serialise({}, {"kiteray": json.dumps(about)})
 
-    def _step(
-        self, schedule: Schedule, step: int, optimiser: Optimiser, pixels: np.ndarray, labels: np.ndarray
-    ) -> bool:
+    def _step(self, schedule: Schedule, step: int, optimiser: Optimiser, pixels: Pixels, labels: np.ndarray) -> bool:
         """Take one step, and return False if training has diverged."""
         rows = batch_rows(len(labels), schedule.seed, step)
         images, answers = augment(pixels[rows], schedule, step), torch.tensor(labels[rows], device=self._device)
@@ -125,7 +122,7 @@ class Trainer:
         self._within_memory(accumulate)
         return optimiser.step(step)
 
-    def _recompute_statistics(self, schedule: Schedule, pixels: np.ndarray) -> None:
+    def _recompute_statistics(self, schedule: Schedule, pixels: Pixels) -> None:
         def recompute() -> None:
             norms, size = self._batching(schedule.recipe)
             rows = np.concatenate([batch_rows(len(pixels), schedule.seed, step) for step in range(STATISTICS_BATCHES)])
@@ -135,7 +132,7 @@ class Trainer:
         self._within_memory(recompute)
 
     @torch.no_grad()
-    def _apply(self, function: Callable[[Tensor], Tensor], pixels: np.ndarray) -> np.ndarray:
+    def _apply(self, function: Callable[[Tensor], Tensor], pixels: Pixels) -> np.ndarray:
         def apply() -> Tensor:
             return torch.cat([self._forward(function, batch) for batch in _split(pixels, self._batching(None)[1])])
 
@@ -186,5 +183,5 @@ class Trainer:
         )
 
 
-def _split(pixels: np.ndarray, size: int) -> Iterator[Tensor]:
+def _split(pixels: Pixels, size: int) -> Iterator[Tensor]:
     return (torch.tensor(pixels[start : start + size]) for start in range(0, len(pixels), size))

@@ -111,6 +111,18 @@ def test_a_joined_cluster_ranks_alike_and_gets_everything_back(cluster, private,
     wait_until(lambda: not cluster.workers("ray::ModelActor"))
 
 
+def test_nodes_that_cannot_see_the_pixels_train_alike_and_the_file_goes(cluster, models, monkeypatch):
+    monkeypatch.setattr("kiteray.execution.pixel_copies.BLOCK_BYTES", 5 * 3 * 32**2)
+    home, losses = Path(os.environ["KITERAY_HOME"]), []
+    for address in (cluster.address, None):
+        ranking = kiteray.rank("data", models[1], scores="ta", probe_size=12, address="in-process", **QUICK)
+        verified = kiteray.verify(ranking, epochs=1, address=address, actors=os.cpu_count())  # one thread each
+        losses.append([each.validation_loss for trial in verified.trials for each in trial.rounds])
+        assert verified.steps and not list(home.glob("cache/session-*"))
+        shutil.rmtree(home)
+    assert losses[0] == losses[1]
+
+
 def test_a_request_that_no_node_can_meet_fails_with_the_reason(cluster, monkeypatch):
     monkeypatch.setattr("kiteray.execution.actor_pool.AUTOSCALER_ANSWERS_IN_SECONDS", 1)
     with pytest.raises(kiteray.ClusterError, match="no node of the cluster has a GPU"):

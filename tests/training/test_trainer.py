@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -8,6 +10,7 @@ from torchvision.ops import FrozenBatchNorm2d
 
 import factories
 from kiteray import ModelError
+from kiteray.data.pixel_file import PixelFile
 from kiteray.models.describe import describe
 from kiteray.models.info import InputConfig
 from kiteray.models.names import module_source
@@ -55,6 +58,16 @@ def test_a_trial_in_rounds_ends_where_an_unbroken_one_does(recipe):
     restarted = weights(train(module, recipe, step=3, checkpoint=forgetful))
     errors = [(each["net.3.weight"] - whole["net.3.weight"]).abs().mean() for each in (resumed, restarted)]
     assert errors[0] < errors[1] / 50 and resumed.keys() == whole.keys() < weights(first).keys()
+
+
+@pytest.mark.parametrize("recipe", [LIVE, Recipe("gentle", 1e-2)], ids=lambda each: each.name)
+def test_pixels_from_a_file_train_bit_for_bit_as_an_array_does(recipe, tmp_path):
+    module, written = factories.normed(), PixelFile((tmp_path / "pixels").open("w+b"), 32)
+    for block in np.array_split(PIXELS, 4):
+        written.append(block)
+    file = pickle.loads(pickle.dumps(written))
+    found, expected = trainer(module).train(Schedule(recipe, 9, seed=0), 9, file, LABELS, file), train(module, recipe)
+    assert found.checkpoint == expected.checkpoint and np.array_equal(found.outputs, expected.outputs)
 
 
 @pytest.mark.parametrize("make", [factories.normed, frozen_norms, lambda: frozen_norms(FrozenBatchNormAct2d)])
