@@ -32,8 +32,8 @@ class InProcessExecutor(Executor):
     A thread cannot be killed, so calls have no deadline, and one that is cancelled ends at its next heartbeat.
     """
 
-    def __init__(self, settings: ExtractionSettings, observer: Observer) -> None:
-        device = _device(settings.device, observer)
+    def __init__(self, settings: ExtractionSettings, observer: Observer | None = None) -> None:
+        device = _device(settings.device, observer or Observer())
         self._layout = Layout(1, 1, torch.get_num_threads(), gpus=float(device != "cpu"), gpu_kind=device)
         self._settings, self._worker = settings, Worker(device)
 

@@ -4,6 +4,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from kiteray.training.recipes import TrainState
 
 if TYPE_CHECKING:
     from kiteray.models.forward import Forward
+    from kiteray.models.skeletons import Skeletons
 
 HUB_ALLOWANCE = 5  # a busy Hub is waited for
 NO_BFLOAT16 = "the GPU has no fast bfloat16, so --precision auto means fp32"
@@ -70,7 +72,7 @@ class Worker:
         if loaded := key not in self._residents:
             self._make_room()
             with model() as source:
-                self._residents[key] = open_network(source, network, self.device, batch_size)
+                self._residents[key] = open_network(source, network, self.device, batch_size, self._skeletons)
         self._residents.move_to_end(key)
         started = time.perf_counter()
         return Extracted(self._residents[key](pixels, outputs), loaded, time.perf_counter() - started)
@@ -85,6 +87,12 @@ class Worker:
             result = getattr(Trainer(source, state, self.device, crashes), method)(*rest)
         free_memory(self.device)
         return result
+
+    @cached_property
+    def _skeletons(self) -> "Skeletons":
+        from kiteray.models.skeletons import Skeletons
+
+        return Skeletons()
 
     def _make_room(self) -> None:
         """Drop the oldest networks, and free their memory with any that a failed call has left."""

@@ -20,6 +20,7 @@ from kiteray.models.info import FEATURES, InputConfig, ModelFacts, ModelInfo, Ne
 from kiteray.models.loaders import load, loader_for
 from kiteray.models.names import ModelSource
 from kiteray.models.pooling import needs_tracing
+from kiteray.models.skeletons import Skeletons, sharing_weights
 from kiteray.models.twins import redraw, sizes_near
 
 # The time that loading may take, in timeouts.
@@ -31,6 +32,8 @@ TRIAL_PASSES = 8  # of one image, while a network is described or prepared
 def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo:
     """Load a model and run it once, to learn all that its `ModelInfo` holds."""
     backbone = _load(source, config.resolution)
+    # A forward pass may change a network, as a small image shrinks a Swin's windows for good.
+    unused = sharing_weights(backbone) if _can_be_copied(source) and not backbone.resized else None
     preprocessing = backbone.preprocessing.at(None, config.squash)
     backbone.require_running()
     layers: dict[str, Tensor] = {}
@@ -40,7 +43,7 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
         layers = {name: activations for name, activations in layers.items() if activations.isfinite().all()}
     cuts = find_cuts(backbone)
     gflops, extents = measure_network(backbone, cuts)
-    small = _at_twin_size(source, backbone, config)
+    small = _at_twin_size(source, backbone, unused, config)
     return ModelInfo(
         weights=_weights_digest(backbone),
         architecture=key_of(backbone.architecture),
@@ -69,19 +72,37 @@ def facts_of(source: ModelSource, resolution: int | None) -> ModelFacts:
     return ModelFacts(extents[FEATURES].parameters, gflops, size, loader_for(source).licence(source))
 
 
-def open_backbone(source: ModelSource, network: Network) -> Backbone:
-    """Load the checkpoint or the twin that `network` names. A checkpoint must have the weights that were described."""
-    backbone = replace(_load(source, network.preprocessing.geometry.size), preprocessing=network.preprocessing)
+def open_backbone(source: ModelSource, network: Network, skeletons: Skeletons | None = None) -> Backbone:
+    """Open the checkpoint or the twin that `network` names. A checkpoint must have the weights that were described.
+
+    A twin is drawn into one of `skeletons` if it can be, and a model that has to be loaded is added to them.
+    """
+    backbone = skeletons.get(network) if skeletons and network.twin else None
+    if backbone is None:
+        backbone = _load(source, network.preprocessing.geometry.size)
+        if not network.twin and _weights_digest(backbone) != network.info.weights:
+            raise StaleModelInfo("its weights have changed, or differ between nodes; run again")
+        if skeletons and _can_be_copied(source):
+            skeletons.keep(network, backbone)
     if network.twin:
+        beat(allowance_for(backbone.net, TRIAL_PASSES, network.preprocessing.geometry.size, "cpu"))
         redraw(backbone.net, network.twin)
-    elif _weights_digest(backbone) != network.info.weights:
-        raise StaleModelInfo("its weights have changed, or differ between nodes; run again")
-    return backbone
+    return replace(backbone, preprocessing=network.preprocessing)
 
 
-def open_network(source: ModelSource, network: Network, device: str, batch_size: int | None = None) -> Forward:
+def open_network(
+    source: ModelSource,
+    network: Network,
+    device: str,
+    batch_size: int | None = None,
+    skeletons: Skeletons | None = None,
+) -> Forward:
     """Open a network and prepare it for fast forward passes on `device`."""
-    return Forward(open_backbone(source, network), device, network.info.precision, batch_size)
+    return Forward(open_backbone(source, network, skeletons), device, network.info.precision, batch_size)
+
+
+def _can_be_copied(source: ModelSource) -> bool:
+    return not source.is_code  # a closure in the user's code would go on using the original's layers
 
 
 def _load(source: ModelSource, size: int | None, pretrained: bool = True) -> Backbone:
@@ -109,11 +130,14 @@ def _traced_outputs(backbone: Backbone, cuts: list[str]) -> list[str]:
     return [name for name, is_traced in found.items() if is_traced]
 
 
-def _at_twin_size(source: ModelSource, backbone: Backbone, config: InputConfig) -> Backbone | None:
+def _at_twin_size(
+    source: ModelSource, backbone: Backbone, unused: Backbone | None, config: InputConfig
+) -> Backbone | None:
+    """Find the size at which the twins run. `unused` is a copy of the backbone, if that one serves for any size."""
     if config.twin_resolution != "full":
         for size in sizes_near(backbone.net, config.twin_resolution, backbone.preprocessing.geometry.size):
             with suppress(Exception):  # an architecture refuses a size in any way that it likes
-                small = _load(source, size)
+                small = sharing_weights(unused).at(size) if unused else _load(source, size)
                 small.features(small.dummy_input())
                 return small
     return None

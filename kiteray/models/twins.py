@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -25,11 +26,22 @@ FALLBACK_SIZES = (80, 96, 128, 160)
 @torch.no_grad()
 def redraw(net: nn.Module, twin: Twin) -> None:
     """Replace every weight of a network with the twin's, and reset its norms' statistics."""
-    for path, module in net.named_modules():
-        for name, tensor in module.named_parameters(recurse=False):
-            # Seeded by name, so a tensor is the same whatever head the checkpoint has.
-            generator = torch.Generator().manual_seed(seed_of(twin.seed, path, name))
-            tensor.data = _drawn(module, name, torch.empty(tensor.shape), twin.init, generator)
+    # Modules may share a tensor, and then the last of them decides it.
+    owners = {
+        tensor: (path, module, name)
+        for path, module in net.named_modules()
+        for name, tensor in module.named_parameters(recurse=False)
+    }
+
+    def draw(tensor: Tensor) -> None:
+        path, module, name = owners[tensor]
+        # Seeded by name, so a tensor is the same whatever head the checkpoint has.
+        generator = torch.Generator().manual_seed(seed_of(twin.seed, path, name))
+        tensor.data = _drawn(module, name, torch.empty(tensor.shape), twin.init, generator)
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:  # torch draws a tensor on one core
+        list(threads.map(draw, owners))
+    for module in net.modules():
         if hasattr(module, "running_var"):
             for name, buffer in module.named_buffers(recurse=False):
                 buffer.fill_(NORM_BUFFERS.get(name, 0))
