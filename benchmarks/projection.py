@@ -21,6 +21,7 @@ from kiteray.execution.layout import ACTORS_PER_GPU, Layout
 from kiteray.models.describe import describe, open_network
 from kiteray.models.info import FEATURES, InputConfig, Network, Twin
 from kiteray.models.names import parse_name
+from kiteray.models.skeletons import Skeletons
 from kiteray.models.zoos import ZOOS
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.labels import Labels
@@ -47,8 +48,9 @@ def actor_seconds(names: tuple[str, ...]) -> Counter:
             info = describe(source, InputConfig(precision="bf16"), "cpu")
         networks = [Network(info), *(Network(info, Twin(DEFAULTS.init, seed)) for seed in range(DEFAULTS.twins))]
         with step("loading it and drawing its twins"):
+            skeletons = Skeletons()
             for network in networks:
-                open_network(source, network, "cpu")
+                open_network(source, network, "cpu", skeletons=skeletons)
         features, random = RANDOM.standard_normal((2, IMAGES, info.extents[FEATURES].width), np.float32)
         with step("scoring"):
             measure(ScoreInput(features, Labels.of(LABELS), Options(), random, in_sample_order=True), DEFAULTS.scores)

@@ -1,6 +1,6 @@
 """Whole processes side by side, each with a cold cache and the weights on disk.
 
-python benchmarks/speed.py PARQUET [starter] [paper] [help] [jpeg] [images]
+python benchmarks/speed.py PARQUET [starter] [twins] [paper] [help] [jpeg] [images]
 """
 
 import io
@@ -73,6 +73,11 @@ def starter() -> None:
     report("a repeat, against the first run", timed(*rank, home=str(scratch / "home")), first)
 
 
+def twins() -> None:
+    rank = [*KITERAY, "rank", "-t", write_folder("small")]
+    report("the default `rank`, against `--score probe`", timed(*rank), timed(*rank, "--score", "probe"))
+
+
 def paper() -> None:
     folder = write_folder("small")
     ours = timed(*KITERAY, "rank", "-t", folder)
@@ -104,7 +109,7 @@ def images() -> None:
 
 
 if __name__ == "__main__":
-    rows = {row.__name__: row for row in (help, starter, jpeg, images, paper)}
+    rows = {row.__name__: row for row in (help, starter, twins, jpeg, images, paper)}
     table = pd.read_parquet(sys.argv[1])
     table = table.iloc[np.argsort(table.groupby("label").cumcount(), kind="stable")]
     with tempfile.TemporaryDirectory() as temporary:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 
+from kiteray.models.devices import has_gpu, open_gpu
 from kiteray.models.loaders import load
 from kiteray.models.names import ModelSource
 
@@ -26,15 +27,15 @@ class Latency(NamedTuple):
 @torch.no_grad()
 def measure_latency(source: ModelSource, resolution: int | None, device: str) -> Latency:
     """Time an architecture in eager float32. Its weights do not change the time, so none are downloaded."""
-    on_gpu = device != "cpu" and torch.cuda.is_available()
+    device = open_gpu(device) if device != "cpu" and has_gpu() else "cpu"
     backbone = load(source, resolution, pretrained=False)
     backbone.require_running()
-    backbone.net.to("cuda" if on_gpu else "cpu")
+    backbone.net.to(device)
     image = backbone.dummy_input()
 
     def one_pass() -> float:
         started = time.perf_counter()
-        backbone.features(image.cuda() if on_gpu else image).cpu()  # the copy waits for the GPU
+        backbone.features(image.to(device)).cpu()  # the copy waits for the GPU
         return time.perf_counter() - started
 
     for _ in range(WARM_UP_PASSES):
@@ -44,4 +45,5 @@ def measure_latency(source: ModelSource, resolution: int | None, device: str) ->
         seconds.append(one_pass())
     threads = torch.get_num_threads()
     on_cpu = f"{threads} thread{'s' * (threads > 1)} of its {platform.machine()} CPU"
-    return Latency(1000 * statistics.median(seconds), f"its {torch.cuda.get_device_name()}" if on_gpu else on_cpu)
+    on_gpu = f"its {torch.cuda.get_device_name() if device == 'cuda' else 'GPU'}"
+    return Latency(1000 * statistics.median(seconds), on_cpu if device == "cpu" else on_gpu)

@@ -1,6 +1,5 @@
 """The scoring stages: the whole sample in one go or, for a race or a budget, longer and longer prefixes of it."""
 
-import asyncio
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from functools import cached_property
@@ -8,6 +7,7 @@ from typing import Any
 
 from kiteray.data.sampling import Sample
 from kiteray.execution.engine import Engine
+from kiteray.execution.room import Room
 from kiteray.models.info import ModelInfo
 from kiteray.models.names import ModelSource
 from kiteray.results.target import TargetSummary
@@ -187,5 +187,5 @@ class Scoring:
         ]
 
     @cached_property
-    def _room(self) -> asyncio.Semaphore:
-        return asyncio.Semaphore(max(1, self._engine.executor.layout.actors) + 1)
+    def _room(self) -> Room:
+        return Room(self._engine.executor)

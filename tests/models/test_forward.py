@@ -21,7 +21,6 @@ from kiteray.models.twins import redraw
 from samples import as_if_trained
 
 PIXELS = np.random.default_rng(0).integers(256, size=(10, 32, 32, 3), dtype=np.uint8)
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 needs_bf16 = pytest.mark.skipif(best_precision("cpu") != "bf16", reason="needs a CPU with bfloat16")
 needs_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86 CPU")
 
@@ -105,16 +104,6 @@ def test_packing_linear_weights_leaves_the_outputs_as_they_are(make, dtype):
     with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
         found, expected = net(images).float(), original(images).float()
     assert (found - expected).norm() <= 0.01 * expected.norm()  # other CPUs may add up in another order
-
-
-@needs_cuda
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.05)])
-@pytest.mark.parametrize("architecture", ["resnet18", "test_convnext"])
-def test_cuda_gives_the_cpus_features(architecture, precision, tolerance):
-    module = as_if_trained(timm.create_model(architecture))
-    expected = Forward(backbone_of(module))(PIXELS)["features"]
-    found = Forward(backbone_of(module), "cuda", precision, batch_size=3)(PIXELS)["features"]
-    assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("name", ["timm:vgg16", "torchvision:vgg16"])

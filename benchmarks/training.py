@@ -1,0 +1,73 @@
+"""A training step against a plain eager one in float32. It needs no Ray and no network.
+
+python benchmarks/training.py [TIMM_ARCHITECTURE...]
+"""
+
+import copy
+import sys
+from functools import partial
+
+import numpy as np
+import timm
+import torch
+from timing import fastest
+
+from kiteray.execution.actor import keep_freed_memory
+from kiteray.models.describe import describe
+from kiteray.models.devices import best_precision, has_gpu, open_gpu
+from kiteray.models.info import FEATURES, InputConfig
+from kiteray.models.names import module_source
+from kiteray.tasks import CLASSIFICATION
+from kiteray.tasks.base import Head
+from kiteray.training.optimiser import Optimiser
+from kiteray.training.recipes import BATCH, Recipe, Schedule, TrainState
+from kiteray.training.trainer import Trainer
+
+ARCHITECTURES = ["resnet18", "resnet50", "vit_small_patch16_224"]
+CLASSES, SIZE = 10, 224
+PIXELS = np.random.default_rng(0).integers(256, size=(BATCH, SIZE, SIZE, 3), dtype=np.uint8)
+LABELS = np.arange(BATCH) % CLASSES
+SCHEDULE = Schedule(Recipe("gentle", 1e-5), steps=100, seed=0)
+
+
+def plain_step(net: torch.nn.Module, device: str):
+    """Its batch is ready on the device, while kiteray's step also augments and normalises one."""
+    net = copy.deepcopy(net).to(device).train()
+    optimiser = torch.optim.AdamW(net.parameters(), 1e-5)
+    images = (torch.from_numpy(PIXELS).permute(0, 3, 1, 2) / 128 - 1).contiguous().to(device)
+
+    def step() -> None:
+        optimiser.zero_grad()
+        loss = torch.nn.functional.cross_entropy(net(images), torch.from_numpy(LABELS).to(device))
+        loss.backward()
+        optimiser.step()
+
+    return step
+
+
+def own_step(net: torch.nn.Module, device: str, precision: str):
+    source = module_source(net, "net")
+    info = describe(source, InputConfig(SIZE, precision=precision, twin_resolution="full"), device)
+    head = Head.untrained(np.random.default_rng(0).normal(size=(8, info.extents[FEATURES].width)), CLASSES)
+    trainer = Trainer(source, TrainState(info, None, CLASSIFICATION, head), device)
+    optimiser = Optimiser(SCHEDULE, trainer._body, trainer._model.head)
+    return partial(trainer._step, SCHEDULE, 0, optimiser, PIXELS, LABELS)
+
+
+def print_table(device: str, architectures: list[str]) -> None:
+    def finished(step):
+        return lambda: (step(), torch.get_device_module(device).synchronize())
+
+    best = best_precision(device)
+    print(f"| a training step | plain | fp32 | ratio | {best} | ratio |\n|---|--:|--:|--:|--:|--:|")
+    for architecture in architectures:
+        net = timm.create_model(architecture, num_classes=CLASSES)
+        steps = plain_step(net, device), own_step(net, device, "fp32"), own_step(net, device, best)
+        plain, *own = fastest(*map(finished, steps), rounds=3 if device == "cpu" else 20)
+        cells = " | ".join(f"{seconds:.3g} s | {plain / seconds:.2f}×" for seconds in own)
+        print(f"| {architecture} | {plain:.3g} s | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    keep_freed_memory()
+    print_table(open_gpu("auto") if has_gpu() else "cpu", sys.argv[1:] or ARCHITECTURES)
