@@ -35,7 +35,9 @@ def test_rank_says_it_and_verify_inherits_the_sheet(given):
     first, second = Listener(), Listener()
     ranking = kiteray.rank(**given, models=MODEL, scores="probe", probe_size=9, resolution=16, observer=first, **ENGINE)
     assert_announced(first)
-    assert first.lines[2] == "The scores will have no intervals: intervals need 4 sampled images in each of two classes."
+    assert (
+        first.lines[2] == "The scores will have no intervals: intervals need 4 sampled images in each of two classes."
+    )
     stored = kiteray.load_run(ranking.run_id).target
     assert (stored.labels_from, stored.limits) == (SOURCE, first.lines[2:3])
     verification = kiteray.verify(ranking.run_id, method="linear", observer=second, **ENGINE)
