@@ -22,8 +22,10 @@ class Extraction:
         return self._run(self._engine.info(parse_name(model)))
 
     def features(self, model: str, files: dict[str, bytes], output: str = FEATURES, twin: Twin | None = None):
-        found = self._engine.features(parse_name(model), Network(self.info(model), twin), [output], files)
-        return self._run(found)[output]
+        return self.outputs(model, files, [output], twin)[output]
+
+    def outputs(self, model: str, files: dict[str, bytes], outputs: list[str], twin: Twin | None = None):
+        return self._run(self._engine.features(parse_name(model), Network(self.info(model), twin), outputs, files))
 
     def twins(self, model: str, files: dict[str, bytes], seed: int, init: str = "he-normal") -> np.ndarray:
         """The mean features of the twins that `rank` would draw."""

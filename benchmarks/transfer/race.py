@@ -36,27 +36,30 @@ def truth(candidate: Candidate, holdout: Holdout) -> float:
     return 100 * holdout.task.measure(head.outputs(test), holdout.test.labels)
 
 
+def inputs_of(candidate: Candidate, seen: Sample) -> ScoreInput:
+    extraction, model = candidate
+    features = extraction.features(model, seen.files)
+    return ScoreInput(features, seen.labels, Options(seed=seen.seed), in_sample_order=True)
+
+
+def run_race(candidates: list[Candidate], sample: Sample) -> dict[Candidate, tuple[int, float]]:
+    """How many images each candidate was last scored on, and its score on those."""
+    running, reached, score = candidates, {}, SCORES[DEFAULT_ORDER]
+    for size in stage_sizes(sample.labels):
+        measured = {each: measure(inputs_of(each, sample.prefix(size)), [score.name])[score.name] for each in running}
+        reached |= {each: (size, own.value) for each, own in measured.items()}
+        estimates = {each: Estimate.over_seeds([own], 1, score.widening) for each, own in measured.items()}
+        running = contenders(estimates, score.sign)
+    return reached | {each: (len(sample), score(inputs_of(each, sample))) for each in running}
+
+
 def race(candidates: list[Candidate], sample: Sample) -> tuple[Candidate, Candidate, float]:
     """The race's winner, the full run's, and the share of the forward work."""
-
-    def inputs(candidate: Candidate, seen: Sample) -> ScoreInput:
-        extraction, model = candidate
-        return ScoreInput(
-            extraction.features(model, seen.files), seen.labels, Options(seed=seen.seed), in_sample_order=True
-        )
-
-    running, images, widening = candidates, {}, SCORES[DEFAULT_ORDER].widening
-    for size in stage_sizes(sample.labels):
-        measured = {
-            each: measure(inputs(each, sample.prefix(size)), [DEFAULT_ORDER])[DEFAULT_ORDER] for each in running
-        }
-        images |= dict.fromkeys(running, size)
-        running = contenders({each: Estimate.over_seeds([own], 1, widening) for each, own in measured.items()}, 1)
-    images |= dict.fromkeys(running, len(sample))
-    values = {each: SCORES[DEFAULT_ORDER](inputs(each, sample)) for each in candidates}
-    gflops = [extraction.info(model).gflops for extraction, model in images]
-    work = np.average(list(images.values()), weights=gflops) / len(sample)
-    return max(running, key=values.get), max(candidates, key=values.get), work
+    reached = run_race(candidates, sample)
+    values = {each: SCORES[DEFAULT_ORDER](inputs_of(each, sample)) for each in candidates}
+    gflops = [extraction.info(model).gflops for extraction, model in reached]
+    work = np.average([images for images, _ in reached.values()], weights=gflops) / len(sample)
+    return max(reached, key=reached.get), max(values, key=values.get), work
 
 
 if __name__ == "__main__":

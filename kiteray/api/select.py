@@ -53,7 +53,7 @@ def select(
     pixel_range: tuple[float, float] | None = None,
     precision: Literal["auto", "fp32", "bf16"] | None = None,
     address: str | None = None,
-    device: Literal["auto", "cpu", "cuda"] | None = None,
+    device: Literal["auto", "cpu", "cuda", "mps"] | None = None,
     actors: int | None = None,
     batch_size: int | None = None,
     preset: Literal["paper"] | None = None,

@@ -48,7 +48,7 @@ def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Problem} for status in statuses}
 
 
-def body_of(schema: str | None = None, **form: Any) -> dict[str, Any]:
+def body_of(schema: str | None = None, /, **form: Any) -> dict[str, Any]:
     """Describe a body that a route reads for itself: JSON of a named schema, a form with a file, or either."""
     content: dict[str, Any] = {}
     if schema:

@@ -32,7 +32,7 @@ def _one_or_list_of(kind: Any) -> Any:
     return Annotated[Annotated[list[kind], Field(max_length=1000)] | kind, listed]
 
 
-_KINDS = {
+_KINDS: dict[str, Any] = {
     name: Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
     for name, field in SelectSettings.model_fields.items()
     if name not in OPERATOR_SETTINGS
@@ -72,8 +72,8 @@ else:
 class NamedTarget(BaseModel):
     """The images that a request is about. It gives exactly one of these fields."""
 
-    target: Text | None = Field(None, description="A path under the service's data root.")
-    upload: Text | None = Field(None, description="The id that `POST /v1/uploads` gave.")
+    target: Text | None = Field(default=None, description="A path under the service's data root.")
+    upload: Text | None = Field(default=None, description="The id that `POST /v1/uploads` gave.")
 
 
 class RunRequest(NamedTarget, RunSettings):
@@ -109,11 +109,11 @@ class Inspection(BaseModel):
 
     target: TargetSummary | None = None
     headline: str | None = None
-    problem: str | None = Field(None, description="Why the target cannot be read with these settings.")
+    problem: str | None = Field(default=None, description="Why the target cannot be read with these settings.")
     choices: list[Choice] = []
     sheets: list[LabelSheet] = []
     splits: list[str] = []
-    metrics: list[str] = Field([], description="Those that suit the target, the default first.")
+    metrics: list[str] = Field(default=[], description="Those that suit the target, the default first.")
 
 
 class Accepted(BaseModel):
@@ -128,7 +128,7 @@ class Progress(BaseModel):
     stage: str
     fraction: float = Field(description="The share of this stage that is done.")
     seconds_left: float | None = None
-    leader: str | None = Field(None, description="The best model of a selection so far.")
+    leader: str | None = Field(default=None, description="The best model of a selection so far.")
 
 
 class Outcome(BaseModel):

@@ -17,7 +17,8 @@ from kiteray_cli.main import app
 from samples import kiteray_command, make_shapes
 
 ROOT = Path(__file__).parents[2]
-ORDER = ["docs/report.md", "docs/verify.md", "docs/storage.md", "docs/research.md"]  # these use the first one's run
+# These use the first one's run and the second one's winner.
+ORDER = ["docs/report.md", "docs/verify.md", "docs/storage.md", "docs/research.md"]
 PAGES = {page.relative_to(ROOT).as_posix(): page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md")}
 PAGES["README.md"] = (ROOT / "README.md").read_text(encoding="utf-8")
 
