@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from kiteray.selection.budget import PREDICTIONS_PER_STEP, ROUNDS, SAFETY, USEFUL_STEPS
 from kiteray.training.recipes import Profile, Recipe
@@ -11,6 +11,9 @@ from kiteray.training.recipes import Profile, Recipe
 FEWEST_STEPS = 16
 FAVOURITES = 2  # the first candidates, which stay one level ahead of the rest
 PREPARATION_IMAGES = 256  # that live statistics and a new head each forward
+RECIPE_ORDER = ("layer-wise", "live", "gentle")
+
+Model = TypeVar("Model")
 
 
 class Contender(NamedTuple):
@@ -33,6 +36,18 @@ class Circumstances(NamedTuple):
     validation_images: int
     test_images: int
     actors: int
+
+
+def by_priority(best_head_first: Sequence[Model], cheap_cnn: Model | None) -> list[Model]:
+    """Order candidates as they get time: the one with the best head, the cheap CNN, and then the rest."""
+    leader, *others = best_head_first
+    return [leader, *sorted(others, key=lambda each: each is not cheap_cnn)]
+
+
+def recipes_by_priority(recipes: Iterable[Recipe], is_cheap_cnn: bool) -> list[Recipe]:
+    """Order recipes as they are worth trying. The cheap CNN is there for what live statistics can add."""
+    order = ("live", *RECIPE_ORDER) if is_cheap_cnn else RECIPE_ORDER
+    return sorted(recipes, key=lambda recipe: order.index(recipe.name))
 
 
 def allocate(contenders: Sequence[Contender], wanted: int, given: Circumstances, seconds: float) -> list[Allowance]:

@@ -16,7 +16,9 @@ from kiteray.selection.allocation import (
     Circumstances,
     Contender,
     allocate,
+    by_priority,
     call_seconds,
+    recipes_by_priority,
     seconds_needed,
 )
 from kiteray.selection.budget import LEAST_STEPS, PREDICTIONS_PER_STEP, SAFETY
@@ -32,7 +34,6 @@ LEAST_HEAD_IMAGES, LEAST_HELD_OUT_IMAGES = 128, 64
 CLOSING_SECONDS = 2  # for the result's intervals, and for stopping the workers
 # Rough figures for one core, for what has not been timed.
 GFLOPS_A_SECOND, PARAMETERS_LOADED_A_SECOND, SECONDS_FOR_A_HEAD_WEIGHT_AND_IMAGE = 25, 2e7, 2e-8
-RECIPE_ORDER = ("layer-wise", "live", "gentle")
 
 
 def decoding_seconds(target: TargetSummary) -> float:
@@ -118,8 +119,7 @@ class SelectPlan:
 
     async def _fine_tune(self, tuning: FineTuning) -> None:
         loop, runner, holdout = self._loop, tuning.runner, tuning.runner.holdout
-        leader, *others = (trial.candidate for trial in tuning.standings)
-        candidates = [leader, *sorted(others, key=lambda each: each is not self._cheap_cnn)]
+        candidates = by_priority([trial.candidate for trial in tuning.standings], self._cheap_cnn)
         wanted = max(LEAST_STEPS, tuning.steps_wanted())
         given = Circumstances(len(holdout.validation), len(holdout.test), self._actors)
         key = key_of(self._key, "trials", [each.name for each in candidates])
@@ -168,9 +168,8 @@ class SelectPlan:
         return {each.name: [timed[each].profile, own] for each, own in zip(timed, allowances, strict=True)}
 
     def _contender(self, candidate: Candidate, profile: Profile) -> Contender:
-        order = ("live", *RECIPE_ORDER) if candidate is self._cheap_cnn else RECIPE_ORDER
         recipes = recipes_for(profile, self._settings.recipes, self._settings.learning_rates)
-        return Contender(profile, sorted(recipes, key=lambda recipe: order.index(recipe.name)))
+        return Contender(profile, recipes_by_priority(recipes, candidate is self._cheap_cnn))
 
     def _decided(self, topic: str, decide: Callable[[], Any]) -> Any:
         key = key_of(self._key, topic)
