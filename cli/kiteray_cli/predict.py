@@ -29,8 +29,7 @@ def predict(
 ) -> None:
     """Label images with a saved winner."""
     # Rows that scroll by on the terminal show the progress, and a bar would draw over them.
+    rows = output or sys.stdout  # taken first, since the terminal sends whatever else is printed to standard error
     with Terminal(bar=bool(output) or not sys.stdout.isatty()) as terminal:
-        predictions = kiteray.predict(
-            model_file, images, output=output or sys.stdout, model=model, device=device, observer=terminal
-        )
+        predictions = kiteray.predict(model_file, images, output=rows, model=model, device=device, observer=terminal)
     print(predictions, file=sys.stdout if output else sys.stderr)

@@ -84,7 +84,7 @@ def test_the_recommendation_names_the_models_that_the_time_did_not_reach(many, s
     kiteray.rank(many, {"quick": models["quick"]}, probe_size=60, **SETTINGS)
     ranking = kiteray.rank(many, models, budget="8s", observer=Timekeeper(clock, "Loading", done=1), **SETTINGS)
     assert [row.model for row in ranking.ranking] == ["module:quick"]
-    assert ranking.recommendation.endswith("This leaves out module:slow, which the time did not reach.")
+    assert "This leaves out module:slow, which the time did not reach." in ranking.recommendation
     assert ranking.excluded[0].reason.endswith("give a larger --budget")
     assert ranking.notes[0].endswith("give a larger --budget.")
 

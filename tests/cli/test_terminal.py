@@ -33,12 +33,13 @@ def test_a_terminal_gets_a_bar_that_is_cleared_and_names_stay_text(screen, monke
         terminal.progress("Extracting", 0, 8)
         terminal.progress("Extracting", 1, 4)
         terminal.warn(HOSTILE)
-        print("result")
+        print("chatter")
+    print("result")
     shown = screen.getvalue()
     assert re.search(r"Extracting.*━.*25%", shown) and "Nothing" not in shown
     assert r"Warning   [bold]:smile:\x1b[2J" in shown and "\x1b[2J" not in shown
     assert shown.endswith("\x1b[2K") and "\x1b[?25h" in shown  # the line is erased, and the cursor is back
-    assert capsys.readouterr().out == "result\n"
+    assert capsys.readouterr().out == "result\n" and "chatter" in shown
 
 
 def test_a_log_gets_a_plain_line_now_and_then(monkeypatch, capsys):
