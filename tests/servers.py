@@ -9,7 +9,7 @@ import requests
 from samples import KITERAY, QUICK, alive, free_ports, wait_until
 
 MODEL = "timm:resnet18.a1_in1k"
-SLOW = {"twins": 100, "resolution": 64}
+SLOW = {"twins": 100, "seeds": 8, "resolution": 64}  # minutes of work, so it is still going when it is cancelled
 
 
 class Server:

@@ -33,7 +33,9 @@ class JobClient:
 
     def submit(self, job_id: str, module: str, packages: Sequence[Path], environment: dict[str, str]) -> None:
         """Run `module` with each of `packages`, a folder that is uploaded by itself, on its import path."""
-        runtime_env = {"py_modules": list(map(str, packages)), "env_vars": environment}
+        runtime_env: dict[str, Any] = {"env_vars": environment}
+        if packages:  # Ray cannot set up an empty list of them
+            runtime_env["py_modules"] = list(map(str, packages))
         with self._request():
             self._client.submit_job(submission_id=job_id, entrypoint=f"python -m {module}", runtime_env=runtime_env)
 

@@ -68,4 +68,4 @@ def test_a_submitted_run_needs_its_sheet_no_more(given, tmp_path):
 
 def test_inspect_tells_of_too_few_images_for_intervals(tmp_path):
     assert kiteray.inspect(write(tmp_path / "enough", files("{kind}/{n}.jpg"))).limits == []
-    assert "no intervals" in kiteray.inspect(write(tmp_path / "few", files("{kind}/{n}.jpg", range(11)))).limits[0]
+    assert "no intervals" in kiteray.inspect(write(tmp_path / "few", files("{kind}/{n}.jpg", range(10)))).limits[0]

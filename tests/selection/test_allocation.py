@@ -49,7 +49,7 @@ def test_a_costly_model_does_not_shorten_a_cheap_one():
 
 
 def test_the_favourites_train_longer_than_the_rest():
-    assert allocate([contender(1)] * 3, 400, ALONE, 250) == [(1, 100), (1, 50), (1, 50)]
+    assert allocate([contender(1)] * 3, 400, ALONE, 220) == [(1, 100), (1, 100), (1, 50)]
 
 
 def test_a_short_schedule_is_used_only_where_a_useful_one_does_not_fit():

@@ -30,7 +30,10 @@ window.fetch = (url, options) => send(url, url === "v1/runs" ? { ...options, bod
 CANCEL_AT_ONCE = """
 window.confirm = () => true;
 const runs = document.querySelector("#runs");
-new MutationObserver(() => runs.querySelector("button").click()).observe(runs, { childList: true });
+new MutationObserver((_, observer) => {
+  observer.disconnect();
+  runs.querySelector("button").click();
+}).observe(runs, { childList: true });
 """
 OLD_RUNS = 25
 WITH_A_FAILURE = "20200101-000000-000024"
@@ -163,7 +166,7 @@ def test_an_upload_shows_its_reading_and_is_selected_by_the_chosen_column(page, 
     page.shows("#runs li", "select <b>zoo.zip")
     page.click("#runs a")
     page.shows("#runs li", "done", f"Winner: {MODEL}")
-    page.shows("#state", "macro-F1")
+    page.shows("#state", "done", "macro-F1")
     page.browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
     page.click("#winner")
     wait_until(lambda: list(tmp_path.glob("*.safetensors")))
@@ -190,8 +193,10 @@ def test_an_upload_with_two_readings_is_not_sent_until_one_is_chosen(page, tmp_p
 
 
 def test_a_second_press_sends_nothing_and_cancel_asks_first(page, server):
-    ahead = server.post(**SLOW)  # the page's run waits behind it
     page.choose("#target", "shapes")
+    page.shows("#read", "12 images")
+    ahead = server.post(**SLOW)  # the page's run waits behind it
+    assert ahead.status_code == 202
     ActionChains(page.browser).double_click(page.find("#start")).perform()
     page.shows("#sent", "Run ")
     page.click("#start")

@@ -240,7 +240,7 @@ def test_metrics_logs_and_listeners(server):
 @pytest.mark.slow
 def test_after_a_kill_finished_runs_are_there_and_the_rest_go_on(server):
     finished = server.ended(before := server.post())
-    interrupted, queued = server.under_way(server.post("more", twins=12, seed=1)), server.post(**SELECT)
+    interrupted, queued = server.under_way(server.post("more", twins=40, seed=1)), server.post(**SELECT)
     family = server.process.children(recursive=True)
     for process in (*server.actors(), server.process):  # an actor would finish this small run in its last second
         process.kill()
