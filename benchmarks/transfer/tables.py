@@ -4,13 +4,15 @@ python benchmarks/transfer/tables.py
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection
 from itertools import pairwise
 
 import choice
 import numpy as np
 import pandas as pd
+import selection_tables
 from evidence import ALL_TRUTHS, CASE, COSTS, TRUTHS, by_seed, judged, scores, standard_error, static
+from markdown_tables import show
 from recipe import KITE, PAPER_VARIANTS, POOLS, TARGETS, TRIAL_POOLS, TRIAL_TARGETS, read
 
 from kiteray.scores.table import SCORES
@@ -23,11 +25,6 @@ ABLATIONS = (
     *(f"probe of {size}" for size in (100, 200, 300, 400)),
     *PAPER_VARIANTS,
 )
-
-
-def show(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
-    print(lines[0], "|---|" + "--:|" * (len(header) - 1), *lines[1:], "", sep="\n")
 
 
 def mean(by_case: pd.Series, digits: int = 2, spread: bool = True) -> str:
@@ -140,5 +137,5 @@ def uncertainty() -> None:
 
 
 if __name__ == "__main__":
-    for table in (fine_tuning, results, noise, rules, ablations, uncertainty):
+    for table in (*selection_tables.TABLES, fine_tuning, results, noise, rules, ablations, uncertainty):
         table()
