@@ -236,7 +236,7 @@ class SelectSettings(RankSettings, VerifySettings):
     def _budget_allows_a_start(self) -> Self:
         if self.budget < LEAST_BUDGET:
             problem = f"not even a head fits in {self.budget:g}s, since starting the workers takes longer"
-            raise InputError(f"{problem}; give --budget {LEAST_BUDGET}s or more", "budget")
+            raise InputError(f"{problem}; the least --budget is {LEAST_BUDGET}s, and most runs need minutes", "budget")
         return self
 
 

@@ -10,7 +10,7 @@ import argparse
 import numpy as np
 from extraction import Extraction
 from race import run_race
-from recipe import SEEDS, TRIAL_POOLS, TRIAL_TARGETS, append, lacking, target_path
+from recipe import REPLAYED, SEEDS, TRIAL_TARGETS, append, lacking, target_path
 from threadpoolctl import threadpool_limits
 
 import kiteray
@@ -22,8 +22,6 @@ from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.table import SCORES
 from kiteray.selection.opening import open_target
 from kiteray.settings import RankSettings
-
-POOL = TRIAL_POOLS["families"]
 
 
 def probes(extraction: Extraction, model: str, sample: Sample) -> dict[str, float]:
@@ -39,10 +37,10 @@ def probes(extraction: Extraction, model: str, sample: Sample) -> dict[str, floa
 
 
 def rows_of(extraction: Extraction, sample: Sample) -> list[dict]:
-    values = {model: probes(extraction, model, sample) for model in POOL.models.values()}
-    raced = run_race([(extraction, model) for model in POOL.models.values()], sample)
+    values = {model: probes(extraction, model, sample) for model in REPLAYED.models.values()}
+    raced = run_race([(extraction, model) for model in REPLAYED.models.values()], sample)
     rows = []
-    for short, model in POOL.models.items():
+    for short, model in REPLAYED.models.items():
         info, (images, value) = extraction.info(model), raced[extraction, model]
         traits = {"gflops": info.gflops, "has_batch_norm": info.has_batch_norm, "sample": len(sample)}
         race = {"raced_images": images, "raced_probe": value}
@@ -56,7 +54,7 @@ if __name__ == "__main__":
     cases = [{"target": target} for target in parser.parse_args().target or TRIAL_TARGETS]
     keep_freed_memory()
     with kiteray.session() as session, threadpool_limits(1):
-        extraction = Extraction(session, POOL.resolution, IN_PROCESS)
+        extraction = Extraction(session, REPLAYED.resolution, IN_PROCESS)
         for case in lacking("probes.csv", cases):
             samples = draw_samples(open_target(target_path(case["target"]), RankSettings()), None, SEEDS)
             append("probes.csv", [case | row for sample in samples for row in rows_of(extraction, sample)])

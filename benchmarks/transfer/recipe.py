@@ -63,6 +63,8 @@ TRIAL_POOLS = POOLS | {
         | POOLS["families"].models,
     )
 }
+# What `select` is replayed on. ViT-B joins them once trials.csv has it on every target.
+REPLAYED = Pool(112, {short: name for short, name in TRIAL_POOLS["families"].models.items() if short != "vit-base"})
 
 
 def target_path(target: str) -> str:

@@ -10,7 +10,7 @@ import kiteray
 from kiteray_cli.options import option
 from kiteray_cli.terminal import Terminal
 
-ModelFile = Annotated[str, typer.Argument(help="The winner that verify saved.", metavar="MODEL_FILE")]
+ModelFile = Annotated[str, typer.Argument(help="The winner that select or verify saved.", metavar="MODEL_FILE")]
 Factory = Annotated[
     str | None,
     option("The python: factory that the winner was trained from, if any.", "--model", "-m", metavar="NAME"),

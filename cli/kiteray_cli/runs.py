@@ -2,6 +2,7 @@
 
 import json
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -50,6 +51,7 @@ def show_run(
     found = look_up(run)
     if not isinstance(found, JobRecord):
         show(found, as_json)
+        _warn_of_replaced_winner(found)
         if output:
             found.save(output, thumbnails=not no_thumbnails)
         return
@@ -81,11 +83,20 @@ def cancel(run: Run) -> None:
     print(escape_controls(describe_job(cancel_run(run))))
 
 
+def _warn_of_replaced_winner(run: "Ranking") -> None:
+    from kiteray.models.names import run_of_winner
+
+    if run.verification and (saver := run_of_winner(Path(run.verification.saved))) not in (None, run.run_id):
+        Terminal().warn(f"{run.verification.saved} now holds the winner of run {saver}, and not this run's.")
+
+
 def _entry(run: "Ranking | JobRecord") -> dict[str, Any]:
     from kiteray.store.job_records import JobRecord
 
     if isinstance(run, JobRecord):
-        target, status, best = run.target, run.status, None
+        target, status, best = run.target, str(run.status), None
+    elif run.is_unfinished:
+        target, status, best = run.target.source, "unfinished", None
     else:
         target, best = run.target.source, run.choice.name if run.ranking else None
         status = "done" if best else "failed"

@@ -1,6 +1,7 @@
 """Exporting a saved winner, so that it runs without kiteray."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -46,7 +47,7 @@ def export(
     model: Any = None,
     observer: Observer | None = None,
 ) -> Export:
-    """Write the winner that `verify` saved in a form that runs without kiteray, and check it against the original.
+    """Write a saved winner in a form that runs without kiteray, and check it against the original.
 
     Args:
         model_file: The winner's `.safetensors` file.
@@ -85,6 +86,9 @@ def export(
         written, difference = _write_and_check(trained, draft, is_onnx, observer)
         files = list((draft.parent if is_onnx else draft).iterdir())
         size = sum(file.stat().st_size for file in files)
+        (plain := Path(scratch, ".plain")).touch()
+        for file in files:
+            shutil.copymode(plain, file)  # safetensors lets only the owner read what it writes
         folder.mkdir(exist_ok=True)
         for file in replaced:
             file.unlink()

@@ -1,4 +1,4 @@
-"""Loading a ranked model to train it yourself, or the winner that `verify` saved."""
+"""Loading a ranked model to train it yourself, or the winner that `select` or `verify` saved."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -134,7 +134,7 @@ def load_model(
 
 
 def load_classifier(path: str | os.PathLike[str], model: Any = None) -> ImageClassifier:
-    """Load the winner that `verify` saved.
+    """Load the winner that `select` or `verify` saved.
 
     Args:
         path: The `.safetensors` file.

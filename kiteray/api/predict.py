@@ -37,7 +37,7 @@ def predict(
     device: str = "auto",
     observer: Observer | None = None,
 ) -> Predictions:
-    """Label images with the winner that `verify` saved. A file that cannot be read is listed, and the rest go on.
+    """Label images with a saved winner. A file that cannot be read is listed, and the rest go on.
 
     Args:
         model_file: The winner's `.safetensors` file.

@@ -66,8 +66,7 @@ def _stored(run_id: str, runs: Collection[str], jobs: Collection[str]) -> Rankin
     if run_id not in runs:
         return JobRecords().get(run_id)
     run = records.read(records.location(run_id), Ranking)
-    is_partial = run.command == "select" and run.ranking and not run.verification
-    return JobRecords().get(run_id) if is_partial and run_id in jobs else run
+    return JobRecords().get(run_id) if run.is_unfinished and run_id in jobs else run
 
 
 def stored_runs(observer: Observer) -> Iterator[Ranking | JobRecord]:

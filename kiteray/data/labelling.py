@@ -56,6 +56,9 @@ def is_one_hot(flags: Table) -> bool:
 def _seems_to_hold_tags(distinct: set[str]) -> bool:
     if any(part.strip() in distinct for text in distinct for part in SEPARATOR.split(text)[1:]):
         return True
+    parts = [part.strip() for text in distinct if ";" in text or "|" in text for part in SEPARATOR.split(text)]
+    if len(set(parts)) < len(parts):  # commas are left out, since names such as "shark, white" share words too
+        return True
     several = [text.split() for text in distinct if " " in text]
     words = {word for own in several for word in own}
     return any(distinct.issuperset(own) for own in several) or 0 < len(words) <= len(several)

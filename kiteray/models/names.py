@@ -89,13 +89,25 @@ def _loader_of(name: str) -> str:
 
 
 def is_winner(path: Path) -> bool:
-    """Say whether `verify` saved this file, by its safetensors header."""
+    return _about_winner(path) is not None
+
+
+def run_of_winner(path: Path) -> str | None:
+    """Give the id of the run that saved this file, if it is a winner."""
+    try:
+        return json.loads(_about_winner(path) or "")["run_id"]
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
+def _about_winner(path: Path) -> str | None:
+    """Read kiteray's entry in a safetensors header."""
     try:
         with path.open("rb") as file:
             length = int.from_bytes(file.read(8), "little")
-            return length < LONGEST_HEADER and "kiteray" in json.loads(file.read(length))["__metadata__"]
+            return json.loads(file.read(length))["__metadata__"]["kiteray"] if length < LONGEST_HEADER else None
     except (OSError, ValueError, LookupError, TypeError):
-        return False
+        return None
 
 
 def _is_path(text: str) -> bool:

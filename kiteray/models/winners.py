@@ -1,4 +1,4 @@
-"""The file in which `verify` saves its winner: reading it, and building its network again."""
+"""The file in which a winner is saved: reading it, and building its network again."""
 
 import json
 from dataclasses import dataclass, replace
@@ -65,7 +65,7 @@ class Winner:
             return None
         source = replace(parse_name(name), path=self.blueprint["folder"], part=None, options=self.blueprint["options"])
         if source.is_code or source.loader == "kiteray":
-            raise InputError(f"{self.path} is damaged, or was not saved by `kiteray verify`")
+            raise InputError(f"{self.path} is damaged, or was not saved by `kiteray select` or `verify`")
         return source
 
     def outputs(self, features: Tensor) -> Tensor:
@@ -108,7 +108,7 @@ class Winner:
 
 def read_winner(path: Any) -> Winner:
     """Read a saved winner from a path or a URI."""
-    damaged = InputError(f"{path} is damaged, or was not saved by `kiteray verify`")
+    damaged = InputError(f"{path} is damaged, or was not saved by `kiteray select` or `verify`")
     try:
         data = Location.of(path).read()
         header = data[8 : 8 + int.from_bytes(data[:8], "little")]  # safetensors reads metadata from local files only

@@ -16,7 +16,7 @@ SCORES_PER_TABLE = 6
 UNMEASURED = "the race or the time ended before it was measured"  # stored runs hold these words
 GLOSSES = {
     "probe": "how well a linear model on the features predicts held-out labels",
-    "probe-accuracy": "how often that linear model is right",
+    "probe-accuracy": "the plain result of that linear model",
     "ta": "how far images with the same label have similar features",
     "ra": "how much the features resemble those of an untrained network",
     "kite": "ta divided by ra; it has been a poor guide to fine-tuning",
@@ -45,7 +45,17 @@ def ranking_text(ranking: RankingData) -> str:
     ]
     notes = [_legend(rows, names), *not_applicable(rows, names), *ranking.notes] if rows else []
     scores = (*tables, _glossary(ranking, names, has_chances), notes, _costs(ranking.ranking)) if rows else ()
-    return sections(*scores, *left_out, str(ranking.verification) if ranking.verification else [ranking.recommendation])
+    outcome = (_earlier(ranking), str(ranking.verification)) if ranking.verification else ([ranking.recommendation],)
+    return sections(*scores, *left_out, *outcome)
+
+
+def _earlier(ranking: RankingData) -> list[str]:
+    return [
+        f"An earlier training saved {winner.name} as {each.saved}, with "
+        f"{metric.format(winner.test_accuracy.value or 0)} in {metric.label} on its test images."
+        for each in ranking.earlier_verifications
+        for winner, metric in [(each.results[0], METRICS[each.metric])]
+    ]
 
 
 def glosses(ranking: RankingData, names: Sequence[str], has_chances: bool) -> dict[str, str]:
@@ -72,7 +82,7 @@ def _costs(rows: Sequence[Row]) -> str:
         "model": lambda row: row.model,
         "licence": lambda row: row.licence or "unknown",
         "params": lambda row: millions(row.parameters),
-        "GFLOPs": lambda row: None if row.gflops is None else f"{row.gflops:.2f}",
+        "GFLOPs": lambda row: None if row.gflops is None else f"{row.gflops:.{2 if row.gflops >= 0.1 else 4}f}",
         "images/s": lambda row: f"{row.images_per_second:,g}" if row.images_per_second else None,
         "latency": lambda row: f"{row.latency_ms:,.1f} ms" if row.latency_ms else None,
     }

@@ -58,11 +58,11 @@ def _verifying_code(ranking: RankingData, verification: VerificationData) -> str
     return _call("verification = kiteray.verify", _Code("ranking"), **changed)
 
 
-def verify_call(run_id: str, target: TargetSummary, top: int | None = None) -> str:
+def verify_call(run_id: str, target: TargetSummary, model: str | None = None) -> str:
     """Write the command that verifies a run, or the Python call where its target was an object in memory."""
     if target.in_memory:
-        return f"kiteray.verify({run_id!r}, target=...{f', top={top}' if top else ''})"
-    return f"kiteray verify {run_id}{f' --top {top}' if top else ''}"
+        return f"kiteray.verify({run_id!r}, target=...{f', models={model!r}' if model else ''})"
+    return f"kiteray verify {run_id}{f' --model {shlex.quote(model)}' if model else ''}"
 
 
 def export_call(winner: str) -> str:

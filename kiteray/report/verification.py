@@ -54,7 +54,7 @@ class Verification(VerificationData):
         legend = (
             f"Trained on {self.images['training']:,} images, chosen on {self.images['validation']:,} and tested on "
             f"{self.images['test']:,}. The figures are {metric.label}: val. on the images that chose, head on the test "
-            "images before fine-tuning, and test after it, with a 90% interval."
+            f"images before fine-tuning, and test after it, with a 90% interval. The run's id is {self.run_id}."
         )
         failed = [paragraph(f"{item.model}: {item.reason}", "  ") for item in self.failed]
         return sections(

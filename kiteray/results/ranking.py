@@ -83,6 +83,11 @@ class RankingData(BaseModel):
     """Those that a later `verify` with other settings has replaced, the oldest first."""
 
     @property
+    def is_unfinished(self) -> bool:
+        """Whether this is a selection that has scored its models and has not yet saved a winner."""
+        return self.command == "select" and bool(self.ranking) and not self.verification
+
+    @property
     def choice(self) -> Row | FinetuneResult:
         """The winner of `select`, or the first row of `rank`."""
         return self.verification.results[0] if self.verification and self.command == "select" else self.ranking[0]

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from kiteray.errors import abbreviate
 from kiteray.results.verification import Round, TrialResult
-from kiteray.selection.budget import ROUNDS, USEFUL_STEPS
+from kiteray.selection.budget import LEAST_STEPS, ROUNDS, USEFUL_STEPS
 from kiteray.selection.stages import Count, Reserve, Stage, StageLoop
 from kiteray.selection.trials import Candidate, Trial, TrialRunner
 from kiteray.settings import VerifySettings
@@ -40,10 +40,16 @@ class FineTuning:
 
     def steps_wanted(self) -> int:
         """Count the steps that the settings ask of a trial that stays to the end."""
-        asked = round(self.settings.epochs * len(self.runner.holdout.training) / BATCH)
-        if "epochs" not in self.settings.model_fields_set:  # on a small target the default would be too few steps
-            return max(asked, USEFUL_STEPS)
-        return asked
+        # On a small target the default would be too few steps.
+        return max(self._steps_of_epochs, LEAST_STEPS if self._has_given_epochs else USEFUL_STEPS)
+
+    @property
+    def _steps_of_epochs(self) -> int:
+        return round(self.settings.epochs * len(self.runner.holdout.training) / BATCH)
+
+    @property
+    def _has_given_epochs(self) -> bool:
+        return "epochs" in self.settings.model_fields_set
 
     def trial(self, candidate: Candidate, recipe: Recipe, steps: int) -> Trial:
         settings = self.settings
@@ -61,10 +67,13 @@ class FineTuning:
             self._best |= {Trial(candidate): metrics for candidate, metrics in fitted.items()}
 
     def announce_leader(self, when: str) -> None:
-        metric = self.runner.holdout.task.metric
-        for leader in self.standings[:1]:
-            value = metric.format(metric.sign * self._best[leader].value)
-            self.loop.observer.plan("Leader", f"{leader.name} {when}, with {value} in validation {metric.label}")
+        """Name the model that would win if training ended now."""
+        metric, heads = self.runner.holdout.task.metric, self._heads if self.settings.method == "best" else {}
+        results = {Trial(candidate): metrics for candidate, metrics in heads.items()} | self._best
+        for leader in self.not_failed(_best_first(results))[:1]:
+            name = leader.name if leader.ends else f"{leader.name} with its head alone"
+            value = metric.format(metric.sign * results[leader].value)
+            self.loop.observer.plan("Leader", f"{name}, {when}, with {value} in validation {metric.label}")
 
     def trial_results(self) -> list[TrialResult]:
         """List every trial with its learning curve."""
@@ -81,6 +90,8 @@ class FineTuning:
 
     async def train(self, trials: list[Trial], reserve: Reserve, protected: Candidate | None = None) -> None:
         """Take the trials through the rounds until only `reserve` remains. The `protected` one is never dropped."""
+        if self._has_given_epochs and self._steps_of_epochs < LEAST_STEPS:
+            self.notes.append(f"Training took more epochs than were asked for: its rounds need {LEAST_STEPS} steps.")
         rounds = [
             Stage[Trial, Metrics](
                 f"Round {number}/{ROUNDS}",
@@ -153,7 +164,9 @@ class FineTuning:
                 del self._best[trial]
                 self._best[Trial(trial.candidate)] = self._heads[trial.candidate]
             names = abbreviate(trial.name for trial in worse)
-            self.notes.append(f"Only the head was kept of {names}: fine-tuning did worse on the validation images.")
+            self.notes.append(
+                f"Only the head was kept of {names}: fine-tuning, as far as it went, did worse in validation."
+            )
         elif max(self._best, key=self._best.__getitem__) in worse:
             self.notes.append("The winner's head alone did better on the validation images; try --method best.")
 

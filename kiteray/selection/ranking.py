@@ -161,6 +161,8 @@ def _advice(request: RankRequest, scoring: Scoring, rows: Sequence[Row], alterna
         if scoring.unreached:
             return "The time ran out before any model was scored; give a larger --budget."
         return scoring.limits.closest() if scoring.limits.reasons else "No model could be ranked."
+    if isinstance(request.settings, SelectSettings):  # the verdict replaces this
+        return "This selection has not saved a winner. If it is no longer running, repeat its command to resume it."
     settings, sample, target = request.settings, request.samples[0], request.summary
     guessing = probe_of_guessing(sample.labels, options_for(sample, settings, target.classes))
     return recommend(rows, settings.sort_by, alternative, request.run_id, target, guessing, list(scoring.unreached))

@@ -172,6 +172,8 @@ class Scoring:
             seen, wanted = len(scorer.samples[0]), len(self._samples[0])
             images = f"{seen:,} of the sample's {wanted:,} images" if seen < wanted else "the whole sample"
             time = "The time for scoring" if self._before_training else "The time"
+            if self._before_training and seen == wanted:
+                advice = "the other scores are left out, which does not change the choice"
             self.notes.append(f"{time} ran out after {self._settings.sort_by} was scored on {images}; {advice}.")
 
     def _rows(

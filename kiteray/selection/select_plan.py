@@ -21,7 +21,7 @@ from kiteray.selection.allocation import (
     recipes_by_priority,
     seconds_needed,
 )
-from kiteray.selection.budget import LEAST_STEPS, PREDICTIONS_PER_STEP, SAFETY
+from kiteray.selection.budget import PREDICTIONS_PER_STEP, SAFETY
 from kiteray.selection.finetuning import FineTuning
 from kiteray.selection.stages import Stage, StageLoop
 from kiteray.selection.trials import Candidate, TrialRunner
@@ -69,7 +69,7 @@ class SelectPlan:
         while candidates and not tuning.standings:  # the cheapest goes alone, so that there is soon an answer
             await tuning.fit_heads([candidates.pop(0)])
         await loop.deadline.allows(tuning.fit_heads(candidates), self._saving_seconds(*candidates))
-        tuning.announce_leader("with its head alone")
+        tuning.announce_leader("before fine-tuning")
         trained = {trial.candidate for trial in tuning.standings}
         if lacking := [each.name for each in tuning.not_failed(self._infos) if each not in trained]:
             tuning.warn(f"There was no time for a head for {abbreviate(lacking)}; give a larger --budget.")
@@ -120,7 +120,7 @@ class SelectPlan:
     async def _fine_tune(self, tuning: FineTuning) -> None:
         loop, runner, holdout = self._loop, tuning.runner, tuning.runner.holdout
         candidates = by_priority([trial.candidate for trial in tuning.standings], self._cheap_cnn)
-        wanted = max(LEAST_STEPS, tuning.steps_wanted())
+        wanted = tuning.steps_wanted()
         given = Circumstances(len(holdout.validation), len(holdout.test), self._actors)
         key = key_of(self._key, "trials", [each.name for each in candidates])
         if (plan := self._engine.cache.get(key)) is None:

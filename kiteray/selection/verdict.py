@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from kiteray.errors import abbreviate
+from kiteray.results.ranking import RankingData
 from kiteray.results.verification import FinetuneResult, Outcome
 from kiteray.selection.trade_off import in_words
 from kiteray.tasks.base import Task
@@ -46,6 +47,15 @@ def name_the_winner(winner: FinetuneResult, task: Task) -> str:
     result, shown = winner.test_accuracy, task.metric.format
     ends = "" if result.low is None or result.high is None else f" ({shown(result.low)} to {shown(result.high)})"
     return f"Take {in_words(winner)}, which {task.describe_result(result.value)}{ends}."
+
+
+def recall_better_winner(run: RankingData, results: Sequence[FinetuneResult], task: Task) -> str:
+    """Name the best winner of the run's earlier trainings, if it tested better than the first of `results`."""
+    earlier = (each for each in (*run.earlier_verifications, run.verification) if each)
+    winners = [results[0], *(each.results[0] for each in earlier if each.metric == task.metric.name)]
+    best = max(winners, key=lambda row: task.metric.sign * (row.test_accuracy.value or 0))
+    result = task.describe_result(best.test_accuracy.value)
+    return "" if best is results[0] else f"An earlier training of this run did better: {in_words(best)} {result}."
 
 
 def compare_with_rivals(tied: Sequence[FinetuneResult], ahead: Sequence[FinetuneResult], rivals: int) -> str:

@@ -11,7 +11,7 @@ from kiteray.errors import ModelError
 from kiteray.execution.engine import Engine
 from kiteray.models.names import ModelSource
 from kiteray.report.ranking import Ranking
-from kiteray.report.snippets import export_call
+from kiteray.report.snippets import export_call, verify_call
 from kiteray.report.verification import Verification
 from kiteray.results.ranking import RankingData
 from kiteray.results.values import ScoreValue
@@ -19,9 +19,9 @@ from kiteray.results.verification import CLASSIFIER_FORMAT, FinetuneResult
 from kiteray.selection import breakdown
 from kiteray.selection.finetuning import FineTuning
 from kiteray.selection.stages import Stage, StageLoop
-from kiteray.selection.trade_off import trade_off
+from kiteray.selection.trade_off import in_words, trade_off
 from kiteray.selection.trials import Candidate, Trial, TrialRunner
-from kiteray.selection.verdict import compare_with_rivals, judge_ranking, name_the_winner
+from kiteray.selection.verdict import compare_with_rivals, judge_ranking, name_the_winner, recall_better_winner
 from kiteray.selection.verify_plan import train_to_plan
 from kiteray.settings import VerifySettings
 from kiteray.store.home import data_folder
@@ -90,7 +90,11 @@ async def conclude(
         sentences = [judgement, compare_with_rivals(tied, [], 0)]
     else:
         sentences = [name_the_winner(results[0], holdout.task), compare_with_rivals(tied, ahead, len(losers))]
-    sentences += [alternative, f"To ship it, run `{export_call(str(file))}`."]
+    sentences += [alternative, recall_better_winner(ranking, results, holdout.task)]
+    sentences.append(f"To ship {in_words(results[0])}, run `{export_call(str(file))}`.")
+    cheaper = rows[alternatives.smallest if alternatives.fastest == winner.name else alternatives.fastest]
+    if cheaper.name != winner.name and not cheaper.model.startswith("module:"):
+        sentences.append(f"For {cheaper.model}, run `{verify_call(ranking.run_id, ranking.target, cheaper.model)}`.")
     return Verification(
         run_id=ranking.run_id,
         task=holdout.task.name,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kiteray.errors import abbreviate
 from kiteray.keys import key_of
-from kiteray.selection.budget import LEAST_STEPS, Plan, Workload, plan_steps
+from kiteray.selection.budget import Plan, Workload, plan_steps
 from kiteray.selection.finetuning import FineTuning
 from kiteray.selection.stages import Stage
 from kiteray.selection.trials import Candidate, Trial
@@ -25,14 +25,12 @@ async def train_to_plan(tuning: FineTuning, candidates: Sequence[Candidate]) -> 
 
 async def _plan(tuning: FineTuning, candidates: Sequence[Candidate]) -> tuple[list[Trial], float]:
     """List the trials and the seconds to keep for the test, and say at once if the budget is short."""
-    settings, asked = tuning.settings, tuning.steps_wanted()
-    profiles, plan = await _fit_to_budget(tuning, candidates, max(LEAST_STEPS, asked))
+    settings = tuning.settings
+    profiles, plan = await _fit_to_budget(tuning, candidates, tuning.steps_wanted())
     if plan.warning:
         tuning.warn(plan.warning)
     if not plan.steps:
         return [], 0
-    if asked < plan.steps:
-        tuning.notes.append(f"Training took more epochs than were asked for: its rounds need {LEAST_STEPS} steps.")
     trials = [
         tuning.trial(candidate, recipe, plan.steps)
         for candidate, profile in profiles.items()

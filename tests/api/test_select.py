@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from sklearn import metrics
+from torch import nn
 from typer.testing import CliRunner
 
 import factories
@@ -31,10 +32,11 @@ def _time_stands_still(clock):
 
 class Lines(kiteray.Observer):
     def __init__(self):
-        self.topics = []
+        self.topics, self.texts = [], []
 
     def plan(self, topic, text):
         self.topics.append(topic)
+        self.texts.append(text)
 
 
 @pytest.mark.usefixtures("engine")
@@ -78,6 +80,9 @@ def test_a_killed_run_resumes_and_a_larger_budget_builds_on_it(data, tiny_cnn):
 
     with pytest.raises(InterruptedError):
         kiteray.select(data, tiny_cnn, observer=Interrupter(), **SMALL)
+    assert "repeat its command to resume" in kiteray.load_run("latest").advice
+    [listed] = json.loads(CliRunner().invoke(app, ["runs", "list", "--limit", "1", "--json"]).stdout)
+    assert (listed["status"], listed["best"]) == ("unfinished", None)
     resumed = kiteray.select(data, tiny_cnn, observer=(lines := Lines()), **SMALL)
     assert (resumed.verification.steps, resumed.work.images_forwarded) == (3 * 3, 0)
     assert lines.topics.index("Plan") < lines.topics.index("Device") and lines.topics.count("Leader") == 5
@@ -140,6 +145,25 @@ def test_a_run_is_verified_from_any_folder_and_keeps_the_result(command, data, t
     stored = kiteray.load_run(run.run_id)
     assert stored.verification == second and [each.results for each in stored.earlier_verifications] == [first.results]
     assert stored.ranking == run.ranking and stored.advice == second.verdict
+
+
+def test_a_head_stays_the_leader_while_fine_tuning_does_worse(data, tiny_cnn):
+    run = kiteray.select(data, tiny_cnn, observer=(lines := Lines()), recipes="gentle", learning_rates=[0.9], **SMALL)
+    leaders = [text for topic, text in zip(lines.topics, lines.texts, strict=True) if topic == "Leader"][1:]
+    assert len(leaders) > 1 and all("with its head alone" in text for text in leaders)
+    assert run.verification.results[0].recipe is None
+
+
+def test_a_later_training_tells_of_a_better_winner_and_of_a_replaced_file(data, tiny_cnn, tmp_path):
+    models = {"normed": factories.normed(), "blind": nn.Sequential(nn.Conv2d(3, 2, 1, stride=32), nn.Flatten())}
+    file = tmp_path / "best.safetensors"
+    run = kiteray.select(data, models, method="linear", save=file, **SMALL)
+    later = kiteray.verify(run.run_id, models={"blind": models["blind"]}, method="linear", address="in-process")
+    assert "did better: module:normed gets" in later.verdict and "To ship module:blind," in later.verdict
+    assert f"An earlier training saved module:normed as {file}" in " ".join(str(kiteray.load_run(run.run_id)).split())
+    first, second = (kiteray.select(data, tiny_cnn, method="linear", save=file, **SMALL).run_id for _ in range(2))
+    shown = [" ".join(CliRunner().invoke(app, ["runs", "show", each]).stderr.split()) for each in (first, second)]
+    assert f"now holds the winner of run {second}" in shown[0] and not shown[1]
 
 
 def test_a_run_in_which_every_model_failed_does_not_become_latest(data):

@@ -75,6 +75,7 @@ def test_tags_parted_by_spaces(read, tmp_path):
     assert read(sheet, task="multi-label")[5:9] == [("elk",), ("fox", "owl"), ("fox",), ("elk", "fox")]
     assert "--task multi-label" in kiteray.inspect(tmp_path / "sheet.csv").notes[0]
     assert read(rows("image,tags", "{n}.jpg,{kind};red kite"), task="multi-label")[0] == ("owl", "red kite")
+    assert "--task multi-label" in kiteray.inspect(tmp_path / "sheet.csv").notes[0]
 
 
 def test_celebas_attributes_and_partition(tmp_path):

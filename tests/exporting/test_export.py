@@ -107,6 +107,8 @@ def test_a_transformers_pipeline_gives_the_labels_of_predict(tiny_vit, tmp_path,
 def test_onnx_and_a_folder_run_with_no_kiteray(winner, shapes, tmp_path):
     for name in ("out", "m.onnx"):
         kiteray.export(winner, tmp_path / name)
+    (tmp_path / "plain").touch()
+    assert {file.stat().st_mode for file in (tmp_path / "out").iterdir()} == {(tmp_path / "plain").stat().st_mode}
     shutil.copy(with_onnxruntime.__file__, tmp_path / "out")
     shutil.copy(shapes / "circle/circle0.png", image := tmp_path / "out/image.jpg")
     example = (tmp_path / "out/README.md").read_text().split("```")[1].removeprefix("python")
