@@ -44,7 +44,7 @@ def ranking_page(ranking: RankingData, stored: RunDiagnostics | None, thumbnails
         rows=rows,
         finalists=finalists,
         dropped=[(size, list(own)) for size, own in dropped],
-        names=ranking_text.measured_scores(ranking),
+        names=ranking_text.shown_scores(ranking),
         leaders=list(_leaders(ranking, stored)) if stored else [],
         classes=stored.names if stored else [],
         paths=stored.paths if stored else {},

@@ -26,7 +26,7 @@ GLOSSES = {
 
 def ranking_text(ranking: RankingData) -> str:
     rows = ranking.finalists
-    names = measured_scores(ranking)
+    names = shown_scores(ranking)
     has_chances = any(row.p_best is not None for row in rows)
     tables = [
         _table(rows, block, with_chance=has_chances and not index)
@@ -43,7 +43,7 @@ def ranking_text(ranking: RankingData) -> str:
         for heading, items, most in (("Failed:", ranking.failed, 100), ("Left out:", ranking.excluded, 5))
         if items
     ]
-    notes = [_legend(rows, names), *not_applicable(rows, names), *ranking.notes] if rows else []
+    notes = [_legend(rows, names), *not_applicable(ranking), *ranking.notes] if rows else []
     scores = (*tables, _glossary(ranking, names, has_chances), notes, _costs(ranking.ranking)) if rows else ()
     outcome = (_earlier(ranking), str(ranking.verification)) if ranking.verification else ([ranking.recommendation],)
     return sections(*scores, *left_out, *outcome)
@@ -92,8 +92,16 @@ def _costs(rows: Sequence[Row]) -> str:
     return table(list(columns), cells, text_columns=2) if whole else ""
 
 
-def measured_scores(ranking: RankingData) -> list[str]:
-    """Name the scores that were measured, the ordering score first."""
+def shown_scores(ranking: RankingData) -> list[str]:
+    """Name the scores that get a column: the ordering score, and then those that some model has a value for."""
+    return [
+        name
+        for name in _measured_scores(ranking)
+        if name == ranking.sort_by or any(row.scores[name].value is not None for row in ranking.finalists)
+    ]
+
+
+def _measured_scores(ranking: RankingData) -> list[str]:
     scores = ranking.ranking[0].scores.items() if ranking.ranking else ()
     names = [name for name, score in scores if score.reason != UNMEASURED]
     return sorted(names, key=lambda name: name != ranking.sort_by)
@@ -148,8 +156,9 @@ def _legend(rows: Sequence[Row], names: Sequence[str]) -> str:
     return " ".join(parts)
 
 
-def not_applicable(rows: Sequence[Row], names: Sequence[str]) -> Iterator[str]:
+def not_applicable(ranking: RankingData) -> Iterator[str]:
     """Yield a sentence for each reason why some score has no value or no interval."""
+    rows, names = ranking.finalists, _measured_scores(ranking)
     scores_by_cause: dict[tuple[str, str], list[str]] = {}
     for name in names:
         models_by_reason: dict[str, list[str]] = {}

@@ -106,6 +106,15 @@ def test_regression_targets_and_runs_from_elsewhere_have_reports(shapes, tiny_cn
     assert "Their features are not stored here" in ranking.to_html()
 
 
+def test_a_score_that_no_model_has_is_explained_and_gets_no_column(shapes, tiny_cnn):
+    paths = [shapes / path for path, _ in rows_of(shapes)]
+    target = (paths, np.linspace(0, 1, len(paths)))
+    ranking = kiteray.rank(target, tiny_cnn, scores=["probe", "ta", "ks"], address="in-process")
+    assert str(ranking).splitlines()[0].split() == ["#", "model", "best", "probe", "ta"]
+    assert ">ta</th>" in ranking.to_html() and ">ks</th>" not in ranking.to_html()
+    assert "No ks: needs classes" in str(ranking) and "No ks: needs classes" in ranking.to_html()
+
+
 def test_the_pareto_front_holds_what_nothing_cheaper_matches():
     assert pareto_front(np.array([4, 1, 2, 2, 3, 5]), np.array([9, 2, 1, 5, 5, 8])).tolist() == [1, 3, 0]
 
