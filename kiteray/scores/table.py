@@ -63,14 +63,16 @@ TWINS: Need = "random_features"
 
 # fmt: off
 SCORES = {score.name: score for score in (
-    Score("kite", kite.kite, "ta divided by ra", POSITIVE, TWINS, default=True, widening=1.25),
-    Score("ta", kite.ta, "alignment of the features with the labels", UNIT, default=True, widening=1.15),
-    Score("ra", kite.ra, "alignment with untrained twins", UNIT, TWINS, higher_is_better=False, default=True),
-    Score("ks", ks.ks, "KS distance of each class's 32 most telling features", UNIT, default=True, widening=1.25),
+    Score("kite", kite.kite, "ta divided by ra", POSITIVE, TWINS, default=True, widening=1.5, separation=4),
+    Score("ta", kite.ta, "alignment of the features with the labels", UNIT, default=True, widening=1.15, separation=4),
+    Score("ra", kite.ra, "alignment with untrained twins", UNIT, TWINS, higher_is_better=False, default=True,
+          separation=4),
+    Score("ks", ks.ks, "KS distance of each class's 32 most telling features", UNIT, default=True, widening=1.25,
+          separation=0.7),
     Score("probe", ridge.probe, "held-out probability of the true class, or R²", (-math.inf, 1), default=True,
-          follows_metric=True, revision=2),
+          follows_metric=True, separation=0.7, revision=2),
     Score("probe-accuracy", ridge.probe_accuracy, "held-out accuracy of that probe", UNIT, default=True,
-          follows_metric=True, revision=2),
+          follows_metric=True, separation=0.5, revision=2),
     Score("kite-linear", kite.kite_linear, "ta minus lambda times ra", needs=TWINS),
     Score("hsic", kite.hsic, "dependence on untrained twins", POSITIVE, TWINS, higher_is_better=False),
     Score("ks-mean", ks.ks_mean, "mean KS distance of all features and classes", UNIT),
