@@ -33,6 +33,7 @@ def examples(page):
             yield from (shlex.split(line, comments=True) for line in lines)
 
 
+@pytest.mark.timeout(900)  # it holds several whole runs of `select` and `verify`
 @pytest.mark.usefixtures("engine")
 def test_the_examples_run(shapes, tiny_cnn, tiny_vit, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

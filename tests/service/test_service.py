@@ -239,15 +239,15 @@ def test_metrics_logs_and_listeners(server):
 
 @pytest.mark.slow
 def test_after_a_kill_finished_runs_are_there_and_the_rest_go_on(server):
-    finished = server.ended(before := server.post())
-    interrupted, queued = server.under_way(server.post("more", twins=40, seed=1)), server.post(**SELECT)
+    finished, twins = server.ended(before := server.post()), 40
+    interrupted, queued = server.under_way(server.post("more", twins=twins, seed=1)), server.post(**SELECT)
     family = server.process.children(recursive=True)
     for process in (*server.actors(), server.process):  # an actor would finish this small run in its last second
         process.kill()
     wait_until(lambda: not alive(family), 20)
     server.start("")
     assert server.state(before) == finished
-    assert 0 < server.ended(interrupted)["result"]["work"]["images_forwarded"] < 18 * 13
+    assert 0 < server.ended(interrupted)["result"]["work"]["images_forwarded"] < 18 * (1 + twins)
     assert server.ended(queued)["status"] == "done" and server.get(f"{queued.headers['Location']}/winner").ok
 
     # It now has no token, so it must not serve a web page that the operator happens to open.
