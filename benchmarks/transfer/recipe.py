@@ -64,7 +64,10 @@ TRIAL_POOLS = POOLS | {
     )
 }
 # What `select` is replayed on. ViT-B joins them once trials.csv has it on every target.
-REPLAYED = Pool(112, {short: name for short, name in TRIAL_POOLS["families"].models.items() if short != "vit-base"})
+REPLAYED = Pool(
+    TRIAL_POOLS["families"].resolution,
+    {short: name for short, name in TRIAL_POOLS["families"].models.items() if short != "vit-base"},
+)
 
 
 def target_path(target: str) -> str:

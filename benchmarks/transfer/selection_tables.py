@@ -6,6 +6,7 @@ python benchmarks/transfer/selection_tables.py [FIGURE]
 import sys
 from functools import partial
 
+import numpy as np
 import pandas as pd
 from markdown_tables import show
 from recipe import read
@@ -53,22 +54,26 @@ def searches() -> None:
     show(["search", "compute", "regret", "worst target"], rows)
 
 
-def orders() -> None:
+def judged_orders() -> pd.DataFrame:
+    """The mean τ and regret, by order and target."""
     rows = []
     for (target, _), models in selection.cases().items():
-        accuracies, places = pd.Series([model.truth for model in models]), selection.static_places(target)
+        accuracies, places = np.array([model.truth for model in models]), selection.static_places(target)
         values = {name: [model.scores[column] for model in models] for name, column in ORDERS.items()}
-        for name, own in (values | {"static order": [places[model.name] for model in models]}).items():
-            found = judge(pd.Series(own).to_numpy(), accuracies.to_numpy(), accuracies.max())
+        values["static order"] = [places[model.name] for model in models]
+        for name, own in values.items():
+            found = judge(np.array(own), accuracies, accuracies.max())
             rows.append((name, target, found.weighted_tau, found.regret))
-    table = pd.DataFrame(rows, columns=["order", "target", "tau", "regret"])
-    table = table.groupby(["order", "target"]).mean()
-    rows = [
-        [name, *(with_error(own[measure]) for own in (table.loc[name], lead) for measure in table)]
-        for name in ORDERS
-        for lead in [(table.loc[name] - table.loc["static order"]) * [1, -1]]
-    ]
-    rows.append(["static order", *(with_error(table.loc["static order"][measure]) for measure in table), "", ""])
+    return pd.DataFrame(rows, columns=["order", "target", "tau", "regret"]).groupby(["order", "target"]).mean()
+
+
+def orders() -> None:
+    table, rows = judged_orders(), []
+    static = table.loc["static order"]
+    for name in ORDERS:
+        own = table.loc[name]
+        rows.append([name, *map(with_error, (own.tau, own.regret, own.tau - static.tau, static.regret - own.regret))])
+    rows.append(["static order", with_error(static.tau), with_error(static.regret), "", ""])
     show(["ordered by", "τ", "regret", "τ gained on the static order", "regret saved"], rows)
 
 

@@ -8,6 +8,7 @@ from kiteray.batches import batched
 from kiteray.errors import abbreviate
 from kiteray.results.ranking import RankingData, Row
 from kiteray.results.values import ScoreValue
+from kiteray.results.verification import VerificationData
 from kiteray.scores.table import SCORES
 from kiteray.tasks import METRICS
 from kiteray.text import chance, millions, paragraph, sections, table
@@ -45,17 +46,18 @@ def ranking_text(ranking: RankingData) -> str:
     ]
     notes = [_legend(rows, names), *not_applicable(ranking), *ranking.notes] if rows else []
     scores = (*tables, _glossary(ranking, names, has_chances), notes, _costs(ranking.ranking)) if rows else ()
-    outcome = (_earlier(ranking), str(ranking.verification)) if ranking.verification else ([ranking.recommendation],)
-    return sections(*scores, *left_out, *outcome)
+    if not ranking.verification:
+        return sections(*scores, *left_out, [ranking.recommendation])
+    earlier = list(map(_earlier_training, ranking.earlier_verifications))
+    return sections(*scores, *left_out, earlier, str(ranking.verification))
 
 
-def _earlier(ranking: RankingData) -> list[str]:
-    return [
-        f"An earlier training saved {winner.name} as {each.saved}, with "
+def _earlier_training(verification: VerificationData) -> str:
+    winner, metric = verification.results[0], METRICS[verification.metric]
+    return (
+        f"An earlier training saved {winner.name} as {verification.saved}, with "
         f"{metric.format(winner.test_accuracy.value or 0)} in {metric.label} on its test images."
-        for each in ranking.earlier_verifications
-        for winner, metric in [(each.results[0], METRICS[each.metric])]
-    ]
+    )
 
 
 def glosses(ranking: RankingData, names: Sequence[str], has_chances: bool) -> dict[str, str]:
