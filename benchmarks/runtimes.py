@@ -18,7 +18,7 @@ import torch
 
 import kiteray
 from kiteray.data.pixels import pixel_batch
-from kiteray.execution.actor import keep_freed_memory
+from kiteray.execution.allocator import keep_freed_memory
 from kiteray.models.backbone import Backbone
 from kiteray.models.devices import best_precision
 from kiteray.models.forward import Forward

@@ -12,7 +12,7 @@ import timm
 import torch
 from timing import fastest
 
-from kiteray.execution.actor import keep_freed_memory
+from kiteray.execution.allocator import keep_freed_memory
 from kiteray.models.describe import describe
 from kiteray.models.devices import best_precision, has_gpu, open_gpu
 from kiteray.models.info import FEATURES, InputConfig

@@ -1,21 +1,18 @@
 """The Ray actor around a Worker. It has its process to itself, and tunes that for speed."""
 
-import ctypes
 import gc
 import os
-import platform
 from functools import cached_property
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from kiteray.execution.allocator import keep_freed_memory
 from kiteray.execution.pixel_copies import PixelCopy, PixelKeeper
 from kiteray.execution.ray_internals import ray
 from kiteray.execution.watchdog import posting_heartbeat
 from kiteray.execution.worker import NO_BFLOAT16, Worker
-
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 class ModelActor:
@@ -68,11 +65,3 @@ class ModelActor:
         torch.set_num_threads(self._threads)
         torch.set_flush_denormal(True)  # untrained networks fade into denormals, which are slow
         return Worker("cpu", self._resident_bytes)
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from handing each large activation back to the kernel, only to fault it in for the next layer."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
