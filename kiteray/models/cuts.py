@@ -30,7 +30,7 @@ class _Step(NamedTuple):
 
 def find_cuts(backbone: Backbone) -> list[str]:
     """Name up to `MOST_CUTS` inner modules after which the network can be cut."""
-    steps = _trunk(backbone)
+    steps = trunk_steps(backbone)
 
     def ends_stage(name: str, following: str) -> bool:
         # Blocks that no container groups, as in Inception, also widen within a stage.
@@ -51,7 +51,7 @@ def _parent(name: str) -> str:
     return name.rpartition(".")[0]
 
 
-def _trunk(backbone: Backbone) -> dict[str, _Step]:
+def trunk_steps(backbone: Backbone) -> dict[str, _Step]:
     """Find the steps through which all of the image passes, which one of several branches is not."""
     steps: dict[str, _Step] = {}
 
