@@ -9,9 +9,10 @@ from pydantic_core import PydanticCustomError
 
 from kiteray.errors import InputError, unknown
 from kiteray.scores.inputs import Kernel, Options
-from kiteray.scores.table import DEFAULT_ORDER, DEFAULT_SCORES, SCORES, find_score
+from kiteray.scores.table import DEFAULT_ORDER, DEFAULT_SCORES, IMAGE_SCORES, SCORES, find_score
 from kiteray.scores.thresholds import resolve_rule
 from kiteray.tasks import METRICS, TASKS
+from kiteray.tasks.base import Task
 
 if TYPE_CHECKING:
     TaskName = str
@@ -137,6 +138,10 @@ class ExtractionSettings(TargetSettings):
     batch_size: Annotated[int, Field(ge=1)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
+    def for_task(self, task: Task) -> Self:
+        """Complete these settings for the kind of task that the target has turned out to be."""
+        return self.model_copy(update={"task": task.name, "squash": True}) if task.reads_maps else self
+
 
 class VerifySettings(ExtractionSettings):
     metric: MetricName | None = None
@@ -200,7 +205,7 @@ class RankSettings(SampleSettings):
             given["zoo"] = str(given["zoo"])
         settings = super().of(PRESETS.get(str(given.get("preset")), {}) | given)
         named = [find_score(name).name for name in settings.scores if name != "all"]
-        scores = list(SCORES) if "all" in settings.scores else named or list(cls.default_scores)
+        scores = list(IMAGE_SCORES) if "all" in settings.scores else named or list(cls.default_scores)
         sort_by = find_score(settings.sort_by).name
         if "sort_by" not in given and sort_by not in scores:
             sort_by = scores[0]
@@ -208,6 +213,14 @@ class RankSettings(SampleSettings):
             raise InputError(f"{sort_by} needs --reference-model: a model trained on the target", "reference_model")
         chosen = tuple(dict.fromkeys([*scores, sort_by]))
         return settings.model_copy(update={"scores": chosen, "sort_by": sort_by})
+
+    def for_task(self, task: Task) -> Self:
+        if self.layers and task.reads_maps:
+            raise InputError(f"{task.name} joins several depths of each model already; leave out --layers", "layers")
+        settings = super().for_task(task)
+        if task.own_scores and self.scores[: len(self.default_scores)] == self.default_scores:
+            return settings.model_copy(update={"scores": tuple(dict.fromkeys([*self.scores, *task.own_scores]))})
+        return settings
 
     @property
     def is_staged(self) -> bool:

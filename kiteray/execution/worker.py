@@ -64,7 +64,13 @@ class Worker:
             return describe(source, config, self.device)
 
     def extract(
-        self, model: OpenSource, network: Network, outputs: Sequence[str], batch_size: int | None, pixels: np.ndarray
+        self,
+        model: OpenSource,
+        network: Network,
+        outputs: Sequence[str],
+        batch_size: int | None,
+        pixels: np.ndarray,
+        regions: np.ndarray | None = None,
     ) -> Extracted:
         from kiteray.models.describe import open_network
 
@@ -75,7 +81,7 @@ class Worker:
                 self._residents[key] = open_network(source, network, self.device, batch_size, self._skeletons)
         self._residents.move_to_end(key)
         started = time.perf_counter()
-        return Extracted(self._residents[key](pixels, outputs), loaded, time.perf_counter() - started)
+        return Extracted(self._residents[key](pixels, outputs, regions), loaded, time.perf_counter() - started)
 
     def train(self, model: OpenSource, state: TrainState, crashes: int, method: str, *rest: Any) -> Any:
         """Call a method of a `Trainer`, which lives no longer than the call."""

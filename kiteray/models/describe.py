@@ -14,9 +14,10 @@ from kiteray.models.backbone import Backbone
 from kiteray.models.complexity import measure_network
 from kiteray.models.cuts import find_cuts
 from kiteray.models.devices import best_precision
+from kiteray.models.feature_maps import find_maps
 from kiteray.models.forward import Forward
 from kiteray.models.heartbeat import allowance_for, beat
-from kiteray.models.info import FEATURES, InputConfig, ModelFacts, ModelInfo, Network, stamps
+from kiteray.models.info import FEATURES, InputConfig, MapConfig, ModelFacts, ModelInfo, Network, stamps
 from kiteray.models.loaders import load, loader_for
 from kiteray.models.names import ModelSource
 from kiteray.models.pooling import needs_tracing
@@ -43,6 +44,9 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
         layers = {name: activations for name, activations in layers.items() if activations.isfinite().all()}
     cuts = find_cuts(backbone)
     gflops, extents = measure_network(backbone, cuts)
+    maps = find_maps(backbone, config.map_depths) if isinstance(config, MapConfig) else []
+    if maps:
+        extents = {FEATURES: replace(extents[FEATURES], width=sum(layer.channels for layer in maps))}
     small = _at_twin_size(source, backbone, unused, config)
     return ModelInfo(
         weights=_weights_digest(backbone),
@@ -53,13 +57,14 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
         gflops=gflops,
         extents=extents,
         layers={name: activations.shape[1] for name, activations in layers.items()},
-        has_classifier=logits is not None and backbone.classifier_loaded,
+        has_classifier=logits is not None and backbone.classifier_loaded and not maps,
         source_images=backbone.source_images,
         files=stamps([str(path) for path in backbone.files]),
         notes=backbone.notes,
         traced_outputs=sorted({name for each in (backbone, small) if each for name in _traced_outputs(each, cuts)}),
         licence=loader_for(source).licence(source),
         has_batch_norm=any("BatchNorm" in type(module).__name__ for module in backbone.net.modules()),
+        maps=maps,
     )
 
 
@@ -98,7 +103,8 @@ def open_network(
     skeletons: Skeletons | None = None,
 ) -> Forward:
     """Open a network and prepare it for fast forward passes on `device`."""
-    return Forward(open_backbone(source, network, skeletons), device, network.info.precision, batch_size)
+    backbone = open_backbone(source, network, skeletons)
+    return Forward(backbone, device, network.info.precision, batch_size, network.info.maps)
 
 
 def _can_be_copied(source: ModelSource) -> bool:

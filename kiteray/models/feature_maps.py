@@ -3,30 +3,20 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torchvision.ops import roi_align
 
 from kiteray.errors import ModelError
 from kiteray.models.backbone import Backbone, forward_hooks, run_to_cut
 from kiteray.models.cuts import trunk_steps
+from kiteray.models.info import Layout, MapLayer
 from kiteray.models.pooling import ChannelTracer, needs_tracing
 
 DEPTHS = 3
 MOST_EXTRA_TOKENS = 9  # a class token and eight registers
-
-Layout = Literal["channels-first", "channels-last", "tokens"]
-
-
-class MapLayer(NamedTuple):
-    """A module whose output is a feature map. Its name and layout hold at any input size, and for twins."""
-
-    name: str
-    layout: Layout
-    channels: int
-    stride: float
-    """The input's side divided by the map's."""
 
 
 def find_maps(backbone: Backbone, depths: int = DEPTHS) -> list[MapLayer]:
@@ -52,6 +42,20 @@ def feature_maps(backbone: Backbone, layers: Sequence[MapLayer], pixels: Tensor)
     with recording_maps(backbone.net, layers) as found:
         run_to_cut(layers[-1].name, backbone.run, trace_channels=False)(backbone.net, pixels)
     return [found[layer.name] for layer in layers]
+
+
+def read_regions(maps: Sequence[Tensor], regions: Tensor) -> Tensor:
+    """Average each map over n × regions × 4 corners, and join the results to n × (regions × channels).
+
+    The corners are shares of the picture. A region without area is a point, which is read bilinearly.
+    """
+    images = torch.arange(len(regions), device=regions.device).repeat_interleave(regions.shape[1])[:, None]
+    parts = []
+    for own in maps:
+        corners = regions.flatten(0, 1) * own.shape[-1]
+        corners[:, 2:] += 1e-3  # RoIAlign takes no sample from an empty box
+        parts.append(roi_align(own.float(), torch.cat([images, corners], dim=1), 1, aligned=True).flatten(1))
+    return torch.cat(parts, dim=1).reshape(len(regions), -1)
 
 
 @contextmanager

@@ -11,8 +11,9 @@ from kiteray.errors import ModelError
 from kiteray.models.activations import recording_activations, recording_cuts
 from kiteray.models.backbone import Backbone, normaliser
 from kiteray.models.devices import best_precision, copy_stream, free_memory, is_out_of_memory
+from kiteray.models.feature_maps import feature_maps, read_regions
 from kiteray.models.heartbeat import allowance_for, beat
-from kiteray.models.info import CUT, FEATURES, LAYER, PROBABILITIES, Precision
+from kiteray.models.info import CUT, FEATURES, LAYER, PROBABILITIES, MapLayer, Precision
 from kiteray.models.optimize import cast_weights, fold_batch_norm, pack_linear_weights, use_layout
 
 # On a CPU, activations that stay in the cache beat large batches.
@@ -23,8 +24,14 @@ class Forward:
     """Runs a backbone on batches of pixels. It first rewrites the backbone in place, for speed."""
 
     def __init__(
-        self, backbone: Backbone, device: str = "cpu", precision: Precision = "fp32", batch_size: int | None = None
+        self,
+        backbone: Backbone,
+        device: str = "cpu",
+        precision: Precision = "fp32",
+        batch_size: int | None = None,
+        maps: Sequence[MapLayer] = (),
     ) -> None:
+        self._maps = maps
         self._backbone, self._device, self._mixed = backbone, device, precision == "bf16"
         preprocessing = backbone.preprocessing
         self.batch_size = batch_size or max(1, PIXELS_PER_BATCH[device] // preprocessing.geometry.size**2)
@@ -40,11 +47,16 @@ class Forward:
             self.weight_bytes += pack_linear_weights(backbone.net)
         self._use_layout(torch.channels_last)
 
-    def __call__(self, pixels: np.ndarray, outputs: Sequence[str] = (FEATURES,)) -> dict[str, np.ndarray]:
-        """Compute the named outputs, each n × width in float32, from n × size × size × 3 bytes."""
+    def __call__(
+        self, pixels: np.ndarray, outputs: Sequence[str] = (FEATURES,), regions: np.ndarray | None = None
+    ) -> dict[str, np.ndarray]:
+        """Compute the named outputs, each n × width in float32, from n × size × size × 3 bytes.
+
+        Given each image's `regions`, the features are those of `read_regions`.
+        """
         while True:
             try:
-                results = self._pass(pixels, outputs)
+                results = self._pass(pixels, outputs, regions)
                 break
             except RuntimeError as error:
                 if is_out_of_memory(error):
@@ -65,13 +77,19 @@ class Forward:
         use_layout(self._backbone.net, layout)
 
     @torch.inference_mode()
-    def _pass(self, pixels: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
+    def _pass(self, pixels: np.ndarray, outputs: Sequence[str], regions: np.ndarray | None) -> dict[str, np.ndarray]:
         # cuDNN would otherwise compute float32 convolutions in TF32.
         with (
             torch.backends.cudnn.flags(enabled=True, allow_tf32=self._mixed),
             torch.autocast(self._device, torch.bfloat16, enabled=self._mixed),
         ):
-            parts = [self._outputs(self._normalised(batch), outputs) for batch in self._batches(pixels)]
+            batches = map(self._normalised, self._batches(pixels))
+            if regions is None:
+                parts = [self._outputs(batch, outputs) for batch in batches]
+            else:
+                corners = torch.tensor(regions, device=self._device).split(self.batch_size)
+                maps = (feature_maps(self._backbone, self._maps, batch) for batch in batches)
+                parts = [{FEATURES: read_regions(*pair)} for pair in zip(maps, corners, strict=True)]
         return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in outputs}
 
     def _batches(self, pixels: np.ndarray) -> Iterator[Tensor]:

@@ -3,10 +3,12 @@
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from kiteray.data.preprocessing import Preprocessing
 from kiteray.keys import key_of
+from kiteray.settings import ExtractionSettings
+from kiteray.tasks import TASKS
 
 FEATURES = "features"
 PROBABILITIES = "probabilities"
@@ -16,6 +18,7 @@ REVISION = 3  # raise it when decoding, loading or twins change any feature's va
 INFO_REVISION = 3  # raise it when models must be described again, though their cached features still hold
 
 Precision = Literal["fp32", "bf16"]
+Layout = Literal["channels-first", "channels-last", "tokens"]
 Stamp = tuple[str, int, int]
 
 
@@ -27,6 +30,28 @@ class InputConfig:
     squash: bool = False
     precision: Precision | Literal["auto"] = "auto"
     twin_resolution: int | Literal["full"] = 64
+
+
+@dataclass(frozen=True)
+class MapConfig(InputConfig):
+    """An `InputConfig` for masks and boxes, whose features are read from feature maps."""
+
+    map_depths: int = 3
+
+
+def input_config(settings: ExtractionSettings) -> InputConfig:
+    kind = MapConfig if settings.task and TASKS[settings.task].reads_maps else InputConfig
+    return kind(settings.resolution, settings.squash, settings.precision, getattr(settings, "twin_resolution", 64))
+
+
+class MapLayer(NamedTuple):
+    """A module whose output is a feature map. Its name and layout hold at any input size, and for twins."""
+
+    name: str
+    layout: Layout
+    channels: int
+    stride: float
+    """The input's side divided by the map's."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +95,8 @@ class ModelInfo:
     """The outputs whose shape does not show that their channels come last. Release 0.1.0 pooled them otherwise."""
     licence: str | None = None
     has_batch_norm: bool = False
+    maps: list[MapLayer] = field(default_factory=list)
+    """For masks and boxes, the maps that the features are read from."""
 
     def is_current(self) -> bool:
         """Say whether the model's files are as they were when it was described."""
@@ -94,7 +121,8 @@ class Network:
     @cached_property
     def key(self) -> str:
         weights = asdict(self.twin) if self.twin else self.info.weights
-        return key_of(REVISION, self.info.architecture, weights, asdict(self.preprocessing), self.info.precision)
+        maps = [layer.name for layer in self.info.maps]
+        return key_of(REVISION, self.info.architecture, weights, asdict(self.preprocessing), self.info.precision, *maps)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from kiteray.errors import NotApplicable
 from kiteray.scores.inputs import ScoreInput, shared
 from kiteray.scores.labels import Labels
-from kiteray.scores.linalg import require_pairwise, spectrum, standardised_rows
+from kiteray.scores.linalg import centred, require_pairwise, spectrum, standardised_rows, varying_columns
 
 PENALTIES = np.logspace(-3, 1.5, 19)  # in units of the mean eigenvalue
 SEARCH_CELLS = 360_000  # rows × label columns × the penalties that are tried on each side of the best so far
@@ -78,7 +78,10 @@ class _Ridge:
     def __init__(self, inputs: ScoreInput) -> None:
         labels, precision = inputs.labels, inputs.precision
         self.deviations, self._folds = _label_deviations(inputs), list(_folds_by_size(labels))
-        rows = standardised_rows(inputs.features, precision)
+        if inputs.components is None:
+            rows = standardised_rows(inputs.features, precision)
+        else:
+            rows = centred(varying_columns(inputs.components)).astype(precision, copy=False)
         eigenvalues, vectors = spectrum(rows)
         if len(rows) < rows.shape[1]:
             self._basis = vectors.astype(precision)

@@ -13,7 +13,7 @@ from kiteray.scores.thresholds import Regression
 
 Kernel = Literal["linear", "gaussian", "laplacian"]
 Result = TypeVar("Result")
-ARRAYS = ("features", "random_features", "probabilities", "reference_features")
+ARRAYS = ("features", "random_features", "probabilities", "reference_features", "components")
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,10 @@ class ScoreInput:
     """Whether the rows are in a sample's order, which is the same for every model however the data is listed."""
     precision: Precision = np.float64
     """That of the probe's arithmetic. Every other score is always in float64."""
+    components: np.ndarray | None = None
+    """The leading components of the standardised features. If given, `pca` and the probe start from them."""
+    edges: "ScoreInput | None" = None
+    """For detection, strips along moved edges of boxes, labelled by their offsets. They have the same groups."""
     shared: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False, repr=False)
 
     def take(self, rows: np.ndarray) -> Self:
@@ -72,7 +76,7 @@ class ScoreInput:
 
     @cached_property
     def pca(self) -> np.ndarray:
-        return principal_components(self.features, self.options.dims)
+        return principal_components(self.features if self.components is None else self.components, self.options.dims)
 
     @cached_property
     def random_pca(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The labels that scores take: classes, or a matrix of values."""
+"""The labels that scores take: classes, a matrix of values, or regions of each picture."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 from kiteray.errors import InputError, NotApplicable
 
 MAX_LABEL_CELLS = 200_000_000
+REGION_COLUMNS = 6  # left, top, right and bottom as shares of the picture, the class, and an edge's offset
+BACKGROUND, EDGE, UNUSED = -1, -2, -3  # what a region may have in place of a class
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,8 @@ class Labels:
     """A sample's labels as numbers, with its groups if it has any."""
 
     values: np.ndarray
-    """Class numbers 0..C-1, or an n × k matrix for multi-label and regression targets."""
+    """Class numbers 0..C-1, an n × k matrix for multi-label and regression targets, or for masks and boxes
+    n × regions × `REGION_COLUMNS`."""
     groups: np.ndarray | None = None
     """Rows with the same number stay on one side of every held-out score."""
 
@@ -26,7 +29,8 @@ class Labels:
     def of(cls, labels: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Read names or whole numbers as classes, and fractions or two dimensions as a matrix."""
         values = np.asarray(labels)
-        if values.ndim not in (1, 2) or not values.size:
+        has_regions = values.shape[2:] == (REGION_COLUMNS,) and values.dtype.kind == "f"
+        if not (values.ndim in (1, 2) or has_regions) or not values.size:
             raise InputError(f"labels must hold one entry or one row per image, not shape {values.shape}")
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             raise InputError("labels hold NaN or infinity")
@@ -35,6 +39,8 @@ class Labels:
         if groups is not None and np.shape(groups) != (len(values),):
             raise InputError(f"groups must hold one entry for each of the {len(values)} labels")
         numbered_groups = None if groups is None else _numbered(np.asarray(groups))
+        if has_regions:
+            return cls(values, numbered_groups)
         if values.shape[1:] == (1,) and values.dtype.kind != "f":
             values = values[:, 0]
         if values.ndim == 1 and (values.dtype.kind != "f" or _are_class_numbers(values)):
@@ -52,6 +58,11 @@ class Labels:
     @property
     def has_classes(self) -> bool:
         return self.values.ndim == 1
+
+    @property
+    def regions(self) -> np.ndarray | None:
+        """For masks and boxes, the corners at which each picture's feature maps are read."""
+        return self.values[..., :4].astype(np.float32) if self.values.ndim == 3 else None
 
     @property
     def units(self) -> np.ndarray:

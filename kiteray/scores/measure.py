@@ -8,6 +8,7 @@ import numpy as np
 from kiteray.errors import NotApplicable
 from kiteray.scores.halves import HALVES, draw_halves
 from kiteray.scores.inputs import ScoreInput
+from kiteray.scores.regions import RegionInputs
 from kiteray.scores.table import SCORES
 
 PARTS = range(1 + HALVES)  # the whole sample, and then each half
@@ -36,22 +37,27 @@ def measure_parts(inputs: ScoreInput, names: Sequence[str], parts: Sequence[int]
     """Measure some of `PARTS`, in order."""
     piece: Piece = {name: [] for name in names}
     applicable = list(names)
-    for own in _inputs_of(inputs, parts):
-        for name in list(applicable):
-            try:
-                piece[name].append(SCORES[name](own))
-            except NotApplicable as error:
-                piece[name].append(str(error))
-                applicable.remove(name)
+    try:
+        for own in _inputs_of(inputs, parts):
+            for name in list(applicable):
+                try:
+                    piece[name].append(SCORES[name](own))
+                except NotApplicable as error:
+                    piece[name].append(str(error))
+                    applicable.remove(name)
+    except NotApplicable as error:  # a part has no rows to score
+        for name in applicable:
+            piece[name].append(str(error))
     return piece
 
 
 def _inputs_of(inputs: ScoreInput, parts: Sequence[int]) -> Iterator[ScoreInput]:
+    regions = None if inputs.labels.regions is None else RegionInputs(inputs)
     if 0 in parts:
-        yield replace(inputs)  # a copy, so that its intermediate results are freed with the part
-    precision = np.float32 if len(inputs.labels) >= LEAST_FOR_FLOAT32 else np.float64
+        yield replace(regions.whole if regions else inputs)  # a copy, so that what it keeps is freed with the part
+    precision = np.float32 if regions or len(inputs.labels) >= LEAST_FOR_FLOAT32 else np.float64
     for rows in draw_halves(inputs.labels, inputs.options.seed, [part - 1 for part in parts if part]):
-        yield replace(inputs.take(rows), precision=precision)
+        yield replace((regions or inputs).take(rows), precision=precision)
 
 
 def joined(pieces: Sequence[Piece]) -> dict[str, Measurement]:

@@ -7,6 +7,7 @@ from kiteray.scores.held_out import class_outputs, held_out_predictions
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.linalg import centred
+from kiteray.scores.regions import region_labels
 from kiteray.scores.softmax import best_sharpness, softmax
 
 
@@ -23,8 +24,16 @@ def probe(inputs: ScoreInput) -> float:
     return float(probabilities[np.arange(len(labels)), labels.classes].mean(dtype=np.float64))
 
 
+def probe_offset(inputs: ScoreInput) -> float:
+    """The held-out R² of how far a box's edge was moved off its object."""
+    assert inputs.edges is not None
+    return probe(inputs.edges)
+
+
 def probe_of_guessing(labels: Labels, options: Options | None = None) -> float:
     """The `probe` score of guessing by the classes' shares, or by the labels' mean."""
+    if labels.regions is not None:
+        return probe_of_guessing(region_labels(labels))
     if options and options.metric:
         return metrics.of_guessing(labels, options)
     return float(np.sum((labels.counts / len(labels)) ** 2)) if labels.has_classes else 0

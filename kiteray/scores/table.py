@@ -12,13 +12,14 @@ from kiteray.errors import NotApplicable, unknown
 from kiteray.scores import classifiers, kite, ks, ridge, separation, similarity, source
 from kiteray.scores.inputs import ScoreInput
 
-Need = Literal["random_features", "probabilities", "reference_features", "provenance"]
+Need = Literal["random_features", "probabilities", "reference_features", "provenance", "edges"]
 
 MISSING: dict[Need, str] = {
     "random_features": "needs the features of random twins (random_features)",
     "probabilities": "needs the probabilities of a source classifier, and there is none",
     "reference_features": "needs a model trained on the target (--reference-model, or reference_features)",
     "provenance": "needs the size of the source data set (--source-images, or depth and source_images)",
+    "edges": "needs the boxes of a detection target",
 }
 UNIT = (0, 1)
 CORRELATION = (-1, 1)
@@ -73,6 +74,8 @@ SCORES = {score.name: score for score in (
           follows_metric=True, separation=0.7, revision=2),
     Score("probe-accuracy", ridge.probe_accuracy, "held-out accuracy of that probe", UNIT, default=True,
           follows_metric=True, separation=0.5, revision=2),
+    Score("probe-offset", ridge.probe_offset, "held-out R² of a box's offset from its object", (-math.inf, 1), "edges",
+          separation=0.7),
     Score("kite-linear", kite.kite_linear, "ta minus lambda times ra", needs=TWINS),
     Score("hsic", kite.hsic, "dependence on untrained twins", POSITIVE, TWINS, higher_is_better=False),
     Score("ks-mean", ks.ks_mean, "mean KS distance of all features and classes", UNIT),
@@ -92,6 +95,8 @@ SCORES = {score.name: score for score in (
 )}
 # fmt: on
 
+IMAGE_SCORES = {name: score for name, score in SCORES.items() if score.needs != "edges"}
+"""Those that whole images can have."""
 DEFAULT_SCORES = tuple(score.name for score in SCORES.values() if score.default)
 DEFAULT_ORDER = "probe"  # docs/evidence.md says why
 

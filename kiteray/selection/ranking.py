@@ -75,6 +75,7 @@ def open_inputs(target: Any, models: Any, settings: RankSettings) -> Inputs:
     reference = choose_one(settings.reference_model) if settings.reference_model else None
     opened = open_target(target, settings)
     opened.task.find_metric(settings.metric)
+    settings = settings.for_task(opened.task)
     named = (each for each in (target, settings.labels, settings.image_root) if isinstance(each, str | Path))
     paths = {
         str(name): str(Path(name).resolve()) for name in named if not Path(name).is_absolute() and Path(name).exists()

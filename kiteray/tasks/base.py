@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -13,9 +13,10 @@ from kiteray.errors import InputError
 from kiteray.global_state import ignoring_warnings
 from kiteray.scores.intervals import Interval, bootstrap
 from kiteray.tables import Table
+from kiteray.tasks.dense_labels import DenseLabel, Size
 from kiteray.tasks.metrics import Counts, Metric
 
-Label = str | tuple[str, ...] | tuple[float, ...]
+Label = str | tuple[str, ...] | tuple[float, ...] | DenseLabel
 
 INVERSE_PENALTIES = (3, 30, 300, 3000)  # for rows of unit length
 
@@ -72,6 +73,14 @@ class Task(ABC):
     label_noun = "label"
     has_classes = False
     """Whether each image has exactly one class, which KS distances and the SVM of `embed` need."""
+    reads_maps = False
+    """Whether models see the whole picture, and are read at places in their feature maps instead of being pooled."""
+    amount_noun = ""
+    """What `count_amounts` counts, if anything."""
+    region_noun = "images"
+    """What the rows are that the scores take."""
+    own_scores: tuple[str, ...] = ()
+    """Scores that a ranking adds to the default ones."""
     least_per_stratum = 1
     shift: np.ndarray | None = None
     """Added to the outputs in the loss alone, which moves the head's decisions to where the metric wants them."""
@@ -112,6 +121,14 @@ class Task(ABC):
     def names_in(self, label: Any) -> Sequence[str]:
         """List the classes or tags that one image's label names."""
         return ()
+
+    def count_amounts(self, labelled: Iterable[tuple[Any, Size | None]]) -> dict[str, int]:
+        """Count each class's pixels or boxes, given labels with their images' sizes."""
+        return {}
+
+    def misfit(self, label: Any, size: Size) -> str | None:
+        """Say why a label cannot be that of an image of this size."""
+        return None
 
     def label_warnings(self, named: Collection[Any], readable: Collection[Any]) -> list[str]:
         """Say what is odd about the labels of all images, `named`, and of the `readable` ones."""

@@ -171,7 +171,9 @@ def test_all_scores_give_a_value_or_a_reason(shapes, tiny_cnn, tiny_vit):
         source_images={tiny_cnn: 5000},
     )
     cnn, vit = ranking.ranking
-    assert set(cnn.scores) == set(SCORES) and None not in [score.value for score in cnn.scores.values()]
+    assert set(cnn.scores) == SCORES.keys() - {"probe-offset"} and None not in [
+        score.value for score in cnn.scores.values()
+    ]
     assert cnn.scores["rsa"].value == pytest.approx(1)
     assert {name for name, score in vit.scores.items() if score.value is None and score.reason} == {
         "leep",

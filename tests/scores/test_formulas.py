@@ -183,4 +183,10 @@ def test_logistic_equals_a_penalised_softmax_fit_on_one_half():
 
 
 def test_every_score_has_a_formula():
-    assert set(SCORES) == {*FORMULAS, *KITE_AND_PARTS, "logistic", *IN_TEST_DEFINITIONS}
+    assert set(SCORES) == {
+        *FORMULAS,
+        *KITE_AND_PARTS,
+        "logistic",
+        *IN_TEST_DEFINITIONS,
+        "probe-offset",
+    }  # test_regions.py

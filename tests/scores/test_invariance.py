@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kiteray
-from kiteray.scores.table import SCORES
+from kiteray.scores.table import IMAGE_SCORES, SCORES
 from samples import clustered
 
 seeds = st.integers(0, 10_000)
-every_score = pytest.mark.parametrize("name", SCORES)
+every_score = pytest.mark.parametrize("name", IMAGE_SCORES)
 few = settings(max_examples=4)
 
 
@@ -18,7 +18,7 @@ def score(name, arrays, **options):
     return kiteray.score(name, **arrays, depth=9, source_images=1000, **options)
 
 
-@pytest.mark.parametrize("name", sorted(SCORES.keys() - {"parc"}))
+@pytest.mark.parametrize("name", sorted(IMAGE_SCORES.keys() - {"parc"}))
 @few
 @given(seed=seeds)
 def test_row_order_changes_nothing(name, seed):
@@ -84,7 +84,7 @@ def test_awkward_input_gives_a_number_or_a_reason(name, seed, per_class, classes
         assert math.isfinite(value) and low - 1e-9 <= value <= high + 1e-9
 
 
-@pytest.mark.parametrize("name", sorted(SCORES.keys() - {"leep", "nce", "heuristic"}))
+@pytest.mark.parametrize("name", sorted(IMAGE_SCORES.keys() - {"leep", "nce", "heuristic"}))
 def test_constant_features_are_named(name):
     with pytest.raises(kiteray.NotApplicable, match="the same for every image"):
         score(name, clustered() | {"features": np.full((60, 5), 0.1)})

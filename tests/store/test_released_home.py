@@ -15,7 +15,7 @@ from samples import values_of
 RELEASE = Path(__file__).with_name("release_0_1_0")
 EXPECTED = json.loads((RELEASE / "expected.json").read_bytes())
 [RUN] = (RELEASE / "home/runs").iterdir()
-UNREVISED = [name for name, score in table.SCORES.items() if score.revision == 1]
+UNREVISED = [name for name, score in table.IMAGE_SCORES.items() if score.revision == 1]
 SCORES = {
     (row["model"], name): score["value"]
     for row in json.loads(RUN.read_bytes())["ranking"]

@@ -27,7 +27,7 @@ PLAIN_LOSSES = {
 }
 NOISY = (FEATURES[:, :3] + FEATURES[:, 3:]).round(1).astype(np.float32)  # rounded, so that there are ties
 
-pytestmark = pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+pytestmark = pytest.mark.parametrize("task", [TASKS[name] for name in LABELS], ids=LABELS)
 
 
 def encoded(task):

@@ -1,0 +1,67 @@
+"""Detection: each image has any number of boxes, each with one class."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kiteray.scores.labels import BACKGROUND, EDGE
+from kiteray.tasks.dense import DenseTask, Region, dealt_over_classes
+from kiteray.tasks.dense_labels import Boxes
+from kiteray.tasks.metrics import MEAN_AVERAGE_PRECISION
+
+OBJECTS, BACKGROUNDS, EDGES = 5, 3, 4  # of each picture's regions
+TRIES = 50
+MOST_BACKGROUND_IOU = 0.3
+MOST_OFFSET = 0.3  # of the box's side
+EDGE_WIDTH = 0.3
+
+
+class Detection(DenseTask):
+    name = "detection"
+    metrics = (MEAN_AVERAGE_PRECISION,)
+    amount_noun = "boxes"
+    region_noun = "boxes"
+    own_scores = ("probe-offset",)
+
+    def describe(self, names: int) -> str:
+        return f"with boxes of {names:,} {'class' if names == 1 else 'classes'}"
+
+    def draw_regions(self, label: Boxes, generator: np.random.Generator) -> Iterator[Region]:
+        """Draw objects, background boxes, and strips along edges that were moved off their objects."""
+        chosen = dealt_over_classes(label.numbers, OBJECTS, generator)
+        for index in chosen:
+            yield *label.corners[index], label.numbers[index], 0
+        for corners in _background_boxes(label, generator)[:BACKGROUNDS]:
+            yield *corners, BACKGROUND, 0
+        for index, side in zip(np.resize(chosen, EDGES if len(chosen) else 0), generator.permutation(4), strict=False):
+            yield _moved_edge(label.corners[index], side, generator.uniform(-MOST_OFFSET, MOST_OFFSET))
+
+
+def _background_boxes(label: Boxes, generator: np.random.Generator) -> np.ndarray:
+    """Boxes that match no object. They have the objects' sizes, so that size does not give them away."""
+    from pycocotools import mask as coco
+
+    def with_sizes(corners: np.ndarray) -> np.ndarray:
+        return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).astype(float)
+
+    objects = with_sizes(label.corners)
+    sizes = generator.choice(objects[:, 2:], TRIES) if len(objects) else generator.uniform(0.05, 0.4, (TRIES, 2))
+    sizes *= np.linspace(1, 0.3, TRIES)[:, None]  # a crowded picture has room only for smaller ones
+    tried = np.hstack([generator.random((TRIES, 2)) * (1 - sizes), sizes])
+    if len(taken := np.vstack([objects, with_sizes(label.ignored)])):
+        is_crowd = np.arange(len(taken)) >= len(objects)  # any part of an ignored box counts as a match
+        tried = tried[coco.iou(tried, taken, is_crowd.astype(np.uint8)).max(axis=1) < MOST_BACKGROUND_IOU]
+    return np.hstack([tried[:, :2], tried[:, :2] + tried[:, 2:]])
+
+
+def _moved_edge(corners: np.ndarray, side: int, offset: float) -> Region:
+    """The strip along one side of a box, after that side has moved outwards by `offset` of the box's length."""
+    axis, strip = side % 2, corners.astype(float)
+    length = strip[axis + 2] - strip[axis]
+    edge = strip[side] + (1 if side > 1 else -1) * offset * length
+    strip[[axis, axis + 2]] = edge - EDGE_WIDTH * length / 2, edge + EDGE_WIDTH * length / 2
+    left, top, right, bottom = strip.clip(0, 1)
+    return left, top, right, bottom, EDGE, offset
+
+
+DETECTION = Detection()
