@@ -19,7 +19,6 @@ from kiteray.models.info import FEATURES, InputConfig
 from kiteray.models.names import module_source
 from kiteray.tasks import CLASSIFICATION
 from kiteray.tasks.base import Head
-from kiteray.training.optimiser import Optimiser
 from kiteray.training.recipes import BATCH, Recipe, Schedule, TrainState
 from kiteray.training.trainer import Trainer
 
@@ -50,7 +49,7 @@ def own_step(net: torch.nn.Module, device: str, precision: str):
     info = describe(source, InputConfig(SIZE, precision=precision, twin_resolution="full"), device)
     head = Head.untrained(np.random.default_rng(0).normal(size=(8, info.extents[FEATURES].width)), CLASSES)
     trainer = Trainer(source, TrainState(info, None, CLASSIFICATION, head), device)
-    optimiser = Optimiser(SCHEDULE, trainer._body, trainer._model.head)
+    optimiser = trainer._optimiser(SCHEDULE)
     return partial(trainer._step, SCHEDULE, 0, optimiser, PIXELS, LABELS)
 
 

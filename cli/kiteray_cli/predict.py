@@ -22,14 +22,22 @@ def predict(
     images: Annotated[list[str], typer.Argument(help="Image files, folders and archives.", metavar="IMAGES...")],
     output: Annotated[
         Path | None,
-        option("A .csv, .json or .parquet file. Default: CSV on standard output.", "--output", "-o", metavar="FILE"),
+        option(
+            "A .csv, .json or .parquet file, or for masks and boxes a folder. Default: CSV on standard output.",
+            "--output",
+            "-o",
+            metavar="FILE",
+        ),
     ] = None,
     model: Factory = None,
+    threshold: Annotated[float | None, option("The least probability of a box. Default: 0.5.", metavar="P")] = None,
     device: Annotated[str, option("auto, cpu or cuda. Default: auto, which takes a GPU.", metavar="NAME")] = "auto",
 ) -> None:
     """Label images with a saved winner."""
     # Rows that scroll by on the terminal show the progress, and a bar would draw over them.
     rows = output or sys.stdout  # taken first, since the terminal sends whatever else is printed to standard error
     with Terminal(bar=bool(output) or not sys.stdout.isatty()) as terminal:
-        predictions = kiteray.predict(model_file, images, output=rows, model=model, device=device, observer=terminal)
+        predictions = kiteray.predict(
+            model_file, images, output=rows, model=model, threshold=threshold, device=device, observer=terminal
+        )
     print(predictions, file=sys.stdout if output else sys.stderr)

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from kiteray.api.arguments import public
-from kiteray.api.load import classifier_of, trained_backbone
+from kiteray.api.load import Predictor, classifier_of, trained_backbone
 from kiteray.errors import InputError, ModelError, one_line
 from kiteray.exporting import folders, onnx_file
 from kiteray.exporting.check import check
-from kiteray.exporting.trained import TrainedModel, Written
+from kiteray.exporting.trained import TrainedModel, Written, trained_model
 from kiteray.global_state import ignoring_warnings
 from kiteray.models.loaders import exclusively
 from kiteray.models.loaders.hf_models import quiet_transformers
@@ -51,8 +51,8 @@ def export(
 
     Args:
         model_file: The winner's `.safetensors` file.
-        output: A `.onnx` file, or a folder for the model's own library: timm, transformers or torchvision. An earlier
-            export there is replaced, but only by one that has passed the check.
+        output: A `.onnx` file, or a folder for the model's own library: timm, transformers or torchvision. Masks and
+            boxes need ONNX. An earlier export there is replaced, but only by one that has passed the check.
         model: The factory's name or the module that the winner was trained from, if it came from one.
         observer: Receives a line as each step begins.
 
@@ -79,11 +79,12 @@ def export(
     replaced = [] if is_onnx else _check_folder(Path(output).expanduser())
     winner = read_winner(model_file)
     backbone = trained_backbone(winner, model)
-    trained = TrainedModel(winner, backbone, *winner.folded_head(), licence_of(winner))
+    original = classifier_of(winner, backbone)
+    trained = trained_model(winner, backbone, licence_of(winner), original)
     folder = path.parent if is_onnx else path
     with TemporaryDirectory(".partial", ".", folder if folder.is_dir() else folder.parent) as scratch:
         draft = Path(scratch, path.name if is_onnx else "model")
-        written, difference = _write_and_check(trained, draft, is_onnx, observer)
+        written, difference = _write_and_check(trained, original, draft, is_onnx, observer)
         files = list((draft.parent if is_onnx else draft).iterdir())
         size = sum(file.stat().st_size for file in files)
         (plain := Path(scratch, ".plain")).touch()
@@ -117,8 +118,9 @@ def _check_folder(folder: Path) -> list[Path]:
     return folders.earlier_export(folder)
 
 
-def _write_and_check(trained: TrainedModel, draft: Path, is_onnx: bool, observer: Observer) -> tuple[Written, float]:
-    original = classifier_of(trained.winner, trained.backbone)
+def _write_and_check(
+    trained: TrainedModel, original: Predictor, draft: Path, is_onnx: bool, observer: Observer
+) -> tuple[Written, float]:
     try:
         with exclusively(), quiet_transformers(), ignoring_warnings():
             observer.plan("Writing", "an ONNX graph" if is_onnx else "the model for its own library")

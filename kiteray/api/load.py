@@ -1,9 +1,10 @@
 """Loading a ranked model to train it yourself, or the winner that `select` or `verify` saved."""
 
 import os
-from collections.abc import Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from kiteray.batches import batched
-from kiteray.data.decode import PixelRange
+from kiteray.data.decode import PixelRange, decode
 from kiteray.data.in_memory import encode
 from kiteray.data.listing import Unreadable
 from kiteray.data.pixels import pixel_batch
@@ -19,35 +20,53 @@ from kiteray.errors import InputError, unknown
 from kiteray.models.backbone import Backbone, sample_image
 from kiteray.models.info import note_on
 from kiteray.models.loaders import load
-from kiteray.models.winners import HEAD, Winner, read_winner
+from kiteray.models.winners import DenseWinner, Winner, read_winner
 from kiteray.models.zoos import choose_one
 from kiteray.progress import LogObserver
 from kiteray.store.location import Location
-from kiteray.tasks import CLASSIFICATION
-from kiteray.tasks.base import Task
+from kiteray.tasks.base import BATCH, LinearTask
+from kiteray.tasks.box_metrics import THRESHOLD
+from kiteray.tasks.dense import DenseTask, SaveMask
+from kiteray.tasks.dense_labels import Size
 from kiteray.training.classifier import Classifier
-from kiteray.training.recipes import BATCH
+from kiteray.training.dense.model import DenseModel
+from kiteray.training.task_model import TaskModel
 
 ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 
-class ImageClassifier(Classifier):
-    """An `nn.Module` from normalised images to logits, or to values for regression, in the order of `classes`."""
+class Picture(NamedTuple):
+    """A decoded image."""
+
+    pixels: np.ndarray
+    """1 × size × size × 3 bytes."""
+    size: Size | None = None
+    """Its upright width and height before it was resized, for a model that needs those."""
+
+
+class Predictor(TaskModel):
+    """A model with the names of its `classes`, which reads images as they were read in training."""
 
     classes: list[str]
-    task: Task = CLASSIFICATION
     pixel_range: PixelRange
-    mean: Any = 0.0
-    deviation: Any = 1.0
-    """With `mean`, it takes the head's outputs to a regression's own units."""
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        outputs = super().forward(pixels)
-        return outputs * outputs.new_tensor(self.deviation) + outputs.new_tensor(self.mean)
 
     def preprocess(self, images: Iterable[ImageLike]) -> Tensor:
         """Make the module's input from paths, files' bytes, PIL images or arrays."""
+        return self._input(self._pictures(images))
 
+    def read(self, content: bytes) -> Picture:
+        """Decode an image file, or raise `Unreadable`."""
+        return Picture(pixel_batch([content], self.preprocessing.geometry, self.pixel_range))
+
+    @abstractmethod
+    def outputs(self, pixels: Tensor) -> np.ndarray:
+        """Give what `forward` does as one array."""
+
+    @abstractmethod
+    def columns(self, paths: list[str], pictures: list[Picture], save_mask: SaveMask) -> dict[str, Any]:
+        """Predict these pictures, and give the columns that `kiteray.predict` writes."""
+
+    def _pictures(self, images: Iterable[ImageLike]) -> list[Picture]:
         def content(image: ImageLike) -> bytes:
             data = (
                 Location.of(image).read() if isinstance(image, str | os.PathLike) else encode(image, self.pixel_range)
@@ -57,10 +76,24 @@ class ImageClassifier(Classifier):
             return data
 
         try:
-            pixels = pixel_batch(list(map(content, _several(images))), self.preprocessing.geometry, self.pixel_range)
-            return self.normalise(torch.from_numpy(pixels))
+            return [self.read(content(image)) for image in _several(images)]
         except Unreadable as error:
             raise InputError(f"an image cannot be read: {error}") from error
+
+    def _input(self, pictures: Sequence[Picture]) -> Tensor:
+        return self.normalise(torch.from_numpy(np.concatenate([each.pixels for each in pictures])))
+
+
+class ImageClassifier(Classifier, Predictor):
+    """An `nn.Module` from normalised images to logits, or to values for regression, in the order of `classes`."""
+
+    mean: Any = 0.0
+    deviation: Any = 1.0
+    """With `mean`, it takes the head's outputs to a regression's own units."""
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        outputs = super().forward(pixels)
+        return outputs * outputs.new_tensor(self.deviation) + outputs.new_tensor(self.mean)
 
     @torch.no_grad()
     def outputs(self, pixels: Tensor) -> np.ndarray:
@@ -73,6 +106,43 @@ class ImageClassifier(Classifier):
         for batch in batched(_several(images), BATCH):
             predictions += self.task.decode(self.outputs(self.preprocess(batch)), self.classes)
         return predictions
+
+    def columns(self, paths: list[str], pictures: list[Picture], save_mask: SaveMask) -> dict[str, Any]:
+        return {"path": paths} | self.task.prediction_columns(self.outputs(self._input(pictures)), self.classes)
+
+
+class DensePredictor(DenseModel, Predictor):
+    """An `nn.Module` from normalised images to each pixel's logits, or to all candidates' boxes and scores."""
+
+    task: DenseTask
+    threshold = THRESHOLD
+    """The least probability of a predicted box."""
+
+    def forward(self, pixels: Tensor) -> Tensor | tuple[Tensor, ...]:
+        outputs = self.head.finish(super().forward(pixels))
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def read(self, content: bytes) -> Picture:
+        return super().read(content)._replace(size=decode(content, self.pixel_range).image.size)
+
+    @torch.no_grad()
+    def outputs(self, pixels: Tensor) -> np.ndarray:
+        return torch.cat(self.head.finish(super().forward(pixels)), dim=-1).cpu().numpy()
+
+    def predict(self, images: Iterable[ImageLike]) -> list[Any]:
+        """Predict each image's array of class numbers, or its list of boxes, at the image's own size."""
+        batches = batched(_several(images), self.task.batch)
+        return [each for batch in batches for each in self._predictions(self._pictures(batch))]
+
+    def columns(self, paths: list[str], pictures: list[Picture], save_mask: SaveMask) -> dict[str, Any]:
+        predictions = zip(paths, self._predictions(pictures), strict=True)
+        return self.task.prediction_columns(predictions, self.classes, save_mask)
+
+    @torch.no_grad()
+    def _predictions(self, pictures: Sequence[Picture]) -> Iterator[Any]:
+        for outputs, picture in zip(super().forward(self._input(pictures)), pictures, strict=True):
+            assert picture.size
+            yield self.head.prediction(outputs, picture.size, self.classes, self.threshold)
 
 
 def _several(images: Any) -> Iterable[ImageLike]:
@@ -133,7 +203,7 @@ def load_model(
     return classifier.requires_grad_(True)
 
 
-def load_classifier(path: str | os.PathLike[str], model: Any = None) -> ImageClassifier:
+def load_classifier(path: str | os.PathLike[str], model: Any = None) -> ImageClassifier | DensePredictor:
     """Load the winner that `select` or `verify` saved.
 
     Args:
@@ -142,7 +212,8 @@ def load_classifier(path: str | os.PathLike[str], model: Any = None) -> ImageCla
             names code to run.
 
     Returns:
-        An `nn.Module` in eval mode, with `classes`, `preprocess(images)` and `predict(images)`.
+        An `nn.Module` in eval mode, with `classes`, `preprocess(images)` and `predict(images)`. A winner for masks
+        or boxes [predicts those](masks-and-boxes.md#predicting).
 
     Raises:
         InputError: The file is missing, damaged or from a newer kiteray, or `model` is needed.
@@ -167,11 +238,18 @@ def trained_backbone(winner: Winner, model: Any) -> Backbone:
     return winner.restore(load(source, winner.preprocessing.geometry.size, pretrained=False), source.name)
 
 
-def classifier_of(winner: Winner, backbone: Backbone) -> ImageClassifier:
+def classifier_of(winner: Winner, backbone: Backbone) -> ImageClassifier | DensePredictor:
     """Put a winner's head on its trained network."""
-    classifier = ImageClassifier(replace(backbone, blueprint={}), None, *winner.tensors["head.weight"].shape)
-    classifier.load_state_dict({name: winner.tensors[name] for name in HEAD}, strict=False)
-    classifier.classes, classifier.pixel_range = winner.about["classes"], winner.about["pixel_range"]
-    classifier.task = winner.task
-    classifier.mean, classifier.deviation = winner.units
-    return classifier.requires_grad_(True)
+    backbone, task, classes = replace(backbone, blueprint={}), winner.task, winner.about["classes"]
+    model: ImageClassifier | DensePredictor
+    if isinstance(winner, DenseWinner):
+        assert isinstance(task, DenseTask)
+        model = DensePredictor(backbone, winner.layers, task.head, len(classes))
+        model.task = task
+    else:
+        assert isinstance(task, LinearTask)
+        model = ImageClassifier(backbone, None, *winner.tensors["head.weight"].shape)
+        model.task, (model.mean, model.deviation) = task, winner.units
+    winner.load_head(model)
+    model.classes, model.pixel_range = classes, winner.about["pixel_range"]
+    return model.requires_grad_(True)

@@ -5,23 +5,20 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TextIO
 
-import numpy as np
 import pyarrow as pa
 import torch
 
 from kiteray.api.arguments import public
-from kiteray.api.load import ImageClassifier, load_classifier
+from kiteray.api.load import DensePredictor, ImageClassifier, Picture, load_classifier
 from kiteray.batches import batched
 from kiteray.data.listing import Unreadable
-from kiteray.data.pixels import pixel_batch
 from kiteray.data.unlabelled import UnlabelledImages
 from kiteray.errors import InputError, abbreviate, unknown
 from kiteray.global_state import ignoring_warnings
 from kiteray.progress import LogObserver, Meter, Observer
-from kiteray.report.files import check_output
+from kiteray.report.mask_files import MaskFolder, output_files
 from kiteray.report.prediction_files import save_predictions, write_csv
 from kiteray.results.predictions import Predictions, SkippedFile
-from kiteray.training.recipes import BATCH
 
 DEVICES = ("auto", "cpu", "cuda")
 MOST_DECODING_THREADS = 8
@@ -34,6 +31,7 @@ def predict(
     *,
     output: str | os.PathLike[str] | TextIO | None = None,
     model: Any = None,
+    threshold: float | None = None,
     device: str = "auto",
     observer: Observer | None = None,
 ) -> Predictions:
@@ -43,8 +41,9 @@ def predict(
         model_file: The winner's `.safetensors` file.
         images: One or more image files, folders and archives, as paths or as URLs such as `s3://`.
         output: A `.csv`, `.json` or `.parquet` file, or a text stream for CSV. Rows are written as they come, and not
-            kept in memory.
+            kept in memory. Masks go into a folder beside that file. For masks and boxes it may also be a folder.
         model: The factory's name or the module that the winner was trained from, if it came from one.
+        threshold: For boxes, the least probability of one that is kept. The default is 0.5.
         device: `auto`, which takes a GPU if there is one, `cpu` or `cuda`.
         observer: Receives the progress, and a warning for each file that is skipped.
 
@@ -65,22 +64,34 @@ def predict(
     sources = [images] if isinstance(images, str | os.PathLike) or not isinstance(images, Iterable) else list(images)
     if not sources or not all(isinstance(source, str | os.PathLike) for source in sources):
         raise InputError("give the paths of images, folders or archives; load_classifier takes images in memory")
-    if isinstance(output, str | os.PathLike):
-        check_output(output, inputs=[model_file, *sources])
     classifier = load_classifier(model_file, model).to(device)
+    if threshold is not None:
+        _set_threshold(classifier, threshold)
+    folder = None
+    if isinstance(output, str | os.PathLike):
+        output, folder = output_files(output, [model_file, *sources], classifier.task)
+    masks = MaskFolder(folder, classifier.classes, observer)
     listing = UnlabelledImages(sources)
     for warning in listing.warnings:
         observer.warn(warning)
     result = Predictions(images=0, rows=[], skipped=[], saved=None)
-    batches = _predict_batches(classifier, listing, result, observer)
+    batches = _predict_batches(classifier, listing, masks, result, observer)
     if isinstance(output, str | os.PathLike):
         save_predictions(batches, result.skipped, output)
-        result.saved = os.fspath(output)
+        result.saved, result.masks = os.fspath(output), masks.written
     elif output is not None:
         write_csv(batches, output)
     else:
         result.rows = [row for batch in batches for row in batch.to_pylist()]
     return result
+
+
+def _set_threshold(classifier: ImageClassifier | DensePredictor, threshold: float) -> None:
+    if not isinstance(classifier, DensePredictor) or not classifier.head.has_threshold:
+        raise InputError(f"a threshold is for boxes, and this winner's task is {classifier.task.name}", "threshold")
+    if not isinstance(threshold, int | float) or not 0 <= threshold <= 1:
+        raise InputError(f"threshold must be a number from 0 to 1, not {threshold!r}", "threshold")
+    classifier.threshold = threshold
 
 
 def _choose_device(device: str) -> str:
@@ -94,35 +105,38 @@ def _choose_device(device: str) -> str:
 
 
 def _predict_batches(
-    classifier: ImageClassifier, listing: UnlabelledImages, result: Predictions, observer: Observer
+    classifier: ImageClassifier | DensePredictor,
+    listing: UnlabelledImages,
+    masks: MaskFolder,
+    result: Predictions,
+    observer: Observer,
 ) -> Iterator[pa.RecordBatch]:
     """Yield the rows of each batch of images, and record in `result` their count and the files that were skipped."""
 
-    def decoded(content: bytes | Unreadable) -> np.ndarray | str:
+    def decoded(content: bytes | Unreadable) -> Picture | str:
         if isinstance(content, Unreadable):
             return str(content)
         try:
-            return pixel_batch([content], classifier.preprocessing.geometry, classifier.pixel_range)
+            return classifier.read(content)
         except Unreadable as error:
             return str(error)
 
     meter = Meter(observer, "Labelling", len(listing))
     with ThreadPoolExecutor(min(MOST_DECODING_THREADS, os.cpu_count() or 1)) as pool:
-        for files in batched(listing, BATCH):
+        for files in batched(listing, classifier.task.batch):
             with ignoring_warnings("PIL"):  # Pillow warns of damaged metadata, which is harmless
                 found = list(pool.map(decoded, (content for _, content in files)))
-            paths, pixels = [], []
+            paths, pictures = [], []
             for (path, _), each in zip(files, found, strict=True):
                 if isinstance(each, str):
                     result.skipped.append(SkippedFile(path=path, reason=each))
                     observer.warn(f"Skipped {path}: {each}.")
                 else:
                     paths.append(path)
-                    pixels.append(each)
+                    pictures.append(each)
             if paths:
-                outputs = classifier.outputs(classifier.normalise(torch.from_numpy(np.concatenate(pixels))))
                 result.images += len(paths)
-                yield pa.record_batch({"path": paths} | classifier.task.prediction_columns(outputs, classifier.classes))
+                yield pa.record_batch(classifier.columns(paths, pictures, masks.save))
             meter.advance(len(files))
     if not result.images:
         reasons = abbreviate((f"{each.path} ({each.reason})" for each in result.skipped), 3)

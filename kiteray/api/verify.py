@@ -118,6 +118,7 @@ def verify(
     if save:
         check_output(save, [".safetensors"], [candidate.source.path for candidate in shortlist])
     holdout = _holdout(ranking, target, settings, observer)
+    settings = settings.for_task(holdout.task)
     observer.plan("Models", abbreviate((candidate.name for candidate in shortlist), 8))
     loop = StageLoop(Deadline(settings.budget, started), observer)
     verification = run_in_session(

@@ -33,14 +33,15 @@ class Part:
     entries: dict[str, Entry]
     """By their images' digests."""
     labels: np.ndarray
-    """As the task encodes them."""
+    """As the task encodes them: numbers, or objects that have a `key`."""
 
     def __len__(self) -> int:
         return len(self.entries)
 
     @cached_property
     def key(self) -> str:
-        return key_of(list(self.entries), self.labels.tolist())
+        labels = [each.key for each in self.labels] if self.labels.dtype == object else self.labels.tolist()
+        return key_of(list(self.entries), labels)
 
     @property
     def groups(self) -> list[str]:
@@ -77,6 +78,9 @@ class Holdout:
     @property
     def parts(self) -> tuple[Part, Part, Part]:
         return self.training, self.validation, self.test
+
+    def epochs(self, steps: int) -> float:
+        return steps * self.task.batch / len(self.training)
 
     def __str__(self) -> str:
         return "{:,} to train on, {:,} to choose on and {:,} to test on".format(*map(len, self.parts))

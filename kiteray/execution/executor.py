@@ -14,7 +14,7 @@ from kiteray.training.recipes import TrainState
 
 Result = TypeVar("Result")
 Description = Literal["info", "facts", "download_bytes"]
-Training = Literal["profile", "train", "predict", "export"]
+Training = Literal["profile", "fit_head", "train", "predict", "export"]
 
 
 class Executor(ABC):

@@ -12,6 +12,7 @@ MANIFEST = "kiteray.json"
 
 
 def write(model: TrainedModel, folder: Path) -> Written:
+    model.require_plain_form()
     folder.mkdir()
     written = _write_model(model, folder)
     (folder / "load.py").write_bytes((files(standalone) / f"{written.loader}.py").read_bytes())

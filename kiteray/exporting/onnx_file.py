@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from kiteray.data.preprocessing import Preprocessing
 from kiteray.errors import InputError, ModelError, one_line
 from kiteray.exporting.trained import TrainedModel, Written
 
@@ -21,18 +22,16 @@ PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 class _Graph(nn.Module):
     """The whole model, from RGB pixels between 0 and 1."""
 
-    def __init__(self, model: TrainedModel) -> None:
+    def __init__(self, module: nn.Module, preprocessing: Preprocessing) -> None:
         super().__init__()
-        preprocessing = model.backbone.preprocessing
-        self.net, self._run, self._bgr = model.backbone.net, model.backbone.run, preprocessing.bgr
+        self.model, self._bgr = module, preprocessing.bgr
         self.mean, self.std = (
             nn.Buffer(torch.tensor(x).view(3, 1, 1)) for x in (preprocessing.mean, preprocessing.std)
         )
-        self.weight, self.bias = nn.Buffer(model.weight), nn.Buffer(model.bias)
 
     def forward(self, pixels: Tensor) -> Tensor:
         normalised = ((pixels.flip(1) if self._bgr else pixels) - self.mean) / self.std
-        return nn.functional.linear(self._run(self.net, normalised)[0], self.weight, self.bias)
+        return self.model(normalised)
 
 
 def require_onnx() -> None:
@@ -42,15 +41,16 @@ def require_onnx() -> None:
 
 def write(model: TrainedModel, file: Path) -> Written:
     """Write the graph, for any batch size. Weights of over 2 GB go into a second file beside it."""
-    size = model.backbone.preprocessing.geometry.size
+    whole, preprocessing = model.whole(), model.backbone.preprocessing
+    size = preprocessing.geometry.size
     try:
         # A fused kernel lays out its result otherwise than the plain form that ONNX gets, which breaks Swin's views.
         with _quiet_exporter(), sdpa_kernel(SDPBackend.MATH):
             program = torch.onnx.export(
-                _Graph(model).eval(),
+                _Graph(whole.module, preprocessing).eval(),
                 (torch.zeros(2, 3, size, size),),
                 input_names=["pixels"],
-                output_names=["logits"],
+                output_names=list(whole.output_names),
                 dynamic_shapes=[{0: "n"}],
                 opset_version=OPSET,
                 verbose=False,
@@ -63,7 +63,7 @@ def write(model: TrainedModel, file: Path) -> Written:
         part.metadata_props.clear()  # stack traces, with this machine's paths
     program.model.metadata_props.update({key: json.dumps(value) for key, value in model.metadata().items()})
     program.save(file)
-    return Written("onnxruntime", "with_onnxruntime")
+    return Written("onnxruntime", "with_onnxruntime", whole.notes)
 
 
 @contextmanager

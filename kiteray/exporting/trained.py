@@ -1,8 +1,9 @@
-"""A trained model as every exporter takes it: a network, and one linear layer on its features."""
+"""A trained model as every exporter takes it: its network, with its head."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from kiteray.errors import ModelError
 from kiteray.models.backbone import Backbone
 from kiteray.models.winners import Winner
+from kiteray.training.dense.model import DenseModel
 from kiteray.versions import __version__
 
 EXPORT_FORMAT = 1
@@ -29,15 +31,36 @@ class Written(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+class Whole(NamedTuple):
+    """A module that takes normalised images, with the names of its outputs and notes on how to read them."""
+
+    module: nn.Module
+    output_names: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+
+
 @dataclass
 class TrainedModel:
-    """A saved winner with its network built, and its head folded into `weight` and `bias`."""
+    """A saved winner with its network built, and its linear head folded into `weight` and `bias`."""
 
     winner: Winner
     backbone: Backbone
-    weight: Tensor
-    bias: Tensor
     licence: str | None
+
+    @cached_property
+    def weight(self) -> Tensor:
+        return self.winner.folded_head()[0]
+
+    @cached_property
+    def bias(self) -> Tensor:
+        return self.winner.folded_head()[1]
+
+    def whole(self) -> Whole:
+        """Give the network with its head."""
+        return Whole(_WithLinearHead(self), ("logits",))
+
+    def require_plain_form(self) -> None:
+        """Refuse a head that no library's own architecture has."""
 
     @property
     def classes(self) -> list[str]:
@@ -72,6 +95,36 @@ class TrainedModel:
         missing = layer.weight[0].numel() - width  # DINOv2's classifier also reads the mean of the patches
         layer.weight.copy_(nn.functional.pad(self.weight, (0, missing)).view_as(layer.weight))
         layer.bias.copy_(self.bias)
+
+
+@dataclass
+class TrainedDenseModel(TrainedModel):
+    """A saved winner whose head reads feature maps."""
+
+    model: DenseModel
+
+    def whole(self) -> Whole:
+        return Whole(self.model, self.model.head.output_names, (self.model.head.output_note,))
+
+    def require_plain_form(self) -> None:
+        raise NoPlainForm(f"its library has no architecture with this head for {self.winner.task.name}")
+
+
+class _WithLinearHead(nn.Module):
+    def __init__(self, model: TrainedModel) -> None:
+        super().__init__()
+        self.net, self._run = model.backbone.net, model.backbone.run
+        self.weight, self.bias = nn.Buffer(model.weight), nn.Buffer(model.bias)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return nn.functional.linear(self._run(self.net, pixels)[0], self.weight, self.bias)
+
+
+def trained_model(winner: Winner, backbone: Backbone, licence: str | None, loaded: nn.Module) -> TrainedModel:
+    """Describe a winner for the exporters. `loaded` is the module that it loads as."""
+    if isinstance(loaded, DenseModel):
+        return TrainedDenseModel(winner, backbone, licence, loaded)
+    return TrainedModel(winner, backbone, licence)
 
 
 def copy_weights(state: Mapping[str, Tensor], net: nn.Module) -> None:

@@ -21,7 +21,10 @@ def holdout_json(holdout: Holdout) -> dict[str, Any]:
         "deviation": np.asarray(encoding.deviation).tolist(),
         "notes": holdout.notes,
         "parts": [
-            [(image, entry.path, entry.label, entry.split, entry.group) for image, entry in part.entries.items()]
+            [
+                (image, entry.path, holdout.task.label_to_json(entry.label), entry.split, entry.group)
+                for image, entry in part.entries.items()
+            ]
             for part in holdout.parts
         ],
     }
@@ -39,7 +42,7 @@ def holdout_from(saved: dict[str, Any], summary: TargetSummary, metric: str | No
 
     def part(rows: list[list[Any]]) -> Part:
         entries = {
-            image: Entry(path, label if isinstance(label, str) else tuple(label), image, split, group)
+            image: Entry(path, task.label_from_json(label, encoding), image, split, group)
             for image, path, label, split, group in rows
         }
         return Part(read, entries, task.encode([entry.label for entry in entries.values()], encoding))

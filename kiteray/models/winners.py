@@ -1,6 +1,7 @@
 """The file in which a winner is saved: reading it, and building its network again."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,13 +10,14 @@ import numpy as np
 import safetensors.torch
 import torch
 from pydantic import TypeAdapter
-from torch import Tensor
+from torch import Tensor, nn
 
 from kiteray.data.preprocessing import Preprocessing
 from kiteray.errors import InputError, ModelError, require_format
 from kiteray.models.backbone import Backbone, run_to_cut
+from kiteray.models.feature_maps import MapLayer, feature_maps
 from kiteray.models.names import ModelSource, parse_name
-from kiteray.results.verification import CLASSIFIER_FORMAT
+from kiteray.results.verification import DENSE_FORMAT
 from kiteray.store.location import Location
 from kiteray.tasks import CLASSIFICATION, TASKS
 from kiteray.tasks.base import Task
@@ -28,6 +30,11 @@ REQUIRED = ("model", "folder", "layer", "classes", "pixel_range", "preprocessing
 def blueprint_tensor(blueprint: dict[str, Any]) -> Tensor:
     """Encode a `Backbone.blueprint` as a tensor, so that it goes wherever the trained weights go."""
     return torch.tensor(list(json.dumps(blueprint).encode()), dtype=torch.uint8)
+
+
+def map_means(maps: Sequence[Tensor]) -> Tensor:
+    """Join the means of feature maps into one row for each image."""
+    return torch.cat([each.mean(dim=(2, 3)) for each in maps], dim=1)
 
 
 @dataclass
@@ -58,6 +65,17 @@ class Winner:
         """The mean and the deviation that take the head's outputs to a regression's own units."""
         return np.array(self.about.get("mean", 0), float), np.array(self.about.get("deviation", 1), float)
 
+    @property
+    def head(self) -> dict[str, Tensor]:
+        return {name: self.tensors[name] for name in HEAD}
+
+    def load_head(self, model: nn.Module) -> None:
+        """Put the trained head into a model of its kind."""
+        wanted = {name: each.shape for name, each in model.state_dict().items() if not name.startswith("net.")}
+        if wanted != {name: each.shape for name, each in self.head.items()}:
+            raise damaged(self.path)
+        model.load_state_dict(self.head, strict=False)
+
     def base(self) -> ModelSource | None:
         """Give the source of its architecture, or None if that is code, which a file must not choose."""
         name = self.blueprint["model"]
@@ -65,7 +83,7 @@ class Winner:
             return None
         source = replace(parse_name(name), path=self.blueprint["folder"], part=None, options=self.blueprint["options"])
         if source.is_code or source.loader == "kiteray":
-            raise InputError(f"{self.path} is damaged, or was not saved by `kiteray select` or `verify`")
+            raise damaged(self.path)
         return source
 
     def outputs(self, features: Tensor) -> Tensor:
@@ -100,15 +118,32 @@ class Winner:
     def _gives_the_saved_outputs(self, backbone: Backbone) -> bool:
         expected = torch.tensor(self.about["sample_logits"])
         try:
-            outputs = self.outputs(backbone.features(backbone.dummy_input()))[0]
+            outputs = self._signature(backbone)[0]
             return bool((outputs - expected).norm() <= 0.01 * expected.norm())
         except (RuntimeError, AttributeError):  # other widths, or no such layer
             return False
 
+    def _signature(self, backbone: Backbone) -> Tensor:
+        return self.outputs(backbone.features(backbone.dummy_input()))
+
+
+class DenseWinner(Winner):
+    """A winner whose head reads the feature maps of its `layers`."""
+
+    @property
+    def layers(self) -> list[MapLayer]:
+        return [MapLayer(**each) for each in self.about["maps"]]
+
+    @property
+    def head(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in sorted(self.tensors.items()) if name.startswith("head.")}
+
+    def _signature(self, backbone: Backbone) -> Tensor:
+        return map_means(feature_maps(backbone, self.layers, backbone.dummy_input()))
+
 
 def read_winner(path: Any) -> Winner:
     """Read a saved winner from a path or a URI."""
-    damaged = InputError(f"{path} is damaged, or was not saved by `kiteray select` or `verify`")
     try:
         data = Location.of(path).read()
         header = data[8 : 8 + int.from_bytes(data[:8], "little")]  # safetensors reads metadata from local files only
@@ -117,8 +152,18 @@ def read_winner(path: Any) -> Winner:
     except FileNotFoundError:
         raise InputError(f"{path} does not exist") from None
     except (OSError, ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
-        raise damaged from error
-    require_format(path, found, CLASSIFIER_FORMAT)
-    if set(REQUIRED) - about.keys() or set(HEAD) - tensors.keys():
-        raise damaged
-    return Winner(str(path), about, tensors)
+        raise damaged(path) from error
+    require_format(path, found, DENSE_FORMAT)
+    winner = (DenseWinner if found == DENSE_FORMAT else Winner)(str(path), about, tensors)
+    try:
+        has_its_head = winner.head and (winner.layers if isinstance(winner, DenseWinner) else True)
+        is_whole = has_its_head and winner.task.reads_maps == isinstance(winner, DenseWinner)
+    except (LookupError, TypeError) as error:
+        raise damaged(path) from error
+    if set(REQUIRED) - about.keys() or not is_whole:
+        raise damaged(path)
+    return winner
+
+
+def damaged(path: Any) -> InputError:
+    return InputError(f"{path} is damaged, or was not saved by `kiteray select` or `verify`")

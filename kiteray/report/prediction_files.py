@@ -55,7 +55,7 @@ def _quoted(cell: str) -> str:
 def _cell(value: Any) -> str:
     if isinstance(value, list):  # in some countries a spreadsheet makes a cell of each item
         return ";".join(map(_cell, value))
-    return re.sub(FORMULA_START, "'", value) if isinstance(value, str) else str(value)
+    return re.sub(FORMULA_START, "'", value) if isinstance(value, str) else "" if value is None else str(value)
 
 
 def _write_json(batches: Iterable[pa.RecordBatch], skipped: Sequence[SkippedFile], stream: TextIO) -> None:

@@ -74,9 +74,14 @@ class Verification(VerificationData):
         if len(rows) > MOST_CLASSES:
             heading = f"The winner's {MOST_CLASSES} worst of {len(rows):,} labels on the test images; --json has all:"
             rows = sorted(rows, key=lambda row: 1 if row.f1 is None else row.f1)[:MOST_CLASSES]
-        cells = [(row.name, f"{row.images:,}", *map(_share, (row.precision, row.recall, row.f1))) for row in rows]
+        fields = {"precision": "precision", "recall": "recall", "F1": "f1"}
+        if any(row.value is not None for row in rows):
+            fields[METRICS[self.metric].class_label] = "value"
+        cells = [
+            (row.name, f"{row.images:,}", *(_share(getattr(row, name)) for name in fields.values())) for row in rows
+        ]
         if cells:
-            yield f"{heading}\n{table(['label', 'images', 'precision', 'recall', 'F1'], cells)}"
+            yield f"{heading}\n{table(['label', 'images', *fields], cells)}"
         if self.confusion_matrix and len(rows) <= MOST_CLASSES_IN_A_MATRIX:
             letters = ascii_uppercase[: len(rows)]  # numbers could be taken for the names of classes
             counts = zip(letters, rows, self.confusion_matrix, strict=True)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 CLASSIFIER_FORMAT = 2
+DENSE_FORMAT = 3  # a winner whose head reads feature maps; the others keep the format that earlier releases open
 
 Outcome = Literal["held", "tied", "overturned", "unchecked"]
 
@@ -70,10 +71,15 @@ class ClassResult(BaseModel):
     recall: float | None
     """None if no test image has it."""
     f1: float | None
+    value: float | None = None
+    """Its IoU for masks, whose precision and recall count pixels, or its average precision for boxes."""
 
 
 class Prediction(BaseModel):
-    """The winner's answer for one test image. Both labels are a class, a list of tags, a number or a list of them."""
+    """The winner's answer for one test image.
+
+    Both labels are a class, a list of tags, a number, a list of numbers, each class's share of a mask, or boxes.
+    """
 
     path: str
     label: Any

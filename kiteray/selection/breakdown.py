@@ -16,16 +16,19 @@ def per_class(holdout: Holdout, outputs: np.ndarray) -> list[ClassResult]:
     counts = holdout.task.counts(outputs, holdout.test.labels)
     if counts is None:
         return []
-    columns = zip(holdout.encoding.names, *counts[:2], counts.precision, counts.recall, counts.f1, strict=True)
+    names, shares = holdout.encoding.names, (counts.precision, counts.recall, counts.f1)
+    images, values = holdout.task.by_class(outputs, holdout.test.labels) or (counts.true, [None] * len(names))
+    columns = zip(names, images, values, *counts[:2], *shares, strict=True)
     return [
         ClassResult(
             name=name,
-            images=true,
+            images=having,
+            value=value if true else None,
             precision=precision if predicted else None,
             recall=recall if true else None,
             f1=f1 if true or predicted else None,
         )
-        for name, true, predicted, precision, recall, f1 in columns
+        for name, having, value, true, predicted, precision, recall, f1 in columns
     ]
 
 

@@ -41,7 +41,7 @@ def plan_steps(
 
     def seconds(calls: int, steps: float, predictions: Sequence[float]) -> float:
         each = [
-            own.profile.load_seconds + own.profile.step_seconds * (steps + count / PREDICTIONS_PER_STEP)
+            own.profile.load_seconds + own.profile.seconds(steps, count)
             for own, count in zip(workloads, predictions, strict=True)
         ]
         return SAFETY * max(max(each), fmean(each) * calls / actors)

@@ -8,12 +8,12 @@ from typing import TypeVar
 
 from kiteray.errors import abbreviate
 from kiteray.results.verification import Round, TrialResult
-from kiteray.selection.budget import LEAST_STEPS, ROUNDS, USEFUL_STEPS
+from kiteray.selection.budget import LEAST_STEPS, ROUNDS
 from kiteray.selection.stages import Count, Reserve, Stage, StageLoop
 from kiteray.selection.trials import Candidate, Trial, TrialRunner
 from kiteray.settings import VerifySettings
 from kiteray.tasks.base import DIVERGED, Metrics
-from kiteray.training.recipes import BATCH, Recipe, Schedule
+from kiteray.training.recipes import Recipe, Schedule
 
 CandidateOrTrial = TypeVar("CandidateOrTrial", Candidate, Trial)
 
@@ -41,11 +41,13 @@ class FineTuning:
     def steps_wanted(self) -> int:
         """Count the steps that the settings ask of a trial that stays to the end."""
         # On a small target the default would be too few steps.
-        return max(self._steps_of_epochs, LEAST_STEPS if self._has_given_epochs else USEFUL_STEPS)
+        return max(
+            self._steps_of_epochs, LEAST_STEPS if self._has_given_epochs else self.runner.holdout.task.least_steps
+        )
 
     @property
     def _steps_of_epochs(self) -> int:
-        return round(self.settings.epochs * len(self.runner.holdout.training) / BATCH)
+        return round(self.settings.epochs * len(self.runner.holdout.training) / self.runner.holdout.task.batch)
 
     @property
     def _has_given_epochs(self) -> bool:

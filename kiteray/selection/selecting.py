@@ -61,6 +61,7 @@ def draw_selection(
     """Split the target, draw the samples from outside its test split, and announce the plan."""
     if save:
         check_output(save, [".safetensors"], [source.path for source in inputs.sources])
+    chosen = chosen.for_task(inputs.target.task)
     holdout = _holdout(inputs, chosen)
     request = draw_request(inputs, observer, run_id, holdout.test_split)
     holdout.summary = request.summary

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
@@ -17,8 +18,8 @@ from kiteray.models.info import CUT, FEATURES, ModelInfo, Network
 from kiteray.models.names import ModelSource
 from kiteray.results.ranking import Row
 from kiteray.selection.stages import Count
-from kiteray.tasks.base import Head, Metrics
-from kiteray.training.recipes import BATCH, REVISION, Profile, Schedule, Segment, TrainState
+from kiteray.tasks.base import Head, LinearTask, MapHead, Metrics
+from kiteray.training.recipes import REVISION, Profile, Schedule, Segment, TrainState
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +68,7 @@ class TrialRunner:
         self.head_parts = holdout.training.prefix(head_images or len(holdout.training)), *holdout.parts[1:]
         self.infos: dict[Candidate, ModelInfo] = {}
         self.steps_taken = 0
-        self._heads: dict[Candidate, tuple[Head, np.ndarray]] = {}  # each with its outputs for the test images
+        self._heads: dict[Candidate, tuple[Head | MapHead, np.ndarray]] = {}  # each with its test outputs
         self._pixels: dict[tuple[Geometry, str], Any] = {}
         self._decoding: dict[Geometry, asyncio.Lock] = defaultdict(asyncio.Lock)
         # Work that waits for an actor would hold its checkpoint in memory meanwhile.
@@ -85,10 +86,13 @@ class TrialRunner:
 
     async def profile(self, candidate: Candidate, _: Count) -> Profile:
         """Time a step of the network, and find what its recipes depend on."""
-        info, holdout = self.infos[candidate], self.holdout
-        head = Head.untrained(np.zeros((1, info.extents[candidate.output].width)), len(holdout.encoding.names))
-        state = TrainState(info, candidate.row.layer, holdout.task, head)
-        return await self.engine.executor.train(candidate.source, state, "profile", holdout.training.labels[:BATCH])
+        task, labels = self.holdout.task, self.holdout.training.labels
+        state = TrainState(self.infos[candidate], candidate.row.layer, task, self.blank_head(candidate))
+        return await self.engine.executor.train(candidate.source, state, "profile", labels[: task.batch])
+
+    def blank_head(self, candidate: Candidate) -> Head | MapHead:
+        width = self.infos[candidate].extents[candidate.output].width
+        return Head.untrained(np.zeros((1, width)), len(self.holdout.encoding.names))
 
     def count_uncached(self, candidate: Candidate) -> int:
         """Count the images that the candidate's head still needs features of."""
@@ -109,6 +113,7 @@ class TrialRunner:
             ]
             return np.vstack([chunk[output] for chunk in chunks])
 
+        assert isinstance(holdout.task, LinearTask)
         training, validation, test = [await features(part) for part in self.head_parts]
         head = await self.engine.executor.compute(
             holdout.task.fit_head, training, self.head_parts[0].labels, validation, holdout.validation.labels
@@ -131,14 +136,7 @@ class TrialRunner:
         """Give the trial's outputs for the test images."""
         if not trial.ends:
             return self._heads[trial.candidate][1]
-        images, table = list(self.holdout.test.entries), self.engine.cache.features(self.key(trial), trial.name, "head")
-        if len(rows := table.get(images)) == len(images):
-            return np.stack([rows[image] for image in images])
-        async with self._room:
-            state, pixels = await self._state(trial), await self._pixels_of(trial.candidate, self.holdout.test)
-            outputs = await self.engine.executor.train(trial.candidate.source, state, "predict", pixels)
-        table.add(images, outputs)
-        return outputs
+        return await self._predict(trial.candidate, self.key(trial), self.holdout.test, lambda: self._state(trial))
 
     async def export(self, trial: Trial, about: dict[str, Any]) -> bytes:
         """Serialise the trial's model, with `about` as its metadata."""
@@ -150,12 +148,28 @@ class TrialRunner:
         if (record := self.cached(trial)) and record["checkpoint"]:
             self.engine.cache.checkpoints.discard(record["checkpoint"])
 
+    async def _predict(
+        self, candidate: Candidate, key: str, part: Part, state: Callable[[], Awaitable[TrainState]]
+    ) -> np.ndarray:
+        """Give the outputs for a part's images from the table named `key`, or else from the model in `state`."""
+        images, table = self._row_names(part), self.engine.cache.features(key, candidate.name, "head")
+        if len(rows := table.get(images)) == len(images):
+            return np.stack([rows[image] for image in images])
+        async with self._room:
+            model, pixels = await state(), await self._pixels_of(candidate, part)
+            outputs = await self.engine.executor.train(candidate.source, model, "predict", pixels, part.labels)
+        table.add(images, outputs)
+        return outputs
+
+    def _row_names(self, part: Part) -> list[str]:
+        return list(part.entries)
+
     async def _train(self, trial: Trial) -> tuple[dict[str, Any], bytes | None]:
         candidate, (training, validation, _) = trial.candidate, self.holdout.parts
         state = await self._state(replace(trial, ends=trial.ends[:-1]))
         data = await self._pixels_of(candidate, training), training.labels, await self._pixels_of(candidate, validation)
         segment: Segment = await self.engine.executor.train(
-            candidate.source, state, "train", trial.schedule, trial.steps, *data
+            candidate.source, state, "train", trial.schedule, trial.steps, *data, validation.labels
         )
         self.steps_taken += trial.steps - state.step
         record = {

@@ -18,6 +18,7 @@ from kiteray.results.values import ScoreValue
 from kiteray.results.verification import CLASSIFIER_FORMAT, FinetuneResult
 from kiteray.selection import breakdown
 from kiteray.selection.finetuning import FineTuning
+from kiteray.selection.map_trials import open_runner
 from kiteray.selection.stages import Stage, StageLoop
 from kiteray.selection.trade_off import in_words, trade_off
 from kiteray.selection.trials import Candidate, Trial, TrialRunner
@@ -28,7 +29,6 @@ from kiteray.store.home import data_folder
 from kiteray.store.location import Location
 from kiteray.store.runs import Records
 from kiteray.tasks.base import Metrics
-from kiteray.training.recipes import BATCH
 from kiteray.versions import versions
 
 
@@ -42,7 +42,7 @@ async def verify_shortlist(
     loop: StageLoop,
 ) -> Verification:
     """Fine-tune the shortlist, test each model once, and save the winner."""
-    tuning = FineTuning(TrialRunner(engine, holdout), loop, settings)
+    tuning = FineTuning(open_runner(engine, holdout), loop, settings)
     chosen = await train_to_plan(tuning, shortlist)
     # The test images are first looked at here, when every choice has been made.
     testing = Stage[Trial, np.ndarray]("Testing", lambda trial, _: tuning.runner.test(trial))
@@ -142,7 +142,7 @@ async def _result(
         **trial.candidate.row.model_dump(include={"model", "layer", "rank"}),
         recipe=recipe.name if recipe else None,
         learning_rate=recipe.learning_rate if recipe else None,
-        epochs=trial.steps * BATCH / len(runner.holdout.training),
+        epochs=runner.holdout.epochs(trial.steps),
         validation_accuracy=task.metric.sign * validation.value,
         validation_loss=-validation.log_likelihood,
         test_accuracy=ScoreValue(**task.interval(tested[trial], test.labels, test.groups)._asdict()),

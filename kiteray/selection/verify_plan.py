@@ -8,7 +8,7 @@ from kiteray.selection.budget import Plan, Workload, plan_steps
 from kiteray.selection.finetuning import FineTuning
 from kiteray.selection.stages import Stage
 from kiteray.selection.trials import Candidate, Trial
-from kiteray.training.recipes import BATCH, Profile, recipes_for
+from kiteray.training.recipes import Profile, recipes_for
 
 TRAINING_OPTIONS = {"recipes", "learning_rates", "budget"}
 
@@ -38,7 +38,7 @@ async def _plan(tuning: FineTuning, candidates: Sequence[Candidate]) -> tuple[li
     ]
     if unsuited := [each.name for each in profiles if not any(trial.candidate is each for trial in trials)]:
         tuning.warn(f"Only a head is trained for {abbreviate(unsuited)}: no --recipe that was given suits it.")
-    epochs = plan.steps * BATCH / len(tuning.runner.holdout.training)
+    epochs = tuning.runner.holdout.epochs(plan.steps)
     tuning.loop.observer.plan("Training", f"{len(trials)} trial{'s' * (len(trials) != 1)} of up to {epochs:.1f} epochs")
     return trials, plan.reserve
 
@@ -50,7 +50,7 @@ async def _fit_to_budget(
     layout, options = engine.executor.layout, settings.model_dump(include=TRAINING_OPTIONS)
     key = key_of("plan", [runner.key(Trial(each)) for each in candidates], wanted, options, engine.machine, str(layout))
     if cached := engine.cache.get(key):  # a resumed run must take the same steps
-        return dict(zip(candidates, map(Profile._make, cached[0]), strict=True)), Plan(*cached[1])
+        return dict(zip(candidates, (Profile(*each) for each in cached[0]), strict=True)), Plan(*cached[1])
     timing = Stage[Candidate, Profile]("Timing", runner.profile)
     if not await tuning.loop.run([timing], candidates):
         return {}, Plan(

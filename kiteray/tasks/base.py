@@ -18,6 +18,7 @@ from kiteray.tasks.metrics import Counts, Metric
 
 Label = str | tuple[str, ...] | tuple[float, ...] | DenseLabel
 
+BATCH = 32
 INVERSE_PENALTIES = (3, 30, 300, 3000)  # for rows of unit length
 
 
@@ -54,6 +55,13 @@ class Head(NamedTuple):
         return self.standardise(features) @ self.weight.T + self.bias
 
 
+class MapHead(NamedTuple):
+    """A head on feature maps, with its weights as safetensors once it has been trained."""
+
+    classes: int
+    weights: bytes | None = None
+
+
 @dataclass(frozen=True)
 class Encoding:
     """What a head's outputs stand for. Times `deviation` and plus `mean`, they are in the labels' own units."""
@@ -82,8 +90,12 @@ class Task(ABC):
     own_scores: tuple[str, ...] = ()
     """Scores that a ranking adds to the default ones."""
     least_per_stratum = 1
-    shift: np.ndarray | None = None
-    """Added to the outputs in the loss alone, which moves the head's decisions to where the metric wants them."""
+    head = "linear"
+    """Its name among the Trainer's `MODELS`."""
+    batch = BATCH
+    """The images in a training step."""
+    least_steps = 50
+    """A trial takes so many steps if the default epochs are fewer."""
 
     def __init__(self) -> None:
         self.metric = self.metrics[0]
@@ -158,17 +170,15 @@ class Task(ABC):
     def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
         """Turn a saved model's outputs into one prediction for each image."""
 
+    def label_to_json(self, label: Any) -> Any:
+        return label
+
+    def label_from_json(self, saved: Any, encoding: Encoding) -> Label:
+        return saved if isinstance(saved, str) else tuple(saved)
+
     def plain(self, label: Any) -> Any:
         """Give an image's label in the form of `decode`'s predictions."""
         return list(label)
-
-    def prediction_columns(self, outputs: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
-        """Turn a saved model's outputs into the columns that `predict` writes, as lists or Arrow arrays."""
-        return {"label": self.decode(outputs, names)}
-
-    @abstractmethod
-    def loss(self, outputs: Any, labels: Any) -> Any:
-        """Give each image's training loss. All three are torch tensors."""
 
     @abstractmethod
     def measure(self, outputs: np.ndarray, labels: np.ndarray) -> float:
@@ -176,6 +186,10 @@ class Task(ABC):
 
     def counts(self, outputs: np.ndarray, labels: np.ndarray) -> Counts | None:
         """Count each class's or tag's right and wrong predictions, where the task has any."""
+        return None
+
+    def by_class(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Where the `counts` are not of images, give the images that have each class, and its value of the metric."""
         return None
 
     def confidence(self, outputs: np.ndarray) -> Sequence[float | None]:
@@ -186,12 +200,6 @@ class Task(ABC):
     def log_likelihood(self, outputs: np.ndarray, labels: np.ndarray) -> float:
         """Compute the labels' mean log likelihood, up to a constant."""
 
-    @abstractmethod
-    def fit_linear(
-        self, features: np.ndarray, labels: np.ndarray, inverse_penalties: Sequence[float]
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the weight and the bias of a linear model for each penalty."""
-
     def describe_result(self, value: Any) -> str:
         """Finish the phrase "Take this model, which" with its result on the test images."""
         return f"gets {self.metric.format(value)} in {self.metric.label} on the test images"
@@ -201,6 +209,40 @@ class Task(ABC):
         if not np.isfinite(outputs).all():
             return DIVERGED
         return Metrics(self.metric.sign * self.measure(outputs, labels), self.log_likelihood(outputs, labels))
+
+    def interval(self, outputs: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
+        """Give the metric with its 90% interval."""
+        return bootstrap(lambda rows: self.measure(outputs[rows], labels[rows]), groups)
+
+    def lead(self, outputs: np.ndarray, rival: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
+        """Give the metric's gain over a rival's outputs on the same images, with its 90% interval."""
+
+        def gain(rows: np.ndarray) -> float:
+            own, other = (self.measure(each[rows], labels[rows]) for each in (outputs, rival))
+            return self.metric.sign * (own - other)
+
+        return bootstrap(gain, groups)
+
+
+class LinearTask(Task):
+    """A task whose head is one linear layer on pooled features. An image's outputs are that layer's."""
+
+    shift: np.ndarray | None = None
+    """Added to the outputs in the loss alone, which moves the head's decisions to where the metric wants them."""
+
+    def prediction_columns(self, outputs: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+        """Turn a saved model's outputs into the columns that `predict` writes, as lists or Arrow arrays."""
+        return {"label": self.decode(outputs, names)}
+
+    @abstractmethod
+    def loss(self, outputs: Any, labels: Any) -> Any:
+        """Give each image's training loss. All three are torch tensors."""
+
+    @abstractmethod
+    def fit_linear(
+        self, features: np.ndarray, labels: np.ndarray, inverse_penalties: Sequence[float]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the weight and the bias of a linear model for each penalty."""
 
     def fit_head(
         self, features: np.ndarray, labels: np.ndarray, validation: np.ndarray, validation_labels: np.ndarray
@@ -216,16 +258,3 @@ class Task(ABC):
     def shifted(self, outputs: Any) -> Any:
         """Add the `shift` to a torch tensor of outputs."""
         return outputs if self.shift is None else outputs + outputs.new_tensor(self.shift)
-
-    def interval(self, outputs: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
-        """Give the metric with its 90% interval."""
-        return bootstrap(lambda rows: self.measure(outputs[rows], labels[rows]), groups)
-
-    def lead(self, outputs: np.ndarray, rival: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
-        """Give the metric's gain over a rival's outputs on the same images, with its 90% interval."""
-
-        def gain(rows: np.ndarray) -> float:
-            own, other = (self.measure(each[rows], labels[rows]) for each in (outputs, rival))
-            return self.metric.sign * (own - other)
-
-        return bootstrap(gain, groups)

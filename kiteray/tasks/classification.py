@@ -10,7 +10,7 @@ import numpy as np
 from kiteray.errors import InputError, abbreviate
 from kiteray.scores.intervals import Interval, accuracy_of, lead_of
 from kiteray.tables import Table, as_number
-from kiteray.tasks.base import Encoding, Label, Task
+from kiteray.tasks.base import Encoding, Label, LinearTask
 from kiteray.tasks.metrics import ACCURACY, BALANCED_ACCURACY, MACRO_F1, Counts
 
 LEAST_PER_CLASS = 2
@@ -19,7 +19,7 @@ LEAST_PER_CLASS = 2
 ADJUSTMENT = {BALANCED_ACCURACY: 1, MACRO_F1: 0.5}
 
 
-class Classification(Task):
+class Classification(LinearTask):
     name = "classes"
     metrics = (ACCURACY, BALANCED_ACCURACY, MACRO_F1)
     label_noun = "class"

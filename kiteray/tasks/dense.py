@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,14 @@ from kiteray.keys import seed_of
 from kiteray.scores.labels import REGION_COLUMNS, UNUSED
 from kiteray.tables import Table
 from kiteray.tasks.base import Encoding, Label, Task
-from kiteray.tasks.dense_labels import DenseLabel, Size
+from kiteray.tasks.dense_labels import DenseLabel, Size, label_from_json
 
 REGIONS = 12  # of each picture
 
 Region = tuple[float, float, float, float, int, float]
 """A row of `Labels.values`, whose class is numbered as in the label."""
+SaveMask = Callable[[str, np.ndarray], str | None]
+"""Takes a picture's path and its mask, and gives the file that it wrote, if any."""
 
 
 class DenseTask(Task):
@@ -25,6 +27,7 @@ class DenseTask(Task):
 
     label_noun = "class"
     reads_maps = True
+    batch, least_steps = 8, 300  # a new head needs many steps, and each picture holds many answers
 
     def read_labels(self, table: Table) -> Sequence[Label | None]:
         raise InputError(
@@ -63,30 +66,26 @@ class DenseTask(Task):
         """Draw a picture's regions, of which the first `REGIONS` are used."""
 
     def adapt_to_metric(self, encoding: Encoding, training_labels: np.ndarray) -> None:
-        raise self._not_trained()
+        """There is one metric, and it needs nothing."""
+
+    def encoding(self, labels: Sequence[Any], columns: Sequence[str]) -> Encoding:
+        return Encoding(list(labels[0].classes) if labels else [])
 
     def encode(self, labels: Sequence[Any], encoding: Encoding) -> np.ndarray:
-        raise self._not_trained()
+        """Keep the labels as they are, since each network reads them at its own size."""
+        return np.array(labels, dtype=object)
 
-    def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
-        raise self._not_trained()
+    def label_to_json(self, label: Any) -> Any:
+        return label.to_json()
 
-    def loss(self, outputs: Any, labels: Any) -> Any:
-        raise self._not_trained()
+    def label_from_json(self, saved: Any, encoding: Encoding) -> Label:
+        return label_from_json(saved, tuple(encoding.names))
 
-    def measure(self, outputs: np.ndarray, labels: np.ndarray) -> float:
-        raise self._not_trained()
-
-    def log_likelihood(self, outputs: np.ndarray, labels: np.ndarray) -> float:
-        raise self._not_trained()
-
-    def fit_linear(
-        self, features: np.ndarray, labels: np.ndarray, inverse_penalties: Sequence[float]
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        raise self._not_trained()
-
-    def _not_trained(self) -> InputError:
-        return InputError(f"models are ranked for {self.name}, but not trained for it")
+    @abstractmethod
+    def prediction_columns(
+        self, predictions: Iterable[tuple[str, Any]], names: Sequence[str], save_mask: SaveMask
+    ) -> dict[str, Any]:
+        """Turn each picture's path and prediction into the columns that `predict` writes."""
 
 
 def dealt_over_classes(numbers: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:

@@ -1,13 +1,17 @@
 """Detection: each image has any number of boxes, each with one class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from kiteray.scores.intervals import Interval, bootstrap
 from kiteray.scores.labels import BACKGROUND, EDGE
-from kiteray.tasks.dense import DenseTask, Region, dealt_over_classes
+from kiteray.tasks.box_metrics import CORNERS, THRESHOLD, detections_in, evaluation_of, named_boxes
+from kiteray.tasks.dense import DenseTask, Region, SaveMask, dealt_over_classes
 from kiteray.tasks.dense_labels import Boxes
-from kiteray.tasks.metrics import MEAN_AVERAGE_PRECISION
+from kiteray.tasks.metrics import MEAN_AVERAGE_PRECISION, Counts
 
 OBJECTS, BACKGROUNDS, EDGES = 5, 3, 4  # of each picture's regions
 TRIES = 50
@@ -19,6 +23,7 @@ EDGE_WIDTH = 0.3
 class Detection(DenseTask):
     name = "detection"
     metrics = (MEAN_AVERAGE_PRECISION,)
+    head = "fcos"
     amount_noun = "boxes"
     region_noun = "boxes"
     own_scores = ("probe-offset",)
@@ -35,6 +40,41 @@ class Detection(DenseTask):
             yield *corners, BACKGROUND, 0
         for index, side in zip(np.resize(chosen, EDGES if len(chosen) else 0), generator.permutation(4), strict=False):
             yield _moved_edge(label.corners[index], side, generator.uniform(-MOST_OFFSET, MOST_OFFSET))
+
+    def measure(self, outputs: np.ndarray, labels: np.ndarray) -> float:
+        return evaluation_of(outputs, labels).value
+
+    def log_likelihood(self, outputs: np.ndarray, labels: np.ndarray) -> float:
+        """A detector has none, so its loss breaks ties."""
+        return -float(outputs[:, 0].mean())
+
+    def interval(self, outputs: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
+        return bootstrap(evaluation_of(outputs, labels).resampled, groups)
+
+    def lead(self, outputs: np.ndarray, rival: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
+        own, other = (evaluation_of(each, labels) for each in (outputs, rival))
+        return bootstrap(lambda rows: own.resampled(rows) - other.resampled(rows), groups)
+
+    def counts(self, outputs: np.ndarray, labels: np.ndarray) -> Counts:
+        return evaluation_of(outputs, labels).counts()
+
+    def by_class(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values = evaluation_of(outputs, labels).by_class
+        return np.bincount(np.hstack([np.unique(each.numbers) for each in labels]), minlength=len(values)), values
+
+    def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
+        return [named_boxes(detections_in(row, THRESHOLD), names) for row in outputs]
+
+    def plain(self, label: Boxes) -> list[dict[str, Any]]:
+        return named_boxes(np.c_[label.corners, np.ones(len(label.numbers)), label.numbers], label.classes)
+
+    def prediction_columns(
+        self, predictions: Iterable[tuple[str, Any]], names: Sequence[str], save_mask: SaveMask
+    ) -> dict[str, Any]:
+        """Give a row for each box, and one with a path alone for a picture that has none."""
+        rows = [{"path": path} | box for path, boxes in predictions for box in boxes or [{}]]
+        types = dict.fromkeys(("path", "label"), pa.string()) | dict.fromkeys(("probability", *CORNERS), pa.float64())
+        return {name: pa.array([row.get(name) for row in rows], kind) for name, kind in types.items()}
 
 
 def _background_boxes(label: Boxes, generator: np.random.Generator) -> np.ndarray:

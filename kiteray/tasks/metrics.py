@@ -17,6 +17,8 @@ class Metric:
     is_share: bool = True
     sign: int = 1
     """1 if higher is better, and -1 if lower is."""
+    class_label: str = ""
+    """For a mean over the classes, what one class's value is called."""
 
     def format(self, value: float) -> str:
         return f"{value:.1%}" if self.is_share else f"{value:.3f}" if abs(value) >= 0.1 else f"{value:.3g}"
@@ -32,7 +34,8 @@ ACCURACY = Metric("accuracy", "accuracy")
 BALANCED_ACCURACY = Metric("balanced-accuracy", "balanced accuracy")
 MACRO_F1 = Metric("macro-f1", "macro-F1")
 MICRO_F1 = Metric("micro-f1", "micro-F1")
-MEAN_AVERAGE_PRECISION = Metric("map", "mean average precision")
+MEAN_AVERAGE_PRECISION = Metric("map", "mean average precision", class_label="AP")
+MEAN_IOU = Metric("miou", "mean IoU", class_label="IoU")
 R2 = Metric("r2", "R²", is_share=False)
 RMSE = Metric("rmse", "RMSE", is_share=False, sign=-1)
 MAE = Metric("mae", "MAE", is_share=False, sign=-1)

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from kiteray.tables import Table, text_of
-from kiteray.tasks.base import Encoding, Label, Task
+from kiteray.tasks.base import Encoding, Label, LinearTask
 from kiteray.tasks.metrics import MACRO_F1, MEAN_AVERAGE_PRECISION, MICRO_F1, Counts
 
 SEPARATOR = re.compile("[;|,]")
 F1_THRESHOLD = 1 / 3  # the probability that is best for F1 is half of the best F1 (Lipton et al., 2014)
 
 
-class MultiLabel(Task):
+class MultiLabel(LinearTask):
     name = "multi-label"
     metrics = (MEAN_AVERAGE_PRECISION, MACRO_F1, MICRO_F1)
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from kiteray.tables import Table
-from kiteray.tasks.base import Encoding, Label, Task
+from kiteray.tasks.base import Encoding, Label, LinearTask
 from kiteray.tasks.metrics import MAE, R2, RMSE
 
 RIDGE_FACTOR = 10  # least squares wants a stronger penalty than logistic regression
 
 
-class Regression(Task):
+class Regression(LinearTask):
     name = "regression"
     metrics = (R2, RMSE, MAE)
     _deviation = np.ones(1)

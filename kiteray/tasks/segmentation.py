@@ -1,20 +1,23 @@
 """Segmentation: each pixel has one class, or is void."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from kiteray.tasks.dense import REGIONS, DenseTask, Region, dealt_over_classes
+from kiteray.tasks import mask_metrics
+from kiteray.tasks.dense import REGIONS, DenseTask, Region, SaveMask, dealt_over_classes
 from kiteray.tasks.dense_labels import Mask
-from kiteray.tasks.metrics import Metric
+from kiteray.tasks.metrics import MEAN_IOU, Counts
 
 GRID = 256  # points are the centres of so many cells a side
-MEAN_IOU = Metric("miou", "mean IoU")
 
 
 class Segmentation(DenseTask):
     name = "segmentation"
     metrics = (MEAN_IOU,)
+    head = "semantic-fpn"
     amount_noun = "pixels"
     region_noun = "points"
 
@@ -27,6 +30,44 @@ class Segmentation(DenseTask):
         for cell in dealt_over_classes(numbers, REGIONS, generator):
             x, y = (cell % GRID + 0.5) / GRID, (cell // GRID + 0.5) / GRID
             yield x, y, x, y, numbers[cell], 0
+
+    def measure(self, outputs: np.ndarray, labels: np.ndarray) -> float:
+        counts = self.counts(outputs, labels)
+        return counts.macro(mask_metrics.iou(counts))
+
+    def log_likelihood(self, outputs: np.ndarray, labels: np.ndarray) -> float:
+        return -mask_metrics.mean_loss(outputs)
+
+    def counts(self, outputs: np.ndarray, labels: np.ndarray) -> Counts:
+        return mask_metrics.total_counts(outputs)
+
+    def by_class(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        having = sum(mask_metrics.total_counts(row[None]).true > 0 for row in outputs)
+        return np.asarray(having), mask_metrics.iou(self.counts(outputs, labels))
+
+    def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
+        return [_shares(mask_metrics.total_counts(row[None]).predicted, names) for row in outputs]
+
+    def plain(self, label: Mask) -> dict[str, float]:
+        numbers = label.array((mask_metrics.GRID, mask_metrics.GRID))
+        return _shares(np.bincount(numbers[numbers >= 0]), label.classes)
+
+    def prediction_columns(
+        self, predictions: Iterable[tuple[str, Any]], names: Sequence[str], save_mask: SaveMask
+    ) -> dict[str, Any]:
+        """Give a row for each picture: its mask's file, its classes and their shares of it."""
+        rows = [(path, save_mask(path, mask), _shares(np.bincount(mask.ravel()), names)) for path, mask in predictions]
+        paths, files, shares = zip(*rows, strict=True)
+        return {
+            "path": list(paths),
+            "mask": pa.array(files, pa.string()),
+            "label": [list(each) for each in shares],
+            "share": [list(each.values()) for each in shares],
+        }
+
+
+def _shares(pixels: np.ndarray, names: Sequence[str]) -> dict[str, float]:
+    return {name: round(float(own / pixels.sum()), 6) for name, own in zip(names, pixels, strict=False) if own}
 
 
 SEGMENTATION = Segmentation()

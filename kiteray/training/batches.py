@@ -8,13 +8,15 @@ from torchvision.transforms import v2
 from kiteray.keys import seed_of
 from kiteray.training.recipes import BATCH, Schedule
 
+LEAST_AREA = {"light": 0.7, "strong": 0.35}  # of a random crop
 
-def batch_rows(images: int, seed: int, step: int) -> np.ndarray:
+
+def batch_rows(images: int, seed: int, step: int, batch: int = BATCH) -> np.ndarray:
     """The rows of a step's batch. It runs on into the next epoch, so that none is too small for live statistics."""
-    first, skipped = divmod(step * BATCH, images)
-    epochs = range(first, first + (skipped + BATCH) // images + 1)
+    first, skipped = divmod(step * batch, images)
+    epochs = range(first, first + (skipped + batch) // images + 1)
     order = np.concatenate([np.random.default_rng([seed, epoch]).permutation(images) for epoch in epochs])
-    return order[skipped : skipped + BATCH]
+    return order[skipped : skipped + batch]
 
 
 def augment(pixels: np.ndarray, schedule: Schedule, step: int) -> Tensor:
@@ -22,8 +24,8 @@ def augment(pixels: np.ndarray, schedule: Schedule, step: int) -> Tensor:
     size = pixels.shape[1]
     by_strength = {
         "none": [v2.Identity()],
-        "light": [v2.RandomResizedCrop(size, scale=(0.7, 1))],
-        "strong": [v2.RandomResizedCrop(size, scale=(0.35, 1)), v2.TrivialAugmentWide()],
+        "light": [v2.RandomResizedCrop(size, scale=(LEAST_AREA["light"], 1))],
+        "strong": [v2.RandomResizedCrop(size, scale=(LEAST_AREA["strong"], 1)), v2.TrivialAugmentWide()],
     }
     transform = v2.Compose(
         [*by_strength[schedule.augmentation], v2.RandomHorizontalFlip(0.5 if schedule.mirror else 0)]

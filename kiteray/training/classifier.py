@@ -1,38 +1,51 @@
-"""A backbone with a new head."""
+"""A backbone with a linear head on its pooled features."""
 
+import math
+from typing import Self
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kiteray.models.backbone import Backbone, normaliser, run_to_cut
-from kiteray.models.winners import BLUEPRINT, blueprint_tensor
+from kiteray.models.backbone import Backbone, run_to_cut
+from kiteray.tasks import CLASSIFICATION
+from kiteray.tasks.base import Head, LinearTask
+from kiteray.training.batches import augment
+from kiteray.training.recipes import Recipe, Schedule, TrainState
+from kiteray.training.task_model import Apply, TaskModel
+
+# The features have unit variance, so these are divided by the root of their number.
+FITTED_HEAD_RATE, NEW_HEAD_RATE = 0.01, 0.05
 
 
-class Classifier(nn.Module):
+class Classifier(TaskModel):
     """A network, cut after `layer` if one is given, and a linear head on its centred and scaled features."""
 
+    head: nn.Linear
+    task: LinearTask = CLASSIFICATION
+
     def __init__(self, backbone: Backbone, layer: str | None, classes: int, width: int) -> None:
-        super().__init__()
-        self.net = backbone.net
+        super().__init__(backbone)
         self.head = nn.utils.skip_init(nn.Linear, width, classes)  # random weights would use the caller's generator
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
         self.centre, self.scale = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(()))
-        self.preprocessing = backbone.preprocessing
         self._run = run_to_cut(layer, backbone.run) if layer else backbone.run
-        if backbone.blueprint:
-            self.register_buffer(BLUEPRINT, blueprint_tensor(backbone.blueprint))
         self.eval()
+
+    @classmethod
+    def before_training(cls, backbone: Backbone, state: TrainState) -> Self:
+        assert isinstance(state.head, Head) and isinstance(state.task, LinearTask)
+        model = cls(backbone, state.layer, *state.head.weight.shape)
+        model.task = state.task
+        model._set_head(state.head)
+        return model
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Compute the head's outputs from normalised images."""
         features = self.features(pixels)
         with torch.autocast(pixels.device.type, enabled=False):
             return self.head((features.float() - self.centre) / self.scale)
-
-    def normalise(self, images: Tensor) -> Tensor:
-        """Turn n × size × size × 3 bytes into the network's input."""
-        device = self.centre.device
-        return normaliser(self.preprocessing, device)(images.to(device)).contiguous()
 
     def features(self, pixels: Tensor) -> Tensor:
         return self._run(self.net, pixels)[0]
@@ -41,3 +54,21 @@ class Classifier(nn.Module):
         """Give the network with its cut and its preprocessing, so that it can be ranked like any other."""
         run = self._run
         return Backbone(self.net, lambda net, pixels: (run(net, pixels)[0], None), self.preprocessing, None)
+
+    def head_rate(self, recipe: Recipe) -> float:
+        return (NEW_HEAD_RATE if recipe.new_head else FITTED_HEAD_RATE) / math.sqrt(self.head.in_features)
+
+    def renew_head(self, apply: Apply) -> None:
+        self._set_head(Head.untrained(apply(self.features), self.head.out_features))
+
+    def training_batch(
+        self, pixels: np.ndarray, labels: np.ndarray, schedule: Schedule, step: int
+    ) -> tuple[Tensor, Tensor]:
+        return augment(pixels, schedule, step), torch.tensor(labels)
+
+    def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
+        return self.task.loss(outputs, answers).sum()
+
+    def _set_head(self, head: Head) -> None:
+        tensors = {"head.weight": head.weight, "head.bias": head.bias, "centre": head.centre, "scale": head.scale}
+        self.load_state_dict({name: torch.tensor(value) for name, value in tensors.items()}, strict=False)

@@ -12,15 +12,13 @@ from kiteray.training.recipes import Schedule
 WARM_UP_SHARE = 0.2
 WEIGHT_DECAY = 0.01
 DEPTHS = 12  # groups of layers that share a rate
-# The features have unit variance, so these are divided by the root of their number.
-FITTED_HEAD_RATE, NEW_HEAD_RATE = 0.01, 0.05
 STATE_PREFIX = "optimiser."
 
 
 class Optimiser:
     """AdamW in one cycle: a linear warm-up, and then a cosine down to zero."""
 
-    def __init__(self, schedule: Schedule, body: Sequence[nn.Parameter], head: nn.Linear) -> None:
+    def __init__(self, schedule: Schedule, body: Sequence[nn.Parameter], head: nn.Module, head_rate: float) -> None:
         """`body` holds the network's parameters in use, from its input to its output."""
         recipe, self._steps = schedule.recipe, schedule.steps
         layers = np.cumsum([parameter.ndim > 1 for parameter in body])
@@ -28,7 +26,6 @@ class Optimiser:
         by_rate: dict[float, list[nn.Parameter]] = {}
         for parameter, depth in zip(body, depths.tolist(), strict=True):
             by_rate.setdefault(recipe.learning_rate * recipe.first_layer_share ** (1 - depth), []).append(parameter)
-        head_rate = (NEW_HEAD_RATE if recipe.new_head else FITTED_HEAD_RATE) / math.sqrt(head.in_features)
         groups = [{"params": own, "peak": rate} for rate, own in (*by_rate.items(), (head_rate, head.parameters()))]
         self._adamw = torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)
         self._parameters = [parameter for group in self._adamw.param_groups for parameter in group["params"]]

@@ -8,9 +8,8 @@ import numpy as np
 
 from kiteray.models.info import ModelInfo
 from kiteray.settings import Augmentation, RecipeName
-from kiteray.tasks.base import Head, Task
+from kiteray.tasks.base import BATCH, Head, MapHead, Task
 
-BATCH = 32
 REVISION = 2  # raise it when training changes, so that cached trials are not used
 
 
@@ -42,6 +41,12 @@ class Profile(NamedTuple):
     """The root mean square of a weight matrix, as the median over the layers."""
     load_seconds: float
     step_seconds: float
+    batch: int = BATCH
+    """The images in a step."""
+
+    def seconds(self, steps: float, images: float) -> float:
+        """Estimate the time to take steps and to predict images. A step is three forward passes of its batch."""
+        return self.step_seconds * (steps + images / (3 * self.batch))
 
 
 # AdamW's step ignores a weight's size, so these rates are shares of the network's own weight scale. Each list has a
@@ -82,7 +87,7 @@ class TrainState:
     info: ModelInfo
     layer: str | None
     task: Task
-    head: Head
+    head: Head | MapHead
     """The head before any step."""
     step: int = 0
     checkpoint: bytes | None = None
@@ -97,7 +102,7 @@ class Segment(NamedTuple):
     checkpoint: bytes | None
     """None if training diverged."""
     outputs: np.ndarray
-    """The head's outputs for the validation images."""
+    """A row for each validation image: the head's outputs, or what its task measures of them."""
     seconds: float
     halvings: int
     """How often the batch had to be halved to fit in memory."""

@@ -28,4 +28,8 @@ def load(file: str) -> tuple[Any, Any]:
         canvas.paste(resized, (offset(width - size), offset(height - size)))
         return np.asarray(canvas, np.float32).transpose(2, 0, 1) / 255
 
-    return transform, lambda pixels: session.run(["logits"], {"pixels": np.asarray(pixels)})[0]
+    def model(pixels: np.ndarray) -> np.ndarray:
+        """Give the logits, or for a detector each candidate's four corners and then its scores."""
+        return np.concatenate(session.run(None, {"pixels": np.asarray(pixels)}), axis=-1)
+
+    return transform, model

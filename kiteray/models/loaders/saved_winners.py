@@ -11,7 +11,7 @@ from kiteray.models.backbone import Backbone
 from kiteray.models.checkpoints import require_file
 from kiteray.models.loaders import loader_for
 from kiteray.models.names import ModelSource
-from kiteray.models.winners import HEAD, Winner, read_winner
+from kiteray.models.winners import Winner, read_winner
 
 
 def download_bytes(source: ModelSource) -> int | None:
@@ -48,7 +48,7 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
             "kiteray.load_classifier(file, model) as a module, or return that from a python: factory"
         )
     trained = winner.restore(loader_for(base).load(base, winner.preprocessing.geometry.size, False), base.name)
-    winner.tensors = {name: winner.tensors[name] for name in HEAD}  # the network has its own copy of the rest
+    winner.tensors = winner.head  # the network has its own copy of the rest
     backbone = trained.at(size)
 
     def run(net: nn.Module, pixels: Tensor) -> tuple[Tensor, Callable[[], Tensor] | None]:

@@ -1,0 +1,29 @@
+"""Mean IoU, from a row of pixel counts for each picture, so that whole pictures can be resampled."""
+
+import numpy as np
+
+from kiteray.tasks.dense_labels import VOID
+from kiteray.tasks.metrics import Counts
+
+GRID = 256
+"""Masks are compared at so many points a side, whatever the picture's size and the network's."""
+
+
+def pixel_counts(true: np.ndarray, predicted: np.ndarray, classes: int, loss: float) -> np.ndarray:
+    """Make a picture's row: its summed loss, and each class's true, predicted and correct pixels outside the void."""
+    true, predicted = true[true != VOID], predicted[true != VOID]
+    counts = (np.bincount(numbers, minlength=classes) for numbers in (true, predicted, true[true == predicted]))
+    return np.hstack([loss, *counts], dtype=np.float32)
+
+
+def total_counts(rows: np.ndarray) -> Counts:
+    return Counts(*rows[:, 1:].sum(axis=0, dtype=float).reshape(3, -1))
+
+
+def iou(counts: Counts) -> np.ndarray:
+    return counts.correct / np.maximum(counts.true + counts.predicted - counts.correct, 1)
+
+
+def mean_loss(rows: np.ndarray) -> float:
+    """Give the cross-entropy of a pixel."""
+    return float(rows[:, 0].sum() / max(total_counts(rows).true.sum(), 1))

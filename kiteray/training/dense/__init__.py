@@ -1,0 +1,1 @@
+"""Heads on feature maps, for masks and for boxes."""

@@ -1,0 +1,108 @@
+"""The head for boxes: FCOS (Tian et al., 2019), with a loss that takes a whole batch at once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torchvision.models.detection.fcos import FCOSHead
+from torchvision.ops import batched_nms, generalized_box_iou_loss, sigmoid_focal_loss
+
+from kiteray.tasks.box_metrics import MOST_BOXES, THRESHOLD, box_row, named_boxes
+from kiteray.training.dense.head import WIDTH, DenseHead, Window
+
+CONVOLUTIONS = 2
+CENTRE_RADIUS, REACH = 1.5, 8  # in strides: how near to a box's centre a point answers for it, and how far it sees
+LEAST_SCORE, MOST_CANDIDATES, MOST_OVERLAP = 0.05, 1000, 0.6
+LEAST_VISIBLE = 0.3  # a box of which a crop leaves less is ignored
+PADDING, IGNORED = -1, -2  # in the place of a class
+
+
+class BoxHead(DenseHead):
+    """Its outputs are, for each point of the pyramid, a box's corners from 0 to 1, its centre-ness and its logits."""
+
+    output_names = ("boxes", "scores")
+    output_note = (
+        "Its `boxes` are the corners of every candidate, as shares of the picture, and its `scores` have a column for "
+        f"each class. Keep those from {THRESHOLD}, and suppress each class's overlaps of an IoU above {MOST_OVERLAP}."
+    )
+    has_threshold = True
+
+    def __init__(self, channels: Sequence[int], classes: int, size: int) -> None:
+        super().__init__(channels, classes, size)
+        self.fcos = FCOSHead(WIDTH, 1, classes, CONVOLUTIONS)
+        nn.init.constant_(self.fcos.regression_head.bbox_reg.bias, 2)  # at 0, its ReLU passes half of the gradients
+        grids = [(torch.arange(side) + 0.5) / side for side in self.sides]
+        points = torch.cat([torch.cartesian_prod(grid, grid).flip(1) for grid in grids])
+        strides = torch.cat([torch.full((side**2,), 1 / side) for side in self.sides])
+        self.points, self.strides = nn.Buffer(points, persistent=False), nn.Buffer(strides[:, None], persistent=False)
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        found = self.fcos(self.levels(maps))
+        before, after = (found["bbox_regression"] * self.strides).split(2, dim=2)
+        return torch.cat([self.points - before, self.points + after, found["bbox_ctrness"], found["cls_logits"]], 2)
+
+    def answers(self, labels: np.ndarray, windows: Sequence[Window]) -> Tensor:
+        """Give n × boxes × (corners, class), padded to the fullest picture."""
+        answers = np.zeros((len(labels), max(1, *(len(each.numbers) + len(each.ignored) for each in labels)), 5))
+        answers[..., 4] = PADDING
+        for own, label, window in zip(answers, labels, windows, strict=True):
+            corners = np.vstack([label.corners, label.ignored]) * self.size
+            whole = (corners - [window.left, window.top] * 2) / ([window.width, window.height] * 2)
+            if window.mirrored:
+                whole[:, [0, 2]] = 1 - whole[:, [2, 0]]
+            numbers, visible = np.r_[label.numbers, [IGNORED] * len(label.ignored)], whole.clip(0, 1)
+            numbers[_area(visible) <= LEAST_VISIBLE * _area(whole)] = IGNORED
+            own[: len(numbers)] = np.c_[visible, numbers]
+        return torch.from_numpy(answers).float()
+
+    def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
+        boxes, numbers, ignored = self._assign(answers)
+        positive, (corners, centredness, logits) = numbers >= 0, outputs.split([4, 1, self.classes], dim=2)
+        true = numbers[..., None] == torch.arange(self.classes, device=numbers.device)
+        focal = sigmoid_focal_loss(logits, true.float()).sum(dim=2) * (positive | ~ignored)
+        before, after = self.points - boxes[..., :2], boxes[..., 2:] - self.points
+        wanted = (before.minimum(after) / before.maximum(after).clamp(min=1e-6)).clamp(0.01, 1).prod(dim=2).sqrt()
+        centring = nn.functional.binary_cross_entropy_with_logits(centredness[..., 0], wanted, reduction="none")
+        placing = generalized_box_iou_loss(corners * self.size, boxes * self.size)
+        return (focal + (placing + centring) * positive).sum() / positive.sum().clamp(min=1)
+
+    def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
+        pictures = zip(outputs.split(1), self.whole_answers(labels).to(outputs.device).split(1), strict=True)
+        losses = torch.stack([self.loss(own, wanted) for own, wanted in pictures]).tolist()
+        rows = [box_row(self._detections(own), loss) for own, loss in zip(outputs.cpu(), losses, strict=True)]
+        return torch.from_numpy(np.stack(rows))
+
+    def finish(self, outputs: Tensor) -> tuple[Tensor, ...]:
+        return outputs[..., :4].clamp(0, 1), (outputs[..., 4:5].sigmoid() * outputs[..., 5:].sigmoid()).sqrt()
+
+    def prediction(
+        self, outputs: Tensor, size: tuple[int, int], names: Sequence[str], threshold: float
+    ) -> list[dict[str, Any]]:
+        return named_boxes(self._detections(outputs.cpu(), threshold), names, size)
+
+    def _detections(self, outputs: Tensor, threshold: float = LEAST_SCORE) -> np.ndarray:
+        """Give one picture's boxes after non-maximum suppression, the surest first, as corners, score and class."""
+        corners, scores = self.finish(outputs)
+        best, places = scores.flatten().topk(min(MOST_CANDIDATES, scores.numel()))
+        found = torch.column_stack([corners[places // self.classes], best, places % self.classes])[best >= threshold]
+        return found[batched_nms(found[:, :4], found[:, 4], found[:, 5], MOST_OVERLAP)[:MOST_BOXES]].numpy()
+
+    def _assign(self, answers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Give each point the smallest box that it answers for with its class, and say if it lies in an ignored one."""
+        boxes, numbers = answers[:, None, :, :4], answers[:, None, :, 4]
+        points, strides = self.points[:, None], self.strides
+        distances = torch.cat([points - boxes[..., :2], boxes[..., 2:] - points], dim=3)
+        off_centre = (points - (boxes[..., :2] + boxes[..., 2:]) / 2).abs().amax(dim=3) / strides
+        inside, reach = distances.amin(dim=3) > 0, distances.amax(dim=3) / strides
+        at_its_level = ((reach > REACH / 2) | (strides == strides[0])) & ((reach <= REACH) | (strides == strides[-1]))
+        # A box that is smaller than a stride may hold no point, so the nearest one always counts.
+        near = (inside & (off_centre < CENTRE_RADIUS)) | (off_centre <= 0.5)
+        area, chosen = torch.where(near & at_its_level & (numbers >= 0), _area(boxes), torch.inf).min(dim=2)
+        own = answers.gather(1, chosen[..., None].expand(-1, -1, 5))
+        return own[..., :4], torch.where(area.isfinite(), own[..., 4], PADDING), (inside & (numbers == IGNORED)).any(2)
+
+
+def _area(corners: Any) -> Any:
+    return (corners[..., 2] - corners[..., 0]) * (corners[..., 3] - corners[..., 1])

@@ -1,0 +1,51 @@
+"""Training a head alone. The network runs once on each picture, and its maps wait in a temporary file."""
+
+import tempfile
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kiteray.errors import ModelError
+from kiteray.models.heartbeat import beat
+from kiteray.store.location import naming_a_full_disk
+from kiteray.training.batches import batch_rows
+from kiteray.training.dense.head import DenseHead
+from kiteray.training.optimiser import Optimiser
+from kiteray.training.recipes import Recipe, Schedule
+
+RATE = 5e-3
+STANDARDISING_IMAGES = 32
+LARGEST = torch.finfo(torch.float16).max
+
+
+@torch.no_grad()
+def fit_standardisers(head: DenseHead, batches: Iterable[list[Tensor]]) -> None:
+    """Take each map's statistics from these batches of maps."""
+    for standardiser, maps in zip(head.standardisers, zip(*batches, strict=True), strict=True):
+        standardiser.fit(torch.cat(maps))  # type: ignore[operator]
+
+
+def train_head(head: DenseHead, batches: Iterable[list[Tensor]], labels: np.ndarray, steps: int, batch: int) -> None:
+    """Train a head on batches of maps, which together have a row for each label."""
+    device = next(head.parameters()).device
+    with naming_a_full_disk(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
+        with torch.no_grad():
+            for maps in map(head.standardise, batches):
+                shapes = [each.shape[1:] for each in maps]
+                rows = torch.cat([each.flatten(1) for each in maps], dim=1)
+                file.write(rows.clamp(-LARGEST, LARGEST).half().cpu().numpy().data)
+        file.flush()
+        stored = np.memmap(file, np.float16, "r").reshape(len(labels), -1)
+        answers = head.whole_answers(labels)
+        optimiser = Optimiser(Schedule(Recipe("gentle", 0), steps, seed=0), [], head, RATE)
+        for step in range(steps):
+            beat(1)
+            chosen = batch_rows(len(labels), 0, step, batch)
+            parts = torch.from_numpy(stored[chosen]).to(device).float().split([each.numel() for each in shapes], dim=1)
+            outputs = head([part.unflatten(1, shape) for part, shape in zip(parts, shapes, strict=True)])
+            head.zero_grad()
+            head.loss(outputs, answers[chosen].to(device)).backward()
+            if not optimiser.step(step):
+                raise ModelError("its feature maps hold NaN or infinity")

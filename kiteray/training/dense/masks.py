@@ -1,0 +1,72 @@
+"""The head for masks: Semantic FPN (Kirillov et al., 2019), trained by cross-entropy and the Dice loss."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torchvision.models.detection.mask_rcnn import MaskRCNNPredictor
+from torchvision.ops import Conv2dNormActivation
+
+from kiteray.tasks.dense_labels import VOID
+from kiteray.tasks.mask_metrics import GRID, pixel_counts
+from kiteray.training.dense.head import WIDTH, DenseHead, GroupNorm, Window, resized
+
+MOST_LOGITS_AT_ONCE = 1 << 25
+
+
+class MaskHead(DenseHead):
+    """Its outputs are each class's logits at a quarter of the input's size."""
+
+    output_names = ("logits",)
+    output_note = "Its `logits` are n × classes × size × size. Resize them to the picture, and take each pixel's best."
+
+    def __init__(self, channels: Sequence[int], classes: int, size: int) -> None:
+        super().__init__(channels, classes, size)
+        self.mix = Conv2dNormActivation(WIDTH, WIDTH, norm_layer=GroupNorm)
+        self.predictor = MaskRCNNPredictor(WIDTH, WIDTH, classes)
+        nn.init.normal_(self.predictor.mask_fcn_logits.weight, std=0.01)
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        return self.predictor(self.mix(sum(resized(level.relu(), self.sides[0]) for level in self.levels(maps))))
+
+    def answers(self, labels: np.ndarray, windows: Sequence[Window]) -> Tensor:
+        """Give the masks at half the input's size, which makes the loss four times as cheap."""
+        centres, masks = (np.arange(self.size // 2) + 0.5) / (self.size // 2), []
+        for label, window in zip(labels, windows, strict=True):
+            rows, columns = window.top + centres * window.height, window.left + centres * window.width
+            mask = label.array((self.size, self.size))[np.ix_(rows.astype(int), columns.astype(int))]
+            masks.append(mask[:, ::-1] if window.mirrored else mask)
+        return torch.from_numpy(np.stack(masks)).long()
+
+    def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
+        log_chances, known = resized(outputs, answers.shape[-1]).log_softmax(dim=1), (answers != VOID)[:, None]
+        true = answers[:, None] == torch.arange(self.classes, device=answers.device)[:, None, None]
+        entropy = -(log_chances * true).sum() / known.sum().clamp(min=1)
+        # Mean IoU counts a rare class as much as a common one. So does Dice, over the classes that the batch has.
+        chances, axes = log_chances.exp() * known, (0, 2, 3)
+        areas = true.sum(axes)
+        dice = 2 * (chances * true).sum(axes) / (chances.sum(axes) + areas).clamp(min=1)
+        return entropy + 1 - dice.sum() / (areas > 0).sum().clamp(min=1)
+
+    def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
+        rows = []
+        for logits, label in zip(outputs, labels, strict=True):
+            true, logits = label.array((GRID, GRID)), resized(logits[None], GRID)
+            wanted = torch.tensor(true[None], device=logits.device).long()
+            loss = nn.functional.cross_entropy(logits, wanted, ignore_index=VOID, reduction="sum")
+            rows.append(pixel_counts(true, logits[0].max(dim=0).indices.cpu().numpy(), self.classes, loss.item()))
+        return torch.from_numpy(np.stack(rows))
+
+    def finish(self, outputs: Tensor) -> tuple[Tensor, ...]:
+        return (resized(outputs, self.size),)
+
+    def prediction(self, outputs: Tensor, size: tuple[int, int], names: Sequence[str], threshold: float) -> np.ndarray:
+        """Give the height × width array of class numbers. A large picture takes a few classes at a time."""
+        shape, step = size[::-1], max(1, MOST_LOGITS_AT_ONCE // (size[0] * size[1]))
+        best, numbers = outputs.new_full(shape, -torch.inf), outputs.new_zeros(shape, dtype=torch.int16)
+        for first in range(0, self.classes, step):
+            logits = nn.functional.interpolate(outputs[None, first : first + step], shape, mode="bilinear")
+            values, indices = logits[0].max(dim=0)
+            numbers, best = torch.where(values > best, indices.short() + first, numbers), torch.maximum(values, best)
+        return numbers.cpu().numpy()
