@@ -3,7 +3,6 @@
 from kiteray.data.holdout import Holdout, Part
 from kiteray.execution.engine import Engine
 from kiteray.keys import key_of
-from kiteray.models.info import ModelInfo
 from kiteray.selection.stages import Count
 from kiteray.selection.trials import Candidate, Trial, TrialRunner
 from kiteray.tasks.base import MapHead, Metrics
@@ -11,7 +10,8 @@ from kiteray.training.recipes import TrainState
 
 HEAD_EPOCHS, LEAST_HEAD_STEPS = 8, 100
 MOST_HEAD_IMAGES = 512  # their maps wait on disk, at about 1.4 MB each for ResNet-50 at 224 px
-HEAD_GFLOPS_A_PIXEL = 1e-5  # of a forward pass
+# Rough figures: the head's forward pass for a pixel of the input, its speed on one core, and a step's overhead.
+HEAD_GFLOPS_A_PIXEL, HEAD_GFLOPS_A_SECOND, LEAST_STEP_SECONDS = 1e-5, 60, 0.02
 
 
 class MapTrialRunner(TrialRunner):
@@ -21,10 +21,15 @@ class MapTrialRunner(TrialRunner):
         if self.engine.cache.get(self._head_key(candidate)):
             return 0
         training, validation, test = map(len, self.head_parts)
-        info = self.infos[candidate]
         # Training the head costs as much as passing so many more images through the network and the head.
-        more = head_gflops(self.holdout, info, training) / (info.gflops + _forward_gflops(info))
+        share = self._head_gflops(candidate) / (self._head_gflops(candidate) + self.infos[candidate].gflops)
+        more = 3 * self.holdout.task.batch * self._head_steps(training) * share
         return min(training, MOST_HEAD_IMAGES) + validation + test + round(more)
+
+    def fit_seconds(self, candidate: Candidate, images: int) -> float:
+        layout, gflops = self.engine.executor.layout, 3 * self.holdout.task.batch * self._head_gflops(candidate)
+        step = LEAST_STEP_SECONDS + (0 if layout.gpus else gflops / HEAD_GFLOPS_A_SECOND / layout.threads)
+        return self._head_steps(images) * step / max(1, layout.actors)
 
     async def fit_head(self, candidate: Candidate, count: Count) -> Metrics:
         cache, key, (_, validation, test) = self.engine.cache, self._head_key(candidate), self.holdout.parts
@@ -51,29 +56,22 @@ class MapTrialRunner(TrialRunner):
         """An image's row holds how well it was predicted, so it depends on its label too."""
         return [key_of(image, label.key) for image, label in zip(part.entries, part.labels, strict=True)]
 
+    def _head_steps(self, images: int) -> int:
+        return max(LEAST_HEAD_STEPS, HEAD_EPOCHS * min(images, MOST_HEAD_IMAGES) // self.holdout.task.batch)
+
+    def _head_gflops(self, candidate: Candidate) -> float:
+        return HEAD_GFLOPS_A_PIXEL * self.infos[candidate].preprocessing.geometry.size ** 2
+
     def _head_key(self, candidate: Candidate) -> str:
         return key_of("head", self.key(Trial(candidate)))
 
     async def _train_head(self, candidate: Candidate) -> bytes:
         state = TrainState(self.infos[candidate], None, self.holdout.task, self.blank_head(candidate))
         labels = self.head_parts[0].labels[:MOST_HEAD_IMAGES]
-        data = head_steps(self.holdout, len(labels)), await self._pixels_of(candidate, self.holdout.training), labels
+        data = self._head_steps(len(labels)), await self._pixels_of(candidate, self.holdout.training), labels
         return await self.engine.executor.train(candidate.source, state, "fit_head", *data)
 
 
 def open_runner(engine: Engine, holdout: Holdout, head_images: int | None = None) -> TrialRunner:
     """Make the runner that suits the head of the holdout's task."""
     return (MapTrialRunner if holdout.task.reads_maps else TrialRunner)(engine, holdout, head_images)
-
-
-def head_steps(holdout: Holdout, images: int) -> int:
-    return max(LEAST_HEAD_STEPS, HEAD_EPOCHS * min(images, MOST_HEAD_IMAGES) // holdout.task.batch)
-
-
-def head_gflops(holdout: Holdout, info: ModelInfo, images: int) -> float:
-    """Estimate the work of training a head on the maps of so many images, with a step as three forward passes."""
-    return 3 * head_steps(holdout, images) * holdout.task.batch * _forward_gflops(info)
-
-
-def _forward_gflops(info: ModelInfo) -> float:
-    return HEAD_GFLOPS_A_PIXEL * info.preprocessing.geometry.size**2

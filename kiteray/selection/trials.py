@@ -21,6 +21,8 @@ from kiteray.selection.stages import Count
 from kiteray.tasks.base import Head, LinearTask, MapHead, Metrics
 from kiteray.training.recipes import REVISION, Profile, Schedule, Segment, TrainState
 
+SECONDS_FOR_A_HEAD_WEIGHT_AND_IMAGE = 2e-8  # roughly, on one core
+
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
@@ -98,6 +100,10 @@ class TrialRunner:
         """Count the images that the candidate's head still needs features of."""
         images = [image for part in self.head_parts for image in part.entries]
         return self.engine.count_uncached(candidate.source, Network(self.infos[candidate]), candidate.output, images)
+
+    def fit_seconds(self, candidate: Candidate, images: int) -> float:
+        """Estimate the time to fit a head to so many images, once the network has run on them."""
+        return images * candidate.row.width * len(self.holdout.encoding.names) * SECONDS_FOR_A_HEAD_WEIGHT_AND_IMAGE
 
     async def fit_head(self, candidate: Candidate, count: Count) -> Metrics:
         """Fit a head to the frozen features, and return its result on the validation images."""
