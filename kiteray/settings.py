@@ -125,7 +125,12 @@ class TargetSettings(Checked):
     @property
     def needs_table(self) -> bool:
         """Whether the settings ask for something that the names of folders and files cannot give."""
-        return self.names_columns or (self.task is not None and not TASKS[self.task].has_classes)
+        return self.names_columns or not (self.task is None or self.dense_task or TASKS[self.task].has_classes)
+
+    @property
+    def dense_task(self) -> str | None:
+        """The task, if one of masks or boxes is asked for."""
+        return self.task if self.task and TASKS[self.task].reads_maps else None
 
 
 class ExtractionSettings(TargetSettings):

@@ -57,6 +57,8 @@ class Listing:
     """Phrases such as "24 masks", for files that are not among the entries."""
     missing: set[Any] = field(default_factory=set)
     """The locators that are already known to have no file."""
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+    """Labels that cannot be used, such as a box outside its picture: a path, and the reason."""
 
 
 def split_name(name: str) -> str:

@@ -9,13 +9,14 @@ import numpy as np
 from PIL import Image
 
 from kiteray.data.decode import decode
+from kiteray.data.dense.pairing import LOOSELY, pair
 from kiteray.data.folder_names import is_storage, storage_among
 from kiteray.data.folders import Tree, spread, stem_of
 from kiteray.data.listing import Unreadable
 from kiteray.global_state import ignoring_warnings
 
 MASK_FOLDER = re.compile(
-    r"mask|annot|ground.?truth|trimap|matte|segment|manual|labels?(?![a-z])|(?<![a-z])(gt|segs?(?![a-z]))"
+    r"mask|annot|ground.?truth|trimap|matte|segment|manual|labels?(?![a-z])|(?<![a-z])(gt|(segs?|anns?|semseg)(?![a-z]))"
 )
 RESULT_FOLDER = re.compile(r"target|output|outline|contour|region|binary|truth|(?<![a-z])(rois?|maps?|y)(?![a-z])")
 MASK_WORDS = ("mask", "seg", "gt", "label", "annot", "trimap")
@@ -66,6 +67,18 @@ def find_unnamed_masks(tree: Tree, by_class: Mapping[str, list[str]]) -> Masks |
     return Masks("stem", groups[position])
 
 
+def find_any_masks(tree: Tree) -> list[Masks]:
+    """Find masks that no word marks: files that are named alike, look like masks, and pair with the other images."""
+    kinds: dict[str, list[str]] = {}
+    for path in tree.images:
+        kinds.setdefault(re.sub(r"[0-9a-f-]{8,}|\d+", "", path), []).append(path)
+    groups = sorted(kinds.values(), key=len, reverse=True)[:MOST_KINDS]
+    found = [Masks("stem", own) for own, is_flat in zip(groups, _look_like_masks(tree, groups), strict=True) if is_flat]
+    taken = {path for masks in found for path in masks.paths}
+    pictures = [path for path in tree.images if path not in taken]
+    return found if taken and 2 * len(set(pair(taken, pictures, LOOSELY).values())) > len(pictures) else []
+
+
 def _are_counted(paths: Sequence[str]) -> bool:
     """Whether the numbers in the files' names are no higher than a count of the files would reach."""
     numbers = ("".join(re.findall(r"\d+", stem_of(path))) for path in paths)
@@ -107,11 +120,21 @@ def _is_flat(data: bytes) -> bool:
             image = decode(data, least_side=SIDE).image
     except Unreadable:
         return False
+    if not data.startswith(b"\xff\xd8") and _has_sharp_regions(image):
+        return True
     pixels = np.asarray(image.resize((SIDE, SIDE), Image.Resampling.NEAREST)).astype(int)
     colours = pixels @ [1, 1 << 8, 1 << 16]
     if len(np.unique(colours)) <= 40 and np.mean(colours[:, 1:] == colours[:, :-1]) > 0.6:
         return True
     return bool(np.ptp(pixels, axis=2).max() < 8 and np.mean((pixels < 24) | (pixels > 231)) > 0.9)
+
+
+def _has_sharp_regions(image: Image.Image) -> bool:
+    """Whether a few colours fill regions, which may be too small to show in a thumbnail."""
+    if image.getcolors(64) is None:
+        return False
+    pixels = np.asarray(image)[:: max(1, image.height // SIDE)]
+    return bool(np.mean((pixels[:, 1:] == pixels[:, :-1]).all(axis=2)) > 0.85)
 
 
 def _is_class(masks: Masks, pictures: Sequence[str]) -> bool:

@@ -44,8 +44,8 @@ def list_npz(location: Location, settings: TargetSettings) -> Listing:
         if sum(side > 1 for side in own_labels.shape[1:]) > 1:
             raise InputError(
                 f"{location} is a segmentation data set: {label_key} holds masks of "
-                f"{'×'.join(map(str, own_labels.shape[1:]))}. kiteray ranks on labels of whole images, and does not "
-                "read segmentation sets."
+                f"{'×'.join(map(str, own_labels.shape[1:]))}. Masks are not read from arrays; "
+                "save the pictures and the masks as files."
             )
         images += list(own)
         labels += (

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -71,10 +72,14 @@ class Survey:
         if copies:
             count = sum(map(len, copies.values()))
             self.left_out.append(f"{count:,} images in {abbreviate(copies, 3)}, which repeat those higher up")
-        if masks:
-            self.left_out.append(f"{len(masks):,} masks, such as {masks[0]}")
         self.index = ImageIndex(self._images_in_root)
         self._copy_folders = tuple(f"{top}/" for top in copies)
+
+    def without(self, masks: Collection[str]) -> "Survey":
+        """This survey, or a new one if some of its images have turned out to be these masks."""
+        if set(masks).isdisjoint(self.tree.images):
+            return self
+        return Survey(self.tree.without(set(masks)), self.source, self.settings, self._is_folder)
 
     def argument_for(self, path: str) -> str:
         """How a command names one of the target's files."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from kiteray.data.augmented import group_copies
 from kiteray.data.bands import BandWarnings
+from kiteray.data.dense.sizes import upright_size
 from kiteray.data.folder_names import is_train_and_val
 from kiteray.data.limits import MAX_CLASSES
 from kiteray.data.listing import SPLIT_NAMES, Entry, Unreadable, readable_name, split_name
@@ -16,6 +17,7 @@ from kiteray.errors import InputError, abbreviate, unknown
 from kiteray.results.target import Duplicate, Sizes, Skipped, TargetSummary
 from kiteray.settings import TargetSettings
 from kiteray.store.features import FeatureTable
+from kiteray.tasks.dense_labels import DenseLabel, Size
 
 LEAST_IMAGES = 4
 MISTYPED_SIMILARITY = 0.65
@@ -30,15 +32,15 @@ class Target:
         group_copies(self.listing)
         self.task = self.listing.task
         if settings.task not in (None, self.task.name):
-            raise InputError(
-                f"{self.source} is a folder of classes; a {settings.task} task needs a sheet: see --labels"
-            )
+            needs = "masks or boxes" if settings.dense_task else "a sheet: see --labels"
+            raise InputError(f"{self.source} is a folder of classes; a {settings.task} task needs {needs}")
         self.split = self._choose_split(settings.split)
         self.pixel_range = settings.pixel_range
         self.notes = list(self.listing.notes)
         self._stats_cache = stats_cache
         missing = self.listing.missing
         self._unreadable = {entry: "no such file" for entry in self.listing.entries if entry.locator in missing}
+        self._upright_sizes: dict[Entry, Size] = {}
         self._bands = BandWarnings()
         self._seen: dict[str, tuple[ImageStats, dict[Entry, None]]] = {}
         classes = len(self.strata(self._in_split()))
@@ -50,11 +52,20 @@ class Target:
         for entry, image in read_images(self.listing.read, entries, self.pixel_range, self._stats_cache):
             if isinstance(image, Unreadable):
                 self._unreadable[entry] = str(image)
+            elif misfit := self._misfit(entry, image):
+                self._unreadable[entry] = misfit
             else:
                 if image.digest not in self._seen:
                     self._bands.check(entry.path, image.data)
                 self._seen.setdefault(image.digest, (image.stats, {}))[1][entry] = None
                 yield entry, image
+
+    def _misfit(self, entry: Entry, image: ImageFile) -> str | None:
+        """Say why a mask or some boxes were not made for their picture."""
+        if not isinstance(entry.label, DenseLabel):
+            return None
+        self._upright_sizes[entry] = upright_size(image.data) or (int(image.stats.width), int(image.stats.height))
+        return entry.label.misfit(self._upright_sizes[entry])
 
     def stratum(self, entry: Entry) -> Hashable:
         return self.task.stratum(entry.label)
@@ -91,7 +102,9 @@ class Target:
     def summary(self, probe_size: int) -> TargetSummary:
         entries = self.usable()
         splits = Counter(entry.split for entry in self.listing.entries if entry not in self._unreadable)
-        skipped = self._skipped()
+        skipped, sizes = self._skipped(), self._sizes()
+        usual = sizes.median if sizes else (1, 1)  # for the pictures that were not read
+        amounts = self.task.count_amounts((entry.label, self._upright_sizes.get(entry, usual)) for entry in entries)
         return TargetSummary(
             source=self.source,
             in_memory=self._in_memory,
@@ -102,7 +115,8 @@ class Target:
             classes=self.task.count_labels([entry.label for entry in entries]),
             groups=len({entry.group for entry in entries} - {None}) or None,
             probe_size=probe_size,
-            sizes=self._sizes(),
+            amounts={self.task.amount_noun: amounts} if amounts else {},
+            sizes=sizes,
             skipped=skipped,
             duplicates=self._duplicates(),
             notes=list(dict.fromkeys(map(readable_name, self.notes))),
@@ -144,7 +158,7 @@ class Target:
     def split_warnings(self) -> list[str]:
         by_split = self._names_by_split()
         every = {name for names in by_split.values() for name in names}
-        noun = "classes" if self.task.has_classes else "labels"
+        noun = "classes" if self.task.label_noun == "class" else "labels"
         mistyped = self._mistyped_splits()
         return [*mistyped.values()] + [
             f"The {split} split lacks {len(lacking):,} of the {len(every):,} {noun}: {abbreviate(sorted(lacking))}."
@@ -203,7 +217,8 @@ class Target:
         reasons = {entry: "no label" for entry in self._in_split() if entry.label is None}
         if self.split:
             reasons |= {entry: "in no split" for entry in self.listing.entries if not entry.split}
-        found = (Skipped(path=entry.path, reason=why) for entry, why in (reasons | self._unreadable).items())
+        listed = [(entry.path, why) for entry, why in (reasons | self._unreadable).items()] + self.listing.skipped
+        found = (Skipped(path=path, reason=why) for path, why in listed)
         return sorted(found, key=lambda item: item.path)
 
     def _label_warnings(self) -> list[str]:

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 from kiteray.data.preprocessing import Preprocessing
 from kiteray.keys import key_of
 from kiteray.settings import ExtractionSettings
-from kiteray.tasks import TASKS
 
 FEATURES = "features"
 PROBABILITIES = "probabilities"
@@ -40,7 +39,7 @@ class MapConfig(InputConfig):
 
 
 def input_config(settings: ExtractionSettings) -> InputConfig:
-    kind = MapConfig if settings.task and TASKS[settings.task].reads_maps else InputConfig
+    kind = MapConfig if settings.dense_task else InputConfig
     return kind(settings.resolution, settings.squash, settings.precision, getattr(settings, "twin_resolution", 64))
 
 

@@ -21,9 +21,12 @@ def target_text(target: TargetSummary) -> str:
     if target.sizes:
         facts["Sizes"] = ", ".join(f"{name} {width} × {height}" for name, (width, height) in target.sizes)
     duplicates = [(", ".join(same.paths), ", ".join(same.labels)) for same in target.duplicates]
+    counts = [
+        (name, count, *(own.get(name, 0) for own in target.amounts.values())) for name, count in target.classes.items()
+    ]
     return sections(
         "\n".join(paragraph(text, f"{topic:8}") for topic, text in facts.items()),
-        _listed([TASKS[target.task].label_noun, "images"], list(target.classes.items()), 1),
+        _listed([TASKS[target.task].label_noun, "images", *target.amounts], counts, 1),
         _listed(["skipped", "reason"], [(item.path, item.reason) for item in target.skipped], 2),
         _listed(["same bytes", "labelled"], duplicates, 2),
         [*target.notes, *target.limits, *target.warnings],

@@ -1,6 +1,6 @@
 """What a result says of its target."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from kiteray.settings import TaskName
 from kiteray.tasks import TASKS
@@ -39,6 +39,8 @@ class TargetSummary(BaseModel):
     splits: dict[str, int]
     images: int
     classes: dict[str, int]
+    amounts: dict[str, dict[str, int]] = Field(default={}, exclude_if=lambda value: not value)
+    """Under `pixels` or `boxes`, how many of those each class has. `classes` counts the pictures that show it."""
     groups: int | None
     probe_size: int
     sizes: Sizes | None

@@ -134,13 +134,9 @@ class Task(ABC):
         """List the classes or tags that one image's label names."""
         return ()
 
-    def count_amounts(self, labelled: Iterable[tuple[Any, Size | None]]) -> dict[str, int]:
+    def count_amounts(self, labelled: Iterable[tuple[Any, Size]]) -> dict[str, int]:
         """Count each class's pixels or boxes, given labels with their images' sizes."""
         return {}
-
-    def misfit(self, label: Any, size: Size) -> str | None:
-        """Say why a label cannot be that of an image of this size."""
-        return None
 
     def label_warnings(self, named: Collection[Any], readable: Collection[Any]) -> list[str]:
         """Say what is odd about the labels of all images, `named`, and of the `readable` ones."""

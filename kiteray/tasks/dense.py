@@ -38,13 +38,10 @@ class DenseTask(Task):
     def names_in(self, label: Any) -> Sequence[str]:
         return label.names
 
-    def misfit(self, label: Any, size: Size) -> str | None:
-        return label.misfit(size)
-
-    def count_amounts(self, labelled: Iterable[tuple[Any, Size | None]]) -> dict[str, int]:
+    def count_amounts(self, labelled: Iterable[tuple[Any, Size]]) -> dict[str, int]:
         counts = Counter[str]()
         for label, size in labelled:
-            counts.update({label.classes[number]: count for number, count in label.amounts(label.size or size).items()})
+            counts.update({label.classes[number]: count for number, count in label.amounts(size).items()})
         return dict(sorted(counts.items()))
 
     def why_too_few(self, labels: Collection[Any], least_images: int) -> str:

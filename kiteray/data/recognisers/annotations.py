@@ -2,9 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 
+from kiteray.data.dense.coco import read_coco
+from kiteray.data.dense.objects import list_objects
+from kiteray.data.dense.sidecars import read_voc, read_yolo
 from kiteray.data.dense_formats import dense_format, object_names
 from kiteray.data.folders import spread, stem_of
+from kiteray.data.listing import Listing
 from kiteray.data.recognisers.reading import Evidence, Reading
 from kiteray.data.sheet_sets import SheetSet, same_classes
 from kiteray.data.survey import Survey
@@ -12,6 +17,7 @@ from kiteray.errors import InputError, abbreviate
 
 SHOWN = 40
 FOR_ONE_IMAGE = ("Pascal VOC", "LabelMe")
+SIDECAR_READERS = {"Pascal VOC": read_voc, "YOLO": read_yolo}
 
 
 def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
@@ -39,12 +45,22 @@ def _file_for_each_image(survey: Survey) -> Iterator[Reading]:
             # Objects that each occur in one folder confirm that the folders are classes.
             if len(objects) == len({name for name, _ in objects}) or 10 * len(paths) < len(by_stem):
                 evidence = Evidence.DOUBTFUL
-        yield Reading(f"{len(paths):,} {kind.name} files, such as {next(iter(kinds))}", evidence, dense_task=kind.task)
+        saw = f"{len(paths):,} {kind.name} files, such as {next(iter(kinds))}"
+        listing = partial(_list_sidecars, survey, kind.name, paths) if kind.name in SIDECAR_READERS else None
+        yield Reading(saw, evidence, listing, dense_task=kind.task, pictures=len(paths))
+
+
+def _list_sidecars(survey: Survey, format_name: str, paths: Sequence[str]) -> Listing:
+    return list_objects(survey, SIDECAR_READERS[format_name](survey, paths))
+
+
+def list_coco(survey: Survey, files: dict[str, bytes]) -> Listing:
+    return list_objects(survey, read_coco(survey, files))
 
 
 def _file_for_many_images(survey: Survey) -> Iterator[Reading]:
     found: dict[tuple[str, str], list[str]] = {}
-    agreeing = set()
+    agreeing, coco_files = set(), {}
     documents = [path for path in survey.documents if path.lower().endswith((".json", ".xml"))]
     for path, data in survey.tree.read(documents) if documents else ():
         kind = dense_format(path, data) if isinstance(data, bytes) else None
@@ -55,13 +71,16 @@ def _file_for_many_images(survey: Survey) -> Iterator[Reading]:
             and survey.mentions_images(data[max(0, data.find(b'"file_name"')) :])
         ):
             found.setdefault((kind.name, kind.task), []).append(path)
+            coco_files |= {path: data} if kind.name == "COCO" else {}
             if survey.has_plain_classes and _agrees_with_folders(survey, path, data):
                 agreeing.add(path)
     for (name, task), paths in found.items():
         paths.sort(key=lambda path: ("train" not in path.lower(), path))
         options = ("--labels", survey.argument_for(paths[0])) if name in ("COCO", "Label Studio") else ()
         evidence = Evidence.DOUBTFUL if paths[0] in agreeing else Evidence.PLAIN
-        yield Reading(f"{name} annotations in {abbreviate(paths, 3)}", evidence, None, options, task)
+        listing = partial(list_coco, survey, coco_files) if name == "COCO" else None
+        saw = f"{name} annotations in {abbreviate(paths, 3)}"
+        yield Reading(saw, evidence, listing, options, task, len(survey.tree.images))
 
 
 def _agrees_with_folders(survey: Survey, path: str, data: bytes) -> bool:

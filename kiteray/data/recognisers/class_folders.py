@@ -29,10 +29,10 @@ def read(survey: Survey, sets: Sequence[SheetSet]) -> Listing:
     if sets:
         add_listed_labels(listing, sets)
         add_listed_splits(listing, sets)
-    elif survey.masks and not survey.settings.labels_from:
+    elif survey.masks and not (survey.settings.labels_from or survey.settings.task):
         listing.warnings.append(
             f"The folders {abbreviate(survey.classes, 3)} were taken as classes, though their images have masks. If "
-            "they are patients or scenes, this is a segmentation data set, and a ranking on them means nothing."
+            "they are patients or scenes, a ranking on them means nothing: pass --task segmentation."
         )
     return listing
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from kiteray.data.decode import unread_format
+from kiteray.data.dense_formats import dense_format
 from kiteray.data.layout import list_by_last_folder
 from kiteray.data.listing import Entry, Listing, readable_name
 from kiteray.data.recognisers import (
@@ -21,6 +22,10 @@ from kiteray.data.sheet_sets import SheetSet, sheet_sets
 from kiteray.data.sheets import unpack
 from kiteray.data.survey import Survey
 from kiteray.errors import InputError, abbreviate
+from kiteray.tasks import CLASSIFICATION, SEGMENTATION
+
+DENSE_FORMATS = "Masks are read from images, boxes from Pascal VOC files, and both from COCO and YOLO files."
+MASKS_PREFERRED = 1.2  # where about as many pictures have masks as boxes
 
 Recogniser = Callable[[Survey, Sequence[SheetSet]], Iterable[Reading]]
 
@@ -48,12 +53,17 @@ def list_survey(survey: Survey, given: tuple[str, bytes] | None) -> Listing:
     if not survey.tree.images:
         raise InputError(f"{survey.source} holds no images")
     sets = sheet_sets(survey.sheets, survey.settings)
-    if given:
+    if survey.settings.dense_task and not survey.settings.labels_from:
+        listing = _list_dense_task(survey, sets, given)
+    elif given:
         listing = _list_given(survey, sets, *given)
     elif survey.settings.labels_from:
         listing = BY_OPTION[survey.settings.labels_from](survey, sets)
     else:
         listing = _list_found(survey, sets)
+    if survey.masks and not listing.task.reads_maps:
+        masks = [path for found in survey.masks for path in found.paths]
+        listing.left_out.append(f"{len(masks):,} masks, such as {masks[0]}")
     listing.left_out += survey.left_out + ([f"{kinds}, which are not read"] if unread else [])
     return listing
 
@@ -78,6 +88,24 @@ def _list_given(survey: Survey, sets: Sequence[SheetSet], path: str, data: bytes
     return label_sheets.read(SheetSet([sheet, *companions], survey.settings), survey, sets)
 
 
+def _list_dense_task(survey: Survey, sets: Sequence[SheetSet], given: tuple[str, bytes] | None) -> Listing:
+    """List by the masks or the boxes that `--task` asks for."""
+    task = survey.settings.dense_task
+    if given:
+        if not (kind := dense_format(*given)) or kind.name != "COCO":
+            raise InputError(f"for {task}, --labels takes a COCO file, and {given[0]} is not one", "labels")
+        return annotations.list_coco(survey, dict([given]))
+    found = [each for recognise in FROM_FILES + FROM_LAYOUT for each in recognise(survey, sets) if each.dense_task]
+    if task == SEGMENTATION.name and not found:
+        found = mask_images.search(survey)
+    # Polygons and boxes come in the same files, so either may serve.
+    for reading in sorted(found, key=lambda each: (each.dense_task != task, -each.pictures)):
+        if reading.list and (listing := reading.list()).task.name == task:
+            return listing
+    saw = f"has {'; '.join(each.saw for each in found)}" if found else "has no masks or boxes that could be found"
+    raise InputError(f"{survey.source} {saw}, so it cannot be read for {task}. {DENSE_FORMATS}", "task")
+
+
 def _list_found(survey: Survey, sets: Sequence[SheetSet]) -> Listing:
     settings = survey.settings
     found = [reading for recognise in FROM_FILES for reading in recognise(survey, sets)]
@@ -88,18 +116,30 @@ def _list_found(survey: Survey, sets: Sequence[SheetSet]) -> Listing:
             return label_sheets.read(each, survey, sets)  # its error says which column is lacking
         raise InputError(f"{survey.source} has no table, so it has no columns; give one with --labels")
 
-    is_stated = any(reading.is_stated for reading in found)
-    rivals = [each for each in found if each.evidence > Evidence.OFFER and not (is_stated and each.dense_task)]
+    takes_dense = settings.needs_labels and not settings.task
+    if takes_dense and not any(each.evidence > Evidence.OFFER for each in found):
+        found += mask_images.search(survey)
+    rivals = [each for each in found if each.evidence > Evidence.OFFER]
+    dense = [each for each in rivals if takes_dense and each.dense_task and each.list]
+    dense.sort(key=lambda each: -each.pictures * (MASKS_PREFERRED if each.dense_task == SEGMENTATION.name else 1))
+    if any(each.is_stated or (settings.task and not each.dense_task) for each in rivals):
+        rivals = [each for each in rivals if not each.dense_task]
     best = [each for each in rivals if each.evidence == max(rival.evidence for rival in rivals)]
-    if len(best) == 1 and best[0].list:
+    if any(each in best for each in dense):
+        tried = [each for each in dense if each in best][:1]
+    else:  # a sheet beside masks or boxes may turn out only to list the files
+        tried = [each for each in best if len(best) == 1 and not each.dense_task]
+        tried += [each for each in dense if each.evidence >= Evidence.PLAIN][:1]
+    for reading in tried:
         try:
-            listing = best[0].list()
+            listing = reading.list() if reading.list else None
         except InputError:
-            if settings.needs_labels:
+            if settings.needs_labels and reading is tried[-1]:
                 raise
         else:
-            _mention_unused(listing, [each for each in found if each is not best[0]], best[0])
-            return listing
+            if listing:
+                _mention_unused(listing, [each for each in found if each is not reading], reading)
+                return listing
     if not settings.needs_labels:
         return Listing([Entry(readable_name(path), None, path) for path in survey.tree.images], survey.tree.read)
     if not found and survey.classes:
@@ -110,7 +150,14 @@ def _list_found(survey: Survey, sets: Sequence[SheetSet]) -> Listing:
 def _mention_unused(listing: Listing, unused: Sequence[Reading], used: Reading) -> None:
     for each in unused:
         if each.dense_task:
-            listing.notes.append(f"Not used, since {each.dense_task} sets are not read: {each.saw}.")
+            is_open = each.list and each.dense_task != listing.task.name
+            listing.notes.append(
+                f"Not used: {each.saw}." + (f" To use that, pass --task {each.dense_task}" if is_open else "")
+            )
+        elif used.dense_task:
+            if each.evidence >= Evidence.DOUBTFUL and each.options:
+                options = ("--task", CLASSIFICATION.name) if each.options == class_folders.OPTIONS else each.options
+                listing.notes.append(f"Not used: {each.saw}. To use that, pass {shlex.join(options)}")
         elif each.evidence > Evidence.OFFER and each.options != used.options:
             said = listing.notes if used.is_stated else listing.warnings
             how = f" To use that, pass {shlex.join(each.options)}" if each.options else ""
@@ -132,10 +179,10 @@ def _refusal(survey: Survey, best: Sequence[Reading], found: Sequence[Reading]) 
     if dense := [each for each in best if each.dense_task]:
         tasks = " and ".join(sorted({str(each.dense_task) for each in dense}))
         offers = choices(each for each in found if each.evidence > Evidence.OFFER)
+        advice = "Leave out --task to use them." if any(each.list for each in dense) else DENSE_FORMATS
         return refusal(
-            f"{survey.source} is a {tasks} data set: it has {'; '.join(each.saw for each in dense)}. "
-            f"kiteray ranks on labels of whole images, and does not read {tasks} sets"
-            + (". Such labels are here too:" if offers else "; give such labels with --labels FILE."),
+            f"{survey.source} is a {tasks} data set: it has {'; '.join(each.saw for each in dense)}. {advice} "
+            + ("Labels of whole images are here too:" if offers else "Give labels of whole images with --labels FILE."),
             offers,
         )
     if unusable := [each for each in best if not each.options and not each.list]:

@@ -1,21 +1,37 @@
 """Recognising a segmentation set by its masks."""
 
+import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import dropwhile
 
+from kiteray.data.dense.mask_sets import list_masks
 from kiteray.data.listing import SPLIT_NAMES
-from kiteray.data.masks import MASK_FOLDER, Masks, find_unnamed_masks
+from kiteray.data.masks import MASK_FOLDER, Masks, find_any_masks, find_unnamed_masks
 from kiteray.data.recognisers.reading import Evidence, Reading
 from kiteray.data.sheet_sets import SheetSet
 from kiteray.data.survey import Survey
 
+CASE_NUMBER = re.compile(r"(?<![n\d])\d{4}")  # as in a patient's or a video's name, but not in a WordNet id
+
 
 def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
-    if not (found := survey.masks or _among_classes(survey)):
-        return
-    count = sum(len(masks.paths) for masks in found)
-    evidence = Evidence.DOUBTFUL if survey.has_plain_classes and all(map(_are_extras, found)) else Evidence.PLAIN
-    yield Reading(f"{count:,} masks, such as {found[0].paths[0]}", evidence, dense_task="segmentation")
+    if found := survey.masks or _among_classes(survey):
+        are_cases = all(map(CASE_NUMBER.search, survey.classes))
+        are_extras = survey.has_plain_classes and not are_cases and all(map(_are_extras, found))
+        yield _reading(survey, found, Evidence.DOUBTFUL if are_extras else Evidence.PLAIN)
+
+
+def search(survey: Survey) -> list[Reading]:
+    """Look for masks by their pixels alone. That opens files, so it is for a target in which nothing else is found."""
+    found = [] if survey.masks else find_any_masks(survey.tree)
+    return [_reading(survey, found, Evidence.PLAIN)] if found else []
+
+
+def _reading(survey: Survey, found: Sequence[Masks], evidence: Evidence) -> Reading:
+    paths = [path for masks in found for path in masks.paths]
+    saw, pictures = f"{len(paths):,} masks, such as {paths[0]}", max(len(masks.paths) for masks in found)
+    return Reading(saw, evidence, partial(list_masks, survey, paths), dense_task="segmentation", pictures=pictures)
 
 
 def _among_classes(survey: Survey) -> list[Masks]:

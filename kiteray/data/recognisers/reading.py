@@ -34,6 +34,8 @@ class Reading:
     """The command-line options that choose this reading."""
     dense_task: str | None = None
     """`segmentation` or `detection`, where the labels are masks or boxes."""
+    pictures: int = 0
+    """About how many pictures those masks or boxes label."""
     is_stated: bool = False
     """Whether a file states each image's label, which outweighs any masks or boxes beside it."""
     variants: Sequence[tuple[str, tuple[str, ...]]] = ()
