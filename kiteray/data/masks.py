@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 from kiteray.data.decode import decode
-from kiteray.data.dense.pairing import LOOSELY, pair
 from kiteray.data.folder_names import is_storage, storage_among
 from kiteray.data.folders import Tree, spread, stem_of
 from kiteray.data.listing import Unreadable
+from kiteray.data.pairing import LOOSELY, pair
 from kiteray.global_state import ignoring_warnings
 
 MASK_FOLDER = re.compile(

@@ -23,7 +23,7 @@ from kiteray.errors import StaleModelInfo
 from kiteray.execution.executor import Executor
 from kiteray.execution.session import Session, gather
 from kiteray.keys import key_of
-from kiteray.models.info import INFO_REVISION, REVISION, InputConfig, ModelFacts, ModelInfo, Network, note_on, stamps
+from kiteray.models.info import INFO_REVISION, REVISION, ModelFacts, ModelInfo, Network, input_config, note_on, stamps
 from kiteray.models.local_files import local_files
 from kiteray.models.names import ModelSource
 from kiteray.progress import Observer
@@ -46,9 +46,7 @@ class Engine:
         self.notes: dict[str, str] = {}
         """By model, how its weights were read, if there is anything to say."""
         self._session, self._settings, self._observer = session, settings, observer
-        self._config = InputConfig(
-            settings.resolution, settings.squash, settings.precision, getattr(settings, "twin_resolution", 64)
-        )
+        self._config = input_config(settings)
         self._tables: OrderedDict[str, FeatureTable] = OrderedDict()
         self._speeds: dict[str, float] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -112,27 +110,31 @@ class Engine:
         outputs: Sequence[str],
         files: Mapping[str, bytes],
         on_images: Callable[[int, bool], None] = lambda count, forwarded: None,
+        regions: Mapping[str, np.ndarray] | None = None,
     ) -> dict[str, np.ndarray]:
         """Each output's rows, in the order of `files`, which maps images' digests to their bytes."""
+        names = {image: key_of(image, regions[image].tolist()) if regions else image for image in files}
         # Checkpoints that share a twin wait for each other here, and the later one finds it cached.
         async with self._locks.setdefault(network.key, asyncio.Lock()):
             tables = {output: self._table(source, network, output) for output in outputs}
-            rows = {output: table.get(files) for output, table in tables.items()}
-            missing = [image for image in files if any(image not in held for held in rows.values())]
+            rows = {output: table.get(names.values()) for output, table in tables.items()}
+            missing = [image for image in files if any(names[image] not in held for held in rows.values())]
             on_images(len(files) - len(missing), False)
 
             async def extract(shard: list[str]) -> None:
-                lacking = [output for output in outputs if any(image not in rows[output] for image in shard)]
+                lacking = [output for output in outputs if any(names[image] not in rows[output] for image in shard)]
                 own = {image: files[image] for image in shard}
-                extracted = await self._extracted(source, network, lacking, own, len(missing))
+                corners = np.stack([regions[image] for image in shard]) if regions else None
+                extracted = await self._extracted(source, network, lacking, own, len(missing), corners)
+                stored = [names[image] for image in shard]
                 for output, block in extracted.items():
-                    tables[output].add(shard, block)
-                    rows[output].update(zip(shard, block.copy(), strict=True))  # frees the object store
+                    tables[output].add(stored, block)
+                    rows[output].update(zip(stored, block.copy(), strict=True))  # frees the object store
                 on_images(len(shard), True)
 
             if missing:
                 await gather(map(extract, batched(missing, self.executor.layout.shard_size)))
-        return {output: np.stack([held[image] for image in files]) for output, held in rows.items()}
+        return {output: np.stack([held[names[image]] for image in files]) for output, held in rows.items()}
 
     async def shared_pixels(self, chunks: Iterable[Mapping[str, bytes]], geometry: Geometry) -> PixelFile:
         """Decode these images into a file that `Executor.train` takes. It is deleted with its last reference."""
@@ -149,10 +151,16 @@ class Engine:
         return pixels
 
     async def _extracted(
-        self, source: ModelSource, network: Network, outputs: Sequence[str], shard: Mapping[str, bytes], of_images: int
+        self,
+        source: ModelSource,
+        network: Network,
+        outputs: Sequence[str],
+        shard: Mapping[str, bytes],
+        of_images: int,
+        regions: np.ndarray | None,
     ) -> dict[str, np.ndarray]:
         try:
-            extracted = await self.executor.features(source, network, outputs, shard, of_images)
+            extracted = await self.executor.features(source, network, outputs, shard, of_images, regions)
         except StaleModelInfo:
             self.cache.delete(self._info_key(source))
             raise

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from kiteray.data.preprocessing import Geometry
 from kiteray.execution.layout import Layout
 from kiteray.execution.worker import Extracted
@@ -34,7 +36,13 @@ class Executor(ABC):
 
     @abstractmethod
     async def features(
-        self, source: ModelSource, network: Network, outputs: Sequence[str], shard: Mapping[str, bytes], of_images: int
+        self,
+        source: ModelSource,
+        network: Network,
+        outputs: Sequence[str],
+        shard: Mapping[str, bytes],
+        of_images: int,
+        regions: np.ndarray | None = None,
     ) -> Extracted:
         """Decode a shard of image files, which is part of `of_images`, and pass it through a network."""
 

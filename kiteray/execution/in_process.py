@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 
 from kiteray.data.pixels import pixel_batch
@@ -45,12 +46,20 @@ class InProcessExecutor(Executor):
         return await self.compute(getattr(self._worker, method), lambda: nullcontext(source), *arguments)
 
     async def features(
-        self, source: ModelSource, network: Network, outputs: Sequence[str], shard: Mapping[str, bytes], of_images: int
+        self,
+        source: ModelSource,
+        network: Network,
+        outputs: Sequence[str],
+        shard: Mapping[str, bytes],
+        of_images: int,
+        regions: np.ndarray | None = None,
     ) -> Extracted:
         def extract() -> Extracted:
             settings, geometry = self._settings, network.preprocessing.geometry
             pixels = pixel_batch(list(shard.values()), geometry, settings.pixel_range, self.layout.threads)
-            return self._worker.extract(lambda: nullcontext(source), network, outputs, settings.batch_size, pixels)
+            return self._worker.extract(
+                lambda: nullcontext(source), network, outputs, settings.batch_size, pixels, regions
+            )
 
         return await self.compute(extract)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from kiteray.data.pixel_file import PixelFile
@@ -73,11 +74,17 @@ class RayExecutor(Executor):
         return await self._attempt(source.name, lambda slot, _: [self._call(slot, method, source, *arguments)])
 
     async def features(
-        self, source: ModelSource, network: Network, outputs: Sequence[str], shard: Mapping[str, bytes], of_images: int
+        self,
+        source: ModelSource,
+        network: Network,
+        outputs: Sequence[str],
+        shard: Mapping[str, bytes],
+        of_images: int,
+        regions: np.ndarray | None = None,
     ) -> Extracted:
         def start(slot: Slot, losses: int) -> Any:
             pixels = self._decoder.pixels(slot, network.preprocessing.geometry, shard, of_images, afresh=losses > 0)
-            return [self._call(slot, "extract", source, network, outputs, self._batch_size, pixels)]
+            return [self._call(slot, "extract", source, network, outputs, self._batch_size, pixels, regions)]
 
         return await self._attempt(source.name, start, Affinity(network.key, network.gflops))
 

@@ -17,6 +17,7 @@ from kiteray.errors import InputError
 from kiteray.jobs.holdouts import holdout_from, holdout_json
 from kiteray.models.local_files import local_files, relocated
 from kiteray.models.names import ModelSource
+from kiteray.results.diagnostics import DrawnLabel
 from kiteray.results.target import TargetSummary
 from kiteray.scores.labels import Labels
 from kiteray.scores.thresholds import RULES
@@ -52,6 +53,7 @@ def pack(whole_request: RankRequest | SelectRequest, folder: Path) -> list[Path]
         "summary": request.summary.model_dump(mode="json"),
         "probes": list(map(_sample_json, request.samples)),
         "paths": request.paths,
+        "drawn_labels": [each.model_dump() for each in request.drawn_labels],
         "holdout": holdout and holdout_json(holdout),
     }
     contents = {"manifest.json": json.dumps(manifest).encode()}
@@ -113,6 +115,7 @@ def unpack(pieces: Iterable[Path], folder: Path) -> RankRequest | SelectRequest:
         samples=samples,
         as_submitted={name: manifest["settings"][name] for name in replaced},
         paths=manifest.get("paths", {}),
+        drawn_labels=[DrawnLabel(**each) for each in manifest.get("drawn_labels", [])],
     )
     if not isinstance(settings, SelectSettings):
         return request

@@ -15,7 +15,7 @@ from kiteray.results.ranking import RankingData, Row
 from kiteray.results.target import Skipped
 from kiteray.results.values import ScoreValue
 from kiteray.scores.table import SCORES
-from kiteray.tasks import METRICS
+from kiteray.tasks import METRICS, TASKS
 from kiteray.text import chance, duration, escape_controls, millions
 
 COMMAND = re.compile(r"`(kiteray[ .].*)`", re.DOTALL)  # greedy, since a file's name may hold a backtick
@@ -47,6 +47,8 @@ def ranking_page(ranking: RankingData, stored: RunDiagnostics | None, thumbnails
         names=ranking_text.shown_scores(ranking),
         leaders=list(_leaders(ranking, stored)) if stored else [],
         classes=stored.names if stored else [],
+        drawn_labels=stored.labels if stored and thumbnails else [],
+        scored=TASKS[ranking.target.task].region_noun,
         paths=stored.paths if stored else {},
         thumbnails=stored.thumbnails if stored and thumbnails else {},
     )

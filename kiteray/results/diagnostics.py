@@ -1,9 +1,9 @@
 """What a report shows of a run's leaders. It is stored beside the run, because it holds users' pictures."""
 
 import logging
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from kiteray.store.runs import DamagedRecord, Records
 
@@ -41,6 +41,16 @@ class Diagnostics(BaseModel):
     """How many images of each class the linear probe was tried on."""
 
 
+class DrawnLabel(BaseModel):
+    """A picture with its mask or its boxes drawn over it."""
+
+    path: str
+    jpeg: str
+    """In base64."""
+    legend: dict[str, Annotated[str, Field(pattern="^#[0-9a-f]{6}$")]]
+    """The colour of each class that is drawn."""
+
+
 class RunDiagnostics(BaseModel):
     """The diagnostics of a run's leaders, with the names and thumbnails that they refer to."""
 
@@ -53,6 +63,7 @@ class RunDiagnostics(BaseModel):
     """JPEGs in base64, by row of the sample."""
     paths: dict[int, str] = {}
     """The file names of the confusions' examples, by row of the sample."""
+    labels: list[DrawnLabel] = []
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -9,6 +9,7 @@ from kiteray.scores.held_out import class_outputs
 from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.ks import strongest
 from kiteray.scores.linalg import principal_components, unit_rows, varying_columns, z_scored
+from kiteray.scores.regions import RegionInputs
 from kiteray.scores.signed_ks import signed_ks
 
 REVISION = 1
@@ -21,6 +22,8 @@ EXAMPLES = 4
 
 def diagnose(inputs: ScoreInput) -> dict[str, Any]:
     """Compute the fields of a `Diagnostics`: a projection of the features, hard classes and confusions."""
+    if inputs.labels.regions is not None:
+        inputs = RegionInputs(inputs).whole
     labels = inputs.labels
     if not labels.has_classes:
         return _projection(inputs, np.arange(len(labels)), labels.values[:, 0])

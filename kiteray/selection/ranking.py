@@ -16,12 +16,13 @@ from kiteray.models.names import ModelSource, parse_name
 from kiteray.models.zoos import choose_models, choose_one
 from kiteray.progress import Observer
 from kiteray.report.ranking import NothingRanked, Ranking
+from kiteray.results.diagnostics import DrawnLabel
 from kiteray.results.ranking import Row, Work
 from kiteray.results.target import TargetSummary
 from kiteray.results.values import LeftOut
 from kiteray.scores.ridge import probe_of_guessing
 from kiteray.selection import ordering
-from kiteray.selection.diagnostics import diagnose_leaders
+from kiteray.selection.diagnostics import diagnose_leaders, draw_labels
 from kiteray.selection.opening import announce_target, open_target
 from kiteray.selection.ordering import ScoredRow
 from kiteray.selection.recommendation import recommend
@@ -48,6 +49,7 @@ class RankRequest:
     as_submitted: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The submitter's values of the settings that a cluster replaces, for the record."""
     paths: dict[str, str] = dataclasses.field(default_factory=dict)
+    drawn_labels: list[DrawnLabel] = dataclasses.field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,15 @@ def draw_request(
     observer.plan("Models", abbreviate((source.name for source in sources), 8))
     run_id = run_id or new_run_id()
     return RankRequest(
-        run_id, settings, sources, inputs.reference, summary, samples, inputs.started, paths=inputs.paths
+        run_id,
+        settings,
+        sources,
+        inputs.reference,
+        summary,
+        samples,
+        inputs.started,
+        paths=inputs.paths,
+        drawn_labels=draw_labels(samples[0], settings),
     )
 
 
@@ -112,7 +122,8 @@ async def rank_models(engine: Engine, request: RankRequest, loop: StageLoop) -> 
     await scoring.run(request.sources, request.reference)
     results = scoring.results()
     ordered = ordering.in_order(results, chosen)
-    (await diagnose_leaders(engine, request.run_id, ordered, samples[0], chosen)).save()
+    diagnostics = await diagnose_leaders(engine, request.run_id, ordered, samples[0], chosen)
+    diagnostics.model_copy(update={"labels": request.drawn_labels}).save()
     rows = [each.row for each in ordered]
     for row in rows:
         row.latency_ms = scoring.limits.latencies.get(row.model)

@@ -59,6 +59,12 @@ class Scorer:
         self._target_images, self._references = target_images, references
         self._options = [options_for(sample, settings, class_counts) for sample in samples]
         self._files = {image: data for sample in samples for image, data in sample.files.items()}
+        self._regions = {
+            image: own
+            for sample in samples
+            if (regions := sample.labels.regions) is not None
+            for image, own in zip(sample.digests, regions, strict=True)
+        }
         self._row_of = {image: row for row, image in enumerate(self._files)}
         self.losses: set[str] = set()
         """A sentence for each twin or reference whose failure has cost scores."""
@@ -99,7 +105,12 @@ class Scorer:
 
         def features(network: Network, outputs: list[str], files: dict[str, bytes]) -> Coroutine[Any, Any, Any]:
             return self._engine.features(
-                source, network, outputs, files, lambda images, forwarded: count(images * network.gflops, forwarded)
+                source,
+                network,
+                outputs,
+                files,
+                lambda images, forwarded: count(images * network.gflops, forwarded),
+                self._regions,
             )
 
         unmet: dict[str | None, str] = {}
@@ -174,7 +185,9 @@ class Scorer:
             if isinstance(info, ModelError):
                 return info
             try:
-                return (await self._engine.features(source, Network(info), [FEATURES], self._files))[FEATURES]
+                return (
+                    await self._engine.features(source, Network(info), [FEATURES], self._files, regions=self._regions)
+                )[FEATURES]
             except ModelError as error:
                 self._references[source] = error  # so that the other models do not try it again
                 return error

@@ -24,7 +24,8 @@ from downloads import (
 
 LATER = range(12, 18)
 CLASSES = files("{kind}/{n}.jpg")
-VOC = "<annotation><object><name>{kind}</name></object></annotation>"
+BOX = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
+VOC = "<annotation><object><name>{kind}</name>" + BOX + "</object></annotation>"
 
 
 def one_hot(header, pattern, off="0", on="1"):
@@ -289,8 +290,18 @@ DENSE = {
 }
 
 
-@pytest.mark.parametrize("name", DENSE)
-def test_masks_and_boxes_are_named_and_any_offered_command_works(pack, name):
+IN_SHEETS = ("a row for each box", "run lengths")
+
+
+@pytest.mark.parametrize("name", [name for name in DENSE if name not in IN_SHEETS])
+def test_masks_and_boxes_are_read(pack, name):
+    task, pictures, *parts = DENSE[name]
+    found = kiteray.inspect(pack(pictures, *parts))
+    assert (found.task, found.images, found.skipped) == (task, len(pictures), [])
+
+
+@pytest.mark.parametrize("name", IN_SHEETS)
+def test_masks_and_boxes_in_sheets_are_named_and_any_offered_command_works(pack, name):
     task, *parts = DENSE[name]
     with pytest.raises(kiteray.InputError, match=f"is a {task} data set") as raised:
         kiteray.inspect(pack(*parts))

@@ -60,8 +60,8 @@ def test_test_beside_one_class_is_refused_with_the_command(tmp_path):
 def test_masks_are_told_by_their_stems_and_pixels(tmp_path, splits, scans, masks):
     for split in splits:
         write(tmp_path, files(f"{split}scans/{scans}"), files(split + masks, content=MASK))
-    with pytest.raises(kiteray.InputError, match=r"(?s)segmentation data set.*--labels-from folders"):
-        kiteray.inspect(tmp_path)
+    found = kiteray.inspect(tmp_path)
+    assert (found.task, found.images) == ("segmentation", 12) and "--task classes" in found.notes[-1]
     assert kiteray.inspect(tmp_path, labels_from="folders").classes == {"scans": 12, masks.partition("/")[0]: 12}
 
 

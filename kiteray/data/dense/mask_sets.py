@@ -8,10 +8,10 @@ from kiteray.data.dense.class_names import find_class_names
 from kiteray.data.dense.listing import Remarks, list_labelled
 from kiteray.data.dense.mask_classes import MaskClasses
 from kiteray.data.dense.mask_files import read_masks
-from kiteray.data.dense.pairing import LOOSELY, closeness, pair
 from kiteray.data.folder_names import SPLIT_WORDS, words_in
 from kiteray.data.folders import stem_of
 from kiteray.data.listing import Listing, Unreadable
+from kiteray.data.pairing import LOOSELY, closeness, pair
 from kiteray.data.survey import Survey
 from kiteray.tasks import SEGMENTATION
 

@@ -97,7 +97,9 @@ def _is_usable(instance: Instance, picture: str, annotation: Annotation, remarks
 
 
 def _is_rectangle(instance: Instance) -> bool:
-    return isinstance(instance.shape, list) and all(len(set(polygon)) <= 4 for polygon in instance.shape)
+    return isinstance(instance.shape, list) and all(
+        len(each) >= 8 and len(set(each[::2])) == len(set(each[1::2])) == 2 for each in instance.shape
+    )
 
 
 def _classes(found: Annotations) -> list[str]:

@@ -9,9 +9,9 @@ from xml.etree import ElementTree
 from kiteray.data.dense.class_names import CLASS_FILE, yolo_settings
 from kiteray.data.dense.listing import SPLIT_LIST
 from kiteray.data.dense.objects import Annotation, Annotations, Instance, extent
-from kiteray.data.dense.pairing import pair
 from kiteray.data.dense.sizes import declared_size, picture_sizes
 from kiteray.data.listing import Unreadable
+from kiteray.data.pairing import pair
 from kiteray.data.survey import Survey
 from kiteray.errors import abbreviate, one_line
 
