@@ -64,7 +64,8 @@ def allocate(contenders: Sequence[Contender], wanted: int, given: Circumstances,
         ]
         for _, index, allowance in sorted(raises):
             raised = [*allowances[:index], allowance, *allowances[index + 1 :]]
-            if allowance > allowances[index] and seconds_needed(contenders, raised, given) <= seconds:
+            is_more = allowance > allowances[index] and allowance.steps >= allowances[index].steps
+            if is_more and seconds_needed(contenders, raised, given) <= seconds:
                 allowances = raised
     return allowances
 

@@ -57,6 +57,10 @@ def test_a_short_schedule_is_used_only_where_a_useful_one_does_not_fit():
     assert allocate([contender(1)], 400, ALONE, 20) == [(0, 0)]
 
 
+def test_a_useful_trial_is_not_given_up_for_two_short_ones():
+    assert allocate([contender(1)], 75, ALONE, 100) == [(1, 75)]
+
+
 def test_trials_run_side_by_side_on_more_actors():
     one = seconds_needed([contender(1)], [Allowance(1, 300)], ALONE)
     assert one == pytest.approx(1.2 * 300)
