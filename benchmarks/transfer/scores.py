@@ -17,7 +17,7 @@ import kiteray
 from kiteray.data.sampling import draw_samples
 from kiteray.models.info import FEATURES, PROBABILITIES, Network, Twin
 from kiteray.scores.inputs import Options, Provenance, ScoreInput
-from kiteray.scores.table import SCORES
+from kiteray.scores.table import IMAGE_SCORES
 from kiteray.selection.opening import open_target
 from kiteray.settings import RankSettings
 
@@ -43,11 +43,11 @@ def ablations(
 
 
 def values(inputs: ScoreInput, names: tuple, seconds: dict[str, float]) -> dict[str, float | None]:
-    found = dict.fromkeys(SCORES)
+    found = dict.fromkeys(IMAGE_SCORES)
     for name in names:
         started = time.thread_time()
         try:
-            found[name] = SCORES[name](replace(inputs))  # a copy shares no work with the score before it
+            found[name] = IMAGE_SCORES[name](replace(inputs))  # a copy shares no work with the score before it
         except kiteray.NotApplicable:
             continue
         seconds.setdefault(name, time.thread_time() - started)
@@ -68,13 +68,16 @@ def score(case: dict) -> None:
         inputs.probabilities = extraction.features(name, files, PROBABILITIES) if info.has_classifier else None
         source_images = info.source_images or extraction.info(PARENT).source_images
         inputs.provenance = Provenance(info.extents[FEATURES].layers, source_images, len(whole))
-        for variant, own, names in [("default", inputs, tuple(SCORES)), *ablations(case["pool"], name, inputs, files)]:
+        for variant, own, names in [
+            ("default", inputs, tuple(IMAGE_SCORES)),
+            *ablations(case["pool"], name, inputs, files),
+        ]:
             rows.append(case | {"variant": variant, "seed": sample.seed} | values(own, names, seconds))
     everything = values(ScoreInput(extraction.features(name, whole.files), whole.labels), BY_SIZE[3:], seconds)
     append("scores.csv", [*rows, case | {"variant": "probe of all", "seed": 0} | everything])
     extent, twin_gflops = info.extents[FEATURES], TWINS * Network(info, Twin("he-normal", 0)).gflops
     sizes = {"parameters": extent.parameters, "layers": extent.layers, "gflops": info.gflops, "images": len(whole)}
-    append("costs.csv", [case | sizes | {"twin_gflops": twin_gflops} | dict.fromkeys(SCORES) | seconds])
+    append("costs.csv", [case | sizes | {"twin_gflops": twin_gflops} | dict.fromkeys(IMAGE_SCORES) | seconds])
 
 
 def score_as_the_paper(case: dict) -> None:

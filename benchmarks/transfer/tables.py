@@ -15,7 +15,7 @@ from evidence import ALL_TRUTHS, CASE, COSTS, TRUTHS, by_seed, judged, scores, s
 from markdown_tables import show
 from recipe import KITE, PAPER_VARIANTS, POOLS, TARGETS, TRIAL_POOLS, TRIAL_TARGETS, read
 
-from kiteray.scores.table import SCORES
+from kiteray.scores.table import IMAGE_SCORES
 from kiteray.training.recipes import REVISION
 
 COARSE = ("cifar10", "cifar100", "dtd10")
@@ -62,7 +62,7 @@ def fine_tuning() -> None:
 
 
 def results() -> None:
-    found = {name: judged(score.sign * scores()[name]) for name, score in SCORES.items()}
+    found = {name: judged(score.sign * scores()[name]) for name, score in IMAGE_SCORES.items()}
     rows = [
         [*results_row(f"`{name}`", found[name]), f"{1000 * COSTS[name].mean():.0f}"]
         for name in sorted(found, key=lambda name: -found[name].tau.mean())
@@ -106,7 +106,7 @@ def rules() -> None:
 
 def ablations() -> None:
     def cell(variant: str, pool: str, name: str, targets: Collection[str] = TARGETS) -> str:
-        values = SCORES[name].sign * choice.on(scores(variant)[name].dropna(), targets)
+        values = IMAGE_SCORES[name].sign * choice.on(scores(variant)[name].dropna(), targets)
         return mean(judged(values).loc[pool].pearson, spread=False) if pool in values.index else ""
 
     columns = [(pool, name) for pool in POOLS for name in (*KITE, "probe")]

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from kiteray.selection.budget import PREDICTIONS_PER_STEP, ROUNDS, SAFETY, USEFUL_STEPS
+from kiteray.selection.budget import ROUNDS, SAFETY, USEFUL_STEPS
 from kiteray.training.recipes import Profile, Recipe
 
 FEWEST_STEPS = 16
@@ -89,7 +89,7 @@ def seconds_needed(contenders: Sequence[Contender], allowances: Sequence[Allowan
 
 def call_seconds(profile: Profile, steps: float, images: int) -> float:
     """Estimate one call that loads a network, takes steps, predicts images and stores the result."""
-    return SAFETY * (2 * profile.load_seconds + profile.step_seconds * (steps + images / PREDICTIONS_PER_STEP))
+    return SAFETY * (2 * profile.load_seconds + profile.seconds(steps, images))
 
 
 def _levels(recipes: int, wanted: int, fewest: int) -> list[Allowance]:

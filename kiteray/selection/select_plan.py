@@ -21,19 +21,20 @@ from kiteray.selection.allocation import (
     recipes_by_priority,
     seconds_needed,
 )
-from kiteray.selection.budget import PREDICTIONS_PER_STEP, SAFETY
+from kiteray.selection.budget import SAFETY
 from kiteray.selection.finetuning import FineTuning
+from kiteray.selection.map_trials import open_runner
 from kiteray.selection.stages import Stage, StageLoop
-from kiteray.selection.trials import Candidate, TrialRunner
+from kiteray.selection.trials import Candidate
 from kiteray.settings import SelectSettings
 from kiteray.text import duration
-from kiteray.training.recipes import BATCH, Profile, recipes_for
+from kiteray.training.recipes import Profile, recipes_for
 
 HEADS_SHARE, MOST_HEADS_SHARE = 0.35, 0.8  # of the time left: before fine-tuning, and if there is none
 LEAST_HEAD_IMAGES, LEAST_HELD_OUT_IMAGES = 128, 64
 CLOSING_SECONDS = 2  # for the result's intervals, and for stopping the workers
 # Rough figures for one core, for what has not been timed.
-GFLOPS_A_SECOND, PARAMETERS_LOADED_A_SECOND, SECONDS_FOR_A_HEAD_WEIGHT_AND_IMAGE = 25, 2e7, 2e-8
+GFLOPS_A_SECOND, PARAMETERS_LOADED_A_SECOND = 25, 2e7
 
 
 def decoding_seconds(target: TargetSummary) -> float:
@@ -82,7 +83,7 @@ class SelectPlan:
         head_images, validation, test, names = self._decided("heads", self._fit_heads_to_time)
         whole = self._holdout
         holdout = replace(whole, validation=whole.validation.prefix(validation), test=whole.test.prefix(test))
-        runner = TrialRunner(self._engine, holdout, head_images)
+        runner = open_runner(self._engine, holdout, head_images)
         runner.infos |= self._infos
         tuning = FineTuning(runner, self._loop, self._settings)
         if [head_images, validation, test] != list(map(len, whole.parts)):
@@ -146,7 +147,7 @@ class SelectPlan:
         if any(allowances[each] < (len(contender.recipes), wanted) for each, contender in contenders.items()):
             tuning.notes.append("The budget did not allow every recipe for every epoch; a larger one may do better.")
         expected = seconds_needed(list(contenders.values()), list(allowances.values()), given)
-        count, epochs = f"{len(trials)} trial{'s' * (len(trials) != 1)}", longest * BATCH / len(holdout.training)
+        count, epochs = f"{len(trials)} trial{'s' * (len(trials) != 1)}", holdout.epochs(longest)
         loop.observer.plan("Training", f"{count} of up to {epochs:.1f} epochs, in {duration(expected)} at most")
         profiles = (contenders[trial.candidate].profile for trial in trials)
         reserve = max(call_seconds(profile, 0, given.test_images) for profile in profiles)
@@ -157,7 +158,7 @@ class SelectPlan:
     ) -> dict[str, Any]:
         """Time a step of the candidates that may fit, and give each by name its profile and its allowance."""
         deadline, holdout, saving = self._loop.deadline, tuning.runner.holdout, self._saving_seconds(*candidates)
-        images = PREDICTIONS_PER_STEP * min(wanted, FEWEST_STEPS) + given.test_images + 3 * given.validation_images
+        images = 3 * holdout.task.batch * min(wanted, FEWEST_STEPS) + given.test_images + 3 * given.validation_images
         hopeful = [each for each in candidates if images * self._image_seconds(each) < deadline.remaining - saving]
         timing = Stage[Candidate, Profile]("Timing", tuning.runner.profile)
         await self._loop.run([timing], hopeful, max(saving, deadline.remaining / 2))
@@ -194,5 +195,7 @@ class SelectPlan:
         network = Network(self._infos[candidate])
         uncached = self._engine.count_uncached(candidate.source, network, candidate.output, images)
         features = uncached * (self._image_seconds(candidate) + self._decoding) / self._actors
-        fit = sizes[0] * candidate.row.width * len(self._holdout.encoding.names) * SECONDS_FOR_A_HEAD_WEIGHT_AND_IMAGE
+        runner = open_runner(self._engine, self._holdout)
+        runner.infos |= self._infos
+        fit = runner.fit_seconds(candidate, sizes[0])
         return SAFETY * (features + fit) + self._loading_seconds(candidate) * bool(uncached)
