@@ -114,7 +114,7 @@ def _look_like_masks(tree: Tree, groups: Sequence[Sequence[str]]) -> list[bool]:
 
 
 def _is_flat(data: bytes) -> bool:
-    """Whether an image is a few even regions or, as a mask with soft or compressed edges is, black and white."""
+    """Whether an image is a few even regions or, as a mask with soft or compressed edges is, of pure colours."""
     try:
         with ignoring_warnings("PIL"):
             image = decode(data, least_side=SIDE).image
@@ -126,7 +126,8 @@ def _is_flat(data: bytes) -> bool:
     colours = pixels @ [1, 1 << 8, 1 << 16]
     if len(np.unique(colours)) <= 40 and np.mean(colours[:, 1:] == colours[:, :-1]) > 0.6:
         return True
-    return bool(np.ptp(pixels, axis=2).max() < 8 and np.mean((pixels < 24) | (pixels > 231)) > 0.9)
+    is_pure = ((pixels < 24) | (pixels > 231)).all(axis=2)
+    return bool(is_pure.mean() > (0.9 if np.ptp(pixels, axis=2).max() < 8 else 0.8))
 
 
 def _has_sharp_regions(image: Image.Image) -> bool:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,9 +43,6 @@ class DenseTask(Task):
         for label, size in labelled:
             counts.update({label.classes[number]: count for number, count in label.amounts(size).items()})
         return dict(sorted(counts.items()))
-
-    def why_too_few(self, labels: Collection[Any], least_images: int) -> str:
-        return f"needs {least_images} or more readable images whose {self.amount_noun} differ in place or class"
 
     def sample_labels(self, labels: Sequence[DenseLabel]) -> np.ndarray:
         """Draw each picture's regions. They are seeded by its label alone, so that all samples share cached rows."""

@@ -54,9 +54,8 @@ def list_labelled(
     if others := [path for path in survey.tree.images if posixpath.dirname(path) not in folders]:
         remarks.left_out.append(f"{len(others):,} images in folders without labels, such as {others[0]}")
     splits = _splits(survey, task, files)
-    by_folder = {posixpath.dirname(path): split for path, split in splits.items()}
     entries = [
-        Entry(readable_name(path), labels.get(path), path, splits.get(path, by_folder.get(posixpath.dirname(path))))
+        Entry(readable_name(path), labels.get(path), path, splits.get(path, survey.index.split_of(path)))
         for path in pictures
         if path not in remarks.refused
     ]

@@ -78,8 +78,8 @@ class MaskClasses:
                 names = table.by_number
                 if table.is_list and max(self._pixels.keys() - {255}, default=0) == len(names):
                     names = {0: "background"} | {number + 1: name for number, name in names.items()}
-            known = [value for value in self._pixels if value in names]
-            if len(known) > 1 and 2 * sum(map(self._pixels.__getitem__, known)) > self._pixels.total():
+            known = [value for value in self._pixels if value in names or value in usual]
+            if len(names.keys() & known) > 1 and 2 * sum(map(self._pixels.__getitem__, known)) > self._pixels.total():
                 self.notes.append(f"The classes' names are from {table.path}.")
                 return usual | names | {value: name for value, name in usual.items() if name == "void"}
         return usual

@@ -11,6 +11,7 @@ from kiteray.data.dense.mask_files import read_masks
 from kiteray.data.folder_names import SPLIT_WORDS, words_in
 from kiteray.data.folders import stem_of
 from kiteray.data.listing import Listing, Unreadable
+from kiteray.data.masks import Masks
 from kiteray.data.pairing import LOOSELY, closeness, pair
 from kiteray.data.survey import Survey
 from kiteray.tasks import SEGMENTATION
@@ -24,27 +25,28 @@ WORSE = re.compile(
 Kind = tuple[str, ...]
 
 
-def list_masks(survey: Survey, paths: Sequence[str]) -> Listing:
+def list_masks(survey: Survey, found: Sequence[Masks]) -> Listing:
+    paths = [path for masks in found for path in masks.paths]
     remarks, whole = Remarks(), survey.whole
     survey = survey.without(paths)
-    pictures = pair(paths, survey.tree.images, LOOSELY)
+    pictures = {mask: own for masks in found for mask, own in pair(masks.paths, survey.tree.images, LOOSELY).items()}
     chosen = _choose_kinds(pictures, remarks)
     folders = {posixpath.dirname(path) for own in chosen.values() for path in own}
     for path in paths:
         if path not in pictures and (posixpath.dirname(path) in folders or not folders):
             remarks.skip(path, "its picture is missing")
-    masks = {}
+    read = {}
     for picture, mask in read_masks(whole, chosen):
         if isinstance(mask, Unreadable):
             remarks.skip(chosen[picture][0], str(mask), picture)
         else:
-            masks[picture] = mask
-    remarks.require_some(masks, f"{survey.source} has masks, but none that can be read and is named after a picture")
-    files = {picture: chosen[picture][0] for picture in sorted(masks)}
+            read[picture] = mask
+    remarks.require_some(read, f"{survey.source} has masks, but none that can be read and is named after a picture")
+    files = {picture: chosen[picture][0] for picture in sorted(read)}
     example = next(iter(files.values()))
-    classes = MaskClasses(masks.values(), posixpath.join(survey.source, example), find_class_names(survey.tree))
+    classes = MaskClasses(read.values(), posixpath.join(survey.source, example), find_class_names(survey.tree))
     remarks.notes += classes.notes
-    labels = {picture: classes.label(mask) for picture, mask in masks.items()}
+    labels = {picture: classes.label(mask) for picture, mask in read.items()}
     return list_labelled(survey, SEGMENTATION, labels, files, remarks, f"masks such as {example}")
 
 

@@ -31,7 +31,7 @@ def search(survey: Survey) -> list[Reading]:
 def _reading(survey: Survey, found: Sequence[Masks], evidence: Evidence) -> Reading:
     paths = [path for masks in found for path in masks.paths]
     saw, pictures = f"{len(paths):,} masks, such as {paths[0]}", max(len(masks.paths) for masks in found)
-    return Reading(saw, evidence, partial(list_masks, survey, paths), dense_task="segmentation", pictures=pictures)
+    return Reading(saw, evidence, partial(list_masks, survey, found), dense_task="segmentation", pictures=pictures)
 
 
 def _among_classes(survey: Survey) -> list[Masks]:
