@@ -1,0 +1,104 @@
+"""The heads for masks and boxes: their augmentation, their losses, and that they learn on any kind of network."""
+
+import numpy as np
+import pytest
+import torch
+from torchvision.models.detection import FCOS
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.ops import masks_to_boxes
+
+from kiteray.models.describe import describe
+from kiteray.models.info import MapConfig
+from kiteray.models.names import parse_name
+from kiteray.tasks import DETECTION, SEGMENTATION
+from kiteray.tasks.base import MapHead
+from kiteray.training.dense.boxes import IGNORED, BoxHead
+from kiteray.training.dense.head import Window
+from kiteray.training.dense.masks import MaskHead
+from kiteray.training.recipes import Recipe, Schedule, TrainState
+from kiteray.training.trainer import Trainer
+from scenes import box_label, mask_label, scene
+
+SIDE = 96
+SCENES = [scene(number) for number in range(40)]
+PIXELS = np.stack([np.asarray(image.resize((SIDE, SIDE))) for image, _, _ in SCENES])
+LABELS = {
+    SEGMENTATION: np.array([mask_label(mask) for _, mask, _ in SCENES], object),
+    DETECTION: np.array([box_label(objects) for *_, objects in SCENES], object),
+}
+GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"))
+
+
+def trainer_of(name, task, device="cpu"):
+    source, classes = parse_name(name), len(LABELS[task][0].classes)
+    info = describe(source, MapConfig(SIDE, True, "fp32" if device == "cpu" else "auto", "full"), device)
+    return lambda weights=None, **state: Trainer(
+        source, TrainState(info, None, task, MapHead(classes, weights), **state), device
+    )
+
+
+@pytest.mark.parametrize("device", ["cpu", GPU])
+@pytest.mark.parametrize(
+    ("task", "network", "least"),
+    [(SEGMENTATION, "tiny_vit", 0.5), (DETECTION, "tiny_cnn", 0.3)],
+    ids=["masks", "boxes"],
+)
+def test_a_head_learns_alone_and_then_with_its_network(task, network, least, device, request):
+    trainer, labels = trainer_of(request.getfixturevalue(network), task, device), LABELS[task]
+    before, held_out = torch.get_rng_state(), (PIXELS[32:], labels[32:])
+    untrained = task.evaluate(trainer().predict(*held_out), labels[32:])
+    head = trainer().fit_head(60, PIXELS, labels[:32])
+    alone = task.evaluate(trainer(head).predict(*held_out), labels[32:])
+    assert alone.value > least > untrained.value and alone.log_likelihood > untrained.log_likelihood
+    schedule, data = Schedule(Recipe("live", 1e-3, live_statistics=True), 30, 0), (PIXELS[:32], labels[:32], *held_out)
+    first = trainer(head).train(schedule, 10, *data)
+    last = trainer(head, step=10, checkpoint=first.checkpoint).train(schedule, 30, *data)
+    assert task.measure(last.outputs, labels[32:]) > least and torch.equal(before, torch.get_rng_state())
+    assert trainer(head, checkpoint=last.checkpoint).predict(*held_out) == pytest.approx(last.outputs, abs=0.05)
+
+
+@pytest.mark.parametrize("augmentation", ["none", "light", "strong"])
+def test_labels_move_with_their_pictures(augmentation, tiny_cnn):
+    schedule = Schedule(Recipe("gentle", 0), 9, 0, augmentation, mirror=True)
+    (images, masks), (same, boxes) = (
+        trainer_of(tiny_cnn, task)()._model.training_batch(PIXELS[:8], LABELS[task][:8], schedule, 0) for task in LABELS
+    )
+    colours = torch.nn.functional.avg_pool2d(images.permute(0, 3, 1, 2).float(), 2)
+    seen = torch.where((colours[:, 0] - colours[:, 1]).abs() > 40, colours[:, :2].argmax(dim=1) + 1, 0)
+    assert torch.equal(images, same) and (seen == masks).float().mean() > 0.93
+    for mask, own in zip(masks, boxes, strict=True):
+        if len(squares := own[own[:, 4] == 1]) == 1 and IGNORED not in own[:, 4]:
+            drawn = masks_to_boxes(mask[None] == 2)[0] + torch.tensor([0, 0, 1, 1])
+            assert squares[0, :4] * len(mask) == pytest.approx(drawn, abs=1.3)
+
+
+def test_the_box_loss_is_that_of_torchvisions_fcos():
+    torch.manual_seed(0)
+    head, labels = BoxHead([8, 8, 8], 2, 256), LABELS[DETECTION][7:11]  # one of them has no object
+    maps, answers = [torch.randn(4, 8, side, side) for side in head.sides], head.whole_answers(labels)
+    answers[0, 0, :4] = torch.tensor([0.03, 0.05, 0.71, 0.93])  # large enough for a coarser level
+    head.pyramid.out_channels = 64
+    plain = FCOS(head.pyramid, 2, anchor_generator=AnchorGenerator([(8,), (16,), (32,)], [(1,)] * 3), head=head.fcos)
+    anchors = 256 * torch.cat([head.points - head.strides / 2, head.points + head.strides / 2], dim=1)
+    targets = [{"boxes": 256 * own[own[:, 4] >= 0, :4], "labels": own[own[:, 4] >= 0, 4].long()} for own in answers]
+    losses = plain.compute_loss(targets, head.fcos(head.levels(maps)), [anchors] * 4, [side**2 for side in head.sides])
+    assert head.loss(head(maps), answers).item() == pytest.approx(sum(losses.values()).item(), rel=0.01)
+
+
+def test_a_box_between_the_points_is_learnt_and_an_ignored_one_costs_nothing():
+    head, whole = BoxHead([8], 2, 96), [Window(0, 0, 96, 96)]
+    tiny, nothing, crowd = box_label([(1, [13, 10, 17, 13])]), box_label([]), box_label([], [[0, 0, 96, 72]])
+    assert (head._assign(head.answers([tiny], whole))[1] == 1).sum() == 1
+    outputs = head([torch.zeros(1, 8, 12, 12)])
+    assert head.loss(outputs, head.answers([nothing], whole)) > 0 == head.loss(outputs, head.answers([crowd], whole))
+
+
+def test_void_pixels_teach_nothing_and_a_large_mask_is_made_a_few_classes_at_a_time(monkeypatch):
+    head, outputs = MaskHead([8], 3, 32), torch.randn(1, 3, 8, 8, requires_grad=True)
+    head.loss(outputs, head.whole_answers([mask_label(np.repeat([[-1, -1, 0, 2]], 4, axis=0))])).backward()
+    assert not outputs.grad[..., :3].any() and outputs.grad[..., 4:].all()
+    at_once = head.prediction(outputs[0].detach(), (50, 30), "abc", 0)
+    monkeypatch.setattr("kiteray.training.dense.masks.MOST_LOGITS_AT_ONCE", 1)
+    assert at_once.shape == (30, 50) and np.array_equal(
+        head.prediction(outputs[0].detach(), (50, 30), "abc", 0), at_once
+    )
