@@ -14,6 +14,7 @@ from kiteray.errors import InputError
 from kiteray.progress import Observer
 from kiteray.report.files import check_output
 from kiteray.results.predictions import PREDICTIONS_FORMAT
+from kiteray.store.location import PARTIAL_SUFFIX
 from kiteray.tasks.base import Task
 
 LEGEND, TABLE = "kiteray-classes.json", "predictions.csv"
@@ -85,6 +86,6 @@ def _check_folder(folder: Path) -> None:
     """Refuse a folder that holds other files than earlier predictions, since true masks have the same names."""
     if not folder.parent.is_dir():
         raise InputError(f"cannot write {folder}: its folder does not exist")
-    names = {each.name for each in folder.iterdir()} if folder.is_dir() else set()
+    names = {each.name for each in folder.iterdir() if each.suffix != PARTIAL_SUFFIX} if folder.is_dir() else set()
     if folder.is_file() or (names - {TABLE} and LEGEND not in names):
         raise InputError(f"cannot write {folder}: it holds files that are no predictions; name a new folder")

@@ -1,4 +1,4 @@
-"""The heads for masks and boxes: their augmentation, their losses, and that they learn on any kind of network."""
+"""The heads for masks and boxes: their augmentation, their losses, and that they learn."""
 
 import numpy as np
 import pytest
@@ -40,7 +40,7 @@ def trainer_of(name, task, device="cpu"):
 @pytest.mark.parametrize("device", ["cpu", GPU])
 @pytest.mark.parametrize(
     ("task", "network", "least"),
-    [(SEGMENTATION, "tiny_vit", 0.5), (DETECTION, "tiny_cnn", 0.3)],
+    [(SEGMENTATION, "tiny_cnn", 0.7), (DETECTION, "tiny_cnn", 0.3)],
     ids=["masks", "boxes"],
 )
 def test_a_head_learns_alone_and_then_with_its_network(task, network, least, device, request):

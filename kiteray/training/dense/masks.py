@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torchvision.models.detection.mask_rcnn import MaskRCNNPredictor
 from torchvision.ops import Conv2dNormActivation
 
+from kiteray.batches import batched
 from kiteray.tasks.dense_labels import VOID
 from kiteray.tasks.mask_metrics import GRID, pixel_counts
 from kiteray.training.dense.head import WIDTH, DenseHead, GroupNorm, Window, resized
@@ -50,12 +51,13 @@ class MaskHead(DenseHead):
         return entropy + 1 - dice.sum() / (areas > 0).sum().clamp(min=1)
 
     def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
-        rows = []
-        for logits, label in zip(outputs, labels, strict=True):
-            true, logits = label.array((GRID, GRID)), resized(logits[None], GRID)
-            wanted = torch.tensor(true[None], device=logits.device).long()
-            loss = nn.functional.cross_entropy(logits, wanted, ignore_index=VOID, reduction="sum")
-            rows.append(pixel_counts(true, logits[0].max(dim=0).indices.cpu().numpy(), self.classes, loss.item()))
+        rows, step = [], max(1, MOST_LOGITS_AT_ONCE // (self.classes * GRID**2))
+        for some, own in zip(outputs.split(step), batched(labels, step), strict=True):
+            true, logits = np.stack([label.array((GRID, GRID)) for label in own]), resized(some, GRID)
+            wanted = torch.from_numpy(true).to(logits.device).long()
+            losses = nn.functional.cross_entropy(logits, wanted, ignore_index=VOID, reduction="none").sum(dim=(1, 2))
+            pictures = zip(true, logits.max(dim=1).indices.cpu().numpy(), losses.tolist(), strict=True)
+            rows += [pixel_counts(each, predicted, self.classes, loss) for each, predicted, loss in pictures]
         return torch.from_numpy(np.stack(rows))
 
     def finish(self, outputs: Tensor) -> tuple[Tensor, ...]:
