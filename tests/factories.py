@@ -167,3 +167,9 @@ def talkative():
 
 def crashing_once():
     return nn.Sequential(talkative(), Crash(os.environ["MARKER"]))
+
+
+def coarse():
+    """A network whose only map has 2 × 2 cells of one channel."""
+    torch.manual_seed(0)
+    return nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Conv2d(3, 1, 1), nn.Flatten())

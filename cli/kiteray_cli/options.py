@@ -96,7 +96,7 @@ Metric = Annotated[
     str | None,
     option(
         "accuracy, balanced-accuracy or macro-f1; for multi-label map, macro-f1 or micro-f1; for regression r2, rmse "
-        "or mae. Default: the first.",
+        "or mae; for segmentation miou; for detection box-map. Default: the first.",
         metavar="NAME",
     ),
 ]
@@ -120,7 +120,12 @@ ImageRoot = Annotated[
     str | None, option("Where a table's paths start. Default: its folder.", panel=DATA, metavar="DIR")
 ]
 Task = Annotated[
-    str | None, option("classes, multi-label or regression. Default: as the labels show.", panel=DATA, metavar="KIND")
+    str | None,
+    option(
+        "classes, multi-label, regression, segmentation or detection. Default: as the labels show.",
+        panel=DATA,
+        metavar="KIND",
+    ),
 ]
 PixelRange = Annotated[
     tuple[float, float] | None,

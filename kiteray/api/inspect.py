@@ -32,6 +32,7 @@ def inspect(
     Args:
         target: The labelled images: a path, a DataFrame, a Dataset or a pair `(images, labels)`.
         labels: A sheet that labels the images of a folder or an archive. It may lie inside the target.
+            With the `task` segmentation or detection, it is a COCO file.
         labels_from: `folders`, `last-folder`, `names` or `webdataset`, where the labels are not in a sheet. By default
             they are looked for, and a target that can be read in several ways is refused.
         split: The split to use, or `all`. The default is the training split.
@@ -39,7 +40,7 @@ def inspect(
         label_column: The column of a table that holds the labels, or several such columns.
         group_column: A column, such as the patient, whose rows are held out together.
         image_root: The folder where a table's paths start. The default is the table's own folder.
-        task: `classes`, `multi-label` or `regression`. By default the labels decide.
+        task: `classes`, `multi-label`, `regression`, `segmentation` or `detection`. By default the labels decide.
         pixel_range: The values of black and white in 16-bit or float images, such as `(0, 4095)`.
         observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
 
@@ -47,6 +48,7 @@ def inspect(
         A summary with the `task`, the number of `images`, the counts of `splits` and `classes`, the images' `sizes`,
         the `duplicates`, the files that were `skipped` with the reason for each, and any `notes` and `warnings`.
         `labels_from` and `left_out` say how it was read, and `limits` what a ranking of it cannot give.
+        For masks and boxes, `amounts` has each class's `pixels` or `boxes`.
 
     Raises:
         InputError: The target cannot be read, or a setting cannot be used.

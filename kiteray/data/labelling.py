@@ -22,7 +22,9 @@ def read_labels(table: Table, task_name: str | None) -> tuple[Task, Sequence[Lab
     table = table.with_columns({column: list(map(_unpacked, cells)) for column, cells in table.columns.items()})
     for column, cells in table.columns.items():
         if any(isinstance(cell, dict) for cell in cells):
-            raise InputError(f"{table.name}: {column} holds objects, not labels; detection sets are not read")
+            raise InputError(
+                f"{table.name}: {column} holds objects, not labels; boxes are read from COCO, VOC and YOLO files"
+            )
     task, notes = (TASKS[task_name], []) if task_name else _infer_task(table.unwrapped())
     return task, task.read_labels(table), notes
 

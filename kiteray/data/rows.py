@@ -8,7 +8,6 @@ from kiteray.data.listing import Entry, Listing, Reader
 from kiteray.errors import InputError
 from kiteray.tables import Table
 from kiteray.tasks import MULTI_LABEL
-from kiteray.tasks.base import Label
 
 MOST_CONFLICTING = 0.05
 """Up to this share of images, rows that disagree are taken for mistakes and not for tags."""
@@ -50,7 +49,7 @@ def label_rows(table: Table, entries: Sequence[Entry], read: Reader, task_name: 
     return listing
 
 
-def _whole_tags(table: Table, labels: Sequence[Label | None]) -> list[Any]:
+def _whole_tags(table: Table, labels: Sequence[Any]) -> list[Any]:
     """Each row's tags. Where rows part an image's tags, spaces do not: `traffic light` is one."""
     [column, *more] = table.columns
     if more or table.lists():

@@ -53,7 +53,7 @@ def read_regions(maps: Sequence[Tensor], regions: Tensor) -> Tensor:
     parts = []
     for own in maps:
         corners = regions.flatten(0, 1) * own.shape[-1]
-        corners[:, 2:] += 1e-3  # RoIAlign takes no sample from an empty box
+        corners[:, 2:] = corners[:, 2:].maximum(corners[:, :2] + 1e-3)  # RoIAlign takes no sample from an empty box
         parts.append(roi_align(own.float(), torch.cat([images, corners], dim=1), 1, aligned=True).flatten(1))
     return torch.cat(parts, dim=1).reshape(len(regions), -1)
 

@@ -10,7 +10,7 @@ from kiteray.results.ranking import RankingData, Row
 from kiteray.results.values import ScoreValue
 from kiteray.results.verification import VerificationData
 from kiteray.scores.table import SCORES
-from kiteray.tasks import METRICS
+from kiteray.tasks import METRICS, TASKS
 from kiteray.text import chance, millions, paragraph, sections, table
 
 SCORES_PER_TABLE = 6
@@ -18,6 +18,7 @@ UNMEASURED = "the race or the time ended before it was measured"  # stored runs 
 GLOSSES = {
     "probe": "how well a linear model on the features predicts held-out labels",
     "probe-accuracy": "the plain result of that linear model",
+    "probe-offset": "how well a linear model tells how far a box's edge is off its object",
     "ta": "how far images with the same label have similar features",
     "ra": "how much the features resemble those of an untrained network",
     "kite": "ta divided by ra; it has been a poor guide to fine-tuning",
@@ -63,7 +64,8 @@ def _earlier_training(verification: VerificationData) -> str:
 def glosses(ranking: RankingData, names: Sequence[str], has_chances: bool) -> dict[str, str]:
     """Say in a plain phrase what each column of scores holds."""
     chances = {"best": f"the chance of still leading on {ranking.sort_by} with more images"} if has_chances else {}
-    metric = METRICS.get(ranking.settings.get("metric") or "")
+    # The probe of masks and boxes is the same for any metric.
+    metric = None if TASKS[ranking.target.task].reads_maps else METRICS.get(ranking.settings.get("metric") or "")
     return chances | {
         name: GLOSSES.get(name, SCORES[name].summary)
         + (f", by {metric.label}" if metric and SCORES[name].follows_metric else "")

@@ -146,6 +146,11 @@ def embed(
     source = choose_one(recipe.model if recipe and model is None else model)
     check_output(output, [".parquet"], [target, like, labels])
     opened = open_target(target, chosen)
+    if opened.task.reads_maps:
+        raise InputError(
+            f"embed needs labels of whole images, and {opened.source} is a {opened.task.name} target; give such labels "
+            "with --labels, or embed its pictures --like an earlier embedding"
+        )
     if chosen.form == "reduced" and not recipe:
         require_classes(opened)
     training = dict.fromkeys([] if recipe else opened.usable())
@@ -223,7 +228,7 @@ def _settings(asked: dict[str, Any], recipe: Recipe | None) -> EmbedSettings:
 
 def _chunks(extracted: Activations) -> Iterator[tuple[Sequence[Names], np.ndarray]]:
     def names(entry: Entry) -> Names:
-        label = json.dumps(entry.label, ensure_ascii=False) if isinstance(entry.label, tuple) else entry.label
+        label: Any = json.dumps(entry.label, ensure_ascii=False) if isinstance(entry.label, tuple) else entry.label
         return entry.path, label, entry.split
 
     for start in range(0, len(extracted.entries), CHUNK):

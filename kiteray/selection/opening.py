@@ -24,7 +24,9 @@ def open_target(target: Any, settings: TargetSettings) -> Target:
 
 def require_classes(target: Target) -> None:
     if not target.task.has_classes:
-        raise InputError(f"KS distances need classes, and {target.source} is a {target.task.name} target")
+        raise InputError(
+            f"KS distances need classes, one for each image, and {target.source} is a {target.task.name} target"
+        )
 
 
 def announce_target(

@@ -16,8 +16,8 @@ from kiteray.tasks.dense_labels import DenseLabel, Size, label_from_json
 
 REGIONS = 12  # of each picture
 
-Region = tuple[float, float, float, float, int, float]
-"""A row of `Labels.values`, whose class is numbered as in the label."""
+Region = tuple[Any, ...]
+"""A row of `Labels.values`: four corners, the class as the label numbers it, and an offset."""
 SaveMask = Callable[[str, np.ndarray], str | None]
 """Takes a picture's path and its mask, and gives the file that it wrote, if any."""
 

@@ -35,7 +35,7 @@ class Detection(DenseTask):
         """Draw objects, background boxes, and strips along edges that were moved off their objects."""
         chosen = dealt_over_classes(label.numbers, OBJECTS, generator)
         for index in chosen:
-            yield *label.corners[index], label.numbers[index], 0
+            yield (*label.corners[index], label.numbers[index], 0)
         for corners in _background_boxes(label, generator)[:BACKGROUNDS]:
             yield *corners, BACKGROUND, 0
         for index, side in zip(np.resize(chosen, EDGES if len(chosen) else 0), generator.permutation(4), strict=False):

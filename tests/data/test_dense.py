@@ -143,9 +143,10 @@ LAYOUTS = {
     ),
     "kvasir": (BINARY, "images/cju{n}x.jpg", masks("masks/cju{n}x.jpg", [0, 255, 255, 0], format="JPEG")),
     "colours in jpeg": (
-        ["#000000", "#ff0000", "#00ff00", "#000000"],
+        ["water", "fish", "diver", "water"],
         "images/{n}.jpg",
         masks("masks/{n}.jpg", [(0, 0, 0), (255, 0, 0), (0, 255, 0), (0, 0, 0)], format="JPEG"),
+        {"colors.txt": "water #000000\nfish #ff0000\ndiver #00ff00"},
     ),
     "soft edges": (BINARY, "im/{n}.jpg", masks("gt/{n}.png", [0, 255, 255, 0], change=blurred)),
     "carvana": (

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from kiteray.errors import ModelError
-from kiteray.models.feature_maps import feature_maps, find_maps
+from kiteray.models.feature_maps import feature_maps, find_maps, read_regions
 from kiteray.models.loaders import load
 from kiteray.models.zoos import choose_one
 
@@ -51,3 +51,15 @@ def test_gradients_reach_the_network():
 def test_a_network_without_maps_is_refused():
     with pytest.raises(ModelError, match="no feature map"):
         find_maps(untrained(nn.Sequential(nn.Flatten(), nn.Linear(3 * 64 * 64, 4), nn.Tanh())))
+
+
+def test_points_are_read_bilinearly_and_boxes_are_averaged():
+    generator = torch.Generator().manual_seed(0)
+    maps = [torch.randn(2, channels, side, side, generator=generator) for channels, side in ((3, 8), (5, 2))]
+    points = torch.rand(2, 7, 2, generator=generator)
+    grid = 2 * points[:, :, None] - 1
+    plain = [nn.functional.grid_sample(each, grid, padding_mode="border", align_corners=False) for each in maps]
+    found = read_regions(maps, points.repeat(1, 1, 2)).view(2, 7, 8)
+    assert torch.allclose(found, torch.cat(plain, dim=1)[..., 0].mT, atol=5e-3)
+    box = read_regions(maps[:1], torch.tensor([0.25, 0, 0.75, 0.5]).repeat(2, 1, 1))
+    assert torch.allclose(box, maps[0][..., :4, 2:6].mean(dim=(2, 3)), atol=1e-5)

@@ -11,6 +11,7 @@ import pytest
 import requests
 
 import kiteray
+from box_pairs import make_box_pairs
 from downloads import files, rows, write
 from nodes import ray_token
 from samples import QUICK, alive, kiteray_command, make_shapes, wait_until, write_files
@@ -111,6 +112,15 @@ def test_a_run_its_report_and_a_second_that_finds_the_model_resident(server):
     assert (older["run_id"], older["outcome"]) == (first["run_id"], {"best": MODEL, "is_trained": False, "failed": []})
     assert server.get("/v1/models").json()["models"] == [MODEL]
     assert server.get("/v1/runs/absent").status_code == 404
+
+
+def test_an_upload_of_boxes_is_ranked_and_drawn(server, tmp_path):
+    archive = shutil.make_archive(tmp_path / "boxes", "zip", make_box_pairs(tmp_path / "boxes", "detection"))
+    accepted = server.upload("boxes.zip", Path(archive).read_bytes(), scores=["probe", "probe-offset"], **QUICK)
+    result = server.ended(accepted)["result"]
+    assert result["target"]["amounts"] == {"boxes": {"<b>red</b>": 24, "green": 24}}
+    assert result["ranking"][0]["scores"]["probe-offset"]["value"] is not None
+    assert "drawn over it" in server.get(f"{accepted.headers['Location']}/report").text
 
 
 def test_an_upload_ranks_like_its_folder_and_is_not_kept(server, tmp_path):

@@ -65,7 +65,8 @@ def _read_file(survey: Survey, path: str, content: Any, found: Annotations) -> N
 def _instance(annotation: dict[str, Any], names: Mapping[str, str], size: Size) -> Instance:
     if (category := str(annotation.get("category_id"))) not in names:
         raise ValueError(f"there is no category {category}")
-    shape, box = annotation.get("segmentation"), annotation.get("bbox")
+    shape: Any = annotation.get("segmentation")
+    box = annotation.get("bbox")
     if isinstance(shape, dict):
         shape, own_box = _run_lengths(shape, size)
         box = box or own_box

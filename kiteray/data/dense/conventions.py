@@ -32,7 +32,7 @@ CONVENTIONS = (
         dict.fromkeys(range(-1, 34), "void") | dict(zip(CITYSCAPES_IDS, CITYSCAPES, strict=True)),
     ),
     Convention("Oxford-IIIT Pet", "trimap", {1: "foreground", 2: "background", 3: "void"}, frozenset({1, 2})),
-    Convention("ADE20K", r"ade(20k|challenge|_train|_val)", {0: "void"} | {n: str(n) for n in range(1, 151)}),
+    Convention("ADE20K", r"(?<![a-z])ade(20k|challenge|_train|_val)", {0: "void"} | {n: str(n) for n in range(1, 151)}),
 )
 
 

@@ -1,12 +1,11 @@
 """Drawing masks, boxes and single regions over their pictures, so that a misreading shows."""
 
-import colorsys
 import io
 from base64 import b64encode
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageColor, ImageDraw
 
 from kiteray.data.decode import PixelRange, decode
 from kiteray.results.diagnostics import DrawnLabel
@@ -16,7 +15,8 @@ EXAMPLES = 6
 SIDE = 360
 REGION_SIDE = 96
 CONTEXT = 0.08  # of the picture, on each side of a region
-GOLDEN_ANGLE = 0.382
+COLOURS = """dodgerblue red lime yellow magenta cyan orange blueviolet teal pink saddlebrown olive navy tan
+    maroon""".split()  # noqa: SIM905
 
 
 def choose_examples(labels: Sequence[DenseLabel]) -> list[int]:
@@ -37,7 +37,7 @@ def draw_label(path: str, data: bytes, label: DenseLabel, pixel_range: PixelRang
         numbers = label.array(image.size)
         is_clear = (numbers == VOID) | (np.array(label.classes) == "background")[numbers]
         tinted = Image.blend(image, Image.fromarray(np.array(colours, np.uint8)[numbers]), 0.5)
-        pixels = np.where(is_clear[..., None], image, tinted)
+        pixels = np.where(is_clear[..., None], np.asarray(image), np.asarray(tinted))
         pixels[(numbers == VOID) & (np.indices(numbers.shape).sum(axis=0) % 6 < 2)] = 255
         image = Image.fromarray(pixels)
     elif isinstance(label, Boxes):
@@ -60,8 +60,9 @@ def region_thumbnail(data: bytes, corners: Sequence[float], pixel_range: PixelRa
 
 
 def _colour(number: int) -> tuple[int, ...]:
-    shade = colorsys.hsv_to_rgb(number * GOLDEN_ANGLE % 1, 1 - 0.4 * (number // 8 % 2), 1 - 0.3 * (number // 3 % 2))
-    return tuple(round(255 * value) for value in shade)
+    """Past the end of the list, the colours come again in other shades."""
+    turn, place = divmod(number, len(COLOURS))
+    return tuple((value + 85 * turn * (axis + 1)) % 256 for axis, value in enumerate(ImageColor.getrgb(COLOURS[place])))
 
 
 def _jpeg(image: Image.Image) -> bytes:

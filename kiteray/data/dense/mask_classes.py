@@ -18,7 +18,7 @@ VOC_BORDER = 0xE0E0C0
 MOST_SHARP_VALUES = 12  # so few are classes, however thin their regions
 LEAST_INNER = 0.3
 LEAST_SHARE = 1e-5
-SAME_SHADE = 24
+SAME_COLOUR, SAME_SHADE = 4, 24  # in any channel
 
 
 class MaskClasses:
@@ -73,9 +73,9 @@ class MaskClasses:
         if convention:
             self.notes.append(f"The masks' values were read as in {convention.owner}.")
         for table in tables:
-            names = {value: name for value, colour in self._colours.items() if (name := table.by_colour.get(colour))}
-            if not names and (self._are_grey or not self._has_colours):
-                names = table.by_number
+            names = self._by_colour(table.by_colour)
+            if len(set(names.values())) < 2 and (self._are_grey or not self._has_colours):
+                names = table.by_number or dict(enumerate(table.by_colour.values()))  # a palette's rows are in order
                 if table.is_list and max(self._pixels.keys() - {255}, default=0) == len(names):
                     names = {0: "background"} | {number + 1: name for number, name in names.items()}
             known = [value for value in self._pixels if value in names or value in usual]
@@ -83,6 +83,15 @@ class MaskClasses:
                 self.notes.append(f"The classes' names are from {table.path}.")
                 return usual | names | {value: name for value, name in usual.items() if name == "void"}
         return usual
+
+    def _by_colour(self, names: Mapping[int, str]) -> dict[int, str]:
+        """Name the values that have one of these colours, or nearly, as JPEG leaves them."""
+        shades = channels(np.array(list(self._colours.values())))
+        least, found = np.full(len(shades), SAME_COLOUR + 1), np.full(len(shades), None)
+        for colour, name in names.items():
+            distances = np.abs(shades - channels(np.array(colour))).max(axis=1)
+            found[distances < least], least = name, np.minimum(least, distances)
+        return {value: name for value, name in zip(self._colours, found, strict=True) if name}
 
     def _main_values(self, given: Mapping[int, str]) -> dict[int, int | None]:
         """Map each value to itself or, where edges are soft, to the class value that it is near, if any."""
@@ -92,7 +101,7 @@ class MaskClasses:
         if len(pixels) <= MOST_SHARP_VALUES or 2 * len(stray) < len(pixels) or max(pixels) - min(pixels) < 200:
             return {value: value for value in pixels}
         shades = dict(zip(pixels, channels(np.array([self._colours[value] for value in pixels])), strict=True))
-        main = [value for value in pixels if value in given]
+        main = list({given[value]: value for value, _ in reversed(pixels.most_common()) if value in given}.values())
         for value in even:
             if all(np.abs(shades[value] - shades[other]).max() > SAME_SHADE for other in main):
                 main.append(value)

@@ -56,16 +56,16 @@ def _choose_kinds(pictures: Mapping[str, str], remarks: Remarks) -> dict[str, li
     for mask, picture in pictures.items():
         kinds.setdefault(_kind(mask, picture), {}).setdefault(picture, []).append(mask)
 
-    def order(kind: Kind) -> tuple[object, ...]:
+    def order(kind: Kind) -> tuple[bool, bool, int, int, Kind]:
         words = " ".join(kind)
         return bool(WORSE.search(words)), not BETTER.search(words), -len(kinds[kind]), len(kind), kind
 
     chosen: dict[str, list[str]] = {}
     unused: list[str] = []
-    best = min(map(order, kinds), default=(False,))
+    has_better = not all(order(kind)[0] for kind in kinds)
     for kind in sorted(kinds, key=order):
         own = kinds[kind]
-        if order(kind)[0] > best[0] or 2 * len(own.keys() & chosen.keys()) > len(own):
+        if (has_better and order(kind)[0]) or 2 * len(own.keys() & chosen.keys()) > len(own):
             unused += (mask for masks in own.values() for mask in masks)
         else:
             chosen = {picture: _closest(masks, picture) for picture, masks in own.items()} | chosen

@@ -60,7 +60,7 @@ def list_coco(survey: Survey, files: dict[str, bytes]) -> Listing:
 
 def _file_for_many_images(survey: Survey) -> Iterator[Reading]:
     found: dict[tuple[str, str], list[str]] = {}
-    agreeing, coco_files = set(), {}
+    agreeing, coco_files = set(), dict[str, bytes]()
     documents = [path for path in survey.documents if path.lower().endswith((".json", ".xml"))]
     for path, data in survey.tree.read(documents) if documents else ():
         kind = dense_format(path, data) if isinstance(data, bytes) else None
