@@ -10,6 +10,7 @@ NEEDS = {
     "probabilities": "classifier",
     "reference_features": "reference",
     "provenance": "source size",
+    "edges": "boxes",
 }
 
 
