@@ -82,6 +82,8 @@ class Detector:
         backbone.out_channels = 128
         anchors = AnchorGenerator(((8,), (16,), (32,)), ((1.0,),) * 3)
         self.model = FCOS(backbone, classes, size, size, [0] * 3, [1] * 3, anchors, score_thresh=0.05)
+        # From torchvision's bias of 0, AdamW kills the ReLU of the distances in ten steps, and mAP stays 0.
+        nn.init.constant_(self.model.head.regression_head.bbox_reg.bias, 2)
 
     def target(self, label):
         boxes = tv_tensors.BoundingBoxes(label.corners * self.size, format="XYXY", canvas_size=(self.size, self.size))
