@@ -19,6 +19,7 @@ from typer.testing import CliRunner
 
 import factories
 import kiteray
+from box_pairs import make_box_pairs
 from kiteray.api.runs import look_up
 from kiteray.execution.layout import plan_layout
 from kiteray.execution.runtime import connected, nodes
@@ -153,6 +154,16 @@ def test_a_submitted_run_travels_in_pieces_and_is_followed_from_other_processes(
     assert values_of(shown) == pytest.approx(expected, abs=1e-4)
     assert shown.settings["address"] != "auto"
     assert f"run {run_id}: Device CPU, 2 actors" in kiteray_command("runs", "logs", run_id).stdout
+
+
+def test_a_submitted_ranking_of_masks_is_that_of_one_process(cluster, private):
+    data, settings = make_box_pairs(private / "masks", "segmentation"), QUICK | {"scores": "probe"}
+    run_id = kiteray.submit(data, MODEL, address=cluster.dashboard, **settings)
+    wait_until(lambda: isinstance(found := look_up(run_id), kiteray.Ranking) or not found.is_open)
+    submitted = look_up(run_id)
+    assert "drawn over it" in submitted.to_html()
+    here = kiteray.rank(data, MODEL, address="in-process", **settings)
+    assert values_of(submitted) == pytest.approx(values_of(here), abs=1e-4)
 
 
 def test_a_submitted_selection_brings_its_winner_back_in_pieces(cluster, private, models, monkeypatch):

@@ -12,12 +12,13 @@ from kiteray.data.recognisers.reading import Evidence, Reading
 from kiteray.data.sheet_sets import SheetSet
 from kiteray.data.survey import Survey
 
-CASE_NUMBER = re.compile(r"(?<![n\d])\d{4}")  # as in a patient's or a video's name, but not in a WordNet id
+# Names of folders that hold one patient, place or video. A WordNet id such as n01440764 is a class.
+CASE_NAME = re.compile(r"(?<![n\d])\d{4}|^(tile|scene|seq|sequence|area|region|clip)[\W_]*\d+$", re.I)
 
 
 def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
     if found := survey.masks or _among_classes(survey):
-        are_cases = all(map(CASE_NUMBER.search, survey.classes))
+        are_cases = all(map(CASE_NAME.search, survey.classes))
         are_extras = survey.has_plain_classes and not are_cases and all(map(_are_extras, found))
         yield _reading(survey, found, Evidence.DOUBTFUL if are_extras else Evidence.PLAIN)
 
