@@ -3,6 +3,8 @@
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +18,7 @@ from kiteray.data.pairing import LOOSELY, pair
 from kiteray.global_state import ignoring_warnings
 
 MASK_FOLDER = re.compile(
-    r"mask|annot|ground.?truth|trimap|matte|segment|manual|labels?(?![a-z])|(?<![a-z])(gt|(segs?|anns?|semseg)(?![a-z]))"
+    r"mask|annot|ground.?truth|trimap|matte|segment|semantic|instance|manual|labeledapproved|labels?(?![a-z])|(?<![a-z])(gt|(segs?|anns?|semseg)(?![a-z]))"
 )
 RESULT_FOLDER = re.compile(r"target|output|outline|contour|region|binary|truth|(?<![a-z])(rois?|maps?|y)(?![a-z])")
 MASK_WORDS = ("mask", "seg", "gt", "label", "annot", "trimap")
@@ -24,6 +26,17 @@ MASK_NAME = re.compile(r"[\W_]*(?<![a-z])(masks?|seg|segmentation|gt|gtfine|labe
 SHOWN = 5
 MOST_KINDS = 50
 SIDE = 32
+LEAST_DECODED = 128
+LEAST_IN_FEW_COLOURS = 0.55
+
+
+class Look(IntEnum):
+    """How much an image looks like a mask."""
+
+    PICTURE = 0
+    SOFT_MASK = 1
+    """Mostly a few colours, as after blurring or JPEG. So is a product on white, so it takes a comparison."""
+    MASK = 2
 
 
 class Masks(NamedTuple):
@@ -37,17 +50,16 @@ class Masks(NamedTuple):
 def find_masks(tree: Tree) -> list[Masks]:
     """Find a tree's masks. No file is opened unless names suggest some."""
     suspects = _suspects(tree)
-    found = [
-        masks
-        for masks, verdict in zip(suspects, _look_like_masks(tree, [m.paths for m in suspects]), strict=True)
-        if verdict
-    ]
+    looks = _looks(tree, [masks.paths for masks in suspects])
+    found = [masks for masks, look in zip(suspects, looks, strict=True) if look]
     taken = {path for masks in found for path in masks.paths}
     pictures = [path for path in tree.images if path not in taken] if found else []
     if not pictures:
         return []
-    [pictures_too] = _look_like_masks(tree, [pictures])  # drawings and scans may, and then only names can tell
-    belongs = _named_exactly if pictures_too else _paired
+    [of_pictures] = _looks(tree, [pictures])
+    # Drawings and scans may look like masks too, and then only names can tell.
+    belongs = _named_exactly if of_pictures == Look.MASK else _paired
+    found = [masks for masks, look in zip(suspects, looks, strict=True) if look == Look.MASK or look > of_pictures]
     return [masks for masks in found if not _is_class(masks, pictures) and belongs(masks, pictures)]
 
 
@@ -59,10 +71,12 @@ def find_unnamed_masks(tree: Tree, by_class: Mapping[str, list[str]]) -> Masks |
     if len(first) != len(second) or not any(lossless) or sorted(map(stem_of, first)) != sorted(map(stem_of, second)):
         return None
     # Classes that each count their files from the start share their stems by chance, so it takes a second sign.
-    if all(lossless) and _are_counted(first) and not any(RESULT_FOLDER.search(name.lower()) for name in by_class):
+    is_named = any(RESULT_FOLDER.search(name.lower()) for name in by_class)
+    if all(lossless) and _are_counted(first) and not is_named:
         return None
-    flat = _look_like_masks(tree, groups)
-    if sum(flat) != 1 or not lossless[position := flat.index(True)]:
+    looks = _looks(tree, groups)
+    least = Look.SOFT_MASK if is_named else Look.MASK  # pictures by night are mostly one colour too
+    if looks[0] == looks[1] or max(looks) < least or not lossless[position := looks.index(max(looks))]:
         return None
     return Masks("stem", groups[position])
 
@@ -73,7 +87,8 @@ def find_any_masks(tree: Tree) -> list[Masks]:
     for path in tree.images:
         kinds.setdefault(re.sub(r"[0-9a-f-]{8,}|\d+", "", path), []).append(path)
     groups = sorted(kinds.values(), key=len, reverse=True)[:MOST_KINDS]
-    found = [Masks("stem", own) for own, is_flat in zip(groups, _look_like_masks(tree, groups), strict=True) if is_flat]
+    looks = _looks(tree, groups)
+    found = [Masks("stem", own) for own, look in zip(groups, looks, strict=True) if look and look == max(looks)]
     taken = {path for masks in found for path in masks.paths}
     pictures = [path for path in tree.images if path not in taken]
     return found if taken and 2 * len(set(pair(taken, pictures, LOOSELY).values())) > len(pictures) else []
@@ -107,27 +122,36 @@ def _suspects(tree: Tree) -> list[Masks]:
     return [Masks(sign, paths) for (sign, _), paths in kinds.items()][:MOST_KINDS]
 
 
-def _look_like_masks(tree: Tree, groups: Sequence[Sequence[str]]) -> list[bool]:
+def _looks(tree: Tree, groups: Sequence[Sequence[str]]) -> list[Look]:
+    """How most of a few files of each group look."""
     shown = [spread(paths, SHOWN) for paths in groups]
-    flat = {path: _is_flat(data) for path, data in tree.contents(path for own in shown for path in own).items()}
-    return [2 * sum(flat.get(path, False) for path in own) > len(own) for own in shown]
+    looks = {path: _look(data) for path, data in tree.contents(path for own in shown for path in own).items()}
+    return [median_low(looks.get(path, Look.PICTURE) for path in own) for own in shown]
 
 
-def _is_flat(data: bytes) -> bool:
-    """Whether an image is a few even regions or, as a mask with soft or compressed edges is, of pure colours."""
+def _look(data: bytes) -> Look:
     try:
         with ignoring_warnings("PIL"):
-            image = decode(data, least_side=SIDE).image
+            image = decode(data, least_side=LEAST_DECODED).image
     except Unreadable:
-        return False
-    if not data.startswith(b"\xff\xd8") and _has_sharp_regions(image):
-        return True
+        return Look.PICTURE
     pixels = np.asarray(image.resize((SIDE, SIDE), Image.Resampling.NEAREST)).astype(int)
     colours = pixels @ [1, 1 << 8, 1 << 16]
-    if len(np.unique(colours)) <= 40 and np.mean(colours[:, 1:] == colours[:, :-1]) > 0.6:
-        return True
-    is_pure = ((pixels < 24) | (pixels > 231)).all(axis=2)
-    return bool(is_pure.mean() > (0.9 if np.ptp(pixels, axis=2).max() < 8 else 0.8))
+    is_even = len(np.unique(colours)) <= 40 and np.mean(colours[:, 1:] == colours[:, :-1]) > 0.6
+    is_black_and_white = np.ptp(pixels, axis=2).max() < 8 and np.mean((pixels < 24) | (pixels > 231)) > 0.9
+    if is_even or is_black_and_white or (not data.startswith(b"\xff\xd8") and _has_sharp_regions(image)):
+        return Look.MASK
+    return Look.SOFT_MASK if _share_of_few_colours(pixels.reshape(-1, 3)) > LEAST_IN_FEW_COLOURS else Look.PICTURE
+
+
+def _share_of_few_colours(pixels: np.ndarray) -> float:
+    """The share of pixels that have nearly one of the commonest colours, of those that are far apart."""
+    left, near = pixels, 0
+    for _ in range(8):
+        if len(left):
+            distances = np.abs(left - left[np.argmax(np.bincount(codes := left @ [1, 7, 61])[codes])]).max(axis=1)
+            left, near = left[distances > 24], near + np.sum(distances <= 3)
+    return float(near / len(pixels))
 
 
 def _has_sharp_regions(image: Image.Image) -> bool:

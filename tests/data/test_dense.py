@@ -148,6 +148,17 @@ LAYOUTS = {
         masks("masks/{n}.jpg", [(0, 0, 0), (255, 0, 0), (0, 255, 0), (0, 0, 0)], format="JPEG"),
         {"colors.txt": "water #000000\nfish #ff0000\ndiver #00ff00"},
     ),
+    "soft grey levels": (
+        ["0", "128", "255", "0"],
+        "x/{n}.jpg",
+        masks("y/{n}.png", [0, 128, 255, 0], change=lambda image, n: image.filter(ImageFilter.GaussianBlur(0.4))),
+    ),
+    "kitti": (
+        ["0", "1", "2", "3"],
+        "training/image_2/00{n}_10.png",
+        masks("training/semantic/00{n}_10.png", range(4)) | masks("training/semantic_rgb/00{n}_10.png", COLOURS),
+        masks("training/instance/00{n}_10.png", [0, 9, 5, 7]),
+    ),
     "soft edges": (BINARY, "im/{n}.jpg", masks("gt/{n}.png", [0, 255, 255, 0], change=blurred)),
     "carvana": (
         BINARY,
@@ -188,7 +199,9 @@ def test_masks_are_read(tmp_path, name):
     for n, label in enumerate(map(labels.get, sorted(labels))):
         read = np.array([*label.classes, None])[label.array(SIZE)]
         assert sorted(label.classes) == sorted(set(names) - {None})
-        assert np.mean(read == np.array(names)[truth(n)]) >= (0.93 if "jpeg" in name else 0.995)
+        assert np.mean(read == np.array(names)[truth(n)]) >= (
+            0.93 if name in ("colours in jpeg", "soft grey levels") else 0.995
+        )
         assert label_from_json(json.loads(json.dumps(label.to_json())), label.classes) == label
 
 

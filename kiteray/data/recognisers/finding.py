@@ -155,7 +155,7 @@ def _mention_unused(listing: Listing, unused: Sequence[Reading], used: Reading) 
                 f"Not used: {each.saw}." + (f" To use that, pass --task {each.dense_task}" if is_open else "")
             )
         elif used.dense_task:
-            if each.evidence >= Evidence.DOUBTFUL and each.options:
+            if each.options and each.evidence >= Evidence.PLAIN:
                 options = ("--task", CLASSIFICATION.name) if each.options == class_folders.OPTIONS else each.options
                 listing.notes.append(f"Not used: {each.saw}. To use that, pass {shlex.join(options)}")
         elif each.evidence > Evidence.OFFER and each.options != used.options:
