@@ -15,7 +15,7 @@ from kiteray.tasks.dense_labels import VOID, PixelMask
 
 VOID_NAME = re.compile(r"_*(void|ignored?|unlabell?ed|unknown|unannotated|undefined|no ?data)_*", re.I)
 VOC_BORDER = 0xE0E0C0
-MOST_SHARP_VALUES = 12  # so few are classes, however thin their regions
+MOST_SHARP_VALUES = 4  # so few are classes, however thin their regions
 LEAST_INNER = 0.3
 LEAST_SHARE = 1e-5
 SAME_COLOUR, SAME_SHADE = 4, 24  # in any channel
@@ -98,7 +98,8 @@ class MaskClasses:
         pixels, least = self._pixels, LEAST_SHARE * self._pixels.total()
         even = [value for value, count in pixels.most_common() if self._inner[value] >= max(LEAST_INNER * count, least)]
         stray = pixels.keys() - {*even, *given}
-        if len(pixels) <= MOST_SHARP_VALUES or 2 * len(stray) < len(pixels) or max(pixels) - min(pixels) < 200:
+        are_indices = max(pixels.keys() - {255}, default=0) < 200  # soft edges reach up towards white
+        if len(pixels) <= MOST_SHARP_VALUES or 2 * len(stray) < len(pixels) or are_indices:
             return {value: value for value in pixels}
         shades = dict(zip(pixels, channels(np.array([self._colours[value] for value in pixels])), strict=True))
         main = list({given[value]: value for value, _ in reversed(pixels.most_common()) if value in given}.values())
