@@ -57,11 +57,11 @@ def _label_deviations(inputs: ScoreInput) -> np.ndarray:
 def _held_out_errors(inputs: ScoreInput) -> np.ndarray:
     """The errors at the penalty that makes their squares least.
 
-    For a small label matrix every penalty is tried. For a large one, the search starts where generalised
-    cross-validation points, and moves until no penalty nearby does better.
+    For a small label matrix every penalty is tried. For a large one, or a half of many regions, the search starts
+    where generalised cross-validation points, and moves until no penalty nearby does better.
     """
     ridge = _Ridge(inputs)
-    reach, centre = _reach(ridge.deviations.size), ridge.likely_penalty()
+    reach, centre = 1 if inputs.whole else _reach(ridge.deviations.size), ridge.likely_penalty()
     untried, least, best = set(range(len(PENALTIES))), np.inf, ridge.deviations
     while nearby := sorted(index for index in untried if abs(index - centre) <= reach):
         untried -= set(nearby)

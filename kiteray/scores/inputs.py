@@ -64,6 +64,8 @@ class ScoreInput:
     """The leading components of the standardised features. If given, `pca` and the probe start from them."""
     edges: "ScoreInput | None" = None
     """For detection, strips along moved edges of boxes, labelled by their offsets. They have the same groups."""
+    whole: "ScoreInput | None" = None
+    """For a half of many regions, the whole sample's input, which shows where the half need not look."""
     shared: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False, repr=False)
 
     def take(self, rows: np.ndarray) -> Self:
@@ -76,7 +78,11 @@ class ScoreInput:
 
     @cached_property
     def pca(self) -> np.ndarray:
-        return principal_components(self.features if self.components is None else self.components, self.options.dims)
+        dims = self.options.dims
+        if self.components is None:
+            return principal_components(self.features, dims)
+        # A half's first components lie among the whole's first.
+        return principal_components(self.components[:, : 3 * dims if dims and self.whole else None], dims)
 
     @cached_property
     def random_pca(self) -> np.ndarray:

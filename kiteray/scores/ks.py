@@ -11,7 +11,11 @@ TOP_FEATURES = 32
 
 
 def ks(inputs: ScoreInput) -> float:
-    return strongest(_distance(inputs))
+    if inputs.whole is None:
+        return strongest(_distance(inputs))
+    # A half gives only a spread, for which the features that are nearly the strongest in the whole sample serve.
+    likely = np.unique(np.argsort(-np.abs(_distance(inputs.whole)), axis=1)[:, : 2 * TOP_FEATURES])
+    return strongest(signed_ks(inputs.features[:, likely], inputs.labels.classes))
 
 
 def ks_mean(inputs: ScoreInput) -> float:

@@ -54,7 +54,7 @@ def measure_parts(inputs: ScoreInput, names: Sequence[str], parts: Sequence[int]
 def _inputs_of(inputs: ScoreInput, parts: Sequence[int]) -> Iterator[ScoreInput]:
     regions = None if inputs.labels.regions is None else RegionInputs(inputs)
     if 0 in parts:
-        yield replace(regions.whole if regions else inputs)  # a copy, so that what it keeps is freed with the part
+        yield regions.whole if regions else replace(inputs)  # a copy, so that what it keeps is freed with the part
     precision = np.float32 if regions or len(inputs.labels) >= LEAST_FOR_FLOAT32 else np.float64
     for rows in draw_halves(inputs.labels, inputs.options.seed, [part - 1 for part in parts if part]):
         yield replace((regions or inputs).take(rows), precision=precision)

@@ -41,7 +41,7 @@ class RegionInputs:
         if not len(own):
             raise NotApplicable("no picture has a class")
         taken = self.whole.take(own)
-        return replace(taken, edges=taken.edges.take(edges) if taken.edges and len(edges) else None)
+        return replace(taken, whole=self.whole, edges=taken.edges.take(edges) if taken.edges and len(edges) else None)
 
 
 def classed_regions(labels: Labels) -> np.ndarray:
@@ -69,11 +69,11 @@ def _compact(features: np.ndarray) -> np.ndarray:
     if not (features != features[0]).any():
         return features[:, :1]  # each score then says so
     rows = standardised_rows(features, np.float32)
-    if min(rows.shape) <= COMPONENTS:
-        return rows
-    basis = np.random.default_rng(0).standard_normal((rows.shape[1], COMPONENTS + SPARE_COMPONENTS), np.float32)
-    for _ in range(POWER_STEPS):
-        basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
-    projected = (rows @ basis).astype(np.float64)
+    if min(rows.shape) > COMPONENTS:
+        basis = np.random.default_rng(0).standard_normal((rows.shape[1], COMPONENTS + SPARE_COMPONENTS), np.float32)
+        for _ in range(POWER_STEPS):
+            basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
+        rows = rows @ basis
+    projected = rows.astype(np.float64)
     variances, vectors = (each[..., :COMPONENTS] for each in spectrum(projected))
     return vectors * np.sqrt(variances) if len(projected) < projected.shape[1] else projected @ vectors

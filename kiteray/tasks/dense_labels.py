@@ -83,7 +83,7 @@ class PixelMask(Mask):
         columns, rows = (
             ((np.arange(new) + 0.5) * old / new).astype(np.int64) for new, old in zip(size, self.size, strict=True)
         )
-        return numbers[np.searchsorted(np.cumsum(lengths), rows[:, None] * self.size[0] + columns, side="right")]
+        return numbers.repeat(lengths).reshape(self.size[::-1])[rows][:, columns]
 
     def amounts(self, size: Size) -> dict[int, int]:
         numbers, lengths = self._unpacked()
