@@ -18,7 +18,7 @@ import kiteray
 from kiteray.data.target import Target
 from kiteray.settings import SelectSettings, TargetSettings
 
-MODELS = ["timm:resnet18.a1_in1k", "timm:efficientnet_b0.ra_in1k", "timm:resnet50.a1_in1k", "hf:facebook/dinov2-small"]
+MODELS = ["timm:mobilenetv3_small_100.lamb_in1k", "timm:efficientnet_b0.ra_in1k", "timm:resnet18.a1_in1k"]
 SCORES = SelectSettings.default_scores  # the default ones that need no twins
 
 
@@ -52,7 +52,9 @@ if __name__ == "__main__":
     parser.add_argument("--commands", action="store_true")
     given = parser.parse_args()
     models = given.model or MODELS
-    kiteray.rank(given.targets[0], models, scores=SCORES, probe_size=8, address="in-process")  # imports and downloads
+    with tempfile.TemporaryDirectory() as unused:  # imports and downloads
+        os.environ["KITERAY_HOME"] = unused
+        kiteray.rank(given.targets[0], models, scores=SCORES, probe_size=8, address="in-process")
     print("| target | pictures | masks or boxes | classes | ratio |\n|---|---|---|---|---|")
     for target in given.targets:
         with tempfile.TemporaryDirectory() as folder:
