@@ -65,7 +65,7 @@ class DenseModel(TaskModel):
     ) -> tuple[Tensor, Tensor]:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed_of("augment", schedule.seed, step))
-            images, windows = zip(*(_augment(image, schedule) for image in torch.tensor(pixels)), strict=True)
+            images, windows = zip(*(_augment(image, schedule, step) for image in torch.tensor(pixels)), strict=True)
         return torch.stack(images), self.head.answers(labels, windows)
 
     def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
@@ -82,11 +82,12 @@ class DenseModel(TaskModel):
         return {"format": DENSE_FORMAT, "maps": [layer._asdict() for layer in self._layers]}
 
 
-def _augment(image: Tensor, schedule: Schedule) -> tuple[Tensor, Window]:
+def _augment(image: Tensor, schedule: Schedule, step: int) -> tuple[Tensor, Window]:
     """Randomly alter size × size × 3 bytes, and say which window of them is left."""
     size, image = len(image), image.permute(2, 0, 1)
     crop = 0, 0, size, size
-    if area := LEAST_AREA.get(schedule.augmentation):
+    # A crop changes the objects' sizes, which can tell their classes. So ever fewer pictures are cropped.
+    if (area := LEAST_AREA.get(schedule.augmentation)) and torch.rand(()) > step / schedule.steps:
         crop = transforms.RandomResizedCrop.get_params(image, [area, 1], [3 / 4, 4 / 3])
     window = Window(*crop, mirrored=schedule.mirror and bool(torch.rand(()) < 0.5))
     image = v2.functional.resized_crop(image, *crop, [size, size])
