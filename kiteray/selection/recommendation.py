@@ -7,6 +7,7 @@ from kiteray.report.snippets import verify_call
 from kiteray.results.ranking import Row
 from kiteray.results.target import TargetSummary
 from kiteray.selection.trade_off import in_words
+from kiteray.tasks import TASKS
 from kiteray.text import chance
 
 
@@ -33,7 +34,7 @@ def recommend(
     else:
         call = verify_call(run_id, target)
         step = f"Scores only estimate fine-tuning; to train and save the best model, run `{call}`."
-        sentences = [_choice(ranked, sort_by), alternative, caveat, step]
+        sentences = [_choice(ranked, sort_by), alternative, caveat, TASKS[target.task].score_caveat, step]
     return " ".join(filter(None, sentences))
 
 

@@ -87,6 +87,8 @@ class Task(ABC):
     """What `count_amounts` counts, if anything."""
     region_noun = "images"
     """What the rows are that the scores take."""
+    score_caveat = ""
+    """What a ranking's advice adds about how far its scores can be trusted for this task."""
     own_scores: tuple[str, ...] = ()
     """Scores that a ranking adds to the default ones."""
     least_per_stratum = 1

@@ -58,7 +58,7 @@ def _read_file(survey: Survey, path: str, content: Any, found: Annotations) -> N
             try:
                 annotation.objects.append(_instance(each, names, annotation.size or (1, 1)))
             except MALFORMED as error:
-                found.remarks.skip(picture, f"only one object in {path}, which is malformed: {one_line(error)}")
+                found.remarks.skip(picture, f"just one object in {path}, which is malformed: {one_line(error)}")
     found.declared = list(names.values())
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 from kiteray.data.dense.listing import MOST_CLASSES, Remarks, list_labelled
@@ -85,14 +86,14 @@ def list_objects(survey: Survey, found: Annotations) -> Listing:
 
 def _is_usable(instance: Instance, picture: str, annotation: Annotation, remarks: Remarks) -> bool:
     left, top, right, bottom = instance.corners
-    spanned = extent(instance.shape) if isinstance(instance.shape, list) else ()
-    if not all(-OVERHANG <= value <= 1 + OVERHANG for value in (*instance.corners, *spanned)):
+    values = chain(instance.corners, *(instance.shape if isinstance(instance.shape, list) else ()))
+    if not all(-OVERHANG <= value <= 1 + OVERHANG for value in values):
         problem = "lies outside the picture"
     elif min(right, 1) <= max(left, 0) or min(bottom, 1) <= max(top, 0):
         problem = "has no area inside the picture"
     else:
         return True
-    remarks.skip(picture, f"only one box, of {instance.name} in {annotation.file}, which {problem}")
+    remarks.skip(picture, f"just its box of {instance.name} in {annotation.file}, which {problem}")
     return False
 
 

@@ -36,7 +36,7 @@ def read_voc(survey: Survey, sidecars: Sequence[str]) -> Annotations:
             try:
                 annotation.objects.append(_voc_instance(each, annotation.size or (1, 1)))
             except ValueError:
-                found.remarks.skip(picture, f"only one object in {annotation.file}, which lacks a name or a box")
+                found.remarks.skip(picture, f"just one object in {annotation.file}, which lacks a name or a box")
     return found
 
 
