@@ -91,7 +91,8 @@ def _listed(source: ModelSource, settings: ListSettings) -> ListedModel | None:
         if any(excesses(facts, settings.max_params, settings.max_gflops, settings.licence)):
             return None
         known = asdict(facts)
-        size = loader_for(source).download_bytes(source)
+        download = loader_for(source).pending_download(source)
     except Exception as error:  # a model's own code may raise anything
         return ListedModel(model=source.name, **known, problem=one_line(error))
-    return ListedModel(model=source.name, **known, at_hand=size is None, download_bytes=size or None)
+    size = (download.size or None) if download else None
+    return ListedModel(model=source.name, **known, at_hand=not download, download_bytes=size)

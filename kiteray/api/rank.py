@@ -8,7 +8,7 @@ from kiteray.api.arguments import given, public
 from kiteray.progress import LogObserver, Observer
 from kiteray.report.ranking import Ranking
 from kiteray.scores.inputs import Kernel
-from kiteray.selection.ranking import execute, prepare
+from kiteray.selection.ranking import rank_target
 from kiteray.settings import Init, LicenceRule, RankSettings
 
 
@@ -127,4 +127,4 @@ def rank(
     """
     settings = given(locals(), RankSettings) | {"dims": dims}  # None is a value of dims, and not its default
     observer = observer or LogObserver()
-    return execute(prepare(target, models, observer, settings), observer)
+    return rank_target(target, models, observer, settings)

@@ -1,16 +1,16 @@
 """Drawing the sample: seeded, balanced, and reading only the images that it takes."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from kiteray.data.image_files import ImageFiles, Span
 from kiteray.data.listing import Entry, readable_name
-from kiteray.data.reading import ImageFile
 from kiteray.data.target import Target
 from kiteray.errors import abbreviate
 from kiteray.keys import key_of
@@ -23,6 +23,13 @@ DEFAULT_SIZE = 500
 DEFAULT_PER_CLASS = 5
 
 SampleSize = int | Literal["all"] | None
+Keep = Callable[[bytes], bytes | Span]
+"""Puts an image's bytes where they stay while its sample is in use."""
+
+
+class _Read(NamedTuple):
+    digest: str
+    content: bytes | Span
 
 
 @dataclass
@@ -30,8 +37,8 @@ class Sample:
     """The images that models are scored on, with their labels."""
 
     seed: int
-    files: dict[str, bytes]
-    """The images' bytes by their digests, in the order of the labels."""
+    files: Mapping[str, bytes]
+    """The images' bytes by their digests, in the order of the labels. Looking one up may read it from disk."""
     labels: Labels
     names: list[str] = field(default_factory=list)
     """The names of the classes by number, or of a multi-label target's columns."""
@@ -46,13 +53,19 @@ class Sample:
     def prefix(self, size: int) -> "Sample":
         if size >= len(self):
             return self
-        files = dict(islice(self.files.items(), size))
+        files = ImageFiles(self.files).only(islice(self.files, size))
         labels = self.labels.take(np.arange(size))
         return Sample(self.seed, files, labels, self.names, self.entries[:size], self.paths[:size])
 
     @property
     def digests(self) -> list[str]:
         return list(self.files)
+
+    @property
+    def regions(self) -> dict[str, np.ndarray]:
+        """For masks and boxes, by each picture's digest, the corners at which its feature maps are read."""
+        corners = self.labels.regions
+        return {} if corners is None else dict(zip(self.files, corners, strict=True))
 
     @cached_property
     def key(self) -> str:
@@ -77,15 +90,20 @@ def labels_of(task: Task, entries: Sequence[Entry]) -> Labels:
 
 
 def draw_samples(
-    target: Target, size: SampleSize, seeds: Iterable[int], avoided: Collection[Entry] = ()
+    target: Target, size: SampleSize, seeds: Iterable[int], avoided: Collection[Entry] = (), keep: Keep = bytes
 ) -> list[Sample]:
     """Draw one sample for each seed, with none of the `avoided` images."""
-    images: dict[Entry, ImageFile | None] = {}  # shared, so that an image in several samples is read once
-    return [_draw(target, size, seed, images, avoided) for seed in seeds]
+    images: dict[Entry, _Read | None] = {}  # shared, so that an image in several samples is read once
+    return [_draw(target, size, seed, images, avoided, keep) for seed in seeds]
 
 
 def _draw(
-    target: Target, size: SampleSize, seed: int, images: dict[Entry, ImageFile | None], avoided: Collection[Entry]
+    target: Target,
+    size: SampleSize,
+    seed: int,
+    images: dict[Entry, _Read | None],
+    avoided: Collection[Entry],
+    keep: Keep,
 ) -> Sample:
     queues = _without(_queues(target, seed), avoided) if avoided else _queues(target, seed)
     while True:
@@ -95,7 +113,8 @@ def _draw(
             most -= most % LEAST_PER_CLASS
         drawn = list(islice(_round_robin(queues), min(most, available)))
         unread = [entry for entry in drawn if entry not in images]
-        images |= dict.fromkeys(unread) | dict(target.read(unread))
+        images |= dict.fromkeys(unread)
+        images |= {entry: _Read(image.digest, keep(image.data)) for entry, image in target.read(unread)}
         first_with = {image.digest: entry for entry in reversed(drawn) if (image := images[entry])}
         if len(first_with) == len(drawn):
             break
@@ -109,7 +128,7 @@ def _draw(
             f"The sample holds {len(classes) - len(left_out):,} of the {len(classes):,} classes, since each "
             f"needs two different images. Left out: {abbreviate(sorted(map(str, left_out)))}."
         )
-    files = {image.digest: image.data for entry in drawn if (image := images[entry])}
+    files = ImageFiles({image.digest: image.content for entry in drawn if (image := images[entry])})
     labels, task = [entry.label for entry in drawn], target.task
     names = list(dict.fromkeys(name for label in labels for name in task.names_in(label)))  # as `Labels` numbers them
     return Sample(seed, files, labels_of(task, drawn), names, drawn, [readable_name(entry.path) for entry in drawn])

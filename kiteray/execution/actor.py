@@ -4,15 +4,27 @@ import gc
 import os
 from functools import cached_property
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kiteray.execution.allocator import keep_freed_memory
+from kiteray.execution.driver_files import using_files
 from kiteray.execution.pixel_copies import PixelCopy, PixelKeeper
 from kiteray.execution.ray_internals import ray
+from kiteray.execution.shards import Destination, Stored
 from kiteray.execution.watchdog import posting_heartbeat
 from kiteray.execution.worker import NO_BFLOAT16, Worker
+
+
+class Card(NamedTuple):
+    """An actor's GPU."""
+
+    visible: str | None
+    """Its CUDA_VISIBLE_DEVICES."""
+    memory: int
+    note: str | None
+    """What the user should know of it."""
 
 
 class ModelActor:
@@ -28,13 +40,20 @@ class ModelActor:
     def node(self) -> str:
         return ray.get_runtime_context().get_node_id()
 
-    def use_gpu(self, wanted: str) -> str | None:
-        """Move to this actor's GPU, or raise `DeviceError`. Return what the user should know of the card."""
+    def use_gpu(self, wanted: str, visible: str | None = None) -> Card:
+        """Move to this actor's GPU, or to the `visible` one that another actor has reserved, or raise `DeviceError`."""
+        if visible is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = visible
         worker = self._worker
+        import torch
+
         from kiteray.models.devices import best_precision, open_gpu
 
         worker.device = open_gpu(wanted)
-        return None if best_precision(worker.device) == "bf16" else NO_BFLOAT16
+        # Only NVIDIA's cards are named by that variable.
+        memory = torch.cuda.mem_get_info()[1] if worker.device == "cuda" and torch.version.cuda else 0
+        note = None if best_precision(worker.device) == "bf16" else NO_BFLOAT16
+        return Card(os.environ.get("CUDA_VISIBLE_DEVICES"), memory, note)
 
     def keep_pixels(self, copy: PixelCopy, start: int, pixels: np.ndarray) -> None:
         self._pixels.add(copy, start, pixels)
@@ -50,6 +69,13 @@ class ModelActor:
             except Exception:
                 try_device(worker.device)  # after a CUDA fault, every kernel of the process fails
                 raise
+
+    def extract(self, heartbeat: str, destination: Destination | None, *arguments: Any) -> tuple[Stored, Any]:
+        """Compute a shard's features, and write them. Without a `destination` they are the second result."""
+        outputs, loaded, seconds = self.call(heartbeat, "extract", *arguments)
+        if destination is None:
+            return Stored({}, loaded, seconds), outputs
+        return Stored(using_files(destination.write, outputs), loaded, seconds), None
 
     @cached_property
     def _worker(self) -> Worker:

@@ -3,14 +3,15 @@
 import asyncio
 import math
 import time
+from collections import Counter
 from dataclasses import replace
 
 from kiteray.errors import ClusterError, InputError, one_line
 from kiteray.execution import runtime
-from kiteray.execution.actor import ModelActor
+from kiteray.execution.actor import Card, ModelActor
 from kiteray.execution.layout import Layout, plan_layout
 from kiteray.execution.ray_internals import ray
-from kiteray.execution.scheduler import Scheduler, Slot
+from kiteray.execution.scheduler import ALL_WORK, Scheduler, Slot, Work
 from kiteray.execution.watchdog import SECONDS_TO_FIRST_BEAT
 from kiteray.progress import Observer
 
@@ -19,6 +20,7 @@ MOST_FAILED_STARTS = 3
 AUTOSCALER_ANSWERS_IN_SECONDS = 20
 NODES_ARRIVE_IN_SECONDS = 1200
 PATIENCE_SECONDS = 30
+SHARED_WORK = Work.DESCRIBING | Work.SMALL_NETWORK
 
 RemoteActor = ray.remote(ModelActor)
 
@@ -28,6 +30,9 @@ class ActorPool:
 
     Such an actor is how the autoscaler is asked for more, and the request ends with the actor. The layout is planned
     again whenever one arrives, since that shows a new node, or a GPU that cannot be used.
+
+    An actor on CPUs lends its cores to tasks while it rests. One on a GPU lends most of them for good: to CPU workers
+    and, while small models wait, to sharers. A sharer is a further actor on the same card, which reserves nothing.
     """
 
     def __init__(self, device: str, actors: int | None, embedded: bool, resident_bytes: int) -> None:
@@ -35,6 +40,8 @@ class ActorPool:
         self.scheduler = Scheduler(self._start_actors)
         self._device, self._actors, self._resident_bytes = device, actors, resident_bytes
         self._starting: set[asyncio.Task[None]] = set()
+        self._sharing: dict[asyncio.Task[None], Slot] = {}  # the sharers that are starting, with their lenders
+        self._cards: dict[Slot, Card] = {}  # of the actors that may still get sharers
         self._failed_starts = 0
         self._unusable_gpus: dict[str, str] = {}  # the reason, by node
         self._notes: set[str] = set()
@@ -44,23 +51,52 @@ class ActorPool:
         """Whether a new run with these settings would plan the actors that this pool has."""
         return (device, actors) == (self._device, self._actors) and self._plan() == self.layout
 
+    @property
+    def actors(self) -> list[Slot]:
+        """The slots of the running actors that reserve their own resources."""
+        return [slot for slot in self.scheduler.all if not slot.lender]
+
+    def threads_for(self, slot: Slot) -> int:
+        """The threads of a task that starts now. On a CPU worker it also uses the cores of those that rest."""
+        if not slot.lender:
+            return slot.threads
+        workers = sum(each.takes is Work.TASK for each in self.scheduler.all)
+        tasks = workers - len(self.scheduler.free(Work.TASK)) + self.scheduler.backlog(Work.TASK)
+        return max(1, min(slot.lender.threads, workers // max(1, tasks)))
+
     def kill(self, slot: Slot) -> None:
-        if slot in self.scheduler.all:
-            self.scheduler.all.remove(slot)
-            _kill(slot.actor)
+        if slot not in self.scheduler.all or not slot.actor:
+            return
+        self.scheduler.remove(slot)
+        self._cards.pop(slot, None)
+        _kill(slot.actor)
+        self.stop_sharing(slot)
+        for lent in self._lent_by(slot):  # a busy sharer ends with its last reference
+            self.scheduler.remove(lent)
+        if slot.lender:
+            self._add_cpu_worker(slot.lender)
+
+    def stop_sharing(self, lender: Slot) -> None:
+        """End an actor's sharers that rest, since training needs their memory."""
+        for slot in self.scheduler.free(Work.SMALL_NETWORK):
+            if slot.lender is lender:
+                self.kill(slot)
 
     def close(self) -> None:
         self.layout = replace(self.layout, most=0)  # work that is still winding down must start no actor
-        for task in self._starting:
+        self._cards.clear()
+        for task in (*self._starting, *self._sharing):
             task.cancel()
         for slot in list(self.scheduler.all):
-            self.kill(slot)
+            self.scheduler.remove(slot)
+            _kill(slot.actor)
 
     def _start_actors(self) -> None:
-        running = len(self.scheduler.all)
+        self._start_sharers()
+        running = len(self.actors)
         if running + len(self._starting) >= self.layout.most:
             return
-        backlog = self.scheduler.backlog
+        backlog = self.scheduler.backlog()
         that_fit = min(self.layout.actors, running + backlog)
         with_growth = running + min(running, math.ceil(backlog / SHARDS_WORTH_AN_ACTOR))
         for _ in range(min(self.layout.most, max(that_fit, with_growth, 1)) - running - len(self._starting)):
@@ -68,13 +104,54 @@ class ActorPool:
             self._starting.add(task)
             task.add_done_callback(self._started)
 
+    def _start_sharers(self) -> None:
+        if not self._cards or self._actors:  # --actors is how a user keeps a GPU for fewer models
+            return
+        wanted = self.scheduler.backlog(SHARED_WORK) // SHARDS_WORTH_AN_ACTOR - len(self._sharing)
+        sharers = Counter([*self._sharing.values(), *(slot.lender for slot in self.scheduler.all if slot.actor)])
+        for lender, card in self._cards.items():
+            while wanted > 0 and sharers[lender] < self.layout.sharers(card.memory):
+                wanted, sharers[lender] = wanted - 1, sharers[lender] + 1
+                task = asyncio.create_task(self._start_sharer(lender, card))
+                self._sharing[task] = lender
+                task.add_done_callback(self._sharing.pop)
+
+    async def _start_sharer(self, lender: Slot, card: Card) -> None:
+        on_its_node = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(lender.node, soft=False)
+        actor = RemoteActor.options(num_cpus=0, scheduling_strategy=on_its_node).remote(1, 0)
+        try:
+            await asyncio.wait_for(actor.use_gpu.remote(self._device, card.visible), SECONDS_TO_FIRST_BEAT)
+            if workers := [slot for slot in self._lent_by(lender) if not slot.actor]:
+                self.scheduler.remove(workers[0])
+                self.scheduler.add(Slot(actor, lender.node, takes=SHARED_WORK, lender=lender))
+                actor = None
+        except (TimeoutError, ray.exceptions.RayError):  # the card is full, or takes no further process
+            self._cards.pop(lender, None)
+        finally:
+            _kill(actor)
+
+    def _add(self, slot: Slot, card: Card | None) -> None:
+        if card:
+            slot.takes = ALL_WORK & ~Work.TASK
+            if self.layout.sharers(card.memory):
+                self._cards[slot] = card
+        self.scheduler.add(slot)
+        for _ in range(max(1, self.layout.lent) if card else 0):
+            self._add_cpu_worker(slot)
+
+    def _add_cpu_worker(self, lender: Slot) -> None:
+        self.scheduler.add(Slot(None, lender.node, takes=Work.TASK, lender=lender))
+
+    def _lent_by(self, lender: Slot) -> list[Slot]:
+        return [slot for slot in self.scheduler.all if slot.lender is lender]
+
     def _started(self, task: asyncio.Task[None]) -> None:
         self._starting.discard(task)
         if task.cancelled():
             return
         if isinstance(error := task.exception(), Exception):
             self.scheduler.refuse_waiting(error)
-        elif self.scheduler.backlog:
+        elif self.scheduler.backlog():
             self._start_actors()
 
     def _plan(self) -> Layout:
@@ -96,10 +173,10 @@ class ActorPool:
             room = sum(map(before.room_on, runtime.nodes(self._unusable_gpus)))
             self.layout = replace(before, actors=min(room, before.most))
 
-    async def _has_its_gpu(self, slot: Slot) -> bool:
+    async def _card_of(self, slot: Slot) -> Card | None:
         """Have an actor try its GPU. If that fails, no more actors are given the GPUs of its node."""
         try:
-            note = await asyncio.wait_for(slot.actor.use_gpu.remote(self._device), SECONDS_TO_FIRST_BEAT)
+            card: Card = await asyncio.wait_for(slot.actor.use_gpu.remote(self._device), SECONDS_TO_FIRST_BEAT)
         except (TimeoutError, ray.exceptions.RayError) as error:
             cause = error.cause if isinstance(error, ray.exceptions.RayTaskError) else None
             reason = one_line(cause) if cause else "trying it crashed or blocked the worker"
@@ -107,11 +184,11 @@ class ActorPool:
                 where = "this machine" if self.embedded else f"node {slot.node[:8]}"
                 self.observer.warn(f"The run goes on without the GPU of {where}, which torch cannot use ({reason}).")
             self._unusable_gpus[slot.node] = reason
-            return False
-        if note and note not in self._notes:
-            self._notes.add(note)
-            self.observer.plan("Device", note)
-        return True
+            return None
+        if card.note and card.note not in self._notes:
+            self._notes.add(card.note)
+            self.observer.plan("Device", card.note)
+        return card
 
     async def _start(self) -> None:
         layout, avoided = self.layout, ",".join(self._unusable_gpus)
@@ -126,10 +203,10 @@ class ActorPool:
         try:
             if await self._arrives(node, layout):
                 slot = Slot(actor, node.result(), layout.threads)
-                is_usable = not layout.gpus or await self._has_its_gpu(slot)
+                card = await self._card_of(slot) if layout.gpus else None
                 self._follow_nodes()
-                if is_usable and layout == self.layout:
-                    self.scheduler.add(slot)
+                if (card or not layout.gpus) and layout == self.layout:
+                    self._add(slot, card)
                     self._failed_starts, actor = 0, None
         except ray.exceptions.RayError as error:
             self._failed_starts += 1
@@ -146,8 +223,8 @@ class ActorPool:
         warned = False
         while not (await asyncio.wait([node], timeout=2))[0]:
             now = time.monotonic()
-            is_spare = len(self.scheduler.all) + len(self._starting) > self.layout.actors
-            if layout != self.layout or (is_spare and not self.scheduler.backlog):
+            is_spare = len(self.actors) + len(self._starting) > self.layout.actors
+            if layout != self.layout or (is_spare and not self.scheduler.backlog()):
                 return False
             if self.scheduler.all:
                 stalled = hopeful = now

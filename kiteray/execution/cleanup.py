@@ -6,8 +6,10 @@ As a script it reads the ids of Ray's processes, and acts once its input closes,
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO
 
 import psutil
@@ -23,6 +25,17 @@ def watching(folders: list[str]) -> Iterator[IO[str] | None]:
     finally:
         watcher.kill()
         watcher.communicate()
+
+
+@contextmanager
+def temporary_folder(parent: Path) -> Iterator[Path]:
+    """Make a folder that goes at the end of the block, or when this process is killed."""
+    folder = tempfile.mkdtemp(prefix="session-", dir=parent)
+    with watching([folder]):
+        try:
+            yield Path(folder)
+        finally:
+            clear([folder], [])
 
 
 def clear(folders: list[str], processes: list[psutil.Process]) -> None:

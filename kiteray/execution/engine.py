@@ -5,23 +5,26 @@ import os
 import platform
 import uuid
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 from weakref import WeakValueDictionary, finalize
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from kiteray.batches import batched
+from kiteray.data.image_files import ImageFiles
 from kiteray.data.pixel_file import PixelFile
 from kiteray.data.pixels import pixel_batch
 from kiteray.data.preprocessing import Geometry
-from kiteray.errors import StaleModelInfo
+from kiteray.errors import ModelError, StaleModelInfo
 from kiteray.execution.executor import Executor
 from kiteray.execution.session import Session, gather
+from kiteray.execution.shards import Destination, Shard, Stored
 from kiteray.keys import key_of
 from kiteray.models.info import INFO_REVISION, REVISION, ModelFacts, ModelInfo, Network, input_config, note_on, stamps
 from kiteray.models.local_files import local_files
@@ -29,12 +32,28 @@ from kiteray.models.names import ModelSource
 from kiteray.progress import Observer
 from kiteray.settings import ExtractionSettings
 from kiteray.store.cache import Cache
-from kiteray.store.features import FeatureTable
+from kiteray.store.features import FeatureTable, MissingRows, StoredRows
 from kiteray.store.location import naming_a_full_disk
 from kiteray.versions import versions
 
 KEPT_TABLES = 512
+REPEATS = 2
 MODEL_INFO = TypeAdapter(ModelInfo)
+
+Result = TypeVar("Result")
+Regions = Mapping[str, np.ndarray] | None
+"""For masks and boxes, by each picture's digest, the corners at which its feature maps are read."""
+OnImages = Callable[[int, bool], None]
+"""Is told of images whose features are ready: forwarded just now if True, and otherwise found in the cache."""
+
+
+def row_names(images: Iterable[str], regions: Regions) -> list[str]:
+    """Name images' rows in a feature table. A picture that is labelled anew has another row."""
+    return [key_of(image, regions[image].tolist()) if regions else image for image in images]
+
+
+def _unheard(images: int, forwarded: bool) -> None:
+    pass
 
 
 class Engine:
@@ -47,6 +66,7 @@ class Engine:
         """By model, how its weights were read, if there is anything to say."""
         self._session, self._settings, self._observer = session, settings, observer
         self._config = input_config(settings)
+        self._downloads: dict[ModelSource, asyncio.Task[None]] = {}
         self._tables: OrderedDict[str, FeatureTable] = OrderedDict()
         self._speeds: dict[str, float] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -65,6 +85,8 @@ class Engine:
     async def info(self, source: ModelSource) -> ModelInfo:
         info = self.cached_info(source)
         if info is None:
+            if download := self._downloads.pop(source, None):
+                await download
             own = stamps(list(map(str, local_files(source).values())))
             info = await self.executor.describe(source, "info", self._config)
             # Files that only a worker can see are checked there, by the weights' digest.
@@ -87,9 +109,13 @@ class Engine:
         return facts
 
     async def download_bytes(self, source: ModelSource) -> int | None:
+        """Give the size of the download that a model needs, if any, and start it."""
         if source.is_code or self.cached_info(source):
             return None
-        return await self.executor.describe(source, "download_bytes")
+        pending = await self.executor.describe(source, "pending_download")
+        if pending and source not in self._downloads:
+            self._downloads[source] = asyncio.create_task(self._download(source, pending.fetch))
+        return pending and pending.size
 
     def speed(self, info: ModelInfo) -> float | None:
         """Images a second on one actor, in the last run that computed its features."""
@@ -109,32 +135,64 @@ class Engine:
         network: Network,
         outputs: Sequence[str],
         files: Mapping[str, bytes],
-        on_images: Callable[[int, bool], None] = lambda count, forwarded: None,
-        regions: Mapping[str, np.ndarray] | None = None,
+        on_images: OnImages = _unheard,
+        regions: Regions = None,
     ) -> dict[str, np.ndarray]:
         """Each output's rows, in the order of `files`, which maps images' digests to their bytes."""
-        names = {image: key_of(image, regions[image].tolist()) if regions else image for image in files}
+
+        async def read(is_repeat: bool) -> dict[str, np.ndarray]:
+            stored = await self.store(source, network, outputs, files, _unheard if is_repeat else on_images, regions)
+            return {output: rows.read(row_names(files, regions)) for output, rows in stored.items()}
+
+        return await self.despite_damage(read)
+
+    async def store(
+        self,
+        source: ModelSource,
+        network: Network,
+        outputs: Sequence[str],
+        files: Mapping[str, bytes],
+        on_images: OnImages = _unheard,
+        regions: Regions = None,
+    ) -> dict[str, StoredRows]:
+        """See that each output's table holds these images' rows, and say where. No image or row comes to the driver."""
         # Checkpoints that share a twin wait for each other here, and the later one finds it cached.
         async with self._locks.setdefault(network.key, asyncio.Lock()):
             tables = {output: self._table(source, network, output) for output in outputs}
-            rows = {output: table.get(names.values()) for output, table in tables.items()}
-            missing = [image for image in files if any(names[image] not in held for held in rows.values())]
+            row_of = dict(zip(files, row_names(files, regions), strict=True))
+            lacking = {output: set(table.lacking(row_of.values())) for output, table in tables.items()}
+            any_lacking = set[str]().union(*lacking.values())
+            missing = [image for image, row in row_of.items() if row in any_lacking]
             on_images(len(files) - len(missing), False)
 
-            async def extract(shard: list[str]) -> None:
-                lacking = [output for output in outputs if any(names[image] not in rows[output] for image in shard)]
-                own = {image: files[image] for image in shard}
-                corners = np.stack([regions[image] for image in shard]) if regions else None
-                extracted = await self._extracted(source, network, lacking, own, len(missing), corners)
-                stored = [names[image] for image in shard]
-                for output, block in extracted.items():
-                    tables[output].add(stored, block)
-                    rows[output].update(zip(stored, block.copy(), strict=True))  # frees the object store
-                on_images(len(shard), True)
+            async def extract(images: list[str]) -> None:
+                rows = [row_of[image] for image in images]
+                wanted = {output: table for output, table in tables.items() if not lacking[output].isdisjoint(rows)}
+                own_regions = np.stack([regions[image] for image in images]) if regions else None
+                shard = Shard(ImageFiles(files).only(images), len(missing), own_regions)
+                stored = await self._extract(source, network, shard, Destination(wanted, rows))
+                for output, name in stored.files.items():
+                    tables[output].enter(rows, name)
+                on_images(len(images), True)
 
             if missing:
-                await gather(map(extract, batched(missing, self.executor.layout.shard_size)))
-        return {output: np.stack([held[names[image]] for image in files]) for output, held in rows.items()}
+                await gather(map(extract, batched(missing, self.executor.layout.shard_size(len(missing)))))
+            return {output: table.stored(row_of.values()) for output, table in tables.items()}
+
+    async def despite_damage(self, work: Callable[[bool], Awaitable[Result]]) -> Result:
+        """Do work that stores rows and reads them. If a file proves damaged or pruned, repeat it, and tell it so."""
+        for attempt in range(REPEATS):
+            try:
+                return await work(attempt > 0)
+            except MissingRows:
+                for table in self._tables.values():
+                    table.distrust()
+        return await work(True)
+
+    @property
+    def has_workers(self) -> bool:
+        """Whether anything has needed the executor so far."""
+        return "executor" in vars(self)
 
     async def shared_pixels(self, chunks: Iterable[Mapping[str, bytes]], geometry: Geometry) -> PixelFile:
         """Decode these images into a file that `Executor.train` takes. It is deleted with its last reference."""
@@ -145,31 +203,27 @@ class Engine:
             for files in chunks:
                 for block in await gather(
                     self.executor.compute(pixel_batch, shard, geometry, self._settings.pixel_range, layout.threads)
-                    for shard in batched(files.values(), layout.shard_size)
+                    for shard in batched(files.values(), layout.shard_size())
                 ):
                     pixels.append(block)
         return pixels
 
-    async def _extracted(
-        self,
-        source: ModelSource,
-        network: Network,
-        outputs: Sequence[str],
-        shard: Mapping[str, bytes],
-        of_images: int,
-        regions: np.ndarray | None,
-    ) -> dict[str, np.ndarray]:
+    async def _download(self, source: ModelSource, fetch: Callable[[], object]) -> None:
+        with suppress(ModelError):  # the loader tries again, and says what is wrong
+            await self.executor.download(source.name, fetch)
+
+    async def _extract(self, source: ModelSource, network: Network, shard: Shard, destination: Destination) -> Stored:
         try:
-            extracted = await self.executor.features(source, network, outputs, shard, of_images, regions)
+            stored = await self.executor.extract(source, network, shard, destination)
         except StaleModelInfo:
             self.cache.delete(self._info_key(source))
             raise
-        self.images_forwarded += len(shard)
-        self.networks_loaded += extracted.loaded
-        if not network.twin and (speed := len(shard) / extracted.seconds) > self._speeds.get(network.key, 0):
+        self.images_forwarded += len(shard.files)
+        self.networks_loaded += stored.loaded
+        if not network.twin and (speed := len(shard.files) / stored.seconds) > self._speeds.get(network.key, 0):
             self._speeds[network.key] = speed  # the best shard's, since the first pays for warming up
             self.cache.put(self._speed_key(network), speed)
-        return extracted.outputs
+        return stored
 
     def _table(self, source: ModelSource, network: Network, output: str) -> FeatureTable:
         """Open a feature table, and keep it for a while, so that one that is read in chunks is indexed only once."""

@@ -1,21 +1,20 @@
 """The Executor: the one interface through which the driver has work done, on Ray or in its own process."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, TypeVar
 
-import numpy as np
-
 from kiteray.data.preprocessing import Geometry
 from kiteray.execution.layout import Layout
-from kiteray.execution.worker import Extracted
+from kiteray.execution.shards import Destination, Shard, Stored
 from kiteray.models.info import Network
 from kiteray.models.names import ModelSource
 from kiteray.training.recipes import TrainState
 
 Result = TypeVar("Result")
-Description = Literal["info", "facts", "download_bytes"]
+Description = Literal["info", "facts", "pending_download"]
 Training = Literal["profile", "fit_head", "train", "predict", "export"]
 
 
@@ -35,16 +34,12 @@ class Executor(ABC):
         """Call one of the `Worker`'s methods that describe a model."""
 
     @abstractmethod
-    async def features(
-        self,
-        source: ModelSource,
-        network: Network,
-        outputs: Sequence[str],
-        shard: Mapping[str, bytes],
-        of_images: int,
-        regions: np.ndarray | None = None,
-    ) -> Extracted:
-        """Decode a shard of image files, which is part of `of_images`, and pass it through a network."""
+    async def download(self, name: str, fetch: Callable[[], object]) -> None:
+        """Fetch a model's weights while the workers do other things, if it is known where they will be needed."""
+
+    @abstractmethod
+    async def extract(self, source: ModelSource, network: Network, shard: Shard, destination: Destination) -> Stored:
+        """Read and decode a shard of image files, pass it through a network, and write the features."""
 
     @abstractmethod
     async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
@@ -53,6 +48,14 @@ class Executor(ABC):
     @abstractmethod
     async def train(self, source: ModelSource, state: TrainState, method: Training, *arguments: Any) -> Any:
         """Call a method of a `Trainer` that starts from `state`. A `PixelFile` may be among the arguments."""
+
+    async def with_files(self, function: Callable[..., Any], *arguments: Any, shared: bool = False) -> Any:
+        """Call a function that uses the driver's files. A `shared` result is left there, and returned as a handle."""
+        return await asyncio.to_thread(function, *arguments)
+
+    async def has_the_drivers_files(self) -> bool:
+        """Whether `with_files` runs on a worker, and not in the driver's own process."""
+        return False
 
     def share(self, value: Any) -> Any:
         """Return a handle to give in place of a large argument that many calls take."""

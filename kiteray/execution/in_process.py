@@ -2,18 +2,18 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 
 from kiteray.data.pixels import pixel_batch
 from kiteray.errors import DeviceError, InputError, KiterayError, ModelError, one_line
 from kiteray.execution.executor import Description, Executor, Result, Training
 from kiteray.execution.layout import Layout
+from kiteray.execution.shards import Destination, Shard, Stored
 from kiteray.execution.worker import NO_BFLOAT16, Extracted, Worker
 from kiteray.models.devices import best_precision, has_gpu, open_gpu
 from kiteray.models.heartbeat import listening
@@ -45,23 +45,19 @@ class InProcessExecutor(Executor):
     async def describe(self, source: ModelSource, method: Description, *arguments: Any) -> Any:
         return await self.compute(getattr(self._worker, method), lambda: nullcontext(source), *arguments)
 
-    async def features(
-        self,
-        source: ModelSource,
-        network: Network,
-        outputs: Sequence[str],
-        shard: Mapping[str, bytes],
-        of_images: int,
-        regions: np.ndarray | None = None,
-    ) -> Extracted:
+    async def download(self, name: str, fetch: Callable[[], object]) -> None:
+        """Leave the download to the loader, since a second thread could not be stopped."""
+
+    async def extract(self, source: ModelSource, network: Network, shard: Shard, destination: Destination) -> Stored:
         def extract() -> Extracted:
-            settings, geometry = self._settings, network.preprocessing.geometry
-            pixels = pixel_batch(list(shard.values()), geometry, settings.pixel_range, self.layout.threads)
+            settings, geometry, outputs = self._settings, network.preprocessing.geometry, list(destination.tables)
+            pixels = pixel_batch(list(shard.files.values()), geometry, settings.pixel_range, self.layout.threads)
             return self._worker.extract(
-                lambda: nullcontext(source), network, outputs, settings.batch_size, pixels, regions
+                lambda: nullcontext(source), network, outputs, settings.batch_size, pixels, shard.regions
             )
 
-        return await self.compute(extract)
+        outputs, loaded, seconds = await self.compute(extract)
+        return Stored(destination.write(outputs), loaded, seconds)
 
     async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
         cancelled = threading.Event()

@@ -4,10 +4,15 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from kiteray.models.info import FEATURES, ModelInfo
+
 MEMORY_PER_ACTOR = 3 << 30
-ACTORS_PER_GPU = 2  # one decodes or loads while the other computes
+ACTORS_PER_GPU = 2  # one loads while the other computes
+GPU_MEMORY_PER_SMALL_MODEL = 8 << 30
+SMALL_PARAMETERS, SMALL_GFLOPS = 100e6, 25  # ViT-B at 224 px is within both
 MOST_CPU_ACTORS_PER_NODE = 8
 MOST_ACTORS = 256
+SHARDS_PER_ACTOR = 16
 APPLE_GPU = re.compile(r"accelerator_type:M\d(-\w+)?")
 
 Node = Mapping[str, float]
@@ -25,14 +30,20 @@ class Layout:
     gpus: float
     """Like `cores`, the share of each actor."""
     gpu_kind: str = "cuda"
+    lent: int = field(default=0, compare=False)
+    """How many of a GPU actor's cores it lends, each to a CPU worker or to a further actor for small models."""
 
     @property
     def threads(self) -> int:
         return max(1, int(self.cores))
 
-    @property
-    def shard_size(self) -> int:
-        return 256 if self.gpus else 64
+    def shard_size(self, images: int = 0) -> int:
+        """On CPUs, many images go in larger shards, for as long as each actor still gets many of those."""
+        return 256 if self.gpus or images >= 256 * SHARDS_PER_ACTOR * max(2, self.actors) else 64
+
+    def sharers(self, gpu_memory: int) -> int:
+        """How many further actors for small models fit in one actor's share. Half of its cores stay CPU workers."""
+        return max(0, min(int(gpu_memory * self.gpus) // GPU_MEMORY_PER_SMALL_MODEL, (self.lent + 1) // 2) - 1)
 
     def room_on(self, node: Node) -> int:
         by_cores = node.get("CPU", 0) / self.cores
@@ -63,11 +74,22 @@ def plan_layout(nodes: Sequence[Node], device: str = "auto", actors: int | None 
     room = sum(counts) if fixed else sum(map(shape.room_on, usable))
     most = actors or (room if fixed else MOST_ACTORS)
     is_apple = any(APPLE_GPU.fullmatch(resource) for node in usable for resource in node)
-    return Layout(min(room, most), most, shape.cores, shape.gpus, "mps" if is_apple else "cuda")
+    by_memory = min(_by_memory(node) // count for node, count in zip(usable, counts, strict=True))
+    lent = max(1, min(shape.threads, by_memory) - 1) if on_gpus else 0
+    return Layout(min(room, most), most, shape.cores, shape.gpus, "mps" if is_apple else "cuda", lent)
+
+
+def is_small(info: ModelInfo) -> bool:
+    """Whether many actors may run such a model on one GPU at once."""
+    return info.extents[FEATURES].parameters <= SMALL_PARAMETERS and info.gflops <= SMALL_GFLOPS
+
+
+def _by_memory(node: Node) -> int:
+    return max(1, int(node.get("memory", 0)) // MEMORY_PER_ACTOR)
 
 
 def _count_on(node: Node, on_gpus: bool) -> int:
-    cores, by_memory = int(node["CPU"]), max(1, int(node.get("memory", 0)) // MEMORY_PER_ACTOR)
+    cores, by_memory = int(node["CPU"]), _by_memory(node)
     if on_gpus:
         return min(cores, by_memory, max(1, int(node["GPU"] * ACTORS_PER_GPU)))
     most = min(cores, by_memory, MOST_CPU_ACTORS_PER_NODE)

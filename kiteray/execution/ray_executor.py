@@ -1,27 +1,28 @@
-"""The Executor on Ray: calls to the actors, and tasks that borrow their cores, repeated when a worker is lost."""
+"""The Executor on Ray: calls to the actors, and tasks on the CPU workers, repeated when a worker is lost."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
-
-import numpy as np
-from threadpoolctl import threadpool_limits
 
 from kiteray.data.pixel_file import PixelFile
 from kiteray.data.preprocessing import Geometry
 from kiteray.errors import DeviceError, KiterayError, ModelError, one_line
+from kiteray.execution import ray_tasks
 from kiteray.execution.actor_pool import ActorPool
-from kiteray.execution.decoding import Decoder
+from kiteray.execution.decoding import Decode, Decoder, ReadAhead
+from kiteray.execution.driver_files import FileTrouble, node_with_files, using_files
 from kiteray.execution.executor import Description, Executor, Result, Training
-from kiteray.execution.layout import Layout
+from kiteray.execution.layout import Layout, is_small
 from kiteray.execution.payload import ModelPayload
 from kiteray.execution.pixel_copies import PixelSender
 from kiteray.execution.ray_internals import delete_value, ray
-from kiteray.execution.scheduler import Affinity, Slot
-from kiteray.execution.watchdog import Stalled, Watchdog, posting_heartbeat
-from kiteray.execution.worker import Extracted, OpenSource
-from kiteray.models.heartbeat import beat
+from kiteray.execution.scheduler import Affinity, Need, Scheduler, Slot, Work
+from kiteray.execution.shards import Destination, Shard, Stored
+from kiteray.execution.watchdog import Stalled, Watchdog
+from kiteray.execution.worker import OpenSource
 from kiteray.models.info import Network
 from kiteray.models.names import ModelSource
 from kiteray.settings import ExtractionSettings
@@ -29,8 +30,9 @@ from kiteray.training.recipes import TrainState
 
 TRIES = 3
 PING_SECONDS = 60
+JUST_NOW_SECONDS = 0.5
 GRACE_SECONDS = 1
-TASK_ALLOWANCE = 30  # in timeouts, since scores and heads have no heartbeat of their own
+TRANSFERS_AT_ONCE = 4
 LOSSES = (
     ray.exceptions.RayActorError,
     ray.exceptions.WorkerCrashedError,
@@ -39,71 +41,95 @@ LOSSES = (
     ray.exceptions.ObjectLostError,
 )
 
-Start = Callable[[Slot, int], Iterable[ray.ObjectRef]]
-"""Makes remote calls on a slot, one after another, given the number of earlier tries that were lost."""
-
-
-# Retries are bounded, because Ray would repeat a task that is killed for memory without end.
-@ray.remote(num_cpus=0, max_retries=1)
-def _task(threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
-    with threadpool_limits(threads):
-        return function(*arguments)
-
-
-def _with_heartbeat(key: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    with posting_heartbeat(key):
-        beat(TASK_ALLOWANCE)
-        return function(*arguments)
+Attempt = Callable[[Slot, int], Awaitable[Result]]
+"""Does some work on a slot, given the number of earlier tries that were lost."""
 
 
 class RayExecutor(Executor):
     """Does one run's work on a pool of actors, which may outlive the run."""
 
     def __init__(self, pool: ActorPool, settings: ExtractionSettings) -> None:
-        self._pool, self._batch_size = pool, settings.batch_size
-        self._decoder = Decoder(settings.pixel_range, self.start_task)
+        self._pool, self._settings = pool, settings
+        self._decoder, self._read_ahead = Decoder(), ReadAhead(lambda: 2 * pool.layout.actors)
         self._payloads: dict[ModelSource, ModelPayload] = {}
         self._watchdog = Watchdog(pool.observer)
         self._pixel_sender = PixelSender()
+        self._node_with_files: asyncio.Task[str | None] | None = None
+        self._transfers: dict[tuple[str, str], Scheduler] = {}
 
     @property
     def layout(self) -> Layout:
         return self._pool.layout
 
     async def describe(self, source: ModelSource, method: Description, *arguments: Any) -> Any:
-        return await self._attempt(source.name, lambda slot, _: [self._call(slot, method, source, *arguments)])
+        return await self._attempt(lambda slot, _: self._call(slot, method, source, *arguments), Work.DESCRIBING)
 
-    async def features(
-        self,
-        source: ModelSource,
-        network: Network,
-        outputs: Sequence[str],
-        shard: Mapping[str, bytes],
-        of_images: int,
-        regions: np.ndarray | None = None,
-    ) -> Extracted:
-        def start(slot: Slot, losses: int) -> Any:
-            pixels = self._decoder.pixels(slot, network.preprocessing.geometry, shard, of_images, afresh=losses > 0)
-            return [self._call(slot, "extract", source, network, outputs, self._batch_size, pixels, regions)]
+    async def download(self, name: str, fetch: Callable[[], object]) -> None:
+        nodes = {slot.node for slot in self._pool.scheduler.all}
+        if len(nodes) == 1:  # among several, the one that will need the weights is not known yet
+            await self._attempt(lambda slot, _: self._task(slot, name, fetch), on=self._waiting_on("network", *nodes))
 
-        return await self._attempt(source.name, start, Affinity(network.key, network.gflops))
+    async def extract(self, source: ModelSource, network: Network, shard: Shard, destination: Destination) -> Stored:
+        if not self._pool.scheduler.all:
+            async with self._pool.scheduler.hold():  # the first actor settles whether there are GPUs
+                pass
+        kind = Work.SMALL_NETWORK if self.layout.gpus and is_small(network.info) else Work.LARGE_NETWORK
+        need = Affinity(network.key, network.gflops, network.info.weights, kind)
+        geometry, pixels = network.preprocessing.geometry, None
+
+        async def get_pixels(losses: int, decode: Decode) -> None:
+            nonlocal pixels
+            if losses:
+                self._decoder.forget(geometry, shard)
+            pixels = await self._decoder.pixels(geometry, shard, decode)
+
+        async def on_a_cpu_worker(geometries: list[Geometry]) -> list[Any]:
+            return await self._attempt(lambda slot, _: self._decode(slot, shard, geometries))
+
+        async def forward(slot: Slot, _: int) -> Stored:
+            return await self._extract(slot, source, network, pixels, shard, destination)
+
+        async def decode_and_forward(slot: Slot, losses: int) -> Stored:
+            await get_pixels(losses, partial(self._decode, slot, shard))
+            return await forward(slot, losses)
+
+        if not self.layout.gpus:
+            return await self._attempt(decode_and_forward, need)
+        async with self._read_ahead.room_for(geometry, shard):
+            return await self._attempt(forward, need, prepare=lambda losses: get_pixels(losses, on_a_cpu_worker))
 
     async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        def start(slot: Slot, _: int) -> Any:
-            return [self.start_task(slot, _with_heartbeat, slot.heartbeat, function, *arguments)]
+        return await self._attempt(lambda slot, _: self._task(slot, "A computation", function, *arguments))
 
-        return await self._attempt("A computation", start, on_actor=False)
+    async def has_the_drivers_files(self) -> bool:
+        return await self._drivers_node() is not None
+
+    async def with_files(self, function: Callable[..., Any], *arguments: Any, shared: bool = False) -> Any:
+        if (node := await self._drivers_node()) is None:
+            values = [await each if isinstance(each, ray.ObjectRef) else each for each in arguments]
+            result = await asyncio.to_thread(function, *values)
+            return ray.put(result) if shared else result
+
+        async def attempt(slot: Slot, _: int) -> Any:
+            name, work = "Reading or writing files", (using_files, function, *arguments)
+            if shared:
+                return (await self._task(slot, name, ray_tasks.in_a_list, *work, kept=1))[0]
+            return await self._task(slot, name, *work)
+
+        return await self._attempt(attempt, on=None if self._pool.embedded else self._waiting_on("files", node))
 
     async def train(self, source: ModelSource, state: TrainState, method: Training, *arguments: Any) -> Any:
         files = [] if self._pool.embedded else [each for each in arguments if isinstance(each, PixelFile)]
         sent = list(map(self._pixel_sender.name, arguments)) if files else arguments
 
-        def start(slot: Slot, losses: int) -> Iterator[ray.ObjectRef]:
+        async def attempt(slot: Slot, losses: int) -> Any:
+            self._pool.stop_sharing(slot)
             for file in files:
-                yield from self._pixel_sender.send(slot, file)
-            yield self._call(slot, "train", source, state, losses, method, *sent)
+                for call in self._pixel_sender.send(slot, file):
+                    await self._watched(call, slot, source.name)
+            return await self._call(slot, "train", source, state, losses, method, *sent)
 
-        return await self._attempt(source.name, start)
+        return await self._attempt(attempt, Work.TRAINING)
 
     def share(self, value: Any) -> Any:
         return ray.put(value)
@@ -111,36 +137,58 @@ class RayExecutor(Executor):
     def expecting(self, geometries: Collection[Geometry]) -> AbstractContextManager[None]:
         return self._decoder.expecting(geometries)
 
-    def start_task(self, slot: Slot, function: Callable[..., Any], *arguments: Any, returns: int = 1) -> Any:
-        """Start a task on a slot's cores. Return a reference, or a list of them if it `returns` several values."""
-        beside_the_actor = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(slot.node, soft=True)
-        task = _task.options(scheduling_strategy=beside_the_actor, num_returns=returns)
-        return task.remote(slot.threads, function, *arguments)
+    async def _decode(self, slot: Slot, shard: Shard, geometries: list[Geometry]) -> list[Any]:
+        files = shard.files
+        if files.is_on_disk and slot.node != await self._drivers_node():
+            files = await self.with_files(dict, files, shared=True)
+        arguments = files, geometries, self._settings.pixel_range, self._pool.threads_for(slot)
+        return await self._task(slot, "Decoding", ray_tasks.decode, *arguments, kept=len(geometries))
 
-    async def _attempt(self, name: str, start: Start, affinity: Affinity | None = None, on_actor: bool = True) -> Any:
-        """Await `start`'s calls for the last one's result, and repeat if the worker is lost. Warnings say `name`."""
+    async def _extract(
+        self, slot: Slot, source: ModelSource, network: Network, pixels: Any, shard: Shard, destination: Destination
+    ) -> Stored:
+        """Pass pixels through a network, and see the features written: by the actor itself, if it has the files."""
+        has_files = slot.node == await self._drivers_node()
+        arguments = self._sent(source), network, list(destination.tables), self._settings.batch_size, pixels
+        call, outputs = slot.actor.extract.options(num_returns=2).remote(
+            slot.heartbeat, destination if has_files else None, *arguments, shard.regions
+        )
+        stored: Stored = await self._watched(call, slot, source.name)
+        return stored if has_files else stored._replace(files=await self.with_files(destination.write, outputs))
+
+    async def _attempt(
+        self,
+        attempt: Attempt[Result],
+        need: Need = Work.TASK,
+        prepare: Callable[[int], Awaitable[None]] | None = None,
+        on: Scheduler | None = None,
+    ) -> Result:
+        """Do work on a slot of the pool's, or `on` another scheduler's, and repeat it if a worker or an object is lost.
+
+        `prepare` comes before each try, while no slot is held.
+        """
         losses, fault = 0, None
         while losses < TRIES:
-            async with self._pool.scheduler.hold(affinity, first=losses > 0) as slot:
-                if not await _answers(slot, PING_SECONDS):  # an actor that died while idle is not this work's fault
+            if prepare:
+                await prepare(losses)
+            async with (on or self._pool.scheduler).hold(need, first=losses > 0) as slot:
+                # An actor that died while idle is not this work's fault.
+                is_rested = slot.actor and time.monotonic() - slot.answered_at > JUST_NOW_SECONDS
+                if is_rested and not await _answers(slot, PING_SECONDS):
                     self._pool.kill(slot)
                     continue
                 try:
-                    for call in start(slot, losses):
-                        result = await self._watchdog.result(call, slot.heartbeat, name)
-                    return result
-                except asyncio.CancelledError:
-                    await self._stop(call, slot, on_actor)
-                    raise
-                except Stalled as error:
-                    await self._stop(call, slot, on_actor)
-                    advice = "if it is only slow, set KITERAY_TIMEOUT to more seconds"
-                    raise ModelError(f"it made no progress for {error}, and was stopped; {advice}") from None
-                except LOSSES:
+                    return await attempt(slot, losses)
+                except LOSSES as error:
+                    if on and isinstance(error, ray.exceptions.ObjectLostError):
+                        raise  # only the work that made the object can make it again
                     losses += 1
-                    self._pool.kill(slot)
+                    if need is not Work.TASK:
+                        self._pool.kill(slot)
                 except ray.exceptions.RayTaskError as error:  # its message holds the worker's traceback
                     cause = error.cause
+                    if isinstance(cause, FileTrouble):
+                        raise cause.args[0] from error
                     if not isinstance(cause, DeviceError):
                         raise (cause if isinstance(cause, KiterayError) else ModelError(one_line(cause))) from error
                     fault, losses = error, losses + 1
@@ -148,6 +196,33 @@ class RayExecutor(Executor):
         if fault:
             raise ModelError(f"it was tried on {TRIES} workers, and broke their device: {fault.cause}") from fault
         raise ModelError(f"it crashed its worker {TRIES} times; if it lacks memory, try fewer --actors")
+
+    async def _call(self, slot: Slot, method: str, source: ModelSource, *arguments: Any) -> Any:
+        call = slot.actor.call.remote(slot.heartbeat, method, self._sent(source), *arguments)
+        return await self._watched(call, slot, source.name)
+
+    async def _task(self, slot: Slot, name: str, function: Callable[..., Any], *arguments: Any, kept: int = 0) -> Any:
+        """Run a task on a slot's cores, and return its result, or else references to the `kept` values in its list."""
+        on_its_node = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(slot.node, soft=True)
+        task = ray_tasks.task.options(scheduling_strategy=on_its_node, num_returns=kept + 1)
+        started = task.remote(slot.heartbeat, self._pool.threads_for(slot), kept, function, *arguments)
+        result = await self._watched(started[-1] if kept else started, slot, name, on_actor=False)
+        return started[:-1] if kept else result
+
+    async def _watched(self, call: ray.ObjectRef, slot: Slot, name: str, on_actor: bool = True) -> Any:
+        """Await a call, and stop it if it stalls or is no longer wanted. Warnings say `name`."""
+        try:
+            result = await self._watchdog.result(call, slot.heartbeat, name)
+        except asyncio.CancelledError:
+            await self._stop(call, slot, on_actor)
+            raise
+        except Stalled as error:
+            await self._stop(call, slot, on_actor)
+            advice = "if it is only slow, set KITERAY_TIMEOUT to more seconds"
+            raise ModelError(f"it made no progress for {error}, and was stopped; {advice}") from None
+        if on_actor:
+            slot.answered_at = time.monotonic()
+        return result
 
     async def _stop(self, call: ray.ObjectRef, slot: Slot, on_actor: bool) -> None:
         """Free a slot's cores of a call. Its process is killed only if it goes on, since a new one starts slowly."""
@@ -166,8 +241,17 @@ class RayExecutor(Executor):
                     ray.cancel(call, force=True)
                 delete_value(slot.heartbeat)
 
-    def _call(self, slot: Slot, method: str, source: ModelSource, *arguments: Any) -> ray.ObjectRef:
-        return slot.actor.call.remote(slot.heartbeat, method, self._sent(source), *arguments)
+    async def _drivers_node(self) -> str | None:
+        self._node_with_files = self._node_with_files or asyncio.create_task(node_with_files(self._pool.embedded))
+        return await asyncio.shield(self._node_with_files)
+
+    def _waiting_on(self, what: str, node: str) -> Scheduler:
+        """A few slots on a node for tasks that mostly wait, on its files or its network. They take no actor's cores."""
+        if (what, node) not in self._transfers:
+            self._transfers[what, node] = Scheduler()
+            for _ in range(TRANSFERS_AT_ONCE):
+                self._transfers[what, node].add(Slot(None, node))
+        return self._transfers[what, node]
 
     def _sent(self, source: ModelSource) -> OpenSource:
         if source not in self._payloads:

@@ -1,12 +1,28 @@
-"""Deciding which work runs next on each actor's share of a node."""
+"""Deciding which work runs next on each actor and each CPU worker."""
 
 import asyncio
+import math
 import uuid
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from enum import Flag, auto
 from typing import Any, NamedTuple
+
+
+class Work(Flag):
+    """The kinds of work that a slot may take. The first three go first, in this order."""
+
+    TASK = auto()
+    """Needs no model, as decoding and scoring do not."""
+    DESCRIBING = auto()
+    TRAINING = auto()
+    SMALL_NETWORK = auto()
+    LARGE_NETWORK = auto()
+
+
+ALL_WORK = ~Work(0)
 
 
 class Affinity(NamedTuple):
@@ -14,16 +30,27 @@ class Affinity(NamedTuple):
 
     key: str
     gflops: float
+    model: str = ""
+    """Shared by a checkpoint and its twins. An actor that has loaded one of them draws the twins without loading."""
+    kind: Work = Work.LARGE_NETWORK
+
+
+Need = Work | Affinity
 
 
 @dataclass(eq=False)
 class Slot:
-    """A running actor, with the cores that it holds."""
+    """Cores that do one piece of work at a time, with their running actor. A CPU worker has none."""
 
     actor: Any
     node: str
     threads: int = 1
+    takes: Work = ALL_WORK
+    lender: "Slot | None" = None
+    """The slot of the GPU actor that has reserved these cores, if they are lent."""
     resident: Affinity | None = None
+    answered_at: float = -math.inf
+    """When its actor last ended a call."""
     heartbeat: str = field(default_factory=lambda: uuid.uuid4().hex)
     """The key under which the work on these cores posts its heartbeat."""
 
@@ -31,24 +58,31 @@ class Slot:
 class Scheduler:
     """Hands out slots so that networks are loaded as seldom as possible.
 
-    Tasks wait for a slot too, and run on its cores while its actor rests. They neither starve behind
-    actors that hold every CPU, nor compete with them for it.
+    Tasks wait for a slot too. They neither starve behind actors that hold every CPU, nor compete with them for it.
     """
 
-    def __init__(self, on_shortage: Callable[[], None]) -> None:
+    def __init__(self, on_shortage: Callable[[], None] = lambda: None) -> None:
         self.all: list[Slot] = []
         self._free: list[Slot] = []
-        self._waiting: dict[Affinity | None, deque[asyncio.Future[Slot]]] = {}
-        self._on_shortage = on_shortage
+        self._waiting: dict[Need, deque[asyncio.Future[Slot]]] = {}
+        self._on_shortage, self._is_due = on_shortage, False
 
-    @property
-    def backlog(self) -> int:
-        return sum(map(len, self._waiting.values()))
+    def backlog(self, kinds: Work = ALL_WORK) -> int:
+        return sum(len(queue) for need, queue in self._waiting.items() if _kind(need) in kinds)
+
+    def free(self, kind: Work) -> list[Slot]:
+        return [slot for slot in self._free if kind in slot.takes]
 
     def add(self, slot: Slot) -> None:
         self.all.append(slot)
         self._free.append(slot)
         self._dispatch()
+
+    def remove(self, slot: Slot) -> None:
+        """Give a slot no more work."""
+        for slots in (self.all, self._free):
+            if slot in slots:
+                slots.remove(slot)
 
     def refuse_waiting(self, error: Exception) -> None:
         for queue in self._waiting.values():
@@ -58,55 +92,75 @@ class Scheduler:
         self._waiting.clear()
 
     @asynccontextmanager
-    async def hold(self, network: Affinity | None = None, first: bool = False) -> AsyncIterator[Slot]:
-        """A slot for work on `network`, or for work that needs none. Take it out of `all` to give it up."""
+    async def hold(self, need: Need = Work.TASK, first: bool = False) -> AsyncIterator[Slot]:
+        """A slot for work of a kind, or for work on one network."""
         loop = asyncio.get_running_loop()
         granted: asyncio.Future[Slot] = loop.create_future()
-        queue = self._waiting.setdefault(network, deque())
+        queue = self._waiting.setdefault(need, deque())
         (queue.appendleft if first else queue.append)(granted)
-        loop.call_soon(self._dispatch)  # after the other requests of this turn, so that there is a choice
+        self._dispatch_soon()  # after the other requests of this turn, so that there is a choice
         try:
             yield await granted
         finally:
             if granted.cancelled():
-                self._take(network, granted)
+                self._take(need, granted)
             elif granted.done() and not granted.exception():
                 if granted.result() in self.all:
                     self._free.append(granted.result())
-                loop.call_soon(self._dispatch)
+                self._dispatch_soon()
+
+    def _dispatch_soon(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            asyncio.get_running_loop().call_soon(self._dispatch)
 
     def _dispatch(self) -> None:
-        while self._free and self._waiting:
-            slot, network = self._best_match()
-            granted = self._take(network, self._waiting[network][0])
+        self._is_due = False
+        while self._free and (match := self._best_match()):
+            slot, need = match
+            granted = self._take(need, self._waiting[need][0])
             if not granted.cancelled():
                 self._free.remove(slot)
-                slot.resident = network or slot.resident
+                slot.resident = need if isinstance(need, Affinity) else slot.resident
                 granted.set_result(slot)
         if self._waiting:
             self._on_shortage()
 
-    def _take(self, network: Affinity | None, granted: asyncio.Future[Slot]) -> asyncio.Future[Slot]:
-        if granted in (queue := self._waiting.get(network, deque())):
+    def _take(self, need: Need, granted: asyncio.Future[Slot]) -> asyncio.Future[Slot]:
+        if granted in (queue := self._waiting.get(need, deque())):
             queue.remove(granted)
             if not queue:
-                del self._waiting[network]
+                del self._waiting[need]
         return granted
 
-    def _best_match(self) -> tuple[Slot, Affinity | None]:
-        if None in self._waiting:
-            return self._free[0], None
+    def _best_match(self) -> tuple[Slot, Need] | None:
+        for kind in (Work.TASK, Work.DESCRIBING, Work.TRAINING):
+            if kind in self._waiting and (slots := self.free(kind)):
+                return slots[0], kind
         for slot in self._free:
             if slot.resident is not None and slot.resident in self._waiting:
                 return slot, slot.resident
-        return self._free[0], self._neediest()
+        for kind in (Work.LARGE_NETWORK, Work.SMALL_NETWORK):
+            for slot in self.free(kind)[:1]:
+                if networks := [need for need in self._waiting if isinstance(need, Affinity) and need.kind is kind]:
+                    return slot, self._neediest(slot, networks)
+        return None
 
-    def _neediest(self) -> Affinity:
-        """Pick the oldest network that no actor holds, unless one that is held would outlast the rest unhelped."""
-        holders = Counter(slot.resident for slot in self.all)
-        left = {network: len(queue) * network.gflops for network, queue in self._waiting.items() if network}
-        each = {network: work / holders[network] for network, work in left.items() if holders[network]}
-        fair_share = sum(left.values()) / len(self.all)
+    def _neediest(self, slot: Slot, networks: list[Affinity]) -> Affinity:
+        """Pick a network that no actor holds, unless one that is held would outlast the rest unhelped."""
+        holders = Counter(each.resident for each in self.all if each.takes is not Work.TASK)
+        left = {need: len(queue) * need.gflops for need, queue in self._waiting.items() if isinstance(need, Affinity)}
+        each = {network: left[network] / holders[network] for network in networks if holders[network]}
+        fair_share = sum(left.values()) / holders.total()
         late = [network for network in each if each[network] > fair_share and len(self._waiting[network]) > 1]
-        unheld = [network for network in left if not holders[network]]
-        return unheld[0] if unheld and not late else max(late or each, key=each.__getitem__)
+        unheld = [network for network in networks if not holders[network]]
+        if late or not unheld:
+            return max(late or each, key=each.__getitem__)
+        # The slot's own model comes first, then the oldest that no other actor has begun.
+        own, begun = slot.resident and slot.resident.model, {resident.model for resident in holders if resident}
+        model = min(unheld, key=lambda network: (network.model != own, network.model in begun)).model
+        return max((network for network in unheld if network.model == model), key=lambda network: network.gflops)
+
+
+def _kind(need: Need) -> Work:
+    return need.kind if isinstance(need, Affinity) else need

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import threading
-import uuid
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
@@ -33,7 +32,7 @@ class Session:
         """Each actor keeps earlier networks up to `resident_bytes`."""
         self._resident_bytes = resident_bytes
         self._connection = ExitStack()
-        self._scratch_name = f"session-{uuid.uuid4().hex}"
+        self._scratch: Path | None = None
         self._connected: tuple[str | None, bool] | None = None
         self._pool: ActorPool | None = None
         self._work: Future[Any] | None = None
@@ -84,12 +83,10 @@ class Session:
 
     def scratch(self) -> Path:
         """Give a folder on this machine's disk that goes when the session ends, or when its process is killed."""
-        folder = scratch_folder() / self._scratch_name
-        if not folder.is_dir():
-            folder.mkdir(mode=0o700)
-            self._connection.enter_context(cleanup.watching([str(folder)]))
-            self._connection.callback(cleanup.clear, [str(folder)], [])
-        return folder
+        parent = scratch_folder()
+        if not (self._scratch and self._scratch.parent == parent and self._scratch.is_dir()):
+            self._scratch = self._connection.enter_context(cleanup.temporary_folder(parent))
+        return self._scratch
 
     def release_actors(self) -> None:
         self.run(self._stop_work())

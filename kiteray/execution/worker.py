@@ -16,6 +16,7 @@ from kiteray.training.recipes import TrainState
 
 if TYPE_CHECKING:
     from kiteray.models.forward import Forward
+    from kiteray.models.hub import Download
     from kiteray.models.skeletons import Skeletons
 
 HUB_ALLOWANCE = 5  # a busy Hub is waited for
@@ -42,12 +43,12 @@ class Worker:
         self.device, self._resident_bytes = device, resident_bytes
         self._residents: OrderedDict[tuple[str, int | None], Forward] = OrderedDict()
 
-    def download_bytes(self, model: OpenSource) -> int | None:
+    def pending_download(self, model: OpenSource) -> "Download | None":
         from kiteray.models.loaders import loader_for
 
         with model() as source:
             beat(HUB_ALLOWANCE)
-            return loader_for(source).download_bytes(source)
+            return loader_for(source).pending_download(source)
 
     def facts(self, model: OpenSource, resolution: int | None) -> ModelFacts:
         from kiteray.models.describe import facts_of

@@ -3,9 +3,11 @@
 import json
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from email.utils import mktime_tz, parsedate_tz
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.utils import parse_ratelimit_headers
@@ -26,6 +28,14 @@ _offline_reason = OFFLINE.format(host="the Hugging Face Hub")
 
 class HubUnavailable(ModelError):
     """The Hub cannot say now whether it has a file."""
+
+
+class Download(NamedTuple):
+    """Weights that are not at hand. Any process of the same machine can `fetch` them."""
+
+    size: int
+    """0 if it is unknown."""
+    fetch: Callable[[], object]
 
 
 def local_file(repo: str, choices: Sequence[str], revision: str | None = None) -> Path | None:
@@ -61,10 +71,10 @@ def remote_file(repo: str, choices: Sequence[str]) -> tuple[str, int]:
     raise ModelError(f"the Hugging Face Hub does not offer {choices[0]} of {repo} (HTTP {status}){hint}")
 
 
-def download_bytes(repo: str, choices: Sequence[str]) -> int | None:
-    """Return the size of the download, which is 0 if it is unknown, or None if the file is at hand."""
+def pending_download(repo: str, choices: Sequence[str]) -> Download | None:
+    """Return the download of the first of `choices`, or None if one is at hand."""
     found = _find(repo, choices)
-    return None if isinstance(found, Path) else found[1]
+    return None if isinstance(found, Path) else Download(found[1], partial(fetch, repo, [found[0]]))
 
 
 def fetch(repo: str, choices: Sequence[str]) -> Path:

@@ -9,6 +9,7 @@ from huggingface_hub import metadata_load
 
 from kiteray.errors import ModelError, one_line
 from kiteray.models import hub
+from kiteray.models.hub import Download
 from kiteray.models.names import ModelSource
 
 
@@ -23,10 +24,10 @@ def file(source: ModelSource, choices: Sequence[str]) -> Path:
     return found
 
 
-def download_bytes(source: ModelSource, choices: Sequence[str]) -> int | None:
-    """Return the size of the download, which is 0 if it is unknown, or None if the file is at hand."""
+def pending_download(source: ModelSource, choices: Sequence[str]) -> Download | None:
+    """Return the download of the first of `choices`, or None if one is at hand."""
     if not source.path:
-        return hub.download_bytes(source.reference, choices)
+        return hub.pending_download(source.reference, choices)
     file(source, choices)
     return None
 

@@ -5,20 +5,21 @@ from base64 import b64encode
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from kiteray.data.dense.drawing import choose_examples, draw_label, region_thumbnail
 from kiteray.data.pixels import thumbnail
 from kiteray.data.sampling import Sample
 from kiteray.errors import ModelError, NotApplicable
-from kiteray.execution.engine import Engine
+from kiteray.execution.engine import Engine, row_names
 from kiteray.keys import key_of
 from kiteray.models.info import Network
 from kiteray.results.diagnostics import Diagnostics, DrawnLabel, RunDiagnostics
-from kiteray.scores.diagnostics import REVISION, diagnose
-from kiteray.scores.inputs import ScoreInput
+from kiteray.scores.diagnostics import REVISION
 from kiteray.scores.labels import BACKGROUND
 from kiteray.scores.regions import classed_regions
 from kiteray.selection.ordering import ScoredRow
+from kiteray.selection.stored_inputs import diagnose_stored
 from kiteray.settings import RankSettings
 from kiteray.tasks.dense_labels import DenseLabel
 
@@ -72,10 +73,12 @@ async def diagnose_leaders(
 async def _diagnostics(engine: Engine, candidate: ScoredRow, sample: Sample) -> Diagnostics:
     network, output = Network(candidate.info), candidate.output
     key = key_of("portrait", REVISION, sample.key, engine.table_key(network, output))
+
+    async def compute(_: bool) -> Any:
+        stored = await engine.store(candidate.source, network, [output], sample.files, regions=sample.regions)
+        run = engine.executor.with_files if engine.has_workers else asyncio.to_thread
+        return await run(diagnose_stored, stored[output], row_names(sample.files, sample.regions), sample.labels)
+
     if (known := engine.cache.get(key)) is None:
-        corners = sample.labels.regions
-        regions = None if corners is None else dict(zip(sample.digests, corners, strict=True))
-        features = (await engine.features(candidate.source, network, [output], sample.files, regions=regions))[output]
-        known = await asyncio.to_thread(diagnose, ScoreInput(features, sample.labels))
-        engine.cache.put(key, known)
+        engine.cache.put(key, known := await engine.despite_damage(compute))
     return Diagnostics(**known)

@@ -32,7 +32,12 @@ def require_classes(target: Target) -> None:
 def announce_target(
     target: Target, samples: Sequence[Sample], observer: Observer, with_intervals: bool = True
 ) -> TargetSummary:
-    summary = target.summary(len(samples[0]))
+    return announce_samples(target.summary(len(samples[0])), samples, observer, with_intervals)
+
+
+def announce_samples(
+    summary: TargetSummary, samples: Sequence[Sample], observer: Observer, with_intervals: bool = True
+) -> TargetSummary:
     if with_intervals:
         summary.limits = known_limits(sample.labels for sample in samples)
     repeats = f", drawn {len(samples)} times" if len(samples) > 1 else ""

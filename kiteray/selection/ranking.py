@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from kiteray.data.listing import Entry
-from kiteray.data.sampling import Sample, draw_samples
+from kiteray.data.sampling import Sample
 from kiteray.data.target import Target
 from kiteray.errors import ModelError, abbreviate, unknown
+from kiteray.execution.cleanup import temporary_folder
 from kiteray.execution.engine import Engine
-from kiteray.execution.session import run_in_session
+from kiteray.execution.session import run_in_session, session
 from kiteray.models.names import ModelSource, parse_name
 from kiteray.models.zoos import choose_models, choose_one
 from kiteray.progress import Observer
@@ -23,14 +24,16 @@ from kiteray.results.values import LeftOut
 from kiteray.scores.ridge import probe_of_guessing
 from kiteray.selection import ordering
 from kiteray.selection.diagnostics import diagnose_leaders, draw_labels
-from kiteray.selection.opening import announce_target, open_target
+from kiteray.selection.opening import announce_samples, open_target
 from kiteray.selection.ordering import ScoredRow
 from kiteray.selection.recommendation import recommend
+from kiteray.selection.samples import Drawn, draw, draw_to_folder
 from kiteray.selection.scorer import options_for
 from kiteray.selection.scoring import Scoring
 from kiteray.selection.stages import Deadline, StageLoop
 from kiteray.selection.trade_off import trade_off
 from kiteray.settings import RankSettings, SelectSettings
+from kiteray.store.home import scratch_folder
 from kiteray.store.runs import Records, new_run_id, now
 from kiteray.versions import versions
 
@@ -90,10 +93,12 @@ def draw_request(
     inputs: Inputs, observer: Observer, run_id: str | None, avoided: Collection[Entry] = ()
 ) -> RankRequest:
     """Draw the samples, with none of the `avoided` images, and announce the target and the models."""
-    settings, sources = inputs.settings, inputs.sources
-    seeds = range(settings.seed, settings.seed + settings.seeds)
-    samples = draw_samples(inputs.target, settings.probe_size, seeds, avoided)
-    summary = announce_target(inputs.target, samples, observer)
+    return _announced(inputs, draw(inputs.target, inputs.settings, avoided), observer, run_id)
+
+
+def _announced(inputs: Inputs, drawn: Drawn, observer: Observer, run_id: str | None = None) -> RankRequest:
+    settings, sources, (samples, summary) = inputs.settings, inputs.sources, drawn
+    announce_samples(summary, samples, observer)
     observer.plan("Models", abbreviate((source.name for source in sources), 8))
     run_id = run_id or new_run_id()
     return RankRequest(
@@ -109,10 +114,18 @@ def draw_request(
     )
 
 
+def rank_target(target: Any, models: Any, observer: Observer, settings: dict[str, Any]) -> Ranking:
+    """Prepare a request and execute it, with the sample's images in a scratch folder meanwhile."""
+    inputs = open_inputs(target, models, RankSettings.of(settings))
+    with temporary_folder(scratch_folder()) as folder, session() as current:
+        drawn = draw_to_folder(inputs.target, inputs.settings, folder, current, observer)
+        return execute(_announced(inputs, drawn, observer), observer)
+
+
 def execute(request: RankRequest, observer: Observer) -> Ranking:
     """Score the request's models, and store and return their ranking."""
     loop = StageLoop(Deadline(request.settings.budget, request.started), observer)
-    return run_in_session(lambda session: rank_models(Engine(session, request.settings, observer), request, loop))[0]
+    return run_in_session(lambda current: rank_models(Engine(current, request.settings, observer), request, loop))[0]
 
 
 async def rank_models(engine: Engine, request: RankRequest, loop: StageLoop) -> tuple[Ranking, list[ScoredRow]]:

@@ -6,23 +6,24 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from kiteray.batches import batched
+from kiteray.data.image_files import ImageFiles
 from kiteray.data.sampling import Sample
 from kiteray.errors import ModelError
-from kiteray.execution.engine import Engine
+from kiteray.execution.engine import Engine, row_names
 from kiteray.execution.session import gather
 from kiteray.keys import key_of, seed_of
 from kiteray.models.info import FEATURES, PROBABILITIES, ModelInfo, Network, Twin
 from kiteray.models.names import ModelSource
 from kiteray.scores.cost import plan_pieces
 from kiteray.scores.halves import has_rare_classes
-from kiteray.scores.inputs import Options, Provenance, ScoreInput
+from kiteray.scores.inputs import Options, Provenance
 from kiteray.scores.measure import Measurement, Piece, joined, measure_parts
 from kiteray.scores.table import SCORES
 from kiteray.selection.stages import Count
+from kiteray.selection.stored_inputs import StoredInput
 from kiteray.settings import RankSettings
+from kiteray.store.features import StoredRows
 
 Measured = dict[str, list[dict[str, Measurement]]]
 """By output (the features, or a cut), then by sample, then by score."""
@@ -43,6 +44,10 @@ def options_for(sample: Sample, settings: RankSettings, class_counts: Mapping[st
     return replace(options, class_shares=tuple(count / total for count in counts))
 
 
+def _uncounted(work: float, done_now: bool) -> None:
+    pass
+
+
 class Scorer:
     """Measures models on the same samples. A twin or a reference that fails costs only the scores that need it."""
 
@@ -58,14 +63,9 @@ class Scorer:
         self._engine, self.settings, self.samples = engine, settings, samples
         self._target_images, self._references = target_images, references
         self._options = [options_for(sample, settings, class_counts) for sample in samples]
-        self._files = {image: data for sample in samples for image, data in sample.files.items()}
-        self._regions = {
-            image: own
-            for sample in samples
-            if (regions := sample.labels.regions) is not None
-            for image, own in zip(sample.digests, regions, strict=True)
-        }
-        self._row_of = {image: row for row, image in enumerate(self._files)}
+        self._files = ImageFiles.joined(sample.files for sample in samples)
+        self._regions = {image: corners for sample in samples for image, corners in sample.regions.items()}
+        self._shared_samples: dict[int, list[Any]] = {}
         self.losses: set[str] = set()
         """A sentence for each twin or reference whose failure has cost scores."""
 
@@ -80,15 +80,26 @@ class Scorer:
             networks = [Network(info), *self._twins(info, self.samples[0])]
             with self._engine.executor.expecting([each.preprocessing.geometry for each in networks]):
                 async with self._room:
-                    await self._complete(source, info, measured, count)
+                    await self._engine.despite_damage(
+                        lambda is_repeat: self._complete(source, info, measured, _uncounted if is_repeat else count)
+                    )
         else:
             count(self.work(info), False)
         return measured
 
     @cached_property
     def _room(self) -> asyncio.Semaphore:
-        """Admits enough models at once to keep every actor busy; more would only hold their features longer."""
-        return asyncio.Semaphore(min(self._engine.executor.layout.most, MOST_MODELS_AT_ONCE) + 1)
+        """Admits enough models at once to keep every worker busy; more would only delay the first scores."""
+        return asyncio.Semaphore(self._at_once())
+
+    @cached_property
+    def _room_for_inputs(self) -> asyncio.Semaphore:
+        """Bounds the inputs in the object store, of which a model has one for each sample and each cut."""
+        return asyncio.Semaphore(self._at_once())
+
+    def _at_once(self) -> int:
+        layout = self._engine.executor.layout
+        return min(layout.most, MOST_MODELS_AT_ONCE) * (1 + layout.lent) + 1
 
     async def _complete(self, source: ModelSource, info: ModelInfo, measured: Measured, count: Count) -> None:
         lacking = {name for by_sample in measured.values() for found in by_sample for name in self._lacking(found)}
@@ -103,35 +114,28 @@ class Scorer:
         if not twins:
             count(self._twins_work(info), False)
 
-        def features(network: Network, outputs: list[str], files: dict[str, bytes]) -> Coroutine[Any, Any, Any]:
-            return self._engine.features(
-                source,
-                network,
-                outputs,
-                files,
-                lambda images, forwarded: count(images * network.gflops, forwarded),
-                self._regions,
-            )
+        def store(network: Network, outputs: list[str], files: Mapping[str, bytes]) -> Coroutine[Any, Any, Any]:
+            def on_images(images: int, forwarded: bool) -> None:
+                count(images * network.gflops, forwarded)
+
+            return self._engine.store(source, network, outputs, files, on_images, self._regions)
 
         unmet: dict[str | None, str] = {}
 
-        async def twin_features() -> Any:
-            """Sum the twins' features, by the sample's seed and the output."""
-            sums: dict[tuple[int, str], np.ndarray] = {}
+        async def store_twins() -> Any:
+            """List the twins' outputs, by the sample's seed."""
+            by_seed: dict[int, list[dict[str, StoredRows]]] = {}
             try:
                 for batch in batched(twins, MOST_TWINS_AT_ONCE):
-                    extracted = await gather(features(twin, outputs, sample.files) for sample, twin in batch)
-                    for (sample, _), each in zip(batch, extracted, strict=True):
-                        for output, rows in each.items():
-                            sums[sample.seed, output] = sums.get((sample.seed, output), 0) + rows.astype(np.float64)
+                    stored = await gather(store(twin, outputs, sample.files) for sample, twin in batch)
+                    for (sample, _), each in zip(batch, stored, strict=True):
+                        by_seed.setdefault(sample.seed, []).append(each)
             except ModelError as error:
                 unmet["random_features"] = f"its untrained twin failed: {error}"
                 return {}
-            return sums
+            return by_seed
 
-        own, of_twins = await gather(
-            [features(Network(info), outputs + with_probabilities, self._files), twin_features()]
-        )
+        own, of_twins = await gather([store(Network(info), outputs + with_probabilities, self._files), store_twins()])
         reference = await self._reference_features() if "reference_features" in needs else None
         if isinstance(reference, ModelError):
             unmet["reference_features"] = f"the reference model failed: {reference}"
@@ -145,19 +149,16 @@ class Scorer:
 
         async def score(output: str, index: int) -> None:
             sample, found = self.samples[index], measured[output][index]
-            rows = [self._row_of[image] for image in sample.digests]
-            inputs = ScoreInput(own[output][rows], sample.labels, self._options[index], in_sample_order=True)
-            inputs.provenance = self._provenance(source, info, output)
-            if of_twins:
-                inputs.random_features = of_twins[sample.seed, output] / self.settings.twins
-            elif "random_features" in needs and not twins:
-                noise = np.random.default_rng(seed_of("noise", sample.seed))
-                inputs.random_features = noise.standard_normal(inputs.features.shape)
+            stored = StoredInput(own[output], self._options[index], self._provenance(source, info, output))
+            stored.twins = [each[output] for each in of_twins.get(sample.seed, [])]
+            if "random_features" in needs and not twins:
+                stored.noise_seed = seed_of("noise", sample.seed)
             if with_probabilities and output == FEATURES:
-                inputs.probabilities = own[PROBABILITIES][rows]
-            if isinstance(reference, np.ndarray):
-                inputs.reference_features = reference[rows]
-            for name, result in (await self._measure(inputs, self._lacking(found), count)).items():
+                stored.probabilities = own[PROBABILITIES]
+            if isinstance(reference, StoredRows):
+                stored.reference = reference
+            pieces = plan_pieces(sample.labels, info.extents[output].width, self._lacking(found))
+            for name, result in (await self._measure(stored, sample, self._lacking(found), pieces, count)).items():
                 self._engine.cache.put(self._key(source, info, output, index, name), asdict(result))
                 found[name] = result
 
@@ -168,26 +169,31 @@ class Scorer:
             if self._lacking(found)
         )
 
-    async def _measure(self, inputs: ScoreInput, names: list[str], count: Count) -> dict[str, Measurement]:
-        """Measure the whole sample and its halves, on as many workers as the work is worth."""
-        executor, pieces = self._engine.executor, plan_pieces(inputs.labels, inputs.features.shape[1], names)
-        shared = executor.share(inputs) if len(pieces) > 1 else inputs
+    async def _measure(
+        self, stored: StoredInput, sample: Sample, names: list[str], pieces: list[tuple[list[int], float]], count: Count
+    ) -> dict[str, Measurement]:
+        """Measure the whole sample and its halves, on as many workers as there are pieces."""
+        executor = self._engine.executor
+        if sample.seed not in self._shared_samples:
+            rows = row_names(sample.files, self._regions)
+            self._shared_samples[sample.seed] = [executor.share(rows), executor.share(sample.labels)]
 
-        async def measure_piece(parts: list[int], cost: float) -> Piece:
-            piece = await executor.compute(measure_parts, shared, names, parts)
+        async def measure_piece(inputs: Any, parts: list[int], cost: float) -> Piece:
+            piece = await executor.compute(measure_parts, inputs, names, parts)
             count(cost, True)
             return piece
 
-        return joined(await gather(measure_piece(*piece) for piece in pieces))
+        async with self._room_for_inputs:
+            inputs = await executor.with_files(stored.read, *self._shared_samples[sample.seed], shared=True)
+            return joined(await gather(measure_piece(inputs, *piece) for piece in pieces))
 
-    async def _reference_features(self) -> np.ndarray | ModelError | None:
+    async def _reference_features(self) -> StoredRows | ModelError | None:
         for source, info in self._references.items():
             if isinstance(info, ModelError):
                 return info
             try:
-                return (
-                    await self._engine.features(source, Network(info), [FEATURES], self._files, regions=self._regions)
-                )[FEATURES]
+                stored = await self._engine.store(source, Network(info), [FEATURES], self._files, regions=self._regions)
+                return stored[FEATURES]
             except ModelError as error:
                 self._references[source] = error  # so that the other models do not try it again
                 return error

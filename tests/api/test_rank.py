@@ -12,7 +12,6 @@ from typer.testing import CliRunner
 
 import factories
 import kiteray
-from kiteray.data.pixels import pixel_batch, pixel_batches
 from kiteray.execution.ray_executor import RayExecutor
 from kiteray.progress import Observer
 from kiteray.scores import cost
@@ -54,16 +53,14 @@ def test_photographs_decoded_once_for_several_models_score_as_for_each_alone(tin
     labels = ["circle", "square"] * 4
     photographs = [encoded(shape_image(shape, number, (1100, 1030)), "JPEG") for number, shape in enumerate(labels)]
     settings, tasks = {"resolution": None, "scores": ["ta", "ra"]}, []
-    start_task = RayExecutor.start_task
-    monkeypatch.setattr(
-        RayExecutor, "start_task", lambda *args, **more: tasks.append(args[2]) or start_task(*args, **more)
-    )
+    decode = RayExecutor._decode
+    monkeypatch.setattr(RayExecutor, "_decode", lambda *args: tasks.append(len(args[-1])) or decode(*args))
     together = values_of(rank((photographs, labels), [tiny_cnn, tiny_vit], **settings))
-    assert (tasks.count(pixel_batches), tasks.count(pixel_batch)) == (1, 0)
+    assert len(tasks) == 1 and tasks.pop() > 1
     monkeypatch.setenv("KITERAY_HOME", str(tmp_path / "other"))
     monkeypatch.setattr("kiteray.execution.decoding.KEPT_BYTES", 0)
     assert values_of(rank((photographs, labels), [tiny_cnn, tiny_vit], **settings)) == together
-    assert tasks.count(pixel_batches) == 1
+    assert set(tasks) == {1}
 
 
 @torch.no_grad()
@@ -124,6 +121,24 @@ def test_damaged_cache_entries_are_recomputed(shapes, tiny_cnn, home):
         path.write_bytes(path.read_bytes()[:-30])
     after = rank(shapes, tiny_cnn)
     assert (values_of(after), after.work.images_forwarded) == (values_of(before), 36)
+
+
+def test_features_that_are_pruned_or_garbled_before_they_are_scored_are_computed_again(shapes, tiny_cnn, home):
+    class Vandal(Observer):
+        def progress(self, stage, done, total):
+            if not struck and (files := list(home.glob("cache/features/*/*.arrow"))):
+                struck.extend(map(Path.unlink, files))
+
+    struck = []
+    pruned = rank(shapes, tiny_cnn, observer=Vandal())
+    assert struck and pruned.work.images_forwarded > 36 * PASSES
+    shutil.rmtree(home / "cache/memos")
+    for path in home.glob("cache/features/*/*"):
+        data = bytearray(path.read_bytes())
+        data[len(data) // 2] ^= 1  # in a vector, so the file still lists its images
+        path.write_bytes(data)
+    garbled = rank(shapes, tiny_cnn)
+    assert (values_of(garbled), garbled.work.images_forwarded) == (values_of(pruned), 36 * PASSES)
 
 
 def test_failures_are_listed_while_the_rest_are_ranked(shapes, tmp_path):

@@ -112,6 +112,27 @@ def test_a_joined_cluster_ranks_alike_and_gets_everything_back(cluster, private,
     wait_until(lambda: not cluster.workers("ray::ModelActor"))
 
 
+def test_a_driver_whose_node_has_its_files_touches_no_image_and_no_feature(
+    cluster, private, shapes, models, expected, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("kiteray.selection.samples.MOST_READ_BY_THE_DRIVER", 0)
+    settings = QUICK | {"address": cluster.address, "thumbnails": False}
+    own = pytest.approx({key: value for key, value in expected.items() if key[0] == models[1]}, abs=1e-4)
+    with kiteray.session():
+        monkeypatch.setenv("KITERAY_HOME", str(tmp_path / "first"))
+        with monkeypatch.context() as patch:
+            for method in ("target.Target.read", "image_files.Span.read"):
+                patch.delattr(f"kiteray.data.{method}")
+            for method in ("StoredRows.read", "FeatureTable.write"):
+                patch.delattr(f"kiteray.store.features.{method}")
+            assert values_of(kiteray.rank(shapes, models[1], **settings)) == own
+        monkeypatch.setenv("KITERAY_HOME", str(tmp_path / "second"))
+        assert values_of(kiteray.rank("data", models[1], **settings)) == own  # only the driver sees this target
+    monkeypatch.delattr("kiteray.execution.session.Session.executor")
+    assert values_of(kiteray.rank("data", models[1], **settings)) == own
+    assert not list(tmp_path.glob("*/cache/session-*"))
+
+
 def test_nodes_that_cannot_see_the_pixels_train_alike_and_the_file_goes(cluster, models, monkeypatch):
     monkeypatch.setattr("kiteray.execution.pixel_copies.BLOCK_BYTES", 5 * 3 * 32**2)
     home, losses = Path(os.environ["KITERAY_HOME"]), []
@@ -222,9 +243,7 @@ def test_losing_an_actor_a_worker_and_a_node_costs_only_their_shards(cluster, pr
     settings = QUICK | {"address": cluster.address, "twins": 4}
     faults = [
         lambda: kill(cluster.workers("ray::ModelActor")[0]),
-        lambda: kill(
-            *cluster.workers("ray::_task", "ray::IDLE", on=cluster.raylets[0]), *cluster.workers("ray::_task")
-        ),
+        lambda: kill(*cluster.workers("ray::task", "ray::IDLE", on=cluster.raylets[0]), *cluster.workers("ray::task")),
         lambda: (kill(cluster.raylets[1]), cluster.raylets.append(cluster.add(num_cpus=2, num_gpus=1))),
     ]
 

@@ -6,10 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from kiteray.data.preprocessing import Geometry
+from kiteray.execution.actor_pool import SHARED_WORK
+from kiteray.execution.decoding import ReadAhead
 from kiteray.execution.layout import plan_layout
 from kiteray.execution.room import Room
-from kiteray.execution.scheduler import Affinity, Scheduler, Slot
+from kiteray.execution.scheduler import Affinity, Scheduler, Slot, Work
 from kiteray.execution.session import Session
+from kiteray.execution.shards import Shard
 
 GIB = 1 << 30
 
@@ -74,7 +78,9 @@ def history(scheduler, networks, **gflops):
             pool.add(Slot(actor=None, node="here"))
 
         async def work(network):
-            async with pool.hold(network and Affinity(network, gflops.get(network, 1))) as slot:
+            async with pool.hold(
+                Affinity(network, gflops.get(network, 1), network.lower()) if network else Work.TASK
+            ) as slot:
                 ran.setdefault(slot, []).append(network)
                 await asyncio.sleep(0)
 
@@ -98,6 +104,55 @@ def test_a_network_that_would_outlast_the_rest_gets_help_at_once():
 
 def test_one_more_shard_is_not_worth_a_second_load():
     assert history(2, "aabb", a=10) == [list("aa"), list("bb")]
+
+
+def test_an_actor_goes_on_to_the_twins_of_the_model_that_it_has_loaded():
+    assert history(2, "aAbB") == [list("aA"), list("bB")]
+
+
+def test_a_large_network_and_training_wait_for_an_actor_with_a_reserved_share():
+    async def run():
+        scheduler, sharer, reserved = Scheduler(), Slot("sharer", "here", takes=SHARED_WORK), Slot("reserved", "here")
+
+        async def actor_for(need):
+            async with scheduler.hold(need) as slot:
+                return slot.actor
+
+        scheduler.add(sharer)
+        waiting = asyncio.gather(actor_for(Affinity("large", 99)), actor_for(Work.TRAINING))
+        first = await actor_for(Affinity("small", 1, kind=Work.SMALL_NETWORK))
+        scheduler.add(reserved)
+        return [first, *await waiting]
+
+    assert asyncio.run(run()) == ["sharer", "reserved", "reserved"]
+
+
+@pytest.mark.parametrize(
+    ("cores", "gibibytes", "card", "expected"),
+    [(2, 64, 80, (1, 0)), (16, 128, 80, (7, 3)), (16, 128, 24, (7, 0)), (16, 12, 80, (1, 0)), (64, 512, 80, (31, 4))],
+)
+def test_a_gpu_actor_lends_the_cores_that_memory_allows(cores, gibibytes, card, expected):
+    layout = plan_layout([node(cores, gibibytes, gpus=1)])
+    assert (layout.lent, layout.sharers(card * GIB)) == expected
+
+
+def test_pixels_that_wait_for_a_gpu_are_bounded_and_count_once(monkeypatch):
+    monkeypatch.setattr("kiteray.execution.decoding.KEPT_BYTES", 2 * 3 * 8**2)
+
+    async def run():
+        ahead, inside = ReadAhead(lambda: 0), asyncio.Queue()
+
+        async def work(image):
+            async with ahead.room_for(Geometry(8, 8), Shard({image: b""}, 1)):
+                inside.put_nowait(image)
+                await asyncio.Event().wait()
+
+        tasks = [asyncio.create_task(work(image)) for image in "abcda"]
+        assert [await inside.get() for _ in range(3)] == list("aba") and inside.empty()
+        tasks[1].cancel()
+        assert await inside.get() == "c" and inside.empty()
+
+    asyncio.run(run())
 
 
 def test_tasks_go_before_further_extraction():

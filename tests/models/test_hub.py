@@ -67,7 +67,7 @@ def test_a_busy_hub_is_asked_again_when_it_says(stand_in, answers, waits):
 def test_a_slow_answer_is_asked_for_again(stand_in, monkeypatch):
     monkeypatch.setattr(hub, "TIMEOUT_SECONDS", 0.3)
     stand_in.answers = [SILENCE, FOUND]
-    assert hub.download_bytes("owner/name", FILE) == 7
+    assert hub.pending_download("owner/name", FILE).size == 7
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_the_cached_copy_is_used_even_after_the_cache_has_moved_to_another_revis
     stand_in.answers, stand_in.asked = [(503, {})], []
     assert (path.read_bytes(), hub.fetch("owner/name", FILE), stand_in.asked) == (b"weights", path, [])
     hub.revision_file(path).write_text("b" * 40)
-    assert (hub.download_bytes("owner/name", FILE), hub.fetch("owner/name", FILE)) == (None, path)
+    assert (hub.pending_download("owner/name", FILE), hub.fetch("owner/name", FILE)) == (None, path)
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_a_built_in_name_has_its_tags_repository_activation_and_preprocessing():
 )
 def test_a_wrong_built_in_name_gets_a_hint(name, message):
     with pytest.raises(kiteray.ModelError, match=message):
-        open_clip_models.download_bytes(parse_name(f"open_clip:{name}"))
+        open_clip_models.pending_download(parse_name(f"open_clip:{name}"))
 
 
 def test_without_the_library_the_extra_is_named(monkeypatch):

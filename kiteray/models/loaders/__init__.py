@@ -10,6 +10,7 @@ import torch
 
 from kiteray.errors import KiterayError, ModelError
 from kiteray.models.backbone import Backbone, size_error
+from kiteray.models.hub import Download
 from kiteray.models.names import ModelSource
 
 MODULES = {
@@ -29,8 +30,8 @@ _loading = threading.RLock()
 class Loader(Protocol):
     """The functions that each loader's module has."""
 
-    def download_bytes(self, source: ModelSource) -> int | None:
-        """Return the download's size: 0 if unknown, None if the weights are at hand. Raise if they cannot be had."""
+    def pending_download(self, source: ModelSource) -> Download | None:
+        """Return the weights' download, or None if they are at hand. Raise if they cannot be had."""
 
     def licence(self, source: ModelSource) -> str | None: ...
 

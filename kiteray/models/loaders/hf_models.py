@@ -11,6 +11,7 @@ from kiteray.errors import ModelError
 from kiteray.models import adapters, hub, repositories
 from kiteray.models.backbone import Backbone
 from kiteray.models.checkpoints import read_checkpoint, side_of
+from kiteray.models.hub import Download
 from kiteray.models.names import ModelSource
 from kiteray.models.parts import ADAPTER_KEY, MERGE_IT, surplus_keys
 from kiteray.models.weights import SkipRandomInit, poison, refuse_surplus, require_coverage
@@ -21,9 +22,9 @@ WEIGHTS = ["model.safetensors", "model.safetensors.index.json", "pytorch_model.b
 OPEN_CLIP_CONFIG = "open_clip_config.json"
 
 
-def download_bytes(source: ModelSource) -> int | None:
+def pending_download(source: ModelSource) -> Download | None:
     try:
-        return repositories.download_bytes(source, WEIGHTS + adapters.WEIGHTS)
+        return repositories.pending_download(source, WEIGHTS + adapters.WEIGHTS)
     except ModelError:
         _refuse_open_clip(source)
         raise
@@ -163,7 +164,7 @@ def _has_weights(folder: Path) -> bool:
 
 def _refuse_open_clip(source: ModelSource) -> None:
     try:
-        repositories.download_bytes(source, [OPEN_CLIP_CONFIG])
+        repositories.pending_download(source, [OPEN_CLIP_CONFIG])
     except ModelError:
         return
     raise ModelError(f"it is an open_clip model; name it open_clip:{source.reference}")

@@ -13,6 +13,7 @@ from kiteray.errors import ModelError, did_you_mean
 from kiteray.models import repositories
 from kiteray.models.backbone import Backbone, source_images_in
 from kiteray.models.checkpoints import read_checkpoint, require_file, side_of
+from kiteray.models.hub import Download
 from kiteray.models.loaders.timm_models import architecture_options
 from kiteray.models.names import ModelSource
 from kiteray.models.weights import SkipRandomInit, fill, require_coverage
@@ -32,14 +33,14 @@ class Origin(NamedTuple):
     weights: list[str]
 
 
-def download_bytes(source: ModelSource) -> int | None:
+def pending_download(source: ModelSource) -> Download | None:
     _library()
     if _is_built_in(source):
         _built_in(source)
     if _has_own_weights(source):
         require_file(source.path or "")
         return None
-    return repositories.download_bytes(*_origin(source))
+    return repositories.pending_download(*_origin(source))
 
 
 def licence(source: ModelSource) -> str | None:

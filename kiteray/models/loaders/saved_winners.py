@@ -9,12 +9,13 @@ from kiteray.errors import InputError, ModelError
 from kiteray.keys import digest
 from kiteray.models.backbone import Backbone
 from kiteray.models.checkpoints import require_file
+from kiteray.models.hub import Download
 from kiteray.models.loaders import loader_for
 from kiteray.models.names import ModelSource
 from kiteray.models.winners import Winner, read_winner
 
 
-def download_bytes(source: ModelSource) -> int | None:
+def pending_download(source: ModelSource) -> Download | None:
     require_file(source.path or "")
     return None
 

@@ -15,6 +15,7 @@ from kiteray.errors import ModelError, did_you_mean
 from kiteray.models import hub
 from kiteray.models.backbone import Backbone, source_images_in
 from kiteray.models.checkpoints import as_trained, describe_args, read_checkpoint, require_file
+from kiteray.models.hub import Download
 from kiteray.models.names import ModelSource
 from kiteray.models.parts import choose_part, under
 from kiteray.models.weights import SkipRandomInit, fill, require_coverage
@@ -22,12 +23,12 @@ from kiteray.models.weights import SkipRandomInit, fill, require_coverage
 NOT_ARCHITECTURE = {"features_only", "out_indices", "feature_cls"}
 
 
-def download_bytes(source: ModelSource) -> int | None:
+def pending_download(source: ModelSource) -> Download | None:
     config = _config(source)
     if source.path:
         require_file(source.path)
         return None
-    return hub.download_bytes(*_hub_files(config))
+    return hub.pending_download(*_hub_files(config))
 
 
 def licence(source: ModelSource) -> str | None:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.request import Request, urlopen
@@ -15,7 +16,7 @@ from kiteray.data.preprocessing import Geometry, Preprocessing
 from kiteray.errors import ModelError, did_you_mean
 from kiteray.models.backbone import Backbone, last_linear, run_to_head, source_images_in
 from kiteray.models.checkpoints import as_trained, describe_args, read_checkpoint, require_file
-from kiteray.models.hub import OFFLINE, TIMEOUT_SECONDS
+from kiteray.models.hub import OFFLINE, TIMEOUT_SECONDS, Download
 from kiteray.models.names import ModelSource
 from kiteray.models.weights import SkipRandomInit, fill, require_coverage
 
@@ -24,7 +25,7 @@ INCEPTION_OPTIONS = {"transform_input": True, "aux_logits": False, "init_weights
 HASH_IN_NAME = re.compile(r"-([a-f0-9]*)\.")
 
 
-def download_bytes(source: ModelSource) -> int | None:
+def pending_download(source: ModelSource) -> Download | None:
     weights = _weights(source)[1]
     if source.path:
         require_file(source.path)
@@ -35,7 +36,7 @@ def download_bytes(source: ModelSource) -> int | None:
         raise unreachable
     try:
         with urlopen(Request(weights.url, method="HEAD"), timeout=TIMEOUT_SECONDS) as response:
-            return int(response.headers.get("Content-Length", 0))
+            return Download(int(response.headers.get("Content-Length", 0)), partial(_fetch, source, weights))
     except OSError as error:
         raise unreachable from error
 
@@ -111,7 +112,7 @@ def _cached(weights: Any) -> Path:
 
 def _fetch(source: ModelSource, weights: Any) -> Path:
     path = _cached(weights)
-    if download_bytes(source) is not None:
+    if pending_download(source) is not None:
         path.parent.mkdir(parents=True, exist_ok=True)
         expected_hash = HASH_IN_NAME.search(path.name)
         torch.hub.download_url_to_file(weights.url, str(path), expected_hash and expected_hash[1], progress=False)

@@ -1,0 +1,69 @@
+"""Images' files by their digests. One that lies on disk is read only when asked for, by whichever process asks."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from kiteray.store.location import naming_a_full_disk
+
+
+class Span(NamedTuple):
+    """The place of an image's bytes in a file on the driver's machine."""
+
+    path: str
+    start: int
+    size: int
+
+    @classmethod
+    def of(cls, file: Path) -> "Span":
+        return cls(str(file), 0, file.stat().st_size)
+
+    def read(self) -> bytes:
+        with Path(self.path).open("rb") as file:
+            file.seek(self.start)
+            return file.read(self.size)
+
+
+def append(path: str, data: bytes) -> Span:
+    """Add an image's bytes to a file that has no other writer."""
+    with naming_a_full_disk(Path(path).parent), Path(path).open("ab") as file:
+        start = file.tell()
+        file.write(data)
+    return Span(path, start, len(data))
+
+
+class ImageFiles(Mapping[str, bytes]):
+    """Maps digests to bytes. Selecting from it, joining it and sending it read nothing."""
+
+    def __init__(self, contents: Mapping[str, bytes | Span]) -> None:
+        self._contents: Mapping[str, bytes | Span] = (
+            contents._contents if isinstance(contents, ImageFiles) else contents
+        )
+
+    def __getitem__(self, image: str) -> bytes:
+        content = self._contents[image]
+        return content.read() if isinstance(content, Span) else content
+
+    def __contains__(self, image: object) -> bool:
+        return image in self._contents
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._contents)
+
+    def __len__(self) -> int:
+        return len(self._contents)
+
+    @classmethod
+    def joined(cls, parts: Iterable[Mapping[str, bytes]]) -> "ImageFiles":
+        return cls({image: content for part in parts for image, content in cls(part)._contents.items()})
+
+    def only(self, images: Iterable[str]) -> "ImageFiles":
+        return ImageFiles({image: self._contents[image] for image in images})
+
+    @property
+    def is_on_disk(self) -> bool:
+        return any(isinstance(content, Span) for content in self._contents.values())
+
+    @property
+    def nbytes(self) -> int:
+        return sum(content.size if isinstance(content, Span) else len(content) for content in self._contents.values())

@@ -1,0 +1,36 @@
+"""What a CPU worker runs."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from kiteray.data.decode import PixelRange
+from kiteray.data.pixels import pixel_batches
+from kiteray.data.preprocessing import Geometry
+from kiteray.execution.ray_internals import ray
+from kiteray.execution.watchdog import posting_heartbeat
+from kiteray.models.heartbeat import beat
+
+TASK_ALLOWANCE = 30  # in timeouts, since scores, heads and downloads have no heartbeat of their own
+
+
+# Retries are bounded, because Ray would repeat a task that is killed for memory without end.
+@ray.remote(num_cpus=0, max_retries=1)
+def task(heartbeat: str, threads: int, kept: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function. Its `kept` results stay in the object store, and are followed by a None to wait for."""
+    with threadpool_limits(threads), posting_heartbeat(heartbeat):
+        beat(TASK_ALLOWANCE)
+        result = function(*arguments)
+    return (*result, None) if kept else result
+
+
+def in_a_list(function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    return [function(*arguments)]
+
+
+def decode(
+    files: Mapping[str, bytes], geometries: list[Geometry], pixel_range: PixelRange, threads: int
+) -> list[np.ndarray]:
+    return pixel_batches(list(files.values()), geometries, pixel_range, threads)
