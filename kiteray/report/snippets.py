@@ -7,6 +7,7 @@ from kiteray.results.ranking import RankingData
 from kiteray.results.target import TargetSummary
 from kiteray.results.verification import VerificationData
 from kiteray.settings import RankSettings, SelectSettings, VerifySettings
+from kiteray.tasks import TASKS
 
 LINE = 88
 
@@ -17,6 +18,9 @@ def loading_code(ranking: RankingData) -> str:
     outputs = len(ranking.target.classes) or max(1, len(settings["label_column"]))
     options = {name: settings[name] for name in ("resolution", "squash", "pixel_range")} | {"layer": best.layer}
     options = {name: value for name, value in options.items() if value}
+    if TASKS[ranking.target.task].reads_maps:
+        call = _call("backbone = kiteray.load_model", _model(best.model), classes=outputs, **options)
+        return f"import kiteray\n\n{call}.net  # an nn.Module for your own head"
     if best.model.startswith("timm:") and "@" not in best.model and not options:
         return (
             "import timm\n\n"

@@ -15,9 +15,11 @@ from typer.testing import CliRunner
 from kiteray.models.zoos import ZOOS
 from kiteray_cli.main import app
 from samples import kiteray_command, make_shapes
+from scenes import make_boxes, make_masks
 
 ROOT = Path(__file__).parents[2]
 # These use the first one's run and the second one's winner.
+DENSE = "docs/masks-and-boxes.md"
 ORDER = ["docs/report.md", "docs/verify.md", "docs/storage.md", "docs/research.md"]
 PAGES = {page.relative_to(ROOT).as_posix(): page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md")}
 PAGES["README.md"] = (ROOT / "README.md").read_text(encoding="utf-8")
@@ -31,6 +33,16 @@ def examples(page):
         else:
             lines = re.findall(r"^(?:\.venv/bin/)?kiteray (.*)", block, re.MULTILINE)
             yield from (shlex.split(line, comments=True) for line in lines)
+
+
+def run_examples(page, more=None):
+    """`more` has further options, by command."""
+    for example in examples(page):
+        if isinstance(example, str):
+            exec(example, {})
+        else:
+            result = CliRunner().invoke(app, example + (more or {}).get(example[0], []), catch_exceptions=False)
+            assert result.exit_code == 0 and result.stdout, (example, result.output)
 
 
 @pytest.mark.timeout(900)  # it holds several whole runs of `select` and `verify`
@@ -48,14 +60,21 @@ def test_the_examples_run(shapes, tiny_cnn, tiny_vit, tmp_path, monkeypatch):
     truth.rename(columns={"accuracy": "ta"}).to_csv("scores.csv")
     tasks = {"task": list("abcd"), "images": [100, 200, 400, 800], "classes": 10, "t_plus": [0.32, 0.24, 0.17, 0.14]}
     pd.DataFrame(tasks).eval("t_minus = -t_plus").to_csv("measured.csv")
-    for page in dict.fromkeys([*ORDER, *sorted(PAGES.keys() - {"docs/team.md", "docs/commands.md"})]):
-        for example in examples(page):
-            if isinstance(example, str):
-                exec(example, {})
-            else:
-                result = CliRunner().invoke(app, example, catch_exceptions=False)
-                assert result.exit_code == 0 and result.stdout, (example, result.output)
+    for page in dict.fromkeys([*ORDER, *sorted(PAGES.keys() - {"docs/team.md", "docs/commands.md", DENSE})]):
+        run_examples(page)
     assert all(map(Path.exists, map(Path, ["report.html", "winner.safetensors", "new.parquet", "fit.json"])))
+
+
+@pytest.mark.usefixtures("engine")
+def test_the_examples_with_masks_and_boxes_run(tiny_cnn, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(ZOOS, "starter", (tiny_cnn,))
+    make_boxes(tmp_path / "pieces", 24)
+    shutil.copytree(make_masks(tmp_path / "cells", 24) / "images", "new")
+    shutil.copy("new/0.png", "image.jpg")
+    short = ["--resolution", "48", "--epochs", "1", "--recipe", "gentle"]
+    run_examples(DENSE, {"select": short, "verify": short})
+    assert len(list(Path("new-masks").glob("*.png"))) == 24 and Path("pieces.onnx").exists()
 
 
 @pytest.mark.parametrize("arguments", list(examples("docs/team.md")), ids=" ".join)
