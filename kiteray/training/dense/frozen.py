@@ -39,6 +39,7 @@ def train_head(head: DenseHead, batches: Iterable[list[Tensor]], labels: np.ndar
         file.flush()
         stored = np.memmap(file, np.float16, "r").reshape(len(labels), -1)
         answers = head.whole_answers(labels)
+        head.set_prior(answers)
         optimiser = Optimiser(Schedule(Recipe("gentle", 0), steps, seed=0), [], head, RATE)
         for step in range(steps):
             beat(1)

@@ -67,6 +67,9 @@ class DenseHead(nn.Module, ABC):
         pairs = zip(_one_for_each_stride(maps), self.sides, strict=True)
         return list(self.pyramid({str(index): resized(*pair) for index, pair in enumerate(pairs)}).values())
 
+    def set_prior(self, answers: Tensor) -> None:
+        """Take from the training answers what an untrained head should predict."""
+
     @abstractmethod
     def answers(self, labels: np.ndarray, windows: Sequence[Window]) -> Tensor:
         """Crop each label to its window, and put them into one tensor."""

@@ -14,6 +14,7 @@ from kiteray.tasks.mask_metrics import GRID, pixel_counts
 from kiteray.training.dense.head import WIDTH, DenseHead, GroupNorm, Window, resized
 
 MOST_LOGITS_AT_ONCE = 1 << 25
+LEAST_PRIOR = 1e-3
 
 
 class MaskHead(DenseHead):
@@ -26,10 +27,15 @@ class MaskHead(DenseHead):
         super().__init__(channels, classes, size)
         self.mix = Conv2dNormActivation(WIDTH, WIDTH, norm_layer=GroupNorm)
         self.predictor = MaskRCNNPredictor(WIDTH, WIDTH, classes)
-        nn.init.normal_(self.predictor.mask_fcn_logits.weight, std=0.01)
+        nn.init.normal_(self.predictor.mask_fcn_logits.weight, std=0.1)
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
         return self.predictor(self.mix(sum(resized(level.relu(), self.sides[0]) for level in self.levels(maps))))
+
+    def set_prior(self, answers: Tensor) -> None:
+        """Start at the classes' shares. Otherwise the first steps spend every unit on the background, and stall."""
+        pixels = torch.bincount(answers.flatten() - VOID, minlength=self.classes + 1)[1:] + 1
+        self.predictor.mask_fcn_logits.bias.data.copy_((pixels / pixels.sum()).clamp(min=LEAST_PRIOR).log())
 
     def answers(self, labels: np.ndarray, windows: Sequence[Window]) -> Tensor:
         """Give the masks at half the input's size, which makes the loss four times as cheap."""
