@@ -38,7 +38,11 @@ def seconds(target: str, models: list[str], is_command: bool) -> float:
     with tempfile.TemporaryDirectory() as home:
         os.environ["KITERAY_HOME"], started = home, clock()
         if is_command:
-            options = [f"--target={target}", f"--scores={','.join(SCORES)}", *(f"--model={name}" for name in models)]
+            options = [
+                f"--target={target}",
+                *(f"--score={name}" for name in SCORES),
+                *(f"--model={name}" for name in models),
+            ]
             subprocess.run([sys.executable, "-m", "kiteray_cli", "rank", *options], check=True, capture_output=True)
         else:
             kiteray.rank(target, models, scores=SCORES, address="in-process")
