@@ -22,11 +22,10 @@ MODELS = {
     "mobilenetv3-small": "timm:mobilenetv3_small_100.lamb_in1k",
     "efficientnet-b0": "timm:efficientnet_b0.ra_in1k",
     "resnet18": "timm:resnet18.a1_in1k",
-    "resnet50": "timm:resnet50.a1_in1k",
     "convnext-tiny": "timm:convnext_tiny.fb_in22k_ft_in1k",
     "dinov2-small": "hf:facebook/dinov2-small",
 }
-RESOLUTION = 224
+RESOLUTION, STEPS = 98, 120  # what two cores can bear; 98 is a multiple of DINOv2's patch
 
 
 def target_path(target: str) -> str:

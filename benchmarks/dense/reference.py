@@ -25,8 +25,8 @@ from torchvision.transforms import v2
 
 import kiteray
 
-BATCH, STEPS = 8, 500  # kiteray takes about 200 for its head and 300 for a trial
-BACKBONE_RATES = {"mobilenetv3-small": 5e-4, "resnet18": 1e-3, "resnet50": 1e-3, "convnext-tiny": 1e-4}
+BATCH, STEPS = 8, 300  # kiteray takes about 180 for its head and 120 for a trial
+BACKBONE_RATES = {"mobilenetv3-small": 5e-4, "resnet18": 1e-3, "convnext-tiny": 1e-4}
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 

@@ -1,11 +1,11 @@
-"""Train each model's head and every recipe on each target, and add each round's result to trials.csv.
+"""Train each model's head and its recipes on each target, and add each round's result to trials.csv.
 
 Trials that are there are skipped. The work runs in this process, so start one with OMP_NUM_THREADS=1 for each core.
 """
 
 import time
 
-from cases import MODELS, TARGETS, TRIALS, append, lacking, open_holdout, parser_of, target_path
+from cases import MODELS, STEPS, TARGETS, TRIALS, append, lacking, open_holdout, parser_of, target_path
 
 import kiteray
 from kiteray.execution.allocator import keep_freed_memory
@@ -38,12 +38,12 @@ async def row_of(runner: TrialRunner, trial: Trial, metrics: Metrics, seconds: f
     }
 
 
-async def train_all(runner: TrialRunner, candidate: Candidate, case: dict, steps: int) -> None:
+async def train_all(runner: TrialRunner, candidate: Candidate, case: dict, steps: int, names: list[str]) -> None:
     await runner.load(candidate, None)
     started, head = time.monotonic(), await runner.fit_head(candidate, lambda *_: None)
     for own in lacking(TRIALS, [case | {"recipe": "head"}]):
         append(TRIALS, [own | await row_of(runner, Trial(candidate), head, time.monotonic() - started)])
-    recipes = {recipe.name: recipe for recipe in recipes_for(await runner.profile(candidate, None))}
+    recipes = {recipe.name: recipe for recipe in recipes_for(await runner.profile(candidate, None), names)}
     for own in lacking(TRIALS, [case | {"recipe": name} for name in recipes]):
         trial, rows = Trial(candidate, Schedule(recipes[own["recipe"]], steps, case["seed"])), []
         for number in range(1, ROUNDS + 1):
@@ -58,24 +58,28 @@ async def train_all(runner: TrialRunner, candidate: Candidate, case: dict, steps
         print(rows[-1], flush=True)
 
 
-def fine_tune(case: dict, steps: int | None) -> None:
+def fine_tune(case: dict, steps: int, recipes: list[str]) -> None:
     name, (holdout, settings) = MODELS[case["model"]], open_holdout(case["target"], case["resolution"])
     quick = {"resolution": case["resolution"], "scores": "ta", "probe_size": 16, "address": IN_PROCESS}
     candidate = Candidate(*kiteray.rank(target_path(case["target"]), name, **quick).ranking, parse_name(name))
-    steps = steps or max(round(settings.epochs / holdout.epochs(1)), holdout.task.least_steps)
     run_in_session(
-        lambda session: train_all(open_runner(Engine(session, settings, Observer()), holdout), candidate, case, steps)
+        lambda session: train_all(
+            open_runner(Engine(session, settings, Observer()), holdout), candidate, case, steps, recipes
+        )
     )
 
 
 if __name__ == "__main__":
     parser = parser_of(__doc__)
     parser.add_argument("--seed", type=int, default=0, help="of the batches; another measures the truth's own noise")
-    parser.add_argument("--steps", type=int, help="by default, those that verify takes")
+    parser.add_argument("--steps", type=int, default=STEPS)
+    parser.add_argument("--recipe", action="append", default=[], help="by default, all that suit a model")
     given = parser.parse_args()
     keep_freed_memory()
     for model in given.model or MODELS:
         for target in given.target or TARGETS:
             fine_tune(
-                {"target": target, "model": model, "resolution": given.resolution, "seed": given.seed}, given.steps
+                {"target": target, "model": model, "resolution": given.resolution, "seed": given.seed},
+                given.steps,
+                given.recipe,
             )

@@ -29,7 +29,7 @@ from kiteray.store.location import Location
 from kiteray.store.runs import Records
 from kiteray.text import duration
 
-READING_SHARE = 0.1  # of the budget
+READING_SHARE, MOST_JUDGING_SHARE = 0.1, 0.1  # of the budget
 
 
 @dataclass(frozen=True)
@@ -79,13 +79,21 @@ def execute_selection(request: SelectRequest, observer: Observer) -> Ranking:
 async def _select(engine: Engine, request: SelectRequest, loop: StageLoop) -> Ranking:
     ranking, rows = await rank_models(engine, request.ranking, loop)
     loop.observer.plan("Leader", f"{ranking.ranking[0].name} by {ranking.sort_by}, before any training")
-    loop = StageLoop(loop.deadline, loop.observer)  # failures in scoring are the ranking's
+    deadline = loop.deadline.sooner(_judging_seconds(request, len(rows)))
+    loop = StageLoop(deadline, loop.observer)  # failures in scoring are the ranking's
     tuning = await _plan(engine, request, loop, rows).train()
     tested, file = await _test_and_save(tuning, ranking.run_id, request.save)
     ranking.verification = await conclude(tuning, ranking, tested, file, judges_ranking=False)
     ranking.recommendation, ranking.work = ranking.verification.verdict, work_of(engine, loop)
     Records().save(ranking.model_dump(mode="json"))
     return ranking
+
+
+def _judging_seconds(request: SelectRequest, models: int) -> float:
+    """Estimate the time that the models' intervals will take after the last test."""
+    holdout, budget = request.holdout, request.settings.budget
+    judging = min(models, request.settings.top) * len(holdout.test) * holdout.task.judging_seconds
+    return min(judging, MOST_JUDGING_SHARE * budget)
 
 
 def _holdout(inputs: Inputs, settings: SelectSettings) -> Holdout:

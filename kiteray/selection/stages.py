@@ -61,6 +61,10 @@ class Deadline:
     def remaining(self) -> float:
         return self._budget - self.elapsed
 
+    def sooner(self, seconds: float) -> "Deadline":
+        """Make a deadline that has counted the same time, but ends so much earlier."""
+        return Deadline(self._budget - seconds, self._started)
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Count no time for as long as any such context is entered."""

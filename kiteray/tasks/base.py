@@ -98,6 +98,8 @@ class Task(ABC):
     """The images in a training step."""
     least_steps = 50
     """A trial takes so many steps if the default epochs are fewer."""
+    judging_seconds = 0.0
+    """Roughly what a model's metric and intervals take for each test image, where that is worth planning for."""
 
     def __init__(self) -> None:
         self.metric = self.metrics[0]

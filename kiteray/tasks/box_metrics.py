@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
 
+from kiteray.batches import batched
 from kiteray.keys import digest
 from kiteray.tasks.dense_labels import Boxes, Size
 from kiteray.tasks.metrics import Counts
@@ -40,12 +41,14 @@ def named_boxes(detections: np.ndarray, names: Sequence[str], size: Size | None 
 
 
 class _ClassMatches(NamedTuple):
-    """One class's detections, the surest first. `right` and `wrong` have a row for each IoU threshold."""
+    """One class's detections, the surest first."""
 
     pictures: np.ndarray
     scores: np.ndarray
+    places: np.ndarray
+    """Those of the detections that match a box at some IoU. `right` and `ignored` have a row of them for each IoU."""
     right: np.ndarray
-    wrong: np.ndarray
+    ignored: np.ndarray
     objects: np.ndarray
     """How many each picture has."""
 
@@ -74,12 +77,16 @@ class Evaluation:
             mock.patch.object(coco, "print", create=True),
             mock.patch.object(cocoeval, "print", create=True),
         ):
-            self._coco = cocoeval.COCOeval(self._data_set(true), self._data_set(found), "bbox")
-            self._coco.params.areaRng, self._coco.params.maxDets = self._coco.params.areaRng[:1], [MOST_BOXES]
-            self._coco.evaluate()
-            self._coco.accumulate()
-        self.by_class: np.ndarray = self._coco.eval["precision"].mean(axis=(0, 1)).ravel()
+            result = cocoeval.COCOeval(self._data_set(true), self._data_set(found), "bbox")
+            result.params.areaRng, result.params.maxDets = result.params.areaRng[:1], [MOST_BOXES]
+            result.evaluate()
+            result.accumulate()
+        self.by_class: np.ndarray = result.eval["precision"].mean(axis=(0, 1)).ravel()
         """Each class's average precision, or -1 if no picture has it."""
+        self._recalls, thresholds = result.params.recThrs, len(result.params.iouThrs)
+        self._matches = [
+            self._matches_of(list(filter(None, own)), thresholds) for own in batched(result.evalImgs, len(labels))
+        ]
 
     @property
     def value(self) -> float:
@@ -89,8 +96,9 @@ class Evaluation:
         """Count each class's true boxes, those predicted at the `THRESHOLD`, and those of them right at IoU 0.5."""
         columns = []
         for each in self._matches:
-            right, wrong = (flags[0, each.scores > THRESHOLD].sum() for flags in (each.right, each.wrong))
-            columns.append((each.objects.sum(), right + wrong, right))
+            sure = each.scores > THRESHOLD
+            right, ignored = (flags[0, sure[each.places]].sum() for flags in (each.right, each.ignored))
+            columns.append((each.objects.sum(), sure.sum() - ignored, right))
         return Counts(*np.array(columns).T)
 
     def resampled(self, pictures: np.ndarray) -> float:
@@ -102,21 +110,16 @@ class Evaluation:
         return self._resampled[key]
 
     def _average_precision(self, matches: _ClassMatches, weights: np.ndarray) -> float:
-        right, wrong = (np.cumsum(each * weights[matches.pictures], axis=1) for each in (matches.right, matches.wrong))
-        precision = np.maximum.accumulate((right / np.maximum(right + wrong, 1))[:, ::-1], axis=1)[:, ::-1]
-        recalls = self._coco.params.recThrs
-        reached = np.searchsorted(recalls, np.arange((objects := matches.objects @ weights) + 1) / objects, "right")
-        return float((precision * np.diff(reached[right], axis=1, prepend=0)).sum(axis=1).mean() / len(recalls))
+        """Precision peaks only at a right detection, so only those places are visited."""
+        counted, objects = weights[matches.pictures], matches.objects @ weights
+        seen = np.cumsum(counted)[matches.places] - np.cumsum(matches.ignored * counted[matches.places], axis=1)
+        right = np.cumsum(matches.right * counted[matches.places], axis=1)
+        precision = np.maximum.accumulate((right / np.maximum(seen, 1))[:, ::-1], axis=1)[:, ::-1]
+        reached = np.searchsorted(self._recalls, np.arange(objects + 1) / objects, "right")
+        return float((precision * np.diff(reached[right], axis=1, prepend=0)).sum(axis=1).mean() / len(self._recalls))
 
-    @cached_property
-    def _matches(self) -> list[_ClassMatches]:
-        return [
-            self._matches_of([each for each in self._coco.evalImgs[start : start + self._pictures] if each])
-            for start in range(0, self._classes * self._pictures, self._pictures)
-        ]
-
-    def _matches_of(self, results: list[dict[str, Any]]) -> _ClassMatches:
-        objects, none = np.zeros(self._pictures, int), np.zeros((len(self._coco.params.iouThrs), 0))
+    def _matches_of(self, results: list[dict[str, Any]], thresholds: int) -> _ClassMatches:
+        objects, none = np.zeros(self._pictures, int), np.zeros((thresholds, 0))
         for each in results:
             objects[each["image_id"]] = np.sum(each["gtIgnore"] == 0)
         pictures = np.array([each["image_id"] for each in results for _ in each["dtScores"]], int)
@@ -125,7 +128,9 @@ class Evaluation:
         matched, ignored = (
             np.hstack([none, *(each[name] for each in results)])[:, order] > 0 for name in ("dtMatches", "dtIgnore")
         )
-        return _ClassMatches(pictures[order], scores[order], matched & ~ignored, ~matched & ~ignored, objects)
+        places = np.flatnonzero(matched.any(axis=0))
+        right = (matched & ~ignored)[:, places]
+        return _ClassMatches(pictures[order], scores[order], places, right, ignored[:, places], objects)
 
     def _data_set(self, annotations: list[dict[str, Any]]) -> Any:
         from pycocotools.coco import COCO
@@ -145,7 +150,7 @@ def evaluation_of(rows: np.ndarray, labels: np.ndarray) -> Evaluation:
     return _evaluation_of(rows.astype(np.float32).tobytes(), tuple(labels), labels[0].classes)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=16)
 def _evaluation_of(rows: bytes, labels: tuple[Boxes, ...], classes: tuple[str, ...]) -> Evaluation:
     """`classes` is part of the key, since labels are equal whatever theirs are."""
     return Evaluation(np.frombuffer(rows, np.float32).reshape(len(labels), -1), labels)

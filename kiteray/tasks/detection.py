@@ -24,6 +24,7 @@ class Detection(DenseTask):
     name = "detection"
     metrics = (MEAN_AVERAGE_PRECISION,)
     head = "fcos"
+    judging_seconds = 0.015
     amount_noun = "boxes"
     region_noun = "boxes"
     own_scores = ("probe-offset",)
