@@ -39,7 +39,7 @@ class Layout:
 
     def shard_size(self, images: int = 0) -> int:
         """On CPUs, many images go in larger shards, for as long as each actor still gets many of those."""
-        return 256 if self.gpus or images >= 256 * SHARDS_PER_ACTOR * max(2, self.actors) else 64
+        return 256 if self.gpus else min(256, max(64, images // (SHARDS_PER_ACTOR * max(2, self.actors))))
 
     def sharers(self, gpu_memory: int) -> int:
         """How many further actors for small models fit in one actor's share. Half of its cores stay CPU workers."""

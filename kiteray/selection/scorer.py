@@ -65,6 +65,7 @@ class Scorer:
         self._options = [options_for(sample, settings, class_counts) for sample in samples]
         self._files = ImageFiles.joined(sample.files for sample in samples)
         self._regions = {image: corners for sample in samples for image, corners in sample.regions.items()}
+        self._twins_of: dict[tuple[int, int], list[Network]] = {}
         self._shared_samples: dict[int, list[Any]] = {}
         self.losses: set[str] = set()
         """A sentence for each twin or reference whose failure has cost scores."""
@@ -224,8 +225,12 @@ class Scorer:
         return key_of("score", name, score.revision, options, sample.key, table_key(Network(info), output), needed)
 
     def _twins(self, info: ModelInfo, sample: Sample) -> list[Network]:
-        count = self.settings.twins if self.settings.runs_twins else 0
-        return [Network(info, Twin(self.settings.init, seed_of("twin", sample.seed, index))) for index in range(count)]
+        # They are kept, since a network's key is slow to make. Each holds `info`, so its id is not used again.
+        if (key := (id(info), sample.seed)) not in self._twins_of:
+            count = self.settings.twins if self.settings.runs_twins else 0
+            seeds = (seed_of("twin", sample.seed, index) for index in range(count))
+            self._twins_of[key] = [Network(info, Twin(self.settings.init, seed)) for seed in seeds]
+        return self._twins_of[key]
 
     def _provenance(self, source: ModelSource, info: ModelInfo, output: str) -> Provenance | None:
         source_images = self.settings.source_images.get(source.name, info.source_images)
