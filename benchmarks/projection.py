@@ -1,8 +1,13 @@
-"""Project the default `rank` of 1,000 models on GPUs, from costs measured on this machine's CPU.
+"""Project the default `rank` of 1,000 models on GPUs, from CPU times that are measured on this machine.
 
-python benchmarks/projection.py
+python benchmarks/projection.py [--gpu-seconds S] [--cores-per-gpu N...]
+
+The result is a lower bound on the time: it takes every worker to be always supplied, and leaves out starting the
+processes, copying to the GPUs and downloading.
 """
 
+import argparse
+import io
 import os
 import tempfile
 import time
@@ -13,50 +18,63 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from PIL import Image
 from threadpoolctl import threadpool_limits
 from torch import nn
 
 import kiteray
-from kiteray.execution.layout import ACTORS_PER_GPU, Layout
+from kiteray.data.pixels import pixel_batch
+from kiteray.execution.layout import Layout, plan_layout
 from kiteray.models.describe import describe, open_network
 from kiteray.models.info import FEATURES, InputConfig, Network, Twin
 from kiteray.models.names import parse_name
 from kiteray.models.skeletons import Skeletons
 from kiteray.models.zoos import ZOOS
-from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.measure import measure
+from kiteray.selection.stored_inputs import StoredInput
 from kiteray.settings import RankSettings
+from kiteray.store.cache import Cache
 
 MODELS, IMAGES, CLASSES = 1000, 500, 17
 ASSUMED_GFLOPS_A_SECOND = 50_000
+GPUS_PER_NODE, GPU_MEMORY, MEMORY_PER_GPU = 8, 79 << 30, 128 << 30
 DEFAULTS, LABELS, RANDOM = RankSettings(), np.arange(IMAGES) % CLASSES, np.random.default_rng(0)
 
 
-def actor_seconds(names: tuple[str, ...]) -> Counter:
-    """What the mean model takes of an actor, by step."""
-    seconds = Counter()
+def model_costs(names: tuple[str, ...]) -> Counter:
+    """The mean model's CPU seconds by step, and its GFLOPs. Models with the same geometry share a decoding."""
+    costs, geometries, rows = Counter(), set(), list(map(str, range(IMAGES)))
 
     @contextmanager
     def step(name: str) -> Iterator[None]:
-        started = time.perf_counter()
+        started = time.process_time()
         yield
-        seconds[name] += (time.perf_counter() - started) / len(names)
+        costs[name] += (time.process_time() - started) / len(names)
 
     for source in map(parse_name, names):
-        with step("its card"):
+        with step("describing"):
             info = describe(source, InputConfig(precision="bf16"), "cpu")
         networks = [Network(info), *(Network(info, Twin(DEFAULTS.init, seed)) for seed in range(DEFAULTS.twins))]
-        with step("loading it and drawing its twins"):
-            skeletons = Skeletons()
-            for network in networks:
+        skeletons, stored = Skeletons(), []
+        for network in networks:
+            with step("drawing twins" if network.twin else "loading"):
                 open_network(source, network, "cpu", skeletons=skeletons)
-        features, random = RANDOM.standard_normal((2, IMAGES, info.extents[FEATURES].width), np.float32)
+            table = Cache().features(network.key, source.name, FEATURES)
+            features = RANDOM.standard_normal((IMAGES, info.extents[FEATURES].width), np.float32)
+            with step("storing"):
+                table.add(rows, features)
+            stored.append(table.stored(rows))
         with step("scoring"):
-            measure(ScoreInput(features, Labels.of(LABELS), Options(), random, in_sample_order=True), DEFAULTS.scores)
-        gflops = 2 * IMAGES * sum(network.gflops for network in networks)  # a card counts a multiply-add as one
-        seconds["forward passes (assumed)"] += gflops / ASSUMED_GFLOPS_A_SECOND / len(names)
-    return seconds
+            measure(StoredInput(stored[0], twins=stored[1:]).read(rows, Labels.of(LABELS)), DEFAULTS.scores)
+        geometries |= {network.preprocessing.geometry for network in networks}
+        costs["GFLOPs"] += 2 * IMAGES * sum(network.gflops for network in networks) / len(names)  # 2 a multiply-add
+    Image.fromarray(RANDOM.integers(256, size=(375, 500, 3), dtype=np.uint8)).save(file := io.BytesIO(), "JPEG")
+    with step("decoding"):
+        for geometry in geometries:
+            pixel_batch([file.getvalue()] * (IMAGES // 10), geometry)
+    costs["decoding"] *= 10
+    return costs
 
 
 def driver_seconds(count: int) -> float:
@@ -72,15 +90,37 @@ def driver_seconds(count: int) -> float:
         return time.process_time() - started
 
 
+def print_row(gpus: int, cores_per_gpu: int, costs: Counter, driver: float, gpu_seconds: float) -> None:
+    """All models are described first. After that the slowest of four kinds of worker sets the time."""
+    node = {"GPU": GPUS_PER_NODE, "CPU": GPUS_PER_NODE * cores_per_gpu, "memory": GPUS_PER_NODE * MEMORY_PER_GPU}
+    layout = plan_layout([node] * (gpus // GPUS_PER_NODE))
+    sharers = layout.sharers(GPU_MEMORY)
+    actors, cpu_workers = layout.actors * (1 + sharers), layout.actors * (layout.lent - sharers)
+    describing = MODELS * costs["describing"] / actors
+    of_actors = MODELS * (costs["loading"] + costs["drawing twins"] + costs["storing"] + gpu_seconds) / actors
+    of_cpu_workers, of_gpus = MODELS * (costs["decoding"] + costs["scoring"]) / cpu_workers, MODELS * gpu_seconds / gpus
+    total = max(describing + max(of_actors, of_cpu_workers, of_gpus), MODELS * driver)
+    times = " | ".join(f"{each:.0f} s" for each in (describing, of_actors, of_cpu_workers, MODELS * driver, total))
+    print(f"| {gpus} | {cores_per_gpu} | {actors} + {cpu_workers} | {times} | {of_gpus / total:.0%} |")
+
+
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gpu-seconds", type=float, help="a GPU's time for one model, as benchmarks/busy.py gives it")
+    parser.add_argument("--cores-per-gpu", type=int, nargs="+", default=[16, 24])
+    given = parser.parse_args()
     with kiteray.session():
-        driver = [driver_seconds(count) for count in (2, 20)][-1] / 20  # the first call starts Ray
+        _, few, many = map(driver_seconds, (2, 3, 23))  # the first call starts Ray
+    driver = (many - few) / 20
     torch.set_num_threads(1)
-    with threadpool_limits(1):
-        actor = [actor_seconds(ZOOS["starter"]) for _ in range(2)][-1]  # the first pays for imports
-    print(*(f"{name}: {seconds:.2f} s" for name, seconds in actor.items()), f"driver: {driver:.3f} s", sep="\n")
-    print("| GPUs | the actors' work | the driver's | projected | GPUs busy |\n|--:|--:|--:|--:|--:|")
+    with threadpool_limits(1), tempfile.TemporaryDirectory() as os.environ["KITERAY_HOME"]:
+        model_costs(("timm:resnet18.a1_in1k", "hf:facebook/dinov2-small"))  # pays for the imports
+        costs = model_costs(ZOOS["starter"])
+    assumed = costs.pop("GFLOPs") / ASSUMED_GFLOPS_A_SECOND
+    print(*(f"{name}: {seconds:.2f} s" for name, seconds in costs.items()), f"driver: {driver:.3f} s", sep="\n")
+    print(f"GPU: {given.gpu_seconds or assumed:.2f} s, {'as given' if given.gpu_seconds else 'assumed'}")
+    print("| GPUs | cores each | actors + CPU workers | describing | actors | CPU workers | driver | in all | busy |")
+    print("|--:" * 9 + "|")
     for gpus in (8, 64):
-        limits = MODELS * actor.total() / (gpus * ACTORS_PER_GPU), MODELS * driver
-        busy = MODELS * actor["forward passes (assumed)"] / gpus / max(limits)
-        print(f"| {gpus} | {limits[0]:.0f} s | {limits[1]:.0f} s | {max(limits) / 60:.1f} min | {busy:.0%} |")
+        for cores in given.cores_per_gpu:
+            print_row(gpus, cores, costs, driver, given.gpu_seconds or assumed)

@@ -1,8 +1,9 @@
 """Whole processes side by side, each with a cold cache and the weights on disk.
 
-python benchmarks/speed.py PARQUET [starter] [twins] [paper] [help] [jpeg] [images]
+python benchmarks/speed.py PARQUET [--images N] [starter] [twins] [paper] [help] [jpeg] [images]
 """
 
+import argparse
 import io
 import os
 import sys
@@ -50,9 +51,9 @@ def report(work: str, ours: Run, other: Run) -> None:
     print(f"| {work} | {ours.seconds:.3g} s | {other.seconds:.4g} s | {ratio:.2f}× {word}{memory} |", flush=True)
 
 
-def write_folder(name: str, count: int = IMAGES, change=None) -> Path:
+def write_folder(name: str, count: int = 0, change=None) -> Path:
     """The target's images, dealt over its classes. `change` makes a file's bytes from an image and its number."""
-    for number in range(count):
+    for number in range(count or given.images):
         row = table.iloc[number % len(table)]
         path, data = scratch / name / row.label / f"{number}.jpg", row.image["bytes"]
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -110,9 +111,14 @@ def images() -> None:
 
 if __name__ == "__main__":
     rows = {row.__name__: row for row in (help, starter, twins, jpeg, images, paper)}
-    table = pd.read_parquet(sys.argv[1])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parquet")
+    parser.add_argument("rows", nargs="*")
+    parser.add_argument("--images", type=int, default=IMAGES, help="fewer take less time, and starting weighs more")
+    given = parser.parse_intermixed_args()
+    table = pd.read_parquet(given.parquet)
     table = table.iloc[np.argsort(table.groupby("label").cumcount(), kind="stable")]
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
-        for name in sys.argv[2:] or rows:
+        for name in given.rows or rows:
             rows[name]()
