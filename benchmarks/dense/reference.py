@@ -179,8 +179,9 @@ if __name__ == "__main__":
     parser = parser_of(__doc__)
     parser.add_argument("--steps", type=int, default=STEPS)
     given = parser.parse_args()
+    size = given.resolution // 32 * 32  # FCOS pads any other size to predict, which would move its anchors
     cases = [
-        {"target": target, "model": model, "resolution": given.resolution, "steps": given.steps}
+        {"target": target, "model": model, "resolution": size, "steps": given.steps}
         for model in given.model or BACKBONE_RATES
         for target in given.target or TARGETS
     ]
