@@ -7,11 +7,11 @@ from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from enum import Flag, auto
+from enum import IntFlag, auto
 from typing import Any, NamedTuple
 
 
-class Work(Flag):
+class Work(IntFlag):  # for its hash, which is much quicker than a Flag's
     """The kinds of work that a slot may take. The first three go first, in this order."""
 
     TASK = auto()
@@ -65,10 +65,11 @@ class Scheduler:
         self.all: list[Slot] = []
         self._free: list[Slot] = []
         self._waiting: dict[Need, deque[asyncio.Future[Slot]]] = {}
+        self._backlog = Counter[Work]()
         self._on_shortage, self._is_due = on_shortage, False
 
     def backlog(self, kinds: Work = ALL_WORK) -> int:
-        return sum(len(queue) for need, queue in self._waiting.items() if _kind(need) in kinds)
+        return sum(count for kind, count in self._backlog.items() if kind in kinds)
 
     def free(self, kind: Work) -> list[Slot]:
         return [slot for slot in self._free if kind in slot.takes]
@@ -90,6 +91,7 @@ class Scheduler:
                 if not granted.done():
                     granted.set_exception(error)
         self._waiting.clear()
+        self._backlog.clear()
 
     @asynccontextmanager
     async def hold(self, need: Need = Work.TASK, first: bool = False) -> AsyncIterator[Slot]:
@@ -98,6 +100,7 @@ class Scheduler:
         granted: asyncio.Future[Slot] = loop.create_future()
         queue = self._waiting.setdefault(need, deque())
         (queue.appendleft if first else queue.append)(granted)
+        self._backlog[_kind(need)] += 1
         self._dispatch_soon()  # after the other requests of this turn, so that there is a choice
         try:
             yield await granted
@@ -129,6 +132,7 @@ class Scheduler:
     def _take(self, need: Need, granted: asyncio.Future[Slot]) -> asyncio.Future[Slot]:
         if granted in (queue := self._waiting.get(need, deque())):
             queue.remove(granted)
+            self._backlog[_kind(need)] -= 1
             if not queue:
                 del self._waiting[need]
         return granted

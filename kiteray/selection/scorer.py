@@ -30,7 +30,7 @@ Measured = dict[str, list[dict[str, Measurement]]]
 References = dict[ModelSource, ModelInfo | ModelError]
 """The model that rsa and dds compare with, if any: its description, or the reason that it failed."""
 
-MOST_MODELS_AT_ONCE = 64
+MOST_MODELS_AT_ONCE = 128
 MOST_TWINS_AT_ONCE = 32  # of one model; seeds times twins may be 10,000, each with a call for every shard
 
 
@@ -100,7 +100,7 @@ class Scorer:
 
     def _at_once(self) -> int:
         layout = self._engine.executor.layout
-        return min(layout.most, MOST_MODELS_AT_ONCE) * (1 + layout.lent) + 1
+        return min(layout.most * (1 + layout.lent), MOST_MODELS_AT_ONCE) + 1
 
     async def _complete(self, source: ModelSource, info: ModelInfo, measured: Measured, count: Count) -> None:
         lacking = {name for by_sample in measured.values() for found in by_sample for name in self._lacking(found)}
