@@ -19,8 +19,8 @@ def loading_code(ranking: RankingData) -> str:
     options = {name: settings[name] for name in ("resolution", "squash", "pixel_range")} | {"layer": best.layer}
     options = {name: value for name, value in options.items() if value}
     if TASKS[ranking.target.task].reads_maps:
-        call = _call("backbone = kiteray.load_model", _model(best.model), classes=outputs, **options)
-        return f"import kiteray\n\n{call}.net  # an nn.Module for your own head"
+        call = _call("verification = kiteray.verify", ranking.run_id, models=_model(best.model))
+        return f"import kiteray\n\n{call}  # trains its head\nmodel = kiteray.load_classifier(verification.saved)"
     if best.model.startswith("timm:") and "@" not in best.model and not options:
         return (
             "import timm\n\n"

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -210,18 +210,18 @@ class Task(ABC):
             return DIVERGED
         return Metrics(self.metric.sign * self.measure(outputs, labels), self.log_likelihood(outputs, labels))
 
+    def resampled(self, outputs: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], float]:
+        """Make the function that gives the metric of some rows, which may repeat."""
+        return lambda rows: self.measure(outputs[rows], labels[rows])
+
     def interval(self, outputs: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
         """Give the metric with its 90% interval."""
-        return bootstrap(lambda rows: self.measure(outputs[rows], labels[rows]), groups)
+        return bootstrap(self.resampled(outputs, labels), groups)
 
     def lead(self, outputs: np.ndarray, rival: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
         """Give the metric's gain over a rival's outputs on the same images, with its 90% interval."""
-
-        def gain(rows: np.ndarray) -> float:
-            own, other = (self.measure(each[rows], labels[rows]) for each in (outputs, rival))
-            return self.metric.sign * (own - other)
-
-        return bootstrap(gain, groups)
+        own, other = (self.resampled(each, labels) for each in (outputs, rival))
+        return bootstrap(lambda rows: self.metric.sign * (own(rows) - other(rows)), groups)
 
 
 class LinearTask(Task):

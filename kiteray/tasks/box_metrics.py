@@ -102,10 +102,17 @@ class Evaluation:
         return Counts(*np.array(columns).T)
 
     def resampled(self, pictures: np.ndarray) -> float:
-        """Give the `value` of some pictures, which may repeat. pycocotools would take minutes for a bootstrap."""
+        """Give the `value` of some pictures, which may repeat. pycocotools would take minutes for a bootstrap.
+
+        A class that these pictures lack keeps its value on all of them.
+        """
         if (key := digest(pictures.tobytes())) not in self._resampled:
             weights = np.bincount(pictures, minlength=self._pictures)
-            own = [self._average_precision(each, weights) for each in self._matches if each.objects @ weights]
+            own = [
+                self._average_precision(each, weights) if each.objects @ weights else whole
+                for each, whole in zip(self._matches, self.by_class, strict=True)
+                if whole >= 0
+            ]
             self._resampled[key] = _mean(own)
         return self._resampled[key]
 

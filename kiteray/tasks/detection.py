@@ -1,12 +1,11 @@
 """Detection: each image has any number of boxes, each with one class."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from kiteray.scores.intervals import Interval, bootstrap
 from kiteray.scores.labels import BACKGROUND, EDGE
 from kiteray.tasks.box_metrics import CORNERS, THRESHOLD, detections_in, evaluation_of, named_boxes
 from kiteray.tasks.dense import DenseTask, Region, SaveMask, dealt_over_classes
@@ -49,12 +48,8 @@ class Detection(DenseTask):
         """A detector has none, so its loss breaks ties."""
         return -float(outputs[:, 0].mean())
 
-    def interval(self, outputs: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
-        return bootstrap(evaluation_of(outputs, labels).resampled, groups)
-
-    def lead(self, outputs: np.ndarray, rival: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
-        own, other = (evaluation_of(each, labels) for each in (outputs, rival))
-        return bootstrap(lambda rows: own.resampled(rows) - other.resampled(rows), groups)
+    def resampled(self, outputs: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], float]:
+        return evaluation_of(outputs, labels).resampled
 
     def counts(self, outputs: np.ndarray, labels: np.ndarray) -> Counts:
         return evaluation_of(outputs, labels).counts()

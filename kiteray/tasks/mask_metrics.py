@@ -1,5 +1,7 @@
 """Mean IoU, from a row of pixel counts for each picture, so that whole pictures can be resampled."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from kiteray.tasks.dense_labels import VOID
@@ -22,6 +24,17 @@ def total_counts(rows: np.ndarray) -> Counts:
 
 def iou(counts: Counts) -> np.ndarray:
     return counts.correct / np.maximum(counts.true + counts.predicted - counts.correct, 1)
+
+
+def resampled_mean_iou(rows: np.ndarray) -> Callable[[np.ndarray], float]:
+    """Make the function that gives the mean IoU of some pictures. A class that they lack keeps its IoU on all."""
+    whole = total_counts(rows)
+
+    def mean_iou(pictures: np.ndarray) -> float:
+        own = total_counts(rows[pictures])
+        return whole.macro(np.where(own.true > 0, iou(own), iou(whole)))
+
+    return mean_iou
 
 
 def mean_loss(rows: np.ndarray) -> float:

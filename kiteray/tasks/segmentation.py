@@ -1,6 +1,6 @@
 """Segmentation: each pixel has one class, or is void."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,9 @@ class Segmentation(DenseTask):
 
     def log_likelihood(self, outputs: np.ndarray, labels: np.ndarray) -> float:
         return -mask_metrics.mean_loss(outputs)
+
+    def resampled(self, outputs: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], float]:
+        return mask_metrics.resampled_mean_iou(outputs)
 
     def counts(self, outputs: np.ndarray, labels: np.ndarray) -> Counts:
         return mask_metrics.total_counts(outputs)

@@ -44,6 +44,14 @@ def test_the_interval_of_mean_iou_is_over_pictures_and_not_pixels():
     assert value == 0.5 and high - low == pytest.approx(2 * 1.645 * (0.25 / 30) ** 0.5, rel=0.2)
 
 
+def test_a_rare_class_that_is_never_found_counts_in_every_resample():
+    box, nothing = [0, 0, 40, 40], np.zeros((4, 4), int)
+    masks = np.stack([pixel_counts(nothing + np.eye(4, dtype=int) * (n == 0), nothing, 2, 1) for n in range(30)])
+    labels = np.array([box_label([(0, box)] + [(1, box)] * (n == 0)) for n in range(30)], object)
+    for task, rows in ((SEGMENTATION, masks), (DETECTION, np.stack([detections((0, box, 0.9))] * 30))):
+        assert task.interval(rows, labels, GROUPS) == pytest.approx([0.5] * 3, abs=0.02)
+
+
 def test_mean_average_precision_on_cases_worked_by_hand(capsys):
     box, elsewhere = [0, 0, 40, 40], [50, 30, 90, 70]
 
