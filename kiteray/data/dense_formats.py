@@ -1,9 +1,13 @@
 """Telling files of boxes and outlines by what they contain. They are searched, since parsing one can take minutes."""
 
+import codecs
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
-YOLO_LINE = re.compile(rb"\s*(\d+)((?:[ \t]+-?[01](?:\.\d+)?(?:e-\d+)?|[ \t]+\d\.\d+e-\d+){4,})\s*")
+UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]{0,99}encoding=["']([\w-]+)""")
+MOST_LINE_BYTES = 1 << 20
 OBJECT_NAME = re.compile(rb'<name>([^<]*)</name>|"label": *"([^"]*)"')
 
 
@@ -33,15 +37,35 @@ FORMATS = (
 
 def dense_format(name: str, data: bytes) -> DenseFormat | None:
     if name.lower().endswith(".txt"):
-        line = YOLO_LINE.fullmatch(data.strip().partition(b"\n")[0][:100_000])
-        return DenseFormat("YOLO", "detection" if len(line[2].split()) < 6 else "segmentation") if line else None
+        return _yolo_format(annotation_text(data[:MOST_LINE_BYTES]))
     if name.lower().endswith((".json", ".xml")):
+        data = annotation_text(data).encode() if data.startswith(UTF_16) else data
         return next((kind for kind in FORMATS if all(sign in data for sign in kind.signs)), None)
+    return None
+
+
+def annotation_text(data: bytes) -> str:
+    """Decode a file as its first bytes declare, or else as UTF-8. Stray bytes become escapes, so names stay apart."""
+    if data.startswith(UTF_16):
+        return data.decode("utf-16", "backslashreplace")
+    with suppress(LookupError, ValueError):
+        if declared := DECLARED_ENCODING.match(data):
+            return data.decode(declared[1].decode())
+    return data.decode("utf-8-sig", "backslashreplace")
+
+
+def _yolo_format(text: str) -> DenseFormat | None:
+    """YOLO's, if the first line is a class number and shares of the picture. A keypoint's flag may be 2."""
+    with suppress(ValueError, IndexError):
+        number, *values = map(float, text.strip().splitlines()[0].split())
+        are_shares = all(abs(value) < 2 or (value == 2 and index > 3) for index, value in enumerate(values))
+        if number.is_integer() and number >= 0 and len(values) >= 4 and are_shares:
+            return DenseFormat("YOLO", "detection" if len(values) < 6 else "segmentation")
     return None
 
 
 def object_names(name: str, data: bytes) -> set[bytes]:
     """The classes of the objects in the annotation file of one image."""
     if name.lower().endswith(".txt"):
-        return {line.split()[0] for line in data.splitlines() if line.strip()}
+        return {line.split()[0].encode() for line in annotation_text(data).splitlines() if line.strip()}
     return {first or second for first, second in OBJECT_NAME.findall(data[max(0, data.find(b"<object")) :])}

@@ -7,7 +7,7 @@ from typing import Any
 
 from kiteray.data.augmented import group_copies
 from kiteray.data.bands import BandWarnings
-from kiteray.data.dense.sizes import upright_size
+from kiteray.data.dense.sizes import is_sideways, upright_size
 from kiteray.data.folder_names import is_train_and_val
 from kiteray.data.limits import MAX_CLASSES
 from kiteray.data.listing import SPLIT_NAMES, Entry, Unreadable, readable_name, split_name
@@ -64,8 +64,11 @@ class Target:
         """Say why a mask or some boxes were not made for their picture."""
         if not isinstance(entry.label, DenseLabel):
             return None
-        self._upright_sizes[entry] = upright_size(image.data) or (int(image.stats.width), int(image.stats.height))
-        return entry.label.misfit(self._upright_sizes[entry])
+        size = upright_size(image.data) or (int(image.stats.width), int(image.stats.height))
+        self._upright_sizes[entry], misfit = size, entry.label.misfit(size)
+        if misfit and not entry.label.misfit(size[::-1]) and is_sideways(image.data):
+            return f"{misfit}; its EXIF orientation turns it, so remove that tag if the label ignores it"
+        return misfit
 
     def stratum(self, entry: Entry) -> Hashable:
         return self.task.stratum(entry.label)

@@ -1,6 +1,7 @@
 """Reading masks and boxes in the layouts of well-known data sets, against the arrays that they were made from."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -187,6 +188,37 @@ LAYOUTS = {
         "TCGA_CS_494{n}/TCGA_CS_494{n}_1.tif",
         masks("TCGA_CS_494{n}/TCGA_CS_494{n}_1_mask.tif", [0, 255, 255, 0], format="TIFF"),
     ),
+    "dark levels in jpeg": (
+        ["0", "60", "120", "0"],
+        "images/{n}.jpg",
+        masks("masks/{n}.jpg", [0, 60, 120, 0], format="JPEG"),
+    ),
+    "both 1 and 255": (
+        BINARY,
+        "images/{n}.jpg",
+        masks("masks/{n}.png", [0, 1, 1, 0]) | masks("masks/{n}.png", [0, 255, 255, 0], range(3)),
+    ),
+    "a negative void": (
+        ["0", "1", "2", None],
+        "images/{n}.jpg",
+        masks("masks/{n}.tif", [1, 2, 3, 0], change=lambda m, _: Image.fromarray(np.int32(m) - 1), format="TIFF"),
+    ),
+    "a folder for each class": (
+        ["background", "cat", "dog", "background"],
+        "images/{n}.jpg",
+        masks("masks/cat/{n}.png", [0, 255, 0, 0]) | masks("masks/dog/{n}.png", [0, 0, 1, 0]),
+    ),
+    "two drawings of one class": (
+        BINARY,
+        "images/{n}.jpg",
+        masks("masks/alice/{n}.png", [0, 255, 255, 0]) | masks("masks/bob/{n}.png", [0, 255, 0, 0]),
+    ),
+    "a sheet that names the masks": (
+        BINARY,
+        "images/{n}.jpg",
+        masks("masks/{n}.png", [0, 1, 1, 0]),
+        {"metadata.csv": "image,mask\n" + "".join(f"images/{n}.jpg,masks/{n}.png\n" for n in NUMBERS)},
+    ),
     "no telling word": (["0", "1", "2", "3"], "data/frame{n}.png", masks("data/frame{n}_P.png", [0, 1, 2, 3])),
 }
 
@@ -199,9 +231,8 @@ def test_masks_are_read(tmp_path, name):
     for n, label in enumerate(map(labels.get, sorted(labels))):
         read = np.array([*label.classes, None])[label.array(SIZE)]
         assert sorted(label.classes) == sorted(set(names) - {None})
-        assert np.mean(read == np.array(names)[truth(n)]) >= (
-            0.93 if name in ("colours in jpeg", "soft grey levels") else 0.995
-        )
+        is_blurred = name in ("colours in jpeg", "soft grey levels")
+        assert np.mean(read == np.array(names)[truth(n)]) >= (0.93 if is_blurred else 0.995)
         assert label_from_json(json.loads(json.dumps(label.to_json())), label.classes) == label
 
 
@@ -217,6 +248,25 @@ def test_numbered_objects_are_one_class(tmp_path):
 
     data = write(tmp_path, pictures("PNGImages/P{n}.png"), {f"PedMasks/P{n}_mask.png": objects(n) for n in NUMBERS})
     assert kiteray.inspect(data).amounts == {"pixels": {"background": 8 * 8 * HEIGHT, "foreground": 8 * 72 * HEIGHT}}
+
+
+def test_many_thin_indices_are_no_soft_edges(tmp_path):
+    def striped(image, n):
+        numbers = np.array(image)
+        numbers[:, 50:] = np.arange(3, 33)
+        return Image.fromarray(numbers)
+
+    write(tmp_path, pictures("images/{n}.jpg"), masks("masks/{n}.png", [0, 1, 2, 40], change=striped))
+    assert set(kiteray.inspect(tmp_path).classes) == set(map(str, [*range(33), 40]))
+
+
+def test_a_picture_may_lack_the_mask_of_a_class(tmp_path):
+    write(tmp_path, pictures("images/{n}.jpg"), masks("gt/{n}_cat.png", [0, 255, 0, 0]))
+    write(tmp_path, masks("gt/{n}_dog.png", [0, 0, 255, 0], range(5)), {"gt/4_dog.png": "damaged"})
+    found = kiteray.inspect(tmp_path)
+    assert found.classes == {"background": 7, "cat": 7, "dog": 4}
+    assert found.amounts["pixels"]["dog"] == sum(np.sum(truth(n) == 2) for n in range(4))
+    assert [each.path for each in found.skipped] == ["gt/4_dog.png"]
 
 
 def test_faulty_masks_are_listed_and_skipped(tmp_path):
@@ -241,7 +291,7 @@ def test_a_mask_belongs_to_the_upright_picture(tmp_path):
     turned = {"0.jpg": encoded(Image.new("RGB", SIZE[::-1]), "JPEG", exif=exif)}
     turned |= {"1.jpg": encoded(Image.new("RGB", SIZE), "JPEG", exif=exif)}
     found = kiteray.inspect(write(tmp_path, pictures("{n}.jpg"), turned, masks("{n}.png", range(4))))
-    assert [each.path for each in found.skipped] == ["1.jpg"]
+    assert [each.path for each in found.skipped] == ["1.jpg"] and "EXIF" in found.skipped[0].reason
 
 
 def test_namesakes_keep_to_their_splits(tmp_path):
@@ -301,6 +351,20 @@ def yolo_files(pattern, is_outlined=False, numbers=NUMBERS):
     return {pattern.format(n=n): "\r\n".join(line(k, *box) for k, box in corners(n).items()) for n in numbers}
 
 
+def changed(files, change):
+    return {path: change(text) for path, text in files.items()}
+
+
+def as_floats(text):
+    return "\n".join(" ".join(f"{float(value):.18e}" for value in line.split()) for line in text.splitlines())
+
+
+def with_keypoints(text):
+    return "\n".join(f"{line} 0.2 0.2 2 0.3 0.3 2" for line in text.splitlines())
+
+
+YOLO, VOC = yolo_files("{n}.txt"), {f"{n}.xml": voc_file(n) for n in NUMBERS}
+IN_CHINESE = '<?xml version="1.0" encoding="GB2312"?><annotation><folder>图片</folder>'
 YAML = {"data.yaml": "path: ../x\nnames:\n  0: cat\n  1: dog\n"}
 BOXED = {
     "coco": (
@@ -316,6 +380,26 @@ BOXED = {
         yolo_files("obj_train_data/{n}.txt")
         | {"obj.names": "cat\ndog\n", "train.txt": "".join(f"data/obj_train_data/{n}.jpg\n" for n in NUMBERS)},
     ),
+    "yolo with a byte order mark": ("{n}.jpg", changed(YOLO | YAML, lambda text: text.encode("utf-8-sig"))),
+    "yolo in utf-16": ("{n}.jpg", changed(YOLO | YAML, lambda text: text.encode("utf-16"))),
+    "yolo from savetxt": ("{n}.jpg", changed(YOLO, as_floats) | YAML),
+    "yolo with keypoints": (
+        "{n}.jpg",
+        changed(YOLO, with_keypoints) | changed(YAML, lambda y: y + "kpt_shape: [2, 3]"),
+    ),
+    "voc in utf-16": ("{n}.jpg", changed(VOC, lambda text: text.encode("utf-16"))),
+    "voc in gb2312": ("{n}.jpg", changed(VOC, lambda text: text.replace("<annotation>", IN_CHINESE).encode("gbk"))),
+    "voc with a stray byte": ("{n}.jpg", changed(VOC, lambda text: text.replace("ear", "\xe9").encode("latin-1"))),
+    "voc with a namespace": (
+        "{n}.jpg",
+        changed(VOC, lambda text: text.replace("<annotation", '<annotation xmlns="a"')),
+    ),
+    "voc beside a sheet of one class": (
+        "{n}.jpg",
+        VOC
+        | {"labels.csv": "filename,class,xmin,ymin,xmax,ymax\n" + "".join(f"{n}.jpg,cat,1,2,3,4\n" for n in NUMBERS)},
+    ),
+    "coco in utf-16": ("{n}.jpg", {"a.json": coco_file("{n}.jpg").encode("utf-16")}),
     "labelimg": ("{n}.jpg", yolo_files("{n}.txt") | {"classes.txt": "cat\ndog\n"}),
 }
 OUTLINED = {
@@ -383,6 +467,19 @@ def test_yolo_pictures_may_hold_no_object(tmp_path):
     assert [each.path for each in found.skipped] == ["labels/10.txt"]
 
 
+def test_yolo_is_found_though_few_pictures_hold_an_object(tmp_path):
+    empty = {f"{n:03}.txt": "" for n in range(400)}
+    few = {f"{100 + n}.txt": text for n, text in enumerate(list(YOLO.values())[:4], 3)}
+    found = kiteray.inspect(write(tmp_path, pictures("{n:03}.jpg", range(400)), empty | few))
+    assert (found.images, found.amounts) == (400, {"boxes": {"0": 4, "1": 4}})
+
+
+@pytest.mark.parametrize(("settings", "unnamed"), [("names: [cat]", "1"), ("names: [cat, dog", "0, 1")])
+def test_yolo_classes_without_names_bring_a_warning(tmp_path, settings, unnamed):
+    found = kiteray.inspect(write(tmp_path, pictures("{n}.jpg"), YOLO, {"data.yaml": settings}))
+    assert found.warnings == [f"No name could be read from data.yaml for the classes {unnamed}."]
+
+
 def test_voc_has_two_readings_each_with_its_own_splits(tmp_path):
     def listed(folder, **splits):
         return {f"ImageSets/{folder}/{name}.txt": "".join(f"p{n}\n" for n in own) for name, own in splits.items()}
@@ -416,6 +513,9 @@ def test_folders_of_classes_with_masks_have_two_readings(tmp_path):
         (yolo_files("{n}.txt"), "segmentation", "has boxes but no masks"),
         (masks("{n}.png", range(4)), "detection", "cannot be read for detection"),
         (masks("{n}.png", range(4)), "regression", "is a segmentation data set.*Leave out --task"),
+        ({f"{n}.txt": "0 20 20 10 10" for n in NUMBERS}, None, "8 files, such as 0.txt.*in shares"),
+        ({f"masks/{n}.npy": "an array" for n in NUMBERS}, "segmentation", "8 files, such as masks/0.npy"),
+        (changed(VOC, lambda text: re.sub(r"(m..>)(\d+)", r"\1\2e-2", text)), None, "smaller than a pixel"),
         ({}, "detection", "no masks or boxes"),
         (masks("{n}.png", [0, 0, 0, 0]), None, "only one class"),
         ({"a.json": coco_file("{n}.jpg")[:-9]}, None, "a.json cannot be read as COCO"),

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from kiteray.data.dense_formats import annotation_text
 from kiteray.data.folders import Tree
 
 CLASS_FILE = re.compile(
@@ -41,16 +42,18 @@ def find_class_names(tree: Tree) -> Iterator[ClassNames]:
 
 
 def yolo_settings(tree: Tree) -> tuple[dict[int, str], bool, str | None]:
-    """A YOLO set's class names by number, whether its lines end in keypoints, and the file that says so."""
+    """A YOLO set's class names by number, whether its lines end in keypoints, and the file that should say so."""
     import yaml
 
+    damaged = None
     for path, text in _texts(tree, [path for path in tree.others if path.lower().endswith((".yaml", ".yml"))]):
         with suppress(yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError, RecursionError):
             content = yaml.load(text, yaml.BaseLoader)  # every value stays text, so that `no` is a name
             names = content["names"]
             pairs = enumerate(names) if isinstance(names, list) else names.items()
             return {int(number): name.strip() for number, name in pairs}, "kpt_shape" in content, path
-    return next(((each.by_number, False, each.path) for each in find_class_names(tree)), ({}, False, None))
+        damaged = damaged or (path if "names:" in text else None)
+    return next(((each.by_number, False, each.path) for each in find_class_names(tree)), ({}, False, damaged))
 
 
 def _texts(tree: Tree, paths: list[str]) -> Iterator[tuple[str, str]]:
@@ -59,7 +62,7 @@ def _texts(tree: Tree, paths: list[str]) -> Iterator[tuple[str, str]]:
     contents = tree.contents(paths)
     for path in paths:
         if 0 < len(contents.get(path, b"")) <= MOST_BYTES:
-            yield path, contents[path].decode("utf-8-sig", "replace")
+            yield path, annotation_text(contents[path])
 
 
 def _lines(path: str, text: str) -> list[str]:

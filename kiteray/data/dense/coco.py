@@ -7,6 +7,7 @@ from typing import Any
 
 from kiteray.data.dense.objects import Annotation, Annotations, Instance, extent
 from kiteray.data.dense.sizes import declared_size, picture_sizes
+from kiteray.data.dense_formats import annotation_text
 from kiteray.data.folder_names import only_split_in
 from kiteray.data.survey import Survey
 from kiteray.errors import InputError, abbreviate, one_line
@@ -22,10 +23,9 @@ def read_coco(survey: Survey, files: Mapping[str, bytes]) -> Annotations:
     for path in sorted(files, key=lambda path: ("instances" not in path, not only_split_in(path), path)):
         own = Annotations("")
         try:
-            _read_file(survey, path, json.loads(files[path].decode("utf-8-sig")), own)
+            _read_file(survey, path, json.loads(annotation_text(files[path])), own)
         except MALFORMED as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else one_line(error)
-            raise InputError(f"{path} cannot be read as COCO annotations: {cause}") from error
+            raise InputError(f"{path} cannot be read as COCO annotations: {_cause(error)}") from error
         if 2 * len(own.by_picture.keys() & found.by_picture.keys()) > len(own.by_picture):
             found.remarks.left_out.append(f"{path}, which labels the same pictures again")
             continue
@@ -35,6 +35,12 @@ def read_coco(survey: Survey, files: Mapping[str, bytes]) -> Annotations:
         found.remarks.skipped += own.remarks.skipped
     found.source = f"COCO annotations in {abbreviate(used, 3)}"
     return found
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"it lacks {error}"
+    return str(error) if type(error) is ValueError else one_line(error)
 
 
 def _read_file(survey: Survey, path: str, content: Any, found: Annotations) -> None:
@@ -58,7 +64,7 @@ def _read_file(survey: Survey, path: str, content: Any, found: Annotations) -> N
             try:
                 annotation.objects.append(_instance(each, names, annotation.size or (1, 1)))
             except MALFORMED as error:
-                found.remarks.skip(picture, f"just one object in {path}, which is malformed: {one_line(error)}")
+                found.remarks.skip(picture, f"just one object in {path}, which is malformed: {_cause(error)}")
     found.declared = list(names.values())
 
 

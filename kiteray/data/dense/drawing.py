@@ -20,12 +20,12 @@ COLOURS = """dodgerblue red lime yellow magenta cyan orange blueviolet teal pink
 
 
 def choose_examples(labels: Sequence[DenseLabel]) -> list[int]:
-    """Choose a few labels, each with the most classes that those before it lack."""
+    """Choose a few labels, each with the most classes that those before it lack, and then with the most."""
     chosen: list[int] = []
     for _ in range(min(EXAMPLES, len(labels))):
         shown = {name for index in chosen for name in labels[index].names}
         others = (index for index in range(len(labels)) if index not in chosen)
-        chosen.append(max(others, key=lambda index: len(set(labels[index].names) - shown)))
+        chosen.append(max(others, key=lambda each: (len(set(labels[each].names) - shown), len(labels[each].names))))
     return chosen
 
 

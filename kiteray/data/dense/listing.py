@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from kiteray.data.decode import has_image_suffix
+from kiteray.data.dense_formats import annotation_text
 from kiteray.data.folder_names import is_train_and_val, only_split_in
 from kiteray.data.folders import stem_of
 from kiteray.data.listing import Entry, Listing, readable_name
@@ -89,7 +90,7 @@ def _listed_splits(survey: Survey, task: Task) -> dict[str, str | None]:
     for path, data in sorted(
         survey.tree.contents(lists).items(), key=lambda item: not is_train_and_val(stem_of(item[0]))
     ):
-        for line in filter(str.split, data.decode("utf-8-sig", "replace").replace("\\", "/").splitlines()):
+        for line in filter(str.split, annotation_text(data).replace("\\", "/").splitlines()):
             name = next((each for each in (line.split()[0], line.strip()) if has_image_suffix(each)), None)
             found[stem_of(name) if name else line.split()[0]] = only_split_in(stem_of(path))
     return found

@@ -39,7 +39,10 @@ class MaskClasses:
                 self._inner[value] += inner
                 self._colours[value] = colour
         given = self._given_names(path, tables)
-        if given or self._has_colours or not _number_objects(masks):
+        if not given and self._pixels.keys() == {0, 1, 255} and not any({1, 255} <= {*self._values(m)} for m in masks):
+            main: Mapping[int, int | None] = {0: 0, 1: 1, 255: 1}
+            self.notes.append("Some masks hold 0 and 1, and others 0 and 255, so 1 and 255 were read as one class.")
+        elif given or self._has_colours or not _number_objects(masks):
             main = self._main_values(given)
         else:
             main = {value: value if value in (0, 255) else 1 for value in self._pixels}
@@ -98,14 +101,19 @@ class MaskClasses:
         pixels, least = self._pixels, LEAST_SHARE * self._pixels.total()
         even = [value for value, count in pixels.most_common() if self._inner[value] >= max(LEAST_INNER * count, least)]
         stray = pixels.keys() - {*even, *given}
-        are_indices = max(pixels.keys() - {255}, default=0) < 200  # soft edges reach up towards white
-        if len(pixels) <= MOST_SHARP_VALUES or 2 * len(stray) < len(pixels) or are_indices:
-            return {value: value for value in pixels}
+        sharp: dict[int, int | None] = {value: value for value in pixels}
+        if len(pixels) <= MOST_SHARP_VALUES or 2 * len(stray) < len(pixels):
+            return sharp
         shades = dict(zip(pixels, channels(np.array([self._colours[value] for value in pixels])), strict=True))
         main = list({given[value]: value for value, _ in reversed(pixels.most_common()) if value in given}.values())
         for value in even:
             if all(np.abs(shades[value] - shades[other]).max() > SAME_SHADE for other in main):
                 main.append(value)
+        # Dark values may be indices. They are levels only if a few that lie far apart fill the regions.
+        filled = {value: self._inner[value] for value, _ in pixels.most_common()[1:]}
+        are_levels = len(main) > 1 and 2 * sum(filled.get(value, 0) for value in main) > sum(filled.values())
+        if max(pixels.keys() - {255}) < 200 and not are_levels:
+            return sharp
         if len(main) < 2:  # lines so thin that they are all edge
             main = [min(pixels), max(pixels)]
         shown = abbreviate(map(self._shown, sorted(main)))
@@ -118,7 +126,7 @@ class MaskClasses:
 
     def _names(self, values: Sequence[int], given: Mapping[int, str]) -> dict[int, str]:
         """Name the values that are classes, which leaves out the void ones."""
-        void = [value for value in values if VOID_NAME.fullmatch(given.get(value, ""))]
+        void = [value for value in values if (VOID_NAME.fullmatch(given[value]) if value in given else value < 0)]
         if values[-1] not in given and _ends_in_void(values):
             void.append(values[-1])
         elif VOC_BORDER in values and VOC_BORDER not in given:

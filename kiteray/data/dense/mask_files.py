@@ -11,6 +11,7 @@ from PIL import ImageOps
 
 from kiteray.batches import batched
 from kiteray.data.decode import open_image
+from kiteray.data.dense.listing import Remarks
 from kiteray.data.folders import Tree
 from kiteray.data.listing import Unreadable
 from kiteray.errors import one_line
@@ -37,8 +38,8 @@ class MaskFile(NamedTuple):
     """Those of the `pixels` that equal their right and lower neighbours, as few on a soft edge do."""
 
 
-def read_masks(tree: Tree, paths: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, MaskFile | Unreadable]]:
-    """Yield each picture with its mask. Several files, such as one for each object, are joined."""
+def read_masks(tree: Tree, paths: Mapping[str, Sequence[str]], remarks: Remarks) -> dict[str, MaskFile]:
+    """Give each picture its mask, and record the unreadable. Several files, such as one for each object, are joined."""
     picture_of = {path: picture for picture, own in paths.items() for path in own}
 
     def complete() -> Iterator[tuple[str, list[bytes | Unreadable]]]:
@@ -48,11 +49,17 @@ def read_masks(tree: Tree, paths: Mapping[str, Sequence[str]]) -> Iterator[tuple
             if len(waiting[picture]) == len(paths[picture]):
                 yield picture, waiting.pop(picture)
 
+    read = {}
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         for batch in batched(complete(), BATCH):
             with ignoring_warnings("PIL"):
                 masks = list(pool.map(_read, (files for _, files in batch)))
-            yield from zip((picture for picture, _ in batch), masks, strict=True)
+            for (picture, _), mask in zip(batch, masks, strict=True):
+                if isinstance(mask, Unreadable):
+                    remarks.skip(paths[picture][0], str(mask), picture)
+                else:
+                    read[picture] = mask
+    return read
 
 
 def channels(colours: np.ndarray) -> np.ndarray:
@@ -66,7 +73,7 @@ def _read(files: Sequence[bytes | Unreadable]) -> MaskFile | Unreadable:
             if other.shape != values.shape:
                 return Unreadable("the masks of its picture differ in size")
             values = np.maximum(values, other)
-        return _as_runs(values, palette)
+        return as_runs(values, palette)
     except Unreadable as error:
         return error
     except Exception as error:  # damaged files raise nearly anything
@@ -99,7 +106,7 @@ def _stored_values(data: bytes | Unreadable) -> tuple[np.ndarray, np.ndarray | N
     return colours[..., 0] if is_grey else colours, None
 
 
-def _as_runs(stored: np.ndarray, palette: np.ndarray | None) -> MaskFile:
+def as_runs(stored: np.ndarray, palette: np.ndarray | None) -> MaskFile:
     values = stored
     if stored.ndim == 3:
         red, green, blue = stored.astype(np.int32).transpose(2, 0, 1)
@@ -108,7 +115,7 @@ def _as_runs(stored: np.ndarray, palette: np.ndarray | None) -> MaskFile:
     starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
     distinct, positions = np.unique(flat[starts].astype(np.int64), return_inverse=True)
     if len(distinct) > MOST_VALUES and stored.ndim == 3:  # the noise of JPEG; these levels keep 64, 128 and 192
-        return _as_runs(((stored.astype(np.int16) + 16) // 32 * 32).clip(0, 255), None)
+        return as_runs(((stored.astype(np.int16) + 16) // 32 * 32).clip(0, 255), None)
     lengths = np.diff(starts, append=len(flat))
     is_inner = np.zeros(values.shape, bool)
     is_inner[:-1, :-1] = (values[:-1, :-1] == values[1:, :-1]) & (values[:-1, :-1] == values[:-1, 1:])

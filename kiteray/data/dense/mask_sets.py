@@ -4,17 +4,19 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 
+from kiteray.data.dense.class_masks import join_class_masks
 from kiteray.data.dense.class_names import find_class_names
 from kiteray.data.dense.listing import Remarks, list_labelled
 from kiteray.data.dense.mask_classes import MaskClasses
 from kiteray.data.dense.mask_files import read_masks
 from kiteray.data.folder_names import SPLIT_WORDS, words_in
-from kiteray.data.folders import stem_of
-from kiteray.data.listing import Listing, Unreadable
+from kiteray.data.folders import Tree, stem_of
+from kiteray.data.listing import Listing
 from kiteray.data.masks import Masks
 from kiteray.data.pairing import LOOSELY, closeness, pair
 from kiteray.data.survey import Survey
 from kiteray.tasks import SEGMENTATION
+from kiteray.tasks.dense_labels import PixelMask
 
 # Where a picture has several kinds of mask, the words of their paths say which one holds its classes.
 BETTER = re.compile(r"label|class|semantic|index|manual|truth")
@@ -23,6 +25,8 @@ WORSE = re.compile(
 )
 
 Kind = tuple[str, ...]
+Kinds = Mapping[Kind, Mapping[str, list[str]]]
+"""The masks of each kind, by their pictures."""
 
 
 def list_masks(survey: Survey, found: Sequence[Masks]) -> Listing:
@@ -30,31 +34,51 @@ def list_masks(survey: Survey, found: Sequence[Masks]) -> Listing:
     remarks, whole = Remarks(), survey.whole
     survey = survey.without(paths)
     pictures = {mask: own for masks in found for mask, own in pair(masks.paths, survey.tree.images, LOOSELY).items()}
-    chosen = _choose_kinds(pictures, remarks)
+    kinds: dict[Kind, dict[str, list[str]]] = {}
+    for mask, picture in pictures.items():
+        kinds.setdefault(_kind(mask, picture), {}).setdefault(picture, []).append(mask)
+    by_class = _named_as_classes(kinds)
+    joined = join_class_masks(whole, by_class, remarks)
+    chosen = _files_of(by_class) if joined else _choose_kinds(kinds, remarks)
     folders = {posixpath.dirname(path) for own in chosen.values() for path in own}
     for path in paths:
         if path not in pictures and (posixpath.dirname(path) in folders or not folders):
             remarks.skip(path, "its picture is missing")
-    read = {}
-    for picture, mask in read_masks(whole, chosen):
-        if isinstance(mask, Unreadable):
-            remarks.skip(chosen[picture][0], str(mask), picture)
-        else:
-            read[picture] = mask
+    labels = joined or _read_labels(survey, whole, chosen, remarks)
+    files = {picture: chosen[picture][0] for picture in sorted(labels)}
+    return list_labelled(survey, SEGMENTATION, labels, files, remarks, f"masks such as {files[min(files)]}")
+
+
+def _read_labels(
+    survey: Survey, whole: Tree, chosen: Mapping[str, list[str]], remarks: Remarks
+) -> dict[str, PixelMask]:
+    read = read_masks(whole, chosen, remarks)
     remarks.require_some(read, f"{survey.source} has masks, but none that can be read and is named after a picture")
-    files = {picture: chosen[picture][0] for picture in sorted(read)}
-    example = next(iter(files.values()))
+    example = chosen[min(read)][0]
     classes = MaskClasses(read.values(), posixpath.join(survey.source, example), find_class_names(survey.tree))
     remarks.notes += classes.notes
-    labels = {picture: classes.label(mask) for picture, mask in read.items()}
-    return list_labelled(survey, SEGMENTATION, labels, files, remarks, f"masks such as {example}")
+    return {picture: classes.label(mask) for picture, mask in read.items()}
 
 
-def _choose_kinds(pictures: Mapping[str, str], remarks: Remarks) -> dict[str, list[str]]:
+def _named_as_classes(kinds: Kinds) -> dict[str, dict[str, list[str]]]:
+    """The kinds that might each be one class's masks, under the words that tell them apart."""
+    own = [kind for kind in sorted(kinds) if not WORSE.search(" ".join(kind))]
+    names = {kind: " ".join(word for word in kind if not all(word in other for other in own)) for kind in own}
+    if not all(names.values()) or len(set(names.values())) < len(own):
+        return {}
+    return {names[kind]: {picture: _closest(masks, picture) for picture, masks in kinds[kind].items()} for kind in own}
+
+
+def _files_of(by_class: Mapping[str, Mapping[str, list[str]]]) -> dict[str, list[str]]:
+    files: dict[str, list[str]] = {}
+    for own in by_class.values():
+        for picture, masks in own.items():
+            files.setdefault(picture, []).extend(masks)
+    return files
+
+
+def _choose_kinds(kinds: Kinds, remarks: Remarks) -> dict[str, list[str]]:
     """Give each picture its masks of the best kind. Kinds that cover different pictures, as splits do, are joined."""
-    kinds: dict[Kind, dict[str, list[str]]] = {}
-    for mask, picture in pictures.items():
-        kinds.setdefault(_kind(mask, picture), {}).setdefault(picture, []).append(mask)
 
     def order(kind: Kind) -> tuple[bool, bool, int, int, Kind]:
         words = " ".join(kind)

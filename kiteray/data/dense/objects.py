@@ -91,6 +91,8 @@ def _is_usable(instance: Instance, picture: str, annotation: Annotation, remarks
         problem = "lies outside the picture"
     elif min(right, 1) <= max(left, 0) or min(bottom, 1) <= max(top, 0):
         problem = "has no area inside the picture"
+    elif annotation.size and max((right - left) * annotation.size[0], (bottom - top) * annotation.size[1]) < 0.999:
+        problem = "is smaller than a pixel, though this format counts in pixels"
     else:
         return True
     remarks.skip(picture, f"just its box of {instance.name} in {annotation.file}, which {problem}")

@@ -10,6 +10,7 @@ from kiteray.data.dense.class_names import CLASS_FILE, yolo_settings
 from kiteray.data.dense.listing import SPLIT_LIST
 from kiteray.data.dense.objects import Annotation, Annotations, Instance, extent
 from kiteray.data.dense.sizes import declared_size, picture_sizes
+from kiteray.data.dense_formats import annotation_text
 from kiteray.data.listing import Unreadable
 from kiteray.data.pairing import pair
 from kiteray.data.survey import Survey
@@ -21,12 +22,14 @@ SIDES = ("xmin", "ymin", "xmax", "ymax")
 
 def read_voc(survey: Survey, sidecars: Sequence[str]) -> Annotations:
     found, roots = Annotations(f"Pascal VOC files, such as {sidecars[0]}"), {}
-    for picture, path, data in _files(survey, sidecars, found):
+    for picture, path, text in _files(survey, sidecars, found):
         try:
-            roots[picture] = root = ElementTree.fromstring(data.strip())
-        except (ElementTree.ParseError, ValueError, LookupError) as error:
+            roots[picture] = root = ElementTree.fromstring(text.strip())
+        except (ElementTree.ParseError, ValueError) as error:
             found.remarks.skip(path, f"not readable as XML ({one_line(error)})", picture)
         else:
+            for element in root.iter():
+                element.tag = element.tag.rpartition("}")[2]  # without its namespace
             size = declared_size(root.findtext("size/width"), root.findtext("size/height"))
             found.by_picture[picture] = Annotation(path, size)
     real = picture_sizes(survey.tree, [picture for picture, each in found.by_picture.items() if not each.size])
@@ -53,14 +56,17 @@ def read_yolo(survey: Survey, sidecars: Sequence[str]) -> Annotations:
     names, has_keypoints, named_in = yolo_settings(survey.tree)
     found = Annotations(f"YOLO files, such as {sidecars[0]}" + (f", with names from {named_in}" if names else ""))
     found.declared = list(names.values())
-    for picture, path, data in _files(survey, sidecars, found):
-        lines = list(filter(str.strip, data.decode("utf-8-sig", "replace").splitlines()))
+    for picture, path, text in _files(survey, sidecars, found):
+        lines = list(filter(str.strip, text.splitlines()))
         try:
             objects = [_yolo_instance(line, names, has_keypoints) for line in lines]
         except (ValueError, OverflowError):
             found.remarks.skip(path, "a line is not a class number with a box or a polygon", picture)
         else:
             found.by_picture[picture] = Annotation(path, None, objects)
+    used = {each.name for annotation in found.by_picture.values() for each in annotation.objects}
+    if named_in and (unnamed := sorted(used - set(found.declared))):
+        found.remarks.warnings.append(f"No name could be read from {named_in} for the classes {abbreviate(unnamed)}.")
     # YOLO needs no file for a picture without objects. Where most pictures have none, they were never labelled.
     labelled = Counter(map(posixpath.dirname, found.by_picture))
     bare = [
@@ -89,8 +95,8 @@ def _yolo_instance(line: str, names: dict[int, str], has_keypoints: bool) -> Ins
     return Instance(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
 
 
-def _files(survey: Survey, sidecars: Sequence[str], found: Annotations) -> Iterator[tuple[str, str, bytes]]:
-    """Yield each picture with its file's path and content, and record the files that lack a picture."""
+def _files(survey: Survey, sidecars: Sequence[str], found: Annotations) -> Iterator[tuple[str, str, str]]:
+    """Yield each picture with its file's path and text, and record the files that lack a picture."""
     suffix, folders = posixpath.splitext(sidecars[0])[1].lower(), set(map(posixpath.dirname, sidecars))
     beside = [
         path for path in survey.tree.others if path.lower().endswith(suffix) and posixpath.dirname(path) in folders
@@ -103,4 +109,4 @@ def _files(survey: Survey, sidecars: Sequence[str], found: Annotations) -> Itera
         if isinstance(data, Unreadable):
             found.remarks.skip(path, str(data), pictures[path])
         else:
-            yield pictures[path], path, data
+            yield pictures[path], path, annotation_text(data)

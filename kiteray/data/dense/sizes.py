@@ -25,13 +25,22 @@ def declared_size(width: Any, height: Any) -> Size | None:
 
 def upright_size(data: bytes) -> Size | None:
     """The size that a picture has once it is decoded, or None if its header cannot be read."""
+    return _read_header(data)[0]
+
+
+def is_sideways(data: bytes) -> bool:
+    """Whether a picture's EXIF data swaps its width and its height."""
+    return _read_header(data)[1]
+
+
+def _read_header(data: bytes) -> tuple[Size | None, bool]:
     size = None
     with suppress(Exception), ignoring_warnings("PIL"):  # a damaged header raises nearly anything
         size = (file := open_image(data)).size
         # Asking a PNG for its EXIF would decode it, and Pillow gives a TIFF's size upright already.
         if "exif" in file.info and file.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS:
-            size = size[1], size[0]
-    return size
+            return (size[1], size[0]), True
+    return size, False
 
 
 def picture_sizes(tree: Tree, paths: Sequence[str]) -> dict[str, Size | None]:

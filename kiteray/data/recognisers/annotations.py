@@ -15,7 +15,7 @@ from kiteray.data.sheet_sets import SheetSet, same_classes
 from kiteray.data.survey import Survey
 from kiteray.errors import InputError, abbreviate
 
-SHOWN = 40
+SHOWN, SHOWN_IF_EMPTY = 40, 2000
 FOR_ONE_IMAGE = ("Pascal VOC", "LabelMe")
 SIDECAR_READERS = {"Pascal VOC": read_voc, "YOLO": read_yolo}
 
@@ -28,6 +28,8 @@ def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
 def _file_for_each_image(survey: Survey) -> Iterator[Reading]:
     for paths in survey.sidecars.values():
         contents = survey.tree.contents(spread(paths, SHOWN))
+        if not any(data.strip() for data in contents.values()):  # few pictures may hold an object
+            contents = survey.tree.contents(spread(paths, SHOWN_IF_EMPTY))
         kinds = {path: kind for path, data in contents.items() if (kind := dense_format(path, data))}
         if not kinds:
             continue

@@ -1,11 +1,13 @@
 """Choosing how to read a folder or an archive: as the user says, or by the one reading that its files support."""
 
+import posixpath
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from kiteray.data.decode import unread_format
 from kiteray.data.dense_formats import dense_format
+from kiteray.data.folders import stem_of
 from kiteray.data.layout import list_by_last_folder
 from kiteray.data.listing import Entry, Listing, readable_name
 from kiteray.data.recognisers import (
@@ -25,6 +27,7 @@ from kiteray.errors import InputError, abbreviate
 from kiteray.tasks import CLASSIFICATION, SEGMENTATION
 
 DENSE_FORMATS = "Masks are read from images, boxes from Pascal VOC files, and both from COCO and YOLO files."
+YOLO_FORMAT = "For x.jpg, YOLO has x.txt, with lines of `class x y width height` in shares of the picture."
 MASKS_PREFERRED = 1.2  # where about as many pictures have masks as boxes
 
 Recogniser = Callable[[Survey, Sequence[SheetSet]], Iterable[Reading]]
@@ -103,7 +106,8 @@ def _list_dense_task(survey: Survey, sets: Sequence[SheetSet], given: tuple[str,
         if reading.list and (listing := reading.list()).task.name == task:
             return listing
     saw = f"has {'; '.join(each.saw for each in found)}" if found else "has no masks or boxes that could be found"
-    raise InputError(f"{survey.source} {saw}, so it cannot be read for {task}. {DENSE_FORMATS}", "task")
+    unread = "" if found else _unread_sidecars(survey)
+    raise InputError(f"{survey.source} {saw}, so it cannot be read for {task}.{unread} {DENSE_FORMATS}", "task")
 
 
 def _list_found(survey: Survey, sets: Sequence[SheetSet]) -> Listing:
@@ -127,7 +131,7 @@ def _list_found(survey: Survey, sets: Sequence[SheetSet]) -> Listing:
     best = [each for each in rivals if each.evidence == max(rival.evidence for rival in rivals)]
     if any(each in best for each in dense):
         tried = [each for each in dense if each in best][:1]
-    else:  # a sheet beside masks or boxes may turn out only to list the files
+    else:  # a sheet beside masks or boxes may turn out only to list the files, or to give one class
         tried = [each for each in best if len(best) == 1 and not each.dense_task]
         tried += [each for each in dense if each.evidence >= Evidence.PLAIN][:1]
     for reading in tried:
@@ -137,7 +141,7 @@ def _list_found(survey: Survey, sets: Sequence[SheetSet]) -> Listing:
             if settings.needs_labels and reading is tried[-1]:
                 raise
         else:
-            if listing:
+            if listing and (reading is tried[-1] or _has_something_to_learn(listing)):
                 _mention_unused(listing, [each for each in found if each is not reading], reading)
                 return listing
     if not settings.needs_labels:
@@ -145,6 +149,25 @@ def _list_found(survey: Survey, sets: Sequence[SheetSet]) -> Listing:
     if not found and survey.classes:
         return survey.by_folders  # it has one class, which is said when its images are counted
     raise _refusal(survey, best, found)
+
+
+def _has_something_to_learn(listing: Listing) -> bool:
+    """Whether two classes have several pictures each, where the task has classes."""
+    counts = Counter(listing.task.stratum(entry.label) for entry in listing.entries if entry.label is not None)
+    return None in counts or sum(count > 1 for count in counts.values()) > 1
+
+
+def _unread_sidecars(survey: Survey) -> str:
+    """A sentence on the files that are named after pictures, for a target in which no labels were found."""
+    stems = set(map(stem_of, survey.tree.images))
+    paths = [path for path in survey.tree.others if not stems.isdisjoint((stem_of(path), stem_of(stem_of(path))))]
+    if 2 * len(paths) < len(stems):
+        return ""
+    is_text = posixpath.splitext(paths[0])[1].lower() == ".txt"
+    return (
+        f" {len(paths):,} files, such as {paths[0]}, are named after the images, but no labels could be read from them."
+        + (f" {YOLO_FORMAT}" if is_text else "")
+    )
 
 
 def _mention_unused(listing: Listing, unused: Sequence[Reading], used: Reading) -> None:
@@ -199,6 +222,8 @@ def _refusal(survey: Survey, best: Sequence[Reading], found: Sequence[Reading]) 
     stored = f" (they lie in {abbreviate(folders, 3)})" if folders else ""
     other = [path for path in survey.tree.others if path.lower().endswith((".mat", ".xls", ".pkl", ".ods"))]
     unread = f" {abbreviate(other, 3)} cannot be read; save the labels as CSV." if other else ""
+    if sidecars := _unread_sidecars(survey):
+        unread += f"{sidecars} {DENSE_FORMATS}"
     if survey.sheets:
         unread += f" Images are named, but not sorted into classes, in {abbreviate(s.path for s in survey.sheets)}."
     return refusal(
