@@ -96,7 +96,7 @@ Metric = Annotated[
     str | None,
     option(
         "accuracy, balanced-accuracy or macro-f1; for multi-label map, macro-f1 or micro-f1; for regression r2, rmse "
-        "or mae; for segmentation miou; for detection box-map. Default: the first.",
+        "or mae; for segmentation miou; for detection map. Default: the first.",
         metavar="NAME",
     ),
 ]

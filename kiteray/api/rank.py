@@ -86,7 +86,7 @@ def rank(
         licence: `commercial` leaves out models whose licence is non-commercial or unknown. The default is `any`.
         metric: What the best model is best at. For classes it is `accuracy` (the default), `balanced-accuracy` or
             `macro-f1`; for multi-label `map` (the default), `macro-f1` or `micro-f1`; and for regression `r2` (the
-            default), `rmse` or `mae`. Segmentation has `miou`, and detection `box-map`.
+            default), `rmse` or `mae`. Segmentation has `miou`, and detection `map`.
         labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range: How the
             target is read, as in `inspect`.
         precision: `fp32`, `bf16` or the default, `auto`, which is `bf16` where the hardware has it.
