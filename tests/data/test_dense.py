@@ -480,6 +480,20 @@ def test_yolo_classes_without_names_bring_a_warning(tmp_path, settings, unnamed)
     assert found.warnings == [f"No name could be read from data.yaml for the classes {unnamed}."]
 
 
+@pytest.mark.parametrize(
+    ("settings", "splits"),
+    [
+        ("train: ../spring/images\nval: /content/set/autumn/images/", {"train": 6, "val": 2}),
+        ("train: [C:\\set\\spring\\images]\ntest: autumn/images\nval:", {"train": 6, "test": 2}),
+        ("train: images\nval: images", {}),
+    ],
+)
+def test_yolo_takes_its_splits_from_data_yaml(tmp_path, settings, splits):
+    for folder, numbers in (("spring", range(6)), ("autumn", [6, 7])):
+        write(tmp_path / folder, pictures("images/{n}.jpg", numbers), yolo_files("labels/{n}.txt", numbers=numbers))
+    assert kiteray.inspect(write(tmp_path, {"data.yaml": f"{settings}\nnames: [cat, dog]"})).splits == splits
+
+
 def test_voc_has_two_readings_each_with_its_own_splits(tmp_path):
     def listed(folder, **splits):
         return {f"ImageSets/{folder}/{name}.txt": "".join(f"p{n}\n" for n in own) for name, own in splits.items()}

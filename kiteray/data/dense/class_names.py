@@ -1,4 +1,4 @@
-"""Reading the files that name a data set's classes: `data.yaml`, `classes.txt`, `class_dict.csv` and the like."""
+"""Reading the files that name a data set's classes: `classes.txt`, `class_dict.csv` and the like."""
 
 import json
 import re
@@ -31,7 +31,7 @@ class ClassNames(NamedTuple):
 
 
 def find_class_names(tree: Tree) -> Iterator[ClassNames]:
-    for path, text in _texts(tree, list(filter(CLASS_FILE.search, tree.others))):
+    for path, text in small_texts(tree, list(filter(CLASS_FILE.search, tree.others))):
         lines = [line for line in map(str.strip, _lines(path, text)) if line and not line.startswith("# ")]
         found = ClassNames(path, {}, {})
         for line in lines:
@@ -41,22 +41,7 @@ def find_class_names(tree: Tree) -> Iterator[ClassNames]:
         yield found if is_table else ClassNames(path, dict(enumerate(lines)), {}, is_list=True)
 
 
-def yolo_settings(tree: Tree) -> tuple[dict[int, str], bool, str | None]:
-    """A YOLO set's class names by number, whether its lines end in keypoints, and the file that should say so."""
-    import yaml
-
-    damaged = None
-    for path, text in _texts(tree, [path for path in tree.others if path.lower().endswith((".yaml", ".yml"))]):
-        with suppress(yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError, RecursionError):
-            content = yaml.load(text, yaml.BaseLoader)  # every value stays text, so that `no` is a name
-            names = content["names"]
-            pairs = enumerate(names) if isinstance(names, list) else names.items()
-            return {int(number): name.strip() for number, name in pairs}, "kpt_shape" in content, path
-        damaged = damaged or (path if "names:" in text else None)
-    return next(((each.by_number, False, each.path) for each in find_class_names(tree)), ({}, False, damaged))
-
-
-def _texts(tree: Tree, paths: list[str]) -> Iterator[tuple[str, str]]:
+def small_texts(tree: Tree, paths: list[str]) -> Iterator[tuple[str, str]]:
     """Read the outermost of some small files."""
     paths = sorted(paths, key=lambda path: (path.count("/"), path))[:MOST_FILES]
     contents = tree.contents(paths)

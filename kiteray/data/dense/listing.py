@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from kiteray.data.decode import has_image_suffix
+from kiteray.data.dense.yolo_settings import yolo_settings
 from kiteray.data.dense_formats import annotation_text
 from kiteray.data.folder_names import is_train_and_val, only_split_in
 from kiteray.data.folders import stem_of
@@ -67,14 +68,17 @@ def list_labelled(
 
 
 def _splits(survey: Survey, task: Task, files: Mapping[str, str]) -> dict[str, str | None]:
-    """Each picture's split: by its folders, or else by the name of a file that labels several, or by lists."""
+    """Each picture's split: by its folders, or else by `data.yaml`, the name of a file that labels many, or lists."""
     splits = {picture: survey.index.split_of(picture) for picture in files}
     if len(set(splits.values())) < 2:
+        declared = yolo_settings(survey.tree)
+        folders = {folder: declared.split_of(folder) for folder in set(map(posixpath.dirname, files))}
+        by_yaml = {picture: folders[posixpath.dirname(picture)] for picture in files}
         named = {file: only_split_in(posixpath.basename(file)) for file in set(files.values())}
         by_file = {picture: named[file] for picture, file in files.items() if len(named) < len(files) / 2}
         listed = _listed_splits(survey, task)
         by_list = {picture: listed.get(stem_of(picture)) for picture in files}
-        splits = next((each for each in (by_file, by_list) if len(set(each.values()) - {None}) > 1), splits)
+        splits = next((each for each in (by_yaml, by_file, by_list) if len(set(each.values()) - {None}) > 1), splits)
     if any(splits.values()) and "train" not in splits.values():
         return {picture: split or "train" for picture, split in splits.items()}
     return splits

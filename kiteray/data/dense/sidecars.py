@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
-from kiteray.data.dense.class_names import CLASS_FILE, yolo_settings
+from kiteray.data.dense.class_names import CLASS_FILE
 from kiteray.data.dense.listing import SPLIT_LIST
 from kiteray.data.dense.objects import Annotation, Annotations, Instance, extent
 from kiteray.data.dense.sizes import declared_size, picture_sizes
+from kiteray.data.dense.yolo_settings import yolo_settings
 from kiteray.data.dense_formats import annotation_text
 from kiteray.data.listing import Unreadable
 from kiteray.data.pairing import pair
@@ -53,7 +54,7 @@ def _voc_instance(element: ElementTree.Element, size: tuple[int, int]) -> Instan
 
 
 def read_yolo(survey: Survey, sidecars: Sequence[str]) -> Annotations:
-    names, has_keypoints, named_in = yolo_settings(survey.tree)
+    named_in, names, has_keypoints, _ = yolo_settings(survey.tree)
     found = Annotations(f"YOLO files, such as {sidecars[0]}" + (f", with names from {named_in}" if names else ""))
     found.declared = list(names.values())
     for picture, path, text in _files(survey, sidecars, found):
