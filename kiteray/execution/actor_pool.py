@@ -65,11 +65,11 @@ class ActorPool:
         return max(1, min(slot.lender.threads, workers // max(1, tasks)))
 
     def kill(self, slot: Slot) -> None:
+        _kill(slot.actor)
         if slot not in self.scheduler.all or not slot.actor:
             return
         self.scheduler.remove(slot)
         self._cards.pop(slot, None)
-        _kill(slot.actor)
         self.stop_sharing(slot)
         for lent in self._lent_by(slot):  # a busy sharer ends with its last reference
             self.scheduler.remove(lent)

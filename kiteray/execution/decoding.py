@@ -35,11 +35,12 @@ class Decoder:
         finally:
             self._expected -= Counter(geometries)
 
-    async def pixels(self, geometry: Geometry, shard: Shard, decode: Decode) -> Any:
+    async def pixels(self, geometry: Geometry, shard: Shard, decode: Decode, holds_a_slot: bool) -> Any:
         """A reference to a shard's pixels. `decode` is called only if they are neither kept nor being decoded."""
         key = geometry, shard.images
-        async with self._lock(key), AsyncExitStack() as for_others:
-            await for_others.enter_async_context(self._lock(shard.images))
+        # A caller that holds a slot must not wait for one that needs a slot, as it could when the GPUs have failed.
+        async with self._lock(key, holds_a_slot), AsyncExitStack() as for_others:
+            await for_others.enter_async_context(self._lock(shard.images, holds_a_slot))
             if key in self._kept:
                 self._kept.move_to_end(key)
                 return self._kept[key]
@@ -72,7 +73,7 @@ class Decoder:
         if self._kept.pop(key, None) is not None:
             self._kept_bytes -= _bytes(key[0], len(key[1]))
 
-    def _lock(self, name: Hashable) -> asyncio.Lock:
+    def _lock(self, *name: Hashable) -> asyncio.Lock:
         return self._locks.setdefault(name, asyncio.Lock())
 
 

@@ -12,7 +12,7 @@ from kiteray.data.preprocessing import Geometry
 from kiteray.errors import DeviceError, KiterayError, ModelError, one_line
 from kiteray.execution import ray_tasks
 from kiteray.execution.actor_pool import ActorPool
-from kiteray.execution.decoding import Decode, Decoder, ReadAhead
+from kiteray.execution.decoding import Decoder, ReadAhead
 from kiteray.execution.driver_files import FileTrouble, node_with_files, using_files
 from kiteray.execution.executor import Description, Executor, Result, Training
 from kiteray.execution.layout import Layout, is_small
@@ -77,11 +77,12 @@ class RayExecutor(Executor):
         need = Affinity(network.key, network.gflops, network.info.weights, kind)
         geometry, pixels = network.preprocessing.geometry, None
 
-        async def get_pixels(losses: int, decode: Decode) -> None:
+        async def get_pixels(losses: int, slot: Slot | None = None) -> None:
             nonlocal pixels
             if losses:
                 self._decoder.forget(geometry, shard)
-            pixels = await self._decoder.pixels(geometry, shard, decode)
+            decode = partial(self._decode, slot, shard) if slot else on_a_cpu_worker
+            pixels = await self._decoder.pixels(geometry, shard, decode, holds_a_slot=bool(slot))
 
         async def on_a_cpu_worker(geometries: list[Geometry]) -> list[Any]:
             return await self._attempt(lambda slot, _: self._decode(slot, shard, geometries))
@@ -90,13 +91,13 @@ class RayExecutor(Executor):
             return await self._extract(slot, source, network, pixels, shard, destination)
 
         async def decode_and_forward(slot: Slot, losses: int) -> Stored:
-            await get_pixels(losses, partial(self._decode, slot, shard))
+            await get_pixels(losses, slot)
             return await forward(slot, losses)
 
         if not self.layout.gpus:
             return await self._attempt(decode_and_forward, need)
         async with self._read_ahead.room_for(geometry, shard):
-            return await self._attempt(forward, need, prepare=lambda losses: get_pixels(losses, on_a_cpu_worker))
+            return await self._attempt(forward, need, prepare=get_pixels)
 
     async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
         return await self._attempt(lambda slot, _: self._task(slot, "A computation", function, *arguments))
