@@ -12,6 +12,7 @@ from kiteray.execution.actor import Card, ModelActor
 from kiteray.execution.layout import Layout, plan_layout
 from kiteray.execution.ray_internals import ray
 from kiteray.execution.scheduler import ALL_WORK, Scheduler, Slot, Work
+from kiteray.execution.transfers import Transfers
 from kiteray.execution.watchdog import SECONDS_TO_FIRST_BEAT
 from kiteray.progress import Observer
 
@@ -38,6 +39,7 @@ class ActorPool:
     def __init__(self, device: str, actors: int | None, embedded: bool, resident_bytes: int) -> None:
         self.embedded, self.observer = embedded, Observer()
         self.scheduler = Scheduler(self._start_actors)
+        self.transfers = Transfers()
         self._device, self._actors, self._resident_bytes = device, actors, resident_bytes
         self._starting: set[asyncio.Task[None]] = set()
         self._sharing: dict[asyncio.Task[None], Slot] = {}  # the sharers that are starting, with their lenders
@@ -65,6 +67,8 @@ class ActorPool:
         return max(1, min(slot.lender.threads, workers // max(1, tasks)))
 
     def kill(self, slot: Slot) -> None:
+        if slot in self.transfers:
+            self.transfers.kill(slot)
         _kill(slot.actor)
         if slot not in self.scheduler.all or not slot.actor:
             return
@@ -85,6 +89,7 @@ class ActorPool:
     def close(self) -> None:
         self.layout = replace(self.layout, most=0)  # work that is still winding down must start no actor
         self._cards.clear()
+        self.transfers.close()
         for task in (*self._starting, *self._sharing):
             task.cancel()
         for slot in list(self.scheduler.all):

@@ -32,13 +32,13 @@ TRIES = 3
 PING_SECONDS = 60
 JUST_NOW_SECONDS = 0.5
 GRACE_SECONDS = 1
-TRANSFERS_AT_ONCE = 4
 LOSSES = (
     ray.exceptions.RayActorError,
     ray.exceptions.WorkerCrashedError,
     ray.exceptions.OutOfMemoryError,
     ray.exceptions.NodeDiedError,
     ray.exceptions.ObjectLostError,
+    ray.exceptions.ActorUnschedulableError,
 )
 
 Attempt = Callable[[Slot, int], Awaitable[Result]]
@@ -55,7 +55,6 @@ class RayExecutor(Executor):
         self._watchdog = Watchdog(pool.observer)
         self._pixel_sender = PixelSender()
         self._node_with_files: asyncio.Task[str | None] | None = None
-        self._transfers: dict[tuple[str, str], Scheduler] = {}
 
     @property
     def layout(self) -> Layout:
@@ -67,7 +66,8 @@ class RayExecutor(Executor):
     async def download(self, name: str, fetch: Callable[[], object]) -> None:
         nodes = {slot.node for slot in self._pool.scheduler.all}
         if len(nodes) == 1:  # among several, the one that will need the weights is not known yet
-            await self._attempt(lambda slot, _: self._task(slot, name, fetch), on=self._waiting_on("network", *nodes))
+            downloads = self._pool.transfers.scheduler("downloads", *nodes)
+            await self._attempt(lambda slot, _: self._task(slot, name, fetch), on=downloads)
 
     async def extract(self, source: ModelSource, network: Network, shard: Shard, destination: Destination) -> Stored:
         if not self._pool.scheduler.all:
@@ -117,7 +117,8 @@ class RayExecutor(Executor):
                 return (await self._task(slot, name, ray_tasks.in_a_list, *work, kept=1))[0]
             return await self._task(slot, name, *work)
 
-        return await self._attempt(attempt, on=None if self._pool.embedded else self._waiting_on("files", node))
+        on = None if self._pool.embedded else self._pool.transfers.scheduler("files", node)
+        return await self._attempt(attempt, on=on)
 
     async def train(self, source: ModelSource, state: TrainState, method: Training, *arguments: Any) -> Any:
         files = [] if self._pool.embedded else [each for each in arguments if isinstance(each, PixelFile)]
@@ -184,7 +185,7 @@ class RayExecutor(Executor):
                     if on and isinstance(error, ray.exceptions.ObjectLostError):
                         raise  # only the work that made the object can make it again
                     losses += 1
-                    if need is not Work.TASK:
+                    if on or need is not Work.TASK:
                         self._pool.kill(slot)
                 except ray.exceptions.RayTaskError as error:  # its message holds the worker's traceback
                     cause = error.cause
@@ -204,8 +205,11 @@ class RayExecutor(Executor):
 
     async def _task(self, slot: Slot, name: str, function: Callable[..., Any], *arguments: Any, kept: int = 0) -> Any:
         """Run a task on a slot's cores, and return its result, or else references to the `kept` values in its list."""
-        on_its_node = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(slot.node, soft=True)
-        task = ray_tasks.task.options(scheduling_strategy=on_its_node, num_returns=kept + 1)
+        if slot in self._pool.transfers:
+            task = self._pool.transfers.runner(slot).task.options(num_returns=kept + 1)
+        else:
+            on_its_node = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(slot.node, soft=True)
+            task = ray_tasks.remote_task.options(scheduling_strategy=on_its_node, num_returns=kept + 1)
         started = task.remote(slot.heartbeat, self._pool.threads_for(slot), kept, function, *arguments)
         result = await self._watched(started[-1] if kept else started, slot, name, on_actor=False)
         return started[:-1] if kept else result
@@ -236,7 +240,7 @@ class RayExecutor(Executor):
                 has_stopped = await _ends(call, GRACE_SECONDS)
         finally:
             if not has_stopped:
-                if on_actor:
+                if on_actor or slot in self._pool.transfers:
                     self._pool.kill(slot)
                 else:
                     ray.cancel(call, force=True)
@@ -245,14 +249,6 @@ class RayExecutor(Executor):
     async def _drivers_node(self) -> str | None:
         self._node_with_files = self._node_with_files or asyncio.create_task(node_with_files(self._pool.embedded))
         return await asyncio.shield(self._node_with_files)
-
-    def _waiting_on(self, what: str, node: str) -> Scheduler:
-        """A few slots on a node for tasks that mostly wait, on its files or its network. They take no actor's cores."""
-        if (what, node) not in self._transfers:
-            self._transfers[what, node] = Scheduler()
-            for _ in range(TRANSFERS_AT_ONCE):
-                self._transfers[what, node].add(Slot(None, node))
-        return self._transfers[what, node]
 
     def _sent(self, source: ModelSource) -> OpenSource:
         if source not in self._payloads:

@@ -16,14 +16,24 @@ from kiteray.models.heartbeat import beat
 TASK_ALLOWANCE = 30  # in timeouts, since scores, heads and downloads have no heartbeat of their own
 
 
-# Retries are bounded, because Ray would repeat a task that is killed for memory without end.
-@ray.remote(num_cpus=0, max_retries=1)
 def task(heartbeat: str, threads: int, kept: int, function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function. Its `kept` results stay in the object store, and are followed by a None to wait for."""
     with threadpool_limits(threads), posting_heartbeat(heartbeat):
         beat(TASK_ALLOWANCE)
         result = function(*arguments)
     return (*result, None) if kept else result
+
+
+# Retries are bounded, because Ray would repeat a task that is killed for memory without end.
+remote_task = ray.remote(num_cpus=0, max_retries=1)(task)
+
+
+@ray.remote(num_cpus=0)
+class TaskRunner:
+    """A lasting process for tasks. A node without CPUs ends its own after a second's rest, and a new one is slow."""
+
+    def task(self, *arguments: Any) -> Any:
+        return task(*arguments)
 
 
 def in_a_list(function: Callable[..., Any], *arguments: Any) -> list[Any]:

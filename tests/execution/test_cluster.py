@@ -109,7 +109,7 @@ def test_a_joined_cluster_ranks_alike_and_gets_everything_back(cluster, private,
     ranking = kiteray.rank("data", models, address=cluster.address, **QUICK)
     assert values_of(ranking) == pytest.approx(expected, abs=1e-4)
     assert not ray.is_initialized()
-    wait_until(lambda: not cluster.workers("ray::ModelActor"))
+    wait_until(lambda: not cluster.workers("ray::ModelActor", "ray::TaskRunner"))
 
 
 def test_a_driver_whose_node_has_its_files_touches_no_image_and_no_feature(
@@ -126,6 +126,7 @@ def test_a_driver_whose_node_has_its_files_touches_no_image_and_no_feature(
             for method in ("StoredRows.read", "FeatureTable.write"):
                 patch.delattr(f"kiteray.store.features.{method}")
             assert values_of(kiteray.rank(shapes, models[1], **settings)) == own
+        kill(cluster.workers("ray::TaskRunner")[0])
         monkeypatch.setenv("KITERAY_HOME", str(tmp_path / "second"))
         assert values_of(kiteray.rank("data", models[1], **settings)) == own  # only the driver sees this target
     monkeypatch.delattr("kiteray.execution.session.Session.executor")
