@@ -65,7 +65,8 @@ def test_only_what_is_given_overrides_defaults_and_presets(name, required, keywo
     def prepare(target, models, observer, settings):
         raise Prepared(RankSettings.of(settings).model_dump(include=set(expected)))
 
-    monkeypatch.setattr(f"{getattr(kiteray, name).__module__}.prepare", prepare)
+    monkeypatch.setattr("kiteray.api.rank.rank_target", prepare)
+    monkeypatch.setattr("kiteray.api.submit.prepare", prepare)
     with pytest.raises(Prepared) as raised:
         getattr(kiteray, name)("data", **required, **keywords)
     assert raised.value.args == (expected,)
@@ -79,7 +80,7 @@ def damaged(shapes, tmp_path):
 
 
 def test_without_an_observer_the_plan_and_warnings_are_logged(damaged, monkeypatch, caplog):
-    monkeypatch.setattr("kiteray.api.rank.execute", lambda request, observer: None)
+    monkeypatch.setattr("kiteray.selection.ranking.execute", lambda request, observer: None)
     with caplog.at_level(logging.INFO, "kiteray"):
         kiteray.rank(damaged, observer=kiteray.Observer())
         assert not caplog.records
