@@ -39,23 +39,21 @@ class Model:
         return [Curve(self.name, each, self.checkpoints(each)) for each in self.rows.recipe.unique() if each != "head"]
 
 
-def models_of(target: str, seed: int = 0) -> dict[str, Model]:
-    rows = TRIALS[(TRIALS.target == target) & (TRIALS.seed == seed)]
+def models_of(target: str) -> dict[str, Model]:
+    rows = TRIALS[(TRIALS.target == target) & (TRIALS.seed == 0)]
     return {name: Model(name, own) for name, own in rows.groupby("model")}
 
 
-def trained(models: Sequence[Model], rule: Callable = keep_all, recipes: Sequence[str] | None = None) -> float:
+def trained(models: Sequence[Model], rule: Callable = keep_all, heads_alone: bool = False) -> float:
     """Give the test result of whichever head or finished trial is best in validation."""
-    curves = [curve for model in models for curve in model.curves() if recipes is None or curve.kind in recipes]
+    curves = [curve for model in models for curve in model.curves() if not heads_alone]
     finished = [*(model.checkpoints("head")[0] for model in models), *replay(curves, rule)[0]]
     return max(finished, key=lambda checkpoint: checkpoint.validation).accuracy
 
 
-def truths(seed: int = 0) -> pd.DataFrame:
+def truths() -> pd.DataFrame:
     """Models by targets: the test result of the recipe that validation chose."""
-    return pd.DataFrame(
-        {each: {name: trained([own]) for name, own in models_of(each, seed).items()} for each in TARGETS}
-    )
+    return pd.DataFrame({each: {name: trained([own]) for name, own in models_of(each).items()} for each in TARGETS})
 
 
 TRUTH = truths().reindex(cases.MODELS).dropna()
@@ -79,9 +77,6 @@ def classification_order() -> pd.Series:
 def show_truths() -> None:
     rows = [[name, *(f"{value:.1f}" for value in row)] for name, row in TRUTH.iterrows()]
     show(["model", *TARGETS], rows)
-    if (TRIALS.seed == 1).any():
-        differences = (truths(1) - TRUTH).abs().stack().dropna()
-        print(f"Another seed moves {len(differences)} truths by {differences.mean():.1f} in the mean.\n")
 
 
 def show_reference() -> None:
@@ -125,11 +120,10 @@ def shortlist(target: str, top: int = SelectSettings().top) -> list[Model]:
 def show_selection() -> None:
     searches = {
         "`select`": lambda target: trained(shortlist(target), as_select),
-        "`select --recipe layer-wise`": lambda target: trained(shortlist(target), as_select, ["layer-wise"]),
-        "`select --method linear`": lambda target: trained(shortlist(target), recipes=[]),
+        "`select --top 5`": lambda target: trained(shortlist(target, 5), as_select),
+        "`select --method linear`": lambda target: trained(shortlist(target), heads_alone=True),
         "`select --top 1`": lambda target: trained(shortlist(target, 1)),
         "the static order's first": lambda target: TRUTH[target][static(target).idxmax()],
-        "every trial to its end": lambda target: trained([models_of(target)[name] for name in TRUTH.index]),
     }
     regrets = {name: [TRUTH[each].max() - search(each) for each in TARGETS] for name, search in searches.items()}
     rows = [[name, *(f"{value:.1f}" for value in (*own, np.mean(own)))] for name, own in regrets.items()]
