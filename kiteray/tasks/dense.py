@@ -27,7 +27,7 @@ class DenseTask(Task):
 
     label_noun = "class"
     reads_maps = True
-    score_caveat = "For masks and boxes, the scores have not been shown to beat a fixed order of the models."
+    score_caveat = "For masks and boxes, the scores did no better than a fixed order of the models in tests."
     batch, least_steps = 8, 300  # a new head needs many steps, and each picture holds many answers
 
     def read_labels(self, table: Table) -> Sequence[Label | None]:
