@@ -48,12 +48,16 @@ class TrainedModel:
     licence: str | None
 
     @cached_property
-    def weight(self) -> Tensor:
-        return self.winner.folded_head()[0]
+    def _folded_head(self) -> tuple[Tensor, Tensor]:
+        return self.winner.folded_head()
 
-    @cached_property
+    @property
+    def weight(self) -> Tensor:
+        return self._folded_head[0]
+
+    @property
     def bias(self) -> Tensor:
-        return self.winner.folded_head()[1]
+        return self._folded_head[1]
 
     def whole(self) -> Whole:
         """Give the network with its head."""

@@ -5,7 +5,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from kiteray.selection.budget import ROUNDS, SAFETY, USEFUL_STEPS
+from kiteray.selection.budget import ROUNDS, SAFETY
+from kiteray.tasks.base import USEFUL_STEPS
 from kiteray.training.recipes import Profile, Recipe
 
 FEWEST_STEPS = 16

@@ -6,11 +6,11 @@ from collections.abc import Hashable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from kiteray.tasks.base import USEFUL_STEPS
 from kiteray.training.recipes import BATCH, Profile
 
 ROUNDS = 3  # of equal length
 LEAST_STEPS = 8
-USEFUL_STEPS = 50  # with fewer, a network has hardly left its head behind
 PREDICTIONS_PER_STEP = 3 * BATCH
 SAFETY = 1.2
 

@@ -25,7 +25,7 @@ from kiteray.selection.budget import SAFETY
 from kiteray.selection.finetuning import FineTuning
 from kiteray.selection.map_trials import open_runner
 from kiteray.selection.stages import Stage, StageLoop
-from kiteray.selection.trials import Candidate
+from kiteray.selection.trials import Candidate, TrialRunner
 from kiteray.settings import SelectSettings
 from kiteray.text import duration
 from kiteray.training.recipes import Profile, recipes_for
@@ -57,6 +57,7 @@ class SelectPlan:
     ) -> None:
         self._engine, self._loop, self._settings, self._holdout = engine, loop, settings, holdout
         self._infos, self._cheap_cnn = shortlist, cheap_cnn
+        self._estimates = self._runner(holdout)
         self._actors = max(1, engine.executor.layout.actors)
         self._decoding = decoding_seconds(holdout.summary) if holdout.summary else 0
         tables = [engine.table_key(Network(info), each.output) for each, info in shortlist.items()]
@@ -83,9 +84,7 @@ class SelectPlan:
         head_images, validation, test, names = self._decided("heads", self._fit_heads_to_time)
         whole = self._holdout
         holdout = replace(whole, validation=whole.validation.prefix(validation), test=whole.test.prefix(test))
-        runner = open_runner(self._engine, holdout, head_images)
-        runner.infos |= self._infos
-        tuning = FineTuning(runner, self._loop, self._settings)
+        tuning = FineTuning(self._runner(holdout, head_images), self._loop, self._settings)
         if [head_images, validation, test] != list(map(len, whole.parts)):
             tuning.notes.append(
                 f"To keep to the budget, heads were fitted to {head_images:,} of {len(whole.training):,} images, and "
@@ -168,6 +167,11 @@ class SelectPlan:
         allowances = allocate(list(timed.values()), wanted, given, deadline.remaining - decoding - saving)
         return {each.name: [timed[each].profile, own] for each, own in zip(timed, allowances, strict=True)}
 
+    def _runner(self, holdout: Holdout, head_images: int | None = None) -> TrialRunner:
+        runner = open_runner(self._engine, holdout, head_images)
+        runner.infos |= self._infos
+        return runner
+
     def _contender(self, candidate: Candidate, profile: Profile) -> Contender:
         recipes = recipes_for(profile, self._settings.recipes, self._settings.learning_rates)
         return Contender(profile, recipes_by_priority(recipes, candidate is self._cheap_cnn))
@@ -195,7 +199,5 @@ class SelectPlan:
         network = Network(self._infos[candidate])
         uncached = self._engine.count_uncached(candidate.source, network, candidate.output, images)
         features = uncached * (self._image_seconds(candidate) + self._decoding) / self._actors
-        runner = open_runner(self._engine, self._holdout)
-        runner.infos |= self._infos
-        fit = runner.fit_seconds(candidate, sizes[0])
+        fit = self._estimates.fit_seconds(candidate, sizes[0])
         return SAFETY * (features + fit) + self._loading_seconds(candidate) * bool(uncached)

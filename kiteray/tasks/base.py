@@ -19,6 +19,7 @@ from kiteray.tasks.metrics import Counts, Metric
 Label = str | tuple[str, ...] | tuple[float, ...] | DenseLabel
 
 BATCH = 32
+USEFUL_STEPS = 50  # with fewer, a network has hardly left its head behind
 INVERSE_PENALTIES = (3, 30, 300, 3000)  # for rows of unit length
 
 
@@ -96,7 +97,7 @@ class Task(ABC):
     """Its name among the Trainer's `MODELS`."""
     batch = BATCH
     """The images in a training step."""
-    least_steps = 50
+    least_steps = USEFUL_STEPS
     """A trial takes so many steps if the default epochs are fewer."""
     judging_seconds = 0.0
     """Roughly what a model's metric and intervals take for each test image, where that is worth planning for."""

@@ -80,10 +80,7 @@ class PixelMask(Mask):
 
     def array(self, size: Size) -> np.ndarray:
         numbers, lengths = self._unpacked()
-        columns, rows = (
-            ((np.arange(new) + 0.5) * old / new).astype(np.int64) for new, old in zip(size, self.size, strict=True)
-        )
-        return numbers.repeat(lengths).reshape(self.size[::-1])[rows][:, columns]
+        return _resized(numbers.repeat(lengths).reshape(self.size[::-1]), size)
 
     def amounts(self, size: Size) -> dict[int, int]:
         numbers, lengths = self._unpacked()
@@ -115,11 +112,7 @@ class Outlines(Mask):
         for number, encoded in sorted(self._encoded(size), key=lambda each: -int(coco.area(each[1]))):
             with ignoring_warnings("pycocotools"):  # it uses a form that NumPy 2 deprecates
                 inside = coco.decode(encoded)
-            rows, columns = (
-                ((np.arange(new) + 0.5) * old / new).astype(int)
-                for new, old in zip(numbers.shape, inside.shape, strict=True)
-            )
-            numbers[inside[rows][:, columns] > 0] = number
+            numbers[_resized(inside, size) > 0] = number
         return numbers
 
     def amounts(self, size: Size) -> dict[int, int]:
@@ -170,6 +163,14 @@ class Boxes(DenseLabel):
 
     def to_json(self) -> dict[str, Any]:
         return {"size": self.size} | {name: getattr(self, name).tolist() for name in ("corners", "numbers", "ignored")}
+
+
+def _resized(mask: np.ndarray, size: Size) -> np.ndarray:
+    """Give each pixel of the new size the value that lies under its centre."""
+    rows, columns = (
+        ((np.arange(new) + 0.5) * old / new).astype(np.int64) for new, old in zip(size[::-1], mask.shape, strict=True)
+    )
+    return mask[rows][:, columns]
 
 
 def pack_runs(values: np.ndarray, lengths: np.ndarray) -> bytes:
