@@ -228,6 +228,10 @@ class RankSettings(SampleSettings):
         return settings
 
     @property
+    def sample_seeds(self) -> range:
+        return range(self.seed, self.seed + self.seeds)
+
+    @property
     def is_staged(self) -> bool:
         return self.race or self.budget is not None
 

@@ -139,9 +139,7 @@ class Detector:
 
 
 def pictures(part, size: int) -> torch.Tensor:
-    images = (
-        ImageOps.exif_transpose(Image.open(io.BytesIO(data))) for files in part.chunks() for data in files.values()
-    )
+    images = (ImageOps.exif_transpose(Image.open(io.BytesIO(data))) for data in part.files.values())
     squashed = (image.convert("RGB").resize((size, size), Image.Resampling.BICUBIC) for image in images)
     return torch.stack(list(map(v2.functional.pil_to_tensor, squashed)))
 

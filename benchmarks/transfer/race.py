@@ -29,9 +29,7 @@ Candidate = tuple[Extraction, str]
 
 def truth(candidate: Candidate, holdout: Holdout) -> float:
     extraction, model = candidate
-    training, validation, test = (
-        np.vstack([extraction.features(model, files) for files in part.chunks()]) for part in holdout.parts
-    )
+    training, validation, test = (extraction.features(model, part.files) for part in holdout.parts)
     head = holdout.task.fit_head(training, holdout.training.labels, validation, holdout.validation.labels)
     return 100 * holdout.task.measure(head.outputs(test), holdout.test.labels)
 

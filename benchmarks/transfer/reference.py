@@ -90,9 +90,7 @@ def results(target: str, model: str, resolution: int, seed: int) -> list[dict]:
     holdout = draw_holdout(open_target(target_path(target), settings), (), settings.max_images, seed)
     pretrained = kiteray.load_model(TRIAL_POOLS["families"].models[model], 2, resolution=resolution)
     pretrained.to(memory_format=torch.channels_last)
-    images = [
-        torch.cat([pretrained.preprocess(list(files.values())) for files in part.chunks()]) for part in holdout.parts
-    ]
+    images = [pretrained.preprocess(list(part.files.values())) for part in holdout.parts]
     labels = [torch.tensor(part.labels) for part in holdout.parts]
     rows = [all_features(pretrained, part) for part in images]
     fitted = logistic_head(rows, labels)

@@ -9,7 +9,7 @@ from kiteray.api.arguments import given, public
 from kiteray.progress import LogObserver, Observer
 from kiteray.report.ranking import Ranking
 from kiteray.scores.inputs import Kernel
-from kiteray.selection.selecting import execute_selection, prepare_selection
+from kiteray.selection.selecting import select_for_target
 from kiteray.settings import Init, LicenceRule, SelectSettings
 
 
@@ -109,5 +109,4 @@ def select(
         ['circle', 'square', 'stripe']
     """
     settings = given(locals(), SelectSettings) | {"dims": dims}  # None is a value of dims, and not its default
-    observer = observer or LogObserver()
-    return execute_selection(prepare_selection(target, models, observer, settings, save), observer)
+    return select_for_target(target, models, observer or LogObserver(), settings, save)

@@ -11,6 +11,7 @@ from kiteray.jobs.bundle import pack
 from kiteray.jobs.client import JobClient
 from kiteray.progress import LogObserver, Observer
 from kiteray.scores.inputs import Kernel
+from kiteray.selection.drawers import Drawer, OnDisk
 from kiteray.selection.ranking import prepare
 from kiteray.selection.selecting import prepare_selection
 from kiteray.settings import Init, LicenceRule, RankSettings, SelectSettings
@@ -116,10 +117,11 @@ def submit(
     observer = observer or LogObserver()
     if not select and (misplaced := [name for name in settings if name not in RankSettings.model_fields]):
         raise InputError(f"{misplaced[0].replace('_', '-')} is a setting of a selection; add --select", misplaced[0])
-    selection = prepare_selection(target, models, observer, settings) if select else None
-    request = selection.ranking if selection else prepare(target, models, observer, settings)
-    client, home = JobClient(address), data_folder()
     with naming_a_full_disk(scratch_folder()), TemporaryDirectory(dir=scratch_folder()) as folder:
+        drawer = Drawer(OnDisk(Path(folder, "images")))
+        selection = prepare_selection(target, models, observer, settings, drawer) if select else None
+        request = selection.ranking if selection else prepare(target, models, observer, settings, drawer)
+        client, home = JobClient(address), data_folder()
         pieces = pack(selection or request, Path(folder))
         size = sum(file.stat().st_size for piece in pieces for file in piece.iterdir())
         noun = "pieces" if len(pieces) > 1 else "piece"

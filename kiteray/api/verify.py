@@ -8,8 +8,10 @@ from typing import Any
 
 from kiteray.api.arguments import given, public
 from kiteray.api.runs import load_run
-from kiteray.data.holdout import Holdout, draw_holdout
+from kiteray.data.holdout import MOST_HELD_OUT, Holdout, draw_holdout
+from kiteray.data.reading import Keep
 from kiteray.data.sampling import draw_samples
+from kiteray.data.target import Target
 from kiteray.errors import InputError, abbreviate, unknown
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import run_in_session
@@ -19,6 +21,8 @@ from kiteray.progress import LogObserver, Observer
 from kiteray.report.files import check_output
 from kiteray.report.ranking import Ranking
 from kiteray.report.verification import Verification
+from kiteray.results.target import TargetSummary
+from kiteray.selection.drawers import Drawer, worker_drawer
 from kiteray.selection.opening import announce_reading, open_target
 from kiteray.selection.stages import Deadline, StageLoop
 from kiteray.selection.trials import Candidate
@@ -117,15 +121,17 @@ def verify(
     shortlist = _shortlist(ranking, models, settings.top)
     if save:
         check_output(save, [".safetensors"], [candidate.source.path for candidate in shortlist])
-    holdout = _holdout(ranking, target, settings, observer)
-    settings = settings.for_task(holdout.task)
-    observer.plan("Models", abbreviate((candidate.name for candidate in shortlist), 8))
-    loop = StageLoop(Deadline(settings.budget, started), observer)
-    verification = run_in_session(
-        lambda session: verify_shortlist(
-            Engine(session, settings, observer), ranking, shortlist, holdout, settings, save, loop
+    opened = _open_target(ranking, target, settings)
+    with worker_drawer(settings, observer) as drawer:
+        holdout = _holdout(ranking, opened, settings, drawer, observer)
+        settings = settings.for_task(holdout.task)
+        observer.plan("Models", abbreviate((candidate.name for candidate in shortlist), 8))
+        loop = StageLoop(Deadline(settings.budget, started), observer)
+        verification = run_in_session(
+            lambda session: verify_shortlist(
+                Engine(session, settings, observer), ranking, shortlist, holdout, settings, save, loop
+            )
         )
-    )
     store_verification(verification)
     return verification
 
@@ -157,8 +163,8 @@ def _shortlist(ranking: Ranking, models: Any, top: int) -> list[Candidate]:
     return [Candidate(row, sources[row.model]) for row in rows]
 
 
-def _holdout(ranking: Ranking, target: Any, settings: VerifySettings, observer: Observer) -> Holdout:
-    source, ranked = _located(ranking.target.source, ranking), ranking.settings
+def _open_target(ranking: Ranking, target: Any, settings: VerifySettings) -> Target:
+    source = _located(ranking.target.source, ranking)
     if target is None and ranking.target.in_memory:
         raise InputError(f"the run's target ({source}) was not stored with it; in Python, pass it again as `target`")
     if target is None and not (
@@ -167,14 +173,23 @@ def _holdout(ranking: Ranking, target: Any, settings: VerifySettings, observer: 
         raise InputError(f"the run's target, {source}, is not here; run this where it was ranked, or give --target")
     opened = open_target(source if target is None else target, settings)
     opened.task.find_metric(settings.metric)
-    seeds = range(ranked["seed"], ranked["seed"] + ranked["seeds"])
+    return opened
+
+
+def _holdout(ranking: Ranking, target: Target, settings: VerifySettings, drawer: Drawer, observer: Observer) -> Holdout:
+    ranked, then = ranking.settings, ranking.target
     # The samples of `select` were drawn around its test split, so that split is drawn again as it was.
-    samples = draw_samples(opened, ranked["probe_size"], seeds) if ranking.command == "rank" else []
-    sampled = {entry for sample in samples for entry in sample.entries}
-    before = opened.summary(0)
-    holdout = draw_holdout(opened, sampled, settings.max_images, settings.seed, settings.metric)
-    holdout.summary = after = opened.summary(ranking.target.probe_size)  # reading more may have found bad files
-    if all((each.images, each.classes) != (ranking.target.images, ranking.target.classes) for each in (before, after)):
-        observer.warn(f"{opened.source} does not hold the images that were ranked.")
-    announce_reading(holdout.summary, str(holdout), observer)
+    seeds = range(ranked["seed"], ranked["seed"] + ranked["seeds"]) if ranking.command == "rank" else ()
+
+    def draw(target: Target, keep: Keep) -> tuple[Holdout, TargetSummary, TargetSummary]:
+        samples = draw_samples(target, ranked["probe_size"], seeds, keep=keep)
+        sampled, before = {entry for sample in samples for entry in sample.entries}, target.summary(0)
+        holdout = draw_holdout(target, sampled, settings.max_images, settings.seed, settings.metric, keep=keep)
+        return holdout, before, target.summary(then.probe_size)  # reading more may have found bad files
+
+    holdout, before, after = drawer.draw(draw, target, settings.max_images + 2 * MOST_HELD_OUT)
+    holdout.summary = after
+    if all((each.images, each.classes) != (then.images, then.classes) for each in (before, after)):
+        observer.warn(f"{target.source} does not hold the images that were ranked.")
+    announce_reading(after, str(holdout), observer)
     return holdout

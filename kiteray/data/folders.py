@@ -85,7 +85,7 @@ def in_clutter(path: str) -> bool:
 
 
 def list_folder(root: Location) -> Tree:
-    tree = Tree([], file_reader(root))
+    tree = Tree([], FileReader(root))
     if root.is_local:
         _walk(root, tree)
     else:
@@ -94,17 +94,28 @@ def list_folder(root: Location) -> Tree:
     return tree
 
 
-def file_reader(root: Location) -> Reader:
+@dataclass(frozen=True)
+class FileReader:
     """A reader whose locators are paths from `root`."""
 
-    def content(path: str) -> bytes | Unreadable:
+    root: Location
+
+    def __call__(self, paths: Sequence[str]) -> Iterator[tuple[str, bytes | Unreadable]]:
+        with ThreadPoolExecutor(1 if self.root.is_local else PARALLEL_READS) as pool:
+            for batch in batched(paths, 2 * PARALLEL_READS):
+                yield from zip(batch, pool.map(self._content, batch), strict=True)
+
+    def local_path(self, path: str) -> str | None:
+        return (self.root / path).path if self.root.is_local else None
+
+    def _content(self, path: str) -> bytes | Unreadable:
         if not path:
             return Unreadable("names no image")
-        if root.is_local and "://" in path:
+        if self.root.is_local and "://" in path:
             return Unreadable("a URL, not a file; for images in a bucket, keep the manifest there too")
         try:
-            location = root / path
-            if root.is_local and location.info().type != fs.FileType.File:  # opening a pipe would hang
+            location = self.root / path
+            if self.root.is_local and location.info().type != fs.FileType.File:  # opening a pipe would hang
                 raise FileNotFoundError
             with location.open() as file:
                 return file.read() if file.size() <= MAX_FILE_BYTES else Unreadable(TOO_LARGE)
@@ -112,13 +123,6 @@ def file_reader(root: Location) -> Reader:
             return Unreadable("no such file")
         except (OSError, ValueError) as error:
             return Unreadable(f"cannot be read ({error})")
-
-    def read(paths: Sequence[str]) -> Iterator[tuple[str, bytes | Unreadable]]:
-        with ThreadPoolExecutor(1 if root.is_local else PARALLEL_READS) as pool:
-            for batch in batched(paths, 2 * PARALLEL_READS):
-                yield from zip(batch, pool.map(content, batch), strict=True)
-
-    return read
 
 
 def _walk(root: Location, tree: Tree) -> None:

@@ -1,14 +1,15 @@
 """Training, validation and test images that share no picture and no group."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
-from kiteray.batches import batched
+from kiteray.data.image_files import ImageFiles, Span
 from kiteray.data.listing import Entry
+from kiteray.data.reading import Keep, in_memory
 from kiteray.data.target import Target
 from kiteray.errors import InputError
 from kiteray.keys import key_of
@@ -19,7 +20,6 @@ HELD_OUT_SHARE = 0.2
 MOST_HELD_OUT = 1000
 LEAST_HELD_OUT = 4
 LEAST_TEST_GROUPS = 8
-CHUNK = 512
 
 Order = Callable[[Entry], str]
 
@@ -28,10 +28,9 @@ Order = Callable[[Entry], str]
 class Part:
     """The training, the validation or the test images."""
 
-    read: Callable[[Iterable[Entry]], Iterable[tuple[str, bytes]]]
-    """Gives the digest and the bytes of each entry that can be read."""
+    files: ImageFiles
     entries: dict[str, Entry]
-    """By their images' digests."""
+    """By their images' digests, in the order of the files."""
     labels: np.ndarray
     """As the task encodes them: numbers, or objects that have a `key`."""
 
@@ -49,15 +48,8 @@ class Part:
 
     def prefix(self, size: int) -> "Part":
         """Take the first images, which have every class in its proportion."""
-        return replace(self, entries=dict(islice(self.entries.items(), size)), labels=self.labels[:size])
-
-    def chunks(self) -> Iterator[dict[str, bytes]]:
-        """Read the files in order, a few at a time."""
-        for chunk in batched(self.entries.items(), CHUNK):
-            found = dict(self.read(entry for _, entry in chunk))
-            if changed := [entry.path for image, entry in chunk if image not in found]:
-                raise InputError(f"{changed[0]} changed while it was in use")
-            yield {image: found[image] for image, _ in chunk}
+        entries = dict(islice(self.entries.items(), size))
+        return Part(self.files.only(entries), entries, self.labels[:size])
 
 
 @dataclass
@@ -93,6 +85,7 @@ def draw_holdout(
     seed: int,
     metric: str | None = None,
     most_held_out: int = MOST_HELD_OUT,
+    keep: Keep = in_memory,
 ) -> Holdout:
     """Split a target, by its own splits where it has them. A test split that is set aside avoids the `sampled`."""
 
@@ -108,25 +101,22 @@ def draw_holdout(
             lacking.append("test" if split == "test" else "validation")
     notes = [f"The {' and '.join(lacking)} images were set aside from the rest."] if lacking else []
 
-    pictures: set[str] = set()
-    training = _read(
-        target, _in_proportion(target, rest, order)[: max(most_training, len(target.strata(rest)))], pictures
-    )
+    contents: dict[str, bytes | Span] = {}
+
+    def read(entries: Sequence[Entry], most: int) -> dict[str, Entry]:
+        return _read(target, _in_proportion(target, entries, order)[:most], contents, keep)
+
+    training = read(rest, max(most_training, len(target.strata(rest))))
     task, labels = target.task, [entry.label for entry in training.values()]
     encoding = task.encoding(labels, target.listing.label_columns)
-
-    def read(entries: Iterable[Entry]) -> Iterator[tuple[str, bytes]]:
-        return ((picture.digest, picture.data) for _, picture in target.read(entries))
 
     def part(entries: dict[str, Entry]) -> Part:
         learnable = set(_learnable(target, entries.values(), training.values()))
         known = {image: entry for image, entry in entries.items() if entry in learnable}
-        return Part(read, known, task.encode([entry.label for entry in known.values()], encoding))
+        encoded = task.encode([entry.label for entry in known.values()], encoding)
+        return Part(ImageFiles(contents).only(known), known, encoded)
 
-    validation, test = (
-        part(_read(target, _in_proportion(target, held_out[split], order)[:most_held_out], pictures))
-        for split in ("val", "test")
-    )
+    validation, test = (part(read(held_out[split], most_held_out)) for split in ("val", "test"))
     if len(set(labels)) < 2 or min(len(validation), len(test)) < LEAST_HELD_OUT:
         raise InputError(
             f"{target.source} has too few different images or groups to hold {LEAST_HELD_OUT} images out for "
@@ -189,9 +179,10 @@ def _in_proportion(target: Target, entries: Sequence[Entry], order: Order) -> li
     return sorted(places, key=places.__getitem__)
 
 
-def _read(target: Target, entries: Sequence[Entry], taken: set[str]) -> dict[str, Entry]:
+def _read(target: Target, entries: Sequence[Entry], taken: dict[str, bytes | Span], keep: Keep) -> dict[str, Entry]:
     """Keep the readable entries whose images are not yet `taken`, and add those to it."""
-    digests = {entry: picture.digest for entry, picture in target.read(entries)}
-    found = {digests[entry]: entry for entry in entries if entry in digests and digests[entry] not in taken}
-    taken.update(found)
-    return found
+    earlier, digests = set(taken), {}
+    for entry, picture in target.read(entries):
+        if picture.digest not in earlier:
+            digests[entry], taken[picture.digest] = picture.digest, keep(picture)
+    return {digests[entry]: entry for entry in entries if entry in digests}

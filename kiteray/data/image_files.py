@@ -1,9 +1,12 @@
 """Images' files by their digests. One that lies on disk is read only when asked for, by whichever process asks."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from kiteray.errors import InputError
+from kiteray.keys import digest
 from kiteray.store.location import naming_a_full_disk
 
 
@@ -42,7 +45,12 @@ class ImageFiles(Mapping[str, bytes]):
 
     def __getitem__(self, image: str) -> bytes:
         content = self._contents[image]
-        return content.read() if isinstance(content, Span) else content
+        if not isinstance(content, Span):
+            return content
+        with suppress(FileNotFoundError):
+            if digest(data := content.read()) == image:
+                return data
+        raise InputError(f"{content.path} changed while it was in use")
 
     def __contains__(self, image: object) -> bool:
         return image in self._contents

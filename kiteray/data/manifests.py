@@ -8,7 +8,7 @@ from pyarrow import fs
 from kiteray.data.columns import choose_image_column, list_table
 from kiteray.data.decode import has_image_suffix, unread_format
 from kiteray.data.folder_names import is_storage
-from kiteray.data.folders import file_reader, list_folder, spread
+from kiteray.data.folders import FileReader, list_folder, spread
 from kiteray.data.image_index import ImageIndex
 from kiteray.data.listing import Listing, Reader
 from kiteray.data.masks import find_masks
@@ -49,7 +49,7 @@ def list_manifest(location: Location, settings: TargetSettings) -> Listing:
         images = sheet.entries()
     if len(table.columns) == 1:
         table.columns["folder"] = [posixpath.basename(posixpath.dirname(entry.path)) for entry in images]
-    return list_table(table, column, images, file_reader(root), settings)
+    return list_table(table, column, images, FileReader(root), settings)
 
 
 def _exists(root: Location, path: str) -> bool:
@@ -59,7 +59,7 @@ def _exists(root: Location, path: str) -> bool:
 
 
 def image_reader(default_root: Location, settings: TargetSettings) -> Reader:
-    return file_reader(_image_root(default_root, settings))
+    return FileReader(_image_root(default_root, settings))
 
 
 def _image_root(default: Location, settings: TargetSettings) -> Location:

@@ -6,6 +6,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from kiteray.store.location import naming_a_full_disk
+
 
 class PixelFile:
     """Takes `len` and row indices as an array of n × size × size × 3 bytes does.
@@ -47,6 +49,13 @@ class PixelFile:
 
 
 Pixels = np.ndarray | PixelFile
+
+
+def write_rows(path: Path, start: int, pixels: np.ndarray) -> None:
+    """Fill a part of a pixel file. Several processes may each do so at once."""
+    with naming_a_full_disk(path.parent), path.open("r+b") as file:
+        file.seek(start * pixels[0].nbytes)
+        file.write(np.ascontiguousarray(pixels).data)
 
 
 def _reopened(path: str, size: int, rows: int) -> PixelFile:

@@ -1,7 +1,7 @@
 """Reading images and making sure that they decode."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -9,6 +9,8 @@ import numpy as np
 
 from kiteray.batches import batched
 from kiteray.data.decode import PixelRange, decode
+from kiteray.data.folders import FileReader
+from kiteray.data.image_files import Span
 from kiteray.data.listing import Entry, Reader, Unreadable
 from kiteray.global_state import ignoring_warnings
 from kiteray.keys import digest
@@ -33,6 +35,16 @@ class ImageFile(NamedTuple):
     digest: str
     data: bytes
     stats: ImageStats
+    path: str | None = None
+    """The local file that they were read from, if they are a whole one."""
+
+
+Keep = Callable[[ImageFile], bytes | Span]
+"""Puts an image's bytes where they stay while its sample or its holdout is in use."""
+
+
+def in_memory(image: ImageFile) -> bytes:
+    return image.data
 
 
 def read_images(
@@ -52,6 +64,8 @@ def read_images(
             decoded = _decode_files(files, pixel_range, stats_cache, pool)
             for locator, data in batch:
                 result = data if isinstance(data, Unreadable) else decoded[digests[locator]]
+                if isinstance(result, ImageFile) and isinstance(read, FileReader):
+                    result = result._replace(path=read.local_path(locator))
                 yield from ((entry, result) for entry in by_locator[locator])
 
 

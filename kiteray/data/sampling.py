@@ -1,7 +1,7 @@
 """Drawing the sample: seeded, balanced, and reading only the images that it takes."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -11,6 +11,7 @@ import numpy as np
 
 from kiteray.data.image_files import ImageFiles, Span
 from kiteray.data.listing import Entry, readable_name
+from kiteray.data.reading import Keep, in_memory
 from kiteray.data.target import Target
 from kiteray.errors import abbreviate
 from kiteray.keys import key_of
@@ -23,8 +24,6 @@ DEFAULT_SIZE = 500
 DEFAULT_PER_CLASS = 5
 
 SampleSize = int | Literal["all"] | None
-Keep = Callable[[bytes], bytes | Span]
-"""Puts an image's bytes where they stay while its sample is in use."""
 
 
 class _Read(NamedTuple):
@@ -90,7 +89,7 @@ def labels_of(task: Task, entries: Sequence[Entry]) -> Labels:
 
 
 def draw_samples(
-    target: Target, size: SampleSize, seeds: Iterable[int], avoided: Collection[Entry] = (), keep: Keep = bytes
+    target: Target, size: SampleSize, seeds: Iterable[int], avoided: Collection[Entry] = (), keep: Keep = in_memory
 ) -> list[Sample]:
     """Draw one sample for each seed, with none of the `avoided` images."""
     images: dict[Entry, _Read | None] = {}  # shared, so that an image in several samples is read once
@@ -114,7 +113,7 @@ def _draw(
         drawn = list(islice(_round_robin(queues), min(most, available)))
         unread = [entry for entry in drawn if entry not in images]
         images |= dict.fromkeys(unread)
-        images |= {entry: _Read(image.digest, keep(image.data)) for entry, image in target.read(unread)}
+        images |= {entry: _Read(image.digest, keep(image)) for entry, image in target.read(unread)}
         first_with = {image.digest: entry for entry in reversed(drawn) if (image := images[entry])}
         if len(first_with) == len(drawn):
             break

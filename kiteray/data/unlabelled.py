@@ -8,7 +8,7 @@ from pyarrow import fs
 
 from kiteray.data.archives import ARCHIVE_SUFFIXES, list_archive
 from kiteray.data.decode import unread_format
-from kiteray.data.folders import Tree, file_reader, list_folder
+from kiteray.data.folders import FileReader, Tree, list_folder
 from kiteray.data.listing import Reader, Unreadable
 from kiteray.errors import InputError
 from kiteray.store.location import Location
@@ -56,7 +56,7 @@ class UnlabelledImages:
         elif kind == fs.FileType.File and _is_archive(source):
             groups = [_archive(location, source)]
         else:
-            groups = [_Group(source.removesuffix(location.name), [location.name], file_reader(location.parent))]
+            groups = [_Group(source.removesuffix(location.name), [location.name], FileReader(location.parent))]
         if not any(group.paths for group in groups):
             self.warnings.append(f"{source} holds no images.")
         yield from groups

@@ -2,6 +2,7 @@
 
 import gc
 import os
+from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -12,9 +13,13 @@ from kiteray.execution.allocator import keep_freed_memory
 from kiteray.execution.driver_files import using_files
 from kiteray.execution.pixel_copies import PixelCopy, PixelKeeper
 from kiteray.execution.ray_internals import ray
+from kiteray.execution.ray_tasks import TASK_ALLOWANCE
 from kiteray.execution.shards import Destination, Stored
 from kiteray.execution.watchdog import posting_heartbeat
-from kiteray.execution.worker import NO_BFLOAT16, Worker
+from kiteray.execution.worker import NO_BFLOAT16, OpenSource, Worker, checkpoint_in
+from kiteray.models.heartbeat import beat
+from kiteray.store.checkpoints import Checkpoints
+from kiteray.training.recipes import TrainState
 
 
 class Card(NamedTuple):
@@ -76,6 +81,30 @@ class ModelActor:
         if destination is None:
             return Stored({}, loaded, seconds), outputs
         return Stored(using_files(destination.write, outputs), loaded, seconds), None
+
+    def train(
+        self,
+        heartbeat: str,
+        store: Checkpoints | None,
+        checkpoint: Any,
+        model: OpenSource,
+        state: TrainState,
+        *rest: Any,
+    ) -> tuple[Any, bytes | None]:
+        """Call `Worker.train`, with checkpoints that `store` names.
+
+        Without a `store`, `checkpoint` holds the bytes. A new one is then the second result, and has an empty name.
+        """
+        if store and checkpoint:
+            checkpoint = using_files(store.read, checkpoint)
+        result = self.call(heartbeat, "train", model, replace(state, checkpoint=checkpoint), *rest)
+        if not (new := checkpoint_in(result)):
+            return result, None
+        if not store:
+            return result._replace(checkpoint=""), new
+        with posting_heartbeat(heartbeat):
+            beat(TASK_ALLOWANCE)  # the cache may be a bucket
+            return result._replace(checkpoint=using_files(store.add, new)), None
 
     @cached_property
     def _worker(self) -> Worker:

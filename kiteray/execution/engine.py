@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 from weakref import WeakValueDictionary, finalize
@@ -18,8 +18,7 @@ from pydantic import TypeAdapter
 
 from kiteray.batches import batched
 from kiteray.data.image_files import ImageFiles
-from kiteray.data.pixel_file import PixelFile
-from kiteray.data.pixels import pixel_batch
+from kiteray.data.pixel_file import PixelFile, write_rows
 from kiteray.data.preprocessing import Geometry
 from kiteray.errors import ModelError, StaleModelInfo
 from kiteray.execution.executor import Executor
@@ -127,7 +126,7 @@ class Engine:
 
     def count_uncached(self, source: ModelSource, network: Network, output: str, images: Collection[str]) -> int:
         """Count the images, given by their digests, whose features would have to be computed."""
-        return len(images) - len(self._table(source, network, output).get(images))
+        return len(self._table(source, network, output).lacking(images))
 
     async def features(
         self,
@@ -194,18 +193,17 @@ class Engine:
         """Whether anything has needed the executor so far."""
         return "executor" in vars(self)
 
-    async def shared_pixels(self, chunks: Iterable[Mapping[str, bytes]], geometry: Geometry) -> PixelFile:
-        """Decode these images into a file that `Executor.train` takes. It is deleted with its last reference."""
-        path, layout = self._session.scratch() / uuid.uuid4().hex, self.executor.layout
+    async def shared_pixels(self, files: ImageFiles, geometry: Geometry) -> PixelFile:
+        """Have these images decoded into a file that `Executor.train` takes. It is deleted with its last reference."""
+        path, size = self._session.scratch() / uuid.uuid4().hex, self.executor.layout.shard_size()
         with naming_a_full_disk(path.parent):
-            pixels = PixelFile(path.open("w+b"), geometry.size)
-            finalize(pixels, _delete, path)
-            for files in chunks:
-                for block in await gather(
-                    self.executor.compute(pixel_batch, shard, geometry, self._settings.pixel_range, layout.threads)
-                    for shard in batched(files.values(), layout.shard_size())
-                ):
-                    pixels.append(block)
+            pixels = PixelFile(path.open("w+b"), geometry.size, len(files))
+        finalize(pixels, _delete, path)
+        shards = [Shard(files.only(images), len(files)) for images in batched(files, size)]
+        await gather(
+            self.executor.decode(shard, geometry, partial(write_rows, path, number * size))
+            for number, shard in enumerate(shards)
+        )
         return pixels
 
     async def _download(self, source: ModelSource, fetch: Callable[[], object]) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from kiteray.data.preprocessing import Geometry
 from kiteray.execution.layout import Layout
 from kiteray.execution.shards import Destination, Shard, Stored
@@ -42,12 +44,22 @@ class Executor(ABC):
         """Read and decode a shard of image files, pass it through a network, and write the features."""
 
     @abstractmethod
+    async def decode(self, shard: Shard, geometry: Geometry, write: Callable[[np.ndarray], None]) -> None:
+        """Read and decode a shard of image files, and give the pixels to `write`, which uses the driver's files."""
+
+    @abstractmethod
     async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call a function that needs no model."""
 
     @abstractmethod
-    async def train(self, source: ModelSource, state: TrainState, method: Training, *arguments: Any) -> Any:
-        """Call a method of a `Trainer` that starts from `state`. A `PixelFile` may be among the arguments."""
+    async def train(
+        self, source: ModelSource, state: TrainState, method: Training, *arguments: Any, checkpoint: str | None = None
+    ) -> Any:
+        """Call a method of a `Trainer` that starts from `state`. A `PixelFile` may be among the arguments.
+
+        Checkpoints are named as the cache names them: the one to start from, and that of a `Segment` that is returned.
+        If the first is not there, this raises `MissingCheckpoint`.
+        """
 
     async def with_files(self, function: Callable[..., Any], *arguments: Any, shared: bool = False) -> Any:
         """Call a function that uses the driver's files. A `shared` result is left there, and returned as a handle."""

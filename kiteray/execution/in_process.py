@@ -5,22 +5,26 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from kiteray.data.pixels import pixel_batch
+from kiteray.data.preprocessing import Geometry
 from kiteray.errors import DeviceError, InputError, KiterayError, ModelError, one_line
 from kiteray.execution.executor import Description, Executor, Result, Training
 from kiteray.execution.layout import Layout
 from kiteray.execution.shards import Destination, Shard, Stored
-from kiteray.execution.worker import NO_BFLOAT16, Extracted, Worker
+from kiteray.execution.worker import NO_BFLOAT16, Extracted, Worker, checkpoint_in
 from kiteray.models.devices import best_precision, has_gpu, open_gpu
 from kiteray.models.heartbeat import listening
 from kiteray.models.info import Network
 from kiteray.models.names import ModelSource
 from kiteray.progress import Observer
 from kiteray.settings import ExtractionSettings
+from kiteray.store.cache import Cache
 from kiteray.training.recipes import TrainState
 
 # One thread serves every run, since the work borrows torch's global generator. The event loop stays free.
@@ -36,7 +40,7 @@ class InProcessExecutor(Executor):
     def __init__(self, settings: ExtractionSettings, observer: Observer | None = None) -> None:
         device = _device(settings.device, observer or Observer())
         self._layout = Layout(1, 1, torch.get_num_threads(), gpus=float(device != "cpu"), gpu_kind=device)
-        self._settings, self._worker = settings, Worker(device)
+        self._settings, self._worker, self._checkpoints = settings, Worker(device), Cache().checkpoints
 
     @property
     def layout(self) -> Layout:
@@ -50,14 +54,16 @@ class InProcessExecutor(Executor):
 
     async def extract(self, source: ModelSource, network: Network, shard: Shard, destination: Destination) -> Stored:
         def extract() -> Extracted:
-            settings, geometry, outputs = self._settings, network.preprocessing.geometry, list(destination.tables)
-            pixels = pixel_batch(list(shard.files.values()), geometry, settings.pixel_range, self.layout.threads)
+            pixels, outputs = self._pixels(shard, network.preprocessing.geometry), list(destination.tables)
             return self._worker.extract(
-                lambda: nullcontext(source), network, outputs, settings.batch_size, pixels, shard.regions
+                lambda: nullcontext(source), network, outputs, self._settings.batch_size, pixels, shard.regions
             )
 
         outputs, loaded, seconds = await self.compute(extract)
         return Stored(destination.write(outputs), loaded, seconds)
+
+    async def decode(self, shard: Shard, geometry: Geometry, write: Callable[[np.ndarray], None]) -> None:
+        write(await self.compute(self._pixels, shard, geometry))
 
     async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
         cancelled = threading.Event()
@@ -75,8 +81,16 @@ class InProcessExecutor(Executor):
         finally:
             cancelled.set()
 
-    async def train(self, source: ModelSource, state: TrainState, method: Training, *arguments: Any) -> Any:
-        return await self.compute(self._worker.train, lambda: nullcontext(source), state, 0, method, *arguments)
+    async def train(
+        self, source: ModelSource, state: TrainState, method: Training, *arguments: Any, checkpoint: str | None = None
+    ) -> Any:
+        store = self._checkpoints
+        state = replace(state, checkpoint=store.read(checkpoint) if checkpoint else None)
+        result = await self.compute(self._worker.train, lambda: nullcontext(source), state, 0, method, *arguments)
+        return result._replace(checkpoint=store.add(new)) if (new := checkpoint_in(result)) else result
+
+    def _pixels(self, shard: Shard, geometry: Geometry) -> np.ndarray:
+        return pixel_batch(list(shard.files.values()), geometry, self._settings.pixel_range, self.layout.threads)
 
 
 def _device(wanted: str, observer: Observer) -> str:

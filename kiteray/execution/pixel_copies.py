@@ -30,17 +30,14 @@ class PixelSender:
         self._copies: dict[PixelFile, PixelCopy] = {}
         self._sent = defaultdict[tuple[Slot, PixelFile], int](int)
 
-    def name(self, argument: Any) -> Any:
-        """Replace a pixel file by its `PixelCopy`. Any other argument is returned as it is."""
-        if not isinstance(argument, PixelFile):
-            return argument
-        return self._copies.setdefault(argument, PixelCopy(self._run, len(self._copies)))
+    def name(self, file: PixelFile) -> PixelCopy:
+        return self._copies.setdefault(file, PixelCopy(self._run, len(self._copies)))
 
-    def send(self, slot: Slot, file: PixelFile) -> Iterator[Any]:
-        """Yield a call for each block that the actor lacks. Each must have ended before the next is asked for."""
+    def lacking(self, slot: Slot, file: PixelFile) -> Iterator[slice]:
+        """Yield the rows of each block that the actor lacks. Each must have arrived before the next is asked for."""
         rows = max(1, BLOCK_BYTES // file.row_bytes)
         for start in range(self._sent[slot, file], len(file), rows):
-            yield slot.actor.keep_pixels.remote(self.name(file), start, file[start : start + rows])
+            yield slice(start, start + rows)
             self._sent[slot, file] = start + rows
 
 

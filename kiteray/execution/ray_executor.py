@@ -4,8 +4,11 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractContextManager
+from copy import copy
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from kiteray.data.pixel_file import PixelFile
 from kiteray.data.preprocessing import Geometry
@@ -26,7 +29,8 @@ from kiteray.execution.worker import OpenSource
 from kiteray.models.info import Network
 from kiteray.models.names import ModelSource
 from kiteray.settings import ExtractionSettings
-from kiteray.training.recipes import TrainState
+from kiteray.store.cache import Cache
+from kiteray.training.recipes import Segment, TrainState
 
 TRIES = 3
 PING_SECONDS = 60
@@ -53,7 +57,7 @@ class RayExecutor(Executor):
         self._decoder, self._read_ahead = Decoder(), ReadAhead(lambda: 2 * pool.layout.actors)
         self._payloads: dict[ModelSource, ModelPayload] = {}
         self._watchdog = Watchdog(pool.observer)
-        self._pixel_sender = PixelSender()
+        self._pixel_sender, self._checkpoints = PixelSender(), Cache().checkpoints
         self._node_with_files: asyncio.Task[str | None] | None = None
 
     @property
@@ -99,6 +103,15 @@ class RayExecutor(Executor):
         async with self._read_ahead.room_for(geometry, shard):
             return await self._attempt(forward, need, prepare=get_pixels)
 
+    async def decode(self, shard: Shard, geometry: Geometry, write: Callable[[np.ndarray], None]) -> None:
+        async def attempt(slot: Slot, _: int) -> None:
+            if slot.node != await self._drivers_node():
+                return await self.with_files(write, *await self._decode(slot, shard, [geometry]))
+            arguments = shard.files, [geometry], self._settings.pixel_range, self._pool.threads_for(slot)
+            return await self._task(slot, "Decoding", ray_tasks.decode_to, write, *arguments)
+
+        await self._attempt(attempt)
+
     async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
         return await self._attempt(lambda slot, _: self._task(slot, "A computation", function, *arguments))
 
@@ -120,16 +133,26 @@ class RayExecutor(Executor):
         on = None if self._pool.embedded else self._pool.transfers.scheduler("files", node)
         return await self._attempt(attempt, on=on)
 
-    async def train(self, source: ModelSource, state: TrainState, method: Training, *arguments: Any) -> Any:
-        files = [] if self._pool.embedded else [each for each in arguments if isinstance(each, PixelFile)]
-        sent = list(map(self._pixel_sender.name, arguments)) if files else arguments
+    async def train(
+        self, source: ModelSource, state: TrainState, method: Training, *arguments: Any, checkpoint: str | None = None
+    ) -> Any:
+        store = self._checkpoints
 
         async def attempt(slot: Slot, losses: int) -> Any:
             self._pool.stop_sharing(slot)
-            for file in files:
-                for call in self._pixel_sender.send(slot, file):
-                    await self._watched(call, slot, source.name)
-            return await self._call(slot, "train", source, state, losses, method, *sent)
+            has_files = slot.node == await self._drivers_node()
+            start, sent = checkpoint, list(arguments)
+            if checkpoint and not has_files:
+                start = await self.with_files(store.read, checkpoint, shared=True)
+            if not (has_files or self._pool.embedded):
+                sent = [await self._copied(each, slot, source.name) for each in arguments]
+            call, new = slot.actor.train.options(num_returns=2).remote(
+                slot.heartbeat, store if has_files else None, start, self._sent(source), state, losses, method, *sent
+            )
+            result = await self._watched(call, slot, source.name)
+            if isinstance(result, Segment) and result.checkpoint == "":
+                return result._replace(checkpoint=await self.with_files(store.add, new))
+            return result
 
         return await self._attempt(attempt, Work.TRAINING)
 
@@ -145,6 +168,17 @@ class RayExecutor(Executor):
             files = await self.with_files(dict, files, shared=True)
         arguments = files, geometries, self._settings.pixel_range, self._pool.threads_for(slot)
         return await self._task(slot, "Decoding", ray_tasks.decode, *arguments, kept=len(geometries))
+
+    async def _copied(self, argument: Any, slot: Slot, name: str) -> Any:
+        """Send an actor what it lacks of a pixel file, and name its copy. Any other argument is returned as it is."""
+        if not isinstance(argument, PixelFile):
+            return argument
+        sent = self._pixel_sender.name(argument)
+        for rows in self._pixel_sender.lacking(slot, argument):
+            # With a file handle of its own, since blocks for several actors may be read at once.
+            block = await self.with_files(copy(argument).__getitem__, rows, shared=True)
+            await self._watched(slot.actor.keep_pixels.remote(sent, rows.start, block), slot, name)
+        return sent
 
     async def _extract(
         self, slot: Slot, source: ModelSource, network: Network, pixels: Any, shard: Shard, destination: Destination

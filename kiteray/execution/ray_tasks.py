@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 from kiteray.data.decode import PixelRange
 from kiteray.data.pixels import pixel_batches
 from kiteray.data.preprocessing import Geometry
+from kiteray.execution.driver_files import using_files
 from kiteray.execution.ray_internals import ray
 from kiteray.execution.watchdog import posting_heartbeat
 from kiteray.models.heartbeat import beat
@@ -44,3 +45,7 @@ def decode(
     files: Mapping[str, bytes], geometries: list[Geometry], pixel_range: PixelRange, threads: int
 ) -> list[np.ndarray]:
     return pixel_batches(list(files.values()), geometries, pixel_range, threads)
+
+
+def decode_to(write: Callable[[np.ndarray], None], *arguments: Any) -> None:
+    using_files(write, *decode(*arguments))

@@ -47,6 +47,10 @@ class Session:
         finally:
             future.cancel()  # on Ctrl-C
 
+    @property
+    def is_connected(self) -> bool:
+        return self._connected is not None
+
     def cancel(self) -> None:
         """Make the `run` that another thread is in raise `CancelledError`."""
         if self._work:

@@ -12,7 +12,7 @@ import numpy as np
 from kiteray.models.heartbeat import beat
 from kiteray.models.info import InputConfig, ModelFacts, ModelInfo, Network
 from kiteray.models.names import ModelSource
-from kiteray.training.recipes import TrainState
+from kiteray.training.recipes import Segment, TrainState
 
 if TYPE_CHECKING:
     from kiteray.models.forward import Forward
@@ -34,6 +34,11 @@ class Extracted(NamedTuple):
     """Whether the network had to be loaded first."""
     seconds: float
     """The time of the forward pass alone."""
+
+
+def checkpoint_in(result: Any) -> bytes | None:
+    """Give the checkpoint that `Worker.train` has returned, if it has."""
+    return result.checkpoint if isinstance(result, Segment) and isinstance(result.checkpoint, bytes) else None
 
 
 class Worker:

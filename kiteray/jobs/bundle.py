@@ -4,7 +4,7 @@ import io
 import json
 import shutil
 import tarfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -58,12 +58,12 @@ def pack(whole_request: RankRequest | SelectRequest, folder: Path) -> list[Path]
         "holdout": holdout and holdout_json(holdout),
     }
     contents = {"manifest.json": json.dumps(manifest).encode()}
-    contents |= {f"images/{image}": data for sample in request.samples for image, data in sample.files.items()}
+    images = ImageFiles.joined([*(sample.files for sample in request.samples), _holdout_files(holdout)])
     if request.settings.thresholds not in RULES:
         contents["thresholds.json"] = Path(request.settings.thresholds).read_bytes()
     with TemporaryFile(dir=scratch_folder()) as whole:
         with tarfile.open(fileobj=whole, mode="w", dereference=True) as archive:
-            for name, data in chain(contents.items(), _holdout_files(holdout, contents) if holdout else ()):
+            for name, data in chain(contents.items(), ((f"images/{image}", images[image]) for image in images)):
                 member = tarfile.TarInfo(name)
                 member.size = len(data)
                 archive.addfile(member, io.BytesIO(data))
@@ -121,21 +121,18 @@ def unpack(pieces: Iterable[Path], folder: Path) -> RankRequest | SelectRequest:
     if not isinstance(settings, SelectSettings):
         return request
     holdout = holdout_from(manifest["holdout"], request.summary, settings.metric, folder / "images")
-    return SelectRequest(request, settings, holdout, None)
+    return SelectRequest(request, settings, holdout)
 
 
-def _holdout_files(holdout: Holdout, packed: Collection[str]) -> Iterator[tuple[str, bytes]]:
-    """Yield the holdout's files that are not `packed` yet, under their names in the bundle."""
-    size = 0
-    for image, data in (file for part in holdout.parts for chunk in part.chunks() for file in chunk.items()):
-        if (size := size + len(data)) > MOST_HOLDOUT_BYTES:
-            raise InputError(
-                f"the images to train and test on are past the {byte_size(MOST_HOLDOUT_BYTES)} that a job may carry; "
-                "give a smaller --max-images, shrink the images, or run `kiteray select --address` on a node",
-                "max_images",
-            )
-        if f"images/{image}" not in packed:
-            yield f"images/{image}", data
+def _holdout_files(holdout: Holdout | None) -> ImageFiles:
+    files = ImageFiles.joined(part.files for part in (holdout.parts if holdout else ()))
+    if files.nbytes > MOST_HOLDOUT_BYTES:
+        raise InputError(
+            f"the images to train and test on are past the {byte_size(MOST_HOLDOUT_BYTES)} that a job may carry; "
+            "give a smaller --max-images, shrink the images, or run `kiteray select --address` on a node",
+            "max_images",
+        )
+    return files
 
 
 def _sample_json(sample: Sample) -> dict[str, Any]:

@@ -1,12 +1,12 @@
 """A selection's holdout as JSON for a bundle's manifest, and back again with its images in a folder."""
 
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kiteray.data.holdout import Holdout, Part
+from kiteray.data.image_files import ImageFiles, Span
 from kiteray.data.listing import Entry
 from kiteray.results.target import TargetSummary
 from kiteray.tasks import TASKS
@@ -37,15 +37,13 @@ def holdout_from(saved: dict[str, Any], summary: TargetSummary, metric: str | No
         Encoding(saved["names"], np.array(saved["mean"]), np.array(saved["deviation"])),
     )
 
-    def read(entries: Iterable[Entry]) -> Iterator[tuple[str, bytes]]:
-        return ((entry.locator, (images / entry.locator).read_bytes()) for entry in entries)
-
     def part(rows: list[list[Any]]) -> Part:
         entries = {
             image: Entry(path, task.label_from_json(label, encoding), image, split, group)
             for image, path, label, split, group in rows
         }
-        return Part(read, entries, task.encode([entry.label for entry in entries.values()], encoding))
+        files = ImageFiles({image: Span.of(images / image) for image in entries})
+        return Part(files, entries, task.encode([entry.label for entry in entries.values()], encoding))
 
     training, validation, test = map(part, saved["parts"])
     judged = task.judged_by(metric, encoding, training.labels)

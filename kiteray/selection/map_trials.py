@@ -1,5 +1,7 @@
 """Trials of a task whose head reads feature maps. Such a head is trained by steps, even on a frozen network."""
 
+from functools import partial
+
 from kiteray.data.holdout import Holdout, Part
 from kiteray.execution.engine import Engine
 from kiteray.keys import key_of
@@ -39,12 +41,9 @@ class MapTrialRunner(TrialRunner):
         assert head.weights
         if not cached:
             cache.put(key, record := {"checkpoint": cache.checkpoints.add(head.weights)})
-
-        async def state() -> TrainState:
-            return TrainState(self.infos[candidate], None, self.holdout.task, head)
-
-        own = key_of(key, record["checkpoint"])
-        outputs = [await self._predict(candidate, own, part, state) for part in (validation, test)]
+        state = TrainState(self.infos[candidate], None, self.holdout.task, head)
+        own, call = key_of(key, record["checkpoint"]), partial(self.engine.executor.train, candidate.source, state)
+        outputs = [await self._predict(candidate, own, part, call) for part in (validation, test)]
         count(sum(map(len, self.head_parts)) * self.infos[candidate].gflops, not cached)
         self._heads[candidate] = head, outputs[1]
         return self.holdout.task.evaluate(outputs[0], validation.labels)

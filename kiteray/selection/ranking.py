@@ -1,18 +1,21 @@
 """A ranking from its request to its stored result."""
 
 import dataclasses
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from kiteray.data.listing import Entry
-from kiteray.data.sampling import Sample
+from kiteray.data.reading import Keep
+from kiteray.data.sampling import DEFAULT_SIZE, Sample, draw_samples
 from kiteray.data.target import Target
 from kiteray.errors import ModelError, abbreviate, unknown
-from kiteray.execution.cleanup import temporary_folder
 from kiteray.execution.engine import Engine
-from kiteray.execution.session import run_in_session, session
+from kiteray.execution.session import run_in_session
+from kiteray.keys import key_of
 from kiteray.models.names import ModelSource, parse_name
 from kiteray.models.zoos import choose_models, choose_one
 from kiteray.progress import Observer
@@ -24,16 +27,15 @@ from kiteray.results.values import LeftOut
 from kiteray.scores.ridge import probe_of_guessing
 from kiteray.selection import ordering
 from kiteray.selection.diagnostics import diagnose_leaders, draw_labels
+from kiteray.selection.drawers import Drawer, worker_drawer
 from kiteray.selection.opening import announce_samples, open_target
 from kiteray.selection.ordering import ScoredRow
 from kiteray.selection.recommendation import recommend
-from kiteray.selection.samples import Drawn, draw, draw_to_folder
 from kiteray.selection.scorer import options_for
 from kiteray.selection.scoring import Scoring
 from kiteray.selection.stages import Deadline, StageLoop
 from kiteray.selection.trade_off import trade_off
 from kiteray.settings import RankSettings, SelectSettings
-from kiteray.store.home import scratch_folder
 from kiteray.store.runs import Records, new_run_id, now
 from kiteray.versions import versions
 
@@ -68,10 +70,10 @@ class Inputs:
 
 
 def prepare(
-    target: Any, models: Any, observer: Observer, settings: dict[str, Any], run_id: str | None = None
+    target: Any, models: Any, observer: Observer, settings: dict[str, Any], drawer: Drawer | None = None
 ) -> RankRequest:
     """Check the settings, read the target and draw the samples."""
-    return draw_request(open_inputs(target, models, RankSettings.of(settings)), observer, run_id)
+    return draw_request(open_inputs(target, models, RankSettings.of(settings)), observer, drawer or Drawer())
 
 
 def open_inputs(target: Any, models: Any, settings: RankSettings) -> Inputs:
@@ -89,15 +91,31 @@ def open_inputs(target: Any, models: Any, settings: RankSettings) -> Inputs:
     return Inputs(started, settings, sources, reference, opened, paths)
 
 
-def draw_request(
-    inputs: Inputs, observer: Observer, run_id: str | None, avoided: Collection[Entry] = ()
+def draw_request(inputs: Inputs, observer: Observer, drawer: Drawer, run_id: str | None = None) -> RankRequest:
+    """Draw the samples, and announce the target and the models."""
+    settings, target = inputs.settings, inputs.target
+    entries, draw = target.listing.entries, partial(draw_for_ranking, settings)
+    known = len(entries), entries[0].draw_key, target.split, settings.probe_size
+    keys = [key_of("drawn", *known, seed) for seed in settings.sample_seeds]
+    return announce_request(inputs, *drawer.draw(draw, target, images_in_samples(settings), keys), observer, run_id)
+
+
+def draw_for_ranking(
+    settings: RankSettings, target: Target, keep: Keep, avoided: Collection[Entry] = ()
+) -> tuple[list[Sample], TargetSummary]:
+    """Draw a sample for each seed, with none of the `avoided` images, and sum up the target as reading has shown it."""
+    samples = draw_samples(target, settings.probe_size, settings.sample_seeds, avoided, keep)
+    return samples, target.summary(len(samples[0]))
+
+
+def images_in_samples(settings: RankSettings) -> int:
+    return sys.maxsize if settings.probe_size == "all" else (settings.probe_size or DEFAULT_SIZE) * settings.seeds
+
+
+def announce_request(
+    inputs: Inputs, samples: list[Sample], summary: TargetSummary, observer: Observer, run_id: str | None
 ) -> RankRequest:
-    """Draw the samples, with none of the `avoided` images, and announce the target and the models."""
-    return _announced(inputs, draw(inputs.target, inputs.settings, avoided), observer, run_id)
-
-
-def _announced(inputs: Inputs, drawn: Drawn, observer: Observer, run_id: str | None = None) -> RankRequest:
-    settings, sources, (samples, summary) = inputs.settings, inputs.sources, drawn
+    settings, sources = inputs.settings, inputs.sources
     announce_samples(summary, samples, observer)
     observer.plan("Models", abbreviate((source.name for source in sources), 8))
     run_id = run_id or new_run_id()
@@ -115,11 +133,10 @@ def _announced(inputs: Inputs, drawn: Drawn, observer: Observer, run_id: str | N
 
 
 def rank_target(target: Any, models: Any, observer: Observer, settings: dict[str, Any]) -> Ranking:
-    """Prepare a request and execute it, with the sample's images in a scratch folder meanwhile."""
+    """Prepare a request and execute it, with the sample's images on disk meanwhile."""
     inputs = open_inputs(target, models, RankSettings.of(settings))
-    with temporary_folder(scratch_folder()) as folder, session() as current:
-        drawn = draw_to_folder(inputs.target, inputs.settings, folder, current, observer)
-        return execute(_announced(inputs, drawn, observer), observer)
+    with worker_drawer(inputs.settings, observer) as drawer:
+        return execute(draw_request(inputs, observer, drawer), observer)
 
 
 def execute(request: RankRequest, observer: Observer) -> Ranking:

@@ -2,22 +2,37 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kiteray.data.holdout import MOST_HELD_OUT, Holdout, draw_holdout
+from kiteray.data.reading import Keep
+from kiteray.data.sampling import Sample
+from kiteray.data.target import Target
 from kiteray.errors import abbreviate
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import run_in_session
 from kiteray.progress import Observer
 from kiteray.report.files import check_output
 from kiteray.report.ranking import Ranking
+from kiteray.results.target import TargetSummary
 from kiteray.selection.budget import ROUNDS
+from kiteray.selection.drawers import Drawer, worker_drawer
 from kiteray.selection.finetuning import FineTuning
 from kiteray.selection.ordering import ScoredRow
-from kiteray.selection.ranking import Inputs, RankRequest, draw_request, open_inputs, rank_models, work_of
+from kiteray.selection.ranking import (
+    Inputs,
+    RankRequest,
+    announce_request,
+    draw_for_ranking,
+    images_in_samples,
+    open_inputs,
+    rank_models,
+    work_of,
+)
 from kiteray.selection.scoring import KEPT_FOR_TRAINING
 from kiteray.selection.select_plan import CLOSING_SECONDS, LEAST_HEAD_IMAGES, SelectPlan, decoding_seconds
 from kiteray.selection.shortlist import choose_shortlist
@@ -39,35 +54,41 @@ class SelectRequest:
     ranking: RankRequest
     settings: SelectSettings
     holdout: Holdout
-    save: str | os.PathLike[str] | None
+    save: str | os.PathLike[str] | None = None
 
 
 def prepare_selection(
-    target: Any,
-    models: Any,
-    observer: Observer,
-    settings: dict[str, Any],
-    save: str | os.PathLike[str] | None = None,
-    run_id: str | None = None,
+    target: Any, models: Any, observer: Observer, settings: dict[str, Any], drawer: Drawer | None = None
 ) -> SelectRequest:
     """Check the settings, open the target, and draw its holdout and its samples."""
     chosen = SelectSettings.of(settings)
-    return draw_selection(open_inputs(target, models, chosen), chosen, observer, save, run_id)
+    return draw_selection(open_inputs(target, models, chosen), chosen, observer, drawer or Drawer())
+
+
+def select_for_target(
+    target: Any, models: Any, observer: Observer, settings: dict[str, Any], save: str | os.PathLike[str] | None
+) -> Ranking:
+    """Prepare a selection and execute it, with its images on disk meanwhile."""
+    chosen = SelectSettings.of(settings)
+    inputs = open_inputs(target, models, chosen)
+    if save:
+        check_output(save, [".safetensors"], [source.path for source in inputs.sources])
+    with worker_drawer(chosen, observer) as drawer:
+        return execute_selection(replace(draw_selection(inputs, chosen, observer, drawer), save=save), observer)
 
 
 def draw_selection(
-    inputs: Inputs, chosen: SelectSettings, observer: Observer, save: str | os.PathLike[str] | None, run_id: str | None
+    inputs: Inputs, chosen: SelectSettings, observer: Observer, drawer: Drawer, run_id: str | None = None
 ) -> SelectRequest:
     """Split the target, draw the samples from outside its test split, and announce the plan."""
-    if save:
-        check_output(save, [".safetensors"], [source.path for source in inputs.sources])
     chosen = chosen.for_task(inputs.target.task)
-    holdout = _holdout(inputs, chosen)
-    request = draw_request(inputs, observer, run_id, holdout.test_split)
-    holdout.summary = request.summary
+    images = chosen.max_images + 2 * MOST_HELD_OUT + images_in_samples(chosen)
+    holdout, samples, summary = drawer.draw(partial(_draw, chosen), inputs.target, images)
+    request = announce_request(inputs, samples, summary, observer, run_id)
+    holdout.summary = summary
     observer.plan("Images", str(holdout))
     observer.plan("Plan", _stages_in_words(chosen, len(inputs.sources)))
-    return SelectRequest(request, chosen, holdout, save)
+    return SelectRequest(request, chosen, holdout)
 
 
 def execute_selection(request: SelectRequest, observer: Observer) -> Ranking:
@@ -96,14 +117,14 @@ def _judging_seconds(request: SelectRequest, models: int) -> float:
     return min(judging, MOST_JUDGING_SHARE * budget)
 
 
-def _holdout(inputs: Inputs, settings: SelectSettings) -> Holdout:
-    """Split the target, and read no more of it than a small share of the budget allows."""
-    target = inputs.target
+def _draw(settings: SelectSettings, target: Target, keep: Keep) -> tuple[Holdout, list[Sample], TargetSummary]:
+    """Split the target, read no more of it than a small share of the budget allows, and draw the samples."""
     list(target.read(target.usable()[:: max(1, len(target.usable()) // 16)]))  # a few images tell their size
     affordable = int(READING_SHARE * settings.budget / decoding_seconds(target.summary(0)))
     training, held_out = (max(LEAST_HEAD_IMAGES, affordable * sixths // 6) for sixths in (4, 1))
     most_training, most_held_out = min(settings.max_images, training), min(MOST_HELD_OUT, held_out)
-    return draw_holdout(target, (), most_training, settings.seed, settings.metric, most_held_out)
+    holdout = draw_holdout(target, (), most_training, settings.seed, settings.metric, most_held_out, keep)
+    return holdout, *draw_for_ranking(settings, target, keep, holdout.test_split)
 
 
 def _stages_in_words(settings: SelectSettings, models: int) -> str:

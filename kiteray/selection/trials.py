@@ -3,25 +3,33 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from kiteray.data.holdout import Holdout, Part
+from kiteray.data.image_files import ImageFiles
 from kiteray.data.preprocessing import Geometry
 from kiteray.errors import ModelError
 from kiteray.execution.engine import Engine
+from kiteray.execution.executor import Training
 from kiteray.execution.room import Room
 from kiteray.keys import key_of
 from kiteray.models.info import CUT, FEATURES, ModelInfo, Network
 from kiteray.models.names import ModelSource
 from kiteray.results.ranking import Row
 from kiteray.selection.stages import Count
+from kiteray.store.checkpoints import MissingCheckpoint
 from kiteray.tasks.base import Head, LinearTask, MapHead, Metrics
 from kiteray.training.recipes import REVISION, Profile, Schedule, Segment, TrainState
 
 SECONDS_FOR_A_HEAD_WEIGHT_AND_IMAGE = 2e-8  # roughly, on one core
+
+TrainerCall = Callable[..., Awaitable[Any]]
+"""Takes the name of a `Trainer`'s method, and its arguments."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +81,7 @@ class TrialRunner:
         self._heads: dict[Candidate, tuple[Head | MapHead, np.ndarray]] = {}  # each with its test outputs
         self._pixels: dict[tuple[Geometry, str], Any] = {}
         self._decoding: dict[Geometry, asyncio.Lock] = defaultdict(asyncio.Lock)
-        # Work that waits for an actor would hold its checkpoint in memory meanwhile.
+        # A trial whose turn is far off would otherwise have its pixels decoded before the first ones train.
         self._room = Room(engine.executor)
 
     def key(self, trial: Trial) -> str:
@@ -107,25 +115,20 @@ class TrialRunner:
 
     async def fit_head(self, candidate: Candidate, count: Count) -> Metrics:
         """Fit a head to the frozen features, and return its result on the validation images."""
-        info, output, holdout = self.infos[candidate], candidate.output, self.holdout
+        info, output, holdout, parts = self.infos[candidate], candidate.output, self.holdout, self.head_parts
+        engine, files = self.engine, ImageFiles.joined(part.files for part in parts)
 
-        def on_images(images: int, forwarded: bool) -> None:
-            count(images * info.gflops, forwarded)
+        async def fit(is_repeat: bool) -> tuple[Head, np.ndarray, np.ndarray]:
+            def on_images(images: int, forwarded: bool) -> None:
+                count(0 if is_repeat else images * info.gflops, forwarded)
 
-        async def features(part: Part) -> np.ndarray:
-            chunks = [
-                await self.engine.features(candidate.source, Network(info), [output], files, on_images)
-                for files in part.chunks()
-            ]
-            return np.vstack([chunk[output] for chunk in chunks])
+            stored = await engine.store(candidate.source, Network(info), [output], files, on_images)
+            features = await engine.executor.with_files(stored[output].read, list(files), shared=True)
+            return await engine.executor.compute(_fit_head, holdout.task, features, parts[0].labels, parts[1].labels)
 
-        assert isinstance(holdout.task, LinearTask)
-        training, validation, test = [await features(part) for part in self.head_parts]
-        head = await self.engine.executor.compute(
-            holdout.task.fit_head, training, self.head_parts[0].labels, validation, holdout.validation.labels
-        )
-        self._heads[candidate] = head, head.outputs(test)
-        return holdout.task.evaluate(head.outputs(validation), holdout.validation.labels)
+        head, validation, test = await engine.despite_damage(fit)
+        self._heads[candidate] = head, test
+        return holdout.task.evaluate(validation, holdout.validation.labels)
 
     def cached(self, trial: Trial) -> dict[str, Any] | None:
         """Look up the record of a trial's latest round: its checkpoint, validation, seconds and halvings."""
@@ -136,74 +139,82 @@ class TrialRunner:
     async def train(self, trial: Trial) -> dict[str, Any]:
         """Train the trial's latest round, and return the record of it."""
         async with self._room:
-            return (await self._train(trial))[0]
+            return await self._train(trial)
 
     async def test(self, trial: Trial) -> np.ndarray:
         """Give the trial's outputs for the test images."""
         if not trial.ends:
             return self._heads[trial.candidate][1]
-        return await self._predict(trial.candidate, self.key(trial), self.holdout.test, lambda: self._state(trial))
+        return await self._predict(trial.candidate, self.key(trial), self.holdout.test, partial(self._call, trial))
 
     async def export(self, trial: Trial, about: dict[str, Any]) -> bytes:
         """Serialise the trial's model, with `about` as its metadata."""
-        state = await self._state(trial)
-        return await self.engine.executor.train(trial.candidate.source, state, "export", about)
+        return await self._call(trial, "export", about)
 
     def discard(self, trial: Trial) -> None:
         """Delete the trial's checkpoint. Its result stays cached."""
         if (record := self.cached(trial)) and record["checkpoint"]:
             self.engine.cache.checkpoints.discard(record["checkpoint"])
 
-    async def _predict(
-        self, candidate: Candidate, key: str, part: Part, state: Callable[[], Awaitable[TrainState]]
-    ) -> np.ndarray:
-        """Give the outputs for a part's images from the table named `key`, or else from the model in `state`."""
+    async def _predict(self, candidate: Candidate, key: str, part: Part, call: TrainerCall) -> np.ndarray:
+        """Give the outputs for a part's images from the table named `key`, or else from the model behind `call`."""
         images, table = self._row_names(part), self.engine.cache.features(key, candidate.name, "head")
         if len(rows := table.get(images)) == len(images):
             return np.stack([rows[image] for image in images])
         async with self._room:
-            model, pixels = await state(), await self._pixels_of(candidate, part)
-            outputs = await self.engine.executor.train(candidate.source, model, "predict", pixels, part.labels)
+            outputs = await call("predict", await self._pixels_of(candidate, part), part.labels)
         table.add(images, outputs)
         return outputs
 
     def _row_names(self, part: Part) -> list[str]:
         return list(part.entries)
 
-    async def _train(self, trial: Trial) -> tuple[dict[str, Any], bytes | None]:
+    async def _train(self, trial: Trial) -> dict[str, Any]:
         candidate, (training, validation, _) = trial.candidate, self.holdout.parts
-        state = await self._state(replace(trial, ends=trial.ends[:-1]))
+        earlier = replace(trial, ends=trial.ends[:-1])
         data = await self._pixels_of(candidate, training), training.labels, await self._pixels_of(candidate, validation)
-        segment: Segment = await self.engine.executor.train(
-            candidate.source, state, "train", trial.schedule, trial.steps, *data, validation.labels
-        )
-        self.steps_taken += trial.steps - state.step
+        segment: Segment = await self._call(earlier, "train", trial.schedule, trial.steps, *data, validation.labels)
+        self.steps_taken += trial.steps - earlier.steps
         record = {
-            "checkpoint": segment.checkpoint and self.engine.cache.checkpoints.add(segment.checkpoint),
+            "checkpoint": segment.checkpoint,
             "validation": self.holdout.task.evaluate(segment.outputs, validation.labels),
             "seconds": segment.seconds,
             "halvings": segment.halvings,
             "machine": key_of(self.engine.machine),
         }
         self.engine.cache.put(self.key(trial), record)
-        return record, segment.checkpoint
+        return record
 
-    async def _state(self, trial: Trial) -> TrainState:
-        candidate = trial.candidate
+    async def _call(self, trial: Trial, method: Training, *arguments: Any) -> Any:
+        """Call a method of a `Trainer` that holds the trial's model."""
+        candidate, train = trial.candidate, self.engine.executor.train
         state = TrainState(self.infos[candidate], candidate.row.layer, self.holdout.task, self._heads[candidate][0])
+
+        async def from_checkpoint(record: dict[str, Any]) -> Any:
+            resumed = replace(state, step=trial.steps, halvings=record["halvings"])
+            return await train(candidate.source, resumed, method, *arguments, checkpoint=record["checkpoint"])
+
         if not trial.ends:
-            return state
-        record = self.cached(trial)
-        checkpoint = self.engine.cache.checkpoints.get(record["checkpoint"]) if record else None
-        if not (record and checkpoint):
-            record, checkpoint = await self._train(trial)
-        if not checkpoint:
+            return await train(candidate.source, state, method, *arguments)
+        if (record := self.cached(trial)) and record["checkpoint"]:
+            with suppress(MissingCheckpoint):
+                return await from_checkpoint(record)
+        if not (record := await self._train(trial))["checkpoint"]:
             raise ModelError("its checkpoint was lost, and it diverged when it was trained again")
-        return replace(state, step=trial.steps, checkpoint=checkpoint, halvings=record["halvings"])
+        return await from_checkpoint(record)
 
     async def _pixels_of(self, candidate: Candidate, part: Part) -> Any:
         geometry = self.infos[candidate].preprocessing.geometry
         async with self._decoding[geometry]:
             if (geometry, part.key) not in self._pixels:
-                self._pixels[geometry, part.key] = await self.engine.shared_pixels(part.chunks(), geometry)
+                self._pixels[geometry, part.key] = await self.engine.shared_pixels(part.files, geometry)
         return self._pixels[geometry, part.key]
+
+
+def _fit_head(
+    task: LinearTask, features: np.ndarray, labels: np.ndarray, validation_labels: np.ndarray
+) -> tuple[Head, np.ndarray, np.ndarray]:
+    """Fit a head to the first rows, and give it with its outputs for the validation and the test rows that follow."""
+    training, validation, test = np.split(features, np.cumsum([len(labels), len(validation_labels)]))
+    head = task.fit_head(training, labels, validation, validation_labels)
+    return head, head.outputs(validation), head.outputs(test)

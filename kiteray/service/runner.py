@@ -3,17 +3,16 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
-from kiteray.data.listing import Listing, Unreadable
 from kiteray.errors import KiterayError, one_line
 from kiteray.execution.session import Session
+from kiteray.models.heartbeat import listening
 from kiteray.progress import LogObserver
 from kiteray.report.ranking import Ranking
+from kiteray.selection.drawers import worker_drawer
 from kiteray.selection.ranking import draw_request, execute, open_inputs
 from kiteray.selection.selecting import draw_selection, execute_selection
 from kiteray.service import workload
@@ -67,17 +66,6 @@ class JobObserver(LogObserver):
     def stop_if_cancelled(self) -> None:
         if self.job.status == "cancelled":
             raise Cancelled
-
-    def watch_reading(self, listing: Listing) -> None:
-        """Stop between two files as well, since the reading of a target reports no progress."""
-        read = listing.read
-
-        def watched(locators: Sequence[Any]) -> Iterator[tuple[Any, bytes | Unreadable]]:
-            for file in read(locators):
-                self.stop_if_cancelled()
-                yield file
-
-        listing.read = watched
 
 
 class Runner:
@@ -170,12 +158,13 @@ class Runner:
             raise KiterayError(f"{refused.pop()} is no longer on this service's list of models")
         inputs = open_inputs(target := target_of(job, self._config), models, settings)
         workload.require_within(self._config.max_work, settings, len(models), inputs.target)
-        observer.watch_reading(inputs.target.listing)
         # The stored run says where its target is, so that a colleague can verify it by its id. Replies leave that out.
         inputs = replace(inputs, paths={} if job.upload else {job.target: target.prefix + target.path})
-        if isinstance(settings, SelectSettings):
-            return execute_selection(draw_selection(inputs, settings, observer, None, job.run_id), observer)
-        return execute(draw_request(inputs, observer, job.run_id), observer)
+        # Reading a target reports no progress, but it has a heartbeat.
+        with worker_drawer(settings, observer) as drawer, listening(lambda _: observer.stop_if_cancelled()):
+            if isinstance(settings, SelectSettings):
+                return execute_selection(draw_selection(inputs, settings, observer, drawer, job.run_id), observer)
+            return execute(draw_request(inputs, observer, drawer, job.run_id), observer)
 
     def _uploads_in_use(self) -> set[str | None]:
         return {job.upload for job in list(self.jobs.values()) if job.is_open}

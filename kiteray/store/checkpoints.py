@@ -2,8 +2,13 @@
 
 from contextlib import suppress
 
+from kiteray.errors import ModelError
 from kiteray.keys import digest
 from kiteray.store.location import Location
+
+
+class MissingCheckpoint(ModelError):
+    """A checkpoint was pruned or damaged."""
 
 
 class Checkpoints:
@@ -23,6 +28,11 @@ class Checkpoints:
             data = self._file(name).read()
             return data if digest(data) == name else None
         return None
+
+    def read(self, name: str) -> bytes:
+        if (data := self.get(name)) is None:
+            raise MissingCheckpoint("its checkpoint vanished from the cache; is that being pruned?")
+        return data
 
     def discard(self, name: str) -> None:
         self._file(name).delete()

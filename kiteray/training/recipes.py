@@ -99,8 +99,8 @@ class TrainState:
 class Segment(NamedTuple):
     """The result of training from one round's end to the next."""
 
-    checkpoint: bytes | None
-    """None if training diverged."""
+    checkpoint: bytes | str | None
+    """Its bytes or, once an executor has stored them, their name. None if training diverged."""
     outputs: np.ndarray
     """A row for each validation image: the head's outputs, or what its task measures of them."""
     seconds: float

@@ -62,7 +62,7 @@ class Prepared(Exception):
     ],
 )
 def test_only_what_is_given_overrides_defaults_and_presets(name, required, keywords, expected, monkeypatch):
-    def prepare(target, models, observer, settings):
+    def prepare(target, models, observer, settings, drawer=None):
         raise Prepared(RankSettings.of(settings).model_dump(include=set(expected)))
 
     monkeypatch.setattr("kiteray.api.rank.rank_target", prepare)

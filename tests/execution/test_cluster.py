@@ -21,11 +21,16 @@ import factories
 import kiteray
 from box_pairs import make_box_pairs
 from kiteray.api.runs import look_up
+from kiteray.data.image_files import Span
+from kiteray.data.pixel_file import PixelFile
+from kiteray.data.target import Target
 from kiteray.execution.layout import plan_layout
 from kiteray.execution.runtime import connected, nodes
 from kiteray.execution.session import run_in_session
 from kiteray.progress import Observer
 from kiteray.settings import ExtractionSettings
+from kiteray.store.checkpoints import Checkpoints
+from kiteray.store.features import StoredRows
 from kiteray_cli.main import app
 from nodes import UNSHARE, Nodes, kill, pending_demand, ray_token
 from samples import QUICK, Heard, free_ports, kiteray_command, make_shapes, values_of, wait_until
@@ -115,7 +120,7 @@ def test_a_joined_cluster_ranks_alike_and_gets_everything_back(cluster, private,
 def test_a_driver_whose_node_has_its_files_touches_no_image_and_no_feature(
     cluster, private, shapes, models, expected, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("kiteray.selection.samples.MOST_READ_BY_THE_DRIVER", 0)
+    monkeypatch.setattr("kiteray.selection.drawers.MOST_READ_BY_THE_DRIVER", 0)
     settings = QUICK | {"address": cluster.address, "thumbnails": False}
     own = pytest.approx({key: value for key, value in expected.items() if key[0] == models[1]}, abs=1e-4)
     with kiteray.session():
@@ -132,6 +137,40 @@ def test_a_driver_whose_node_has_its_files_touches_no_image_and_no_feature(
     monkeypatch.delattr("kiteray.execution.session.Session.executor")
     assert values_of(kiteray.rank("data", models[1], **settings)) == own
     assert not list(tmp_path.glob("*/cache/session-*"))
+
+
+def test_a_driver_whose_node_has_its_files_selects_and_verifies_without_the_data(
+    cluster, shapes, models, tmp_path, monkeypatch
+):
+    driver, settings = os.getpid(), {"epochs": 1, "recipes": "gentle", "method": "full", "actors": os.cpu_count()}
+
+    def only_on_workers(method):
+        def guarded(*arguments):
+            assert os.getpid() != driver
+            return method(*arguments)
+
+        return guarded
+
+    def losses(address):
+        monkeypatch.setenv("KITERAY_HOME", str(tmp_path / str(bool(address))))
+        run = kiteray.select(shapes, models[1], resolution=32, thumbnails=False, address=address, **settings)
+        again = kiteray.verify(run, seed=1, address=address, **settings)
+        return [each.validation_loss for own in (run.verification, again) for each in own.trials[0].rounds]
+
+    with kiteray.session():
+        expected = losses(None)
+    monkeypatch.setattr("kiteray.selection.drawers.MOST_READ_BY_THE_DRIVER", 0)
+    for kind, name in (
+        (Target, "read"),
+        (Span, "read"),
+        (StoredRows, "read"),
+        (PixelFile, "__getitem__"),
+        (Checkpoints, "add"),
+        (Checkpoints, "get"),
+    ):
+        monkeypatch.setattr(kind, name, only_on_workers(getattr(kind, name)))
+    with kiteray.session():
+        assert losses(cluster.address) == pytest.approx(expected) and len(expected) == 6
 
 
 def test_nodes_that_cannot_see_the_pixels_train_alike_and_the_file_goes(cluster, models, monkeypatch):

@@ -42,10 +42,10 @@ def test_a_holdout_arrives_as_it_left(tmp_path, label, settings):
     data = write(tmp_path / "data", files("{n}.png", MANY), {"labels.csv": sheet})
     sent = prepare_selection(data, MODEL, kiteray.Observer(), settings | {"probe_size": 12})
     pieces = pack(sent, tmp_path)
-    contents = [list(part.chunks()) for part in sent.holdout.parts]
+    contents = [list(part.files.items()) for part in sent.holdout.parts]
     data.rename(tmp_path / "gone")
     got = unpack(pieces, tmp_path)
-    assert [list(part.chunks()) for part in got.holdout.parts] == contents
+    assert [list(part.files.items()) for part in got.holdout.parts] == contents
     for own, other in zip(got.holdout.parts, sent.holdout.parts, strict=True):
         assert (own.key, own.groups, own.labels.dtype) == (other.key, other.groups, other.labels.dtype)
         assert [entry[:2] for entry in own.entries.values()] == [entry[:2] for entry in other.entries.values()]
