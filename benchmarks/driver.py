@@ -1,4 +1,4 @@
-"""The bytes, CPU time and memory of a ranking's driver, on a cluster of three nodes, as the images grow forty times.
+"""The bytes, CPU time and memory of the driver in `rank` and `verify`, on three nodes, as the images grow forty times.
 
 python benchmarks/driver.py [IMAGES...]
 
@@ -24,6 +24,7 @@ import kiteray
 
 FACTORY = "import torch\ndef make():\n    torch.manual_seed(0)\n    return torch.nn.Conv2d(3, 256, 8, stride=8)\n"
 SETTINGS = {"scores": ["probe", "ra"], "resolution": 16, "probe_size": "all"}
+TRAINING = {"epochs": 0.1, "recipes": "gentle"}
 WARM_UP = 40
 
 
@@ -53,21 +54,26 @@ def measure(address: str, count: str) -> None:
         files, peak = psutil.Process().io_counters(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         return np.array([files.read_chars + files.write_chars, sum(through_ray), peak, time.process_time()])
 
-    with patch.multiple(context, serialize=sent, deserialize_objects=received), kiteray.session():
-        kiteray.rank(str(WARM_UP), "python:tiny:make", address=address, **SETTINGS)  # imports, and starts the actors
+    def run(folder: str) -> list[np.ndarray]:
         before = used()
-        ranking = kiteray.rank(count, "python:tiny:make", address=address, **SETTINGS)
-        *sizes, seconds = used() - before
-    assert ranking.work.images_forwarded == 6 * int(count)
-    megabytes = " | ".join(f"{size / 1e6:.1f} MB" for size in sizes)
-    print(f"| {int(count):,} | {megabytes} | {seconds:.2f} s | {ranking.ranking[0].scores['ra'].value:.9f} |")
+        ranking = kiteray.rank(folder, "python:tiny:make", address=address, **SETTINGS)
+        between = used()
+        verification = kiteray.verify(ranking, max_images=int(folder), address=address, **TRAINING)
+        assert ranking.work.images_forwarded == 6 * int(folder) and verification.steps
+        return [between - before, used() - between]
+
+    with patch.multiple(context, serialize=sent, deserialize_objects=received), kiteray.session():
+        run(str(WARM_UP))  # imports, and starts the actors
+        for command, (*sizes, seconds) in zip(("rank", "verify"), run(count), strict=True):
+            megabytes = " | ".join(f"{size / 1e6:.1f} MB" for size in sizes)
+            print(f"| `{command}` | {int(count):,} | {megabytes} | {seconds:.2f} s |")
 
 
 def main(counts: list[int]) -> None:
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     from nodes import Nodes
 
-    print("| images | files | through Ray | rise of peak memory | CPU | `ra` |\n" + "|--:" * 6 + "|", flush=True)
+    print("| command | images | files | through Ray | rise of peak memory | CPU |\n" + "|--:" * 6 + "|", flush=True)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         (folder / "tiny.py").write_text(FACTORY)

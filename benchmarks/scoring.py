@@ -1,7 +1,8 @@
 """`probe` with its intervals on large samples, against fitting every penalty in turn and bisecting the temperature.
 
 Both run on one core, take turns on each part of the sample, and are timed in CPU seconds. With --halves, fewer than
-the 32 halves are timed, and their mean stands for the rest.
+the 32 halves are timed, and their mean stands for the rest. All the parts are then timed on Ray's workers, as a run
+spreads them, by the clock on the wall.
 
 python benchmarks/scoring.py [--halves N] [--width D]
 """
@@ -12,6 +13,9 @@ import time
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+import kiteray
+from kiteray.execution.session import Session, gather
+from kiteray.progress import Observer
 from kiteray.scores.cost import plan_pieces
 from kiteray.scores.halves import HALVES, draw_halves
 from kiteray.scores.held_out import PENALTIES
@@ -19,6 +23,7 @@ from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.measure import measure_parts
 from kiteray.scores.softmax import SHARPNESS_BOUNDS
+from kiteray.settings import ExtractionSettings
 
 CASES = ((5000, 1000), (20_000, 10), (20_000, 100))  # images and classes
 
@@ -64,7 +69,16 @@ def plain_probe(features: np.ndarray, labels: np.ndarray) -> float:
     return float(np.mean(np.exp(sharpness * true_margins) / totals))
 
 
-def compare(images: int, classes: int, width: int, halves: int) -> None:
+async def seconds_on_ray(session: Session, inputs: ScoreInput, pieces: list[list[int]]) -> float:
+    executor = session.executor(ExtractionSettings(), Observer())
+    few = inputs.take(np.arange(2 * len(inputs.labels.counts)))
+    await gather(executor.compute(measure_parts, few, ["probe"], [0]) for _ in pieces)  # starts the workers
+    started, shared = time.perf_counter(), executor.share(inputs)
+    await gather(executor.compute(measure_parts, shared, ["probe"], parts) for parts in pieces)
+    return time.perf_counter() - started
+
+
+def compare(session: Session, images: int, classes: int, width: int, halves: int) -> None:
     labels = np.arange(images) % classes
     inputs = ScoreInput(features_of(labels, width), Labels.of(labels))
     parts = [np.arange(images), *draw_halves(inputs.labels, 0)[:halves]]
@@ -79,6 +93,8 @@ def compare(images: int, classes: int, width: int, halves: int) -> None:
     plain, own = seconds[:, 0] + HALVES * seconds[:, 1:].mean(axis=1)
     gaps, pieces = np.abs(values[0] - values[1]), plan_pieces(inputs.labels, width, ["probe"])
     print(f"{images:,} × {width:,}, {classes:,} classes: {plain:.0f} s against {own:.1f} s, {plain / own:.1f} times")
+    spread = session.run(seconds_on_ray(session, inputs, [parts for parts, _ in pieces]))
+    print(f"  on Ray: {spread:.1f} s, {plain / spread:.1f} times")
     print(f"  probe {values[1, 0]:.3f} differs by {gaps[0]:.0e}, and a half by {gaps[1:].max():.0e} at most")
     print(f"  {len(pieces)} pieces, at {sum(cost for _, cost in pieces) / own:.0f} planned GFLOPs a second", flush=True)
 
@@ -88,6 +104,6 @@ if __name__ == "__main__":
     parser.add_argument("--halves", type=int, default=HALVES)
     parser.add_argument("--width", type=int, default=512)
     given = parser.parse_args()
-    with threadpool_limits(1):
+    with kiteray.session() as current, threadpool_limits(1):
         for case in CASES:
-            compare(*case, given.width, given.halves)
+            compare(current, *case, given.width, given.halves)
