@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from kiteray.api.arguments import given, public
 from kiteray.errors import InputError
+from kiteray.execution.cleanup import temporary_folder
 from kiteray.jobs.bundle import pack
 from kiteray.jobs.client import JobClient
 from kiteray.progress import LogObserver, Observer
@@ -15,6 +15,7 @@ from kiteray.selection.drawers import Drawer, OnDisk
 from kiteray.selection.ranking import prepare
 from kiteray.selection.selecting import prepare_selection
 from kiteray.settings import Init, LicenceRule, RankSettings, SelectSettings
+from kiteray.store.cache import Cache
 from kiteray.store.home import data_folder, scratch_folder
 from kiteray.store.job_records import JobRecord, JobRecords
 from kiteray.store.location import naming_a_full_disk
@@ -117,12 +118,13 @@ def submit(
     observer = observer or LogObserver()
     if not select and (misplaced := [name for name in settings if name not in RankSettings.model_fields]):
         raise InputError(f"{misplaced[0].replace('_', '-')} is a setting of a selection; add --select", misplaced[0])
-    with naming_a_full_disk(scratch_folder()), TemporaryDirectory(dir=scratch_folder()) as folder:
-        drawer = Drawer(OnDisk(Path(folder, "images")))
+    Cache().require_writable()
+    with naming_a_full_disk(scratch_folder()), temporary_folder(scratch_folder()) as folder:
+        drawer = Drawer(OnDisk(folder / "images"))
         selection = prepare_selection(target, models, observer, settings, drawer) if select else None
         request = selection.ranking if selection else prepare(target, models, observer, settings, drawer)
         client, home = JobClient(address), data_folder()
-        pieces = pack(selection or request, Path(folder))
+        pieces = pack(selection or request, folder)
         size = sum(file.stat().st_size for piece in pieces for file in piece.iterdir())
         noun = "pieces" if len(pieces) > 1 else "piece"
         observer.plan("Upload", f"{byte_size(size)} in {len(pieces)} {noun} to {address}")

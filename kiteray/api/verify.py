@@ -182,7 +182,7 @@ def _holdout(ranking: Ranking, target: Target, settings: VerifySettings, drawer:
     seeds = range(ranked["seed"], ranked["seed"] + ranked["seeds"]) if ranking.command == "rank" else ()
 
     def draw(target: Target, keep: Keep) -> tuple[Holdout, TargetSummary, TargetSummary]:
-        samples = draw_samples(target, ranked["probe_size"], seeds, keep=keep)
+        samples = draw_samples(target, ranked["probe_size"], seeds, keep=lambda _: b"")  # only their entries count
         sampled, before = {entry for sample in samples for entry in sample.entries}, target.summary(0)
         holdout = draw_holdout(target, sampled, settings.max_images, settings.seed, settings.metric, keep=keep)
         return holdout, before, target.summary(then.probe_size)  # reading more may have found bad files

@@ -1,7 +1,6 @@
 """Images' files by their digests. One that lies on disk is read only when asked for, by whichever process asks."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,10 +46,14 @@ class ImageFiles(Mapping[str, bytes]):
         content = self._contents[image]
         if not isinstance(content, Span):
             return content
-        with suppress(FileNotFoundError):
-            if digest(data := content.read()) == image:
-                return data
-        raise InputError(f"{content.path} changed while it was in use")
+        advice = "restore it and repeat the command, which goes on from here"
+        try:
+            data = content.read()
+        except OSError as error:
+            raise InputError(f"{content.path} can no longer be read ({error.strerror}); {advice}") from error
+        if digest(data) != image:
+            raise InputError(f"{content.path} changed while it was in use; {advice}")
+        return data
 
     def __contains__(self, image: object) -> bool:
         return image in self._contents

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from functools import partial
@@ -149,7 +149,7 @@ class RayExecutor(Executor):
             call, new = slot.actor.train.options(num_returns=2).remote(
                 slot.heartbeat, store if has_files else None, start, self._sent(source), state, losses, method, *sent
             )
-            result = await self._watched(call, slot, source.name)
+            result = await self._watched(call, slot, source.name, unread=[new])
             if isinstance(result, Segment) and result.checkpoint == "":
                 return result._replace(checkpoint=await self.with_files(store.add, new))
             return result
@@ -189,7 +189,7 @@ class RayExecutor(Executor):
         call, outputs = slot.actor.extract.options(num_returns=2).remote(
             slot.heartbeat, destination if has_files else None, *arguments, shard.regions
         )
-        stored: Stored = await self._watched(call, slot, source.name)
+        stored: Stored = await self._watched(call, slot, source.name, unread=[outputs])
         return stored if has_files else stored._replace(files=await self.with_files(destination.write, outputs))
 
     async def _attempt(
@@ -245,20 +245,28 @@ class RayExecutor(Executor):
             on_its_node = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(slot.node, soft=True)
             task = ray_tasks.remote_task.options(scheduling_strategy=on_its_node, num_returns=kept + 1)
         started = task.remote(slot.heartbeat, self._pool.threads_for(slot), kept, function, *arguments)
-        result = await self._watched(started[-1] if kept else started, slot, name, on_actor=False)
-        return started[:-1] if kept else result
+        *references, call = started if kept else [started]
+        result = await self._watched(call, slot, name, on_actor=False, unread=references)
+        return references if kept else result
 
-    async def _watched(self, call: ray.ObjectRef, slot: Slot, name: str, on_actor: bool = True) -> Any:
-        """Await a call, and stop it if it stalls or is no longer wanted. Warnings say `name`."""
+    async def _watched(
+        self, call: ray.ObjectRef, slot: Slot, name: str, on_actor: bool = True, unread: Sequence[ray.ObjectRef] = ()
+    ) -> Any:
+        """Await a call, and stop it if it stalls or is no longer wanted. Warnings say `name`.
+
+        `unread` are its other results, which stay in the object store.
+        """
         try:
             result = await self._watchdog.result(call, slot.heartbeat, name)
-        except asyncio.CancelledError:
-            await self._stop(call, slot, on_actor)
+        except (Exception, asyncio.CancelledError) as error:
+            for reference in unread:
+                reference.future()  # each holds the error too, and Ray prints one that was never asked for
+            if isinstance(error, asyncio.CancelledError | Stalled):
+                await self._stop(call, slot, on_actor)
+            if isinstance(error, Stalled):
+                advice = "if it is only slow, set KITERAY_TIMEOUT to more seconds"
+                raise ModelError(f"it made no progress for {error}, and was stopped; {advice}") from None
             raise
-        except Stalled as error:
-            await self._stop(call, slot, on_actor)
-            advice = "if it is only slow, set KITERAY_TIMEOUT to more seconds"
-            raise ModelError(f"it made no progress for {error}, and was stopped; {advice}") from None
         if on_actor:
             slot.answered_at = time.monotonic()
         return result

@@ -1,20 +1,21 @@
 """Who reads the images that a run draws, and where they stay until it ends."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from kiteray.data import image_files
 from kiteray.data.image_files import Span
 from kiteray.data.reading import ImageFile, Keep, in_memory
 from kiteray.data.target import Target
 from kiteray.execution.cleanup import temporary_folder
-from kiteray.execution.executor import Executor
-from kiteray.execution.session import Session, session
+from kiteray.execution.executor import Executor, Result
+from kiteray.execution.session import IN_PROCESS, Session, session
 from kiteray.models.heartbeat import beat
-from kiteray.progress import Observer
+from kiteray.progress import LOG, Observer
 from kiteray.settings import ExtractionSettings
 from kiteray.store.cache import Cache
 from kiteray.store.home import scratch_folder
@@ -29,16 +30,19 @@ Draw = Callable[[Target, Keep], Drawn]
 
 @dataclass(frozen=True)
 class OnDisk:
-    """Keeps images in one file or, if `in_place`, leaves those that are local files where they are."""
+    """Copies images into one file, each once. If `in_place`, those that are local files stay where they are."""
 
     path: Path
     in_place: bool = True
+    _copies: dict[str, Span] = field(default_factory=dict, init=False)
 
     def __call__(self, image: ImageFile) -> Span:
         beat(READ_ALLOWANCE)
         if self.in_place and image.path:
             return Span(image.path, 0, len(image.data))
-        return image_files.append(str(self.path), image.data)
+        if image.digest not in self._copies:
+            self._copies[image.digest] = image_files.append(str(self.path), image.data)
+        return self._copies[image.digest]
 
 
 class Drawer:
@@ -70,19 +74,28 @@ class WorkerDrawer(Drawer):
             cache.put(key, True)
         if is_repeat and not self._session.is_connected:
             return super().draw(draw, target, images)
-        if not (executor := self._session.run(self._executor_with_files())):
+        self._observer.plan("Reading", f"up to {min(images, len(entries)):,} images of {target.source}")
+        executor = None if self._settings.address == IN_PROCESS else self._run(self._executor_with_files)
+        if executor is None:
             return draw(target, OnDisk(self._folder / "driver"))
-        drawn = self._session.run(self._on_a_worker(executor, draw, target))
-        return drawn or super().draw(draw, target, images)
+        return self._run(partial(self._on_a_worker, executor, draw, target)) or super().draw(draw, target, images)
+
+    def _run(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
+        beat()  # a cancel that came while the session had no work would otherwise be missed
+        return self._session.run(work())
 
     async def _executor_with_files(self) -> Executor | None:
         executor = self._session.executor(self._settings, self._observer)
         return executor if await executor.has_the_drivers_files() else None
 
     async def _on_a_worker(self, executor: Executor, draw: Draw[Drawn], target: Target) -> Drawn | None:
-        with suppress(Exception):  # it may not see the target. A fault of the target's shows on the driver too
-            return await executor.with_files(draw, target, OnDisk(self._folder / "worker"))
-        return None
+        keep = OnDisk(self._folder / "worker")
+        try:
+            return await executor.with_files(draw, target, keep)
+        except Exception as error:  # it may not see the target. A fault of the target's shows on the driver too
+            LOG.debug("the driver reads the images, since a worker could not: %r", error)
+            keep.path.unlink(missing_ok=True)
+            return None
 
 
 @contextmanager

@@ -62,7 +62,7 @@ class Limits:
     def notes(self) -> Iterator[str]:
         if self._hardware:
             yield (
-                f"Latency was measured on this machine, with {self._hardware}, before any other work. It is the median "
+                f"Latency was measured on this machine, with {self._hardware}, before any model ran. It is the median "
                 "time of a float32 PyTorch pass of one image at the size in use, without decoding."
             )
         if self._settings.licence == "commercial":

@@ -52,7 +52,7 @@ class Scoring:
         self._plan_stages()
 
         async def all_stages() -> None:
-            # The limits come first, since latency is timed before any worker starts.
+            # The limits come first, since latency is timed while the workers rest.
             within = await self._loop.through(self.limits.stages(), sources)
             if reference:
                 await self._open_reference(reference)

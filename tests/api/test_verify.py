@@ -1,5 +1,8 @@
+import gc
 import json
+import logging
 import shutil
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -92,7 +95,7 @@ def test_a_network_that_training_ruins_is_not_the_one_saved(data, tiny_cnn):
     assert "more epochs than were asked" in result.notes[-2] and "Only the head was kept" in result.notes[-1]
 
 
-def test_an_interrupted_run_resumes_and_a_damaged_checkpoint_is_made_again(data, tiny_cnn, home):
+def test_an_interrupted_run_resumes_and_a_damaged_checkpoint_is_made_again(data, tiny_cnn, home, caplog):
     class Interrupter(Observer):
         def progress(self, stage, done, total):
             if stage == "Round 2/3":
@@ -110,7 +113,10 @@ def test_an_interrupted_run_resumes_and_a_damaged_checkpoint_is_made_again(data,
     assert kiteray.verify(ranking, **BRIEF).steps == 0
     [checkpoint] = home.glob("cache/checkpoints/*")
     checkpoint.write_bytes(b"damaged")
-    assert kiteray.verify(ranking, **BRIEF).steps == 9
+    with patch.object(logging.getLogger("ray"), "handlers", [caplog.handler]):
+        assert kiteray.verify(ranking, **BRIEF).steps == 9
+        gc.collect()  # Ray prints an error that nobody read when its reference is freed
+    assert "Unhandled error" not in caplog.text
     assert torch.equal(kiteray.load_classifier(calm.saved).head.weight, weights)
 
 

@@ -1,10 +1,13 @@
 import shutil
-from functools import partial
+from concurrent.futures import CancelledError
+from pathlib import Path
 
 import pytest
 
 import kiteray
 from kiteray.data.holdout import draw_holdout
+from kiteray.data.sampling import draw_samples
+from kiteray.models.heartbeat import listening
 from kiteray.selection.drawers import worker_drawer
 from kiteray.selection.opening import open_target
 from kiteray.settings import VerifySettings
@@ -17,9 +20,13 @@ def _every_draw_is_large(monkeypatch):
     monkeypatch.setattr("kiteray.selection.drawers.MOST_READ_BY_THE_DRIVER", 0)
 
 
+def draw(target, keep):
+    draw_samples(target, "all", [0], keep=keep)
+    return draw_holdout(target, (), 99, 0, keep=keep)
+
+
 def training_files(drawer, data):
-    draw = partial(draw_holdout, sampled=(), most_training=99, seed=0)
-    return drawer.draw(lambda target, keep: draw(target, keep=keep), open_target(data, SETTINGS), 99).training.files
+    return drawer.draw(draw, open_target(data, SETTINGS), 99).training.files
 
 
 def test_local_files_are_not_copied_and_an_archive_is_until_the_run_ends(shapes, tmp_path, home):
@@ -28,17 +35,41 @@ def test_local_files_are_not_copied_and_an_archive_is_until_the_run_ends(shapes,
         in_place = dict(training_files(drawer, shapes))
         assert in_place and not list(home.glob("cache/session-*/*"))
         copied = training_files(drawer, archive)
+        [scratch] = home.glob("cache/session-*/*")
+        assert scratch.stat().st_size == sum(file.stat().st_size for file in shapes.glob("*/*"))  # each image once
         (tmp_path / "data.zip").unlink()
         assert dict(copied) == in_place
     assert not list(home.glob("cache/session-*"))
 
 
-@pytest.mark.parametrize("change", [lambda file: file.unlink(), lambda file: file.write_bytes(file.read_bytes()[::-1])])
-def test_a_file_that_changes_during_a_run_is_named(shapes, tmp_path, change):
+def put_a_folder_in_its_place(file):
+    file.unlink()
+    file.mkdir()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (Path.unlink, "can no longer be read .No such file"),
+        (put_a_folder_in_its_place, "can no longer be read .Is a directory"),
+        (lambda file: file.write_bytes(file.read_bytes()[::-1]), "changed while it was in use"),
+    ],
+)
+def test_a_file_that_changes_during_a_run_is_named(shapes, tmp_path, change, cause):
     data = shutil.copytree(shapes, tmp_path / "data")
     with worker_drawer(SETTINGS, kiteray.Observer()) as drawer:
         files = training_files(drawer, data)
-        for file in data.glob("square/*"):
+        for file in list(data.glob("square/*")):
             change(file)
-        with pytest.raises(kiteray.InputError, match=r"square/.* changed while it was in use"):
+        with pytest.raises(kiteray.InputError, match=f"square/.* {cause}"):
             dict(files)
+
+
+def test_a_run_that_was_cancelled_while_its_target_was_listed_starts_no_worker(shapes):
+    def cancelled(_):
+        raise CancelledError
+
+    with worker_drawer(VerifySettings(), kiteray.Observer()) as drawer, kiteray.session() as session:
+        with listening(cancelled), pytest.raises(CancelledError):
+            training_files(drawer, shapes)
+        assert not session.is_connected
