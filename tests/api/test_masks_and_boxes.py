@@ -131,6 +131,8 @@ def test_a_winner_has_its_own_format_is_refused_without_its_head_and_can_be_rank
 @pytest.mark.parametrize("kind", ["masks", "boxes"])
 def test_a_holdout_reaches_a_job_with_its_labels(runs, kind, tiny_cnn, tmp_path):
     sent = prepare_selection(runs[kind].target.source, tiny_cnn, kiteray.Observer(), SMALL).holdout
+    for image, data in (file for part in sent.parts for file in part.files.items()):
+        (tmp_path / image).write_bytes(data)
     received = holdout_from(json.loads(json.dumps(holdout_json(sent))), sent.summary, None, tmp_path)
     assert [part.key for part in received.parts] == [part.key for part in sent.parts]
     assert received.test.labels[0].classes == sent.test.labels[0].classes
