@@ -95,7 +95,7 @@ def draw_request(inputs: Inputs, observer: Observer, drawer: Drawer, run_id: str
     """Draw the samples, and announce the target and the models."""
     settings, target = inputs.settings, inputs.target
     entries, draw = target.listing.entries, partial(draw_for_ranking, settings)
-    known = len(entries), entries[0].draw_key, target.split, settings.probe_size
+    known = len(entries), [entry.draw_key for entry in entries[:1]], target.split, settings.probe_size
     keys = [key_of("drawn", *known, seed) for seed in settings.sample_seeds]
     return announce_request(inputs, *drawer.draw(draw, target, images_in_samples(settings), keys), observer, run_id)
 
