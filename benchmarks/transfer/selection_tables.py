@@ -16,6 +16,8 @@ from kiteray.scores.judging import judge
 
 SHARES = (0.05, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5)
 BAR_SHARE = 0.25
+DESIGNED_ON = ["blood_pbc", "cifar100", "dtd10"]  # the others were trained after the rules of `select` were fixed
+AT_THE_BAR = partial(selection.select, share=BAR_SHARE)
 SIMPLER = {
     "the static order's top three": partial(selection.best_static, top=3),
     "`rank`'s top three": partial(selection.best_ranked, top=3),
@@ -37,14 +39,17 @@ def truths() -> None:
     found = {target: {model.name: model.truth for model in own} for (target, _), own in selection.cases().items()}
     table = pd.DataFrame(found).sort_index()
     cells = table.apply(lambda own: [f"**{each:.1f}**" if each == own.max() else f"{each:.1f}" for each in own])
+    for name, method in ((f"`select` with {BAR_SHARE:.0%}", AT_THE_BAR), ("the whole search", selection.search)):
+        cells.loc[f"regret of {name}"] = selection.judged(method).regret.map("{:z.1f}".format)
     show(["model", *table], cells.itertuples())
 
 
 def searches() -> None:
     found = {f"`select` with {share:.0%}": own for share, own in curve().items()}
+    found[f"`select` with {BAR_SHARE:.0%}, on the later targets alone"] = selection.judged(AT_THE_BAR).drop(DESIGNED_ON)
     found[f"`select` with {BAR_SHARE:.0%}, its shortlist's rule held out"] = selection.held_out(BAR_SHARE)
     found[f"`select` with {BAR_SHARE:.0%}, without the cheap CNN"] = selection.judged(
-        partial(selection.select, share=BAR_SHARE, with_cnn=False)
+        partial(AT_THE_BAR, with_cnn=False)
     )
     found |= {name: selection.judged(method) for name, method in SIMPLER.items()}
     rows = (
