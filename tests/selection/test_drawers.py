@@ -73,3 +73,9 @@ def test_a_run_that_was_cancelled_while_its_target_was_listed_starts_no_worker(s
         with listening(cancelled), pytest.raises(CancelledError):
             training_files(drawer, shapes)
         assert not session.is_connected
+
+
+@pytest.mark.parametrize("command", [kiteray.rank, kiteray.select])
+def test_a_target_without_images_is_refused(command):
+    with pytest.raises(kiteray.InputError, match="at least two classes"):
+        command(([], []))
