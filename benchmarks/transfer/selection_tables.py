@@ -16,7 +16,7 @@ from kiteray.scores.judging import judge
 
 SHARES = (0.05, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5)
 BAR_SHARE = 0.25
-DESIGNED_ON = ["blood_pbc", "cifar100", "dtd10"]  # the others were trained after the rules of `select` were fixed
+DESIGNED_ON = ["blood_pbc", "cifar100", "dtd10"]  # the others joined after the rules of `select` were fixed
 AT_THE_BAR = partial(selection.select, share=BAR_SHARE)
 SIMPLER = {
     "the static order's top three": partial(selection.best_static, top=3),
