@@ -90,6 +90,8 @@ def test_in_s3_with_the_store_there_too(s3, shapes, tiny_cnn, monkeypatch, home)
     monkeypatch.setenv("KITERAY_HOME", f"{s3}/team")
     assert_same_scores(s3, shapes, tiny_cnn)
     assert kiteray.load_run("latest").target.source.endswith("table.parquet") and not home.exists()
+    verified = kiteray.verify(target=shapes, top=1, method="full", recipes="gentle", epochs=1)
+    assert verified.steps and len(kiteray.load_classifier(verified.saved).classes) == 3
     assert Cache().use().bytes_by_model[tiny_cnn] > 0
     assert Cache().prune().files > 0 == Cache().use().files
     with pytest.raises(kiteray.InputError, match="does not exist"):
