@@ -16,10 +16,6 @@ class Span(NamedTuple):
     start: int
     size: int
 
-    @classmethod
-    def of(cls, file: Path) -> "Span":
-        return cls(str(file), 0, file.stat().st_size)
-
     def read(self) -> bytes:
         with Path(self.path).open("rb") as file:
             file.seek(self.start)
@@ -63,6 +59,11 @@ class ImageFiles(Mapping[str, bytes]):
 
     def __len__(self) -> int:
         return len(self._contents)
+
+    @classmethod
+    def in_folder(cls, folder: Path, images: Iterable[str]) -> "ImageFiles":
+        """Refer to files that are named by their digests."""
+        return cls({image: Span(str(folder / image), 0, (folder / image).stat().st_size) for image in images})
 
     @classmethod
     def joined(cls, parts: Iterable[Mapping[str, bytes]]) -> "ImageFiles":

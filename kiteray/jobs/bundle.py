@@ -12,7 +12,7 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from kiteray.data.holdout import Holdout
-from kiteray.data.image_files import ImageFiles, Span
+from kiteray.data.image_files import ImageFiles
 from kiteray.data.sampling import Sample
 from kiteray.errors import InputError
 from kiteray.jobs.holdouts import holdout_from, holdout_json
@@ -98,7 +98,7 @@ def unpack(pieces: Iterable[Path], folder: Path) -> RankRequest | SelectRequest:
     samples = [
         Sample(
             sample["seed"],
-            ImageFiles({image: Span.of(folder / "images" / image) for image in sample["images"]}),
+            ImageFiles.in_folder(folder / "images", sample["images"]),
             Labels.of(sample["labels"], sample["groups"]),
             sample["names"],
             paths=sample.get("paths", []),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kiteray.data.holdout import Holdout, Part
-from kiteray.data.image_files import ImageFiles, Span
+from kiteray.data.image_files import ImageFiles
 from kiteray.data.listing import Entry
 from kiteray.results.target import TargetSummary
 from kiteray.tasks import TASKS
@@ -42,7 +42,7 @@ def holdout_from(saved: dict[str, Any], summary: TargetSummary, metric: str | No
             image: Entry(path, task.label_from_json(label, encoding), image, split, group)
             for image, path, label, split, group in rows
         }
-        files = ImageFiles({image: Span.of(images / image) for image in entries})
+        files = ImageFiles.in_folder(images, entries)
         return Part(files, entries, task.encode([entry.label for entry in entries.values()], encoding))
 
     training, validation, test = map(part, saved["parts"])
