@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import cases
 import numpy as np
 import pandas as pd
+from accuracies import TRUTHS as CLASSIFICATION_TRUTHS
 from halving import Checkpoint, Curve, as_select, keep_all, replay
 from markdown_tables import show
 
@@ -69,8 +70,7 @@ def static(target: str) -> pd.Series:
 
 def classification_order() -> pd.Series:
     """Each model's mean rank on the transfer benchmark's targets."""
-    rows = cases.read("trials.csv").query("pool == 'families' and chosen and seed == 0 and revision == revision.max()")
-    accuracies = rows.groupby(["target", "resolution", "model"]).accuracy.mean().unstack()[TRUTH.index].dropna()
+    accuracies = CLASSIFICATION_TRUTHS.accuracy["families"].unstack()[TRUTH.index]
     return pd.Series(static_order([row.to_dict() for _, row in accuracies.iterrows()], set(TRUTH.index)))
 
 

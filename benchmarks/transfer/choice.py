@@ -5,8 +5,9 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-from evidence import COSTS, by_seed, judged, scores, standard_error
-from recipe import POOLS, TARGETS
+from accuracies import MODELS
+from evidence import SIZES, by_seed, judged, scores, standard_error
+from recipe import TARGETS
 
 DEFAULT = scores()
 PROBE = DEFAULT.probe
@@ -19,7 +20,7 @@ def learning_curve(weight: float) -> pd.Series:
     sizes = (200, 300, 400, 500)
     curves = pd.concat([*(scores(f"probe of {size}").probe for size in sizes[:-1]), PROBE], axis=1)
     slopes = np.polyfit(np.log(sizes), curves.T, 1)[0]
-    return PROBE + weight * slopes * np.log(by_seed(COSTS.images) / sizes[-1])
+    return PROBE + weight * slopes * np.log(by_seed(SIZES.images) / sizes[-1])
 
 
 # The simplest first: no fitted number before one, and then the cheaper.
@@ -29,9 +30,9 @@ RULES: dict[str, tuple[Callable[[float], pd.Series], tuple[float, ...]]] = {
     "`kite` with one twin for all": (lambda _: scores("shared twin").kite, (0,)),
     "`kite`": (lambda _: DEFAULT.kite, (0,)),
     "`probe` on the whole training split": (lambda _: by_seed(scores("probe of all").probe.droplevel("seed")), (0,)),
-    "`probe` + w ln parameters": (lambda weight: PROBE + weight * np.log(by_seed(COSTS.parameters)), SMALL),
-    "`probe` + w ln GFLOPs": (lambda weight: PROBE + weight * np.log(by_seed(COSTS.gflops)), SMALL),
-    "`probe` + w ln layers": (lambda weight: PROBE + weight * np.log(by_seed(COSTS.layers)), SMALL),
+    "`probe` + w ln parameters": (lambda weight: PROBE + weight * np.log(by_seed(SIZES.parameters)), SMALL),
+    "`probe` + w ln GFLOPs": (lambda weight: PROBE + weight * np.log(by_seed(SIZES.gflops)), SMALL),
+    "`probe` + w ln layers": (lambda weight: PROBE + weight * np.log(by_seed(SIZES.layers)), SMALL),
     "`probe` + w `ks`": (lambda weight: PROBE + weight * DEFAULT.ks, LARGE),
     "`probe` + w learning curve": (learning_curve, LARGE),
     "`probe` + w ln `kite`": (lambda weight: PROBE + weight * np.log(DEFAULT.kite), SMALL),
@@ -70,7 +71,7 @@ def lead(rule: str, over: str, targets: Collection[str] = TARGETS) -> pd.DataFra
     def gains(without: str | None = None) -> pd.DataFrame:
         return (held_out(rule, targets, without) - held_out(over, targets, without))[["tau", "regret"]] * [1, -1]
 
-    jackknives = [pd.DataFrame([gains(model).mean() for model in pool.models]) for pool in POOLS.values()]
+    jackknives = [pd.DataFrame([gains(model).mean() for model in models]) for models in MODELS.values()]
     by_models = np.sqrt(sum((len(each) - 1) * each.var(ddof=0) for each in jackknives))
     return pd.DataFrame({"gain": gains().mean(), "by_targets": gains().apply(standard_error), "by_models": by_models})
 

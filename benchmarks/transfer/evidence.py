@@ -1,17 +1,15 @@
-"""The committed truths and scores, and how well any ordering of them does."""
+"""The committed scores, and how well any ordering of the models does against the truth."""
 
 import numpy as np
 import pandas as pd
+from accuracies import CASE, TRUTHS, of_judged_models
 from recipe import read
 
 from kiteray.scores.judging import judge, static_order
 
-CASE = ["pool", "target", "model"]
 MEASURES = ["tau", "pearson", "regret"]
 
-ALL_TRUTHS, COSTS = read("truths.csv"), read("costs.csv").set_index(CASE)
-TRUTHS = ALL_TRUTHS[ALL_TRUTHS.seed == 0].set_index(CASE)
-_SCORES = read("scores.csv")
+SIZES, _SCORES = of_judged_models(read("sizes.csv")).set_index(CASE), of_judged_models(read("scores.csv"))
 
 
 def scores(variant: str = "default") -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kiteray.execution.engine import Engine
-from kiteray.execution.session import Session
+from kiteray.execution.session import IN_PROCESS, Session
 from kiteray.keys import seed_of
 from kiteray.models.info import FEATURES, ModelInfo, Network, Twin
 from kiteray.models.names import parse_name
@@ -14,8 +14,8 @@ TWINS = RankSettings().twins
 
 
 class Extraction:
-    def __init__(self, session: Session, resolution: int, address: str | None = None) -> None:
-        settings = RankSettings(resolution=resolution, address=address)
+    def __init__(self, session: Session, resolution: int) -> None:
+        settings = RankSettings(resolution=resolution, address=IN_PROCESS)
         self._run, self._engine = session.run, Engine(session, settings, Observer())
 
     def info(self, model: str) -> ModelInfo:

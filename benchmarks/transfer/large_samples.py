@@ -6,12 +6,11 @@ python benchmarks/transfer/large_samples.py
 import numpy as np
 import sources
 from extraction import Extraction
-from recipe import CHECKPOINTS, POOLS, TRIAL_POOLS, Pool, target_path
+from recipe import CHECKPOINTS, POOLS, Pool, target_path
 
 import kiteray
 from kiteray.data.sampling import draw_samples
-from kiteray.execution.actor import keep_freed_memory
-from kiteray.execution.session import IN_PROCESS
+from kiteray.execution.allocator import keep_freed_memory
 from kiteray.models.info import Twin
 from kiteray.selection.opening import open_target
 from kiteray.settings import RankSettings
@@ -22,7 +21,7 @@ MOST_IMAGES = 10_000
 SOURCES = ("cifar10", "cifar100", "flowers17")
 FAMILIES = ("resnet18", "mobilenetv3-small", "efficientnet-b0")
 SMALL_POOLS = {
-    "families": Pool(RESOLUTION, {name: TRIAL_POOLS["families"].models[name] for name in FAMILIES}),
+    "families": Pool(RESOLUTION, {name: POOLS["families"].models[name] for name in FAMILIES}),
     "sources": Pool(
         RESOLUTION, {f"from-{name}": POOLS["sources"].models[f"from-{name}"] for name in ("imagenet", *SOURCES)}
     ),
@@ -52,8 +51,8 @@ if __name__ == "__main__":
         for pool in SMALL_POOLS:
             for name in SOURCES if pool == "sources" else ():
                 if not (CHECKPOINTS / f"{name}.safetensors").exists():
-                    sources.make(name, IN_PROCESS)
+                    sources.make(name)
             for target in TARGETS:
                 if not (CHECKPOINTS / f"{target}-{pool}.npz").exists():
-                    save(Extraction(session, RESOLUTION, IN_PROCESS), target, pool)
+                    save(Extraction(session, RESOLUTION), target, pool)
                     print(target, pool, flush=True)

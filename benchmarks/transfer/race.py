@@ -8,7 +8,7 @@ python benchmarks/transfer/race.py
 
 import numpy as np
 from extraction import Extraction
-from recipe import POOLS, SEEDS, TARGETS, append, lacking, read, target_path
+from recipe import POOLS, SEEDS, UNSOLVED, append, lacking, read, target_path
 from threadpoolctl import threadpool_limits
 
 import kiteray
@@ -23,6 +23,7 @@ from kiteray.selection.opening import open_target
 from kiteray.settings import RankSettings, VerifySettings
 
 RESOLUTIONS = {"families": (48, 80), "sources": (48, 64)}
+RACED = {"resnet18", "resnet50", "detr-resnet50", "dinov2-small", "vit-base", *POOLS["sources"].models}
 
 Candidate = tuple[Extraction, str]
 
@@ -62,14 +63,15 @@ def race(candidates: list[Candidate], sample: Sample) -> tuple[Candidate, Candid
 
 if __name__ == "__main__":
     with kiteray.session() as session, threadpool_limits(1):
-        for case in lacking("race.csv", [{"target": target} for target in TARGETS]):
+        for case in lacking("race.csv", [{"target": target} for target in UNSOLVED]):
             target = open_target(target_path(case["target"]), RankSettings())
             holdout = draw_holdout(target, (), VerifySettings().max_images, 0)
             candidates = [
                 (Extraction(session, size), model)
                 for pool, sizes in RESOLUTIONS.items()
                 for size in sizes
-                for model in POOLS[pool].candidates(case["target"]).values()
+                for short, model in POOLS[pool].candidates(case["target"]).items()
+                if short in RACED
             ]
             truths, rows = {each: truth(each, holdout) for each in candidates}, []
             for sample in draw_samples(target, None, SEEDS):

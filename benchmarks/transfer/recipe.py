@@ -2,18 +2,22 @@
 
 import gzip
 import os
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
+from filelock import FileLock
 
 HERE = Path(__file__).parent
 DATA = Path(os.environ.get("TRANSFER_TARGETS", HERE.parents[2] / "shared/targets"))
 CHECKPOINTS = HERE / "checkpoints"
+RESULTS_LOCK = FileLock(Path(tempfile.gettempdir()) / "kiteray-transfer.lock")  # the scripts run side by side
 
-TARGETS = ("dtd10", "cifar100", "blood_pbc", "flowers17", "gtsrb", "cifar10")
-SOURCES = (*TARGETS, "neu_steel", "fashion-mnist")  # every model nearly solves neu_steel, so it is no target
+TARGETS = ("dtd10", "cifar100", "blood_pbc", "flowers17", "gtsrb", "cifar10", "neu_steel")
+UNSOLVED = TARGETS[:-1]  # every model nearly solves neu_steel
+SOURCES = (*TARGETS, "fashion-mnist")
 SEEDS = (0, 1, 2)
 KITE = ("kite", "ta", "ra")
 PARENT = "timm:resnet18.a1_in1k"
@@ -26,6 +30,7 @@ class Pool:
     resolution: int
     models: dict[str, str]
     """kiteray's names, by the short ones of the results."""
+    targets: tuple[str, ...] = TARGETS
 
     def candidates(self, target: str) -> dict[str, str]:
         """No model is scored on its own source."""
@@ -34,8 +39,11 @@ class Pool:
 
 POOLS = {
     "families": Pool(
-        80,
+        112,
         {
+            "mobilenetv3-small": "timm:mobilenetv3_small_100.lamb_in1k",
+            "efficientnet-b0": "timm:efficientnet_b0.ra_in1k",
+            "convnext-tiny": "timm:convnext_tiny.fb_in22k_ft_in1k",
             "resnet18": PARENT,
             "resnet50": "timm:resnet50.a1_in1k",
             "detr-resnet50": "hf:facebook/detr-resnet-50",
@@ -47,27 +55,9 @@ POOLS = {
         64,
         {"from-imagenet": PARENT}
         | {f"from-{source}": f"{PARENT}@{CHECKPOINTS / source}.safetensors" for source in SOURCES},
+        UNSOLVED,
     ),
 }
-
-# What trials.csv is made from. The pools above go with truths.csv and scores.csv.
-TRIAL_TARGETS = (*TARGETS, "neu_steel")
-TRIAL_POOLS = POOLS | {
-    "families": Pool(
-        112,
-        {
-            "mobilenetv3-small": "timm:mobilenetv3_small_100.lamb_in1k",
-            "efficientnet-b0": "timm:efficientnet_b0.ra_in1k",
-            "convnext-tiny": "timm:convnext_tiny.fb_in22k_ft_in1k",
-        }
-        | POOLS["families"].models,
-    )
-}
-# What `select` is replayed on. ViT-B joins them once trials.csv has it on every target.
-REPLAYED = Pool(
-    TRIAL_POOLS["families"].resolution,
-    {short: name for short, name in TRIAL_POOLS["families"].models.items() if short != "vit-base"},
-)
 
 
 def target_path(target: str) -> str:
@@ -80,7 +70,8 @@ def target_path(target: str) -> str:
 
 
 def read(name: str) -> pd.DataFrame:
-    return pd.read_csv(HERE / name) if (HERE / name).exists() else pd.DataFrame()
+    with RESULTS_LOCK:
+        return pd.read_csv(HERE / name) if (HERE / name).exists() else pd.DataFrame()
 
 
 def lacking(name: str, wanted: list[dict]) -> Iterator[dict]:
@@ -92,6 +83,7 @@ def lacking(name: str, wanted: list[dict]) -> Iterator[dict]:
 
 
 def append(name: str, rows: list[dict]) -> None:
-    frame, columns = pd.DataFrame(rows), read(name).columns
-    frame = frame if columns.empty else frame.reindex(columns=columns)
-    frame.to_csv(HERE / name, mode="a", header=columns.empty, index=False, float_format="%.5g")
+    with RESULTS_LOCK:
+        frame, columns = pd.DataFrame(rows), read(name).columns
+        frame = frame if columns.empty else frame.reindex(columns=columns)
+        frame.to_csv(HERE / name, mode="a", header=columns.empty, index=False, float_format="%.5g")

@@ -10,7 +10,7 @@ import copy
 import warnings
 
 import torch
-from recipe import EPOCHS, TRIAL_POOLS, TRIAL_TARGETS, append, lacking, target_path
+from recipe import EPOCHS, POOLS, TARGETS, append, lacking, target_path
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 from torchvision.transforms import v2
@@ -88,7 +88,7 @@ def results(target: str, model: str, resolution: int, seed: int) -> list[dict]:
     torch.manual_seed(seed)
     settings, (gentle, ordinary) = VerifySettings(), RATES[model]
     holdout = draw_holdout(open_target(target_path(target), settings), (), settings.max_images, seed)
-    pretrained = kiteray.load_model(TRIAL_POOLS["families"].models[model], 2, resolution=resolution)
+    pretrained = kiteray.load_model(POOLS["families"].models[model], 2, resolution=resolution)
     pretrained.to(memory_format=torch.channels_last)
     images = [pretrained.preprocess(list(part.files.values())) for part in holdout.parts]
     labels = [torch.tensor(part.labels) for part in holdout.parts]
@@ -110,15 +110,15 @@ def results(target: str, model: str, resolution: int, seed: int) -> list[dict]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--target", action="append", choices=TRIAL_TARGETS)
+    parser.add_argument("--target", action="append", choices=TARGETS)
     parser.add_argument("--model", action="append", choices=RATES)
-    parser.add_argument("--resolution", type=int, default=TRIAL_POOLS["families"].resolution)
+    parser.add_argument("--resolution", type=int, default=POOLS["families"].resolution)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     cases = [
         {"target": target, "model": model, "resolution": given.resolution, "seed": given.seed}
-        for model in given.model or TRIAL_POOLS["families"].models
-        for target in given.target or TRIAL_TARGETS
+        for model in given.model or POOLS["families"].models
+        for target in given.target or TARGETS
     ]
     for case in lacking("reference.csv", cases):
         append("reference.csv", rows := [case | row for row in results(**case)])

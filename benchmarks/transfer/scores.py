@@ -1,11 +1,13 @@
-"""Add every score and every ablation to scores.csv, and what the scores cost to costs.csv.
+"""Add every score and every ablation to scores.csv, and each model's size to sizes.csv.
 
-python benchmarks/transfer/scores.py POOL [--target NAME]... [--paper]
+Cases that are there are skipped. The work runs in this process, so start one for each core, on different targets.
+
+python benchmarks/transfer/scores.py POOL [--target NAME]... [--model NAME]... [--paper]
 """
 
 import argparse
-import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +16,9 @@ from recipe import KITE, PAPER_VARIANTS, PARENT, POOLS, SEEDS, TARGETS, append, 
 from threadpoolctl import threadpool_limits
 
 import kiteray
-from kiteray.data.sampling import draw_samples
+from kiteray.data.sampling import Sample, draw_samples
+from kiteray.execution.allocator import keep_freed_memory
+from kiteray.execution.session import IN_PROCESS, Session
 from kiteray.models.info import FEATURES, PROBABILITIES, Network, Twin
 from kiteray.scores.inputs import Options, Provenance, ScoreInput
 from kiteray.scores.table import IMAGE_SCORES
@@ -24,10 +28,32 @@ from kiteray.settings import RankSettings
 BY_SIZE = (*KITE, "ks", "probe", "probe-accuracy")
 
 
-def ablations(
-    pool: str, name: str, inputs: ScoreInput, files: dict[str, bytes]
-) -> Iterator[tuple[str, ScoreInput, tuple]]:
-    seed = inputs.options.seed
+class Scorer:
+    """The inputs of the scores for one model of a pool on one target."""
+
+    def __init__(self, session: Session, pool: str, target: str, model: str) -> None:
+        self.pool, self.target, self.name = pool, target, POOLS[pool].models[model]
+        self.extraction = Extraction(session, POOLS[pool].resolution)
+        self._reference = Extraction(session, POOLS["sources"].resolution)
+        self.info, opened = self.extraction.info(self.name), open_target(target_path(target), RankSettings())
+        [self.whole], self.samples = draw_samples(opened, "all", [0]), draw_samples(opened, None, SEEDS)
+
+    def inputs(self, sample: Sample) -> ScoreInput:
+        extraction, name, info, files = self.extraction, self.name, self.info, sample.files
+        outputs = extraction.outputs(name, files, [FEATURES, PROBABILITIES] if info.has_classifier else [FEATURES])
+        inputs = ScoreInput(outputs[FEATURES], sample.labels, Options(seed=sample.seed), in_sample_order=True)
+        inputs.probabilities = outputs.get(PROBABILITIES)
+        inputs.random_features = extraction.twins(name, files, sample.seed)
+        inputs.reference_features = self._reference.features(POOLS["sources"].models[f"from-{self.target}"], files)
+        source_images = info.source_images or extraction.info(PARENT).source_images
+        inputs.provenance = Provenance(info.extents[FEATURES].layers, source_images, len(self.whole))
+        return inputs
+
+
+def variants(scorer: Scorer, sample: Sample) -> Iterator[tuple[str, ScoreInput, tuple]]:
+    """The default and each ablation, with the scores that it changes."""
+    inputs, seed = scorer.inputs(sample), sample.seed
+    yield "default", inputs, tuple(IMAGE_SCORES)
     for size in (100, 200, 300, 400):
         yield f"probe of {size}", inputs.take(np.arange(size)), BY_SIZE
     for kernel in ("gaussian", "laplacian"):
@@ -35,54 +61,40 @@ def ablations(
     for dims in (8, 128, None):
         yield f"{dims or 'all'} dimensions", replace(inputs, options=Options(dims=dims)), KITE
     twins = {"gaussian-noise": np.random.default_rng(seed).standard_normal(inputs.features.shape)}
-    if pool == "sources":  # one architecture, so its twins are shared already, and cheap
-        twins |= {init: extraction.twins(name, files, seed, init) for init in ("he-uniform", "xavier-normal")}
-    twins["shared twin"] = extraction.twins(PARENT, files, seed)
+    if scorer.pool == "sources":  # one architecture, so its twins are shared already, and cheap
+        for init in ("he-uniform", "xavier-normal"):
+            twins[init] = scorer.extraction.twins(scorer.name, sample.files, seed, init)
+    twins["shared twin"] = scorer.extraction.twins(PARENT, sample.files, seed)
     for variant, features in twins.items():
         yield variant, replace(inputs, random_features=features), KITE
 
 
-def values(inputs: ScoreInput, names: tuple, seconds: dict[str, float]) -> dict[str, float | None]:
+def values(inputs: ScoreInput, names: tuple) -> dict[str, float | None]:
     found = dict.fromkeys(IMAGE_SCORES)
     for name in names:
-        started = time.thread_time()
-        try:
-            found[name] = IMAGE_SCORES[name](replace(inputs))  # a copy shares no work with the score before it
-        except kiteray.NotApplicable:
-            continue
-        seconds.setdefault(name, time.thread_time() - started)
+        with suppress(kiteray.NotApplicable):
+            found[name] = IMAGE_SCORES[name](inputs)
     return found
 
 
-def score(case: dict) -> None:
-    name, target = POOLS[case["pool"]].models[case["model"]], open_target(target_path(case["target"]), RankSettings())
-    info, rows, seconds = extraction.info(name), [], {}
-    [whole] = draw_samples(target, "all", [0])
-    for sample in draw_samples(target, None, SEEDS):
-        files = sample.files
-        inputs = ScoreInput(
-            extraction.features(name, files), sample.labels, Options(seed=sample.seed), in_sample_order=True
-        )
-        inputs.random_features = extraction.twins(name, files, sample.seed)
-        inputs.reference_features = reference.features(POOLS["sources"].models[f"from-{case['target']}"], files)
-        inputs.probabilities = extraction.features(name, files, PROBABILITIES) if info.has_classifier else None
-        source_images = info.source_images or extraction.info(PARENT).source_images
-        inputs.provenance = Provenance(info.extents[FEATURES].layers, source_images, len(whole))
-        for variant, own, names in [
-            ("default", inputs, tuple(IMAGE_SCORES)),
-            *ablations(case["pool"], name, inputs, files),
-        ]:
-            rows.append(case | {"variant": variant, "seed": sample.seed} | values(own, names, seconds))
-    everything = values(ScoreInput(extraction.features(name, whole.files), whole.labels), BY_SIZE[3:], seconds)
+def score(session: Session, case: dict) -> None:
+    scorer = Scorer(session, **case)
+    rows = [
+        case | {"variant": variant, "seed": sample.seed} | values(inputs, names)
+        for sample in scorer.samples
+        for variant, inputs, names in variants(scorer, sample)
+    ]
+    info, whole = scorer.info, scorer.whole
+    everything = values(ScoreInput(scorer.extraction.features(scorer.name, whole.files), whole.labels), BY_SIZE[3:])
     append("scores.csv", [*rows, case | {"variant": "probe of all", "seed": 0} | everything])
     extent, twin_gflops = info.extents[FEATURES], TWINS * Network(info, Twin("he-normal", 0)).gflops
     sizes = {"parameters": extent.parameters, "layers": extent.layers, "gflops": info.gflops, "images": len(whole)}
-    append("costs.csv", [case | sizes | {"twin_gflops": twin_gflops} | dict.fromkeys(IMAGE_SCORES) | seconds])
+    append("sizes.csv", [case | sizes | {"twin_gflops": twin_gflops}])
 
 
 def score_as_the_paper(case: dict) -> None:
     models = POOLS[case["pool"]].candidates(case["target"])
-    names, settings = [*KITE, "probe"], PAPER_VARIANTS[case["variant"]]
+    names, settings = [*KITE, "probe"], PAPER_VARIANTS[case["variant"]] | {"address": IN_PROCESS}
     ranking = kiteray.rank(target_path(case["target"]), list(models.values()), preset="paper", scores=names, **settings)
     found = ranking.to_pandas().set_index("model")[names]
     append("scores.csv", [case | {"model": short, "seed": 0} | dict(found.loc[name]) for short, name in models.items()])
@@ -92,16 +104,23 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pool", choices=POOLS)
     parser.add_argument("--target", action="append", choices=TARGETS)
+    parser.add_argument("--model", action="append")
     parser.add_argument("--paper", action="store_true", help="only the rows of --preset paper")
     given = parser.parse_args()
-    pool, cases = POOLS[given.pool], [{"pool": given.pool, "target": target} for target in given.target or TARGETS]
+    pool = POOLS[given.pool]
+    cases = [{"pool": given.pool, "target": target} for target in given.target or pool.targets]
+    keep_freed_memory()
     with kiteray.session() as session, threadpool_limits(1):
         if given.paper:
             for case in lacking("scores.csv", [case | {"variant": each} for case in cases for each in PAPER_VARIANTS]):
                 score_as_the_paper(case)
         else:
-            extraction, reference = (Extraction(session, each.resolution) for each in (pool, POOLS["sources"]))
-            wanted = [case | {"model": model} for case in cases for model in pool.candidates(case["target"])]
-            for case in lacking("costs.csv", wanted):
-                score(case)
+            wanted = [
+                case | {"model": model}
+                for case in cases
+                for model in pool.candidates(case["target"])
+                if model in (given.model or pool.models)
+            ]
+            for case in lacking("sizes.csv", wanted):
+                score(session, case)
                 print(case, flush=True)

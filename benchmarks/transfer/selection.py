@@ -7,15 +7,16 @@ from itertools import product
 from typing import NamedTuple
 
 import pandas as pd
+from accuracies import MODELS, TRIALS
 from halving import Checkpoint, Curve, Rule, as_select, better_half, keep_all, replay
-from recipe import REPLAYED, read
+from recipe import read
 
 from kiteray.scores.judging import static_order
 from kiteray.selection.allocation import Circumstances, Contender, allocate, by_priority, recipes_by_priority
 from kiteray.selection.budget import PREDICTIONS_PER_STEP
 from kiteray.selection.shortlist import choose_shortlist
 from kiteray.settings import SelectSettings
-from kiteray.training.recipes import REVISION, Profile, recipes_for
+from kiteray.training.recipes import Profile, recipes_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +64,11 @@ Search = Callable[[list[Model]], Outcome]
 @cache
 def cases(training_seed: int = 0) -> dict[tuple[str, int], list[Model]]:
     """The models by target and sample, for each target on which all of them were trained."""
-    wanted = f"pool == 'families' and resolution == {REPLAYED.resolution} and revision == {REVISION}"
-    trials = dict(list(read("trials.csv").query(f"{wanted} and seed == {training_seed}").groupby(["target", "model"])))
+    trials = dict(list(TRIALS.query("pool == 'families' and seed == @training_seed").groupby(["target", "model"])))
     return {
         (target, seed): [Model(row.model, row, trials[target, row.model]) for _, row in scores.iterrows()]
         for (target, seed), scores in read("probes.csv").groupby(["target", "seed"])
-        if all((target, model) in trials for model in REPLAYED.models)
+        if all((target, model) in trials for model in MODELS["families"])
     }
 
 
@@ -96,7 +96,7 @@ def best_ranked(models: list[Model], top: int) -> Outcome:
 
 def static_places(target: str) -> dict[str, float]:
     others = {name: {model.name: model.truth for model in own} for (name, _), own in cases().items() if name != target}
-    return static_order(list(others.values()), REPLAYED.models)
+    return static_order(list(others.values()), MODELS["families"])
 
 
 def best_static(models: list[Model], top: int) -> Outcome:

@@ -6,13 +6,11 @@ python benchmarks/transfer/selection_tables.py [FIGURE]
 import sys
 from functools import partial
 
-import numpy as np
 import pandas as pd
 from markdown_tables import show
 from recipe import read
 
 import selection
-from kiteray.scores.judging import judge
 
 SHARES = (0.05, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5)
 BAR_SHARE = 0.25
@@ -24,7 +22,6 @@ SIMPLER = {
     "plain successive halving": selection.plain_halving,
     "the whole search": selection.search,
 }
-ORDERS = {"`probe`": "probe", "`probe` on two depths": "two_depths", "`probe` on four depths": "four_depths"}
 
 
 def curve() -> dict[float, pd.DataFrame]:
@@ -35,13 +32,15 @@ def with_error(by_target: pd.Series) -> str:
     return f"{by_target.mean():z.2f} ±{by_target.sem():.2f}"
 
 
-def truths() -> None:
-    found = {target: {model.name: model.truth for model in own} for (target, _), own in selection.cases().items()}
-    table = pd.DataFrame(found).sort_index()
-    cells = table.apply(lambda own: [f"**{each:.1f}**" if each == own.max() else f"{each:.1f}" for each in own])
-    for name, method in ((f"`select` with {BAR_SHARE:.0%}", AT_THE_BAR), ("the whole search", selection.search)):
-        cells.loc[f"regret of {name}"] = selection.judged(method).regret.map("{:z.1f}".format)
-    show(["model", *table], cells.itertuples())
+def by_target() -> None:
+    methods = {f"`select` with {BAR_SHARE:.0%}": AT_THE_BAR, "the whole search": selection.search}
+    found = {
+        name + suffix: selection.judged(method, seed).regret.map("{:z.1f}".format)
+        for seed, suffix in enumerate(("", ", second seed"))
+        for name, method in methods.items()
+    }
+    table = pd.DataFrame(found).T.fillna("")
+    show(["regret of", *table], table.itertuples())
 
 
 def searches() -> None:
@@ -57,29 +56,6 @@ def searches() -> None:
         for name, own in found.items()
     )
     show(["search", "compute", "regret", "worst target"], rows)
-
-
-def judged_orders() -> pd.DataFrame:
-    """The mean τ and regret, by order and target."""
-    rows = []
-    for (target, _), models in selection.cases().items():
-        accuracies, places = np.array([model.truth for model in models]), selection.static_places(target)
-        values = {name: [model.scores[column] for model in models] for name, column in ORDERS.items()}
-        values["static order"] = [places[model.name] for model in models]
-        for name, own in values.items():
-            found = judge(np.array(own), accuracies, accuracies.max())
-            rows.append((name, target, found.weighted_tau, found.regret))
-    return pd.DataFrame(rows, columns=["order", "target", "tau", "regret"]).groupby(["order", "target"]).mean()
-
-
-def orders() -> None:
-    table, rows = judged_orders(), []
-    static = table.loc["static order"]
-    for name in ORDERS:
-        own = table.loc[name]
-        rows.append([name, *map(with_error, (own.tau, own.regret, own.tau - static.tau, static.regret - own.regret))])
-    rows.append(["static order", with_error(static.tau), with_error(static.regret), "", ""])
-    show(["ordered by", "τ", "regret", "τ gained on the static order", "regret saved"], rows)
 
 
 def stopping() -> None:
@@ -108,7 +84,7 @@ def draw(file: str) -> None:
     figure.savefig(file, dpi=110)
 
 
-TABLES = (truths, searches, orders, stopping)
+TABLES = (searches, by_target, stopping)
 
 if __name__ == "__main__":
     for table in TABLES:

@@ -9,6 +9,8 @@ from recipe import CHECKPOINTS, PARENT, POOLS, SOURCES, target_path
 from safetensors.torch import save_file
 
 import kiteray
+from kiteray.execution.allocator import keep_freed_memory
+from kiteray.execution.session import IN_PROCESS
 
 TRAINING = {
     "method": "full",
@@ -20,13 +22,11 @@ TRAINING = {
 }
 
 
-def make(source: str, address: str | None = None) -> None:
-    resolution = POOLS["sources"].resolution
-    ranking = kiteray.rank(
-        target_path(source), PARENT, resolution=resolution, scores="ta", probe_size=100, address=address
-    )
+def make(source: str) -> None:
+    settings = {"resolution": POOLS["sources"].resolution, "scores": "ta", "probe_size": 100}
+    ranking = kiteray.rank(target_path(source), PARENT, address=IN_PROCESS, **settings)
     with tempfile.TemporaryDirectory() as folder:
-        verification = kiteray.verify(ranking, save=f"{folder}/winner.safetensors", address=address, **TRAINING)
+        verification = kiteray.verify(ranking, save=f"{folder}/winner.safetensors", address=IN_PROCESS, **TRAINING)
         trained = kiteray.load_classifier(verification.saved).requires_grad_(False)
     # The new head becomes the checkpoint's own classifier, which leep and nce read.
     weight = trained.head.weight / trained.scale
@@ -36,8 +36,8 @@ def make(source: str, address: str | None = None) -> None:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     CHECKPOINTS.mkdir(exist_ok=True)
-    with kiteray.session():
-        for name in SOURCES:
-            if not (CHECKPOINTS / f"{name}.safetensors").exists():
-                make(name)
+    for name in SOURCES:
+        if not (CHECKPOINTS / f"{name}.safetensors").exists():
+            make(name)

@@ -8,16 +8,17 @@ from collections.abc import Collection
 from itertools import pairwise
 
 import choice
-import numpy as np
 import pandas as pd
 import selection_tables
-from evidence import ALL_TRUTHS, CASE, COSTS, TRUTHS, by_seed, judged, scores, standard_error, static
+import truth_tables
+from accuracies import CASE, TRUTHS
+from evidence import SIZES, by_seed, judged, scores, standard_error, static
 from markdown_tables import show
-from recipe import KITE, PAPER_VARIANTS, POOLS, TARGETS, TRIAL_POOLS, TRIAL_TARGETS, read
+from recipe import KITE, PAPER_VARIANTS, POOLS, TARGETS, UNSOLVED, read
 
 from kiteray.scores.table import IMAGE_SCORES
-from kiteray.training.recipes import REVISION
 
+DEPTHS = {"`probe`": "probe", "`probe` on two depths": "two_depths", "`probe` on four depths": "four_depths"}
 COARSE = ("cifar10", "cifar100", "dtd10")
 ABLATIONS = (
     *("default", "gaussian kernel", "laplacian kernel", "8 dimensions", "128 dimensions", "all dimensions"),
@@ -33,62 +34,45 @@ def mean(by_case: pd.Series, digits: int = 2, spread: bool = True) -> str:
     return f"{by_sample.mean():z.{digits}f}{deviation}"
 
 
+def with_error(by_case: pd.Series) -> str:
+    return f"{by_case.mean():z.2f} ±{standard_error(by_case):.2f}"
+
+
 def results_row(name: str, results: pd.DataFrame) -> list[str]:
     pools = (results.loc[pool] for pool in POOLS)
     cells = [cell for own in pools for cell in (mean(own.tau), mean(own.pearson, spread=False), mean(own.regret, 1))]
     return [name, *cells, mean(results.tau, spread=False), mean(results.regret, 1, spread=False)]
 
 
-def fine_tuning() -> None:
-    """`verify` against the plain reference, wherever both have been run on the same images."""
-    case, pool = ["model", "target"], TRIAL_POOLS["families"]
-    trials = read("trials.csv").query(f"pool == 'families' and revision == {REVISION}")
-    trials, plain = (
-        each[each.resolution.eq(pool.resolution) & each.seed.eq(0)] for each in (trials, read("reference.csv"))
-    )
-    found = trials.dropna(subset="accuracy").pivot(index=case, columns="recipe", values="accuracy")
-    found = found[["head", "gentle", "layer-wise", "live"]]
-    found["`verify`"] = trials[trials.chosen].set_index(case).accuracy
-    found["reference"] = plain.loc[plain.groupby(case).validation_accuracy.idxmax()].set_index(case).accuracy
-    found = found.dropna(subset="reference")
-    lead = found["`verify`"] - found.reference
-    rows = [
-        [model, str(len(own)), *("" if np.isnan(each) else f"{each:.1f}" for each in own.mean())]
-        + [f"{each:+z.1f}" for each in (lead[model].mean(), lead[model].min())]
-        for model, own in found.groupby("model")
-    ]
-    show(["model", "targets", *found.columns, "lead", "least lead"], rows)
-    print(f"{len(found)} of {len(pool.models) * len(TRIAL_TARGETS)} cases; the mean lead is {lead.mean():+.1f}.\n")
-
-
 def results() -> None:
     found = {name: judged(score.sign * scores()[name]) for name, score in IMAGE_SCORES.items()}
+    seconds = read("times.csv").mean(numeric_only=True)
     rows = [
-        [*results_row(f"`{name}`", found[name]), f"{1000 * COSTS[name].mean():.0f}"]
+        [*results_row(f"`{name}`", found[name]), f"{1000 * seconds[name]:.0f}"]
         for name in sorted(found, key=lambda name: -found[name].tau.mean())
     ]
     rows.append([*results_row("static order", judged(static())), ""])
     rows.append([*results_row("the head's test accuracy", judged(by_seed(TRUTHS.head_accuracy))), ""])
     show(["score", "families: τ", "r", "regret", "sources: τ", "r", "regret", "both: τ", "regret", "ms"], rows)
-    print(f"Twins add {np.mean(COSTS.twin_gflops / COSTS.gflops):.1f} times a model's own forward work.\n")
+    print(f"Twins add, in a model's own forward work:\n{(SIZES.twin_gflops / SIZES.gflops).groupby('pool').mean()}\n")
 
 
-def noise() -> None:
-    again = ALL_TRUTHS[ALL_TRUTHS.seed > 0].set_index([*CASE, "seed"]).accuracy
-    changes, agreement = (again - TRUTHS.accuracy).dropna(), judged(again)
-    for pool, own in changes.groupby("pool"):
-        deviation, (tau, _, regret) = np.sqrt(np.mean(own**2) / 2), agreement.loc[pool].mean()
-        gain = (TRUTHS.accuracy - TRUTHS.head_accuracy)[pool].mean()
-        print(f"{pool}: fine-tuning adds {gain:.1f} points to the head. {len(own)} repeats: ", end="")
-        print(f"deviation {deviation:.1f} points; as a score, τ {tau:.2f} and regret {regret:.1f}.")
-    print()
+def leads() -> None:
+    """What `probe` gains on the static order, by pool, and among families with the features of several depths."""
+    probes, baseline = read("probes.csv").assign(pool="families").set_index([*CASE, "seed"]), judged(static())
+    orders = {f"families: {name}": probes[column] for name, column in DEPTHS.items()}
+    orders |= {"sources: `probe`": choice.PROBE.loc[["sources"]], "both: `probe`": choice.PROBE}
+    gains = {name: (judged(own) - baseline).dropna() for name, own in orders.items()}
+    rows = ([name, with_error(own.tau), with_error(-own.regret)] for name, own in gains.items())
+    show(["against the static order", "τ gained", "regret saved"], rows)
+    regrets = judged(choice.PROBE).regret.groupby(["pool", "target"])
+    print(f"`probe`'s regret:\n{regrets.agg(['mean', 'max']).round(1)}\n")
 
 
 def rules() -> None:
     def row(name: str, weight: str, own: pd.DataFrame) -> list[str]:
         by_pool = [mean(own.tau[pool], spread=False) for pool in POOLS]
-        both = [f"{own[measure].mean():.2f} ±{standard_error(own[measure]):.2f}" for measure in ("tau", "regret")]
-        return [name, weight, *by_pool, *both]
+        return [name, weight, *by_pool, with_error(own.tau), with_error(own.regret)]
 
     rows = [
         row(rule, f"{choice.fitted(rule, TARGETS):g}" if len(weights) > 1 else "", choice.held_out(rule))
@@ -118,7 +102,7 @@ def ablations() -> None:
             for variant in ABLATIONS
         ),
     )
-    for targets in (COARSE, [target for target in TARGETS if target not in COARSE]):
+    for targets in (COARSE, [target for target in UNSOLVED if target not in COARSE]):
         print(f"sources, {targets}:", {name: cell("default", "sources", name, targets) for name in KITE})
     print()
 
@@ -137,5 +121,5 @@ def uncertainty() -> None:
 
 
 if __name__ == "__main__":
-    for table in (*selection_tables.TABLES, fine_tuning, results, noise, rules, ablations, uncertainty):
+    for table in (*truth_tables.TABLES, *selection_tables.TABLES, results, leads, rules, ablations, uncertainty):
         table()

@@ -11,17 +11,17 @@ import tempfile
 from collections.abc import Iterator
 from typing import get_args
 
-from recipe import EPOCHS, TRIAL_POOLS, TRIAL_TARGETS, append, lacking, read, target_path
+from recipe import EPOCHS, POOLS, TARGETS, append, lacking, read, target_path
 
 import kiteray
-from kiteray.execution.actor import keep_freed_memory
+from kiteray.execution.allocator import keep_freed_memory
 from kiteray.settings import RecipeName
 from kiteray.training.recipes import BATCH, REVISION
 
 
 def fine_tune(pool: str, target: str, model: str, resolution: int, seed: int, recipes: list[str]) -> Iterator[dict]:
     """Yield a row for the head alone, and one for each round of each trial."""
-    name, here = TRIAL_POOLS[pool].models[model], {"address": "in-process"}
+    name, here = POOLS[pool].models[model], {"address": "in-process"}
     ranking = kiteray.rank(target_path(target), name, resolution=resolution, scores="ta", probe_size=100, **here)
     [row] = ranking.ranking
     with tempfile.TemporaryDirectory() as folder:
@@ -57,7 +57,7 @@ def fine_tune(pool: str, target: str, model: str, resolution: int, seed: int, re
 
 
 def recipes_of(case: dict) -> list[str]:
-    if case["resolution"] == (own := TRIAL_POOLS[case["pool"]].resolution):
+    if case["resolution"] == (own := POOLS[case["pool"]].resolution):
         return list(get_args(RecipeName))
     trials = read("trials.csv").set_index(list(case)).sort_index().loc[tuple((case | {"resolution": own}).values())]
     return list(trials[trials.chosen & (trials.steps > 0)].recipe)
@@ -65,19 +65,19 @@ def recipes_of(case: dict) -> list[str]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pool", choices=TRIAL_POOLS)
-    parser.add_argument("--target", action="append", choices=TRIAL_TARGETS)
+    parser.add_argument("pool", choices=POOLS)
+    parser.add_argument("--target", action="append", choices=TARGETS)
     parser.add_argument("--model", action="append")
     parser.add_argument("--seed", type=int, default=0, help="another seed measures the truth's own noise")
     parser.add_argument("--resolution", type=int)
     given = parser.parse_args()
     keep_freed_memory()
-    pool = TRIAL_POOLS[given.pool]
+    pool = POOLS[given.pool]
     common = {"resolution": given.resolution or pool.resolution, "seed": given.seed, "revision": REVISION}
     cases = [
         {"pool": given.pool, "target": target, "model": model} | common
         for model in given.model or pool.models
-        for target in given.target or TRIAL_TARGETS
+        for target in given.target or pool.targets
         if model in pool.candidates(target)
     ]
     for case in lacking("trials.csv", cases):

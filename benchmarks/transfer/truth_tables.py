@@ -1,0 +1,56 @@
+"""The tables of docs/evidence.md that show the truth, its noise, and how it compares with plain fine-tuning."""
+
+import numpy as np
+import pandas as pd
+from accuracies import REPEATS, TRIALS, TRUTHS
+from evidence import judged
+from markdown_tables import show
+from recipe import POOLS, TARGETS, read
+
+
+def with_best_in_bold(accuracies: pd.Series) -> list[str]:
+    cells = accuracies.map("{:.1f}".format, na_action="ignore").fillna("")
+    return list(cells.mask(accuracies == accuracies.max(), "**" + cells + "**"))
+
+
+def truths() -> None:
+    for pool in POOLS:
+        table = TRUTHS.accuracy[pool].unstack("target")
+        show([pool, *table], table.apply(with_best_in_bold).itertuples())
+        gains = (TRUTHS.accuracy - TRUTHS.head_accuracy)[pool]
+        print(f"Fine-tuning adds to the head:\n{gains.groupby('target').mean().round(1).to_dict()}")
+        print(gains.groupby("model").mean().round(1).to_dict(), end="\n\n")
+
+
+def noise() -> None:
+    """The runs with a second seed, judged as if they were a score."""
+    changes, rows = (REPEATS.accuracy - TRUTHS.accuracy).dropna(), []
+    for (pool, target, _), own in judged(REPEATS.accuracy).iterrows():
+        change = changes[pool, target]
+        deviation = np.sqrt(np.mean(change**2) / 2)
+        cells = (f"{deviation:.1f}", f"{change.abs().max():.1f}", f"{own.tau:.2f}", f"{own.regret:.1f}")
+        rows.append([f"{pool} on {target}", str(len(change)), *cells])
+    show(["repeated", "models", "deviation", "largest change", "τ", "regret"], rows)
+
+
+def fine_tuning() -> None:
+    """`verify` against the plain reference, wherever both have been run on the same images."""
+    case, pool = ["model", "target"], POOLS["families"]
+    trials = TRIALS.query("pool == 'families' and seed == 0")
+    plain = read("reference.csv").query("resolution == @pool.resolution and seed == 0")
+    found = trials.dropna(subset="accuracy").pivot(index=case, columns="recipe", values="accuracy")
+    found = found[["head", "gentle", "layer-wise", "live"]]
+    found["`verify`"] = trials[trials.chosen].set_index(case).accuracy
+    found["reference"] = plain.loc[plain.groupby(case).validation_accuracy.idxmax()].set_index(case).accuracy
+    found = found.dropna(subset="reference")
+    lead = found["`verify`"] - found.reference
+    rows = [
+        [model, str(len(own)), *("" if np.isnan(each) else f"{each:.1f}" for each in own.mean())]
+        + [f"{each:+z.1f}" for each in (lead[model].mean(), lead[model].min())]
+        for model, own in found.groupby("model")
+    ]
+    show(["model", "targets", *found.columns, "lead", "least lead"], rows)
+    print(f"{len(found)} of {len(pool.models) * len(TARGETS)} cases; the mean lead is {lead.mean():+.1f}.\n")
+
+
+TABLES = (truths, noise, fine_tuning)
