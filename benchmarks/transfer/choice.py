@@ -27,7 +27,7 @@ def learning_curve(weight: float) -> pd.Series:
 RULES: dict[str, tuple[Callable[[float], pd.Series], tuple[float, ...]]] = {
     "`probe`": (lambda _: PROBE, (0,)),
     "`ks`": (lambda _: DEFAULT.ks, (0,)),
-    "`kite` with one twin for all": (lambda _: scores("shared twin").kite, (0,)),
+    "`kite` with a shared twin": (lambda _: scores("shared twin").kite, (0,)),
     "`kite`": (lambda _: DEFAULT.kite, (0,)),
     "`probe` on the whole training split": (lambda _: by_seed(scores("probe of all").probe.droplevel("seed")), (0,)),
     "`probe` + w ln parameters": (lambda weight: PROBE + weight * np.log(by_seed(SIZES.parameters)), SMALL),

@@ -17,6 +17,7 @@ BAR_SHARE = 0.25
 DESIGNED_ON = ["blood_pbc", "cifar100", "dtd10"]  # the others joined after the rules of `select` were fixed
 AT_THE_BAR = partial(selection.select, share=BAR_SHARE)
 SIMPLER = {
+    "`rank`'s first row": partial(selection.best_ranked, top=1),
     "the static order's top three": partial(selection.best_static, top=3),
     "`rank`'s top three": partial(selection.best_ranked, top=3),
     "plain successive halving": selection.plain_halving,
@@ -75,7 +76,7 @@ def draw(file: str) -> None:
     axes = figure.subplots()
     means = pd.DataFrame(own.mean() for own in curve().values())
     axes.plot(100 * means.compute, means.regret, "o-", label="select, by budget")
-    for (name, method), shape in zip(SIMPLER.items(), "s^Dv", strict=True):
+    for (name, method), shape in zip(SIMPLER.items(), "*s^Dv", strict=True):
         own = selection.judged(method).mean()
         axes.plot(100 * own.compute, own.regret, shape, label=name.replace("`", ""))
     axes.set(xlabel="compute, in % of the whole search", ylabel="regret, in points of accuracy", xlim=(0, 103))

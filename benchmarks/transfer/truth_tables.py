@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
-from accuracies import REPEATS, TRIALS, TRUTHS
+from accuracies import CASE, ENLARGED, REPEATS, TRIALS, TRUTHS
 from evidence import judged
 from markdown_tables import show
 from recipe import POOLS, TARGETS, read
+
+from kiteray.scores.judging import judge
 
 
 def with_best_in_bold(accuracies: pd.Series) -> list[str]:
@@ -33,6 +35,18 @@ def noise() -> None:
     show(["repeated", "models", "deviation", "largest change", "τ", "regret"], rows)
 
 
+def enlarged() -> None:
+    """Each model's chosen recipe at its pool's resolution and at a larger one, with the first judged by the second."""
+    trained = ENLARGED.dropna(subset="accuracy").merge(
+        TRUTHS.reset_index(), on=[*CASE, "recipe"], suffixes=("", "_usual")
+    )
+    for (pool, target, resolution), own in trained.groupby(["pool", "target", "resolution"]):
+        own = own.sort_values("accuracy_usual", ascending=False)
+        columns = (own.model, own.recipe, with_best_in_bold(own.accuracy_usual), with_best_in_bold(own.accuracy))
+        show([target, "recipe", f"{POOLS[pool].resolution} px", f"{resolution} px"], zip(*columns, strict=True))
+        print(judge(own.accuracy_usual.to_numpy(), own.accuracy.to_numpy(), own.accuracy.max()), end="\n\n")
+
+
 def fine_tuning() -> None:
     """`verify` against the plain reference, wherever both have been run on the same images."""
     case, pool = ["model", "target"], POOLS["families"]
@@ -53,4 +67,4 @@ def fine_tuning() -> None:
     print(f"{len(found)} of {len(pool.models) * len(TARGETS)} cases; the mean lead is {lead.mean():+.1f}.\n")
 
 
-TABLES = (truths, noise, fine_tuning)
+TABLES = (truths, noise, enlarged, fine_tuning)

@@ -41,7 +41,8 @@ def verify(
     as_json: options.Json = False,
     output: options.Output = None,
     epochs: Annotated[
-        float | None, option("Epochs to train for, if the budget allows. Default: 8.", panel=TRAINING, metavar="N")
+        float | None,
+        option("Epochs, if the budget allows. Default: 8, or 50 steps if more.", panel=TRAINING, metavar="N"),
     ] = None,
     recipes: Annotated[
         list[str] | None,

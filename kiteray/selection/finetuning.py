@@ -110,9 +110,8 @@ class FineTuning:
         for trial in {trial for stage in rounds for trial in stage.results} - self._best.keys():
             self.runner.discard(trial)
         diverged = (trial for stage in rounds for trial, metrics in stage.results.items() if metrics == DIVERGED)
-        if names := [
-            f"{trial.name} at {trial.schedule.recipe.learning_rate:g}" for trial in diverged if trial.schedule
-        ]:
+        recipes = ((trial.name, trial.schedule.recipe) for trial in diverged if trial.schedule)
+        if names := [f"{name} ({recipe.name}, at a rate of {recipe.learning_rate:g})" for name, recipe in recipes]:
             self.notes.append(f"Training diverged for {abbreviate(dict.fromkeys(names))}.")
         if self._halved:
             self.notes.append(f"Batches were split further to fit in memory for {abbreviate(sorted(self._halved))}.")

@@ -188,7 +188,7 @@ def test_a_trial_that_diverges_loses_and_fails_nothing(data, rates):
     result = kiteray.verify(ranking, models=module, **BRIEF | {"learning_rates": rates}, **HERE)
     assert result.results[0].learning_rate == (1e-4 if len(rates) > 1 else None) and not result.failed
     assert [each.validation_accuracy for each in result.trials[-1].rounds] == [None]
-    assert "Training diverged for module:Sequential at 0.9." in result.notes
+    assert "Training diverged for module:Sequential (gentle, at a rate of 0.9)." in result.notes
     assert json.loads(result.model_dump_json())["results"][0]["test_accuracy"]["value"] > 0
 
 

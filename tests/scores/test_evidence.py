@@ -18,8 +18,8 @@ def test_the_tables_and_the_default_follow_from_the_results():
     )
     page = (ROOT / "docs/evidence.md").read_text(encoding="utf-8")
     tables = re.findall(r"(?:^\|.*\n)+", printed, re.MULTILINE)
-    assert len(tables) == 13 and [table for table in tables if table not in page] == []
-    assert re.search(rf"Chosen: `{DEFAULT_ORDER}`( on the whole training split)?\.", printed)
+    assert len(tables) == 14 and [table for table in tables if table not in page] == []
+    assert f"Chosen: `{DEFAULT_ORDER}`." in printed
 
 
 def test_the_priors_of_p_best_are_those_that_the_benchmark_chose():
