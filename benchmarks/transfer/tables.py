@@ -83,7 +83,8 @@ def rules() -> None:
     show(["rule", "w", "families: τ", "sources: τ", "both: τ", "regret"], rows)
     print(f"Chosen: {choice.choose()}. With a target left out: {dict(Counter(picks))}")
     best = choice.best_rule()
-    print(f"{best} over `probe`:\n{choice.lead(best, '`probe`').round(2)}")
+    for rule in (best, "`probe` on the whole training split"):
+        print(f"{rule} over `probe`:\n{choice.lead(rule, '`probe`').round(2)}")
     without = (choice.held_out(rule, without="dinov2-small").tau["families"].mean() for rule in (best, "`probe`"))
     print("Families without DINOv2: τ {:.2f} against {:.2f}\n".format(*without))
 
