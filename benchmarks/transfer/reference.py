@@ -1,6 +1,7 @@
 """Add to reference.csv what three plain recipes reach: a head alone, a gentle fine-tuning and an ordinary one.
 
-kiteray supplies the images and the pretrained network. The training here shares no code with it.
+kiteray supplies the images and the pretrained network. The training here shares no code with it. The recipe that
+does best on the validation images is tested.
 
 python benchmarks/transfer/reference.py [--target NAME]... [--model NAME]... [--seed N]
 """
@@ -92,19 +93,27 @@ def results(target: str, model: str, resolution: int, seed: int) -> list[dict]:
     pretrained.to(memory_format=torch.channels_last)
     images = [pretrained.preprocess(list(part.files.values())) for part in holdout.parts]
     labels = [torch.tensor(part.labels) for part in holdout.parts]
-    rows = [all_features(pretrained, part) for part in images]
+    rows = [all_features(pretrained, part) for part in images[:2]]
     fitted = logistic_head(rows, labels)
-    found = {"head": [accuracy(fitted, rows[part], labels[part]) for part in (1, 2)]}
-    runs = {"gentle": (copy.deepcopy(pretrained).eval(), fitted, gentle)}
+    runs = {"head": (pretrained, fitted), "gentle": (copy.deepcopy(pretrained).eval(), copy.deepcopy(fitted))}
     if ordinary:
-        runs["ordinary"] = with_live_norms(pretrained), nn.Linear(fitted.in_features, fitted.out_features), ordinary
-    for name, (network, head, rate) in runs.items():
-        train(network, head, rate, images[0], labels[0])
-        found[name] = [accuracy(head, all_features(network, images[part]), labels[part]) for part in (1, 2)]
-    precision = "bf16" if HAS_BFLOAT16 else "fp32"
+        new = nn.Linear(fitted.in_features, fitted.out_features)
+        runs["ordinary"] = with_live_norms(copy.deepcopy(pretrained)), new
+
+    def measure(recipe: str, part: int) -> float:
+        network, head = runs[recipe]
+        return accuracy(head, all_features(network, images[part]), labels[part])
+
+    validation = {"head": accuracy(fitted, rows[1], labels[1])}
+    for name, rate in {"gentle": gentle, "ordinary": ordinary}.items():
+        if rate:
+            train(*runs[name], rate, images[0], labels[0])
+            validation[name] = measure(name, 1)
+    chosen, precision = max(validation, key=validation.get), "bf16" if HAS_BFLOAT16 else "fp32"
+    tested = {chosen: measure(chosen, 2)}
     return [
-        {"recipe": name, "validation_accuracy": validation, "accuracy": test, "precision": precision}
-        for name, (validation, test) in found.items()
+        {"recipe": name, "validation_accuracy": each, "accuracy": tested.get(name), "precision": precision}
+        for name, each in validation.items()
     ]
 
 
