@@ -64,7 +64,9 @@ def fine_tuning() -> None:
         for model, own in found.groupby("model")
     ]
     show(["model", "targets", *found.columns, "lead", "least lead"], rows)
-    print(f"{len(found)} of {len(pool.models) * len(TARGETS)} cases; the mean lead is {lead.mean():+.1f}.\n")
+    print(f"{len(found)} of {len(pool.models) * len(TARGETS)} cases; the mean lead is {lead.mean():+.1f}.")
+    print(f"By target: {lead.groupby('target').mean().round(1).to_dict()}")
+    print(f"Without traffic signs: {lead.drop('gtsrb', level='target').mean():+.1f}\n")
 
 
 TABLES = (truths, noise, enlarged, fine_tuning)
