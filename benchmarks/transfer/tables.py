@@ -85,8 +85,7 @@ def rules() -> None:
     best = choice.best_rule()
     for rule in (best, "`probe` on the whole training split"):
         print(f"{rule} over `probe`:\n{choice.lead(rule, '`probe`').round(2)}")
-    without = (choice.held_out(rule, without="dinov2-small").tau["families"].mean() for rule in (best, "`probe`"))
-    print("Families without DINOv2: τ {:.2f} against {:.2f}\n".format(*without))
+    print()
 
 
 def ablations() -> None:
