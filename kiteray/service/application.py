@@ -51,6 +51,8 @@ async def _as_problem(request: Request, error: Exception) -> JSONResponse:
 
 def _allowed_methods(request: Request) -> dict[str, str]:
     """Make the Allow header for a path. Starlette names only the methods of the first route that has it."""
-    paths = request.app.openapi()["paths"]
-    found = (methods for path, methods in paths.items() if compile_path(path)[0].match(request.scope["path"]))
-    return next(({"Allow": ", ".join(sorted(methods)).upper()} for methods in found), {})
+    for path, operations in request.app.openapi()["paths"].items():
+        if compile_path(path)[0].match(request.scope["path"]):
+            implied = ["head"] if "get" in operations else []  # FastAPI answers it without listing it
+            return {"Allow": ", ".join(sorted([*operations, *implied])).upper()}
+    return {}

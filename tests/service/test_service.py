@@ -38,6 +38,8 @@ def test_every_v1_route_needs_the_token(server):
         for headers in ({}, {"Authorization": "Bearer wrong"}):
             reply = requests.request(method, server.url + path, headers=headers)
             assert (reply.status_code, reply.json()["field"]) == (401, "Authorization")
+            if method == "get":
+                assert requests.head(server.url + path, headers=headers).status_code == 401
     assert requests.get(f"{server.url}/healthz").ok and requests.get(f"{server.url}/docs").ok
 
 
@@ -46,9 +48,14 @@ def test_its_processes_have_the_priority_of_the_command(server):
 
 
 def test_a_wrong_method_is_told_all_the_right_ones(server):
-    for path, methods in {"/v1/runs": "GET, POST", "/v1/runs/any": "DELETE, GET", "/": "GET"}.items():
-        reply = server.client.put(server.url + path)
-        assert (reply.status_code, reply.headers["Allow"]) == (405, methods)
+    methods = {"DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT"}
+    for path in [*server.get("/openapi.json").json()["paths"], "/", "/page.js", "/docs", "/openapi.json"]:
+        replies = {method: server.client.request(method, server.url + path) for method in methods}
+        refused = {method for method, reply in replies.items() if reply.status_code == 405}
+        assert "PUT" in refused
+        for method in refused:
+            assert set(replies[method].headers["Allow"].split(", ")) == methods - refused, (method, path)
+    assert server.client.put(server.url + "/v1/runs").headers["Allow"] == "GET, HEAD, POST"
 
 
 @pytest.mark.parametrize(
