@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from kiteray.versions import __version__ as __version__
 
 if TYPE_CHECKING:
+    from kiteray.api.audit import audit
+    from kiteray.report.audit import Audit
     from kiteray.api.export import export
     from kiteray.api.inspect import inspect
     from kiteray.api.load import load_classifier, load_model
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from kiteray.scores.arrays import discriminativity, score
 
 __all__ = [
+    "Audit",
     "ClusterError",
     "Export",
     "InputError",
@@ -41,6 +44,7 @@ __all__ = [
     "Predictions",
     "Ranking",
     "Verification",
+    "audit",
     "discriminativity",
     "embed",
     "evaluate",
@@ -63,12 +67,14 @@ __all__ = [
 
 # Names are imported on first use, so that `import kiteray` and `kiteray --help` are quick.
 _HOMES = {
+    "Audit": "report.audit",
     "Export": "results.export",
     "Observer": "progress",
     "NothingRanked": "report.ranking",
     "Predictions": "results.predictions",
     "Ranking": "report.ranking",
     "Verification": "report.verification",
+    "audit": "api.audit",
     "discriminativity": "scores.arrays",
     "embed": "research.embed",
     "evaluate": "research.evaluate",

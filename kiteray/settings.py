@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
@@ -25,10 +25,18 @@ RecipeName = Literal["gentle", "layer-wise", "live"]
 LabelSource = Literal["folders", "last-folder", "names", "webdataset"]
 LicenceRule = Literal["any", "commercial"]
 Augmentation = Literal["none", "light", "strong"]
+Background = Literal["white", "black", "grey", "green"]
+PixelRange = tuple[float, float] | None
 PathText = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
 Resolution = Annotated[int, Field(ge=16, le=2048)]
 Positive = Annotated[float, Field(gt=0)]
 
+BACKGROUNDS: dict[Background, tuple[int, int, int]] = {
+    "white": (255, 255, 255),
+    "black": (0, 0, 0),
+    "grey": (128, 128, 128),
+    "green": (0, 177, 64),
+}
 LEAST_BUDGET = 15
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
@@ -73,6 +81,18 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
+class Rendering(NamedTuple):
+    """How images become 8-bit RGB. It is the same for all the images of a data set, and a winner keeps it."""
+
+    pixel_range: PixelRange = None
+    """The values of black and white in images of over 8 bits. None stands for the whole range of their type."""
+    background: Background = "white"
+    """What transparent images are laid on."""
+
+
+PLAIN = Rendering()
+
+
 class Checked(BaseModel):
     """Settings whose faults are reported as an InputError that names the flag."""
 
@@ -101,7 +121,8 @@ class TargetSettings(Checked):
     group_column: str | None = None
     image_root: PathText | None = None
     task: TaskName | None = None
-    pixel_range: tuple[float, float] | None = None
+    pixel_range: PixelRange = None
+    background: Background | None = None
 
     @model_validator(mode="after")
     def _range_rises(self) -> Self:
@@ -116,6 +137,14 @@ class TargetSettings(Checked):
         if self.labels_from not in (None, "webdataset") and self.names_columns:
             raise InputError(f"--labels-from {self.labels_from} reads no table, so it has no columns", "labels_from")
         return self
+
+    @property
+    def rendering(self) -> Rendering:
+        return Rendering(self.pixel_range, self.background or PLAIN.background)
+
+    def rendered(self, rendering: Rendering) -> Self:
+        """Complete these settings with the rendering that the target's images have turned out to need."""
+        return self if rendering == self.rendering else self.model_copy(update=rendering._asdict())
 
     @property
     def names_columns(self) -> bool:
@@ -135,7 +164,7 @@ class TargetSettings(Checked):
 
 class ExtractionSettings(TargetSettings):
     resolution: Resolution | None = None
-    squash: bool = False
+    squash: bool = True
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     address: str | None = None
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"

@@ -4,7 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from kiteray.data.holdout import Holdout, draw_holdout
+from kiteray.data.holding_out import draw_holdout
+from kiteray.data.holdout import Holdout
 from kiteray.execution.session import IN_PROCESS
 from kiteray.selection.opening import open_target
 from kiteray.settings import VerifySettings

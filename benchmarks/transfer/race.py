@@ -12,7 +12,8 @@ from recipe import POOLS, SEEDS, UNSOLVED, append, lacking, read, target_path
 from threadpoolctl import threadpool_limits
 
 import kiteray
-from kiteray.data.holdout import Holdout, draw_holdout
+from kiteray.data.holding_out import draw_holdout
+from kiteray.data.holdout import Holdout
 from kiteray.data.sampling import Sample, draw_samples
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.measure import measure

@@ -17,7 +17,7 @@ from torch import nn
 from torchvision.transforms import v2
 
 import kiteray
-from kiteray.data.holdout import draw_holdout
+from kiteray.data.holding_out import draw_holdout
 from kiteray.selection.opening import open_target
 from kiteray.settings import VerifySettings
 

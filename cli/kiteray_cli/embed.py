@@ -32,6 +32,7 @@ def embed(
     image_root: options.ImageRoot = None,
     task: options.Task = None,
     pixel_range: options.PixelRange = None,
+    background: options.Background = None,
     precision: options.Precision = None,
     address: options.Address = None,
     device: options.Device = None,

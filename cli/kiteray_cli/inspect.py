@@ -21,6 +21,7 @@ def inspect(
     image_root: options.ImageRoot = None,
     task: options.Task = None,
     pixel_range: options.PixelRange = None,
+    background: options.Background = None,
 ) -> None:
     """Decode every image of a target, and show what was understood."""
     from kiteray.report.target_text import target_text

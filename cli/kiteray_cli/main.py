@@ -11,6 +11,7 @@ import typer
 import kiteray
 from kiteray.errors import InputError, KiterayError
 from kiteray_cli import (
+    audit,
     cache,
     demo,
     embed,
@@ -34,8 +35,10 @@ from kiteray_cli.debug import Debug, is_debugging, plain_traceback, with_debug
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (select.select, rank.rank, verify.verify, demo.demo, inspect.inspect, models.models, scores.scores):
+for command in (select.select, rank.rank, verify.verify, demo.demo, inspect.inspect, audit.audit):
     app.command()(command)
+for listing_command in (models.models, scores.scores):
+    app.command()(listing_command)
 for shipping_command in (predict.predict, export.export):
     app.command(rich_help_panel="Using the winner")(shipping_command)
 for research_command in (layers.layers, embed.embed, thresholds.thresholds, evaluate.evaluate):

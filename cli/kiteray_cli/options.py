@@ -129,7 +129,15 @@ Task = Annotated[
 ]
 PixelRange = Annotated[
     tuple[float, float] | None,
-    option("Black and white in 16-bit or float images, such as 0 4095.", panel=DATA, metavar="LO HI"),
+    option("Black and white in 16-bit or float images. Default: what suits them.", panel=DATA, metavar="LO HI"),
+]
+Background = Annotated[
+    str | None,
+    option(
+        "white, black, grey or green, behind transparency. Default: what suits.",
+        panel=DATA,
+        metavar="NAME",
+    ),
 ]
 
 Precision = Annotated[
@@ -155,7 +163,8 @@ BatchSize = Annotated[
 ]
 
 Squash = Annotated[
-    bool | None, option("Squash images to a square, or crop them (default).", "--squash/--crop", panel=RESEARCH)
+    bool | None,
+    option("The whole picture (default), or each model's own centre crop.", "--squash/--crop", panel=DATA),
 ]
 Thresholds = Annotated[
     str | None,

@@ -47,6 +47,7 @@ def rank(
     image_root: options.ImageRoot = None,
     task: options.Task = None,
     pixel_range: options.PixelRange = None,
+    background: options.Background = None,
     max_params: options.MaxParams = None,
     max_gflops: options.MaxGflops = None,
     max_latency: options.MaxLatency = None,

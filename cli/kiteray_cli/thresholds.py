@@ -37,6 +37,7 @@ def thresholds(
     label_column: options.LabelColumn = None,
     image_root: options.ImageRoot = None,
     pixel_range: options.PixelRange = None,
+    background: options.Background = None,
     precision: options.Precision = None,
     address: options.Address = None,
     device: options.Device = None,

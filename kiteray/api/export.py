@@ -24,6 +24,7 @@ from kiteray.models.winners import read_winner
 from kiteray.progress import LogObserver, Observer
 from kiteray.report.files import check_output
 from kiteray.results.export import Export
+from kiteray.settings import BACKGROUNDS, PLAIN
 
 OTHER_FORMATS = (
     *WEIGHT_SUFFIXES,
@@ -135,7 +136,10 @@ def _write_and_check(
 
 
 def _notes(trained: TrainedModel) -> Iterator[str]:
-    if pixel_range := trained.winner.about["pixel_range"]:
+    pixel_range, background = trained.winner.rendering
+    if background != PLAIN.background:
+        yield f"Lay transparent images on {background} yourself, which is {BACKGROUNDS[background]} in RGB."
+    if pixel_range:
         yield "Scale 16-bit or float images yourself, so that {:g} is black and {:g} is white.".format(*pixel_range)
     mean, deviation = trained.winner.units
     steps = np.spacing(np.abs(mean).astype(np.float32))

@@ -25,6 +25,7 @@ def inspect(
     image_root: str | Path | None = None,
     task: str | None = None,
     pixel_range: tuple[float, float] | None = None,
+    background: str | None = None,
     observer: Observer | None = None,
 ) -> TargetSummary:
     """Decode every image of a target, and report what was understood of it.
@@ -41,7 +42,10 @@ def inspect(
         group_column: A column, such as the patient, whose rows are held out together.
         image_root: The folder where a table's paths start. The default is the table's own folder.
         task: `classes`, `multi-label`, `regression`, `segmentation` or `detection`. By default the labels decide.
-        pixel_range: The values of black and white in 16-bit or float images, such as `(0, 4095)`.
+        pixel_range: The values of black and white in 16-bit or float images, such as `(0, 4095)`. By default one
+            range is chosen from the images.
+        background: `white`, `black`, `grey` or `green`, on which transparent images are laid. The default is the
+            first of these that keeps their shapes visible.
         observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
 
     Returns:

@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from kiteray.batches import batched
-from kiteray.data.decode import PixelRange, decode
+from kiteray.data.decode import decode
 from kiteray.data.in_memory import encode
 from kiteray.data.listing import Unreadable
 from kiteray.data.pixels import pixel_batch
@@ -23,6 +23,7 @@ from kiteray.models.loaders import load
 from kiteray.models.winners import DenseWinner, Winner, read_winner
 from kiteray.models.zoos import choose_one
 from kiteray.progress import LogObserver
+from kiteray.settings import PixelRange, Rendering, TargetSettings
 from kiteray.store.location import Location
 from kiteray.tasks.base import BATCH, LinearTask
 from kiteray.tasks.box_metrics import THRESHOLD
@@ -48,7 +49,7 @@ class Predictor(TaskModel):
     """A model with the names of its `classes`, which reads images as they were read in training."""
 
     classes: list[str]
-    pixel_range: PixelRange
+    rendering: Rendering
 
     def preprocess(self, images: Iterable[ImageLike]) -> Tensor:
         """Make the module's input from paths, files' bytes, PIL images or arrays."""
@@ -56,7 +57,7 @@ class Predictor(TaskModel):
 
     def read(self, content: bytes) -> Picture:
         """Decode an image file, or raise `Unreadable`."""
-        return Picture(pixel_batch([content], self.preprocessing.geometry, self.pixel_range))
+        return Picture(pixel_batch([content], self.preprocessing.geometry, self.rendering))
 
     @abstractmethod
     def outputs(self, pixels: Tensor) -> np.ndarray:
@@ -68,9 +69,9 @@ class Predictor(TaskModel):
 
     def _pictures(self, images: Iterable[ImageLike]) -> list[Picture]:
         def content(image: ImageLike) -> bytes:
-            data = (
-                Location.of(image).read() if isinstance(image, str | os.PathLike) else encode(image, self.pixel_range)
-            )
+            if isinstance(image, str | os.PathLike):
+                return Location.of(image).read()
+            data = encode(image, self.rendering.pixel_range)
             if isinstance(data, Unreadable):
                 raise data
             return data
@@ -123,7 +124,7 @@ class DensePredictor(DenseModel, Predictor):
         return outputs[0] if len(outputs) == 1 else outputs
 
     def read(self, content: bytes) -> Picture:
-        return super().read(content)._replace(size=decode(content, self.pixel_range).image.size)
+        return super().read(content)._replace(size=decode(content, self.rendering).size)
 
     @torch.no_grad()
     def outputs(self, pixels: Tensor) -> np.ndarray:
@@ -160,8 +161,9 @@ def load_model(
     *,
     layer: str | None = None,
     resolution: int | None = None,
-    squash: bool = False,
+    squash: bool = True,
     pixel_range: PixelRange = None,
+    background: str | None = None,
 ) -> ImageClassifier:
     """Load a pretrained network as `rank` saw it, with an untrained head, to train it yourself.
 
@@ -170,8 +172,9 @@ def load_model(
         classes: The number of classes, or their names.
         layer: The module after which to cut the network, such as `Ranking.best_layer`.
         resolution: The input size in pixels. The default is the model's own.
-        squash: Whether `preprocess` squashes images to a square, where it would crop them.
+        squash: Whether `preprocess` squashes the whole picture to a square. False gives the checkpoint's centre crop.
         pixel_range: The black and the white value of 16-bit or float images.
+        background: The colour on which transparent images are laid, as in `inspect`. The default is white.
 
     Returns:
         An `nn.Module` in eval mode, with `classes`, `preprocess(images)` and `predict(images)`.
@@ -186,6 +189,7 @@ def load_model(
         >>> tuple(model(model.preprocess(["image.jpg"])).shape)
         (1, 3)
     """
+    rendering = TargetSettings.of({"pixel_range": pixel_range, "background": background}).rendering
     source = choose_one(model)
     backbone = replace(load(source, resolution), blueprint={})
     backbone.require_running()
@@ -199,7 +203,7 @@ def load_model(
         width = Classifier(backbone, layer, 1, 1).features(sample_image(backbone.preprocessing)).shape[1]
     classifier = ImageClassifier(backbone, layer, len(names), width)
     classifier.head.reset_parameters()
-    classifier.classes, classifier.pixel_range = names, pixel_range
+    classifier.classes, classifier.rendering = names, rendering
     return classifier.requires_grad_(True)
 
 
@@ -251,5 +255,5 @@ def classifier_of(winner: Winner, backbone: Backbone) -> ImageClassifier | Dense
         model = ImageClassifier(backbone, None, *winner.tensors["head.weight"].shape)
         model.task, (model.mean, model.deviation) = task, winner.units
     winner.load_head(model)
-    model.classes, model.pixel_range = classes, winner.about["pixel_range"]
+    model.classes, model.rendering = classes, winner.rendering
     return model.requires_grad_(True)

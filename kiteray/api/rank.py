@@ -41,6 +41,7 @@ def rank(
     image_root: str | Path | None = None,
     task: str | None = None,
     pixel_range: tuple[float, float] | None = None,
+    background: str | None = None,
     precision: Literal["auto", "fp32", "bf16"] | None = None,
     address: str | None = None,
     device: Literal["auto", "cpu", "cuda", "mps"] | None = None,
@@ -87,8 +88,8 @@ def rank(
         metric: What the best model is best at. For classes it is `accuracy` (the default), `balanced-accuracy` or
             `macro-f1`; for multi-label `map` (the default), `macro-f1` or `micro-f1`; and for regression `r2` (the
             default), `rmse` or `mae`. Segmentation has `miou`, and detection `map`.
-        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range: How the
-            target is read, as in `inspect`.
+        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range,
+            background: How the target is read, as in `inspect`.
         precision: `fp32`, `bf16` or the default, `auto`, which is `bf16` where the hardware has it.
         address: A Ray cluster to join, as `auto` or `HOST:PORT`, or `in-process` to work without Ray, for debugging.
             The default is an embedded Ray.
@@ -104,7 +105,8 @@ def rank(
         twin_resolution: The twins' input size in pixels, or `full`. The default is about 64.
         dims: The number of principal components to keep. `full` keeps every feature, and so does None.
         lambda_: The weight of `ra` in `kite-linear`. The default is 1.
-        squash: Whether to squash images to a square. By default they are cropped.
+        squash: Whether models see the whole picture, squashed to a square, as they do by default. False gives each
+            checkpoint's own centre crop.
         thresholds: The rule for KS thresholds: `regression` (the default), `regression-balanced`, `shuffle`,
             `analytic` or a file that `fit_thresholds` saved.
         reference_model: The name of a model that was trained on the target, which `rsa` and `dds` need.

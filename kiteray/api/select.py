@@ -51,6 +51,7 @@ def select(
     image_root: str | Path | None = None,
     task: str | None = None,
     pixel_range: tuple[float, float] | None = None,
+    background: str | None = None,
     precision: Literal["auto", "fp32", "bf16"] | None = None,
     address: str | None = None,
     device: Literal["auto", "cpu", "cuda", "mps"] | None = None,
@@ -86,8 +87,8 @@ def select(
         scores: The scores to compute. The default is those of `rank` that need no twins.
         race: Whether to drop the models that clearly lose on the first images. The default is True.
         zoo, sort_by, probe_size, resolution, layers, seed, thumbnails: What is scored and how, as in `rank`.
-        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range: How the
-            target is read, as in `inspect`.
+        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range,
+            background: How the target is read, as in `inspect`.
         precision, address, device, actors, batch_size: Where and how the work runs, as in `rank`.
         preset, seeds, kernel, init, twins, twin_resolution, dims, lambda_, squash, thresholds, reference_model,
             source_images: The settings of the scores, as in `rank`.

@@ -62,6 +62,7 @@ def submit(
     image_root: str | Path | None = None,
     task: str | None = None,
     pixel_range: tuple[float, float] | None = None,
+    background: str | None = None,
     precision: Literal["auto", "fp32", "bf16"] | None = None,
     device: Literal["auto", "cpu", "cuda", "mps"] | None = None,
     actors: int | None = None,
@@ -95,8 +96,8 @@ def submit(
         zoo, scores, sort_by, probe_size, resolution, layers, race, budget, seed, thumbnails, max_params, max_gflops,
             max_latency, licence, metric: What is ranked and how, as in `rank`. Latency is measured on the node that
             runs the job.
-        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range: How the
-            target is read, as in `inspect`.
+        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range,
+            background: How the target is read, as in `inspect`.
         precision, device, actors, batch_size: How the models run on the cluster, as in `rank`.
         preset, seeds, kernel, init, twins, twin_resolution, dims, lambda_, squash, thresholds, reference_model,
             source_images: The settings of the scores, as in `rank`.

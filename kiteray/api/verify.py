@@ -8,7 +8,9 @@ from typing import Any
 
 from kiteray.api.arguments import given, public
 from kiteray.api.runs import load_run
-from kiteray.data.holdout import MOST_HELD_OUT, Holdout, draw_holdout
+from kiteray.data.holding_out import draw_holdout
+from kiteray.data.holdout import Holdout
+from kiteray.data.parts import MOST_HELD_OUT
 from kiteray.data.reading import Keep
 from kiteray.data.sampling import draw_samples
 from kiteray.data.target import Target
@@ -64,6 +66,7 @@ def verify(
     image_root: str | os.PathLike[str] | None = None,
     task: str | None = None,
     pixel_range: tuple[float, float] | None = None,
+    background: str | None = None,
     precision: str | None = None,
     address: str | None = None,
     device: str | None = None,
@@ -94,7 +97,7 @@ def verify(
         seed: The seed of the splits and the training. The default is the run's.
         resolution: The input size in pixels. The default is the run's.
         squash, labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range,
-            precision: As for `rank`. The defaults are the run's.
+            background, precision: As for `rank`. The defaults are the run's.
         address, device, actors: Where the work runs, as for `rank`.
         batch_size: The number of images in a forward pass for the frozen features. Training takes 32 a step.
 
@@ -124,7 +127,8 @@ def verify(
     opened = _open_target(ranking, target, settings)
     with worker_drawer(settings, observer) as drawer:
         holdout = _holdout(ranking, opened, settings, drawer, observer)
-        settings = settings.for_task(holdout.task)
+        assert holdout.summary
+        settings = settings.for_task(holdout.task).rendered(holdout.summary.rendering)
         observer.plan("Models", abbreviate((candidate.name for candidate in shortlist), 8))
         loop = StageLoop(Deadline(settings.budget, started), observer)
         verification = run_in_session(

@@ -46,6 +46,6 @@ class BandWarnings:
                 if np.mean((alpha > 0) & (alpha < 255)) > 0.5 or (stored and alpha.min() < 255):
                     self._warnings.setdefault(
                         "alpha",
-                        f"The last band of images such as {path} is taken for alpha, so they are blended with white. "
-                        "If it is a measurement, such as near-infrared, save the images without it.",
+                        f"The last band of images such as {path} is taken for alpha, so they are blended with the "
+                        "background. If it is a measurement, such as near-infrared, save the images without it.",
                     )

@@ -5,7 +5,8 @@ import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, TiffImagePlugin
@@ -13,8 +14,7 @@ from PIL import Image, ImageFile, ImageOps, TiffImagePlugin
 from kiteray.data.limits import MAX_PIXELS
 from kiteray.data.listing import Unreadable
 from kiteray.errors import one_line
-
-PixelRange = tuple[float, float] | None
+from kiteray.settings import BACKGROUNDS, PLAIN, Rendering
 
 SUFFIXES = frozenset(
     "jpg jpeg jpe jfif png tif tiff webp avif bmp gif ppm pgm pbm pnm jp2 j2k heic heif".split()  # noqa: SIM905
@@ -40,13 +40,43 @@ with suppress(ImportError):
     _OWN_OPENERS["HEIF"] = HeifImageFile, lambda header: header.startswith(HEIC_BRANDS, 4)
 
 
-class Decoded(NamedTuple):
-    """An RGB image, with the size and depth that its file stores."""
+class StoredImage:
+    """The upright pixels of an image file, at the depth that it stores them.
 
-    image: Image.Image
-    stored_size: tuple[int, int]
-    deep: bool
-    """Whether the file holds more than 8 bits a channel."""
+    Given `least_side`, a JPEG is decoded at the smallest scale that keeps both sides at least that long.
+    """
+
+    def __init__(self, data: bytes, least_side: int | None = None) -> None:
+        self._data, self.image = data, open_image(data)
+        self.stored_size = self.image.size
+        if least_side:
+            self.image.draft(None, (least_side, least_side))
+        mode = self.image.mode
+        self._is_deep_colour = mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in self.image.tile)
+        self.white = 1.0 if mode == "F" else 65535.0 if self._is_deep_colour or mode.startswith("I") else None
+        """For an image of over 8 bits a channel, the value of white by convention."""
+        _load_upright(self.image)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """The greys or the colours of an image of over 8 bits."""
+        if not self._is_deep_colour:
+            return np.asarray(self.image)
+        return (np.asarray(self.image).astype(np.uint16) * 256 + _low_bytes(self._data))[..., :3]
+
+    def render(self, rendering: Rendering) -> Image.Image:
+        """Make the 8-bit RGB image."""
+        image: Image.Image = self.image
+        if self._is_deep_colour and rendering.pixel_range:
+            scaled = np.array(image)
+            scaled[..., :3] = to_bytes_range(self.values, rendering.pixel_range)
+            image = Image.fromarray(scaled)
+        elif self.white and not self._is_deep_colour:
+            image = Image.fromarray(to_bytes_range(self.values, rendering.pixel_range or (0, self.white)))
+        if image.has_transparency_data:
+            background = Image.new("RGBA", image.size, BACKGROUNDS[rendering.background])
+            image = Image.alpha_composite(background, image.convert("RGBA"))
+        return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def has_image_suffix(name: str) -> bool:
@@ -72,13 +102,17 @@ def tiff_bands(data: bytes) -> int | None:
     return None
 
 
-def decode(data: bytes, pixel_range: PixelRange = None, least_side: int | None = None) -> Decoded:
-    """Decode an image file, or raise `Unreadable`.
+def decode(data: bytes, rendering: Rendering = PLAIN, least_side: int | None = None) -> Image.Image:
+    """Decode an image file to 8-bit RGB, or raise `Unreadable`. `least_side` is as for `StoredImage`."""
+    with as_unreadable():
+        return StoredImage(data, least_side).render(rendering)
 
-    Given `least_side`, a JPEG is decoded at the smallest scale that keeps both sides at least that long.
-    """
+
+@contextmanager
+def as_unreadable() -> Iterator[None]:
+    """Turn whatever decoding raises into `Unreadable`."""
     try:
-        return _decode(data, pixel_range, least_side)
+        yield
     except Unreadable:
         raise
     except Image.DecompressionBombError as error:
@@ -92,31 +126,6 @@ def to_bytes_range(values: np.ndarray, pixel_range: tuple[float, float]) -> np.n
     black, white = pixel_range
     scaled = (np.nan_to_num(values.astype(np.float32), nan=black).clip(black, white) - black) / (white - black)
     return np.rint(scaled * 255).astype(np.uint8)
-
-
-def _decode(data: bytes, pixel_range: PixelRange, least_side: int | None) -> Decoded:
-    file = open_image(data)
-    stored_size = file.size
-    if least_side:
-        file.draft(None, (least_side, least_side))
-    deep_colour = file.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in file.tile)
-    deep_grey = file.mode.startswith(("I", "F"))
-    _load_upright(file)
-
-    image: Image.Image = file
-    if deep_grey:
-        full_range = (0.0, 1.0 if file.mode == "F" else 65535.0)
-        image = Image.fromarray(to_bytes_range(np.asarray(file), pixel_range or full_range))
-    elif deep_colour and pixel_range:
-        values = np.asarray(file).astype(np.uint16) * 256 + _low_bytes(data)
-        scaled = np.array(file)
-        scaled[..., :3] = to_bytes_range(values[..., :3], pixel_range)
-        image = Image.fromarray(scaled)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    return Decoded(image, stored_size, deep_grey or deep_colour)
 
 
 def open_image(data: bytes) -> ImageFile.ImageFile:

@@ -9,16 +9,18 @@ import numpy as np
 from PIL import Image
 
 from kiteray.data.columns import choose_image_column, list_table
-from kiteray.data.decode import PixelRange, to_bytes_range
+from kiteray.data.decode import to_bytes_range
+from kiteray.data.exposure import Levels, choose_range, exposure_warning, measure_levels
 from kiteray.data.listing import Entry, Listing, Unreadable
 from kiteray.data.manifests import image_reader
-from kiteray.data.reading import ImageStats, exposure_warning
 from kiteray.data.sheets import file_entry
 from kiteray.errors import InputError, one_line
 from kiteray.keys import digest
-from kiteray.settings import TargetSettings
+from kiteray.settings import PixelRange, TargetSettings
 from kiteray.store.location import Location
 from kiteray.tables import Table
+
+MOST_DEVIATIONS = 5
 
 
 def list_arrays(images: Any, labels: Any, groups: Any = None, *, settings: TargetSettings) -> Listing:
@@ -85,28 +87,32 @@ def list_dataset(dataset: Any, settings: TargetSettings) -> Listing:
 def _list_rows(
     table: Table, column: str, image_at: Callable[[int], Any], images: Any, settings: TargetSettings
 ) -> Listing:
-    image_stats: list[ImageStats] = []
+    levels: list[Levels] = []
 
     def entry(row: int, cell: Any) -> Entry:
         content = _content(cell)
         if content is None or isinstance(content, str | os.PathLike):
             return file_entry(content)
-        data = content if isinstance(content, bytes) else _to_image(content, settings.pixel_range).tobytes()
-        if "uint8" not in str(getattr(content, "dtype", "uint8")):
-            scaled = np.frombuffer(data, np.uint8)
-            image_stats.append(ImageStats(0, 0, True, float(scaled.mean()), float(scaled.max())))
+        if not isinstance(content, bytes | Image.Image) and (content := _to_array(content)).dtype != np.uint8:
+            levels.append(measure_levels(content[..., :3] if content.ndim == 3 else content, _white(content)))
+            if content.ndim == 3 and not settings.pixel_range and _seems_normalised(levels[-1]):
+                raise _out_of_range(content)
+        data = content if isinstance(content, bytes) else content.tobytes()
         return Entry(f"row {row}", None, row, content_key=digest(data))
 
+    entries = [entry(row, cell) for row, cell in enumerate(images)]
+    # Pillow cannot hold colours of over 8 bits, so arrays are scaled here, where all of them have been seen.
+    pixel_range = settings.pixel_range or choose_range(levels)
     read_files = image_reader(Location.of("."), settings)
 
     def read(locators: Sequence[Any]) -> Iterator[tuple[Any, bytes | Unreadable]]:
         yield from read_files([locator for locator in locators if isinstance(locator, str)])
         for row in (locator for locator in locators if isinstance(locator, int)):
-            yield row, encode(_content(image_at(row)), settings.pixel_range)
+            yield row, encode(_content(image_at(row)), pixel_range, clips=True)
 
-    entries = [entry(row, cell) for row, cell in enumerate(images)]
     listing = list_table(table, column, entries, read, settings)
-    if warning := exposure_warning(image_stats):
+    listing.pixel_range = pixel_range
+    if warning := exposure_warning(levels, pixel_range):
         listing.warnings.append(warning)
     return listing
 
@@ -119,13 +125,16 @@ def _to_python(cell: Any) -> Any:
     return cell.tolist() if hasattr(cell, "tolist") else cell
 
 
-def encode(content: Any, pixel_range: PixelRange) -> bytes | Unreadable:
-    """The bytes of a lossless image file that holds an array, a tensor or a PIL image."""
+def encode(content: Any, pixel_range: PixelRange, clips: bool = False) -> bytes | Unreadable:
+    """The bytes of a lossless image file that holds an array, a tensor or a PIL image.
+
+    Without a `pixel_range`, values outside that of the array's type are refused, unless it `clips` them.
+    """
     if isinstance(content, bytes):
         return content
     file = io.BytesIO()
     try:
-        image = _to_image(content, pixel_range)
+        image = content if isinstance(content, Image.Image) else _to_image(_to_array(content), pixel_range, clips)
         lossless = "TIFF" if image.mode in ("CMYK", "F", "I", "YCbCr") else "PNG"
         image.save(file, lossless, compress_level=1, exif=image.getexif())
     except OSError as error:
@@ -133,9 +142,8 @@ def encode(content: Any, pixel_range: PixelRange) -> bytes | Unreadable:
     return file.getvalue()
 
 
-def _to_image(content: Any, pixel_range: PixelRange) -> Image.Image:
-    if isinstance(content, Image.Image):
-        return content
+def _to_array(content: Any) -> np.ndarray:
+    """Arrange an array or a tensor as H × W, or H × W × channels."""
     is_tensor = hasattr(content, "detach")
     array = np.asarray(content.detach().cpu() if is_tensor else content)
     if array.ndim == 3 and array.shape[0] <= 4 and (is_tensor or array.shape[2] > 4):
@@ -144,12 +152,32 @@ def _to_image(content: Any, pixel_range: PixelRange) -> Image.Image:
         array = array[..., 0]
     if array.dtype.kind not in "biuf" or not array.size or array.shape[2:] not in ((), (3,), (4,)) or array.ndim < 2:
         raise InputError(f"an image must be H × W, with 1, 3 or 4 channels, not {array.dtype} {array.shape}")
+    return array
+
+
+def _to_image(array: np.ndarray, pixel_range: PixelRange, clips: bool) -> Image.Image:
     if array.dtype == np.uint8:
         return Image.fromarray(array)
-    white = 65535.0 if array.dtype == np.uint16 else 255.0 if array.dtype.kind in "iu" else 1.0
-    if pixel_range is None and (np.nanmin(array) < -0.01 * white or np.nanmax(array) > 1.01 * white):
-        raise InputError(
-            f"an image holds {np.nanmin(array):.4g} to {np.nanmax(array):.4g}, where {array.dtype} pixels run "
-            f"from 0 to {white:g}; leave out any normalisation, or give pixel_range=(black, white)"
-        )
-    return Image.fromarray(to_bytes_range(array, pixel_range or (0, white)))
+    white = _white(array)
+    if not (pixel_range or clips) and (np.nanmin(array) < -0.01 * white or np.nanmax(array) > 1.01 * white):
+        raise _out_of_range(array)
+    scaled = to_bytes_range(array, pixel_range or (0, white))
+    if array.shape[2:] == (4,):
+        scaled[..., 3] = to_bytes_range(array[..., 3], (0, max(white, np.nanmax(array[..., 3]))))
+    return Image.fromarray(scaled)
+
+
+def _white(array: np.ndarray) -> float:
+    return 65535.0 if array.dtype == np.uint16 else 255.0 if array.dtype.kind in "iu" else 1.0
+
+
+def _seems_normalised(levels: Levels) -> bool:
+    """Whether colours were centred for a network. One range cannot undo that, and files would not look the same."""
+    return levels.white == 1 and -MOST_DEVIATIONS < levels.low < -0.1 and levels.high < MOST_DEVIATIONS
+
+
+def _out_of_range(array: np.ndarray) -> InputError:
+    return InputError(
+        f"an image holds {np.nanmin(array):.4g} to {np.nanmax(array):.4g}, where {array.dtype} pixels run "
+        f"from 0 to {_white(array):g}; leave out any normalisation, or give pixel_range=(black, white)"
+    )

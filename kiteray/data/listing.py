@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from kiteray.settings import PixelRange
 from kiteray.tasks import CLASSIFICATION
 from kiteray.tasks.base import Label, Task
 
@@ -59,6 +60,8 @@ class Listing:
     """The locators that are already known to have no file."""
     skipped: list[tuple[str, str]] = field(default_factory=list)
     """Labels that cannot be used, such as a box outside its picture: a path, and the reason."""
+    pixel_range: PixelRange = None
+    """The range by which `read` has scaled arrays of over 8 bits."""
 
 
 def split_name(name: str) -> str:

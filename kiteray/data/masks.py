@@ -132,7 +132,7 @@ def _looks(tree: Tree, groups: Sequence[Sequence[str]]) -> list[Look]:
 def _look(data: bytes) -> Look:
     try:
         with ignoring_warnings("PIL"):
-            image = decode(data, least_side=LEAST_DECODED).image
+            image = decode(data, least_side=LEAST_DECODED)
     except Unreadable:
         return Look.PICTURE
     pixels = np.asarray(image.resize((SIDE, SIDE), Image.Resampling.NEAREST)).astype(int)

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from PIL import Image
 
-from kiteray.data.decode import PixelRange, decode
+from kiteray.data.decode import decode
 from kiteray.data.preprocessing import Geometry
+from kiteray.settings import PLAIN, Rendering
 
 MOST_ELONGATION = 20
 LEAST_DECODED_SIDE = 512
@@ -16,30 +17,30 @@ THUMBNAIL = Geometry(96, 96, "border", fill=(255, 255, 255))
 
 
 def pixel_batch(
-    files: Sequence[bytes], geometry: Geometry, pixel_range: PixelRange = None, threads: int = 1
+    files: Sequence[bytes], geometry: Geometry, rendering: Rendering = PLAIN, threads: int = 1
 ) -> np.ndarray:
     """Decode and fit images to n × size × size × 3 bytes, which do not depend on the batch."""
-    return pixel_batches(files, [geometry], pixel_range, threads)[0]
+    return pixel_batches(files, [geometry], rendering, threads)[0]
 
 
 def pixel_batches(
-    files: Sequence[bytes], geometries: Sequence[Geometry], pixel_range: PixelRange = None, threads: int = 1
+    files: Sequence[bytes], geometries: Sequence[Geometry], rendering: Rendering = PLAIN, threads: int = 1
 ) -> list[np.ndarray]:
     """A pixel batch for each geometry. Geometries of the usual sizes share one decoding."""
     sides = [max(LEAST_DECODED_SIDE, 2 * geometry.resize) for geometry in geometries]
 
     def pixels(data: bytes) -> list[np.ndarray]:
-        images = {side: decode(data, pixel_range, side).image for side in set(sides)}
+        images = {side: decode(data, rendering, side) for side in set(sides)}
         return [np.asarray(fit(images[side], geometry)) for side, geometry in zip(sides, geometries, strict=True)]
 
     with ThreadPoolExecutor(threads) as pool:
         return list(map(np.stack, zip(*pool.map(pixels, files), strict=True)))
 
 
-def thumbnail(data: bytes, pixel_range: PixelRange) -> bytes:
+def thumbnail(data: bytes, rendering: Rendering) -> bytes:
     """A small JPEG of an image's pixels, without the file's metadata."""
     file = io.BytesIO()
-    Image.fromarray(pixel_batch([data], THUMBNAIL, pixel_range)[0]).save(file, "JPEG")
+    Image.fromarray(pixel_batch([data], THUMBNAIL, rendering)[0]).save(file, "JPEG")
     return file.getvalue()
 
 

@@ -7,26 +7,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kiteray.auditing.fingerprints import fingerprint
 from kiteray.batches import batched
-from kiteray.data.decode import PixelRange, decode
+from kiteray.data.decode import StoredImage, as_unreadable
+from kiteray.data.exposure import EIGHT_BITS, Levels, choose_background, hiding_backgrounds, measure_levels
 from kiteray.data.folders import FileReader
 from kiteray.data.image_files import Span
 from kiteray.data.listing import Entry, Reader, Unreadable
 from kiteray.global_state import ignoring_warnings
 from kiteray.keys import digest
+from kiteray.settings import Rendering
 from kiteray.store.features import FeatureTable
 
 BATCH = 128
+REVISION = 1  # raise it when an image's statistics or its fingerprint change
+LEAST_DECODED_SIDE = 96
 
 
 class ImageStats(NamedTuple):
-    """An image's stored size, whether it has over 8 bits a channel, and if so its brightness from 0 to 255."""
+    """An image's stored size, its `Levels`, and the backgrounds that would hide it."""
 
     width: float
     height: float
-    deep: float
-    mean: float
-    brightest: float
+    low: float
+    high: float
+    white: float
+    hiding: float
+
+    @property
+    def levels(self) -> Levels:
+        return Levels(self.low, self.high, self.white)
 
 
 class ImageFile(NamedTuple):
@@ -35,6 +45,7 @@ class ImageFile(NamedTuple):
     digest: str
     data: bytes
     stats: ImageStats
+    fingerprint: np.ndarray
     path: str | None = None
     """The local file that they were read from, if they are a whole one."""
 
@@ -48,7 +59,7 @@ def in_memory(image: ImageFile) -> bytes:
 
 
 def read_images(
-    read: Reader, entries: Iterable[Entry], pixel_range: PixelRange, stats_cache: FeatureTable | None = None
+    read: Reader, entries: Iterable[Entry], stats_cache: FeatureTable | None = None
 ) -> Iterator[tuple[Entry, ImageFile | Unreadable]]:
     """Yield every entry with its file, in the order that the source finds quickest.
 
@@ -61,7 +72,7 @@ def read_images(
         for batch in batched(read(list(by_locator)), BATCH):
             digests = {locator: digest(data) for locator, data in batch if isinstance(data, bytes)}
             files = {digests[locator]: data for locator, data in batch if isinstance(data, bytes)}
-            decoded = _decode_files(files, pixel_range, stats_cache, pool)
+            decoded = _decode_files(files, stats_cache, pool)
             for locator, data in batch:
                 result = data if isinstance(data, Unreadable) else decoded[digests[locator]]
                 if isinstance(result, ImageFile) and isinstance(read, FileReader):
@@ -69,37 +80,31 @@ def read_images(
                 yield from ((entry, result) for entry in by_locator[locator])
 
 
-def exposure_warning(image_stats: Iterable[ImageStats]) -> str | None:
-    """A warning if images of over 8 bits fill only a small part of their range, or overflow it."""
-    deep = np.array([(stats.mean, stats.brightest) for stats in image_stats if stats.deep])
-    if not deep.size:
-        return None
-    mean, brightest = np.median(deep, axis=0)
-    shade = "black" if brightest < 24 else "white" if mean > 240 else None
-    return shade and (
-        f"Images of more than 8 bits come out nearly {shade}. "
-        "Give their black and white values, as in --pixel-range 0 4095."
-    )
-
-
 def _decode_files(
-    files: dict[str, bytes], pixel_range: PixelRange, stats_cache: FeatureTable | None, pool: ThreadPoolExecutor
+    files: dict[str, bytes], stats_cache: FeatureTable | None, pool: ThreadPoolExecutor
 ) -> dict[str, ImageFile | Unreadable]:
-    def stats(data: bytes) -> ImageStats | Unreadable:
-        try:
-            image, (width, height), deep = decode(data, pixel_range, least_side=32)
-        except Unreadable as error:
-            return error
-        values = np.asarray(image.getchannel("G")) if deep else np.zeros(1)
-        return ImageStats(width, height, deep, float(values.mean()), float(values.max()))
+    def image_file(key: str, row: np.ndarray) -> ImageFile:
+        stats, fingerprint = np.split(row, [len(ImageStats._fields)])
+        return ImageFile(key, files[key], ImageStats(*stats.tolist()), fingerprint.astype(np.float16))
 
-    known = {key: ImageStats(*row.tolist()) for key, row in stats_cache.get(files).items()} if stats_cache else {}
+    known = stats_cache.get(files) if stats_cache else {}
     unseen = [key for key in files if key not in known]
     with ignoring_warnings("PIL"):  # Pillow warns of damaged metadata, which is harmless
-        found = dict(zip(unseen, pool.map(stats, map(files.__getitem__, unseen)), strict=True))
-    if stats_cache and (readable := {key: row for key, row in found.items() if isinstance(row, ImageStats)}):
+        found = dict(zip(unseen, pool.map(_measure, map(files.__getitem__, unseen)), strict=True))
+    if stats_cache and (readable := {key: row for key, row in found.items() if isinstance(row, np.ndarray)}):
         stats_cache.add(list(readable), np.array(list(readable.values())))
-    return {
-        key: ImageFile(key, files[key], row) if isinstance(row, ImageStats) else row
-        for key, row in (known | found).items()
-    }
+    return {key: row if isinstance(row, Unreadable) else image_file(key, row) for key, row in (known | found).items()}
+
+
+def _measure(data: bytes) -> np.ndarray | Unreadable:
+    """Decode an image, and give its statistics and its fingerprint as one row."""
+    try:
+        with as_unreadable():
+            stored = StoredImage(data, LEAST_DECODED_SIDE)
+            levels = measure_levels(stored.values, stored.white) if stored.white else EIGHT_BITS
+            hiding = hiding_backgrounds(stored.image)
+            # The data set's rendering is not known yet, so the fingerprint is of the image at its own best.
+            own = Rendering(levels[:2] if levels.low < levels.high else None, choose_background([hiding]))
+            return np.concatenate([[*stored.stored_size, *levels, hiding], fingerprint(stored.render(own))], dtype="f4")
+    except Unreadable as error:
+        return error

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from kiteray.data.image_groups import Content, find_groups
 from kiteray.data.image_files import ImageFiles, Span
 from kiteray.data.listing import Entry, readable_name
 from kiteray.data.reading import Keep, in_memory
@@ -17,7 +18,7 @@ from kiteray.errors import abbreviate
 from kiteray.keys import key_of
 from kiteray.scores.halves import why_no_halves
 from kiteray.scores.labels import Labels
-from kiteray.tasks.base import Task
+from kiteray.tasks.base import Label, Task
 from kiteray.tasks.classification import LEAST_PER_CLASS
 
 DEFAULT_SIZE = 500
@@ -29,6 +30,7 @@ SampleSize = int | Literal["all"] | None
 class _Read(NamedTuple):
     digest: str
     content: bytes | Span
+    fingerprint: np.ndarray
 
 
 @dataclass
@@ -83,9 +85,16 @@ def known_limits(samples: Iterable[Labels]) -> list[str]:
     return [f"The scores will have no intervals: {reason}." for reason in islice(reasons, 1)]
 
 
-def labels_of(task: Task, entries: Sequence[Entry]) -> Labels:
-    groups = None if entries[0].group is None else np.array([entry.group for entry in entries], dtype=object)
+def labels_of(task: Task, entries: Sequence[Entry], groups: np.ndarray | None = None) -> Labels:
+    """Number some entries' labels. Without `groups`, the entries' own are used."""
+    if groups is None and entries[0].group is not None:
+        groups = np.array([entry.group for entry in entries], dtype=object)
     return Labels.of(task.sample_labels([entry.label for entry in entries]), groups)
+
+
+def names_in_order(task: Task, labels: Iterable[Label | None]) -> list[str]:
+    """List the classes or tags in these labels as `labels_of` numbers them."""
+    return list(dict.fromkeys(name for label in labels for name in task.names_in(label)))
 
 
 def draw_samples(
@@ -113,7 +122,7 @@ def _draw(
         drawn = list(islice(_round_robin(queues), min(most, available)))
         unread = [entry for entry in drawn if entry not in images]
         images |= dict.fromkeys(unread)
-        images |= {entry: _Read(image.digest, keep(image)) for entry, image in target.read(unread)}
+        images |= {entry: _Read(image.digest, keep(image), image.fingerprint) for entry, image in target.read(unread)}
         first_with = {image.digest: entry for entry in reversed(drawn) if (image := images[entry])}
         if len(first_with) == len(drawn):
             break
@@ -127,10 +136,12 @@ def _draw(
             f"The sample holds {len(classes) - len(left_out):,} of the {len(classes):,} classes, since each "
             f"needs two different images. Left out: {abbreviate(sorted(map(str, left_out)))}."
         )
-    files = ImageFiles({image.digest: image.content for entry in drawn if (image := images[entry])})
-    labels, task = [entry.label for entry in drawn], target.task
-    names = list(dict.fromkeys(name for label in labels for name in task.names_in(label)))  # as `Labels` numbers them
-    return Sample(seed, files, labels_of(task, drawn), names, drawn, [readable_name(entry.path) for entry in drawn])
+    read = {entry: image for entry in drawn if (image := images[entry])}
+    files = ImageFiles({image.digest: image.content for image in read.values()})
+    groups = find_groups(target, {entry: Content(image.digest, image.fingerprint) for entry, image in read.items()})
+    names = names_in_order(target.task, [entry.label for entry in drawn])
+    numbered = labels_of(target.task, drawn, groups.numbers if groups.has_any else None)
+    return Sample(seed, files, numbered, names, drawn, [readable_name(entry.path) for entry in drawn])
 
 
 def _queues(target: Target, seed: int) -> list[list[Entry]]:

@@ -8,15 +8,16 @@ from typing import Any
 from kiteray.data.augmented import group_copies
 from kiteray.data.bands import BandWarnings
 from kiteray.data.dense.sizes import is_sideways, upright_size
+from kiteray.data.exposure import choose_background, choose_range, exposure_warning
 from kiteray.data.folder_names import is_train_and_val
 from kiteray.data.limits import MAX_CLASSES
 from kiteray.data.listing import SPLIT_NAMES, Entry, Unreadable, readable_name, split_name
-from kiteray.data.reading import ImageFile, ImageStats, exposure_warning, read_images
+from kiteray.data.reading import REVISION, ImageFile, ImageStats, read_images
 from kiteray.data.sources import is_named, list_target, source_name
 from kiteray.errors import InputError, abbreviate, unknown
 from kiteray.results.target import Duplicate, Sizes, Skipped, TargetSummary
-from kiteray.settings import TargetSettings
-from kiteray.store.features import FeatureTable
+from kiteray.settings import PLAIN, Rendering, TargetSettings
+from kiteray.store.cache import Cache
 from kiteray.tasks.dense_labels import DenseLabel, Size
 
 LEAST_IMAGES = 4
@@ -26,7 +27,7 @@ MISTYPED_SIMILARITY = 0.65
 class Target:
     """A labelled data set. It keeps track of the unreadable and repeated images among those that were read."""
 
-    def __init__(self, target: Any, settings: TargetSettings, stats_cache: FeatureTable | None = None) -> None:
+    def __init__(self, target: Any, settings: TargetSettings, cache: Cache | None = None) -> None:
         self.source, self._in_memory = readable_name(source_name(target)), not is_named(target)
         self.listing = list_target(target, settings)
         group_copies(self.listing)
@@ -35,12 +36,13 @@ class Target:
             needs = "masks or boxes" if settings.dense_task else "a sheet: see --labels"
             raise InputError(f"{self.source} is a folder of classes; a {settings.task} task needs {needs}")
         self.split = self._choose_split(settings.split)
-        self.pixel_range = settings.pixel_range
+        self.cache, self._settings = cache, settings
         self.notes = list(self.listing.notes)
-        self._stats_cache = stats_cache
+        self._stats_cache = cache.image_stats(REVISION) if cache else None
         missing = self.listing.missing
         self._unreadable = {entry: "no such file" for entry in self.listing.entries if entry.locator in missing}
         self._upright_sizes: dict[Entry, Size] = {}
+        self.group_notes, self._compared = list[str](), 0
         self._bands = BandWarnings()
         self._seen: dict[str, tuple[ImageStats, dict[Entry, None]]] = {}
         classes = len(self.strata(self._in_split()))
@@ -49,7 +51,7 @@ class Target:
 
     def read(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, ImageFile]]:
         """Yield the entries that decode, with their files, and record the others as skipped."""
-        for entry, image in read_images(self.listing.read, entries, self.pixel_range, self._stats_cache):
+        for entry, image in read_images(self.listing.read, entries, self._stats_cache):
             if isinstance(image, Unreadable):
                 self._unreadable[entry] = str(image)
             elif misfit := self._misfit(entry, image):
@@ -69,6 +71,30 @@ class Target:
         if misfit and not entry.label.misfit(size[::-1]) and is_sideways(image.data):
             return f"{misfit}; its EXIF orientation turns it, so remove that tag if the label ignores it"
         return misfit
+
+    def rendering(self) -> Rendering:
+        """The pixel range and the background that were given, or else those that suit the images read so far."""
+        seen, given = [stats for stats, _ in self._seen.values()], self._settings
+        return Rendering(
+            given.pixel_range or self.listing.pixel_range or choose_range([stats.levels for stats in seen]),
+            given.background or choose_background([int(stats.hiding) for stats in seen]),
+        )
+
+    def rendering_notes(self) -> Iterator[str]:
+        """Say what was chosen for the user."""
+        pixel_range, background = self.rendering()
+        if pixel_range and not self._settings.pixel_range:
+            yield (
+                "Values of more than 8 bits are scaled so that {:g} is black and {:g} is white, which suits the images "
+                "that were read; see --pixel-range.".format(*pixel_range)
+            )
+        if background != PLAIN.background and not self._settings.background:
+            yield f"Transparent pictures are laid on {background}, since some would vanish on white; see --background."
+
+    def note_groups(self, images: int, notes: list[str]) -> None:
+        """Keep what a search for near-copies among so many images has found, unless a larger search was made."""
+        if images > self._compared:
+            self.group_notes, self._compared = notes, images
 
     def stratum(self, entry: Entry) -> Hashable:
         return self.task.stratum(entry.label)
@@ -122,7 +148,8 @@ class Target:
             sizes=sizes,
             skipped=skipped,
             duplicates=self._duplicates(),
-            notes=list(dict.fromkeys(map(readable_name, self.notes))),
+            **self.rendering()._asdict(),
+            notes=list(dict.fromkeys(map(readable_name, [*self.notes, *self.group_notes, *self.rendering_notes()]))),
             warnings=[*self._label_warnings(), *self.split_warnings(), *self.reading_warnings(skipped)],
             labels_from=readable_name(self.listing.labels_from),
             left_out=self.left_out(),
@@ -146,7 +173,8 @@ class Target:
             warnings.append(
                 f"The same image has conflicting labels; a sample uses it once: {abbreviate(conflicts, 3)}."
             )
-        if exposure := exposure_warning(stats for stats, _ in self._seen.values()):
+        levels = [stats.levels for stats, _ in self._seen.values()]
+        if exposure := exposure_warning(levels, self.rendering().pixel_range):
             warnings.append(exposure)
         return [*map(readable_name, warnings), *self._bands.warnings()]
 

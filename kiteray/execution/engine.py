@@ -122,7 +122,7 @@ class Engine:
 
     def table_key(self, network: Network, output: str) -> str:
         traced = ["traced"] if output in network.info.traced_outputs else []
-        return key_of(network.key, output, self._settings.pixel_range, *traced)
+        return key_of(network.key, output, self._settings.rendering, *traced)
 
     def count_uncached(self, source: ModelSource, network: Network, output: str, images: Collection[str]) -> int:
         """Count the images, given by their digests, whose features would have to be computed."""

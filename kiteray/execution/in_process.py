@@ -90,7 +90,7 @@ class InProcessExecutor(Executor):
         return result._replace(checkpoint=store.add(new)) if (new := checkpoint_in(result)) else result
 
     def _pixels(self, shard: Shard, geometry: Geometry) -> np.ndarray:
-        return pixel_batch(list(shard.files.values()), geometry, self._settings.pixel_range, self.layout.threads)
+        return pixel_batch(list(shard.files.values()), geometry, self._settings.rendering, self.layout.threads)
 
 
 def _device(wanted: str, observer: Observer) -> str:

@@ -107,7 +107,7 @@ class RayExecutor(Executor):
         async def attempt(slot: Slot, _: int) -> None:
             if slot.node != await self._drivers_node():
                 return await self.with_files(write, *await self._decode(slot, shard, [geometry]))
-            arguments = shard.files, [geometry], self._settings.pixel_range, self._pool.threads_for(slot)
+            arguments = shard.files, [geometry], self._settings.rendering, self._pool.threads_for(slot)
             return await self._task(slot, "Decoding", ray_tasks.decode_to, write, *arguments)
 
         await self._attempt(attempt)
@@ -166,7 +166,7 @@ class RayExecutor(Executor):
         files = shard.files
         if files.is_on_disk and slot.node != await self._drivers_node():
             files = await self.with_files(dict, files, shared=True)
-        arguments = files, geometries, self._settings.pixel_range, self._pool.threads_for(slot)
+        arguments = files, geometries, self._settings.rendering, self._pool.threads_for(slot)
         return await self._task(slot, "Decoding", ray_tasks.decode, *arguments, kept=len(geometries))
 
     async def _copied(self, argument: Any, slot: Slot, name: str) -> Any:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from kiteray.data.decode import PixelRange
 from kiteray.data.pixels import pixel_batches
 from kiteray.data.preprocessing import Geometry
 from kiteray.execution.driver_files import using_files
 from kiteray.execution.ray_internals import ray
 from kiteray.execution.watchdog import posting_heartbeat
 from kiteray.models.heartbeat import beat
+from kiteray.settings import Rendering
 
 TASK_ALLOWANCE = 30  # in timeouts, since scores, heads and downloads have no heartbeat of their own
 
@@ -42,9 +42,9 @@ def in_a_list(function: Callable[..., Any], *arguments: Any) -> list[Any]:
 
 
 def decode(
-    files: Mapping[str, bytes], geometries: list[Geometry], pixel_range: PixelRange, threads: int
+    files: Mapping[str, bytes], geometries: list[Geometry], rendering: Rendering, threads: int
 ) -> list[np.ndarray]:
-    return pixel_batches(list(files.values()), geometries, pixel_range, threads)
+    return pixel_batches(list(files.values()), geometries, rendering, threads)
 
 
 def decode_to(write: Callable[[np.ndarray], None], *arguments: Any) -> None:

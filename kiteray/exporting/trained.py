@@ -82,7 +82,7 @@ class TrainedModel:
             "kiteray": __version__,
             "task": self.winner.task.name,
             "classes": self.classes,
-            "preprocessing": preprocessing.pop("geometry") | {"pixel_range": self.winner.about["pixel_range"]},
+            "preprocessing": preprocessing.pop("geometry") | self.winner.rendering._asdict(),
             "normalisation": preprocessing,
             "licence": self.licence,
         }

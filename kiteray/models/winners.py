@@ -18,6 +18,7 @@ from kiteray.models.backbone import Backbone, run_to_cut
 from kiteray.models.feature_maps import MapLayer, feature_maps
 from kiteray.models.names import ModelSource, parse_name
 from kiteray.results.verification import DENSE_FORMAT
+from kiteray.settings import PLAIN, Rendering
 from kiteray.store.location import Location
 from kiteray.tasks import CLASSIFICATION, TASKS
 from kiteray.tasks.base import Task
@@ -59,6 +60,11 @@ class Winner:
     @property
     def preprocessing(self) -> Preprocessing:
         return TypeAdapter(Preprocessing).validate_python(self.about["preprocessing"])
+
+    @property
+    def rendering(self) -> Rendering:
+        stored = self.about["pixel_range"], self.about.get("background", PLAIN.background)
+        return TypeAdapter(Rendering).validate_python(stored)
 
     @property
     def units(self) -> tuple[np.ndarray, np.ndarray]:
@@ -157,8 +163,8 @@ def read_winner(path: Any) -> Winner:
     winner = (DenseWinner if found == DENSE_FORMAT else Winner)(str(path), about, tensors)
     try:
         has_its_head = winner.head and (winner.layers if isinstance(winner, DenseWinner) else True)
-        is_whole = has_its_head and winner.task.reads_maps == isinstance(winner, DenseWinner)
-    except (LookupError, TypeError) as error:
+        is_whole = has_its_head and winner.rendering and winner.task.reads_maps == isinstance(winner, DenseWinner)
+    except (LookupError, TypeError, ValueError) as error:
         raise damaged(path) from error
     if set(REQUIRED) - about.keys() or not is_whole:
         raise damaged(path)

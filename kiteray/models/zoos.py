@@ -45,6 +45,7 @@ ZOOS = {
         "torchvision:resnet50.IMAGENET1K_V1",
     ),
 }
+AUDIT_MODEL = "hf:facebook/dinov2-small"  # it is in the starter zoo, so a ranking has cached some of its features
 
 
 def choose_models(models: Any, zoos: Sequence[str] = ()) -> list[ModelSource]:

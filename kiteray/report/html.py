@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from kiteray.report import leader_plots, mistakes, ranking_plots, ranking_text, snippets, training_plots
+from kiteray.report.templates import template
 from kiteray.results.diagnostics import Diagnostics, RunDiagnostics
 from kiteray.results.ranking import RankingData, Row
 from kiteray.results.target import Skipped
@@ -35,7 +36,7 @@ def ranking_page(ranking: RankingData, stored: RunDiagnostics | None, thumbnails
     trained, rows = ranking.verification, ranking_plots.with_speeds(ranking.ranking)
     finalists = rows[: len(ranking.finalists)]
     dropped = groupby(rows[len(finalists) :], lambda row: row.probe_size)
-    return _template().render(
+    return template("report.html").render(
         run=ranking,
         trained=trained,
         advice=COMMAND.split(ranking.advice),
@@ -51,6 +52,15 @@ def ranking_page(ranking: RankingData, stored: RunDiagnostics | None, thumbnails
         scored=TASKS[ranking.target.task].region_noun,
         paths=stored.paths if stored else {},
         thumbnails=stored.thumbnails if stored and thumbnails else {},
+        METRICS=METRICS,
+        SCORES=SCORES,
+        leader_plots=leader_plots,
+        mistakes=mistakes,
+        ranking_plots=ranking_plots,
+        snippets=snippets,
+        text=ranking_text,
+        training_plots=training_plots,
+        zip=zip,
     )
 
 
@@ -78,43 +88,3 @@ def _ks_by_layer(cuts: Sequence[Row]) -> list[tuple[str, float]]:
     return found if len(found) > 1 else []
 
 
-def _span(scores: Iterable[ScoreValue]) -> tuple[float, float]:
-    """Return the start and the length of the axis on which intervals are drawn."""
-    ends = [end for score in scores for end in (score.low, score.value, score.high) if end is not None] or [0]
-    return min(ends), max(ends) - min(ends) or 1
-
-
-@cache
-def _template() -> Template:
-    def shown(value: Any) -> Any:
-        return escape_controls(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-    environment = Environment(
-        loader=PackageLoader("kiteray.report", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=shown,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "chance": chance,
-        "count": "{:,}".format,
-        "duration": duration,
-        "millions": millions,
-        "number": lambda value: "n/a" if value is None else f"{float(f'{value:.3g}'):,g}",
-        "share": lambda value: "n/a" if value is None else f"{value:.1%}",
-        "span": _span,
-    }
-    environment.globals |= {
-        "METRICS": METRICS,
-        "SCORES": SCORES,
-        "leader_plots": leader_plots,
-        "mistakes": mistakes,
-        "ranking_plots": ranking_plots,
-        "snippets": snippets,
-        "text": ranking_text,
-        "training_plots": training_plots,
-        "zip": zip,
-    }
-    return environment.get_template("report.html")

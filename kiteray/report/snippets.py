@@ -16,7 +16,7 @@ def loading_code(ranking: RankingData) -> str:
     """Write the code that loads the best model, with timm alone where that gives what was ranked."""
     best, settings = ranking.ranking[0], ranking.settings
     outputs = len(ranking.target.classes) or max(1, len(settings["label_column"]))
-    options = {name: settings[name] for name in ("resolution", "squash", "pixel_range")} | {"layer": best.layer}
+    options = {name: settings.get(name) for name in ("resolution", "pixel_range", "background")} | {"layer": best.layer}
     options = {name: value for name, value in options.items() if value}
     if TASKS[ranking.target.task].reads_maps:
         call = _call("verification = kiteray.verify", ranking.run_id, models=_model(best.model))
@@ -25,8 +25,11 @@ def loading_code(ranking: RankingData) -> str:
         return (
             "import timm\n\n"
             + _call("model = timm.create_model", best.model.removeprefix("timm:"), pretrained=True, num_classes=outputs)
-            + "\ntransform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))"
+            + "\nconfig = timm.data.resolve_model_data_config(model)"
+            + " | {'crop_mode': 'squash', 'crop_pct': 1.0}" * settings["squash"]
+            + "\ntransform = timm.data.create_transform(**config)"
         )
+    options |= {} if settings["squash"] else {"squash": False}
     return (
         "import kiteray\n\n"
         + _call("model = kiteray.load_model", _model(best.model), classes=outputs, **options)

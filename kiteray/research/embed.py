@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -10,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from kiteray.api.arguments import given, public
+from kiteray.data.folders import spread
 from kiteray.data.listing import Entry, readable_name
 from kiteray.errors import InputError
 from kiteray.execution.engine import Engine
@@ -30,7 +32,8 @@ from kiteray.settings import ThresholdedSettings
 from kiteray.store.embeddings import Names, Recipe, read_recipe, write_embedding
 from kiteray.text import sections
 
-RECIPE_SETTINGS = {"resolution", "squash", "pixel_range"}
+RECIPE_SETTINGS = {"resolution", "squash", "pixel_range", "background"}
+IMAGES_FOR_RENDERING = 500
 
 
 class EmbedSettings(ThresholdedSettings):
@@ -101,6 +104,7 @@ def embed(
     image_root: str | Path | None = None,
     task: str | None = None,
     pixel_range: tuple[float, float] | None = None,
+    background: str | None = None,
     precision: Literal["auto", "fp32", "bf16"] | None = None,
     address: str | None = None,
     device: Literal["auto", "cpu", "cuda", "mps"] | None = None,
@@ -115,12 +119,12 @@ def embed(
         model: A model's name or an `nn.Module`. With `like`, the default is that file's model.
         output: The `.parquet` file to write.
         like: An earlier embedding, whose model, statistics and kept features are applied. `form`, `resolution`,
-            `squash`, `thresholds` and `pixel_range` then come from that file, and cannot be given.
+            `squash`, `thresholds`, `pixel_range` and `background` then come from that file, and cannot be given.
         form: `standardised` (the default) for z-scores, `discretised` for −1, 0 or +1, or `reduced` for the z-scores
             of the discriminative features alone.
         resolution, seed, squash, thresholds: As in `rank`.
-        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range: How the
-            target is read, as in `inspect`.
+        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range,
+            background: How the target is read, as in `inspect`.
         precision, address, device, actors, batch_size: Where and how the model runs, as in `rank`.
         observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
 
@@ -154,6 +158,10 @@ def embed(
     if chosen.form == "reduced" and not recipe:
         require_classes(opened)
     training = dict.fromkeys([] if recipe else opened.usable())
+    if not recipe:
+        deque(opened.read(spread(list(training), IMAGES_FOR_RENDERING)), maxlen=0)
+        chosen = chosen.rendered(opened.rendering())
+        opened.notes += opened.rendering_notes()
     others = [entry for entry in opened.listing.entries if entry not in training]
     labels_from, left_out = readable_name(opened.listing.labels_from), list(map(readable_name, opened.listing.left_out))
     use = f"{len(training) + len(others):,} images; statistics from {like or f'{len(training):,} of them'}"

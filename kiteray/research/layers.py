@@ -96,6 +96,7 @@ def layers(
     image_root: str | Path | None = None,
     task: str | None = None,
     pixel_range: tuple[float, float] | None = None,
+    background: str | None = None,
     precision: Literal["auto", "fp32", "bf16"] | None = None,
     address: str | None = None,
     device: Literal["auto", "cpu", "cuda", "mps"] | None = None,
@@ -110,8 +111,8 @@ def layers(
         model: A model's name or an `nn.Module`.
         plot: A `.png`, `.pdf` or `.svg` file in which to draw the distributions of the KS distances.
         probe_size, resolution, seed, squash, thresholds: As in `rank`.
-        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range: How the
-            target is read, as in `inspect`.
+        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range,
+            background: How the target is read, as in `inspect`.
         precision, address, device, actors, batch_size: Where and how the model runs, as in `rank`.
         observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
 
@@ -137,7 +138,7 @@ def layers(
     require_classes(opened)
     [sample] = draw_samples(opened, chosen.probe_size, [chosen.seed])
     summary = announce_target(opened, [sample], observer, with_intervals=False)
-    activations = layer_activations(source, sample, chosen, observer)
+    activations = layer_activations(source, sample, chosen.rendered(summary.rendering), observer)
 
     classes = sample.labels.classes
     joined = np.hstack(list(activations.values()))

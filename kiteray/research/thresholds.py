@@ -117,6 +117,7 @@ def fit_thresholds(
     image_root: str | Path | None = None,
     task: str | None = None,
     pixel_range: tuple[float, float] | None = None,
+    background: str | None = None,
     precision: Literal["auto", "fp32", "bf16"] | None = None,
     address: str | None = None,
     device: Literal["auto", "cpu", "cuda", "mps"] | None = None,
@@ -135,8 +136,8 @@ def fit_thresholds(
         per_class: The numbers of images a class at which each target is measured. The default is all of its images.
         repeats: The number of shuffles for each task. The default is 5.
         resolution, seed, squash: As in `rank`.
-        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range: How the
-            target is read, as in `inspect`.
+        labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range,
+            background: How the target is read, as in `inspect`.
         precision, address, device, actors, batch_size: Where and how the model runs, as in `rank`.
         observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
 
@@ -222,8 +223,8 @@ def _measure_tasks(
             classes = len({entry.label for entry in target.usable()})
             sizes = [count * classes for count in settings.per_class]
             [sample] = draw_samples(target, max(sizes) if sizes else "all", [settings.seed])
-            announce_target(target, [sample], observer, with_intervals=False)
-            activations = layer_activations(source, sample, settings, observer)
+            summary = announce_target(target, [sample], observer, with_intervals=False)
+            activations = layer_activations(source, sample, settings.rendered(summary.rendering), observer)
             embedding = np.hstack([rows for output, rows in activations.items() if output != FEATURES])
             for size in sorted({min(size, len(sample)) for size in sizes or [len(sample)]}):
                 features, labels = (embedding[:size], sample.labels.take(np.arange(size)))  # a prefix is a sample too

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from kiteray.settings import TaskName
+from kiteray.settings import PLAIN, Background, PixelRange, Rendering, TaskName
 from kiteray.tasks import TASKS
 
 
@@ -54,6 +54,14 @@ class TargetSummary(BaseModel):
     """What the target holds besides its images, such as masks, and which images lack a label."""
     limits: list[str] = []
     """What a ranking of this sample cannot give, such as intervals."""
+    pixel_range: PixelRange = Field(default=None, exclude_if=lambda value: not value)
+    """The values of black and white in images of over 8 bits, unless they are those of the images' type."""
+    background: Background = Field(default=PLAIN.background, exclude_if=lambda value: value == PLAIN.background)
+    """What transparent images are laid on."""
+
+    @property
+    def rendering(self) -> Rendering:
+        return Rendering(self.pixel_range, self.background)
 
     def headline(self) -> str:
         """Describe the target in a phrase, such as `36 images in 3 classes`."""

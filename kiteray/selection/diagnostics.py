@@ -31,7 +31,7 @@ def draw_labels(sample: Sample, settings: RankSettings) -> list[DrawnLabel]:
     """Draw a few of the sample's masks or boxes. Only the machine that read the target has them."""
     labels = [entry.label for entry in sample.entries[:MOST_IMAGES] if isinstance(entry.label, DenseLabel)]
     return [
-        draw_label(sample.paths[row], sample.files[sample.digests[row]], labels[row], settings.pixel_range)
+        draw_label(sample.paths[row], sample.files[sample.digests[row]], labels[row], settings.rendering)
         for row in choose_examples(labels if settings.thumbnails else [])
     ]
 
@@ -57,10 +57,10 @@ async def diagnose_leaders(
 
     def small(row: int) -> str:
         image, region = images[pictures[row]], [corners[row]] if corners else []
-        key = key_of("thumbnail", image, settings.pixel_range, *region)
+        key = key_of("thumbnail", image, settings.rendering, *region)
         if (known := engine.cache.get(key)) is None:
             draw = partial(region_thumbnail, corners=region[0]) if region else thumbnail
-            known = b64encode(draw(sample.files[image], pixel_range=settings.pixel_range)).decode()
+            known = b64encode(draw(sample.files[image], rendering=settings.rendering)).decode()
             engine.cache.put(key, known)
         return known
 

@@ -1,5 +1,7 @@
 """Trials of a task whose head reads feature maps. Such a head is trained by steps, even on a frozen network."""
 
+from collections.abc import Mapping
+from kiteray.models.info import ModelInfo
 from functools import partial
 
 from kiteray.data.holdout import Holdout, Part
@@ -71,6 +73,10 @@ class MapTrialRunner(TrialRunner):
         return await self.engine.executor.train(candidate.source, state, "fit_head", *data)
 
 
-def open_runner(engine: Engine, holdout: Holdout, head_images: int | None = None) -> TrialRunner:
-    """Make the runner that suits the head of the holdout's task."""
-    return (MapTrialRunner if holdout.task.reads_maps else TrialRunner)(engine, holdout, head_images)
+def open_runner(
+    engine: Engine, holdout: Holdout, head_images: int | None = None, infos: Mapping[Candidate, ModelInfo] | None = None
+) -> TrialRunner:
+    """Make the runner that suits the head of the holdout's task. `infos` are of candidates that are loaded already."""
+    runner = (MapTrialRunner if holdout.task.reads_maps else TrialRunner)(engine, holdout, head_images)
+    runner.infos |= infos or {}
+    return runner

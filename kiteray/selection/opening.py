@@ -19,7 +19,7 @@ from kiteray.text import byte_size
 def open_target(target: Any, settings: TargetSettings) -> Target:
     cache = Cache()
     cache.require_writable()
-    return Target(target, settings, cache.image_stats(settings.pixel_range))
+    return Target(target, settings, cache)
 
 
 def require_classes(target: Target) -> None:

@@ -115,7 +115,7 @@ def images_in_samples(settings: RankSettings) -> int:
 def announce_request(
     inputs: Inputs, samples: list[Sample], summary: TargetSummary, observer: Observer, run_id: str | None
 ) -> RankRequest:
-    settings, sources = inputs.settings, inputs.sources
+    settings, sources = inputs.settings.rendered(summary.rendering), inputs.sources
     announce_samples(summary, samples, observer)
     observer.plan("Models", abbreviate((source.name for source in sources), 8))
     run_id = run_id or new_run_id()

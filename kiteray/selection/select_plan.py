@@ -1,11 +1,13 @@
 """The plan of `select` after scoring: which heads, on how many images, and then which trials fit in the time left."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from kiteray.selection.data_checks import audit_in_a_line, without_easy_images
 from dataclasses import replace
 from typing import Any
 
 from kiteray.data.holdout import Holdout
-from kiteray.errors import InputError, abbreviate
+from kiteray.errors import InputError, ModelError, abbreviate
 from kiteray.execution.engine import Engine
 from kiteray.keys import key_of
 from kiteray.models.info import ModelInfo, Network
@@ -57,7 +59,7 @@ class SelectPlan:
     ) -> None:
         self._engine, self._loop, self._settings, self._holdout = engine, loop, settings, holdout
         self._infos, self._cheap_cnn = shortlist, cheap_cnn
-        self._estimates = self._runner(holdout)
+        self._estimates = open_runner(engine, holdout, infos=shortlist)
         self._actors = max(1, engine.executor.layout.actors)
         self._decoding = decoding_seconds(holdout.summary) if holdout.summary else 0
         tables = [engine.table_key(Network(info), each.output) for each, info in shortlist.items()]
@@ -66,12 +68,14 @@ class SelectPlan:
 
     async def train(self) -> FineTuning:
         """Fit the heads, and fine-tune as many of the candidates as the time allows."""
-        tuning, candidates = self._plan_heads()
+        tuning, candidates = await self._plan_heads()
         loop = self._loop
         while candidates and not tuning.standings:  # the cheapest goes alone, so that there is soon an answer
             await tuning.fit_heads([candidates.pop(0)])
         await loop.deadline.allows(tuning.fit_heads(candidates), self._saving_seconds(*candidates))
         tuning.announce_leader("before fine-tuning")
+        for leader in tuning.standings[:1]:
+            await loop.deadline.allows(self._note_audit(tuning, leader.candidate), self._saving_seconds(*self._infos))
         trained = {trial.candidate for trial in tuning.standings}
         if lacking := [each.name for each in tuning.not_failed(self._infos) if each not in trained]:
             tuning.warn(f"There was no time for a head for {abbreviate(lacking)}; give a larger --budget.")
@@ -79,19 +83,27 @@ class SelectPlan:
             await self._fine_tune(tuning)
         return tuning
 
-    def _plan_heads(self) -> tuple[FineTuning, list[Candidate]]:
+    async def _note_audit(self, tuning: FineTuning, candidate: Candidate) -> None:
+        with suppress(ModelError):  # the selection stands without it
+            tuning.notes.append(await audit_in_a_line(tuning.runner, candidate))
+
+    async def _plan_heads(self) -> tuple[FineTuning, list[Candidate]]:
         """Choose the images for the heads, and list the candidates that get one, the cheapest first."""
         head_images, validation, test, names = self._decided("heads", self._fit_heads_to_time)
         whole = self._holdout
+        is_partial = head_images < len(whole.training)
         holdout = replace(whole, validation=whole.validation.prefix(validation), test=whole.test.prefix(test))
-        tuning = FineTuning(self._runner(holdout, head_images), self._loop, self._settings)
+        by_name = {each.name: each for each in self._infos}
+        candidates, runner = [by_name[name] for name in names], open_runner(self._engine, holdout, head_images, self._infos)
+        holdout = await without_easy_images(runner, candidates, self._loop, self._settings.seed)
+        runner = open_runner(self._engine, holdout, head_images if is_partial else None, self._infos)
+        tuning = FineTuning(runner, self._loop, self._settings)
         if [head_images, validation, test] != list(map(len, whole.parts)):
             tuning.notes.append(
                 f"To keep to the budget, heads were fitted to {head_images:,} of {len(whole.training):,} images, and "
                 f"{validation + test:,} of {len(whole.validation) + len(whole.test):,} held-out images were used."
             )
-        by_name = {each.name: each for each in self._infos}
-        return tuning, [by_name[name] for name in names]
+        return tuning, candidates
 
     def _fit_heads_to_time(self) -> list[Any]:
         """Halve the images until the heads leave time for fine-tuning, and then leave out those that cannot fit."""
@@ -166,11 +178,6 @@ class SelectPlan:
         decoding = len(geometries) * sum(map(len, holdout.parts)) * self._decoding / self._actors
         allowances = allocate(list(timed.values()), wanted, given, deadline.remaining - decoding - saving)
         return {each.name: [timed[each].profile, own] for each, own in zip(timed, allowances, strict=True)}
-
-    def _runner(self, holdout: Holdout, head_images: int | None = None) -> TrialRunner:
-        runner = open_runner(self._engine, holdout, head_images)
-        runner.infos |= self._infos
-        return runner
 
     def _contender(self, candidate: Candidate, profile: Profile) -> Contender:
         recipes = recipes_for(profile, self._settings.recipes, self._settings.learning_rates)

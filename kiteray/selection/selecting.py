@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from kiteray.data.holdout import MOST_HELD_OUT, Holdout, draw_holdout
+from kiteray.data.holding_out import draw_holdout
+from kiteray.data.holdout import Holdout
+from kiteray.data.parts import MOST_HELD_OUT
 from kiteray.data.reading import Keep
 from kiteray.data.sampling import Sample
 from kiteray.data.target import Target
@@ -88,7 +90,7 @@ def draw_selection(
     holdout.summary = summary
     observer.plan("Images", str(holdout))
     observer.plan("Plan", _stages_in_words(chosen, len(inputs.sources)))
-    return SelectRequest(request, chosen, holdout)
+    return SelectRequest(request, chosen.rendered(summary.rendering), holdout)
 
 
 def execute_selection(request: SelectRequest, observer: Observer) -> Ranking:

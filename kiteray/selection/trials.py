@@ -2,11 +2,11 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from kiteray.training.recipes import REVISION, Profile, Schedule, Segment, Train
 
 SECONDS_FOR_A_HEAD_WEIGHT_AND_IMAGE = 2e-8  # roughly, on one core
 
+Result = TypeVar("Result")
 TrainerCall = Callable[..., Awaitable[Any]]
 """Takes the name of a `Trainer`'s method, and its arguments."""
 
@@ -115,20 +116,29 @@ class TrialRunner:
 
     async def fit_head(self, candidate: Candidate, count: Count) -> Metrics:
         """Fit a head to the frozen features, and return its result on the validation images."""
-        info, output, holdout, parts = self.infos[candidate], candidate.output, self.holdout, self.head_parts
+        task, (training, validation, _) = self.holdout.task, self.head_parts
+        head, outputs, test = await self.on_features(
+            candidate, self.head_parts, count, _fit_head, task, training.labels, validation.labels
+        )
+        self._heads[candidate] = head, test
+        return task.evaluate(outputs, validation.labels)
+
+    async def on_features(
+        self, candidate: Candidate, parts: Sequence[Part], count: Count, work: Callable[..., Result], *arguments: Any
+    ) -> Result:
+        """Have a worker call `work` with the frozen features of these parts' images, and then the `arguments`."""
+        info, output = self.infos[candidate], candidate.output
         engine, files = self.engine, ImageFiles.joined(part.files for part in parts)
 
-        async def fit(is_repeat: bool) -> tuple[Head, np.ndarray, np.ndarray]:
+        async def attempt(is_repeat: bool) -> Result:
             def on_images(images: int, forwarded: bool) -> None:
                 count(0 if is_repeat else images * info.gflops, forwarded)
 
             stored = await engine.store(candidate.source, Network(info), [output], files, on_images)
             features = await engine.executor.with_files(stored[output].read, list(files), shared=True)
-            return await engine.executor.compute(_fit_head, holdout.task, features, parts[0].labels, parts[1].labels)
+            return await engine.executor.compute(work, features, *arguments)
 
-        head, validation, test = await engine.despite_damage(fit)
-        self._heads[candidate] = head, test
-        return holdout.task.evaluate(validation, holdout.validation.labels)
+        return await engine.despite_damage(attempt)
 
     def cached(self, trial: Trial) -> dict[str, Any] | None:
         """Look up the record of a trial's latest round: its checkpoint, validation, seconds and halvings."""
@@ -212,7 +222,7 @@ class TrialRunner:
 
 
 def _fit_head(
-    task: LinearTask, features: np.ndarray, labels: np.ndarray, validation_labels: np.ndarray
+    features: np.ndarray, task: LinearTask, labels: np.ndarray, validation_labels: np.ndarray
 ) -> tuple[Head, np.ndarray, np.ndarray]:
     """Fit a head to the first rows, and give it with its outputs for the validation and the test rows that follow."""
     training, validation, test = np.split(features, np.cumsum([len(labels), len(validation_labels)]))

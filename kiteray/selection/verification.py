@@ -17,6 +17,7 @@ from kiteray.results.ranking import RankingData
 from kiteray.results.values import ScoreValue
 from kiteray.results.verification import CLASSIFIER_FORMAT, FinetuneResult
 from kiteray.selection import breakdown
+from kiteray.selection.data_checks import without_easy_images
 from kiteray.selection.finetuning import FineTuning
 from kiteray.selection.map_trials import open_runner
 from kiteray.selection.stages import Stage, StageLoop
@@ -42,8 +43,12 @@ async def verify_shortlist(
     loop: StageLoop,
 ) -> Verification:
     """Fine-tune the shortlist, test each model once, and save the winner."""
-    tuning = FineTuning(open_runner(engine, holdout), loop, settings)
-    chosen = await train_to_plan(tuning, shortlist)
+    runner = open_runner(engine, holdout)
+    loaded = list(await loop.complete(Stage("Loading", runner.load), shortlist))
+    cheapest_first = sorted(loaded, key=lambda candidate: runner.infos[candidate].gflops)
+    holdout = await without_easy_images(runner, cheapest_first, loop, settings.seed)
+    tuning = FineTuning(open_runner(engine, holdout, infos=runner.infos), loop, settings)
+    chosen = await train_to_plan(tuning, tuning.not_failed(loaded))
     # The test images are first looked at here, when every choice has been made.
     testing = Stage[Trial, np.ndarray]("Testing", lambda trial, _: tuning.runner.test(trial))
     tested = await loop.complete(testing, chosen)
@@ -112,7 +117,7 @@ async def conclude(
         confusion_matrix=breakdown.confusion_matrix(holdout, tested[winner]),
         predictions=breakdown.predictions(holdout, tested[winner]),
         failed=loop.failed,
-        notes=holdout.notes + tuning.notes,
+        notes=[*holdout.notes, *holdout.caveats(), *tuning.notes],
         saved=str(file),
         usage=_usage(file, winner.candidate.source),
         steps=runner.steps_taken,
@@ -164,7 +169,7 @@ def _about(winner: Candidate, runner: TrialRunner, run_id: str, settings: Verify
         "classes": holdout.encoding.names,
         "mean": np.asarray(holdout.encoding.mean).tolist(),
         "deviation": np.asarray(holdout.encoding.deviation).tolist(),
-        "pixel_range": settings.pixel_range,
+        **settings.rendering._asdict(),
     }
 
 

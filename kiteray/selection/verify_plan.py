@@ -15,7 +15,6 @@ TRAINING_OPTIONS = {"recipes", "learning_rates", "budget"}
 
 async def train_to_plan(tuning: FineTuning, candidates: Sequence[Candidate]) -> list[Trial]:
     """Return the trial that each candidate ends with, the winner first. The first candidate is never dropped."""
-    candidates = list(await tuning.loop.complete(Stage("Loading", tuning.runner.load), candidates))
     trials, reserve = await _plan(tuning, candidates) if tuning.settings.method != "linear" else ([], 0)
     await tuning.fit_heads(candidates)
     if trials := tuning.not_failed(trials):

@@ -53,9 +53,9 @@ class Cache:
     def features(self, key: str, model: str, output: str) -> FeatureTable:
         return FeatureTable(self.root / "features" / key, {"model": model, "output": output})
 
-    def image_stats(self, pixel_range: tuple[float, float] | None) -> FeatureTable:
-        """The table of each decoded image's `ImageStats`."""
-        return FeatureTable(self.root / "looks" / key_of(pixel_range), {})
+    def image_stats(self, revision: int) -> FeatureTable:
+        """The table of each decoded image's `ImageStats` and fingerprint."""
+        return FeatureTable(self.root / "looks" / key_of("image stats", revision), {})
 
     def get(self, key: str) -> Any:
         """The value of the cache entry `key`; None if there is none, or if it is damaged."""

@@ -5,7 +5,7 @@ import pytest
 
 import kiteray
 from downloads import files, write
-from kiteray.data.holdout import draw_holdout
+from kiteray.data.holding_out import draw_holdout
 from kiteray.data.sampling import draw_samples
 from kiteray.data.target import Target
 from kiteray.settings import TargetSettings

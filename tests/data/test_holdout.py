@@ -4,7 +4,7 @@ from collections import Counter
 import pandas as pd
 import pytest
 
-from kiteray.data.holdout import draw_holdout
+from kiteray.data.holding_out import draw_holdout
 from kiteray.data.sampling import draw_samples
 from kiteray.data.target import Target
 from kiteray.errors import InputError

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import kiteray
-from kiteray.data.holdout import draw_holdout
+from kiteray.data.holding_out import draw_holdout
 from kiteray.data.sampling import draw_samples
 from kiteray.models.heartbeat import listening
 from kiteray.selection.drawers import worker_drawer

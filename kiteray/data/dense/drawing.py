@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
-from kiteray.data.decode import PixelRange, decode
+from kiteray.data.decode import decode
 from kiteray.results.diagnostics import DrawnLabel
+from kiteray.settings import Rendering
 from kiteray.tasks.dense_labels import VOID, Boxes, DenseLabel, Mask
 
 EXAMPLES = 6
@@ -29,8 +30,8 @@ def choose_examples(labels: Sequence[DenseLabel]) -> list[int]:
     return chosen
 
 
-def draw_label(path: str, data: bytes, label: DenseLabel, pixel_range: PixelRange) -> DrawnLabel:
-    image = decode(data, pixel_range, SIDE).image
+def draw_label(path: str, data: bytes, label: DenseLabel, rendering: Rendering) -> DrawnLabel:
+    image = decode(data, rendering, SIDE)
     image = image.resize([max(1, round(side * SIDE / max(image.size))) for side in image.size])
     colours = [_colour(number) for number in range(len(label.classes))]
     if isinstance(label, Mask):
@@ -49,9 +50,9 @@ def draw_label(path: str, data: bytes, label: DenseLabel, pixel_range: PixelRang
     return DrawnLabel(path=path, jpeg=b64encode(_jpeg(image)).decode(), legend=legend)
 
 
-def region_thumbnail(data: bytes, corners: Sequence[float], pixel_range: PixelRange) -> bytes:
+def region_thumbnail(data: bytes, corners: Sequence[float], rendering: Rendering) -> bytes:
     """A small JPEG of a box or a point, which is marked, with some of its surroundings."""
-    image, region = decode(data, pixel_range, SIDE).image, np.reshape(corners, (2, 2))
+    image, region = decode(data, rendering, SIDE), np.reshape(corners, (2, 2))
     window = (region + np.array([[-CONTEXT], [CONTEXT]])).clip(0, 1)
     small = image.resize((REGION_SIDE, REGION_SIDE), box=tuple((window * image.size).ravel()))
     marked = (region - window[0]) / (window[1] - window[0]) * REGION_SIDE + np.array([[-3], [3]])

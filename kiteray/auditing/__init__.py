@@ -1,0 +1,1 @@
+"""Finding near-copies, clusters, doubtful labels and outliers, from arrays alone."""

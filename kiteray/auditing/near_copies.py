@@ -1,0 +1,101 @@
+"""Sets of near-copies: re-saved, resized, mirrored or cropped pictures, and the frames of a clip.
+
+Each image is aligned with the few that are most like it. A set is of near-copies if its members agree far better with
+each other than with those look-alikes, so digits, or cells on one background, stay apart however alike they all are.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kiteray.auditing.alignment import correlations
+from kiteray.auditing.fingerprints import colours, is_mostly_blank, spectra
+from kiteray.auditing.neighbours import nearest
+
+REVISION = 1
+NEIGHBOURS, ROUNDS, CHUNK = 4, 3, 4096
+# A distance is the power of the detail that two images do not share, over that of the detail that they do.
+DISTANCES = np.geomspace(0.003, 0.8, 13)  # at which sets are tried
+FARTHEST = 20
+GAP_TO_NEAREST, GAP_TO_USUAL = 5, 25  # how many times farther than its own members a set's look-alikes must be
+OTHER_COLOURS, MOST_COLOUR_FACTOR = 0.6, 5  # colours that differ by the first double a distance
+SAME_PICTURE, MOST_SAVES = 0.04, 8
+MOST_OF_A_CLASS, LEAST_OF_ONE_CLASS = 2 / 3, 0.9
+
+
+class NearCopies(NamedTuple):
+    """Each image's set of near-copies. An image with none is a set by itself."""
+
+    sets: np.ndarray
+    """The first row of each row's set."""
+    agreement: np.ndarray
+    """From 0 to 1, that of the weakest link in each row's set; 0 for an image by itself."""
+
+
+def find_near_copies(fingerprints: np.ndarray, classes: np.ndarray) -> NearCopies:
+    """Find the near-copies among images. `classes` are numbers, which are all 0 for a task without classes."""
+    count = len(fingerprints)
+    found = NearCopies(np.arange(count), np.zeros(count))
+    if count < 2:
+        return found
+    chunks = np.split(fingerprints, range(CHUNK, count, CHUNK))
+    *descriptions, is_blank = (np.concatenate(list(map(each, chunks))) for each in (colours, spectra, is_mostly_blank))
+    pairs, distances = np.zeros((0, 2), int), np.zeros(0)
+    for number in range(ROUNDS):
+        # A large set is its members' only neighbours, so later rounds let one member look beyond it.
+        rows, sizes = np.unique(found.sets, return_counts=True)
+        queries = np.flatnonzero(sizes > bool(number))
+        near = np.concatenate([rows[nearest(each[rows], NEIGHBOURS, queries)] for each in descriptions])
+        codes = np.setdiff1d(np.sort(near) @ [count, 1], pairs @ [count, 1])
+        if not codes.size:
+            break
+        for chunk in np.split(np.stack(np.divmod(codes, count), axis=1), range(CHUNK, len(codes), CHUNK)):
+            pairs, distances = np.vstack([pairs, chunk]), np.r_[distances, _distances(fingerprints, chunk)]
+        found = _isolated_sets(pairs, distances, classes, is_blank)
+    return found
+
+
+def _distances(fingerprints: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    shared = correlations(fingerprints, pairs).clip(0.01) ** 2
+    recolouring = np.linalg.norm(colours(fingerprints[pairs[:, 0]]) - colours(fingerprints[pairs[:, 1]]), axis=1)
+    factors = np.minimum(1 + (recolouring / OTHER_COLOURS) ** 2, MOST_COLOUR_FACTOR)
+    return ((1 / shared - 1) * factors).clip(DISTANCES[0] / 2, FARTHEST)
+
+
+def _isolated_sets(pairs: np.ndarray, distances: np.ndarray, classes: np.ndarray, is_blank: np.ndarray) -> NearCopies:
+    """Link pairs at ever larger distances, and keep the largest sets that stand apart from all other images."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+
+    count = len(classes)
+    tree = minimum_spanning_tree(coo_array((distances, tuple(pairs.T)), shape=(count, count))).tocoo()
+    found = NearCopies(np.arange(count), np.zeros(count))
+    for limit in DISTANCES:
+        is_link = tree.data <= limit
+        links = coo_array((tree.data[is_link], (tree.row[is_link], tree.col[is_link])), shape=tree.shape)
+        total, sets = connected_components(links, directed=False)
+        inner, outer = np.zeros(total), np.full(total, float(FARTHEST))
+        np.maximum.at(inner, sets[links.row], links.data)
+        leaving = sets[pairs[:, 0]] != sets[pairs[:, 1]]
+        owners, lengths = sets[pairs[leaving]].ravel(), distances[leaving].repeat(2)
+        np.minimum.at(outer, owners, lengths)
+        usual = np.exp(np.bincount(owners, np.log(lengths), total) / np.bincount(owners, minlength=total).clip(1))
+        is_isolated = (inner > 0) & ((outer >= GAP_TO_NEAREST * inner) | (usual >= GAP_TO_USUAL * inner))
+        sizes, is_same = np.bincount(sets), inner <= SAME_PICTURE
+        # A figure on a blank ground has no setting that shows another view of it to be of the same scene.
+        is_telling = is_same | (2 * np.bincount(sets, is_blank) < sizes)
+        is_saved_again = is_same & (sizes <= MOST_SAVES)
+        kept = (is_isolated & is_telling & (is_saved_again | ~_is_a_common_look(sets, classes)))[sets]
+        found.sets[kept] = np.unique(sets, return_index=True)[1][sets[kept]]
+        found.agreement[kept] = (1 + inner[sets[kept]]) ** -0.5
+    return found
+
+
+def _is_a_common_look(sets: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Whether each set is how most of a class looks, or a scene that several classes share, as a fixed camera's is."""
+    from scipy.sparse import coo_array
+
+    counts = coo_array((np.ones(len(sets)), (sets, classes))).tocsr()
+    commonest, members = counts.argmax(axis=1), counts.max(axis=1).toarray().ravel()
+    is_mixed = members < LEAST_OF_ONE_CLASS * np.bincount(sets)
+    return is_mixed | (members > MOST_OF_A_CLASS * np.bincount(classes)[commonest])

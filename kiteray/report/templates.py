@@ -1,0 +1,42 @@
+"""The pages' templates, in which users' text stays text."""
+
+from collections.abc import Iterable
+from kiteray.results.values import ScoreValue
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup
+
+from kiteray.text import chance, duration, escape_controls, millions
+
+
+@cache
+def template(name: str) -> Template:
+    def shown(value: Any) -> Any:
+        return escape_controls(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+    environment = Environment(
+        loader=PackageLoader("kiteray.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "chance": chance,
+        "count": "{:,}".format,
+        "duration": duration,
+        "millions": millions,
+        "number": lambda value: "n/a" if value is None else f"{float(f'{value:.3g}'):,g}",
+        "share": lambda value: "n/a" if value is None else f"{value:.1%}",
+        "span": _span,
+    }
+    return environment.get_template(name)
+
+
+def _span(scores: Iterable[ScoreValue]) -> tuple[float, float]:
+    """Return the start and the length of the axis on which intervals are drawn."""
+    ends = [end for score in scores for end in (score.low, score.value, score.high) if end is not None] or [0]
+    return min(ends), max(ends) - min(ends) or 1
