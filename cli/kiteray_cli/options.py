@@ -114,7 +114,12 @@ LabelColumn = Annotated[
     list[str] | None, option("The column of labels; repeat for several.", panel=DATA, metavar="NAME")
 ]
 GroupColumn = Annotated[
-    str | None, option("A column, such as the patient, whose rows are held out together.", panel=DATA, metavar="NAME")
+    str | None,
+    option(
+        "A column whose rows are held out together, or none. Default: any that names patients, videos or the like.",
+        panel=DATA,
+        metavar="NAME",
+    ),
 ]
 ImageRoot = Annotated[
     str | None, option("Where a table's paths start. Default: its folder.", panel=DATA, metavar="DIR")

@@ -38,7 +38,8 @@ def inspect(
         split: The split to use, or `all`. The default is the training split.
         image_column: The column of a table that holds the images or their paths.
         label_column: The column of a table that holds the labels, or several such columns.
-        group_column: A column, such as the patient, whose rows are held out together.
+        group_column: A column whose rows are held out together, or `"none"`. By default any that names patients,
+            videos or the like is used.
         image_root: The folder where a table's paths start. The default is the table's own folder.
         task: `classes`, `multi-label`, `regression`, `segmentation` or `detection`. By default the labels decide.
         pixel_range: The values of black and white in 16-bit or float images, such as `(0, 4095)`.

@@ -9,6 +9,7 @@ from kiteray.data.folder_names import words_in
 from kiteray.data.folders import spread
 from kiteray.data.labelling import is_one_hot, uncertainty_warnings
 from kiteray.data.listing import Entry, Listing, Reader, split_name
+from kiteray.data.origins import is_plainly_origin, level_of, read_origins
 from kiteray.data.rows import label_rows
 from kiteray.errors import InputError, abbreviate
 from kiteray.settings import TargetSettings
@@ -23,7 +24,6 @@ OTHER_LABEL_NAMES = (
 )
 SPLIT_NAMES = ("split", "subset", "set", "partition", "data_set")
 SPLIT_FLAGS = {"istrain": "train", "istraining": "train", "isvalid": "val", "isval": "val", "istest": "test"}
-GROUP_NAMES = ("patient", "patient_id", "subject", "subject_id", "lesion_id")
 ORIGIN_WORDS = frozenset("patient subject case study series exam video session slide site id uid".split())  # noqa: SIM905
 FILE_PROPERTY = re.compile(r"(image|img|file)?(width|height|size|bytes|channels|format|mode|ext|extension)|w|h")
 NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}  # CelebA's partition
@@ -62,7 +62,7 @@ def choose_other_columns(
     table: Table, image: str, settings: TargetSettings
 ) -> tuple[list[str], str | None, str | None]:
     """The names of the label columns, the split column and the group column."""
-    group = table.named(settings.group_column) if settings.group_column else None
+    group = _group_column(table, settings.group_column)
     labels = [table.named(name) for name in settings.label_column]
     splits = [column for column in split_columns(table) if column not in (*labels, group)]
     split = next(iter(splits), None)
@@ -70,11 +70,19 @@ def choose_other_columns(
         masks = table.matching(DENSE_COLUMNS["segmentation"])
         spoken_for = (image, split, group, *masks, *_split_flags(table))
         rest = [column for column in table.columns if column not in spoken_for]
+        if not all(level_of(name) is not None or names_origin(name) or _is_file_property(name) for name in rest):
+            rest = [name for name in rest if not is_plainly_origin(name)]
         labels, are_plain = _label_columns(table, rest)
         if not are_plain and settings.needs_labels:
             raise _ambiguous_column(table, "label", labels)
         labels = labels if are_plain else []
     return labels, split, group
+
+
+def _group_column(table: Table, name: str | None) -> str | None:
+    if not name or (name.casefold() == "none" and not table.matching([name])):
+        return None
+    return table.named(name)
 
 
 def split_columns(table: Table) -> list[str]:
@@ -126,15 +134,12 @@ def list_table(table: Table, image: str, images: Sequence[Entry], read: Reader, 
         {column: table.columns[column] for column in label_columns} or {"": [None] * len(images)}
     )
     splits = row_splits(table, split) if split else None
-    entries = []
-    for row, entry in enumerate(images):
-        own_split = splits[row] if splits else None
-        own_group = text_of(table.columns[group][row]) if group else None
-        if own_group == "":
-            raise InputError(f"{table.where(row)}: {group} is empty, and every image needs a group")
-        entries.append(
-            entry._replace(path=entry.path or table.where(row), split=own_split or entry.split, group=own_group)
-        )
+    entries = [
+        entry._replace(path=entry.path or table.where(row), split=(splits[row] if splits else None) or entry.split)
+        for row, entry in enumerate(images)
+    ]
+    if group:
+        entries = _with_groups(entries, table, group)
     if split and {entry.split for entry in entries} == NUMBERED_SPLITS.keys() and plain_name(split) == "partition":
         entries = [entry._replace(split=NUMBERED_SPLITS[entry.split or ""]) for entry in entries]
 
@@ -143,33 +148,44 @@ def list_table(table: Table, image: str, images: Sequence[Entry], read: Reader, 
     if label_columns:
         columns = f"the column{'s' if len(label_columns) > 1 else ''} {abbreviate(label_columns)}"
         listing.labels_from = f"{label_columns[0] if UNNAMED.fullmatch(columns[11:]) else columns} of {table.name}"
-        if (
-            len(table.columns.keys() - {image, split, group, *_split_flags(table)}) > len(label_columns)
-            and not settings.label_column
-        ):
+        others = table.columns.keys() - {image, split, group, *_split_flags(table), *label_columns}
+        if not all(map(is_plainly_origin, others)) and not settings.label_column:
             listing.notes.insert(0, f"To use other labels than {columns}, pass --label-column.")
-    if not group:
-        for column in table.matching(GROUP_NAMES)[:1]:
-            if len(set(table.texts(column))) < len(table.columns[column]):
-                listing.notes.append(f"Some images share a {column}; --group-column holds those out together.")
+    listing.origins = read_origins(table, {entry.locator: row for row, entry in enumerate(entries)}, (image, group))
     return listing
+
+
+def _with_groups(entries: Sequence[Entry], table: Table, column: str) -> list[Entry]:
+    """Give the entries the groups in a column that the user named. A held-out split may lack them altogether."""
+    groups = table.texts(column)
+    grouped = {entry.split for entry, group in zip(entries, groups, strict=True) if group}
+    for row, (entry, group) in enumerate(zip(entries, groups, strict=True)):
+        if not group and (entry.split in grouped or entry.split not in ("val", "test")):
+            raise InputError(f"{table.where(row)}: {column} is empty, and every image needs a group")
+    return [entry._replace(group=group or None) for entry, group in zip(entries, groups, strict=True)]
 
 
 def names_origin(column: str) -> bool:
     """Whether a column's name says that it holds groups or ids, and not classes."""
     words = set(words_in(column))
     is_label = not words.isdisjoint((*LABEL_NAMES, *OTHER_LABEL_NAMES))
-    return not is_label and (not ORIGIN_WORDS.isdisjoint(words) or plain_name(column) in map(plain_name, GROUP_NAMES))
+    return not is_label and (not ORIGIN_WORDS.isdisjoint(words) or is_plainly_origin(column))
 
 
 def _is_id(column: str) -> bool:
-    is_marked = not {"id", "uid"}.isdisjoint(words_in(column)) or plain_name(column) in map(plain_name, GROUP_NAMES)
+    is_marked = (
+        not {"id", "uid"}.isdisjoint(words_in(column)) or is_plainly_origin(column) or plain_name(column) == "subject"
+    )
     return is_marked and names_origin(column)
+
+
+def _is_file_property(column: str) -> bool:
+    return FILE_PROPERTY.fullmatch(plain_name(column)) is not None
 
 
 def could_label(table: Table, column: str) -> bool:
     """Whether a column holds values that repeat, or measurements, and is not about the files or their origin."""
-    if names_origin(column) or FILE_PROPERTY.fullmatch(plain_name(column)):
+    if names_origin(column) or _is_file_property(column):
         return False
     texts = list(filter(None, table.texts(column)))
     distinct = set(texts)

@@ -59,6 +59,8 @@ class Listing:
     """The locators that are already known to have no file."""
     skipped: list[tuple[str, str]] = field(default_factory=list)
     """Labels that cannot be used, such as a box outside its picture: a path, and the reason."""
+    origins: dict[str, dict[Any, str]] = field(default_factory=dict)
+    """For each column such as the patient's, the ids of the images that have one, by their locators."""
 
 
 def split_name(name: str) -> str:

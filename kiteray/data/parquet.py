@@ -13,6 +13,7 @@ from kiteray.data.columns import choose_image_column, choose_other_columns, list
 from kiteray.data.folder_names import split_in_name
 from kiteray.data.listing import Entry, Listing, Unreadable
 from kiteray.data.manifests import image_reader
+from kiteray.data.origins import origin_columns
 from kiteray.data.sheets import file_entry
 from kiteray.errors import InputError, one_line
 from kiteray.keys import digest
@@ -33,15 +34,19 @@ def list_parquet(root: Location, shards: Sequence[str], settings: TargetSettings
     first_rows = Table(name, {key: cells for key, cells in head.to_pydict().items() if not key.startswith("__")})
     image = choose_image_column(first_rows, settings)
     labels, _, group = choose_other_columns(first_rows, image, settings)
-    table = Table(name, {column: [] for column in (*labels, *split_columns(first_rows), group) if column})
+    needed = [*labels, *split_columns(first_rows)]
+    optional = [column for column in (group, *origin_columns(first_rows)) if column and column != image]
+    table = Table(name, {column: [] for column in (*needed, *optional)})
     images = []
     for shard in shards:
         with _opened(root / shard) as file:
-            if missing := {image, *table.columns} - set(file.schema_arrow.names):
+            if missing := {image, *needed} - set(file.schema_arrow.names):
                 raise InputError(f"{root / shard} lacks the column {missing.pop()!r} that {shards[0]} has")
             class_names = _class_names(file.schema_arrow)
-            for column, cells in file.read(list(table.columns)).to_pydict().items():
-                table.columns[column] += [_with_class_names(cell, class_names.get(column)) for cell in cells]
+            found = file.read([column for column in table.columns if column in file.schema_arrow.names]).to_pydict()
+            for column, cells in table.columns.items():
+                own = found.get(column, [None] * file.metadata.num_rows)
+                cells += [_with_class_names(cell, class_names.get(column)) for cell in own]
             shard_split = split_in_name(shard) if len(shards) > 1 else None
             images += [entry._replace(split=shard_split) for entry in _entries(file, shard, image)]
 

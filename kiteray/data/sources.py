@@ -13,10 +13,12 @@ from kiteray.data import torchvision_datasets
 from kiteray.data.archives import ARCHIVE_SUFFIXES, list_archive, with_archives
 from kiteray.data.decode import has_image_suffix, unread_format
 from kiteray.data.folders import Tree, list_folder
+from kiteray.data.groups import group_by_origin
 from kiteray.data.in_memory import list_arrays, list_dataset, list_frame
 from kiteray.data.listing import Listing
 from kiteray.data.manifests import list_manifest
 from kiteray.data.npz import list_npz
+from kiteray.data.origins import read_origins
 from kiteray.data.parquet import list_parquet
 from kiteray.data.recognisers.finding import list_survey
 from kiteray.data.recognisers.reading import command, refusal
@@ -43,6 +45,12 @@ def source_name(target: Any) -> str:
 
 
 def list_target(target: Any, settings: TargetSettings) -> Listing:
+    listing = _list_any(target, settings)
+    group_by_origin(listing, settings)
+    return listing
+
+
+def _list_any(target: Any, settings: TargetSettings) -> Listing:
     is_torchvision = isinstance(target, str) and target.startswith(torchvision_datasets.PREFIX)
     if is_torchvision or not is_named(target):
         _require_own_labels(source_name(target), settings)
@@ -103,7 +111,12 @@ def _list_folder(location: Location, path: str, settings: TargetSettings) -> Lis
 
 def _list_tree(tree: Tree, location: Location, source: str, settings: TargetSettings, is_folder: bool) -> Listing:
     given = _read_given_sheet(settings.labels, tree, location) if settings.labels else None
-    return list_survey(Survey(tree, source, settings, is_folder), given)
+    survey = Survey(tree, source, settings, is_folder)
+    listing = list_survey(survey, given)
+    for sheet in survey.sheets:  # one that gives no labels may still name the patients
+        for column, ids in read_origins(sheet.table, sheet.rows_by_file, [sheet.image_column]).items():
+            listing.origins[column] = ids | listing.origins.get(column, {})
+    return listing
 
 
 def _read_given_sheet(name: str, tree: Tree, target: Location) -> tuple[str, bytes]:

@@ -281,7 +281,7 @@ def test_regression_multi_label_and_grouped_targets(shapes, tiny_cnn):
         scores = ranking.ranking[0].scores
         assert ranking.target.task == task and "needs classes" in scores["ks"].reason
         assert scores["probe"].low < scores["probe"].value < 1 and scores["kite"].value > 0
-    plain, grouped = (rank(frame, tiny_cnn, group_column=group).ranking[0].scores for group in (None, "patient"))
+    plain, grouped = (rank(frame, tiny_cnn, group_column=group).ranking[0].scores for group in ("none", None))
     assert grouped["ta"].value == plain["ta"].value and grouped["probe"].value != plain["probe"].value
 
 

@@ -143,5 +143,5 @@ def test_predictions_are_not_labels(tmp_path, name):
 
 def test_an_id_of_zeros_and_ones_is_no_flag(tmp_path):
     sheet = rows("file,site_id,cancer", "{n}.jpg,1,0", range(6)) + rows("", "{n}.jpg,1,1", range(6, 12))
-    [found] = offered(write(tmp_path, files("{n}.jpg"), {"train.csv": sheet}), "several columns")
+    found = kiteray.inspect(write(tmp_path, files("{n}.jpg"), {"train.csv": sheet}))
     assert found.classes == {"0": 6, "1": 6}
