@@ -27,9 +27,10 @@ MISSING_NUMBERS = {"na", "n/a", "#n/a", "nan", "null", "none", "-"}
 USUAL_HEADINGS = set("path file filename image label class model target dataset accuracy score".split())  # noqa: SIM905
 MINUS_ONE = ("-1", "-1.0", "-1,0", "-1.00", "−1")
 FLAGS = {
-    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "false", "no", *MINUS_ONE), False),
-    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "+1", "true", "yes"), True),
+    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "false", "no", "n", *MINUS_ONE), False),
+    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "+1", "true", "yes", "y", "x", "✓", "✔"), True),
 }
+UNKNOWN_FLAGS = {"?", "u", "unk", "unknown", "uncertain", "unsure", "missing", "<na>", *MISSING_NUMBERS} - {"-"}
 UNNAMED = re.compile(r"column \d+")
 AMBIGUOUS_COMMA = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
@@ -93,16 +94,20 @@ class Table:
         return [text_of(cell) for cell in self.columns[column]]
 
     def holds_flags(self, column: str) -> bool:
-        """Whether each cell of a column is a flag or empty."""
-        return all(text in FLAGS or not text for text in (text_of(cell).lower() for cell in self.columns[column]))
+        """Whether each cell of a column is a flag, a mark for an unknown one, or empty."""
+        return all(map(_is_flag, map(_flag_text, self.columns[column])))
+
+    def flag_texts(self, column: str) -> list[str]:
+        """A column's cells as `FLAGS` and `UNKNOWN_FLAGS` spell them, or empty."""
+        texts = list(map(_flag_text, self.columns[column]))
+        for row, text in enumerate(texts):
+            if not _is_flag(text):
+                raise InputError(f"{self.where(row)}: {column} holds {text!r}, not 0, 1, -1, true, false or unknown")
+        return texts
 
     def flags(self, column: str) -> list[bool]:
-        """A column's cells as booleans. An empty cell and −1 are false."""
-        texts = [text.lower() or "0" for text in self.texts(column)]
-        for row, text in enumerate(texts):
-            if text not in FLAGS:
-                raise InputError(f"{self.where(row)}: {column} holds {text!r}, not 0, 1, -1, true or false")
-        return [FLAGS[text] for text in texts]
+        """Whether each cell of a column says yes."""
+        return [FLAGS.get(text, False) for text in self.flag_texts(column)]
 
     def numbers(self, column: str) -> list[float | None]:
         """The column's values, None where a cell is empty. A decimal comma counts where it is unambiguous."""
@@ -139,7 +144,9 @@ class Table:
         rows = self.lists() or []
         widths = {len(row) for row in rows if row != [None]}
         values = {text_of(value).lower() for row in rows for value in row} - {""}
-        is_numeric = values <= FLAGS.keys() or not all(number.is_integer() for number in all_numbers(values))
+        is_numeric = values - UNKNOWN_FLAGS <= FLAGS.keys() or not all(
+            number.is_integer() for number in all_numbers(values)
+        )
         if len(widths) != 1 or widths == {0} or not (any_values or is_numeric):
             return None
         columns = {str(index): [row[index % len(row)] for row in rows] for index in range(widths.pop())}
@@ -160,6 +167,15 @@ def text_of(cell: object) -> str:
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
     return unicodedata.normalize("NFC", str(cell)).strip()
+
+
+def _flag_text(cell: object) -> str:
+    text = text_of(cell).lower()
+    return "" if text == "-" else text  # a dash is how people write an empty cell
+
+
+def _is_flag(text: str) -> bool:
+    return not text or text in FLAGS or text in UNKNOWN_FLAGS
 
 
 def numeral(text: str) -> str:

@@ -7,13 +7,14 @@ from typing import Any
 from kiteray.data.decode import has_image_suffix
 from kiteray.data.folder_names import words_in
 from kiteray.data.folders import spread
-from kiteray.data.labelling import is_one_hot, uncertainty_warnings
+from kiteray.data.labelling import is_one_hot, without_uncertain
 from kiteray.data.listing import Entry, Listing, Reader, split_name
 from kiteray.data.origins import is_plainly_origin, level_of, read_origins
 from kiteray.data.rows import label_rows
 from kiteray.errors import InputError, abbreviate
 from kiteray.settings import TargetSettings
-from kiteray.tables import UNNAMED, Table, all_numbers, plain_name, text_of
+from kiteray.tables import FLAGS, UNNAMED, Table, all_numbers, plain_name, text_of
+from kiteray.tasks.flags import marks_uncertainty
 
 IMAGE_NAMES = ("image", "img", "file_name", "file", "path", "file_path", "image_path", "img_path", "image_name")
 ID_NAMES = ("id", "image_id", "id_code")
@@ -105,7 +106,9 @@ def _split_flags(table: Table) -> list[str]:
 
 def _flag_columns(table: Table, columns: Sequence[str]) -> list[str]:
     return [
-        column for column in columns if table.holds_flags(column) and any(table.texts(column)) and not _is_id(column)
+        column
+        for column in columns
+        if table.holds_flags(column) and not FLAGS.keys().isdisjoint(table.flag_texts(column)) and not _is_id(column)
     ]
 
 
@@ -119,7 +122,7 @@ def _label_columns(table: Table, columns: list[str]) -> tuple[list[str], bool]:
         others = [name for name in columns if name not in flags and any(table.texts(name)) and not _is_id(name)]
         own = table.with_columns({name: table.columns[name] for name in flags})
         # Flags may be mere attributes beside the label, unless they are one-hot or graded as findings are.
-        if not others or (len(flags) > len(others) and (is_one_hot(own) or uncertainty_warnings(own))):
+        if not others or (len(flags) > len(others) and (is_one_hot(own) or marks_uncertainty(own))):
             return flags, True
     if len(columns) > 1 and all(map(UNNAMED.fullmatch, columns)):
         repeating = [column for column in columns if len(set(table.texts(column))) < table.rows]
@@ -143,7 +146,12 @@ def list_table(table: Table, image: str, images: Sequence[Entry], read: Reader, 
     if split and {entry.split for entry in entries} == NUMBERED_SPLITS.keys() and plain_name(split) == "partition":
         entries = [entry._replace(split=NUMBERED_SPLITS[entry.split or ""]) for entry in entries]
 
-    listing = label_rows(named, entries, read, settings.task, has_boxes=dense_task(table) is not None)
+    notes: list[str] = []
+    if len(label_columns) == 1 and not settings.task and table.holds_flags(label_columns[0]):
+        [label] = label_columns
+        named.columns[label], notes = without_uncertain(table, label, _flag_columns(table, list(table.columns)))
+    listing = label_rows(named, entries, read, settings, has_boxes=dense_task(table) is not None)
+    listing.notes += notes
     listing.label_columns = label_columns
     if label_columns:
         columns = f"the column{'s' if len(label_columns) > 1 else ''} {abbreviate(label_columns)}"

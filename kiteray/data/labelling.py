@@ -4,20 +4,22 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
+from kiteray.data.numeric_labels import FEW_CLASSES, task_of_numbers
 from kiteray.errors import InputError
-from kiteray.tables import MINUS_ONE, Table, all_numbers
+from kiteray.settings import TargetSettings
+from kiteray.tables import UNKNOWN_FLAGS, Table, all_numbers, numeral
 from kiteray.tasks import CLASSIFICATION, MULTI_LABEL, REGRESSION, TASKS
 from kiteray.tasks.base import Label, Task
+from kiteray.tasks.flags import marks_uncertainty, read_flags, unknown_note
 from kiteray.tasks.multi_label import SEPARATOR
 
-MOST_NUMERIC_CLASSES = 50
-MOST_UNREMARKED_CLASSES = 20
 WRITTEN_LIST = re.compile(r"""\[(['"].*['"])?\]""")  # as pandas writes a list into a cell
 
 
-def read_labels(table: Table, task_name: str | None) -> tuple[Task, Sequence[Label | None], list[str]]:
+def read_labels(table: Table, settings: TargetSettings) -> tuple[Task, Sequence[Label | None], list[str]]:
     """Return the task, each row's label (None where it has none), and notes on what was inferred."""
     table = table.with_columns({column: list(map(_unpacked, cells)) for column, cells in table.columns.items()})
     for column, cells in table.columns.items():
@@ -25,19 +27,32 @@ def read_labels(table: Table, task_name: str | None) -> tuple[Task, Sequence[Lab
             raise InputError(
                 f"{table.name}: {column} holds objects, not labels; boxes are read from COCO, VOC and YOLO files"
             )
-    task, notes = (TASKS[task_name], []) if task_name else _infer_task(table.unwrapped())
+    task, notes = (TASKS[settings.task], []) if settings.task else _infer_task(table.unwrapped(), settings.needs_labels)
+    if task is MULTI_LABEL and (flags := table if len(table.columns) > 1 else table.spread()):
+        notes += filter(None, [unknown_note(flags)])
     return task, task.read_labels(table), notes
 
 
-def uncertainty_warnings(table: Table) -> list[str]:
-    """A warning if columns of flags use −1 beside 0 or empty cells, where it is likely to mean "uncertain"."""
-    if len(table.columns) < 2 or not all(map(table.holds_flags, table.columns)):
-        return []
-    texts = [text for column in table.columns for text in table.texts(column)]
-    count = sum(map(texts.count, MINUS_ONE))
-    if not count or {"", "0", "0.0"}.isdisjoint(texts):
-        return []
-    return [f"{table.name} has {count:,} flags of -1, which may mean uncertain. They count as no, as empty cells do."]
+def without_uncertain(table: Table, column: str, flag_columns: Sequence[str]) -> tuple[list[Any], list[str]]:
+    """The cells of a lone label column of flags, with None for uncertain ones, and a note on those.
+
+    Three classes may be numbered −1, 0 and 1, so −1 is uncertain only beside empty cells or other flags that use it.
+    """
+    cells = table.columns[column]
+    texts = table.flag_texts(column)
+    siblings = table.with_columns({name: table.columns[name] for name in flag_columns if name != column})
+    is_graded = "" in texts or marks_uncertainty(siblings)
+    flags = read_flags(table.with_columns({column: cells}))[column]
+    unknown = [
+        flag is None and bool(text) and (is_graded or text in UNKNOWN_FLAGS)
+        for text, flag in zip(texts, flags, strict=True)
+    ]
+    if not any(unknown) or not {True, False} <= set(compress(flags, texts)):
+        return cells, []
+    note = (
+        f"{sum(unknown):,} flags of {column} are uncertain, so they label nothing; --task classes makes them a class."
+    )
+    return [None if is_unknown else cell for cell, is_unknown in zip(cells, unknown, strict=True)], [note]
 
 
 def _unpacked(cell: Any) -> Any:
@@ -66,7 +81,7 @@ def _seems_to_hold_tags(distinct: set[str]) -> bool:
     return any(distinct.issuperset(own) for own in several) or 0 < len(words) <= len(several)
 
 
-def _infer_task(table: Table) -> tuple[Task, list[str]]:
+def _infer_task(table: Table, must_be_sure: bool) -> tuple[Task, list[str]]:
     [column, *more] = table.columns
     if several := (table if more else table.spread()):
         if not all(map(several.holds_flags, several.columns)):
@@ -77,12 +92,26 @@ def _infer_task(table: Table) -> tuple[Task, list[str]]:
     distinct = set(table.texts(column)) - {""}
     if table.lists() or (distinct and all(map(WRITTEN_LIST.fullmatch, distinct))):
         return MULTI_LABEL, []
-    numbers = all_numbers(distinct)
-    has_fractions = not all(number.is_integer() for number in numbers)
-    if has_fractions and len(distinct) > min(MOST_NUMERIC_CLASSES, table.rows / 2):
-        return REGRESSION, [f"{column} holds numbers, so the task is regression; see --task."]
-    if has_fractions or len(numbers) > MOST_UNREMARKED_CLASSES:
-        return CLASSIFICATION, [f"The numbers in {column} were taken as classes; otherwise pass --task regression."]
+    if all_numbers(distinct):
+        return _infer_from_numbers(table, column, must_be_sure)
     if _seems_to_hold_tags(distinct):
         return CLASSIFICATION, [f"Each cell of {column} was taken as one class; otherwise pass --task multi-label."]
     return CLASSIFICATION, []
+
+
+def _infer_from_numbers(table: Table, column: str, must_be_sure: bool) -> tuple[Task, list[str]]:
+    texts = [text for text in table.texts(column) if numeral(text)]
+    numbers = all_numbers(texts)
+    task, distinct = task_of_numbers(column, texts, numbers), set(numbers)
+    if task is REGRESSION:
+        return task, [f"{column} holds a quantity, so the task is regression; otherwise pass --task classes."]
+    if task is None and must_be_sure:
+        raise InputError(
+            f"{table.name}: {column} holds {len(distinct):,} different numbers from {min(distinct):g} to "
+            f"{max(distinct):g}, which may measure something or stand for classes; pass --task regression or "
+            "--task classes",
+            "task",
+        )
+    if len(distinct) <= FEW_CLASSES and all(number.is_integer() for number in distinct):
+        return CLASSIFICATION, []
+    return CLASSIFICATION, [f"The numbers in {column} were taken as classes; otherwise pass --task regression."]

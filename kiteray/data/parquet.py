@@ -19,7 +19,8 @@ from kiteray.errors import InputError, one_line
 from kiteray.keys import digest
 from kiteray.settings import TargetSettings
 from kiteray.store.location import Location
-from kiteray.tables import Table
+from kiteray.tables import Table, all_numbers
+from kiteray.tasks import CLASSIFICATION
 
 BATCH_ROWS = 64
 
@@ -68,7 +69,12 @@ def list_parquet(root: Location, shards: Sequence[str], settings: TargetSettings
             yield from ((locator, content) for locator in on_disk[path])
 
     table.columns |= {column: [] for column in first_rows.columns if column not in table.columns}  # named, but not read
-    return list_table(table, image, images, read, settings.model_copy(update={"label_column": tuple(labels)}))
+    # Classes that the file names are classes even if their names are numbers.
+    are_named = len(labels) == 1 and labels[0] in class_names and all_numbers(set(table.texts(labels[0])))
+    task = settings.task or (CLASSIFICATION.name if are_named else None)
+    return list_table(
+        table, image, images, read, settings.model_copy(update={"label_column": tuple(labels), "task": task})
+    )
 
 
 def _with_class_names(value: Any, names: list[str] | None) -> Any:

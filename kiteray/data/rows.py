@@ -3,20 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kiteray.data.labelling import read_labels, uncertainty_warnings
+from kiteray.data.labelling import read_labels
 from kiteray.data.listing import Entry, Listing, Reader
 from kiteray.errors import InputError
+from kiteray.settings import TargetSettings
 from kiteray.tables import Table
-from kiteray.tasks import MULTI_LABEL
+from kiteray.tasks import MULTI_LABEL, REGRESSION
+from kiteray.tasks.multi_label import joined_tags
 
 MOST_CONFLICTING = 0.05
 """Up to this share of images, rows that disagree are taken for mistakes and not for tags."""
 
 
-def label_rows(table: Table, entries: Sequence[Entry], read: Reader, task_name: str | None, has_boxes: bool) -> Listing:
+def label_rows(
+    table: Table, entries: Sequence[Entry], read: Reader, settings: TargetSettings, has_boxes: bool
+) -> Listing:
     """Give each row's entry its label from `table`, which holds only label columns, and merge an image's rows."""
-    task, labels, notes = read_labels(table, task_name)
-    listing = Listing([], read, task, notes, uncertainty_warnings(table))
+    task, labels, notes = read_labels(table, settings)
+    listing = Listing([], read, task, notes)
     rows_of: dict[Any, list[int]] = {}
     for row, (entry, label) in enumerate(zip(entries, labels, strict=True)):
         is_merged = label is not None and entry.locator != ""
@@ -29,20 +33,20 @@ def label_rows(table: Table, entries: Sequence[Entry], read: Reader, task_name: 
     if differing and are_tags:
         first = differing[0]
         example = f"{table.where(first[1])}: {entries[first[0]].path} has several rows, with different labels"
-        if not task.names_in(labels[first[0]]) and not task.names_in(labels[first[1]]):
+        if task is REGRESSION:
             listing.warnings.append(f"{example}. A sample uses one of them.")
-        elif task_name and task.has_classes:
+        elif settings.task and task.has_classes:
             raise InputError(f"{example}; keep one row for each image, or pass --task multi-label")
         else:
             listing.task = MULTI_LABEL
             listing.notes[-1] = f"{table.name} has several rows for an image, whose labels were joined as its tags."
             if task.has_classes:
-                names = [task.names_in(label) if label is not None else None for label in labels]
+                names: list[Any] = [task.names_in(label) if label is not None else None for label in labels]
             else:
                 names = _whole_tags(table, labels)
             for rows in rows_of.values():
-                tags = tuple(sorted({name for row in rows for name in names[row] or ()}))
-                listing.entries.append(entries[rows[0]]._replace(label=None if names[rows[0]] is None else tags))
+                tags = None if names[rows[0]] is None else joined_tags([names[row] for row in rows])
+                listing.entries.append(entries[rows[0]]._replace(label=tags))
             return listing
     kept = sorted(row for rows in rows_of.values() for row in {labels[row]: row for row in reversed(rows)}.values())
     listing.entries = [entries[row]._replace(label=labels[row]) for row in kept]

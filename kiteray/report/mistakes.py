@@ -55,7 +55,7 @@ def confusion_matrix(verification: VerificationData) -> Matrix:
 def wrong_tags(predictions: Sequence[Prediction]) -> list[tuple[str, list[str], list[str]]]:
     """List each wrongly tagged image with the tags that were missed and those that were added, the worst first."""
     differences = (
-        (each.path, sorted({*each.label} - {*each.predicted}), sorted({*each.predicted} - {*each.label}))
+        (each.path, sorted({*each.label} - {*each.predicted}), sorted({*each.predicted} - {*each.label, *each.unknown}))
         for each in predictions
     )
     return sorted((each for each in differences if each[1] or each[2]), key=lambda each: -len(each[1] + each[2]))

@@ -28,6 +28,7 @@ from kiteray.scores.thresholds import resolve_rule
 from kiteray.selection.opening import open_target, require_classes
 from kiteray.settings import ThresholdedSettings
 from kiteray.store.embeddings import Names, Recipe, read_recipe, write_embedding
+from kiteray.tasks.base import PartialTags
 from kiteray.text import sections
 
 RECIPE_SETTINGS = {"resolution", "squash", "pixel_range"}
@@ -228,7 +229,8 @@ def _settings(asked: dict[str, Any], recipe: Recipe | None) -> EmbedSettings:
 
 def _chunks(extracted: Activations) -> Iterator[tuple[Sequence[Names], np.ndarray]]:
     def names(entry: Entry) -> Names:
-        label: Any = json.dumps(entry.label, ensure_ascii=False) if isinstance(entry.label, tuple) else entry.label
+        label: Any = entry.label.present if isinstance(entry.label, PartialTags) else entry.label
+        label = json.dumps(label, ensure_ascii=False) if isinstance(label, tuple) else label
         return entry.path, label, entry.split
 
     for start in range(0, len(extracted.entries), CHUNK):

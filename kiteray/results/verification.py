@@ -86,6 +86,8 @@ class Prediction(BaseModel):
     predicted: Any
     probability: float | None = None
     """That of the predicted class."""
+    unknown: list[str] = []
+    """The tags that the image may or may not have, on which the answer is not judged."""
 
 
 class VerificationData(BaseModel):

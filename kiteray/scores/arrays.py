@@ -55,6 +55,7 @@ def score(
         name: The score, such as `"probe"`, `"kite"` or `"logme"`. `kiteray scores` lists them all.
         features: An n × d matrix, with one row for each image.
         labels: The n class names or numbers. Fractions, or an n × k matrix, make a regression or multi-label target.
+            In a matrix of zeros and ones, NaN marks an unknown tag.
         random_features: The mean features of untrained twins on the same images, for `kite`, `kite-linear`, `ra`
             and `hsic`.
         probabilities: The source classifier's probabilities, in n rows that each sum to 1, for `leep` and `nce`.

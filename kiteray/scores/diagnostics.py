@@ -26,7 +26,7 @@ def diagnose(inputs: ScoreInput) -> dict[str, Any]:
         inputs = RegionInputs(inputs).whole
     labels = inputs.labels
     if not labels.has_classes:
-        return _projection(inputs, np.arange(len(labels)), labels.values[:, 0])
+        return _projection(inputs, np.arange(len(labels)), np.nan_to_num(labels.values[:, 0], nan=0.5))
     classes, predicted = labels.classes, class_outputs(inputs).argmax(axis=1)
     ks = np.array([strongest(own[None]) for own in signed_ks(inputs.features, classes)])
     hardest = np.lexsort((ks, labels.class_means((predicted == classes)[:, None].astype(float))[:, 0]))[:HARDEST]

@@ -30,12 +30,18 @@ def held_out_evidence(inputs: ScoreInput) -> np.ndarray:
     evidence = deviations - errors
     for rows in _folds_by_size(inputs.labels):
         evidence[rows] += deviations[rows].sum(axis=1, keepdims=True) / (len(deviations) - rows.shape[1])
-    return evidence
+    # Unknown tags are fitted as their mean, which shrinks the evidence by the share that is known.
+    return evidence / inputs.labels.known.mean(axis=0) if inputs.labels.has_unknown else evidence
 
 
 @shared
 def held_out_predictions(inputs: ScoreInput) -> np.ndarray:
-    return inputs.labels.matrix - _held_out_errors(inputs)
+    labels = inputs.labels
+    predictions = labels.matrix - _held_out_errors(inputs)
+    if labels.has_unknown:
+        shares = labels.matrix.mean(axis=0)
+        return shares + (predictions - shares) / labels.known.mean(axis=0)
+    return predictions
 
 
 def penalties_at_once(label_cells: int) -> int:
@@ -61,6 +67,8 @@ def _held_out_errors(inputs: ScoreInput) -> np.ndarray:
     where generalised cross-validation points, and moves until no penalty nearby does better.
     """
     ridge = _Ridge(inputs)
+    if inputs.labels.has_unknown:
+        return _errors_at_own_penalties(ridge)
     reach, centre = 1 if inputs.whole else _reach(ridge.deviations.size), ridge.likely_penalty()
     untried, least, best = set(range(len(PENALTIES))), np.inf, ridge.deviations
     while nearby := sorted(index for index in untried if abs(index - centre) <= reach):
@@ -69,6 +77,15 @@ def _held_out_errors(inputs: ScoreInput) -> np.ndarray:
         squares = np.einsum("ijk,ijk->ij", errors, errors).sum(axis=0, dtype=np.float64)
         if squares.min() < least:
             least, centre, best = squares.min(), nearby[squares.argmin()], errors[:, squares.argmin()].copy()
+    return best
+
+
+def _errors_at_own_penalties(ridge: "_Ridge") -> np.ndarray:
+    """Each column's errors at its own best penalty, since a tag that is seldom known needs a stronger one."""
+    best = ridge.errors([0])[:, 0]
+    for penalty in range(1, len(PENALTIES)):
+        errors = ridge.errors([penalty])[:, 0]
+        best = np.where(np.square(errors).sum(axis=0) < np.square(best).sum(axis=0), errors, best)
     return best
 
 

@@ -21,7 +21,7 @@ class Labels:
 
     values: np.ndarray
     """Class numbers 0..C-1, an n × k matrix for multi-label and regression targets, or for masks and boxes
-    n × regions × `REGION_COLUMNS`."""
+    n × regions × `REGION_COLUMNS`. In a matrix of zeros and ones, NaN is an unknown tag."""
     groups: np.ndarray | None = None
     """Rows with the same number stay on one side of every held-out score."""
 
@@ -32,8 +32,8 @@ class Labels:
         has_regions = values.shape[2:] == (REGION_COLUMNS,) and values.dtype.kind == "f"
         if not (values.ndim in (1, 2) or has_regions) or not values.size:
             raise InputError(f"labels must hold one entry or one row per image, not shape {values.shape}")
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
-            raise InputError("labels hold NaN or infinity")
+        if values.dtype.kind == "f" and not (np.isfinite(values).all() or (values.ndim == 2 and _are_tags(values))):
+            raise InputError("labels hold NaN or infinity; only a matrix of zeros and ones may have NaN, for unknown")
         if values.dtype.kind == "O" and not all(isinstance(value, str | Integral) for value in values.flat):
             raise InputError("labels must all be text or whole numbers, and none may be missing")
         if groups is not None and np.shape(groups) != (len(values),):
@@ -82,17 +82,38 @@ class Labels:
         return np.bincount(self.values)
 
     @cached_property
+    def varying(self) -> np.ndarray:
+        """The columns of a matrix whose known values differ."""
+        return self.values[:, np.fmax.reduce(self.values) > np.fmin.reduce(self.values)]
+
+    @cached_property
+    def known(self) -> np.ndarray:
+        """Which cells of `varying` are known."""
+        return ~np.isnan(self.varying)
+
+    @property
+    def has_tags(self) -> bool:
+        return self.values.ndim == 2 and _are_tags(self.varying)
+
+    @property
+    def has_unknown(self) -> bool:
+        return self.values.ndim == 2 and not self.known.all()
+
+    @cached_property
     def matrix(self) -> np.ndarray:
-        """Y: one-hot for classes, 0/1 for multi-label targets, z-scored for regression."""
+        """Y: one-hot for classes, 0/1 for multi-label targets, z-scored for regression.
+
+        An unknown tag has the mean of the known ones, so that it adds nothing once the columns are centred.
+        """
         if self.has_classes:
             if len(self) * len(self.counts) > MAX_LABEL_CELLS:
                 raise NotApplicable(f"images × classes is past the limit of {MAX_LABEL_CELLS:,}")
             return (self.classes[:, None] == np.arange(len(self.counts))).astype(np.float64)
-        varying = self.values[:, np.ptp(self.values, axis=0) > 0]
+        varying = self.varying
         if not varying.size:
             raise NotApplicable("the labels are the same for every image")
-        if np.isin(varying, (0, 1)).all():
-            return varying
+        if _are_tags(varying):
+            return np.where(self.known, varying, np.nanmean(varying, axis=0))
         return (varying - varying.mean(axis=0)) / varying.std(axis=0)
 
     def class_sums(self, rows: np.ndarray) -> np.ndarray:
@@ -103,6 +124,10 @@ class Labels:
 
     def class_means(self, rows: np.ndarray) -> np.ndarray:
         return self.class_sums(rows) / self.counts[:, None]
+
+
+def _are_tags(values: np.ndarray) -> bool:
+    return bool(((values == 0) | (values == 1) | np.isnan(values)).all())
 
 
 def _are_class_numbers(values: np.ndarray) -> bool:

@@ -46,10 +46,9 @@ def of_guessing(labels: Labels, options: Options) -> float:
 
 def _find(labels: Labels, options: Options) -> Metric:
     name = str(options.metric)
-    if labels.has_classes:
-        known = OF_CLASSES
-    else:  # a regression's values may happen to be 0 and 1
-        known = OF_VALUES | OF_TAGS if np.isin(labels.matrix, (0, 1)).all() else OF_VALUES
+    known = OF_CLASSES if labels.has_classes else OF_VALUES
+    if labels.has_tags:  # a regression's values may happen to be 0 and 1
+        known = known | OF_TAGS
     if name not in known:
         raise NotApplicable(f"the metric {name} does not suit these labels; choose from {', '.join(known)}")
     return known[name]
@@ -106,7 +105,8 @@ def _tag_probabilities(inputs: ScoreInput) -> np.ndarray:
     tags, evidence = inputs.labels.matrix, held_out_evidence(inputs)
     log_odds = np.broadcast_to(np.log(tags.sum(axis=0) / (1 - tags).sum(axis=0)), tags.shape)
     outputs, offsets = (np.column_stack([np.zeros(tags.size), each.ravel()]) for each in (evidence, log_odds))
-    sharpness = best_sharpness(outputs, tags.ravel().astype(int), offsets)
+    known = inputs.labels.known.ravel()
+    sharpness = best_sharpness(outputs[known], tags.ravel()[known].astype(int), offsets[known])
     return softmax(sharpness * outputs + offsets)[:, 1].reshape(tags.shape)
 
 
@@ -115,33 +115,44 @@ def _over_half(probabilities: np.ndarray) -> np.ndarray:
 
 
 def _macro_f1(probabilities: np.ndarray, labels: Labels, _: Options) -> float:
-    tags = labels.matrix
+    tags, probabilities = labels.matrix * labels.known, probabilities * labels.known
     return float(np.mean(2 * np.sum(probabilities * tags, axis=0) / np.sum(probabilities + tags, axis=0)))
 
 
 def _micro_f1(probabilities: np.ndarray, labels: Labels, _: Options) -> float:
-    return float(2 * np.sum(probabilities * labels.matrix) / np.sum(probabilities + labels.matrix))
+    tags, probabilities = labels.matrix * labels.known, probabilities * labels.known
+    return float(2 * np.sum(probabilities * tags) / np.sum(probabilities + tags))
+
+
+def mean_average_precision(outputs: np.ndarray, tags: np.ndarray) -> float:
+    """Average the precision at each true tag's threshold, and then over the tags that some image has.
+
+    Cells of `tags` that are NaN are left out.
+    """
+    from scipy.stats import rankdata
+
+    present = (tags > 0).any(axis=0)
+    scores, is_true = np.where(np.isnan(tags), -np.inf, outputs)[:, present], tags[:, present] > 0
+    # scikit-learn's function loops over the tags, which is too slow for a bootstrap of hundreds of them.
+    predicted, correct = (rankdata(-each, "max", axis=0) for each in (scores, np.where(is_true, scores, -np.inf)))
+    return float(np.mean(correct / predicted, axis=0, where=is_true).mean()) if present.any() else 0.0
 
 
 def _mean_average_precision(outputs: np.ndarray, labels: Labels, _: Options) -> float:
-    from scipy.stats import rankdata
-
-    is_true = labels.matrix > 0
-    predicted, correct = (rankdata(-each, "max", axis=0) for each in (outputs, np.where(is_true, outputs, -np.inf)))
-    return float(np.mean(correct / predicted, axis=0, where=is_true).mean())
+    return mean_average_precision(outputs, labels.varying)
 
 
 def _precision_of_random_order(labels: Labels, _: Options) -> float:
     """The mean average precision of shuffled images. For a rare tag it is well above the tag's share."""
-    images, positives = len(labels), labels.matrix.sum(axis=0)
-    mean_reciprocal_rank = np.mean(1 / np.arange(1, images + 1))
-    return float(np.mean(positives - 1 + (images - positives) * mean_reciprocal_rank) / (images - 1))
+    images, positives = labels.known.sum(axis=0), (labels.matrix * labels.known).sum(axis=0)
+    mean_reciprocal_rank = np.cumsum(1 / np.arange(1, len(labels) + 1))[images - 1] / images
+    return float(np.mean((positives - 1 + (images - positives) * mean_reciprocal_rank) / (images - 1)))
 
 
 def _errors_and_deviations(predictions: np.ndarray, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
     """The errors of the predictions and of the mean, in the labels' own units."""
-    deviations = centred(labels.values[:, np.ptp(labels.values, axis=0) > 0])
-    return (labels.matrix - predictions) * deviations.std(axis=0) / labels.matrix.std(axis=0), deviations
+    deviations = centred(np.where(labels.known, labels.varying, labels.matrix))
+    return (labels.matrix - predictions) * labels.known * deviations.std(axis=0) / labels.matrix.std(axis=0), deviations
 
 
 def _r2(predictions: np.ndarray, labels: Labels, _: Options) -> float:

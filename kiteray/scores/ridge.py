@@ -17,7 +17,7 @@ def probe(inputs: ScoreInput) -> float:
         return metrics.smooth(inputs)
     labels = inputs.labels
     if not labels.has_classes:
-        errors = labels.matrix - held_out_predictions(inputs)
+        errors = (labels.matrix - held_out_predictions(inputs)) * labels.known
         return float(1 - np.sum(errors**2) / np.sum(centred(labels.matrix) ** 2))
     outputs = class_outputs(inputs)
     probabilities = softmax(best_sharpness(outputs, labels.classes) * outputs)

@@ -46,6 +46,12 @@ def predictions(holdout: Holdout, outputs: np.ndarray) -> list[Prediction]:
     predicted = task.decode(outputs.astype(float) * encoding.deviation + encoding.mean, encoding.names)
     rows = zip(holdout.test.entries.values(), predicted, task.confidence(outputs), strict=True)
     return [
-        Prediction(path=readable_name(entry.path), label=task.plain(entry.label), predicted=answer, probability=chance)
+        Prediction(
+            path=readable_name(entry.path),
+            label=task.plain(entry.label),
+            predicted=answer,
+            probability=chance,
+            unknown=list(task.unknown_in(entry.label)),
+        )
         for entry, answer, chance in rows
     ]

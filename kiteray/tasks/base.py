@@ -16,7 +16,19 @@ from kiteray.tables import Table
 from kiteray.tasks.dense_labels import DenseLabel, Size
 from kiteray.tasks.metrics import Counts, Metric
 
-Label = str | tuple[str, ...] | tuple[float, ...] | DenseLabel
+
+@dataclass(frozen=True)
+class PartialTags:
+    """The tags of an image for which some others are neither ruled in nor out."""
+
+    present: tuple[str, ...]
+    unknown: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return str((*self.present, *(f"{name}?" for name in self.unknown)))
+
+
+Label = str | tuple[str, ...] | PartialTags | tuple[float, ...] | DenseLabel
 
 BATCH = 32
 USEFUL_STEPS = 50  # with fewer, a network has hardly left its head behind
@@ -137,6 +149,10 @@ class Task(ABC):
 
     def names_in(self, label: Any) -> Sequence[str]:
         """List the classes or tags that one image's label names."""
+        return ()
+
+    def unknown_in(self, label: Any) -> Sequence[str]:
+        """List the tags of which one image's label does not say whether it has them."""
         return ()
 
     def count_amounts(self, labelled: Iterable[tuple[Any, Size]]) -> dict[str, int]:

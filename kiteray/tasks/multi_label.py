@@ -1,15 +1,18 @@
-"""Multi-label classification: each image has any number of tags."""
+"""Multi-label classification: each image has any number of tags. An unknown one is encoded as NaN."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from kiteray.scores.metrics import mean_average_precision
 from kiteray.tables import Table, text_of
-from kiteray.tasks.base import Encoding, Label, LinearTask
+from kiteray.tasks.base import Encoding, Label, LinearTask, PartialTags
+from kiteray.tasks.flags import read_flags
 from kiteray.tasks.metrics import MACRO_F1, MEAN_AVERAGE_PRECISION, MICRO_F1, Counts
 
 SEPARATOR = re.compile("[;|,]")
@@ -27,8 +30,11 @@ class MultiLabel(LinearTask):
     def read_labels(self, table: Table) -> Sequence[Label | None]:
         [column, *more] = table.columns
         if flags := (table if more else table.spread()):
-            rows = zip(*map(flags.flags, flags.columns), strict=True)
-            return [_tags(compress(flags.columns, row)) for row in rows]
+            rows = zip(*read_flags(flags).values(), strict=True)
+            return [
+                _label(compress(flags.columns, row), compress(flags.columns, (flag is None for flag in row)))
+                for row in rows
+            ]
         if lists := table.lists():
             return [None if row == [None] else _tags(row) for row in lists]
         texts = table.texts(column)
@@ -38,18 +44,32 @@ class MultiLabel(LinearTask):
         return [_tags(part.strip(" []'\"") for part in split(text)) for text in texts]
 
     def names_in(self, label: Any) -> Sequence[str]:
-        return label
+        return label.present if isinstance(label, PartialTags) else label
+
+    def unknown_in(self, label: Any) -> Sequence[str]:
+        return label.unknown if isinstance(label, PartialTags) else ()
 
     def describe(self, names: int) -> str:
         return f"with {names:,} labels"
 
     def sample_labels(self, labels: Sequence[Any]) -> np.ndarray:
-        return self.encode(labels, Encoding(list(dict.fromkeys(name for label in labels for name in label)))).astype(
-            float
-        )
+        names = dict.fromkeys(name for label in labels for name in self.names_in(label))
+        return self.encode(labels, Encoding(list(names))).astype(float)
 
     def encode(self, labels: Sequence[Any], encoding: Encoding) -> np.ndarray:
-        return np.array([[name in label for name in encoding.names] for label in labels], np.float32)
+        cells = (
+            dict.fromkeys(self.names_in(each), 1) | dict.fromkeys(self.unknown_in(each), np.nan) for each in labels
+        )
+        return np.array([[own.get(name, 0) for name in encoding.names] for own in cells], np.float32)
+
+    def label_to_json(self, label: Any) -> Any:
+        return asdict(label) if isinstance(label, PartialTags) else label
+
+    def label_from_json(self, saved: Any, encoding: Encoding) -> Label:
+        return _label(**saved) if isinstance(saved, dict) else tuple(saved)
+
+    def plain(self, label: Any) -> Any:
+        return list(self.names_in(label))
 
     def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
         return [list(compress(names, row > 0)) for row in outputs]
@@ -63,41 +83,60 @@ class MultiLabel(LinearTask):
 
     def loss(self, outputs: Any, labels: Any) -> Any:
         outputs = self.shifted(outputs)
-        return (outputs.logaddexp(outputs.new_zeros(())) - labels * outputs).sum(dim=1)
+        each = outputs.logaddexp(outputs.new_zeros(())) - labels.nan_to_num() * outputs
+        return each.masked_fill(labels.isnan(), 0).sum(dim=1)
 
     def measure(self, outputs: np.ndarray, labels: np.ndarray) -> float:
         if self.metric == MEAN_AVERAGE_PRECISION:
-            return _mean_average_precision(outputs, labels)
+            return mean_average_precision(outputs, labels)
         counts = self.counts(outputs, labels)
         return counts.macro(counts.f1) if self.metric == MACRO_F1 else float(Counts(*np.sum(counts, axis=1)).f1)
 
     def counts(self, outputs: np.ndarray, labels: np.ndarray) -> Counts:
-        true, predicted = labels > 0, outputs > 0
+        true, predicted = labels > 0, (outputs > 0) & ~np.isnan(labels)
         return Counts(true.sum(axis=0), predicted.sum(axis=0), (true & predicted).sum(axis=0))
 
     def log_likelihood(self, outputs: np.ndarray, labels: np.ndarray) -> float:
-        return float(np.mean(labels * outputs - np.logaddexp(outputs, 0)))
+        each = (labels * outputs - np.logaddexp(outputs, 0))[~np.isnan(labels)]
+        return float(each.mean()) if each.size else 0.0
 
     def fit_linear(
         self, features: np.ndarray, labels: np.ndarray, inverse_penalties: Sequence[float]
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         from sklearn.neural_network import MLPClassifier
 
+        if np.isnan(labels).any():
+            fits = [list(_fit_known(features, column, inverse_penalties)) for column in labels.T]
+            yield from ((each[:, :-1], each[:, -1]) for each in np.stack(fits, axis=1))
+            return
         for inverse_penalty in inverse_penalties:
             # With no hidden layer this is one logistic regression for each tag, all fitted at once.
             fitted = MLPClassifier((), solver="lbfgs", alpha=1 / inverse_penalty, random_state=0).fit(features, labels)
             yield fitted.coefs_[0].T, fitted.intercepts_[0]
 
 
-def _mean_average_precision(outputs: np.ndarray, labels: np.ndarray) -> float:
-    """Average the precision at each true tag's threshold, and then over the tags that some image has."""
-    from scipy.stats import rankdata
+def _fit_known(features: np.ndarray, flags: np.ndarray, inverse_penalties: Sequence[float]) -> Iterator[np.ndarray]:
+    """Yield one tag's weights followed by its bias, for each penalty, from the images for which it is known."""
+    from sklearn.linear_model import LogisticRegression
 
-    present = labels.any(axis=0)
-    scores, is_true = outputs[:, present], labels[:, present] > 0
-    # scikit-learn's function loops over the tags, which is too slow for a bootstrap of hundreds of them.
-    predicted, correct = (rankdata(-each, "max", axis=0) for each in (scores, np.where(is_true, scores, -np.inf)))
-    return float(np.mean(correct / predicted, axis=0, where=is_true).mean()) if present.any() else 0.0
+    features, flags = features[~np.isnan(flags)], flags[~np.isnan(flags)]
+    regression = LogisticRegression(max_iter=200, warm_start=True)
+    for inverse_penalty in inverse_penalties:
+        if 0 < flags.sum() < len(flags):
+            regression.set_params(C=inverse_penalty).fit(features, flags)
+            yield np.append(regression.coef_, regression.intercept_)
+        else:  # all that can be learnt is its share
+            yield np.append(np.zeros(features.shape[1]), np.log((flags.sum() + 1) / ((1 - flags).sum() + 1)))
+
+
+def joined_tags(labels: Sequence[Any]) -> Label:
+    """The label of an image that has several rows. A tag stays unknown only if no row knows it."""
+    unknown = set.intersection(*(set(MULTI_LABEL.unknown_in(label)) for label in labels))
+    return _label((name for label in labels for name in MULTI_LABEL.names_in(label)), unknown)
+
+
+def _label(present: Iterable[str], unknown: Iterable[str]) -> Label:
+    return PartialTags(_tags(present), names) if (names := _tags(unknown)) else _tags(present)
 
 
 def _tags(names: Iterable[object]) -> tuple[str, ...]:

@@ -96,7 +96,7 @@ def test_chexperts_blank_and_uncertain_flags(tmp_path):
     data = write(tmp_path, files("train/p{n}/s1/view.jpg"), {"train.csv": sheet})
     found = kiteray.inspect(data / "train.csv")
     assert (found.images, found.classes) == (12, {"Edema": 4, "Effusion": 4, "Mass": 4})
-    assert "4 flags of -1" in found.warnings[0]
+    assert any("8 of the 36 flags are unknown" in note for note in found.notes)
     assert kiteray.inspect(data).classes == found.classes
 
 
