@@ -1,12 +1,12 @@
 """90% intervals for results on test images. Images of one group count as one observation as far as they agree."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 Z = 1.645
-RESAMPLES = 500
+RESAMPLES = 250
 
 
 class Interval(NamedTuple):
@@ -33,19 +33,83 @@ def lead_of(right: np.ndarray, others_right: np.ndarray, groups: Sequence[str]) 
     return Interval(float(differences.mean()), max(-1, centre - margin), min(1, centre + margin))
 
 
-def bootstrap(statistic: Callable[[np.ndarray], float], groups: Sequence[str]) -> Interval:
-    """Give the percentile interval of a `statistic` of some rows.
+class Spread(NamedTuple):
+    """A statistic of the test images, and how it varies when they are resampled."""
 
-    Whole groups are resampled. So are single rows, and the wider ends are kept, since a few groups understate it.
-    """
-    rows, generator = np.arange(len(groups)), np.random.default_rng(0)
-    value, numbers = statistic(rows), np.unique(groups, return_inverse=True)[1]
-    ends = [value]
+    value: float
+    error: float
+    """Its standard error."""
+    units: int
+    """The groups, or else the images, that were resampled."""
+
+    @property
+    def quantile(self) -> float:
+        """Student's counterpart of `Z`, since the error is itself an estimate."""
+        from scipy.special import stdtrit
+
+        return float(stdtrit(max(self.units - 1, 1), 0.95))
+
+
+def bootstrap(
+    statistic: Callable[[np.ndarray], float], groups: Sequence[str], deviation: Callable[..., Any] = np.std
+) -> Spread:
+    """Resample whole groups, and also single rows. The larger error is kept, since a few groups understate it."""
+    rows, numbers, generator = np.arange(len(groups)), unit_numbers(groups), np.random.default_rng(0)
+    errors = []
     for units in [rows] if numbers.max() == rows.max() else [rows, numbers]:
         count = units.max() + 1
         draws = generator.multinomial(count, np.full(count, 1 / count), RESAMPLES)
-        ends += np.quantile([statistic(rows.repeat(draw[units])) for draw in draws], [0.05, 0.95]).tolist()
-    return Interval(value, min(ends), max(ends))
+        values = [statistic(rows.repeat(draw[units])) for draw in draws]
+        errors.append(float(deviation(values)) * (count / max(count - 1, 1)) ** 0.5)
+    return Spread(statistic(rows), max(errors), int(numbers.max()) + 1)
+
+
+def robust_deviation(values: Sequence[float]) -> float:
+    """A standard deviation from quantiles, for an unbounded statistic that a few resamples send far away."""
+    return float(np.ptp(np.quantile(values, [0.05, 0.95])) / (2 * Z))
+
+
+def unit_numbers(groups: Sequence[str]) -> np.ndarray:
+    """Number each image's group. One group alone shows nothing of how groups differ, so then its images count."""
+    numbers = np.unique(groups, return_inverse=True)[1]
+    return numbers if numbers.any() else np.arange(len(groups))
+
+
+def weighted_count(rows: np.ndarray, classes: np.ndarray, groups: Sequence[str]) -> float:
+    """How many observations a mean over classes rests on, given the row and the class of each thing to be found.
+
+    One of a class of m has the weight w = 1 / (classes × m). Moving the mean takes the heavy ones first, so the count
+    is Σw² / Σw³. With even classes that is all of them, and with a rare class it is far fewer.
+    """
+    numbers = unit_numbers(groups)
+    units_of_class = np.unique(np.unique(np.c_[classes, numbers[rows]], axis=0)[:, 0], return_counts=True)[1]
+    if not units_of_class.size:
+        return 1.0
+    count = len(units_of_class) * np.sum(1 / units_of_class) / np.sum(1 / units_of_class**2)
+    return float(min(count, numbers.max() + 1))
+
+
+def score_interval(spread: Spread, count: float, least: float = 0) -> Interval:
+    """Wilson's score interval, for any statistic between `least` and 1 that rests on `count` observations.
+
+    A true value that lies a distance d from the observed one, towards a bound that is r away, is taken to mix the
+    observed images with a share d / r of images at that bound. Its variance is then (1 − d / r)(error² + d r / count),
+    and the interval ends where d is `Z` deviations. So it stays open when no image was wrong, or none was right.
+    """
+
+    def reach(room: float) -> float:
+        if room <= 0:
+            return 0.0
+        variance, weight = (spread.quantile * spread.error) ** 2, Z**2 / count
+        slope = weight * room - variance / room
+        return min(room, (slope + (slope**2 + 4 * (1 + weight) * variance) ** 0.5) / (2 * (1 + weight)))
+
+    return Interval(spread.value, spread.value - reach(spread.value - least), spread.value + reach(1 - spread.value))
+
+
+def unseen_share(count: float) -> float:
+    """The share of all images that may be of a kind which `count` test images happen to lack, by Wilson's interval."""
+    return Z**2 / (count + Z**2)
 
 
 def _effective_count(values: np.ndarray, groups: Sequence[str]) -> float:

@@ -129,13 +129,19 @@ def mean_average_precision(outputs: np.ndarray, tags: np.ndarray) -> float:
 
     Cells of `tags` that are NaN are left out.
     """
-    from scipy.stats import rankdata
-
     present = (tags > 0).any(axis=0)
-    scores, is_true = np.where(np.isnan(tags), -np.inf, outputs)[:, present], tags[:, present] > 0
+    if not present.any():
+        return 0.0
     # scikit-learn's function loops over the tags, which is too slow for a bootstrap of hundreds of them.
-    predicted, correct = (rankdata(-each, "max", axis=0) for each in (scores, np.where(is_true, scores, -np.inf)))
-    return float(np.mean(correct / predicted, axis=0, where=is_true).mean()) if present.any() else 0.0
+    scores = np.where(np.isnan(tags), -np.inf, outputs).T[present]
+    order, each = np.argsort(-scores, axis=1), np.arange(len(scores))[:, None]
+    scores, is_true = scores[each, order], (tags > 0).T[present][each, order]
+    # Equal scores share the threshold of the last of them.
+    last = np.tile(np.arange(len(tags)), (len(scores), 1))
+    last[:, :-1][scores[:, :-1] == scores[:, 1:]] = len(tags)
+    last = np.minimum.accumulate(last[:, ::-1], axis=1)[:, ::-1]
+    precision = is_true.cumsum(axis=1)[each, last] / (last + 1)
+    return float(np.mean((precision * is_true).sum(axis=1) / is_true.sum(axis=1)))
 
 
 def _mean_average_precision(outputs: np.ndarray, labels: Labels, _: Options) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 
 from kiteray.errors import InputError
 from kiteray.global_state import ignoring_warnings
-from kiteray.scores.intervals import Interval, bootstrap
+from kiteray.scores.intervals import Interval, bootstrap, weighted_count, score_interval
 from kiteray.tables import Table
 from kiteray.tasks.dense_labels import DenseLabel, Size
 from kiteray.tasks.metrics import Counts, Metric
@@ -231,14 +231,25 @@ class Task(ABC):
         """Make the function that gives the metric of some rows, which may repeat."""
         return lambda rows: self.measure(outputs[rows], labels[rows])
 
+    def occurrences(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Pair each row with each of its classes. If the metric is no mean over classes, all rows have one."""
+        return np.arange(len(labels)), np.zeros(len(labels), int)
+
     def interval(self, outputs: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
-        """Give the metric with its 90% interval."""
-        return bootstrap(self.resampled(outputs, labels), groups)
+        """Give the metric with its 90% interval. This one suits a metric that runs from 0 to 1."""
+        count = weighted_count(*self.occurrences(outputs, labels), groups)
+        return score_interval(bootstrap(self.resampled(outputs, labels), groups), count)
 
     def lead(self, outputs: np.ndarray, rival: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
         """Give the metric's gain over a rival's outputs on the same images, with its 90% interval."""
+        count = weighted_count(*self.occurrences(outputs, labels), groups)
+        return score_interval(bootstrap(self.resampled_lead(outputs, rival, labels), groups), count, least=-1)
+
+    def resampled_lead(
+        self, outputs: np.ndarray, rival: np.ndarray, labels: np.ndarray
+    ) -> Callable[[np.ndarray], float]:
         own, other = (self.resampled(each, labels) for each in (outputs, rival))
-        return bootstrap(lambda rows: self.metric.sign * (own(rows) - other(rows)), groups)
+        return lambda rows: self.metric.sign * (own(rows) - other(rows))
 
 
 class LinearTask(Task):

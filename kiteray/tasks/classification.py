@@ -121,6 +121,9 @@ class Classification(LinearTask):
             return super().describe_result(value)
         return f"gets {value:.1%} of the test images right"
 
+    def occurrences(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.arange(len(labels)), labels
+
     def interval(self, outputs: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
         if self.metric != ACCURACY:
             return super().interval(outputs, labels, groups)

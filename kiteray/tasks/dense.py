@@ -70,6 +70,11 @@ class DenseTask(Task):
         """Keep the labels as they are, since each network reads them at its own size."""
         return np.array(labels, dtype=object)
 
+    def occurrences(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        pairs = [(row, label.classes.index(name)) for row, label in enumerate(labels) for name in label.names]
+        rows, classes = np.array(pairs, int).reshape(-1, 2).T
+        return rows, classes
+
     def label_to_json(self, label: Any) -> Any:
         return label.to_json()
 

@@ -96,6 +96,10 @@ class MultiLabel(LinearTask):
         true, predicted = labels > 0, (outputs > 0) & ~np.isnan(labels)
         return Counts(true.sum(axis=0), predicted.sum(axis=0), (true & predicted).sum(axis=0))
 
+    def occurrences(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows, tags = np.nonzero(labels > 0)
+        return rows, np.zeros_like(tags) if self.metric == MICRO_F1 else tags
+
     def log_likelihood(self, outputs: np.ndarray, labels: np.ndarray) -> float:
         each = (labels * outputs - np.logaddexp(outputs, 0))[~np.isnan(labels)]
         return float(each.mean()) if each.size else 0.0

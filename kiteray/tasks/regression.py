@@ -5,11 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from kiteray.scores.intervals import Interval, bootstrap, robust_deviation, unseen_share
 from kiteray.tables import Table
 from kiteray.tasks.base import Encoding, Label, LinearTask
 from kiteray.tasks.metrics import MAE, R2, RMSE
 
 RIDGE_FACTOR = 10  # least squares wants a stronger penalty than logistic regression
+# The relative standard error of one image's worth of 1 − R², RMSE and MAE, with normal errors and with Laplace's.
+RELATIVE_ERROR = {R2: (1.41, 2.24), RMSE: (0.71, 1.12), MAE: (0.76, 1.0)}
+MOST_RELATIVE = 1.5  # past this, an error on the log scale no longer follows from the relative one
 
 
 class Regression(LinearTask):
@@ -68,6 +72,32 @@ class Regression(LinearTask):
 
     def log_likelihood(self, outputs: np.ndarray, labels: np.ndarray) -> float:
         return float(-np.mean((outputs.astype(float) - labels) ** 2) / 2)
+
+    def interval(self, outputs: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
+        """Give Student's interval for the logarithm of the error, which for R² is 1 − R².
+
+        Its bad end allows at least for a kind of image that the test lacks, on which the model can only guess.
+        """
+        spread = bootstrap(self.resampled(outputs, labels), groups, robust_deviation)
+        error, unseen = self._error(spread.value), unseen_share(spread.units)
+        normal, laplace = np.square(RELATIVE_ERROR[self.metric]) / labels.size
+        variance = max((spread.error / error) ** 2 if error else 0, normal)
+        # A small test often lacks the largest errors, so the bad end allows for heavier tails than it shows.
+        down, up = np.exp(spread.quantile * np.sqrt([variance, variance + laplace - normal]).clip(max=MOST_RELATIVE))
+        power = 2 if self.metric == RMSE else 1
+        with_unseen = ((1 - unseen) * error**power + unseen * self._deviation.mean() ** power) ** (1 / power)
+        ends = sorted(self._error(float(each)) for each in (error / down, max(error * up, with_unseen)))
+        return Interval(spread.value, *ends)
+
+    def lead(self, outputs: np.ndarray, rival: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
+        """Give Student's interval, at least as wide as if only one model had to guess on a kind that the test lacks."""
+        spread = bootstrap(self.resampled_lead(outputs, rival, labels), groups, robust_deviation)
+        margin = max(spread.quantile * spread.error, unseen_share(spread.units) * float(self._deviation.mean()))
+        return Interval(spread.value, spread.value - margin, spread.value + margin)
+
+    def _error(self, value: float) -> float:
+        """Turn the metric into an error, or back. That of guessing is about the labels' `_deviation`."""
+        return 1 - value if self.metric == R2 else value
 
     def fit_linear(
         self, features: np.ndarray, labels: np.ndarray, inverse_penalties: Sequence[float]

@@ -45,8 +45,13 @@ class Segmentation(DenseTask):
         return mask_metrics.total_counts(outputs)
 
     def by_class(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        having = sum(mask_metrics.total_counts(row[None]).true > 0 for row in outputs)
-        return np.asarray(having), mask_metrics.iou(self.counts(outputs, labels))
+        values = mask_metrics.iou(self.counts(outputs, labels))
+        return np.bincount(self.occurrences(outputs, labels)[1], minlength=len(values)), values
+
+    def occurrences(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Go by the pixels that were compared, which a tiny object may not be among."""
+        rows, classes = np.nonzero([mask_metrics.total_counts(row[None]).true for row in outputs])
+        return rows, classes
 
     def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
         return [_shares(mask_metrics.total_counts(row[None]).predicted, names) for row in outputs]
