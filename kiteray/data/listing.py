@@ -62,6 +62,8 @@ class Listing:
     """Labels that cannot be used, such as a box outside its picture: a path, and the reason."""
     pixel_range: PixelRange = None
     """The range by which `read` has scaled arrays of over 8 bits."""
+    origins: dict[str, dict[Any, str]] = field(default_factory=dict)
+    """For each column such as the patient's, the ids of the images that have one, by their locators."""
 
 
 def split_name(name: str) -> str:
