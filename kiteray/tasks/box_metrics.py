@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import compress
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from kiteray.batches import batched
 from kiteray.keys import digest
-from kiteray.tasks.dense_labels import Boxes, Size
+from kiteray.tasks.dense_labels import EVERY_CLASS, Boxes, Size
 from kiteray.tasks.metrics import Counts
 
 MOST_BOXES = 100  # of a picture, as in COCO
@@ -67,9 +68,12 @@ class Evaluation:
             found += [_annotation(picture, each[:4], each[5], score=each[4]) for each in own]
             true += [_annotation(picture, *each) for each in zip(label.corners.tolist(), label.numbers, strict=True)]
             true += [
-                _annotation(picture, corners, number, iscrowd=1)
-                for corners in label.ignored.tolist()
+                _annotation(picture, corners, number, iscrowd=not is_difficult, difficult=is_difficult)
+                for corners, excused, is_difficult in zip(
+                    label.ignored.tolist(), label.ignored_numbers, label.is_difficult, strict=True
+                )
                 for number in {each[5] for each in own}
+                if excused in (number, EVERY_CLASS)
             ]
         # pycocotools prints its progress. Redirecting standard output would silence other threads too.
         with (
@@ -77,7 +81,7 @@ class Evaluation:
             mock.patch.object(coco, "print", create=True),
             mock.patch.object(cocoeval, "print", create=True),
         ):
-            result = cocoeval.COCOeval(self._data_set(true), self._data_set(found), "bbox")
+            result = _evaluator(self._data_set(true), self._data_set(found))
             result.params.areaRng, result.params.maxDets = result.params.areaRng[:1], [MOST_BOXES]
             result.evaluate()
             result.accumulate()
@@ -150,6 +154,27 @@ class Evaluation:
         }
         data.createIndex()
         return data
+
+
+def _evaluator(true: Any, found: Any) -> Any:
+    """Make pycocotools' evaluator, with the rule of Pascal VOC's devkit for difficult objects.
+
+    A detection is ignored if the object of its class that it overlaps most, by ordinary IoU, is a difficult one.
+    """
+    from pycocotools.cocoeval import COCOeval
+
+    class WithDifficultObjects(COCOeval):
+        def computeIoU(self, imgId: Any, catId: Any) -> Any:
+            overlaps: Any = super().computeIoU(imgId, catId)
+            objects = [each for each in true.imgToAnns[imgId] if each["category_id"] == catId]
+            is_difficult = np.array([each.get("difficult", False) for each in objects], bool)
+            if len(overlaps) and is_difficult.any():
+                overlaps[is_difficult[overlaps.argmax(axis=1), None] != is_difficult] = 0
+                for each in compress(objects, is_difficult):  # as a crowd does, it may now excuse several detections
+                    each.update(iscrowd=1, ignore=1)
+            return overlaps
+
+    return WithDifficultObjects(true, found, "bbox")
 
 
 def evaluation_of(rows: np.ndarray, labels: np.ndarray) -> Evaluation:

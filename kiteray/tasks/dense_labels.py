@@ -4,7 +4,7 @@ import zlib
 from abc import ABC, abstractmethod
 from base64 import b64decode, b64encode
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from kiteray.global_state import ignoring_warnings
 from kiteray.keys import key_of
 
 VOID = -1
+EVERY_CLASS = -1
 
 Size = tuple[int, int]
 """A width and a height."""
@@ -150,19 +151,26 @@ class Boxes(DenseLabel):
     """n × 4: left, top, right and bottom, as shares of the picture."""
     numbers: np.ndarray
     ignored: np.ndarray
-    """m × 4: crowds and difficult objects, which are neither objects nor background."""
+    """m × 4: crowds and difficult objects, which are neither objects nor background for their own class."""
+    ignored_numbers: np.ndarray = field(default_factory=lambda: np.array(EVERY_CLASS))
+    """The class of each of those, or `EVERY_CLASS` where it is not known."""
+    is_difficult: np.ndarray = field(default_factory=lambda: np.array(False))
+    """Which of those are single objects, as in Pascal VOC. The others are crowds, of which any part may be found."""
 
     def __post_init__(self) -> None:
         self.corners, self.ignored = (
             np.array(each, np.float32).reshape(-1, 4) for each in (self.corners, self.ignored)
         )
         self.numbers = np.array(self.numbers, np.int64)
+        self.ignored_numbers = np.full(len(self.ignored), self.ignored_numbers, np.int64)
+        self.is_difficult = np.full(len(self.ignored), self.is_difficult, bool)
 
     def amounts(self, size: Size) -> dict[int, int]:
         return Counter(self.numbers.tolist())
 
     def to_json(self) -> dict[str, Any]:
-        return {"size": self.size} | {name: getattr(self, name).tolist() for name in ("corners", "numbers", "ignored")}
+        names = ["corners", "numbers", "ignored", *(["ignored_numbers", "is_difficult"] if len(self.ignored) else [])]
+        return {"size": self.size} | {name: getattr(self, name).tolist() for name in names}
 
 
 def _resized(mask: np.ndarray, size: Size) -> np.ndarray:
@@ -183,4 +191,4 @@ def label_from_json(saved: dict[str, Any], classes: tuple[str, ...]) -> DenseLab
         return PixelMask(classes, size, b64decode(saved["runs"]), saved["numbers"])
     if "shapes" in saved:
         return Outlines(classes, size, saved["shapes"])
-    return Boxes(classes, size, saved["corners"], saved["numbers"], saved["ignored"])
+    return Boxes(classes, size, **{name: value for name, value in saved.items() if name != "size"})

@@ -85,7 +85,7 @@ def _background_boxes(label: Boxes, generator: np.random.Generator) -> np.ndarra
     sizes *= np.linspace(1, 0.3, TRIES)[:, None]  # a crowded picture has room only for smaller ones
     tried = np.hstack([generator.random((TRIES, 2)) * (1 - sizes), sizes])
     if len(taken := np.vstack([objects, with_sizes(label.ignored)])):
-        is_crowd = np.arange(len(taken)) >= len(objects)  # any part of an ignored box counts as a match
+        is_crowd = np.r_[np.zeros(len(objects)), ~label.is_difficult]  # any part of a crowd counts as a match
         tried = tried[coco.iou(tried, taken, is_crowd.astype(np.uint8)).max(axis=1) < MOST_BACKGROUND_IOU]
     return np.hstack([tried[:, :2], tried[:, :2] + tried[:, 2:]])
 

@@ -10,13 +10,14 @@ from torchvision.models.detection.fcos import FCOSHead
 from torchvision.ops import batched_nms, generalized_box_iou_loss, sigmoid_focal_loss
 
 from kiteray.tasks.box_metrics import MOST_BOXES, THRESHOLD, box_row, named_boxes
+from kiteray.tasks.dense_labels import EVERY_CLASS
 from kiteray.training.dense.head import WIDTH, DenseHead, Window
 
 CONVOLUTIONS = 2
 CENTRE_RADIUS, REACH = 1.5, 8  # in strides: how near to a box's centre a point answers for it, and how far it sees
 LEAST_SCORE, MOST_CANDIDATES, MOST_OVERLAP = 0.05, 1000, 0.6
 LEAST_VISIBLE = 0.3  # a box of which a crop leaves less is ignored
-PADDING, IGNORED = -1, -2  # in the place of a class
+PADDING, IGNORED = -1, -2  # in the place of a class; a box that is ignored for class k alone has IGNORED - 1 - k
 
 
 class BoxHead(DenseHead):
@@ -52,8 +53,9 @@ class BoxHead(DenseHead):
             whole = (corners - [window.left, window.top] * 2) / ([window.width, window.height] * 2)
             if window.mirrored:
                 whole[:, [0, 2]] = 1 - whole[:, [2, 0]]
-            numbers, visible = np.r_[label.numbers, [IGNORED] * len(label.ignored)], whole.clip(0, 1)
-            numbers[_area(visible) <= LEAST_VISIBLE * _area(whole)] = IGNORED
+            ignored = np.where(label.ignored_numbers == EVERY_CLASS, IGNORED, IGNORED - 1 - label.ignored_numbers)
+            numbers, visible = np.r_[label.numbers, ignored], whole.clip(0, 1)
+            numbers[(numbers >= 0) & (_area(visible) <= LEAST_VISIBLE * _area(whole))] = IGNORED
             own[: len(numbers)] = np.c_[visible, numbers]
         return torch.from_numpy(answers).float()
 
@@ -61,7 +63,7 @@ class BoxHead(DenseHead):
         boxes, numbers, ignored = self._assign(answers)
         positive, (corners, centredness, logits) = numbers >= 0, outputs.split([4, 1, self.classes], dim=2)
         true = numbers[..., None] == torch.arange(self.classes, device=numbers.device)
-        focal = sigmoid_focal_loss(logits, true.float()).sum(dim=2) * (positive | ~ignored)
+        focal = (sigmoid_focal_loss(logits, true.float()) * (positive[..., None] | ~ignored)).sum(dim=2)
         before, after = self.points - boxes[..., :2], boxes[..., 2:] - self.points
         wanted = (before.minimum(after) / before.maximum(after).clamp(min=1e-6)).clamp(0.01, 1).prod(dim=2).sqrt()
         centring = nn.functional.binary_cross_entropy_with_logits(centredness[..., 0], wanted, reduction="none")
@@ -90,7 +92,7 @@ class BoxHead(DenseHead):
         return found[batched_nms(found[:, :4], found[:, 4], found[:, 5], MOST_OVERLAP)[:MOST_BOXES]].numpy()
 
     def _assign(self, answers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Give each point the smallest box that it answers for with its class, and say if it lies in an ignored one."""
+        """Give each point the smallest box that it answers for with its class, and the classes that it ignores."""
         boxes, numbers = answers[:, None, :, :4], answers[:, None, :, 4]
         points, strides = self.points[:, None], self.strides
         distances = torch.cat([points - boxes[..., :2], boxes[..., 2:] - points], dim=3)
@@ -101,7 +103,10 @@ class BoxHead(DenseHead):
         near = (inside & (off_centre < CENTRE_RADIUS)) | (off_centre <= 0.5)
         area, chosen = torch.where(near & at_its_level & (numbers >= 0), _area(boxes), torch.inf).min(dim=2)
         own = answers.gather(1, chosen[..., None].expand(-1, -1, 5))
-        return own[..., :4], torch.where(area.isfinite(), own[..., 4], PADDING), (inside & (numbers == IGNORED)).any(2)
+        codes = answers[..., 4:]
+        excused = (codes == IGNORED) | (codes == IGNORED - 1 - torch.arange(self.classes, device=codes.device))
+        ignored = inside.float() @ excused.float() > 0
+        return own[..., :4], torch.where(area.isfinite(), own[..., 4], PADDING), ignored
 
 
 def _area(corners: Any) -> Any:
