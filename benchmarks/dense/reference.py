@@ -120,8 +120,8 @@ class Detector:
             found += [annotation(picture, corners, number, score=score) for corners, number, score in rows]
             objects = zip(label.corners * self.size, label.numbers, strict=True)
             true += [annotation(picture, corners, number, iscrowd=0) for corners, number in objects]
-            for number in range(self.classes):
-                true += [annotation(picture, corners, number, iscrowd=1) for corners in label.ignored * self.size]
+            crowds = zip(label.ignored * self.size, label.ignored_numbers, strict=True)
+            true += [annotation(picture, corners, number, iscrowd=1) for corners, number in crowds]
         with contextlib.redirect_stdout(io.StringIO()):
             truth = COCO()
             truth.dataset = {

@@ -7,7 +7,7 @@ from typing import Any
 
 from kiteray.data.augmented import group_copies
 from kiteray.data.bands import BandWarnings
-from kiteray.data.dense.sizes import is_sideways, upright_size
+from kiteray.data.dense.sizes import exif_notes, is_sideways, may_ignore_exif, upright_size
 from kiteray.data.folder_names import is_train_and_val
 from kiteray.data.limits import MAX_CLASSES
 from kiteray.data.listing import SPLIT_NAMES, Entry, Unreadable, readable_name, split_name
@@ -41,6 +41,7 @@ class Target:
         missing = self.listing.missing
         self._unreadable = {entry: "no such file" for entry in self.listing.entries if entry.locator in missing}
         self._upright_sizes: dict[Entry, Size] = {}
+        self._turned: set[str] = set()
         self._bands = BandWarnings()
         self._seen: dict[str, tuple[ImageStats, dict[Entry, None]]] = {}
         classes = len(self.strata(self._in_split()))
@@ -68,6 +69,8 @@ class Target:
         self._upright_sizes[entry], misfit = size, entry.label.misfit(size)
         if misfit and not entry.label.misfit(size[::-1]) and is_sideways(image.data):
             return f"{misfit}; its EXIF orientation turns it, so remove that tag if the label ignores it"
+        if not misfit and may_ignore_exif(entry.label, image.data):
+            self._turned.add(entry.path)
         return misfit
 
     def stratum(self, entry: Entry) -> Hashable:
@@ -122,7 +125,7 @@ class Target:
             sizes=sizes,
             skipped=skipped,
             duplicates=self._duplicates(),
-            notes=list(dict.fromkeys(map(readable_name, self.notes))),
+            notes=list(dict.fromkeys(map(readable_name, [*self.notes, *exif_notes(self._turned)]))),
             warnings=[*self._label_warnings(), *self.split_warnings(), *self.reading_warnings(skipped)],
             labels_from=readable_name(self.listing.labels_from),
             left_out=self.left_out(),

@@ -335,7 +335,8 @@ def run_lengths(n, k):
 
 def voc_file(n, size=SIZE, more=""):
     def one(name, box):
-        sides = "".join(f"<{tag}>{value}</{tag}>" for tag, value in zip(["xmin", "ymin", "xmax", "ymax"], box))  # noqa: B905
+        pixels = zip(["xmin", "ymin", "xmax", "ymax"], np.add(box, [1, 1, 0, 0]), strict=True)  # VOC counts from 1
+        sides = "".join(f"<{tag}>{value}</{tag}>" for tag, value in pixels)
         return f"<object><name>{name}</name><part><name>ear</name></part><bndbox>{sides}</bndbox></object>"
 
     objects = one("cat", corners(n)[1]) + one("dog", corners(n)[2]) + (more and one("cat", more))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ CLASS_FILE = re.compile(
     r"\.(txt|csv|tsv|json)$|\.(names|labels)$",
     re.I,
 )
+BACKGROUND_NAME = re.compile(r"_*(background|bg|none|unlabell?ed)_*", re.I)
 HEX = re.compile(r"#([0-9a-f]{6})\b", re.I)
 NUMBER = re.compile(r"(?<![^\s,;:(\[])-?\d{1,9}(?:\.\d+)?(?![^\s,;:)\]])")
 MOST_FILES = 20
@@ -30,8 +31,9 @@ class ClassNames(NamedTuple):
     """Whether the numbers are only the lines' positions."""
 
 
-def find_class_names(tree: Tree) -> Iterator[ClassNames]:
-    for path, text in small_texts(tree, list(filter(CLASS_FILE.search, tree.others))):
+def find_class_names(tree: Tree, paths: list[str] | None = None) -> Iterator[ClassNames]:
+    """Read these files, or else those that are named like lists of classes."""
+    for path, text in small_texts(tree, paths or list(filter(CLASS_FILE.search, tree.others))):
         lines = [line for line in map(str.strip, _lines(path, text)) if line and not line.startswith("# ")]
         found = ClassNames(path, {}, {})
         for line in lines:
@@ -39,6 +41,22 @@ def find_class_names(tree: Tree) -> Iterator[ClassNames]:
         # A header is the one line without numbers. Names such as `type 2` do not make a list into a table.
         is_table = max(len(found.by_number), len(found.by_colour)) >= max(2, len(lines) - 1)
         yield found if is_table else ClassNames(path, dict(enumerate(lines)), {}, is_list=True)
+
+
+def renumbered(names: Mapping[int, str], used: set[int], path: str, warnings: list[str]) -> dict[int, str] | None:
+    """Shift the names' numbers if they start at 0 and the objects' at 1, or the reverse. A warning says so."""
+    first = min(names, default=None)
+    if first not in (0, 1) or used <= names.keys() or BACKGROUND_NAME.fullmatch(names[first]):
+        return None
+    start = 1 - first
+    shifted = {number - first + start: name for number, name in names.items()}
+    if not used <= shifted.keys():
+        return None
+    warnings.append(
+        f"The objects' class numbers start at {start}, and those of the names in {path} at {first}, so class {start} "
+        f"was read as {shifted[start]}, and so on."
+    )
+    return shifted
 
 
 def small_texts(tree: Tree, paths: list[str]) -> Iterator[tuple[str, str]]:

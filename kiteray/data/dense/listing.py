@@ -1,15 +1,10 @@
 """Making the listing of pictures that have masks or boxes, with their splits."""
 
 import posixpath
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from kiteray.data.decode import has_image_suffix
-from kiteray.data.dense.yolo_settings import yolo_settings
-from kiteray.data.dense_formats import annotation_text
-from kiteray.data.folder_names import is_train_and_val, only_split_in
-from kiteray.data.folders import stem_of
+from kiteray.data.dense.splits import find_splits
 from kiteray.data.listing import Entry, Listing, readable_name
 from kiteray.data.survey import Survey
 from kiteray.errors import InputError, abbreviate
@@ -17,7 +12,6 @@ from kiteray.tasks.base import Task
 from kiteray.tasks.dense_labels import DenseLabel
 
 MOST_CLASSES = 255  # a predicted mask is a PNG with a palette
-SPLIT_LIST = re.compile(r"(^|/)(autosplit_)?(train|val|valid|validation|trainval|test)(\d*|_list)\.txt$", re.I)
 
 
 @dataclass
@@ -55,46 +49,13 @@ def list_labelled(
     pictures = [path for path in survey.tree.images if posixpath.dirname(path) in folders]
     if others := [path for path in survey.tree.images if posixpath.dirname(path) not in folders]:
         remarks.left_out.append(f"{len(others):,} images in folders without labels, such as {others[0]}")
-    splits = _splits(survey, task, files)
+    splits, notes, warnings = find_splits(survey, task, files)
     entries = [
         Entry(readable_name(path), labels.get(path), path, splits.get(path, survey.index.split_of(path)))
         for path in pictures
         if path not in remarks.refused
     ]
-    warnings = [*survey.tree.warnings, *remarks.warnings]
-    listing = Listing(entries, survey.tree.read, task, remarks.notes, warnings, labels_from=source)
+    warnings = [*survey.tree.warnings, *remarks.warnings, *warnings]
+    listing = Listing(entries, survey.tree.read, task, remarks.notes + notes, warnings, labels_from=source)
     listing.left_out, listing.skipped = remarks.left_out, remarks.skipped
     return listing
-
-
-def _splits(survey: Survey, task: Task, files: Mapping[str, str]) -> dict[str, str | None]:
-    """Each picture's split: by its folders, or else by `data.yaml`, the name of a file that labels many, or lists."""
-    splits = {picture: survey.index.split_of(picture) for picture in files}
-    if len(set(splits.values())) < 2:
-        declared = yolo_settings(survey.tree)
-        folders = {folder: declared.split_of(folder) for folder in set(map(posixpath.dirname, files))}
-        by_yaml = {picture: folders[posixpath.dirname(picture)] for picture in files}
-        named = {file: only_split_in(posixpath.basename(file)) for file in set(files.values())}
-        by_file = {picture: named[file] for picture, file in files.items() if len(named) < len(files) / 2}
-        listed = _listed_splits(survey, task)
-        by_list = {picture: listed.get(stem_of(picture)) for picture in files}
-        splits = next((each for each in (by_yaml, by_file, by_list) if len(set(each.values()) - {None}) > 1), splits)
-    if any(splits.values()) and "train" not in splits.values():
-        return {picture: split or "train" for picture, split in splits.items()}
-    return splits
-
-
-def _listed_splits(survey: Survey, task: Task) -> dict[str, str | None]:
-    """By stem, the splits of lists such as `ImageSets/Main/val.txt`. VOC has a folder of them for each task."""
-    lists = list(filter(SPLIT_LIST.search, survey.tree.others))
-    own = [path for path in lists if posixpath.dirname(path).lower().endswith((task.name, "main"))]
-    lists = [path for path in own if task.name in path.lower()] or own or lists
-    found: dict[str, str | None] = {}
-    # A later list overrides an earlier one, so that `val` takes its part out of `trainval`.
-    for path, data in sorted(
-        survey.tree.contents(lists).items(), key=lambda item: not is_train_and_val(stem_of(item[0]))
-    ):
-        for line in filter(str.split, annotation_text(data).replace("\\", "/").splitlines()):
-            name = next((each for each in (line.split()[0], line.strip()) if has_image_suffix(each)), None)
-            found[stem_of(name) if name else line.split()[0]] = only_split_in(stem_of(path))
-    return found

@@ -10,6 +10,7 @@ from kiteray.data.dense.class_names import ClassNames
 from kiteray.data.dense.conventions import find_convention
 from kiteray.data.dense.listing import MOST_CLASSES
 from kiteray.data.dense.mask_files import GREY, MaskFile, channels
+from kiteray.data.dense_formats import require_utf8
 from kiteray.errors import InputError, abbreviate
 from kiteray.tasks.dense_labels import VOID, PixelMask
 
@@ -83,6 +84,7 @@ class MaskClasses:
                     names = {0: "background"} | {number + 1: name for number, name in names.items()}
             known = [value for value in self._pixels if value in names or value in usual]
             if len(names.keys() & known) > 1 and 2 * sum(map(self._pixels.__getitem__, known)) > self._pixels.total():
+                require_utf8(table.path, names.values())
                 self.notes.append(f"The classes' names are from {table.path}.")
                 return usual | names | {value: name for value, name in usual.items() if name == "void"}
         return usual

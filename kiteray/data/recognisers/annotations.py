@@ -6,7 +6,8 @@ from functools import partial
 
 from kiteray.data.dense.coco import read_coco
 from kiteray.data.dense.objects import list_objects
-from kiteray.data.dense.sidecars import read_voc, read_yolo
+from kiteray.data.dense.voc import read_voc
+from kiteray.data.dense.yolo import read_yolo
 from kiteray.data.dense_formats import dense_format, object_names
 from kiteray.data.folders import spread, stem_of
 from kiteray.data.listing import Listing
@@ -16,7 +17,7 @@ from kiteray.data.survey import Survey
 from kiteray.errors import InputError, abbreviate
 
 SHOWN, SHOWN_IF_EMPTY = 40, 2000
-FOR_ONE_IMAGE = ("Pascal VOC", "LabelMe")
+FOR_ONE_IMAGE = ("Pascal VOC", "LabelMe", "YOLO")
 SIDECAR_READERS = {"Pascal VOC": read_voc, "YOLO": read_yolo}
 
 
@@ -66,12 +67,7 @@ def _file_for_many_images(survey: Survey) -> Iterator[Reading]:
     documents = [path for path in survey.documents if path.lower().endswith((".json", ".xml"))]
     for path, data in survey.tree.read(documents) if documents else ():
         kind = dense_format(path, data) if isinstance(data, bytes) else None
-        if (
-            kind
-            and kind.name not in FOR_ONE_IMAGE
-            and isinstance(data, bytes)
-            and survey.mentions_images(data[max(0, data.find(b'"file_name"')) :])
-        ):
+        if kind and kind.name not in FOR_ONE_IMAGE and isinstance(data, bytes) and names_images(survey, data):
             found.setdefault((kind.name, kind.task), []).append(path)
             coco_files |= {path: data} if kind.name == "COCO" else {}
             if survey.has_plain_classes and _agrees_with_folders(survey, path, data):
@@ -83,6 +79,11 @@ def _file_for_many_images(survey: Survey) -> Iterator[Reading]:
         listing = partial(list_coco, survey, coco_files) if name == "COCO" else None
         saw = f"{name} annotations in {abbreviate(paths, 3)}"
         yield Reading(saw, evidence, listing, options, task, len(survey.tree.images))
+
+
+def names_images(survey: Survey, data: bytes) -> bool:
+    """Whether a file of annotations names one of the images. A COCO file may list them after its objects."""
+    return survey.mentions_images(data[max(0, data.find(b'"file_name"')) :])
 
 
 def _agrees_with_folders(survey: Survey, path: str, data: bytes) -> bool:
