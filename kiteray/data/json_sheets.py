@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from kiteray.data.listing import SPLIT_NAMES
 from kiteray.errors import InputError
 from kiteray.tables import Table
 
@@ -37,7 +38,8 @@ def _records(document: Any) -> list[dict[str, Any]]:
     if len(lists) == 1 and isinstance(lists[0][0], dict | list):  # records under a key such as "annotations"
         return _records(lists[0])
     if len(lists) == len(document) and sum(map(len, lists)) == len({str(item) for own in lists for item in own}):
-        return [{"image": image, "label": label} for label, images in document.items() for image in images]
+        column = "split" if all(key.casefold() in SPLIT_NAMES for key in document) else "label"
+        return [{"image": image, column: key} for key, images in document.items() for image in images]
     return [
         {"image": key} | (value if isinstance(value, dict) else {"label": value}) for key, value in document.items()
     ]

@@ -1,13 +1,11 @@
 """Choosing how to read a folder or an archive: as the user says, or by the one reading that its files support."""
 
-import posixpath
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from kiteray.data.decode import unread_format
 from kiteray.data.dense_formats import dense_format
-from kiteray.data.folders import stem_of
 from kiteray.data.layout import list_by_last_folder
 from kiteray.data.listing import Entry, Listing, readable_name
 from kiteray.data.recognisers import (
@@ -20,7 +18,9 @@ from kiteray.data.recognisers import (
     web_dataset,
 )
 from kiteray.data.recognisers.reading import Evidence, Reading, command, refusal
-from kiteray.data.sheet_sets import SheetSet, sheet_sets
+from kiteray.data.recognisers.unread_files import UnreadFiles, find_unread_files
+from kiteray.data.recognisers.unused_lists import unused_list_warnings
+from kiteray.data.sheet_sets import SheetSet, add_listed_splits, sheet_sets
 from kiteray.data.sheets import unpack
 from kiteray.data.survey import Survey
 from kiteray.errors import InputError, abbreviate
@@ -28,6 +28,7 @@ from kiteray.tasks import CLASSIFICATION, SEGMENTATION
 
 DENSE_FORMATS = "Masks are read from images, boxes from Pascal VOC files, and both from COCO and YOLO files."
 YOLO_FORMAT = "For x.jpg, YOLO has x.txt, with lines of `class x y width height` in shares of the picture."
+BY_LAYOUT = (class_folders.OPTIONS, named_files.OPTIONS)
 MASKS_PREFERRED = 1.2  # where about as many pictures have masks as boxes
 
 Recogniser = Callable[[Survey, Sequence[SheetSet]], Iterable[Reading]]
@@ -64,6 +65,9 @@ def list_survey(survey: Survey, given: tuple[str, bytes] | None) -> Listing:
         listing = BY_OPTION[survey.settings.labels_from](survey, sets)
     else:
         listing = _list_found(survey, sets)
+    if listing.task.reads_maps:
+        add_listed_splits(listing, sets)
+    listing.warnings += list(unused_list_warnings(survey, sets, listing))
     if survey.masks and not listing.task.reads_maps:
         masks = [path for found in survey.masks for path in found.paths]
         listing.left_out.append(f"{len(masks):,} masks, such as {masks[0]}")
@@ -106,8 +110,9 @@ def _list_dense_task(survey: Survey, sets: Sequence[SheetSet], given: tuple[str,
         if reading.list and (listing := reading.list()).task.name == task:
             return listing
     saw = f"has {'; '.join(each.saw for each in found)}" if found else "has no masks or boxes that could be found"
-    unread = "" if found else _unread_sidecars(survey)
-    raise InputError(f"{survey.source} {saw}, so it cannot be read for {task}.{unread} {DENSE_FORMATS}", "task")
+    unread = "" if found else _unread_sentences(find_unread_files(survey, {}))
+    advice = unread if DENSE_FORMATS in unread else f"{unread} {DENSE_FORMATS}"
+    raise InputError(f"{survey.source} {saw}, so it cannot be read for {task}.{advice}", "task")
 
 
 def _list_found(survey: Survey, sets: Sequence[SheetSet]) -> Listing:
@@ -143,10 +148,12 @@ def _list_found(survey: Survey, sets: Sequence[SheetSet]) -> Listing:
         else:
             if listing and (reading is tried[-1] or _has_something_to_learn(listing)):
                 _mention_unused(listing, [each for each in found if each is not reading], reading)
+                if settings.needs_labels and survey.tree.others:
+                    _check_unread_files(survey, listing, reading, found)
                 return listing
     if not settings.needs_labels:
         return Listing([Entry(readable_name(path), None, path) for path in survey.tree.images], survey.tree.read)
-    if not found and survey.classes:
+    if not found and survey.classes and not any(each.are_labels for each in find_unread_files(survey, {})):
         return survey.by_folders  # it has one class, which is said when its images are counted
     raise _refusal(survey, best, found)
 
@@ -157,17 +164,29 @@ def _has_something_to_learn(listing: Listing) -> bool:
     return None in counts or sum(count > 1 for count in counts.values()) > 1
 
 
-def _unread_sidecars(survey: Survey) -> str:
-    """A sentence on the files that are named after pictures, for a target in which no labels were found."""
-    stems = set(map(stem_of, survey.tree.images))
-    paths = [path for path in survey.tree.others if not stems.isdisjoint((stem_of(path), stem_of(stem_of(path))))]
-    if 2 * len(paths) < len(stems):
-        return ""
-    is_text = posixpath.splitext(paths[0])[1].lower() == ".txt"
-    return (
-        f" {len(paths):,} files, such as {paths[0]}, are named after the images, but no labels could be read from them."
-        + (f" {YOLO_FORMAT}" if is_text else "")
-    )
+def _check_unread_files(survey: Survey, listing: Listing, used: Reading, found: Sequence[Reading]) -> None:
+    """Name the files that may hold labels and are not read. Folders and names are no stand-in for such labels."""
+    labels = {entry.locator: str(entry.label) for entry in listing.entries if entry.label and not used.dense_task}
+    unread = find_unread_files(survey, labels)
+    if used.options in BY_LAYOUT and (likely := [each for each in unread if each.are_labels]):
+        offers = [each for each in found if each.options and each.options[0] == "--labels-from"]
+        raise refusal(
+            f"{survey.source} seems to have labels that cannot be used, so its {used.options[1]} were not taken for "
+            f"the classes.{_unread_sentences(likely)} Mend the labels, give others with --labels FILE, or choose:",
+            [(each.saw, command(survey.source, *each.options)) for each in offers],
+        )
+    for each in unread:
+        is_in_use = used.options == web_dataset.OPTIONS and each.suffix in (".cls", ".json")
+        if not is_in_use and not any(each.saw in said for said in listing.warnings):
+            (listing.warnings if each.are_labels else listing.notes).append(f"Not used: {each.saw}.")
+
+
+def _unread_sentences(unread: Sequence[UnreadFiles]) -> str:
+    """Sentences that name some files, and the forms that would be read in their place."""
+    suffixes = {each.suffix for each in unread} - {""}
+    sentences = [f"It has {abbreviate((each.saw for each in unread), 3)}."] if unread else []
+    sentences += [YOLO_FORMAT] * (".txt" in suffixes) + [DENSE_FORMATS] * bool(suffixes)
+    return "".join(f" {each}" for each in sentences)
 
 
 def _mention_unused(listing: Listing, unused: Sequence[Reading], used: Reading) -> None:
@@ -220,10 +239,7 @@ def _refusal(survey: Survey, best: Sequence[Reading], found: Sequence[Reading]) 
         return refusal(f"{survey.source} can be read in {len(ways)} ways; add the options of one.", ways)
     folders = sorted(folder for folder in survey.tree.images_by_folder if folder)
     stored = f" (they lie in {abbreviate(folders, 3)})" if folders else ""
-    other = [path for path in survey.tree.others if path.lower().endswith((".mat", ".xls", ".pkl", ".ods"))]
-    unread = f" {abbreviate(other, 3)} cannot be read; save the labels as CSV." if other else ""
-    if sidecars := _unread_sidecars(survey):
-        unread += f"{sidecars} {DENSE_FORMATS}"
+    unread = _unread_sentences(find_unread_files(survey, {}))
     if survey.sheets:
         unread += f" Images are named, but not sorted into classes, in {abbreviate(s.path for s in survey.sheets)}."
     return refusal(

@@ -10,6 +10,7 @@ from kiteray.data.sheets import Sheet, same_classes
 from kiteray.data.survey import Survey
 from kiteray.errors import abbreviate
 
+OPTIONS = ("--labels-from", "names")
 LEAST_PER_CLASS = 3
 
 
@@ -21,7 +22,7 @@ def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
             f"the classes {abbreviate(sorted(set(labels.values())), 3)} in the files' names",
             Evidence.GUESS if is_guess else Evidence.OFFER,
             lambda: read(survey, sets),
-            ("--labels-from", "names"),
+            OPTIONS,
         )
 
 

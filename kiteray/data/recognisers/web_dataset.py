@@ -15,6 +15,8 @@ from kiteray.data.survey import Survey
 from kiteray.errors import InputError, one_line
 from kiteray.tables import Table, decode_text
 
+OPTIONS = ("--labels-from", "webdataset")
+
 
 def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
     paths = survey.sidecars.get(".cls") or survey.sidecars.get(".json", [])
@@ -30,7 +32,7 @@ def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
             f"a label file for each image, such as {paths[0]}",
             Evidence.DOUBTFUL if is_extra else Evidence.PLAIN,
             partial(read, survey),
-            ("--labels-from", "webdataset"),
+            OPTIONS,
             is_stated=not is_extra,
         )
 
@@ -65,8 +67,9 @@ def read(survey: Survey, sets: Sequence[SheetSet] = ()) -> Listing:
 def _record(sample: dict[str, str], contents: dict[str, bytes]) -> dict[str, Any]:
     record = {}
     if (path := sample.get("json", "")) in contents:
+        text = decode_text(path, contents[path])
         try:
-            record = dict(json.loads(contents[path]))
+            record = dict(json.loads(text))
         except (ValueError, TypeError) as error:
             raise InputError(f"{path} is not a JSON object ({one_line(error)})") from error
     if (path := sample.get("cls", "")) in contents:
