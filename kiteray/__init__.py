@@ -7,7 +7,6 @@ from kiteray.versions import __version__ as __version__
 
 if TYPE_CHECKING:
     from kiteray.api.audit import audit
-    from kiteray.report.audit import Audit
     from kiteray.api.export import export
     from kiteray.api.inspect import inspect
     from kiteray.api.load import load_classifier, load_model
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from kiteray.errors import ClusterError, InputError, KiterayError, ModelError, NotApplicable
     from kiteray.execution.session import session
     from kiteray.progress import Observer
+    from kiteray.report.audit import Audit
     from kiteray.report.ranking import NothingRanked, Ranking
     from kiteray.report.verification import Verification
     from kiteray.research.embed import embed

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from kiteray.data.image_groups import Content, find_groups
 from kiteray.data.holdout import Holdout, Part
 from kiteray.data.image_files import ImageFiles, Span
+from kiteray.data.image_groups import Content, find_groups
 from kiteray.data.listing import Entry
 from kiteray.data.parts import LEAST_HELD_OUT, MOST_HELD_OUT, PARTS, TEST, TRAINING, VALIDATION, Parts, can_measure
 from kiteray.data.reading import Keep, in_memory
@@ -68,7 +68,7 @@ def draw_holdout(
         *built,
         notes,
         test_split=frozenset([*(kept_for_test - contents.keys()), *parts.entries[TEST]]),
-        drawn=tuple(drawn),
+        drawn=drawn,
         near_copies=int(np.count_nonzero(found.copies.agreement)),
         unreadable=len(target.unreadable()),
     )

@@ -1,6 +1,6 @@
 """Training, validation and test images that share no picture and no group."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -59,7 +59,7 @@ class Holdout:
     """How the target was read, for the verification's record."""
     test_split: frozenset[Entry] = frozenset()
     """All the images that were kept for testing, of which `test` may hold only some."""
-    drawn: tuple[str, ...] = ()
+    drawn: Sequence[str] = ()
     """The held-out parts that are not the target's own splits, and so may be drawn anew."""
     near_copies: int = 0
     """How many of the images that were read are copies or near-copies of another."""

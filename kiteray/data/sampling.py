@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from kiteray.data.image_groups import Content, find_groups
 from kiteray.data.image_files import ImageFiles, Span
+from kiteray.data.image_groups import Content, find_groups
 from kiteray.data.listing import Entry, readable_name
 from kiteray.data.reading import Keep, in_memory
 from kiteray.data.target import Target

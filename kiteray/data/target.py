@@ -7,7 +7,7 @@ from typing import Any
 
 from kiteray.data.augmented import group_copies
 from kiteray.data.bands import BandWarnings
-from kiteray.data.dense.sizes import is_sideways, upright_size
+from kiteray.data.dense.sizes import exif_notes, is_sideways, may_ignore_exif, upright_size
 from kiteray.data.exposure import choose_background, choose_range, exposure_warning
 from kiteray.data.folder_names import is_train_and_val
 from kiteray.data.limits import MAX_CLASSES
@@ -43,6 +43,7 @@ class Target:
         self._unreadable = {entry: "no such file" for entry in self.listing.entries if entry.locator in missing}
         self._upright_sizes: dict[Entry, Size] = {}
         self.group_notes, self._compared = list[str](), 0
+        self._turned: set[str] = set()
         self._bands = BandWarnings()
         self._seen: dict[str, tuple[ImageStats, dict[Entry, None]]] = {}
         classes = len(self.strata(self._in_split()))
@@ -70,6 +71,8 @@ class Target:
         self._upright_sizes[entry], misfit = size, entry.label.misfit(size)
         if misfit and not entry.label.misfit(size[::-1]) and is_sideways(image.data):
             return f"{misfit}; its EXIF orientation turns it, so remove that tag if the label ignores it"
+        if not misfit and may_ignore_exif(entry.label, image.data):
+            self._turned.add(entry.path)
         return misfit
 
     def rendering(self) -> Rendering:
@@ -134,6 +137,7 @@ class Target:
         skipped, sizes = self._skipped(), self._sizes()
         usual = sizes.median if sizes else (1, 1)  # for the pictures that were not read
         amounts = self.task.count_amounts((entry.label, self._upright_sizes.get(entry, usual)) for entry in entries)
+        notes = [*self.notes, *exif_notes(self._turned), *self.group_notes, *self.rendering_notes()]
         return TargetSummary(
             source=self.source,
             in_memory=self._in_memory,
@@ -149,7 +153,7 @@ class Target:
             skipped=skipped,
             duplicates=self._duplicates(),
             **self.rendering()._asdict(),
-            notes=list(dict.fromkeys(map(readable_name, [*self.notes, *self.group_notes, *self.rendering_notes()]))),
+            notes=list(dict.fromkeys(map(readable_name, notes))),
             warnings=[*self._label_warnings(), *self.split_warnings(), *self.reading_warnings(skipped)],
             labels_from=readable_name(self.listing.labels_from),
             left_out=self.left_out(),

@@ -19,7 +19,7 @@ def holdout_json(holdout: Holdout) -> dict[str, Any]:
         "names": encoding.names,
         "mean": np.asarray(encoding.mean).tolist(),
         "deviation": np.asarray(encoding.deviation).tolist(),
-        "notes": holdout.notes,
+        "findings": {name: getattr(holdout, name) for name in ("notes", "drawn", "near_copies", "unreadable")},
         "parts": [
             [
                 (image, entry.path, holdout.task.label_to_json(entry.label), entry.split, entry.group)
@@ -47,4 +47,4 @@ def holdout_from(saved: dict[str, Any], summary: TargetSummary, metric: str | No
 
     training, validation, test = map(part, saved["parts"])
     judged = task.judged_by(metric, encoding, training.labels)
-    return Holdout(judged, encoding, training, validation, test, saved["notes"], summary)
+    return Holdout(judged, encoding, training, validation, test, summary=summary, **saved["findings"])

@@ -1,23 +1,17 @@
 """A run as one self-contained page."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
-
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
-from markupsafe import Markup
+from typing import NamedTuple
 
 from kiteray.report import leader_plots, mistakes, ranking_plots, ranking_text, snippets, training_plots
 from kiteray.report.templates import template
 from kiteray.results.diagnostics import Diagnostics, RunDiagnostics
 from kiteray.results.ranking import RankingData, Row
 from kiteray.results.target import Skipped
-from kiteray.results.values import ScoreValue
 from kiteray.scores.table import SCORES
 from kiteray.tasks import METRICS, TASKS
-from kiteray.text import chance, duration, escape_controls, millions
 
 COMMAND = re.compile(r"`(kiteray[ .].*)`", re.DOTALL)  # greedy, since a file's name may hold a backtick
 
@@ -86,5 +80,3 @@ def _ks_by_layer(cuts: Sequence[Row]) -> list[tuple[str, float]]:
     scores = ((row.layer or "whole network", row.scores.get("ks")) for row in in_order)
     found = [(layer, score.value) for layer, score in scores if score and score.value is not None]
     return found if len(found) > 1 else []
-
-

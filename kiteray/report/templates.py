@@ -1,13 +1,13 @@
 """The pages' templates, in which users' text stays text."""
 
 from collections.abc import Iterable
-from kiteray.results.values import ScoreValue
 from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
+from kiteray.results.values import ScoreValue
 from kiteray.text import chance, duration, escape_controls, millions
 
 

@@ -82,9 +82,13 @@ class Labels:
         return np.bincount(self.values)
 
     @cached_property
+    def varies(self) -> np.ndarray:
+        """Whether the known values differ, in each column of a matrix."""
+        return np.fmax.reduce(self.values) > np.fmin.reduce(self.values)
+
+    @cached_property
     def varying(self) -> np.ndarray:
-        """The columns of a matrix whose known values differ."""
-        return self.values[:, np.fmax.reduce(self.values) > np.fmin.reduce(self.values)]
+        return self.values[:, self.varies]
 
     @cached_property
     def known(self) -> np.ndarray:

@@ -9,9 +9,9 @@ import numpy as np
 from kiteray.auditing.clusters import Accuracies, find_clusters, flattered_accuracy
 from kiteray.auditing.doubts import doubtful_labels
 from kiteray.auditing.outliers import outlier_scores
-from kiteray.data.image_groups import join_groups
 from kiteray.data.holding_out import regroup
 from kiteray.data.holdout import Holdout, Part
+from kiteray.data.image_groups import join_groups
 from kiteray.data.parts import PARTS, TRAINING
 from kiteray.errors import NotApplicable
 from kiteray.report.audit_text import audit_hint
@@ -77,7 +77,9 @@ async def audit_in_a_line(runner: TrialRunner, candidate: Candidate) -> str:
     return audit_hint(found, holdout.summary)
 
 
-def _held_out_by(clusters: np.ndarray, accuracies: Accuracies, holdout: Holdout, loop: StageLoop, seed: int) -> Holdout | None:
+def _held_out_by(
+    clusters: np.ndarray, accuracies: Accuracies, holdout: Holdout, loop: StageLoop, seed: int
+) -> Holdout | None:
     """Draw the parts that were set aside in whole clusters, and warn. Return None if no part is too easy."""
     of_part = dict(zip(PARTS, np.split(clusters, np.cumsum([*map(len, holdout.parts[:2])])), strict=True))
     shared = {name: np.isin(own, of_part[TRAINING]).mean() for name, own in of_part.items() if name != TRAINING}
@@ -106,7 +108,11 @@ def _held_out_by(clusters: np.ndarray, accuracies: Accuracies, holdout: Holdout,
 
 
 async def _on_features(
-    runner: TrialRunner, candidate: Candidate, parts: Sequence[Part], work: Callable[..., Result], count: Count = lambda *_: None
+    runner: TrialRunner,
+    candidate: Candidate,
+    parts: Sequence[Part],
+    work: Callable[..., Result],
+    count: Count = lambda *_: None,
 ) -> Result:
     """Have a worker call `work` with the features, the labels and the groups of these parts' images."""
     labels = np.concatenate([part.labels for part in parts])

@@ -1,12 +1,12 @@
 """Trials of a task whose head reads feature maps. Such a head is trained by steps, even on a frozen network."""
 
 from collections.abc import Mapping
-from kiteray.models.info import ModelInfo
 from functools import partial
 
 from kiteray.data.holdout import Holdout, Part
 from kiteray.execution.engine import Engine
 from kiteray.keys import key_of
+from kiteray.models.info import ModelInfo
 from kiteray.selection.stages import Count
 from kiteray.selection.trials import Candidate, Trial, TrialRunner
 from kiteray.tasks.base import MapHead, Metrics

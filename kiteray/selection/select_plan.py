@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from kiteray.selection.data_checks import audit_in_a_line, without_easy_images
 from dataclasses import replace
 from typing import Any
 
@@ -24,10 +23,11 @@ from kiteray.selection.allocation import (
     seconds_needed,
 )
 from kiteray.selection.budget import SAFETY
+from kiteray.selection.data_checks import audit_in_a_line, without_easy_images
 from kiteray.selection.finetuning import FineTuning
 from kiteray.selection.map_trials import open_runner
 from kiteray.selection.stages import Stage, StageLoop
-from kiteray.selection.trials import Candidate, TrialRunner
+from kiteray.selection.trials import Candidate
 from kiteray.settings import SelectSettings
 from kiteray.text import duration
 from kiteray.training.recipes import Profile, recipes_for
@@ -94,7 +94,10 @@ class SelectPlan:
         is_partial = head_images < len(whole.training)
         holdout = replace(whole, validation=whole.validation.prefix(validation), test=whole.test.prefix(test))
         by_name = {each.name: each for each in self._infos}
-        candidates, runner = [by_name[name] for name in names], open_runner(self._engine, holdout, head_images, self._infos)
+        candidates, runner = (
+            [by_name[name] for name in names],
+            open_runner(self._engine, holdout, head_images, self._infos),
+        )
         holdout = await without_easy_images(runner, candidates, self._loop, self._settings.seed)
         runner = open_runner(self._engine, holdout, head_images if is_partial else None, self._infos)
         tuning = FineTuning(runner, self._loop, self._settings)

@@ -11,7 +11,7 @@ import numpy as np
 
 from kiteray.errors import InputError
 from kiteray.global_state import ignoring_warnings
-from kiteray.scores.intervals import Interval, bootstrap, weighted_count, score_interval
+from kiteray.scores.intervals import Interval, bootstrap, score_interval, weighted_count
 from kiteray.tables import Table
 from kiteray.tasks.dense_labels import DenseLabel, Size
 from kiteray.tasks.metrics import Counts, Metric
