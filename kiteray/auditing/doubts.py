@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kiteray.errors import NotApplicable
 from kiteray.scores.held_out import class_outputs, held_out_predictions
 from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.labels import Labels
@@ -12,6 +13,7 @@ from kiteray.scores.softmax import best_sharpness
 LEAST_DOUBT = 0.05
 LEAST_OF_A_CLASS = 4  # the probe knows too little of a rarer class to doubt it
 ERROR_RATES = (0.01, 0.4)
+MOST_OF_GUESSING = 0.7  # of the mistakes that naming the commonest class makes
 MOST_FITTED_CELLS = 500_000
 LEAST_TAG_GAP, DEVIATIONS = 0.4, 4
 
@@ -41,6 +43,8 @@ def _doubt_classes(inputs: ScoreInput) -> tuple[np.ndarray, np.ndarray]:
 
     labels, outputs = inputs.labels, class_outputs(inputs)
     classes, shares = labels.classes, labels.counts / len(labels)
+    if np.mean(outputs.argmax(axis=1) != classes) > MOST_OF_GUESSING * (1 - shares.max()) + ERROR_RATES[0]:
+        raise NotApplicable("the model's features tell the classes apart too poorly")
     fitted = slice(None, None, 1 + outputs.size // MOST_FITTED_CELLS)
 
     def likelihoods(logs: np.ndarray, rows: slice) -> tuple[np.ndarray, np.ndarray]:

@@ -17,6 +17,7 @@ NEIGHBOURS, ROUNDS, CHUNK = 4, 3, 4096
 # A distance is the power of the detail that two images do not share, over that of the detail that they do.
 DISTANCES = np.geomspace(0.003, 0.8, 13)  # at which sets are tried
 FARTHEST = 20
+FARTHEST_PAIR = 0.25  # two images may agree a little by chance, and several seldom do
 GAP_TO_NEAREST, GAP_TO_USUAL = 5, 25  # how many times farther than its own members a set's look-alikes must be
 OTHER_COLOURS, MOST_COLOUR_FACTOR = 0.6, 5  # colours that differ by the first double a distance
 SAME_PICTURE, MOST_SAVES = 0.04, 8
@@ -81,11 +82,12 @@ def _isolated_sets(pairs: np.ndarray, distances: np.ndarray, classes: np.ndarray
         np.minimum.at(outer, owners, lengths)
         usual = np.exp(np.bincount(owners, np.log(lengths), total) / np.bincount(owners, minlength=total).clip(1))
         is_isolated = (inner > 0) & ((outer >= GAP_TO_NEAREST * inner) | (usual >= GAP_TO_USUAL * inner))
-        sizes, is_same = np.bincount(sets), inner <= SAME_PICTURE
+        sizes = np.bincount(sets)
+        is_saved_again = (inner <= SAME_PICTURE) & (sizes <= MOST_SAVES)
         # A figure on a blank ground has no setting that shows another view of it to be of the same scene.
-        is_telling = is_same | (2 * np.bincount(sets, is_blank) < sizes)
-        is_saved_again = is_same & (sizes <= MOST_SAVES)
-        kept = (is_isolated & is_telling & (is_saved_again | ~_is_a_common_look(sets, classes)))[sets]
+        has_a_setting = 2 * np.bincount(sets, is_blank) < sizes
+        is_one_scene = has_a_setting & (inner <= FARTHEST_PAIR * (sizes - 1)) & ~_is_a_common_look(sets, classes)
+        kept = (is_isolated & (is_saved_again | is_one_scene))[sets]
         found.sets[kept] = np.unique(sets, return_index=True)[1][sets[kept]]
         found.agreement[kept] = (1 + inner[sets[kept]]) ** -0.5
     return found

@@ -69,7 +69,7 @@ def join_groups(*groupings: Sequence[Hashable]) -> np.ndarray:
 
 
 def find_copies(target: Target, images: Mapping[Entry, Content]) -> NearCopies:
-    """Find the sets of exact and near-copies. Files are searched in an order that depends on neither names nor the listing."""
+    """Find the sets of exact and near-copies, whatever the images' names and order."""
     entry_of = {content.digest: entry for entry, content in reversed(list(images.items()))}
     digests, numbers = sorted(entry_of), dict[Hashable, int]()
     classes = [numbers.setdefault(target.stratum(entry_of[digest]), len(numbers)) for digest in digests]

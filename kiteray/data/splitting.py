@@ -22,12 +22,16 @@ def set_aside(groups: Sequence[Sequence[Hashable]], share: float) -> list[int]:
     for name in sorted(by_class, key=sizes.__getitem__):
         is_major, taken = sizes[name] >= MAJOR_SHARE * total, 0
         wanted = share * sizes[name] + (0 if is_major else owed)
-        for number in by_class[name]:
+        own = [number for number in by_class[name] if 2 * len(groups[number]) <= sizes[name]]
+        for number in own:
             size = len(groups[number])
-            if 2 * (taken + size) <= sizes[name] and (taken + size / 2 <= wanted or (is_major and not taken)):
+            if taken + size / 2 <= wanted and 2 * (taken + size) <= sizes[name]:
                 chosen.append(number)
                 taken += size
-        owed = wanted - taken if len(by_class[name]) > 1 else owed
+        if own and is_major and not taken:
+            chosen.append(min(own, key=lambda number: len(groups[number])))
+        elif own and not is_major:
+            owed = wanted - taken
     return chosen
 
 

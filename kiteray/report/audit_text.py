@@ -21,7 +21,7 @@ ISSUES = {
     "copy-across-splits": Wording(
         "copy across splits",
         "copies across splits",
-        "These held-out images copy an image of another split, which would flatter a model. kiteray tests without them.",
+        "These held-out images copy an image of another split, which flatters a model. kiteray tests without them.",
     ),
     "conflicting-label": Wording(
         "conflicting label", "conflicting labels", "The copies of one picture have different labels."

@@ -94,10 +94,8 @@ class SelectPlan:
         is_partial = head_images < len(whole.training)
         holdout = replace(whole, validation=whole.validation.prefix(validation), test=whole.test.prefix(test))
         by_name = {each.name: each for each in self._infos}
-        candidates, runner = (
-            [by_name[name] for name in names],
-            open_runner(self._engine, holdout, head_images, self._infos),
-        )
+        candidates = [by_name[name] for name in names]
+        runner = open_runner(self._engine, holdout, head_images, self._infos)
         holdout = await without_easy_images(runner, candidates, self._loop, self._settings.seed)
         runner = open_runner(self._engine, holdout, head_images if is_partial else None, self._infos)
         tuning = FineTuning(runner, self._loop, self._settings)
