@@ -89,8 +89,8 @@ def weighted_count(rows: np.ndarray, classes: np.ndarray, groups: Sequence[str])
     return float(min(count, numbers.max() + 1))
 
 
-def score_interval(spread: Spread, count: float, least: float = 0) -> Interval:
-    """Wilson's score interval, for any statistic between `least` and 1 that rests on `count` observations.
+def score_interval(spread: Spread, count: float) -> Interval:
+    """Wilson's score interval, for any statistic between 0 and 1 that rests on `count` observations.
 
     A true value that lies a distance d from the observed one, towards a bound that is r away, is taken to mix the
     observed images with a share d / r of images at that bound. Its variance is then (1 − d / r)(error² + d r / count),
@@ -104,7 +104,18 @@ def score_interval(spread: Spread, count: float, least: float = 0) -> Interval:
         slope = weight * room - variance / room
         return min(room, (slope + (slope**2 + 4 * (1 + weight) * variance) ** 0.5) / (2 * (1 + weight)))
 
-    return Interval(spread.value, spread.value - reach(spread.value - least), spread.value + reach(1 - spread.value))
+    return Interval(spread.value, spread.value - reach(spread.value), spread.value + reach(1 - spread.value))
+
+
+def lead_interval(spread: Spread, count: float) -> Interval:
+    """Agresti and Min's interval, for the difference of any two such statistics on the same `count` observations.
+
+    It adds half an observation that only one model gets right, half for the other, and one on which they agree.
+    """
+    centre = spread.value * count / (count + 2)
+    squares = (spread.quantile * spread.error * count) ** 2 + Z**2 * (1 + 2 * spread.value * centre)
+    margin = squares**0.5 / (count + 2)
+    return Interval(spread.value, max(-1, centre - margin), min(1, centre + margin))
 
 
 def unseen_share(count: float) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 
 from kiteray.errors import InputError
 from kiteray.global_state import ignoring_warnings
-from kiteray.scores.intervals import Interval, bootstrap, weighted_count, score_interval
+from kiteray.scores.intervals import Interval, bootstrap, lead_interval, score_interval, weighted_count
 from kiteray.tables import Table
 from kiteray.tasks.dense_labels import DenseLabel, Size
 from kiteray.tasks.metrics import Counts, Metric
@@ -243,7 +243,7 @@ class Task(ABC):
     def lead(self, outputs: np.ndarray, rival: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> Interval:
         """Give the metric's gain over a rival's outputs on the same images, with its 90% interval."""
         count = weighted_count(*self.occurrences(outputs, labels), groups)
-        return score_interval(bootstrap(self.resampled_lead(outputs, rival, labels), groups), count, least=-1)
+        return lead_interval(bootstrap(self.resampled_lead(outputs, rival, labels), groups), count)
 
     def resampled_lead(
         self, outputs: np.ndarray, rival: np.ndarray, labels: np.ndarray

@@ -75,7 +75,7 @@ def test_resampled_pictures_get_what_pycocotools_gives_for_them():
 
 
 def test_a_lead_in_mean_average_precision_is_paired():
-    (rough, labels), (fine, _) = noisy_detections(0, 2), noisy_detections(0, 1.4)
+    (rough, labels), (fine, _) = noisy_detections(0, 2), noisy_detections(0, 1.6)
     alone, lead = DETECTION.interval(rough, labels, GROUPS), DETECTION.lead(fine, rough, labels, GROUPS)
     assert 0 < lead.low < lead.value < lead.high and lead.high - lead.low < alone.high - alone.low
     same = DETECTION.lead(rough, rough, labels, GROUPS)
