@@ -23,14 +23,14 @@ JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES)
 DELIMITERS = "\t;,|"
 SAMPLED_ROWS = 200
-MISSING_NUMBERS = {"na", "n/a", "#n/a", "nan", "null", "none", "-"}
+MISSING_NUMBERS = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "unknown"}
 USUAL_HEADINGS = set("path file filename image label class model target dataset accuracy score".split())  # noqa: SIM905
 MINUS_ONE = ("-1", "-1.0", "-1,0", "-1.00", "−1")
 FLAGS = {
     **dict.fromkeys(("0", "0.0", "0,0", "0.00", "false", "no", "n", *MINUS_ONE), False),
     **dict.fromkeys(("1", "1.0", "1,0", "1.00", "+1", "true", "yes", "y", "x", "✓", "✔"), True),
 }
-UNKNOWN_FLAGS = {"?", "u", "unk", "unknown", "uncertain", "unsure", "missing", "<na>", *MISSING_NUMBERS} - {"-"}
+UNKNOWN_FLAGS = {"u", "unk", "uncertain", "unsure", "missing", "<na>", *MISSING_NUMBERS} - {"-"}
 UNNAMED = re.compile(r"column \d+")
 AMBIGUOUS_COMMA = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import compress
 from typing import Any
 
-from kiteray.data.numeric_labels import FEW_CLASSES, task_of_numbers
+from kiteray.data.numeric_labels import FEW_CLASSES, stray_cell, task_of_numbers
 from kiteray.errors import InputError
 from kiteray.settings import TargetSettings
 from kiteray.tables import UNKNOWN_FLAGS, Table, all_numbers, numeral
@@ -94,6 +94,12 @@ def _infer_task(table: Table, must_be_sure: bool) -> tuple[Task, list[str]]:
         return MULTI_LABEL, []
     if all_numbers(distinct):
         return _infer_from_numbers(table, column, must_be_sure)
+    if must_be_sure and (row := stray_cell(column, table.texts(column))) is not None:
+        raise InputError(
+            f"{table.where(row)}: {column} seems to measure something, but {table.texts(column)[row]!r} is not a "
+            "number; write plain numbers or leave such cells empty, or pass --task classes",
+            "task",
+        )
     if _seems_to_hold_tags(distinct):
         return CLASSIFICATION, [f"Each cell of {column} was taken as one class; otherwise pass --task multi-label."]
     return CLASSIFICATION, []

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kiteray.data.folder_names import words_in
+from kiteray.tables import all_numbers, numeral
 from kiteray.tasks import CLASSIFICATION, REGRESSION
 from kiteray.tasks.base import Task
 
@@ -26,6 +27,7 @@ FEW_CLASSES = 20
 MOST_ALONE = 0.05
 """Up to this share of the images may be the only one of their class, and so be dropped, without a question."""
 SMOOTH = 0.8
+NEARLY_ALL = 0.9
 
 
 def task_of_numbers(column: str, texts: Sequence[str], numbers: Sequence[float]) -> Task | None:
@@ -46,6 +48,19 @@ def task_of_numbers(column: str, texts: Sequence[str], numbers: Sequence[float])
     if not is_whole:
         return CLASSIFICATION if alone <= MOST_ALONE else None
     return CLASSIFICATION if _are_class_ids(list(map(int, values)), sizes, alone) else None
+
+
+def stray_cell(column: str, texts: Sequence[str]) -> int | None:
+    """The first row that is no number, such as `90+` or `$12`, in a column that otherwise holds a quantity."""
+    filled = [text for text in texts if numeral(text)]
+    strays = {text for text in set(filled) if not all_numbers([text])}
+    plain = [text for text in filled if text not in strays]
+    if len(plain) > NEARLY_ALL * len(filled):
+        is_quantity = task_of_numbers(column, plain, all_numbers(plain)) is not CLASSIFICATION
+    else:
+        with_digits = sum(any(map(str.isdigit, text)) for text in strays)
+        is_quantity = with_digits > FEW_CLASSES and _task_by_name(column) is REGRESSION
+    return next((row for row, text in enumerate(texts) if text in strays), None) if is_quantity else None
 
 
 def _task_by_name(column: str) -> Task | None:

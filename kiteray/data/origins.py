@@ -46,7 +46,7 @@ BODY_PARTS = frozenset(
     anatom anatomical body""".split()  # noqa: SIM905
 )
 LEAST_NAMED_IDS = 8
-NO_ID = {"", "?", "unknown", "unk", "missing", *MISSING_NUMBERS, *MINUS_ONE}
+NO_ID = {"", "unk", "missing", *MISSING_NUMBERS, *MINUS_ONE}
 
 
 def level_of(column: str) -> Level | None:

@@ -36,7 +36,7 @@ def test_ages_are_a_regression_on_every_image(tmp_path):
     ("column", "values"),
     [
         ("Age (years)", AGES.astype(float)),
-        ("boneage", [*map(str, AGES), "NA"]),
+        ("boneage", [*map(str, AGES), "NA", "unknown"]),
         ("count", draw().poisson(3, 200)),
         ("num_cells", draw().poisson(30, 200)),
         ("species_count", draw().poisson(3, 200)),
@@ -68,8 +68,9 @@ def test_a_quantity_is_known_by_its_name(column, values):
         ("landmark_id", LONG_TAIL * 37),
         ("age_group", AGES // 10),
         ("score", AGES % 2),
+        ("age", [f"{age // 10}0-{age // 10}9" for age in AGES]),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_ids_stay_classes(column, values):
     assert task_of(column, values) == "classes"
@@ -91,6 +92,19 @@ def test_numbers_that_may_be_either_bring_a_question(values):
     with pytest.raises(kiteray.InputError, match=r"target holds \d+ different .* --task regression or --task classes"):
         task_of("target", values)
     assert task_of("target", values, task="regression") == "regression"
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "cell"),
+    [
+        ("age", [*map(str, AGES), "90+"], "row 201: age .* '90\\+'"),
+        ("price", [f"${age}" for age in AGES], "row 1: price"),
+    ],
+    ids=range(2),
+)
+def test_a_cell_that_is_no_number_does_not_turn_a_quantity_into_classes(column, values, cell):
+    with pytest.raises(kiteray.InputError, match=f"{cell}.* is not a number.* --task classes"):
+        task_of(column, values)
 
 
 def test_classes_that_a_parquet_file_names_by_numbers(tmp_path):
