@@ -15,7 +15,7 @@ TWINS = RankSettings().twins
 
 class Extraction:
     def __init__(self, session: Session, resolution: int) -> None:
-        settings = RankSettings(resolution=resolution, address=IN_PROCESS)
+        settings = RankSettings(resolution=resolution, squash=False, address=IN_PROCESS)
         self._run, self._engine = session.run, Engine(session, settings, Observer())
 
     def info(self, model: str) -> ModelInfo:

@@ -24,7 +24,7 @@ TRAINING = {
 
 def make(source: str) -> None:
     settings = {"resolution": POOLS["sources"].resolution, "scores": "ta", "probe_size": 100}
-    ranking = kiteray.rank(target_path(source), PARENT, address=IN_PROCESS, **settings)
+    ranking = kiteray.rank(target_path(source), PARENT, squash=False, address=IN_PROCESS, **settings)
     with tempfile.TemporaryDirectory() as folder:
         verification = kiteray.verify(ranking, save=f"{folder}/winner.safetensors", address=IN_PROCESS, **TRAINING)
         trained = kiteray.load_classifier(verification.saved).requires_grad_(False)

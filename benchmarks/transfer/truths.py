@@ -22,7 +22,9 @@ from kiteray.training.recipes import BATCH, REVISION
 def fine_tune(pool: str, target: str, model: str, resolution: int, seed: int, recipes: list[str]) -> Iterator[dict]:
     """Yield a row for the head alone, and one for each round of each trial."""
     name, here = POOLS[pool].models[model], {"address": "in-process"}
-    ranking = kiteray.rank(target_path(target), name, resolution=resolution, scores="ta", probe_size=100, **here)
+    ranking = kiteray.rank(
+        target_path(target), name, resolution=resolution, squash=False, scores="ta", probe_size=100, **here
+    )
     [row] = ranking.ranking
     with tempfile.TemporaryDirectory() as folder:
         settings = {"seed": seed, "epochs": EPOCHS, "budget": "100h", "save": f"{folder}/winner.safetensors", **here}

@@ -21,7 +21,7 @@ from kiteray.models.info import FEATURES, Network
 from kiteray.models.names import ModelSource
 from kiteray.models.zoos import AUDIT_MODEL, choose_one
 from kiteray.progress import LogObserver, Meter, Observer
-from kiteray.report.audit import MOST_OF_A_SET, Audit, audit_page
+from kiteray.report.audit import MOST_OF_A_SET, Audit, audit_page, by_issue
 from kiteray.report.files import RANKING_SUFFIXES, check_output, save_result
 from kiteray.selection.opening import announce_reading, open_model, open_target
 from kiteray.settings import ExtractionSettings
@@ -144,7 +144,7 @@ def _features(
 
 
 def _thumbnails(result: Audit, target: Target, entries: Sequence[Entry]) -> dict[str, bytes]:
-    shown = (each for section in result.sections() for row in section.rows for each in row[:MOST_OF_A_SET])
+    shown = (each for section in by_issue(result) for row in section.rows for each in row[:MOST_OF_A_SET])
     paths = {path for finding in shown for path in (finding.path, finding.detail)}
     images = target.read(entry for entry in entries if readable_name(entry.path) in paths)
     return {readable_name(entry.path): thumbnail(image.data, result.target.rendering) for entry, image in images}

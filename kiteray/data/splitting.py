@@ -30,7 +30,7 @@ def set_aside(groups: Sequence[Sequence[Hashable]], share: float) -> list[int]:
                 taken += size
         if own and is_major and not taken:
             chosen.append(min(own, key=lambda number: len(groups[number])))
-        elif own and not is_major:
+        elif not is_major:
             owed = wanted - taken
     return chosen
 

@@ -34,7 +34,7 @@ class Audit(AuditData):
     def __str__(self) -> str:
         return sections(
             [self.headline(), *self.notes],
-            *map(_listed, self.sections(MOST_LISTED)),
+            *map(_listed, by_issue(self, MOST_LISTED)),
             ["--output audit.html shows the pictures, and --output audit.csv has every row."] * bool(self.findings),
         )
 
@@ -44,13 +44,14 @@ class Audit(AuditData):
         """Count the findings in a sentence."""
         return f"Among {self.images:,} images, the audit found {in_a_list(self.counts)}."
 
-    def sections(self, most_rows: int = MOST_ON_A_PAGE) -> Iterator[Section]:
-        """Give the first findings of each issue that has any."""
-        for issue in filter(self.counts.__contains__, ISSUES):
-            rows: dict[object, list[Finding]] = {}
-            for number, finding in enumerate(own := [each for each in self.findings if each.issue == issue]):
-                rows.setdefault(finding.group if issue in IN_SETS else number, []).append(finding)
-            yield Section(issue, len(own), list(rows.values())[:most_rows])
+
+def by_issue(audit: Audit, most_rows: int = MOST_ON_A_PAGE) -> Iterator[Section]:
+    """Give the first findings of each issue that has any."""
+    for issue in filter(audit.counts.__contains__, ISSUES):
+        rows: dict[object, list[Finding]] = {}
+        for number, finding in enumerate(own := [each for each in audit.findings if each.issue == issue]):
+            rows.setdefault(finding.group if issue in IN_SETS else number, []).append(finding)
+        yield Section(issue, len(own), list(rows.values())[:most_rows])
 
 
 def audit_page(audit: Audit, thumbnails: Mapping[str, bytes]) -> str:
@@ -59,6 +60,7 @@ def audit_page(audit: Audit, thumbnails: Mapping[str, bytes]) -> str:
 
     return template("audit.html").render(
         audit=audit,
+        sections=by_issue(audit),
         thumbnails={path: b64encode(data).decode() for path, data in thumbnails.items()},
         ISSUES=ISSUES,
         IN_SETS=IN_SETS,

@@ -9,18 +9,18 @@ import pillow_heif
 import pytest
 from PIL import Image
 
-import kiteray
 from kiteray.data.decode import decode
 from kiteray.data.listing import Unreadable
 from kiteray.data.pixels import pixel_batch
 from kiteray.data.preprocessing import Geometry
+from kiteray.settings import Rendering
 from samples import encoded, shape_image
 
 ORANGE = Image.new("RGB", (16, 16), (200, 100, 50))
 
 
 def colour(data, pixel_range=None):
-    return decode(data, pixel_range).image.getpixel((0, 0))
+    return decode(data, Rendering(pixel_range)).getpixel((0, 0))
 
 
 def heic(image):
@@ -81,16 +81,6 @@ def test_twelve_bit_colour_keeps_its_low_bits():
     assert colour(data, (0, 4095)) == (255, 75, 6)
 
 
-@pytest.mark.parametrize(("values", "shade"), [(np.uint16([900, 4000]), "black"), (np.float32([90, 200]), "white")])
-def test_a_wrong_range_is_warned_of_until_it_is_given(tmp_path, values, shade):
-    for number in range(4):
-        (tmp_path / f"data/{number % 2}").mkdir(parents=True, exist_ok=True)
-        Image.fromarray(np.tile(values + number, (2, 1))).save(tmp_path / f"data/{number % 2}/{number}.tif")
-    [warning] = kiteray.inspect(tmp_path / "data").warnings
-    assert f"nearly {shade}" in warning and "--pixel-range" in warning
-    assert not kiteray.inspect(tmp_path / "data", pixel_range=(0, 2 * values.max())).warnings
-
-
 @pytest.mark.parametrize("format", ["PNG", "TIFF", "WEBP", "JPEG"])
 def test_exif_rotation_is_applied_once(format):
     upright = shape_image("stripe", 0)
@@ -99,7 +89,7 @@ def test_exif_rotation_is_applied_once(format):
     data = encoded(
         upright.transpose(Image.Transpose.ROTATE_90), format, exif=exif, **{"quality": 100} if format != "TIFF" else {}
     )
-    assert np.abs(np.asarray(decode(data).image.convert("L"), float) - upright.convert("L")).mean() < 2
+    assert np.abs(np.asarray(decode(data).convert("L"), float) - upright.convert("L")).mean() < 2
 
 
 def test_sixteen_bit_colour_is_rotated_with_its_low_bits():
@@ -119,7 +109,7 @@ def test_damaged_exif_keeps_the_pixels(exif):
 def test_a_black_shape_on_a_clear_ground_does_not_vanish(mode):
     image = Image.new("RGBA", (4, 4), (0, 0, 0, 0))
     image.putpixel((1, 1), (0, 0, 0, 255))
-    shown = decode(encoded(image.convert(mode))).image
+    shown = decode(encoded(image.convert(mode)))
     assert (shown.getpixel((0, 0)), shown.getpixel((1, 1))) == ((255, 255, 255), (0, 0, 0))
 
 

@@ -39,7 +39,9 @@ def test_the_targets_own_splits_are_used_without_their_leaks(tmp_path):
     (tmp_path / "test/b/broken.png").touch()
     holdout, _ = holdout_of(tmp_path)
     found = [Counter(entry.split for entry in part.entries.values()) for part in holdout.parts]
-    assert (found, holdout.encoding.names, holdout.notes) == ([{"train": 12}, {"val": 6}, {"test": 8}], ["a", "b"], [])
+    assert (found, holdout.encoding.names) == ([{"train": 12}, {"val": 6}, {"test": 8}], ["a", "b"])
+    [note] = holdout.notes
+    assert note.startswith("Left out 1 of the 9 test images, such as test/a/copy.png")
 
 
 def test_a_group_stays_in_one_part():
@@ -71,4 +73,4 @@ def test_a_test_split_of_placeholders_is_not_tested_on(task, labels, placeholder
 def test_a_test_split_of_few_groups_is_said():
     frame = pd.DataFrame({"image": map(distinct_png, range(60)), "label": range(60), "farm": list("abcdef") * 10})
     holdout = draw_holdout(Target(frame, TargetSettings(task="regression", group_column="farm")), (), 4000, 0)
-    assert "from too few groups (1)" in holdout.notes[-1]
+    assert "from too few groups (1)" in next(holdout.caveats())

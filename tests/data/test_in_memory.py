@@ -21,8 +21,7 @@ FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 def contents(target):
     [sample] = draw_samples(Target(target, TargetSettings()), "all", [0])
     return {
-        (entry.label, decode(data).image.tobytes())
-        for entry, data in zip(sample.entries, sample.files.values(), strict=True)
+        (entry.label, decode(data).tobytes()) for entry, data in zip(sample.entries, sample.files.values(), strict=True)
     }
 
 
@@ -51,10 +50,10 @@ def test_a_subset_keeps_its_data_sets_class_names(shapes):
     assert kiteray.inspect(subset).classes == {"circle": 6, "square": 6}
 
 
-def test_arrays_that_come_out_black_are_warned_of():
-    images = np.random.default_rng(0).integers(4096, size=(4, 8, 8), dtype=np.uint16)
-    assert "nearly black" in kiteray.inspect((images, [0, 0, 1, 1])).warnings[0]
-    assert not kiteray.inspect((images, [0, 0, 1, 1]), pixel_range=(0, 4095)).warnings
+def test_arrays_have_a_range_but_no_columns():
+    images = np.random.default_rng(0).integers(4096, size=(4, 8, 8, 3), dtype=np.uint16)
+    assert kiteray.inspect((images, [0, 0, 1, 1])).pixel_range == (0, 5000)
+    assert "nearly flat" in kiteray.inspect((images, [0, 0, 1, 1]), pixel_range=(0, 65535)).warnings[0]
     with pytest.raises(kiteray.InputError, match="has no columns"):
         kiteray.inspect((images, [0, 0, 1, 1]), group_column="patient")
 
@@ -71,12 +70,11 @@ def test_a_tensor_data_set():
         ((torch.randn(4, 3, 8, 8), [0, 0, 1, 1]), "leave out any normalisation"),
         ((np.zeros((4, 64)), [0, 0, 1, 1]), "an image must be H × W"),
         ((np.zeros((4, 8, 8)), [0, 1]), "4 images but 2 labels"),
-        ((np.full((4, 2, 2), [np.nan, 200]), [0, 0, 1, 1]), "holds 200 to 200"),
         ((iter([]), []), "lists or arrays"),
         (42, "a target is a path"),
         ("torchvision:FashonMNIST", "did you mean FashionMNIST"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_bad_targets_are_named(target, message):
     with pytest.raises(kiteray.InputError, match=message):

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import kiteray
-from kiteray.data.decode import decode
+from kiteray.data.decode import StoredImage, decode
 from kiteray.data.listing import Unreadable
 from kiteray.global_state import ignoring_warnings
 from kiteray.scores.embedding import svm_accuracy
@@ -43,8 +43,8 @@ def test_a_photo_of_200_megapixels_decodes():
     photo = encoded(Image.new("L", (16_320, 12_240), 90), "JPEG")
     with pytest.raises(Image.DecompressionBombError):
         Image.open(io.BytesIO(photo))
-    decoded = decode(photo, least_side=512)
-    assert (decoded.stored_size, decoded.image.getpixel((0, 0))) == ((16_320, 12_240), (90, 90, 90))
+    decoded = StoredImage(photo, least_side=512)
+    assert (decoded.stored_size, decoded.image.getpixel((0, 0))) == ((16_320, 12_240), 90)
 
 
 @pytest.mark.filterwarnings("error")
@@ -57,7 +57,7 @@ def test_threads_decode_past_the_callers_limit_and_leave_it(monkeypatch, limit):
     ]
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
     with ThreadPoolExecutor(8) as pool:
-        sizes = {decoded.image.size for decoded in pool.map(decode, files * 20)}
+        sizes = {decoded.size for decoded in pool.map(decode, files * 20)}
     assert (sizes, Image.MAX_IMAGE_PIXELS) == ({image.size}, limit)
 
 
