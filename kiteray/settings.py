@@ -149,7 +149,8 @@ class TargetSettings(Checked):
     @property
     def names_columns(self) -> bool:
         """Whether some setting says how to read a table."""
-        return bool(self.image_column or self.label_column or self.group_column or self.image_root)
+        groups = self.group_column and self.group_column.casefold() != "none"
+        return bool(self.image_column or self.label_column or groups or self.image_root)
 
     @property
     def needs_table(self) -> bool:

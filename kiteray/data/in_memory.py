@@ -24,7 +24,7 @@ MOST_DEVIATIONS = 5
 
 
 def list_arrays(images: Any, labels: Any, groups: Any = None, *, settings: TargetSettings) -> Listing:
-    if settings.image_column or settings.label_column or settings.group_column:
+    if settings.image_column or settings.label_column or settings.group_column not in (None, "none"):
         raise InputError("this target has no columns; give groups as (images, labels, groups), or use a DataFrame")
     if not all(hasattr(part, "__len__") for part in (images, labels, () if groups is None else groups)):
         raise InputError("images, labels and groups must be lists or arrays")

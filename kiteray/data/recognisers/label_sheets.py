@@ -18,6 +18,7 @@ from kiteray.data.columns import (
 )
 from kiteray.data.folders import stem_of
 from kiteray.data.listing import Listing, split_name
+from kiteray.data.origins import is_plainly_origin
 from kiteray.data.recognisers import named_files
 from kiteray.data.recognisers.reading import Evidence, Reading, command, refusal
 from kiteray.data.sheet_sets import SheetSet, add_listed_splits, list_sheets
@@ -85,7 +86,9 @@ def _reading(found: SheetSet, survey: Survey, sets: Sequence[SheetSet], by_folde
         return Reading(saw, Evidence.PLAIN, partial(named_files.read, survey, sets), options, is_stated=True)
     is_plain = _is_named_for_labels(found)
     if not by_folder:
-        is_plain = is_plain or bool(found.labels)
+        # A sheet with patients in it may only describe them, so it yields to one that is named for labels.
+        others = first.table.columns.keys() - {first.image_column, found.settings.group_column, *found.label_columns}
+        is_plain = is_plain or (bool(found.labels) and not any(map(is_plainly_origin, others)))
     elif any(map(names_origin, first.columns_like(by_folder))):
         is_plain = True  # the sheet itself says that the folders are no classes
     elif survey.has_plain_classes:
@@ -142,6 +145,8 @@ def _may_hold_labels(found: SheetSet) -> bool:
     values = set(found.labels.values())
     if not values:
         return any(len(files) > 1 for files in first.matches)
+    if len(found.label_columns) > 1:  # flags, whose rows may well all differ
+        return len(values) > 1
     # A list of class names, or of numbers for the images, has a different value in each row. So has a measurement.
     numbers = all_numbers(cell for cells in values for cell in cells)
     is_numbering = UNNAMED.fullmatch(found.label_columns[0]) and all(number.is_integer() for number in numbers)
@@ -186,6 +191,8 @@ def _adds_nothing(found: SheetSet, by_folder: Mapping[str, Hashable]) -> bool:
     touched = {by_folder[file] for file in rows}
     if not rows or (len(touched) == len(found.sheets) == 1 and not _is_named_for_labels(found)):
         return True
+    if (columns := found.label_columns or found.rival_columns) and all(map(is_plainly_origin, columns)):
+        return True  # it only groups them
     if found.labels:
         own = {file: cells for file, cells in found.labels.items() if file in by_folder}
         return same_classes(own, by_folder) or all(by_folder[file] in cells[0].split() for file, cells in own.items())
