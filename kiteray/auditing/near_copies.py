@@ -21,7 +21,8 @@ FARTHEST_PAIR = 0.25  # two images may agree a little by chance, and several sel
 GAP_TO_NEAREST, GAP_TO_USUAL = 5, 25  # how many times farther than its own members a set's look-alikes must be
 OTHER_COLOURS, MOST_COLOUR_FACTOR = 0.6, 5  # colours that differ by the first double a distance
 SAME_PICTURE, MOST_SAVES = 0.04, 8
-MOST_OF_A_CLASS, LEAST_OF_ONE_CLASS = 2 / 3, 0.9
+MOST_OF_A_CLASS = 2 / 3
+CLOSE, LEAST_OF_ONE_CLASS = 0.1, 0.85  # a close set may hold a few images with another label
 
 
 class NearCopies(NamedTuple):
@@ -86,18 +87,18 @@ def _isolated_sets(pairs: np.ndarray, distances: np.ndarray, classes: np.ndarray
         is_saved_again = (inner <= SAME_PICTURE) & (sizes <= MOST_SAVES)
         # A figure on a blank ground has no setting that shows another view of it to be of the same scene.
         has_a_setting = 2 * np.bincount(sets, is_blank) < sizes
-        is_one_scene = has_a_setting & (inner <= FARTHEST_PAIR * (sizes - 1)) & ~_is_a_common_look(sets, classes)
+        is_one_scene = has_a_setting & (inner <= FARTHEST_PAIR * (sizes - 1)) & ~_is_a_common_look(sets, classes, inner)
         kept = (is_isolated & (is_saved_again | is_one_scene))[sets]
         found.sets[kept] = np.unique(sets, return_index=True)[1][sets[kept]]
         found.agreement[kept] = (1 + inner[sets[kept]]) ** -0.5
     return found
 
 
-def _is_a_common_look(sets: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def _is_a_common_look(sets: np.ndarray, classes: np.ndarray, inner: np.ndarray) -> np.ndarray:
     """Whether each set is how most of a class looks, or a scene that several classes share, as a fixed camera's is."""
     from scipy.sparse import coo_array
 
     counts = coo_array((np.ones(len(sets)), (sets, classes))).tocsr()
     commonest, members = counts.argmax(axis=1), counts.max(axis=1).toarray().ravel()
-    is_mixed = members < LEAST_OF_ONE_CLASS * np.bincount(sets)
+    is_mixed = members < np.where(inner <= CLOSE, LEAST_OF_ONE_CLASS, 1) * np.bincount(sets)
     return is_mixed | (members > MOST_OF_A_CLASS * np.bincount(classes)[commonest])

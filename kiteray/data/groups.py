@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from kiteray.data.listing import Entry, Listing, split_name
-from kiteray.data.origins import Level, level_of
+from kiteray.data.origins import Level, level_of, origins_in_paths
 from kiteray.errors import abbreviate
 from kiteray.settings import TargetSettings
 
@@ -27,11 +27,13 @@ def group_by_origin(listing: Listing, settings: TargetSettings) -> None:
     """Group a listing by its `origins`, unless the user chose. Afterwards every entry has a group, or none has."""
     entries = listing.entries
     columns: list[Ids] = [[entry.group for entry in entries]] if any(entry.group for entry in entries) else []
+    if not settings.group_column:
+        listing.origins = listing.origins or origins_in_paths(entries)
     if listing.origins and not settings.group_column:
         columns = _with_origins(columns, listing, split_name(settings.split or "train"))
     if not columns:
         return
-    numbers, names = _components(columns), dict[int, str]()
+    numbers, names = join_groups(*columns).tolist(), dict[int, str]()
     for ids in columns:
         for number, name in zip(numbers, ids, strict=True):
             if name:
@@ -63,12 +65,12 @@ def _with_origins(columns: list[Ids], listing: Listing, split: str) -> list[Ids]
                 f"{own} in {entry.split}" if own and entry.split in afresh else own
                 for own, entry in zip(ids, entries, strict=True)
             ]
-        numbers = _components([*columns, ids])
+        numbers = join_groups(*columns, ids).tolist()
         groups = [numbers[row] for row in rows]
         if why := _why_unsplittable(groups, strata, LEAST_PLACES if level_of(column) == Level.PLACE else LEAST_GROUPS):
             refusals.append(
                 f"Images that share a {column} are not held out together, since {why}. "
-                "To group by it anyway, name it with --group-column."
+                "To group by it anyway, name its column with --group-column."
             )
             continue
         columns, confined = [*columns, ids], _confined_classes(groups, strata)
@@ -87,15 +89,20 @@ def _with_origins(columns: list[Ids], listing: Listing, split: str) -> list[Ids]
     return columns
 
 
-def _components(columns: Sequence[Ids]) -> list[int]:
-    """Number the entries so that those that share an id, directly or through others, have the same number."""
+def join_groups(*groupings: Sequence[Hashable]) -> np.ndarray:
+    """Join rows that share a name in any grouping, where None names nothing. Give the first row of each row's group."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    count, nodes = len(columns[0]), dict[str, int]()
-    edges = [(row, count + nodes.setdefault(own, len(nodes))) for ids in columns for row, own in enumerate(ids) if own]
-    graph = coo_array((np.ones(len(edges), bool), tuple(np.transpose(edges))), shape=(count + len(nodes),) * 2)
-    return connected_components(graph, directed=False)[1][:count].tolist()
+    count, first = len(groupings[0]), dict[Hashable, int]()
+    links = [
+        (row, row if name is None else first.setdefault((number, name), row))
+        for number, names in enumerate(groupings)
+        for row, name in enumerate(names)
+    ]
+    graph = coo_array((np.ones(len(links)), tuple(np.array(links, int).reshape(-1, 2).T)), shape=(count, count))
+    components = connected_components(graph, directed=False)[1]
+    return np.unique(components, return_index=True)[1][components]
 
 
 def _why_unsplittable(groups: Sequence[int], strata: Sequence[Hashable], least: int) -> str | None:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,13 +13,14 @@ from kiteray.auditing import near_copies
 from kiteray.auditing.near_copies import NearCopies, find_near_copies
 from kiteray.data import reading
 from kiteray.data.folders import stem_of
+from kiteray.data.groups import join_groups
 from kiteray.data.listing import Entry
 from kiteray.data.target import Target
 from kiteray.keys import key_of
 
 FRAME_NUMBER = re.compile(r"(?<!\d)\d+\D*$")
-LEAST_LINKS, LEAST_LINKED_SHARE = 8, 0.03
-LEAST_EXPLAINED, MOST_BY_CHANCE = 0.8, 0.35
+LEAST_SETS, LEAST_COPIES = 5, 0.05
+LEAST_EXPLAINED, MOST_BY_CHANCE = 0.75, 0.35
 
 
 class Content(NamedTuple):
@@ -50,22 +51,6 @@ def find_groups(target: Target, images: Mapping[Entry, Content]) -> Groups:
     clips = _clips(target, entries, copies.sets)
     target.note_groups(len(entries), list(_notes(images, copies.sets, clips)))
     return Groups(join_groups(copies.sets.tolist(), clips, [entry.group for entry in entries]), copies)
-
-
-def join_groups(*groupings: Sequence[Hashable]) -> np.ndarray:
-    """Join rows that share a name in any grouping, where None names nothing. Give the first row of each row's group."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    count, first = len(groupings[0]), dict[Hashable, int]()
-    links = [
-        (row, row if name is None else first.setdefault((number, name), row))
-        for number, names in enumerate(groupings)
-        for row, name in enumerate(names)
-    ]
-    graph = coo_array((np.ones(len(links)), tuple(np.array(links, int).reshape(-1, 2).T)), shape=(count, count))
-    components = connected_components(graph, directed=False)[1]
-    return np.unique(components, return_index=True)[1][components]
 
 
 def find_copies(target: Target, images: Mapping[Entry, Content]) -> NearCopies:
@@ -103,13 +88,15 @@ def _clips(target: Target, entries: Sequence[Entry], sets: np.ndarray) -> Sequen
         start,
         folder,
     )
-    copies = np.flatnonzero(sets != np.arange(len(sets)))
-    if len(copies) >= max(LEAST_LINKS, LEAST_LINKED_SHARE * len(entries)):
+    copies = np.flatnonzero(np.bincount(sets)[sets] > 1)
+    if len(copies) >= LEAST_COPIES * len(entries):
         strata = list(map(target.stratum, entries))
         for naming in namings:
-            names = list(map(naming, entries))
-            explained = [names[row] == names[sets[row]] for row in copies if names[row] or names[sets[row]]]
-            if sum(explained) >= max(LEAST_LINKS, LEAST_EXPLAINED * len(explained)) and _are_small(names, strata):
+            names, in_set = list(map(naming, entries)), defaultdict[int, set[Hashable]](set)
+            for row in copies:
+                in_set[sets[row]].add(names[row])
+            explained = [len(own) == 1 for own in in_set.values() if any(own)]
+            if sum(explained) >= max(LEAST_SETS, LEAST_EXPLAINED * len(explained)) and _are_small(names, strata):
                 return names
     return [None] * len(entries)
 

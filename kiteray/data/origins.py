@@ -1,11 +1,12 @@
-"""Recognising the columns that say where each image comes from, such as its patient or its video."""
+"""Recognising the columns and the paths that say where each image comes from, such as its patient or its video."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import Any
 
 from kiteray.data.folder_names import words_in
+from kiteray.data.listing import Entry
 from kiteray.tables import MINUS_ONE, MISSING_NUMBERS, Table, text_of
 
 
@@ -45,6 +46,8 @@ BODY_PARTS = frozenset(
     """head neck face scalp torso trunk back chest abdomen arm leg hand foot extremity lung liver colon skin breast
     anatom anatomical body""".split()  # noqa: SIM905
 )
+PATH_NOUNS = ("patient", "subject", "participant", "person", "video", "clip", "lesion")
+IN_A_PATH = re.compile(rf"(?<![a-z])({'|'.join(PATH_NOUNS)})[ _-]?(?:id[ _-]?)?0*(\d++)(?!\.\w+$)")
 LEAST_NAMED_IDS = 8
 NO_ID = {"", "unk", "missing", *MISSING_NUMBERS, *MINUS_ONE}
 
@@ -77,6 +80,17 @@ def read_origins(table: Table, rows: Mapping[Any, int], leave_out: Iterable[str 
         texts = [text_of(cell).casefold().removesuffix(".0") for cell in table.columns[column]]
         if _are_ids(column, set(texts) - NO_ID):
             origins[column] = {locator: texts[row] for locator, row in rows.items() if texts[row] not in NO_ID}
+    return origins
+
+
+def origins_in_paths(entries: Sequence[Entry]) -> dict[str, dict[Any, str]]:
+    """Read a listing's `origins` from paths such as `patient7/1.png`. In `person_7.png`, the number is the image's."""
+    origins: dict[str, dict[Any, str]] = {}
+    paths = "\n".join([entry.path for entry in entries]).lower()
+    if any(noun in paths for noun in PATH_NOUNS):  # which spares most targets the pattern
+        for entry in entries:
+            if found := IN_A_PATH.search(entry.path.lower()):  # only the first, since the next may count within it
+                origins.setdefault(found[1], {})[entry.locator] = found[2]
     return origins
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from kiteray.auditing.clusters import Accuracies, find_clusters, flattered_accuracy
 from kiteray.auditing.doubts import doubtful_labels
 from kiteray.auditing.outliers import outlier_scores
+from kiteray.data.groups import join_groups
 from kiteray.data.holding_out import regroup
 from kiteray.data.holdout import Holdout, Part
-from kiteray.data.image_groups import join_groups
 from kiteray.data.parts import PARTS, TRAINING
 from kiteray.errors import NotApplicable
 from kiteray.report.audit_text import audit_hint

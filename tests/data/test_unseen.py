@@ -13,7 +13,7 @@ from kiteray.errors import InputError
 from kiteray.scores.halves import draw_halves
 from kiteray.settings import TargetSettings
 from photographs import frame, photograph, resaved, save_all
-from samples import SHARED, distinct_png, encoded, needs_shared
+from samples import SHARED, distinct_png, encoded, needs_shared, write_files
 
 
 def holdout_of(target, most_training=4000, most_held_out=1000, seed=0, **settings):
@@ -113,6 +113,14 @@ def test_names_that_near_copies_share_join_frames_that_look_unlike(tmp_path, nam
     }
     holdout = holdout_of(save_all(tmp_path, images))
     assert are_apart(sources_by_part(holdout, lambda entry: entry.path.rpartition("_" if "_" in name else "/")[0]))
+
+
+@pytest.mark.parametrize("name", ["{label}/Patient_{patient:03}/{row}.png", "{label}/person{patient}_scan_{row}.png"])
+def test_a_patient_that_the_path_names_is_a_group(tmp_path, name):
+    paths = [name.format(label="ab"[row // 5 % 2], patient=row // 5, row=row) for row in range(100)]
+    holdout = holdout_of(write_files(tmp_path, paths))
+    assert are_apart(sources_by_part(holdout, lambda entry: paths.index(entry.path) // 5))
+    assert len(set(holdout_of(tmp_path, group_column="none").test.groups)) == 20
 
 
 def test_names_that_no_content_confirms_group_nothing(tmp_path):
