@@ -12,7 +12,7 @@ from kiteray.auditing.alignment import correlations
 from kiteray.auditing.fingerprints import colours, is_mostly_blank, spectra
 from kiteray.auditing.neighbours import nearest
 
-REVISION = 1
+REVISION = 2
 NEIGHBOURS, ROUNDS, CHUNK = 4, 3, 4096
 # A distance is the power of the detail that two images do not share, over that of the detail that they do.
 DISTANCES = np.geomspace(0.003, 0.8, 13)  # at which sets are tried
@@ -21,8 +21,10 @@ FARTHEST_PAIR = 0.25  # two images may agree a little by chance, and several sel
 GAP_TO_NEAREST, GAP_TO_USUAL = 5, 25  # how many times farther than its own members a set's look-alikes must be
 OTHER_COLOURS, MOST_COLOUR_FACTOR = 0.6, 5  # colours that differ by the first double a distance
 SAME_PICTURE, MOST_SAVES = 0.04, 8
-MOST_OF_A_CLASS = 2 / 3
-CLOSE, LEAST_OF_ONE_CLASS = 0.1, 0.85  # a close set may hold a few images with another label
+DISTINCT = 1.5  # a set with no look-alike this near is a scene of its own
+SMALL_SHARE = 0.2  # of all images, so that there are enough such sets to hold some out
+MOST_OF_A_CLASS, MOST_OF_A_CLASS_IF_DISTINCT = 0.45, 0.9
+CLOSE, LEAST_OF_ONE_LABEL = 0.1, 0.85  # a close set may hold a few images with another label
 
 
 class NearCopies(NamedTuple):
@@ -32,12 +34,24 @@ class NearCopies(NamedTuple):
     """The first row of each row's set."""
     agreement: np.ndarray
     """From 0 to 1, that of the weakest link in each row's set; 0 for an image by itself."""
+    is_whole_class: np.ndarray
+    """Whether each row is of a scene that is nearly all of its class. That is no set, as nothing could be held out."""
+
+    @classmethod
+    def none(cls, count: int) -> "NearCopies":
+        return cls(np.arange(count), np.zeros(count), np.zeros(count, bool))
 
 
-def find_near_copies(fingerprints: np.ndarray, classes: np.ndarray) -> NearCopies:
-    """Find the near-copies among images. `classes` are numbers, which are all 0 for a task without classes."""
+class _Images(NamedTuple):
+    labels: np.ndarray
+    has_classes: bool
+    is_blank: np.ndarray
+
+
+def find_near_copies(fingerprints: np.ndarray, labels: np.ndarray, has_classes: bool = True) -> NearCopies:
+    """Find the near-copies among images. `labels` are numbers from 0, which are equal where the labels are."""
     count = len(fingerprints)
-    found = NearCopies(np.arange(count), np.zeros(count))
+    found = NearCopies.none(count)
     if count < 2:
         return found
     chunks = np.split(fingerprints, range(CHUNK, count, CHUNK))
@@ -53,7 +67,7 @@ def find_near_copies(fingerprints: np.ndarray, classes: np.ndarray) -> NearCopie
             break
         for chunk in np.split(np.stack(np.divmod(codes, count), axis=1), range(CHUNK, len(codes), CHUNK)):
             pairs, distances = np.vstack([pairs, chunk]), np.r_[distances, _distances(fingerprints, chunk)]
-        found = _isolated_sets(pairs, distances, classes, is_blank)
+        found = _isolated_sets(pairs, distances, _Images(labels, has_classes, is_blank))
     return found
 
 
@@ -64,14 +78,14 @@ def _distances(fingerprints: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     return ((1 / shared - 1) * factors).clip(DISTANCES[0] / 2, FARTHEST)
 
 
-def _isolated_sets(pairs: np.ndarray, distances: np.ndarray, classes: np.ndarray, is_blank: np.ndarray) -> NearCopies:
+def _isolated_sets(pairs: np.ndarray, distances: np.ndarray, images: _Images) -> NearCopies:
     """Link pairs at ever larger distances, and keep the largest sets that stand apart from all other images."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
-    count = len(classes)
+    count = len(images.labels)
     tree = minimum_spanning_tree(coo_array((distances, tuple(pairs.T)), shape=(count, count))).tocoo()
-    found = NearCopies(np.arange(count), np.zeros(count))
+    found = NearCopies.none(count)
     for limit in DISTANCES:
         is_link = tree.data <= limit
         links = coo_array((tree.data[is_link], (tree.row[is_link], tree.col[is_link])), shape=tree.shape)
@@ -83,22 +97,34 @@ def _isolated_sets(pairs: np.ndarray, distances: np.ndarray, classes: np.ndarray
         np.minimum.at(outer, owners, lengths)
         usual = np.exp(np.bincount(owners, np.log(lengths), total) / np.bincount(owners, minlength=total).clip(1))
         is_isolated = (inner > 0) & ((outer >= GAP_TO_NEAREST * inner) | (usual >= GAP_TO_USUAL * inner))
-        sizes = np.bincount(sets)
-        is_saved_again = (inner <= SAME_PICTURE) & (sizes <= MOST_SAVES)
-        # A figure on a blank ground has no setting that shows another view of it to be of the same scene.
-        has_a_setting = 2 * np.bincount(sets, is_blank) < sizes
-        is_one_scene = has_a_setting & (inner <= FARTHEST_PAIR * (sizes - 1)) & ~_is_a_common_look(sets, classes, inner)
-        kept = (is_isolated & (is_saved_again | is_one_scene))[sets]
+        kept, is_whole_class = ((is_isolated & each)[sets] for each in _judge(sets, inner, outer, images))
         found.sets[kept] = np.unique(sets, return_index=True)[1][sets[kept]]
         found.agreement[kept] = (1 + inner[sets[kept]]) ** -0.5
+        found.is_whole_class[is_whole_class] = True
     return found
 
 
-def _is_a_common_look(sets: np.ndarray, classes: np.ndarray, inner: np.ndarray) -> np.ndarray:
-    """Whether each set is how most of a class looks, or a scene that several classes share, as a fixed camera's is."""
+def _judge(sets: np.ndarray, inner: np.ndarray, outer: np.ndarray, images: _Images) -> tuple[np.ndarray, np.ndarray]:
+    """Say whether each set is of near-copies and not just how the data looks, and whether it is a class's one scene.
+
+    `inner` is each set's longest link, and `outer` the distance to its nearest look-alike.
+    """
     from scipy.sparse import coo_array
 
-    counts = coo_array((np.ones(len(sets)), (sets, classes))).tocsr()
+    sizes, is_same, is_distinct = np.bincount(sets), inner <= SAME_PICTURE, outer >= DISTINCT
+    # A figure on a blank ground has no setting that shows another view of it to be of the same scene.
+    has_a_setting = 2 * np.bincount(sets, images.is_blank) < sizes
+    is_one_scene = is_same | (has_a_setting & (inner <= FARTHEST_PAIR * (sizes - 1)))
+    counts = coo_array((np.ones(len(sets)), (sets, images.labels))).tocsr()
     commonest, members = counts.argmax(axis=1), counts.max(axis=1).toarray().ravel()
-    is_mixed = members < np.where(inner <= CLOSE, LEAST_OF_ONE_CLASS, 1) * np.bincount(sets)
-    return is_mixed | (members > MOST_OF_A_CLASS * np.bincount(classes)[commonest])
+    has_one_label = members >= np.where(inner <= CLOSE, LEAST_OF_ONE_LABEL, 1) * sizes
+    is_small = sizes <= SMALL_SHARE * len(sets)
+    if images.has_classes:
+        most = np.where(is_distinct, MOST_OF_A_CLASS_IF_DISTINCT, MOST_OF_A_CLASS)
+        leaves_enough = members <= most * np.bincount(images.labels)[commonest]
+    else:
+        leaves_enough = is_small
+    # A scene with several labels is a fixed camera's, where the differences are the task, unless it is one of many.
+    is_a_set = is_one_scene & np.where(has_one_label, leaves_enough, is_distinct & is_small & (sizes > 2))
+    is_whole_class = is_one_scene & has_one_label & is_distinct & ~leaves_enough & images.has_classes
+    return is_a_set | (is_same & (sizes <= MOST_SAVES)), is_whole_class & (sizes > MOST_SAVES)

@@ -9,11 +9,12 @@ from PIL import Image
 
 from kiteray.settings import BACKGROUNDS, Background, PixelRange
 
-MOST_VALUES = 1 << 18
+MOST_VALUES = 1 << 16
 PIXEL_TAIL, IMAGE_TAIL = 0.001, 0.02  # the shares at each end that may be outliers
+CROSS = (1, 1), (0, 1), (2, 1), (1, 0), (1, 2)  # a pixel and its four neighbours
 NO_DATA_GAP = 4  # times the span of the other values
 LEAST_FILLED, LEAST_SHOWN = 0.5, 0.1
-LEAST_CONTRAST, MOST_HIDDEN_IMAGES = 32, 0.01
+LEAST_CONTRAST, MOST_HIDDEN, MOST_HIDDEN_IMAGES = 32, 0.1, 0.01
 
 
 class Levels(NamedTuple):
@@ -29,16 +30,30 @@ EIGHT_BITS = Levels(0, 0, 0)
 
 
 def measure_levels(values: np.ndarray, white: float) -> Levels:
-    """Measure an image's values, without those that mark a lack of data, such as NaN or a border of -9999."""
+    """Measure an image's values, without hot pixels and without those that mark a lack of data."""
     step = math.ceil((values.size / MOST_VALUES) ** 0.5)
-    taken = values[::step, ::step].astype(np.float64).ravel()
-    taken = taken[np.isfinite(taken)]
-    if not taken.size:
+    padded = np.pad(values, [(1, 1), (1, 1), (0, 0)][: values.ndim], "edge")
+    shifted = (padded[down:, across:][: len(values), : values.shape[1]] for down, across in CROSS)
+    near = np.stack([each[::step, ::step] for each in shifted]).astype(np.float64)
+    is_finite = np.isfinite(near).min(axis=0)
+    if not is_finite.any():
         return EIGHT_BITS
-    others = taken[(taken > taken.min()) & (taken < taken.max())]
-    if others.size and (gap := NO_DATA_GAP * np.ptp(others)):
-        taken = taken[(taken >= others.min() - gap) & (taken <= others.max() + gap)]
-    return Levels(*_without_outliers(taken, taken, PIXEL_TAIL), white)
+    medians = np.sort(near, axis=0)[len(CROSS) // 2]
+    has_data = is_finite & ~_marks_no_data(medians, is_finite)
+    return Levels(*_without_outliers(medians[has_data], medians[has_data], PIXEL_TAIL, near[0][has_data]), white)
+
+
+def _marks_no_data(values: np.ndarray, is_finite: np.ndarray) -> np.ndarray:
+    """Find a least or greatest value far from all others, such as a border of -9999, with its blurred edge."""
+    from scipy.ndimage import maximum_filter
+
+    ends = values[is_finite].min(), values[is_finite].max()
+    regions = [maximum_filter(values == end, (7, 7, 1)[: values.ndim]) for end in ends]
+    others = values[is_finite & ~regions[0] & ~regions[1]]
+    gap = NO_DATA_GAP * np.ptp(others) if others.size else 0
+    if not gap:
+        return np.zeros(values.shape, bool)
+    return (regions[0] & (ends[0] < others.min() - gap)) | (regions[1] & (ends[1] > others.max() + gap))
 
 
 def choose_range(images: Sequence[Levels]) -> PixelRange:
@@ -73,16 +88,25 @@ def exposure_warning(images: Sequence[Levels], pixel_range: PixelRange) -> str |
 
 
 def hiding_backgrounds(image: Image.Image) -> int:
-    """Give a bit for each of `BACKGROUNDS`, which is set if most of a transparent picture would vanish on it."""
+    """Give a bit for each of `BACKGROUNDS`, which is set if a part of a transparent picture would merge with it."""
     if not image.has_transparency_data:
         return 0
+    from scipy.ndimage import minimum_filter
+
     small = image.convert("RGBA").resize((min(image.width, 128), min(image.height, 128)), Image.Resampling.NEAREST)
-    pixels = np.asarray(small, np.float32).reshape(-1, 4)
-    colours, alpha = pixels[:, :3], pixels[:, 3]
+    pixels = np.asarray(small, np.float32)
+    colours, alpha = pixels[..., :3], pixels[..., 3]
     if not np.ptp(alpha):
         return 0
-    vanishing = (np.abs(colours - ground).max(axis=1) < LEAST_CONTRAST for ground in BACKGROUNDS.values())
-    return sum(1 << bit for bit, each in enumerate(vanishing) if np.average(each, weights=alpha) > 0.5)
+    outline = alpha * (minimum_filter(alpha, 3) <= alpha / 2)
+    outline = outline if outline.any() else alpha
+
+    def hides(ground: tuple[int, int, int]) -> bool:
+        # Lettering inside a shape is not on its outline, and a pale fringe is little of its area.
+        merges = np.abs(colours - ground).max(axis=2) < LEAST_CONTRAST
+        return min(np.average(merges, weights=each) for each in (alpha, outline)) > MOST_HIDDEN
+
+    return sum(int(hides(ground)) << bit for bit, ground in enumerate(BACKGROUNDS.values()))
 
 
 def choose_background(hiding: Sequence[int]) -> Background:
@@ -92,8 +116,10 @@ def choose_background(hiding: Sequence[int]) -> Background:
     return min(hidden, key=lambda name: max(hidden[name], allowed))
 
 
-def _without_outliers(lows: np.ndarray, highs: np.ndarray, tail: float) -> tuple[float, float]:
-    """Give the least and the greatest value, but no further out than half the span of all but the tails."""
+def _without_outliers(
+    lows: np.ndarray, highs: np.ndarray, tail: float, extremes: np.ndarray | None = None
+) -> tuple[float, float]:
+    """Give the least and the greatest value, or those of `extremes`, up to half a span beyond all but the tails."""
     low, high = np.quantile(lows, tail), np.quantile(highs, 1 - tail)
-    reach = (high - low) / 2 or np.inf
-    return float(max(lows.min(), low - reach)), float(min(highs.max(), high + reach))
+    reach, extremes = (high - low) / 2 or np.inf, np.r_[lows, highs] if extremes is None else extremes
+    return float(max(extremes.min(), low - reach)), float(min(extremes.max(), high + reach))

@@ -11,6 +11,7 @@ import numpy as np
 from kiteray.auditing.doubts import doubtful_labels
 from kiteray.auditing.near_copies import NearCopies
 from kiteray.auditing.outliers import outlier_scores
+from kiteray.data.image_groups import single_scenes
 from kiteray.data.listing import Entry, readable_name
 from kiteray.data.parts import can_measure
 from kiteray.data.sampling import names_in_order
@@ -20,7 +21,8 @@ from kiteray.results.audit import Finding, Issue
 from kiteray.scores.labels import Labels
 
 SPLIT_ORDER = {"train": 0, "val": 2, "test": 3}  # a copy counts against the later split; any other is 1
-LEAST_CONFLICTING = 0.98  # frames of a clip may rightly differ in their labels, and copies of a picture may not
+# Frames of a clip may rightly differ in their labels, above all in numbers and tags. Copies of a picture may not.
+LEAST_CONFLICTING, LEAST_CONFLICTING_CLASSES = 0.995, 0.95
 
 
 @dataclass
@@ -33,7 +35,7 @@ class Findings:
     features: np.ndarray | None
 
     def __post_init__(self) -> None:
-        self.notes: list[str] = []
+        self.notes = single_scenes(self.entries, self.copies)
 
     def most_certain_first(self) -> list[Finding]:
         doubts = list(self._doubtful_labels())
@@ -90,6 +92,7 @@ class Findings:
 
     def _copies(self) -> Iterator[Finding]:
         entries, task, labelled = self.entries, self.target.task, set(self._labelled)
+        least = LEAST_CONFLICTING_CLASSES if task.has_classes else LEAST_CONFLICTING
         for rows in self._sets.values():
             score = self.copies.agreement[rows[0]]
             first = min(rows, key=lambda row: SPLIT_ORDER.get(entries[row].split or "", 1))
@@ -100,7 +103,7 @@ class Findings:
                 yield self._finding(row, "near-copy", score)
                 if entries[row].split != entries[first].split:
                     yield self._finding(row, "copy-across-splits", score, detail=entries[first].path)
-                if others and row in labelled and (task.has_classes or score >= LEAST_CONFLICTING):
+                if others and row in labelled and score >= least:
                     yield self._finding(row, "conflicting-label", score, suggested)
 
     def _doubtful_labels(self) -> Iterator[Finding]:

@@ -141,9 +141,9 @@ def _numbered_afresh(listing: Listing, column: str, split: str) -> list[str]:
         if not shared or not _count_from_the_start(list(held_out)):
             continue
         labels = [[{entry.label for entry in side[own]} for side in (training, held_out)] for own in shared]
-        has_one_label = all(len({entry.label for entry in own}) == 1 for own in training.values())
-        if has_one_label and any(len(own) > 1 for own in training.values()):
-            is_afresh = sum(first != second for first, second in labels) > MOST_RELABELLED * len(shared)
+        repeated = [own for own in training.values() if len(own) > 1]
+        if sum(len({entry.label for entry in own}) == 1 for own in repeated) > (1 - MOST_RELABELLED) * len(repeated):
+            is_afresh = sum(first.isdisjoint(second) for first, second in labels) > MOST_RELABELLED * len(shared)
         else:  # images that were held out at random would not be of just the first ids
             is_afresh = 2 * len(held_out) <= len(training)
         found += [name] * is_afresh

@@ -33,7 +33,7 @@ def draw_holdout(
     usable = target.usable()
     own = {name: _own_split(target, split, usable) for name, split in ((VALIDATION, "val"), (TEST, "test"))}
     parts = Parts(target.task, seed, {TRAINING: usable, **own}, {name for name in own if not own[name]}, sampled)
-    notes = parts.drop_seen(SHARES_A_GROUP)
+    parts.drop_seen(SHARES_A_GROUP)
     parts.draw()
     kept_for_test = set(parts.entries[TEST])
 
@@ -42,11 +42,12 @@ def draw_holdout(
     contents, files = _read(target, parts, most, keep)
     digests, found = {entry: content.digest for entry, content in contents.items()}, find_groups(target, contents)
     parts.groups = _named_groups(digests, found.numbers)
-    notes += parts.drop_seen(IS_A_COPY)
+    parts.drop_seen(IS_A_COPY)
     is_settled = parts.is_settled()
-    notes += _drop_repeats(parts, digests)
+    _drop_repeats(parts, digests)
     if not is_settled:
         parts.draw()
+    notes = [*parts.notes, *target.group_warnings]
     if drawn := [name for name in (TEST, VALIDATION) if name in parts.drawn]:
         notes.append(f"The {' and '.join(drawn)} images were set aside from the rest.")
 
@@ -55,7 +56,7 @@ def draw_holdout(
     if not (encoding and (built := _build(parts, encoding, digests, ImageFiles(files)))):
         raise InputError(
             f"{target.source} has too few different images or groups to hold {LEAST_HELD_OUT} images out for "
-            f"validation and {LEAST_HELD_OUT} more for a test. {' '.join([*target.group_notes, *notes[:-1]])}".strip()
+            f"validation and {LEAST_HELD_OUT} more for a test. {' '.join([*target.group_notes, *parts.notes])}".strip()
         )
     if seen := sum(entry in sampled for entry in parts.entries[TEST]):
         notes.append(
@@ -86,7 +87,7 @@ def regroup(holdout: Holdout, numbers: np.ndarray, seed: int) -> Holdout | None:
     parts = Parts(holdout.task, seed, entries, set(holdout.drawn), groups=groups)
     parts.draw()
     built = _build(parts, holdout.encoding, digests, ImageFiles.joined(part.files for part in holdout.parts))
-    if not built or len(set(built[0].labels.tolist())) < len(holdout.encoding.names):
+    if not built or parts.notes or len(set(built[0].labels.tolist())) < len(holdout.encoding.names):
         return None
     task = holdout.task.judged_by(holdout.task.metric.name, holdout.encoding, built[0].labels)
     return replace(holdout, task=task, training=built[0], validation=built[1], test=built[2])
@@ -127,7 +128,7 @@ def _named_groups(digests: Mapping[Entry, str], numbers: np.ndarray) -> dict[Ent
     return {entry: name for own in larger for name in [min(map(digests.__getitem__, own))] for entry in own}
 
 
-def _drop_repeats(parts: Parts, digests: Mapping[Entry, str]) -> list[str]:
+def _drop_repeats(parts: Parts, digests: Mapping[Entry, str]) -> None:
     """Keep only the first entry of each file's content, and say so."""
     uses = Counter[str]()
     for name, own in parts.entries.items():
@@ -135,8 +136,8 @@ def _drop_repeats(parts: Parts, digests: Mapping[Entry, str]) -> list[str]:
         for entry in own:
             uses[digests[entry]] += 1
             parts.entries[name] += [entry] * (uses[digests[entry]] == 1)
-    repeats = uses.total() - len(uses)
-    return [f"{repeats:,} files have the same bytes as another, and each such image is used once."] * bool(repeats)
+    if repeats := uses.total() - len(uses):
+        parts.notes.append(f"Files that repeat the bytes of another were left out: {repeats:,}.")
 
 
 def _build(

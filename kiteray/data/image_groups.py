@@ -16,6 +16,7 @@ from kiteray.data.folders import stem_of
 from kiteray.data.groups import join_groups
 from kiteray.data.listing import Entry
 from kiteray.data.target import Target
+from kiteray.errors import abbreviate
 from kiteray.keys import key_of
 
 FRAME_NUMBER = re.compile(r"(?<!\d)\d+\D*$")
@@ -49,7 +50,7 @@ def find_groups(target: Target, images: Mapping[Entry, Content]) -> Groups:
     entries = list(images)
     copies = find_copies(target, images)
     clips = _clips(target, entries, copies.sets)
-    target.note_groups(len(entries), list(_notes(images, copies.sets, clips)))
+    target.note_groups(len(entries), list(_notes(images, copies.sets, clips)), single_scenes(entries, copies))
     return Groups(join_groups(copies.sets.tolist(), clips, [entry.group for entry in entries]), copies)
 
 
@@ -57,16 +58,27 @@ def find_copies(target: Target, images: Mapping[Entry, Content]) -> NearCopies:
     """Find the sets of exact and near-copies, whatever the images' names and order."""
     entry_of = {content.digest: entry for entry, content in reversed(list(images.items()))}
     digests, numbers = sorted(entry_of), dict[Hashable, int]()
-    classes = [numbers.setdefault(target.stratum(entry_of[digest]), len(numbers)) for digest in digests]
-    key = key_of("near-copies", near_copies.REVISION, reading.REVISION, digests, classes)
+    task = target.task  # no two masks are equal, so theirs all count as one label
+    labels = [numbers.setdefault(None if task.reads_maps else entry_of[each].label, len(numbers)) for each in digests]
+    key = key_of("near-copies", near_copies.REVISION, reading.REVISION, digests, labels, task.has_classes)
     if not (known := target.cache and target.cache.get(key)):
         fingerprints = np.array([images[entry_of[digest]].fingerprint for digest in digests])
-        known = [each.tolist() for each in find_near_copies(fingerprints, np.array(classes))]
+        known = [each.tolist() for each in find_near_copies(fingerprints, np.array(labels), task.has_classes)]
         if target.cache:
             target.cache.put(key, known)
     rows = np.searchsorted(digests, [content.digest for content in images.values()])
-    sets, agreement = (np.array(each)[rows] for each in known)
-    return NearCopies(join_groups(sets.tolist()), np.where(np.bincount(rows)[rows] > 1, 1, agreement))
+    sets, agreement, is_whole_class = (np.array(each)[rows] for each in known)
+    return NearCopies(join_groups(sets.tolist()), np.where(np.bincount(rows)[rows] > 1, 1, agreement), is_whole_class)
+
+
+def single_scenes(entries: Sequence[Entry], copies: NearCopies) -> list[str]:
+    """Warn of the classes of which nothing unseen can be held out."""
+    names = sorted({str(entries[row].label) for row in np.flatnonzero(copies.is_whole_class).tolist()})
+    warning = (
+        f"Nearly all the images of each of these classes show one scene: {abbreviate(names)}. Their held-out "
+        "images are near-copies of training images, so the results say nothing of other scenes."
+    )
+    return [warning] if names else []
 
 
 def _clips(target: Target, entries: Sequence[Entry], sets: np.ndarray) -> Sequence[Hashable]:

@@ -118,6 +118,6 @@ def _infer_from_numbers(table: Table, column: str, must_be_sure: bool) -> tuple[
             "--task classes",
             "task",
         )
-    if len(distinct) <= FEW_CLASSES and all(number.is_integer() for number in distinct):
+    if len(distinct) <= FEW_CLASSES and (len(distinct) < 3 or distinct <= set(range(-1, len(distinct) + 1))):
         return CLASSIFICATION, []
     return CLASSIFICATION, [f"The numbers in {column} were taken as classes; otherwise pass --task regression."]

@@ -21,17 +21,19 @@ class Level(IntEnum):
 
 NOUNS = {
     Level.INDIVIDUAL: """patient pat pt subject subj person participant individual identity speaker writer signer actor
-        author artist photographer user driver donor volunteer animal mouse plant tree vehicle product item""",
+        author artist photographer user driver donor volunteer animal mouse plant tree vehicle product item mrn cow dog
+        fish""",
     Level.RECORDING: """case study exam examination accession encounter visit session video vid movie recording slide
-        wsi specimen biopsy scan volume document doc observation group""",
+        wsi specimen biopsy scan volume document doc observation group episode sample eye""",
     Level.PART: "lesion nodule tumor tumour series clip sequence seq scene shot burst track tracklet",
-    Level.PLACE: "site location loc hospital clinic center centre institution station camera cam trap deployment farm",
+    Level.PLACE: """site location loc hospital clinic center centre institution station camera cam trap deployment farm
+        field""",
 }
 LEVELS = {noun: level for level, nouns in NOUNS.items() for noun in nouns.split()}
 # Alone, these are as likely to name a kind of thing or a measurement.
 NEED_ID_WORD = frozenset(
     """pat pt identity user animal mouse plant tree vehicle product item scan volume doc group tumor tumour nodule shot
-    loc""".split()  # noqa: SIM905
+    loc cow dog fish sample eye field""".split()  # noqa: SIM905
 )
 # Alone, these may hold kinds, such as indoor and outdoor, so their values must look like ids.
 MAY_HOLD_KINDS = frozenset(

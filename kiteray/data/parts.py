@@ -1,7 +1,7 @@
 """Deciding which entries train, validate and test, so that no group lies in two of those parts."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kiteray.data.listing import Entry, readable_name
 from kiteray.data.splitting import in_proportion, set_aside
@@ -12,6 +12,10 @@ TRAINING, VALIDATION, TEST = PARTS = "training", "validation", "test"
 HELD_OUT_SHARE = 0.2
 MOST_HELD_OUT = 1000
 LEAST_HELD_OUT = 4
+SHARED_VALIDATION = (
+    "There are too few scenes to hold some out for validation too, so its images are near-copies of training images "
+    "and its figures are too high. The test images are unseen."
+)
 
 
 @dataclass
@@ -27,13 +31,14 @@ class Parts:
     """Entries that a test part takes last."""
     groups: Mapping[Entry, str] = field(default_factory=dict)
     """Groups that replace the entries' own."""
+    notes: list[str] = field(default_factory=list)
 
     def group(self, entry: Entry) -> str | None:
         return self.groups.get(entry) or entry.group
 
-    def drop_seen(self, reason: str) -> list[str]:
+    def drop_seen(self, reason: str) -> None:
         """Take out of the target's own splits each entry whose group is also in an earlier part, and say so."""
-        notes, seen = [], set(map(self.group, self._pool()))
+        seen = set(map(self.group, self._pool()))
         for name in (name for name in (VALIDATION, TEST) if name not in self.drawn):
             own = self.entries[name]
             leaks = dict.fromkeys(entry for entry in own if self.group(entry) and self.group(entry) in seen)
@@ -41,12 +46,11 @@ class Parts:
             if leaks:
                 example = readable_name(min(entry.path for entry in leaks))
                 share = f"{len(leaks):,} of the {len(own):,} {name} images"
-                notes.append(f"Left out {share}, such as {example}, since they {reason}.")
+                self.notes.append(f"Left out {share}, such as {example}, since they {reason}.")
                 if len(self.entries[name]) < LEAST_HELD_OUT or not can_measure(self.entries[name]):
                     self.entries[name] = []
                     self.drawn.add(name)
             seen.update(map(self.group, self.entries[name]))
-        return notes
 
     def is_settled(self) -> bool:
         """Whether every part has entries, and no group lies in two of those that are drawn."""
@@ -61,9 +65,11 @@ class Parts:
             had = len(self.entries[name])
             share = had / before if had else min(HELD_OUT_SHARE, MOST_HELD_OUT / max(1, len(rest)))
             before -= had
-            groups = self._grouped(rest, self.avoided if name == TEST else ())
-            classes = [[self.task.stratum(entry.label) for entry in group] for group in groups]
-            aside = dict.fromkeys(entry for number in set_aside(classes, share) for entry in groups[number])
+            aside = self._set_aside(rest, share, self.avoided if name == TEST else ())
+            if name == VALIDATION and len(aside) < LEAST_HELD_OUT:
+                # With two clips for each class, one can still test, and the other must both train and validate.
+                aside = replace(self, groups={})._set_aside(rest, share, ())
+                self.notes += [SHARED_VALIDATION] * (len(aside) >= LEAST_HELD_OUT)
             self.entries[name], rest = list(aside), [entry for entry in rest if entry not in aside]
         self.entries[TRAINING] = rest
 
@@ -79,11 +85,13 @@ class Parts:
     def _place(self, entry: Entry) -> str:
         return key_of("holdout", self.seed, self.group(entry) or entry.draw_key)
 
-    def _grouped(self, entries: Iterable[Entry], avoided: Collection[Entry]) -> list[list[Entry]]:
-        groups: dict[Hashable, list[Entry]] = {}
+    def _set_aside(self, entries: Iterable[Entry], share: float, avoided: Collection[Entry]) -> dict[Entry, None]:
+        by_name: dict[Hashable, list[Entry]] = {}
         for entry in sorted(entries, key=lambda entry: (self._place(entry), entry.path)):
-            groups.setdefault(self.group(entry) or entry, []).append(entry)
-        return sorted(groups.values(), key=lambda group: any(entry in avoided for entry in group))
+            by_name.setdefault(self.group(entry) or entry, []).append(entry)
+        groups = sorted(by_name.values(), key=lambda group: any(entry in avoided for entry in group))
+        classes = [[self.task.stratum(entry.label) for entry in group] for group in groups]
+        return dict.fromkeys(entry for number in set_aside(classes, share) for entry in groups[number])
 
 
 def can_measure(entries: Sequence[Entry]) -> bool:

@@ -20,7 +20,7 @@ from kiteray.settings import Rendering
 from kiteray.store.features import FeatureTable
 
 BATCH = 128
-REVISION = 1  # raise it when an image's statistics or its fingerprint change
+REVISION = 2  # raise it when an image's statistics or its fingerprint change
 LEAST_DECODED_SIDE = 96
 
 

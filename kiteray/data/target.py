@@ -42,7 +42,7 @@ class Target:
         missing = self.listing.missing
         self._unreadable = {entry: "no such file" for entry in self.listing.entries if entry.locator in missing}
         self._upright_sizes: dict[Entry, Size] = {}
-        self.group_notes, self._compared = list[str](), 0
+        self.group_notes, self.group_warnings, self._compared = list[str](), list[str](), 0
         self._turned: set[str] = set()
         self._bands = BandWarnings()
         self._seen: dict[str, tuple[ImageStats, dict[Entry, None]]] = {}
@@ -94,10 +94,10 @@ class Target:
         if background != PLAIN.background and not self._settings.background:
             yield f"Transparent pictures are laid on {background}, since some would vanish on white; see --background."
 
-    def note_groups(self, images: int, notes: list[str]) -> None:
+    def note_groups(self, images: int, notes: list[str], warnings: list[str]) -> None:
         """Keep what a search for near-copies among so many images has found, unless a larger search was made."""
         if images > self._compared:
-            self.group_notes, self._compared = notes, images
+            self.group_notes, self.group_warnings, self._compared = notes, warnings, images
 
     def stratum(self, entry: Entry) -> Hashable:
         return self.task.stratum(entry.label)
@@ -170,7 +170,7 @@ class Target:
         return [Skipped(path=entry.path, reason=reason) for entry, reason in self._unreadable.items()]
 
     def reading_warnings(self, skipped: list[Skipped]) -> list[str]:
-        warnings = list(self.listing.warnings)
+        warnings = [*self.listing.warnings, *self.group_warnings]
         if skipped:
             warnings.append(f"Skipped {len(skipped):,}: {abbreviate((f'{s.path} ({s.reason})' for s in skipped), 3)}.")
         if conflicts := [" = ".join(same.paths[:3]) for same in self._duplicates() if len(same.labels) > 1]:

@@ -62,6 +62,21 @@ def test_different_things_before_a_fixed_camera_stay_apart(backgrounds):
     assert np.bincount(sets).max() <= 4 and share_in_sets(sets) < 0.2 and sets[-1] == sets[5]
 
 
+def test_clips_whose_labels_change_are_sets_if_there_are_many():
+    images = [frame(number, moment) for number in range(10) for moment in range(6)]
+    assert sets_of(images, np.arange(60) // 3 % 2).tolist() == (np.arange(60) // 6 * 6).tolist()
+
+
+def test_a_figure_on_a_blank_ground_that_was_saved_many_times_is_one_set():
+    def figure(number):
+        image = Image.new("RGB", (96, 96), "white")
+        image.paste(photograph(number, (44, 44)), (26, 26))
+        return image
+
+    images = [resaved(figure(number), 70 + time) for number in range(12) for time in range(12)]
+    assert sets_of(images, np.arange(144) // 12 % 2).tolist() == (np.arange(144) // 12 * 12).tolist()
+
+
 def test_digits_stay_apart():
     digits = load_digits()
     images = [Image.fromarray((each * 15).astype(np.uint8)).resize((64, 64)) for each in digits.images[:600]]

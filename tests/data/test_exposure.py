@@ -57,6 +57,23 @@ def test_values_that_mark_missing_data_do_not_stretch_the_range(tmp_path, marker
     assert_like_eight_bits(shown(as_files(tmp_path / "data", images))[1][:, 10:], [grey[10:] for grey in GREYS])
 
 
+def test_hot_pixels_and_a_blurred_border_do_not_stretch_the_range(tmp_path):
+    generator, images = np.random.default_rng(0), [(7400 + grey).astype(np.uint16) for grey in GREYS]
+    for image in images:
+        image[20::9, ::11] = generator.integers(20_000, 65_000, image[20::9, ::11].shape)
+        image[:8], image[8] = 0, generator.integers(7400, size=96)
+    black, white = shown(as_files(tmp_path / "data", images))[0].pixel_range
+    assert 7200 <= black <= 7420 and 7630 <= white <= 7900
+
+
+@pytest.mark.parametrize(("top", "is_visible"), [(2, False), (18, True)], ids=["above a banner", "inside it"])
+def test_a_small_white_part_counts_where_it_meets_the_background(tmp_path, top, is_visible):
+    images = np.zeros((4, 32, 32, 4), np.uint8)
+    for number, image in enumerate(images):
+        image[16:], image[top : top + 10, 4 : 16 + number] = (200, 0, 0, 255), 255
+    assert (kiteray.inspect(as_files(tmp_path / "data", images, "png")).background == "white") == is_visible
+
+
 def test_images_that_fill_their_types_range_are_left_alone(tmp_path):
     summary, seen = shown(as_files(tmp_path / "data", [(grey * 200).astype(np.uint16) for grey in GREYS]))
     assert summary.pixel_range is None and np.abs(seen - np.array(GREYS) * 200 / 257).max() < 1

@@ -31,6 +31,7 @@ UNREAD = {
     "voc under other names": ("x/0.xml", files("x/{n}.xml", content="<annotation><object/></annotation>")),
     "coco for other images": ("a.json", {"a.json": '{"categories": [], "annotations": [{"image_id": 7, "bbox": 0}]}'}),
     "only the faulty pictures": ("x/p0.txt", files("x/p{n}.txt", range(0, 12, 3), "3 4 12 1{n}")),
+    "any extension": ("north/p0.anno", beside(".anno", lambda n: f"3 4 12 1{n} 2")),
     "xml": ("north/p0.xml", beside(".xml", lambda n: f'<image><defect type="{kind(n)}" x="1" y="2"/></image>')),
     "supervisely": ("north/p0.jpg.json", beside(".jpg.json", lambda n: '{"objects": [{"classTitle": "dent"}]}')),
     "json with labels": ("north/p0.json", beside(".json", lambda n: json.dumps({"label": kind(n), "id": n}))),

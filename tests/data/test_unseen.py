@@ -1,10 +1,14 @@
 """Held-out images are unseen, and have the data's own mix."""
 
+import json
 import shutil
 from collections import Counter
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from PIL import ImageDraw
 
 from kiteray.data.holding_out import draw_holdout
 from kiteray.data.sampling import draw_samples
@@ -95,13 +99,52 @@ def test_patients_that_the_users_own_splits_share_are_left_out_and_counted():
 
 def test_repeated_files_are_counted():
     holdout = holdout_of(([distinct_png(row % 50) for row in range(60)], ["a", "b"] * 30))
-    assert sum(map(len, holdout.parts)) == 50 and "10 files have the same bytes as another" in holdout.notes[0]
+    assert sum(map(len, holdout.parts)) == 50 and "the bytes of another were left out: 10." in holdout.notes[0]
 
 
 def test_too_few_scenes_are_refused_with_the_cause():
-    images = [encoded(resaved(photograph(row // 8), 60 + row)) for row in range(32)]
-    with pytest.raises(InputError, match=r"too few different images.*32 are near-copies"):
-        holdout_of((images, [row // 8 % 2 for row in range(32)]))
+    images = [encoded(resaved(photograph(row // 8), 60 + row)) for row in range(16)]
+    with pytest.raises(InputError, match=r"too few different images.*16 are near-copies"):
+        holdout_of((images, [row // 8 for row in range(16)]))
+
+
+def test_of_two_clips_a_class_one_is_tested_on():
+    holdout = holdout_of(([encoded(frame(row // 12, row % 12)) for row in range(48)], [row // 24 for row in range(48)]))
+    training, validation, test = sources_by_part(holdout, lambda entry: entry.locator // 12)
+    assert len(test) == 2 and are_apart([training | validation, test]) and "too few scenes" in holdout.notes[0]
+
+
+def test_a_class_that_is_one_clip_is_warned_of():
+    images = [*(frame(0, row / 3) for row in range(30)), *map(photograph, range(1, 31))]
+    target = Target((list(map(encoded, images)), ["filmed"] * 30 + ["varied"] * 30), TargetSettings())
+    [warning] = draw_holdout(target, (), 4000, 0).notes[:1]
+    assert "show one scene: filmed." in warning and target.summary(0).warnings == [warning]
+
+
+@pytest.mark.parametrize("cameras", [1, 2])
+def test_readings_before_a_fixed_camera_are_split_as_usual(cameras):
+    images, angles = [photograph(row % cameras) for row in range(100)], np.random.default_rng(0).uniform(0, 3, 100)
+    for image, angle in zip(images, angles, strict=True):
+        ImageDraw.Draw(image).line((48, 48, 48 + 44 * np.cos(angle), 48 + 44 * np.sin(angle)), "white", 4)
+    holdout = holdout_of((list(map(encoded, images)), angles))
+    assert len(holdout.test) / sum(map(len, holdout.parts)) == pytest.approx(0.2, abs=0.04)
+    assert len(set(holdout.test.groups)) >= 8
+
+
+def test_frames_that_a_coco_file_gives_one_video_are_a_group(tmp_path):
+    write_files(tmp_path, [f"images/{row}.png" for row in range(60)])
+    images = [{"id": row, "file_name": f"{row}.png", "video_id": row // 5} for row in range(60)]
+    boxes = [{"image_id": row, "category_id": 1, "bbox": [1, 1, 2 + row % 4, 3]} for row in range(60)]
+    content = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "ship"}]}
+    (tmp_path / "instances.json").write_text(json.dumps(content))
+    assert are_apart(sources_by_part(holdout_of(tmp_path), lambda entry: int(Path(entry.path).stem) // 5))
+
+
+def test_the_first_patients_in_a_test_sheet_are_the_same_ones_if_their_labels_agree():
+    patients = [*(row // 4 for row in range(160)), *(row // 4 for row in range(40))]
+    rows = pd.DataFrame({"image": map(distinct_png, range(200)), "patient": patients, "label": np.mod(patients, 2)})
+    rows.loc[150, "label"], rows["split"] = 0, ["train"] * 160 + ["test"] * 40
+    assert "Left out 40 of the 40 test images" in holdout_of(rows).notes[0]
 
 
 @pytest.mark.parametrize("name", ["{label}/cam{clip}_{number:04}.png", "{label}/take{clip}/{number}.png"])

@@ -48,6 +48,7 @@ def read_coco(survey: Survey, files: Mapping[str, bytes]) -> Annotations:
             continue
         used[path] = own, objects
         found.by_picture = own.by_picture | found.by_picture
+        found.fields = own.fields | found.fields
         found.declared += own.declared
         found.remarks.skipped += own.remarks.skipped
         found.remarks.warnings += own.remarks.warnings
@@ -112,7 +113,7 @@ def _find_pictures(survey: Survey, path: str, images: Any, found: Annotations) -
         if len(own) != 1:
             found.remarks.skip(name, f"{'several files have that name' if own else 'no such file'}, as {path} has it")
         else:
-            pictures[str(image["id"])] = own[0]
+            pictures[str(image["id"])], found.fields[own[0]] = own[0], image
             found.by_picture[own[0]] = Annotation(path, size or real[own[0]], states_size=bool(size))
     return pictures
 

@@ -11,8 +11,10 @@ import numpy as np
 from kiteray.data.dense.geometry import WHOLE_PICTURE, Corners, clipped, fits, has_area
 from kiteray.data.dense.listing import MOST_CLASSES, Remarks, list_labelled
 from kiteray.data.listing import Listing
+from kiteray.data.origins import level_of, read_origins
 from kiteray.data.survey import Survey
 from kiteray.errors import InputError, abbreviate
+from kiteray.tables import Table
 from kiteray.tasks import DETECTION, SEGMENTATION
 from kiteray.tasks.dense_labels import EVERY_CLASS, VOID, Boxes, DenseLabel, Outlines, Size
 
@@ -66,6 +68,8 @@ class Annotations:
     declared: list[str] = field(default_factory=list)
     """The classes that the files name, whether or not any object has them."""
     remarks: Remarks = field(default_factory=Remarks)
+    fields: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What else the files say of each picture, such as its `video_id`."""
 
 
 def list_objects(survey: Survey, found: Annotations) -> Listing:
@@ -97,7 +101,11 @@ def list_objects(survey: Survey, found: Annotations) -> Listing:
     if empty := [picture for picture, annotation in found.by_picture.items() if not annotation.objects]:
         remarks.notes.append(f"Pictures that hold no object count as background: {len(empty):,}, such as {empty[0]}.")
     files = {picture: annotation.file for picture, annotation in found.by_picture.items()}
-    return list_labelled(survey, task, labels, files, remarks, found.source)
+    listing = list_labelled(survey, task, labels, files, remarks, found.source)
+    ids = {name for own in found.fields.values() for name in own if level_of(name) is not None}
+    table = Table(found.source, {name: [own.get(name) for own in found.fields.values()] for name in ids})
+    listing.origins = read_origins(table, {picture: row for row, picture in enumerate(found.fields)}, ())
+    return listing
 
 
 def _check_objects(found: Annotations) -> None:

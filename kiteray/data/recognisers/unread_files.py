@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kiteray.data.decode import SUFFIXES
 from kiteray.data.dense.class_names import CLASS_FILE
 from kiteray.data.dense_formats import annotation_text, dense_format, is_utf8
-from kiteray.data.folders import has_no_suffix, spread, stem_of
+from kiteray.data.folders import spread, stem_of
 from kiteray.data.recognisers.annotations import FOR_ONE_IMAGE, names_images
 from kiteray.data.recognisers.label_texts import hold_labels, is_prose, repeat_classes, speaks_of_labels
 from kiteray.data.sheets import unpacked_name
@@ -17,6 +17,8 @@ from kiteray.data.survey import HEAD_BYTES, NOT_LABELS, Survey
 from kiteray.errors import InputError, abbreviate
 
 TEXTS = tuple(".txt .xml .json .jsonl .geojson .csv .tsv .yaml .yml .cls .pts .ann .gt .lbl .label .labels".split())  # noqa: SIM905
+# These go with a picture, and their numbers are no labels.
+NO_LABELS = (".xmp", ".aae", ".thm", ".tfw", ".jgw", ".pgw", ".wld", ".prj", ".md5", ".sha256")
 TABLES = (".mat", ".pkl", ".xls", ".ods")  # these are named whatever they are called
 BINARIES = (*TABLES, ".npy", ".npz", ".pickle", ".h5", ".hdf5", ".roi", ".xlsx", ".parquet")
 IMAGE_NAME = re.compile(rf"\.({'|'.join(sorted(SUFFIXES))})\b", re.I)
@@ -51,7 +53,7 @@ def _files_by_image(survey: Survey) -> dict[str, dict[str, str]]:
 
     A file in a folder such as `annotations` counts even if its image is not found.
     """
-    others = [path for path in survey.tree.others if path.lower().endswith(TEXTS + BINARIES) or has_no_suffix(path)]
+    others = [path for path in survey.tree.others if not path.lower().endswith(NO_LABELS)]
     if len(others) <= FEW:
         return {}
     images = {stem_of(image).casefold(): image for image in survey.tree.images}
@@ -80,13 +82,14 @@ def _for_each_image(
     paths, is_text = sorted(files), suffix not in BINARIES
     # Neighbours are mostly of one class, so that pairs of them show whether a class has one label.
     shown = [path for start in spread(range(0, len(paths), 2), PAIRS_SHOWN) for path in paths[start : start + 2]]
+    is_named = speaks_of_labels(paths[0], apart_from=files[paths[0]])
+    if is_text and suffix not in TEXTS and not is_named and not _is_text(survey, paths[0]):
+        return None  # they are other media, or images without extensions
     contents = survey.tree.contents(shown if is_text else ())
     if suffix in survey.sidecars and any(dense_format(path, data) for path, data in contents.items()):
         return None  # another recogniser names those
     texts = {path: text for path, data in contents.items() if (text := annotation_text(data).strip()[:HEAD_BYTES])}
     is_garbled = not all(map(is_utf8, texts.values()))
-    if is_garbled and not suffix:
-        return None  # they are images without extensions
     fault = "are not UTF-8 text" if is_garbled else "are in a form that is not read"
     fault = f"are named after the images but {fault}" if any(files.values()) else "match none of the images' names"
     saw = f"{len(paths):,} files, such as {min(texts, default=paths[0])}, that {fault}"
@@ -97,8 +100,11 @@ def _for_each_image(
     }
     if len(paths) < LEAST_SHARE * len(survey.tree.images) or (labels and repeat_classes(texts, own)):
         return UnreadFiles(saw, False, suffix)
-    is_named = speaks_of_labels(paths[0], apart_from=files[paths[0]])
     return UnreadFiles(saw, is_named or not is_text or hold_labels(list(texts.values())), suffix)
+
+
+def _is_text(survey: Survey, path: str) -> bool:
+    return all(is_utf8(annotation_text(data)) for data in survey.tree.contents([path]).values())
 
 
 def _binaries(survey: Survey, known: Collection[str]) -> Iterator[UnreadFiles]:
