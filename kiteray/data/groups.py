@@ -115,8 +115,8 @@ def _why_unsplittable(groups: Sequence[int], strata: Sequence[Hashable], least: 
     if sum(confined.values()) > MOST_CONFINED * len(groups):
         return f"all the images of {abbreviate(sorted(map(str, confined)), 3)} would lie in one group for each class"
     spans = Counter(stratum for stratum, _ in set(zip(strata, groups, strict=True)))
-    if len(spans) > 1 and sum(count >= LEAST_GROUPS for count in spans.values()) < 2:
-        return f"two classes would need {LEAST_GROUPS} groups each, to train, validate and test on"
+    if len(spans) > 1 and sum(count > 1 for count in spans.values()) < 2:
+        return "two classes would need two groups each, to train and to test on"
     return None
 
 

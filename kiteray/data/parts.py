@@ -1,7 +1,7 @@
 """Deciding which entries train, validate and test, so that no group lies in two of those parts."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from kiteray.data.listing import Entry, readable_name
 from kiteray.data.splitting import in_proportion, set_aside
@@ -13,8 +13,8 @@ HELD_OUT_SHARE = 0.2
 MOST_HELD_OUT = 1000
 LEAST_HELD_OUT = 4
 SHARED_VALIDATION = (
-    "There are too few scenes to hold some out for validation too, so its images are near-copies of training images "
-    "and its figures are too high. The test images are unseen."
+    "There are too few groups to hold some out for validation too, so it shares them with training, and its figures "
+    "are too high. The test's groups are unseen."
 )
 
 
@@ -47,7 +47,7 @@ class Parts:
                 example = readable_name(min(entry.path for entry in leaks))
                 share = f"{len(leaks):,} of the {len(own):,} {name} images"
                 self.notes.append(f"Left out {share}, such as {example}, since they {reason}.")
-                if len(self.entries[name]) < LEAST_HELD_OUT or not can_measure(self.entries[name]):
+                if not _is_enough(self.entries[name]):
                     self.entries[name] = []
                     self.drawn.add(name)
             seen.update(map(self.group, self.entries[name]))
@@ -66,10 +66,12 @@ class Parts:
             share = had / before if had else min(HELD_OUT_SHARE, MOST_HELD_OUT / max(1, len(rest)))
             before -= had
             aside = self._set_aside(rest, share, self.avoided if name == TEST else ())
-            if name == VALIDATION and len(aside) < LEAST_HELD_OUT:
-                # With two clips for each class, one can still test, and the other must both train and validate.
-                aside = replace(self, groups={})._set_aside(rest, share, ())
-                self.notes += [SHARED_VALIDATION] * (len(aside) >= LEAST_HELD_OUT)
+            if name == VALIDATION and not _is_enough(aside):
+                # With two clips or patients for each class, one can still test, and the other trains and validates.
+                mixed = self._set_aside(rest, share, (), in_groups=False)
+                if _is_enough(mixed) and SHARED_VALIDATION not in self.notes:
+                    self.notes.append(SHARED_VALIDATION)
+                aside = mixed if _is_enough(mixed) else aside
             self.entries[name], rest = list(aside), [entry for entry in rest if entry not in aside]
         self.entries[TRAINING] = rest
 
@@ -85,15 +87,21 @@ class Parts:
     def _place(self, entry: Entry) -> str:
         return key_of("holdout", self.seed, self.group(entry) or entry.draw_key)
 
-    def _set_aside(self, entries: Iterable[Entry], share: float, avoided: Collection[Entry]) -> dict[Entry, None]:
+    def _set_aside(
+        self, entries: Iterable[Entry], share: float, avoided: Collection[Entry], in_groups: bool = True
+    ) -> dict[Entry, None]:
         by_name: dict[Hashable, list[Entry]] = {}
         for entry in sorted(entries, key=lambda entry: (self._place(entry), entry.path)):
-            by_name.setdefault(self.group(entry) or entry, []).append(entry)
+            by_name.setdefault((in_groups and self.group(entry)) or entry, []).append(entry)
         groups = sorted(by_name.values(), key=lambda group: any(entry in avoided for entry in group))
         classes = [[self.task.stratum(entry.label) for entry in group] for group in groups]
         return dict.fromkeys(entry for number in set_aside(classes, share) for entry in groups[number])
 
 
-def can_measure(entries: Sequence[Entry]) -> bool:
+def can_measure(entries: Iterable[Entry]) -> bool:
     """Whether a split's labels differ. A competition's blanks or zeros can measure nothing."""
     return len({entry.label for entry in entries}) > 1
+
+
+def _is_enough(entries: Collection[Entry]) -> bool:
+    return len(entries) >= LEAST_HELD_OUT and can_measure(entries)

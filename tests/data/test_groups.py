@@ -107,7 +107,6 @@ def test_an_image_without_a_patient_is_its_own_group(tmp_path, nothing):
     ("videos", "why"),
     [
         (LABELS, "only 2 groups"),
-        ([f"v{n // 4 % 4}" for n in ROWS], "two classes would need 3 groups each"),
         (["v" if label == "ill" else own for own, label in zip(PATIENTS, LABELS, strict=True)], "ill would lie in one"),
         (["v"] * 44 + ["a", "b", "c", "d"], "92% of the images"),
     ],

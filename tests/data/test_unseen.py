@@ -111,7 +111,14 @@ def test_too_few_scenes_are_refused_with_the_cause():
 def test_of_two_clips_a_class_one_is_tested_on():
     holdout = holdout_of(([encoded(frame(row // 12, row % 12)) for row in range(48)], [row // 24 for row in range(48)]))
     training, validation, test = sources_by_part(holdout, lambda entry: entry.locator // 12)
-    assert len(test) == 2 and are_apart([training | validation, test]) and "too few scenes" in holdout.notes[0]
+    assert len(test) == 2 and are_apart([training | validation, test]) and "too few groups" in holdout.notes[0]
+
+
+def test_of_two_patients_with_a_rare_finding_one_is_tested_on():
+    rows = pd.DataFrame({"image": map(distinct_png, range(120)), "patient_id": np.arange(120) // 10})
+    holdout = holdout_of(rows.assign(label=np.where(rows.patient_id < 2, "ill", "well")))
+    training, validation, test = sources_by_part(holdout, lambda entry: entry.locator // 10)
+    assert are_apart([training | validation, test]) and all(set(part.labels) == {0, 1} for part in holdout.parts)
 
 
 def test_a_class_that_is_one_clip_is_warned_of():
