@@ -11,6 +11,7 @@ from kiteray.scores.linalg import standardised_rows
 
 RADIUS = 0.78  # of the median distance within a class
 LEAST_IMAGES = 60
+LEAST_DIMENSIONS = 12  # among fewer, independent images have very near neighbours too
 LEAST_DROP, LEAST_ODDS, LEAST_DEVIATIONS = 0.05, 2.2, 3
 
 
@@ -43,7 +44,7 @@ def flattered_accuracy(
 
     It always costs something, since a cluster's images are each other's best evidence.
     """
-    if len(classes) < LEAST_IMAGES or len(set(clusters)) < 2:
+    if len(classes) < LEAST_IMAGES or len(set(clusters)) < 2 or _dimensions(features) < LEAST_DIMENSIONS:
         return None
     inputs = (ScoreInput(features, Labels.of(classes, each), precision=np.float32) for each in (groups, clusters))
     before, after = (class_outputs(each).argmax(axis=1) == each.labels.classes for each in inputs)
@@ -51,3 +52,10 @@ def flattered_accuracy(
     is_clear = lost - gained >= max(LEAST_DROP * len(classes), LEAST_DEVIATIONS * (lost + gained) ** 0.5)
     is_large = before.sum() * (~after).sum() >= LEAST_ODDS * after.sum() * (~before).sum()
     return Accuracies(float(before.mean()), float(after.mean())) if is_clear and is_large else None
+
+
+def _dimensions(features: np.ndarray) -> float:
+    """The participation ratio: how many equally strong directions would spread the features as much."""
+    rows = standardised_rows(features, np.float32)
+    gram = rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows
+    return float(np.trace(gram) ** 2 / np.sum(gram**2))

@@ -7,6 +7,7 @@ SIDE = 32
 QUANTILES = np.linspace(0.05, 0.95, 7)
 LUMA_AND_CHROMA = np.array([[0.3, 0.6, 0.1], [2, -2, 0], [1, 1, -2]], np.float32)
 BLANK_SHARE, BLANK_TOLERANCE = 0.6, 0.02
+STRIPED_SHARE = 0.9  # of the variance
 FREQUENCIES = 7  # on each side of zero
 
 
@@ -22,11 +23,13 @@ def greys(fingerprints: np.ndarray) -> np.ndarray:
     return fingerprints[:, : SIDE**2].astype(np.float32).reshape(-1, SIDE, SIDE)
 
 
-def is_mostly_blank(fingerprints: np.ndarray) -> np.ndarray:
-    """Whether most of each image is one flat grey, as around a letter or a cut-out."""
-    grey = fingerprints[:, : SIDE**2].astype(np.float32)
-    deviations = np.abs(grey - np.median(grey, axis=1, keepdims=True))
-    return np.quantile(deviations, BLANK_SHARE, axis=1) <= BLANK_TOLERANCE * deviations.max(axis=1)
+def is_plain(fingerprints: np.ndarray) -> np.ndarray:
+    """Whether each image is mostly one flat grey, as around a letter or a cut-out, or is little but stripes."""
+    grey = greys(fingerprints)
+    deviations = np.abs(grey - np.median(grey, axis=(1, 2), keepdims=True)).reshape(len(grey), -1)
+    is_blank = np.quantile(deviations, BLANK_SHARE, axis=1) <= BLANK_TOLERANCE * deviations.max(axis=1)
+    in_stripes = np.maximum(*(grey.mean(axis=axis).var(axis=1) for axis in (1, 2)))
+    return is_blank | (in_stripes >= STRIPED_SHARE * grey.var(axis=(1, 2)))
 
 
 def colours(fingerprints: np.ndarray) -> np.ndarray:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kiteray.auditing.alignment import correlations
-from kiteray.auditing.fingerprints import colours, is_mostly_blank, spectra
+from kiteray.auditing.fingerprints import colours, is_plain, spectra
 from kiteray.auditing.neighbours import nearest
 
-REVISION = 2
+REVISION = 3
 NEIGHBOURS, ROUNDS, CHUNK = 4, 3, 4096
 # A distance is the power of the detail that two images do not share, over that of the detail that they do.
 DISTANCES = np.geomspace(0.003, 0.8, 13)  # at which sets are tried
@@ -45,7 +45,7 @@ class NearCopies(NamedTuple):
 class _Images(NamedTuple):
     labels: np.ndarray
     has_classes: bool
-    is_blank: np.ndarray
+    are_plain: np.ndarray
 
 
 def find_near_copies(fingerprints: np.ndarray, labels: np.ndarray, has_classes: bool = True) -> NearCopies:
@@ -55,7 +55,7 @@ def find_near_copies(fingerprints: np.ndarray, labels: np.ndarray, has_classes: 
     if count < 2:
         return found
     chunks = np.split(fingerprints, range(CHUNK, count, CHUNK))
-    *descriptions, is_blank = (np.concatenate(list(map(each, chunks))) for each in (colours, spectra, is_mostly_blank))
+    *descriptions, are_plain = (np.concatenate(list(map(each, chunks))) for each in (colours, spectra, is_plain))
     pairs, distances = np.zeros((0, 2), int), np.zeros(0)
     for number in range(ROUNDS):
         # A large set is its members' only neighbours, so later rounds let one member look beyond it.
@@ -67,7 +67,7 @@ def find_near_copies(fingerprints: np.ndarray, labels: np.ndarray, has_classes: 
             break
         for chunk in np.split(np.stack(np.divmod(codes, count), axis=1), range(CHUNK, len(codes), CHUNK)):
             pairs, distances = np.vstack([pairs, chunk]), np.r_[distances, _distances(fingerprints, chunk)]
-        found = _isolated_sets(pairs, distances, _Images(labels, has_classes, is_blank))
+        found = _isolated_sets(pairs, distances, _Images(labels, has_classes, are_plain))
     return found
 
 
@@ -112,8 +112,8 @@ def _judge(sets: np.ndarray, inner: np.ndarray, outer: np.ndarray, images: _Imag
     from scipy.sparse import coo_array
 
     sizes, is_same, is_distinct = np.bincount(sets), inner <= SAME_PICTURE, outer >= DISTINCT
-    # A figure on a blank ground has no setting that shows another view of it to be of the same scene.
-    has_a_setting = 2 * np.bincount(sets, images.is_blank) < sizes
+    # A plain figure has no setting that shows another view of it to be of the same scene.
+    has_a_setting = 2 * np.bincount(sets, images.are_plain) < sizes
     is_one_scene = is_same | (has_a_setting & (inner <= FARTHEST_PAIR * (sizes - 1)))
     counts = coo_array((np.ones(len(sets)), (sets, images.labels))).tocsr()
     commonest, members = counts.argmax(axis=1), counts.max(axis=1).toarray().ravel()
@@ -126,5 +126,5 @@ def _judge(sets: np.ndarray, inner: np.ndarray, outer: np.ndarray, images: _Imag
         leaves_enough = is_small
     # A scene with several labels is a fixed camera's, where the differences are the task, unless it is one of many.
     is_a_set = is_one_scene & np.where(has_one_label, leaves_enough, is_distinct & is_small & (sizes > 2))
-    is_whole_class = is_one_scene & has_one_label & is_distinct & ~leaves_enough & images.has_classes
-    return is_a_set | (is_same & (sizes <= MOST_SAVES)), is_whole_class & (sizes > MOST_SAVES)
+    is_whole_class = has_a_setting & has_one_label & is_distinct & ~leaves_enough & images.has_classes
+    return is_a_set | (is_same & (sizes <= MOST_SAVES)), is_whole_class & is_one_scene & (sizes > MOST_SAVES)

@@ -64,9 +64,10 @@ def test_photographs_decoded_once_for_several_models_score_as_for_each_alone(tin
 
 
 @torch.no_grad()
-def test_scores_are_those_of_the_models_own_features(shapes):
+@pytest.mark.parametrize(("squash", "resizing"), [(False, {}), (None, {"crop_mode": "squash", "crop_pct": 1})])
+def test_scores_are_those_of_the_models_own_features(shapes, squash, resizing):
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model) | {"input_size": 64})
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model) | {"input_size": 64} | resizing)
     paths, labels = zip(*rows_of(shapes), strict=True)
     batch = torch.stack([transform(Image.open(shapes / path)) for path in paths])
     features, probabilities = (
@@ -74,7 +75,7 @@ def test_scores_are_those_of_the_models_own_features(shapes):
         model(batch).softmax(1),
     )
     names = ["ta", "ks", "probe", "leep", "heuristic"]
-    [row] = rank(shapes, "resnet18.a1_in1k", resolution=64, scores=names).ranking
+    [row] = rank(shapes, "resnet18.a1_in1k", resolution=64, squash=squash, scores=names).ranking
     for name in names:
         expected = kiteray.score(name, features, labels, probabilities=probabilities, depth=20, source_images=1_281_167)
         assert row.scores[name].value == pytest.approx(expected, abs=1e-4)

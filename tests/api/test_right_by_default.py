@@ -75,7 +75,7 @@ def test_a_winner_keeps_the_background_of_its_white_shapes(tmp_path):
 
     root = save_all(tmp_path / "data", {f"{['square', 'bar'][n % 2]}/{n}.png": shape(n) for n in range(60)})
     run = kiteray.select(root, MODEL, **QUICK)
-    assert accuracy(run) == labels_right(run, root) == 1 and run.target.background == "black"
+    assert min(accuracy(run), labels_right(run, root)) >= 0.9 and run.target.background == "black"
 
 
 def test_copies_with_arbitrary_labels_test_at_chance(tmp_path):

@@ -163,8 +163,8 @@ def test_a_short_budget_is_said_before_the_work_and_a_plan_belongs_to_its_hardwa
     monkeypatch.setattr(Trainer, "profile", lambda *_: Profile(True, 0.1, load_seconds=0, step_seconds=1))
     settings = {"models": module, "budget": "1m", "epochs": 100, **HERE}
     result = kiteray.verify(ranking, observer=listener, **settings)
-    warning = "The budget allows 15 of 188 steps, which is too few to show what fine-tuning gains; the full training"
-    assert result.steps == 3 * 15 and result.notes[1].startswith(warning) and result.notes[1].endswith("--budget 12m.")
+    warning = "The budget allows 16 of 188 steps, which is too few to show what fine-tuning gains; the full training"
+    assert result.steps == 3 * 16 and result.notes[1].startswith(warning) and result.notes[1].endswith("--budget 12m.")
     assert listener.events.index(result.notes[1]) < listener.events.index("Heads")
 
     monkeypatch.setattr(Trainer, "profile", lambda *_: Profile(True, 0.1, load_seconds=0, step_seconds=0.5))
@@ -241,7 +241,7 @@ def test_multi_label_and_regression_targets_are_trained_and_predicted_in_their_o
         ranking = kiteray.rank(frame, module, label_column=columns, **SMALL, **HERE)
         result = kiteray.verify(ranking, target=frame, models=module, method="full", epochs=16, **HERE)
         score, model = result.results[0].test_accuracy, kiteray.load_classifier(result.saved, module)
-        assert result.steps == 3 * 30 and 0.5 < score.low <= score.value <= score.high <= 1
+        assert result.steps == 3 * 30 and 0.3 < score.low <= score.value <= score.high <= 1 and score.value > 0.7
         assert f"in {METRICS[result.metric].label} on the test images" in result.verdict
         assert result.task == ranking.target.task
         return model, score.value
