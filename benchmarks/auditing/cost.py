@@ -37,7 +37,7 @@ pixels = np.frombuffer(gzip.decompress((FASHION / "train-images-idx3-ubyte.gz").
 labels = np.frombuffer(gzip.decompress((FASHION / "train-labels-idx1-ubyte.gz").read_bytes())[8:], np.uint8)
 clothes = [Image.fromarray(each).convert("RGB") for each in pixels.reshape(-1, 28, 28)]
 seconds_for(clothes[:100], labels[:100])
-for count in (1000, 8000, 60_000):
+for count in (1000, 8000, 32_000):
     seconds, share = seconds_for(clothes[:count], labels[:count])
     print(f"{count:6,} images: {seconds:5.1f} s, {1000 * seconds / count:.2f} ms each, {share:.1%} in sets", flush=True)
 

@@ -63,7 +63,7 @@ def verify(
         ),
     ] = None,
     augmentation: Annotated[
-        str | None, option("none, light or strong. Default: light, which only crops.", panel=TRAINING, metavar="NAME")
+        str | None, option("none, light or strong. Default: light, which only moves.", panel=TRAINING, metavar="NAME")
     ] = None,
     mirror: Annotated[
         bool | None,

@@ -91,7 +91,7 @@ def verify(
             is more.
         recipes: Any of `gentle`, `layer-wise` and `live`. By default each model tries all that suit it.
         learning_rates: The rates at which to try each recipe. By default the rate follows from the weights' scale.
-        augmentation: `none`, `light` or `strong`. The default is `light`, which only crops.
+        augmentation: `none`, `light` or `strong`. The default is `light`, which moves and scales pictures.
         mirror: Whether training images may be flipped left to right. The default is False.
         max_images: The most images to train on. The default is 4000.
         seed: The seed of the splits and the training. The default is the run's.

@@ -9,6 +9,7 @@ from kiteray.keys import seed_of
 from kiteray.training.recipes import BATCH, Schedule
 
 LEAST_AREA = {"light": 0.7, "strong": 0.35}  # of a random crop
+MOST_MARGIN = 0.1  # of a side
 
 
 def batch_rows(images: int, seed: int, step: int, batch: int = BATCH) -> np.ndarray:
@@ -24,7 +25,7 @@ def augment(pixels: np.ndarray, schedule: Schedule, step: int) -> Tensor:
     size = pixels.shape[1]
     by_strength = {
         "none": [v2.Identity()],
-        "light": [v2.RandomResizedCrop(size, scale=(LEAST_AREA["light"], 1))],
+        "light": [_shrink],
         "strong": [v2.RandomResizedCrop(size, scale=(LEAST_AREA["strong"], 1)), v2.TrivialAugmentWide()],
     }
     transform = v2.Compose(
@@ -33,3 +34,10 @@ def augment(pixels: np.ndarray, schedule: Schedule, step: int) -> Tensor:
     with torch.random.fork_rng(devices=[]):  # torchvision draws from the global generator
         torch.default_generator.manual_seed(seed_of("augment", schedule.seed, step))
         return torch.stack([transform(image.permute(2, 0, 1)).permute(1, 2, 0) for image in torch.tensor(pixels)])
+
+
+def _shrink(image: Tensor) -> Tensor:
+    """Move and scale a picture by random margins. A crop would do that too, but can cut off the mark that labels it."""
+    size = image.shape[-1]
+    margins = torch.randint(round(MOST_MARGIN * size) + 1, (4,)).tolist()
+    return v2.functional.resize(v2.functional.pad(image, margins, padding_mode="edge"), [size, size])

@@ -10,7 +10,7 @@ from kiteray.models.info import ModelInfo
 from kiteray.settings import Augmentation, RecipeName
 from kiteray.tasks.base import BATCH, Head, MapHead, Task
 
-REVISION = 2  # raise it when training changes, so that cached trials are not used
+REVISION = 3  # raise it when training changes, so that cached trials are not used
 
 
 @dataclass(frozen=True)

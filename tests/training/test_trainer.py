@@ -131,3 +131,10 @@ def test_images_are_mirrored_only_if_that_is_allowed_and_the_callers_generator_i
     assert flipped(augmented("light")) == 0 < 0.2 < flipped(augmented("light", mirror=True)) < 0.8
     changes = [np.abs(augmented(strength) - ramp).mean() for strength in ("none", "light", "strong")]
     assert 0 == changes[0] < changes[1] < changes[2] / 2 and torch.equal(before, torch.get_rng_state())
+
+
+def test_the_default_augmentation_cuts_off_no_corner():
+    pixels = np.zeros((BATCH, 64, 64, 3), np.uint8)
+    pixels[:, 1:4, 1:4, 0] = pixels[:, -4:-1, -4:-1, 1] = 255
+    images = augment(pixels, Schedule(LIVE, 9, 0, "light", False), 0).numpy()
+    assert (images[..., :2].max(axis=(1, 2)) > 200).all() and len(np.unique(images, axis=0)) > BATCH / 2
