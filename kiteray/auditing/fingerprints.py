@@ -23,13 +23,18 @@ def greys(fingerprints: np.ndarray) -> np.ndarray:
     return fingerprints[:, : SIDE**2].astype(np.float32).reshape(-1, SIDE, SIDE)
 
 
+def fullness(fingerprints: np.ndarray) -> np.ndarray:
+    """How far most of each image is from its usual grey, as a share of how far any of it is."""
+    grey = greys(fingerprints).reshape(len(fingerprints), -1)
+    deviations = np.abs(grey - np.median(grey, axis=1, keepdims=True))
+    return np.quantile(deviations, BLANK_SHARE, axis=1) / np.maximum(deviations.max(axis=1), 1e-6)
+
+
 def is_plain(fingerprints: np.ndarray) -> np.ndarray:
     """Whether each image is mostly one flat grey, as around a letter or a cut-out, or is little but stripes."""
     grey = greys(fingerprints)
-    deviations = np.abs(grey - np.median(grey, axis=(1, 2), keepdims=True)).reshape(len(grey), -1)
-    is_blank = np.quantile(deviations, BLANK_SHARE, axis=1) <= BLANK_TOLERANCE * deviations.max(axis=1)
     in_stripes = np.maximum(*(grey.mean(axis=axis).var(axis=1) for axis in (1, 2)))
-    return is_blank | (in_stripes >= STRIPED_SHARE * grey.var(axis=(1, 2)))
+    return (fullness(fingerprints) <= BLANK_TOLERANCE) | (in_stripes >= STRIPED_SHARE * grey.var(axis=(1, 2)))
 
 
 def colours(fingerprints: np.ndarray) -> np.ndarray:

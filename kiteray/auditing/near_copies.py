@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kiteray.auditing.alignment import correlations
-from kiteray.auditing.fingerprints import colours, is_plain, spectra
+from kiteray.auditing.fingerprints import colours, fullness, is_plain, spectra
 from kiteray.auditing.neighbours import nearest
 
-REVISION = 3
+REVISION = 4
 NEIGHBOURS, ROUNDS, CHUNK = 4, 3, 4096
 # A distance is the power of the detail that two images do not share, over that of the detail that they do.
 DISTANCES = np.geomspace(0.003, 0.8, 13)  # at which sets are tried
@@ -21,6 +21,7 @@ FARTHEST_PAIR = 0.25  # two images may agree a little by chance, and several sel
 GAP_TO_NEAREST, GAP_TO_USUAL = 5, 25  # how many times farther than its own members a set's look-alikes must be
 OTHER_COLOURS, MOST_COLOUR_FACTOR = 0.6, 5  # colours that differ by the first double a distance
 SAME_PICTURE, MOST_SAVES = 0.04, 8
+LEAST_FULLNESS = 0.14  # a class of bold figures on faint grounds agrees in its figure, and is no one scene
 DISTINCT = 1.5  # a set with no look-alike this near is a scene of its own
 SMALL_SHARE = 0.2  # of all images, so that there are enough such sets to hold some out
 MOST_OF_A_CLASS, MOST_OF_A_CLASS_IF_DISTINCT = 0.45, 0.9
@@ -46,6 +47,7 @@ class _Images(NamedTuple):
     labels: np.ndarray
     has_classes: bool
     are_plain: np.ndarray
+    fullness: np.ndarray
 
 
 def find_near_copies(fingerprints: np.ndarray, labels: np.ndarray, has_classes: bool = True) -> NearCopies:
@@ -55,7 +57,8 @@ def find_near_copies(fingerprints: np.ndarray, labels: np.ndarray, has_classes: 
     if count < 2:
         return found
     chunks = np.split(fingerprints, range(CHUNK, count, CHUNK))
-    *descriptions, are_plain = (np.concatenate(list(map(each, chunks))) for each in (colours, spectra, is_plain))
+    describers = colours, spectra, is_plain, fullness
+    *descriptions, are_plain, filled = (np.concatenate(list(map(each, chunks))) for each in describers)
     pairs, distances = np.zeros((0, 2), int), np.zeros(0)
     for number in range(ROUNDS):
         # A large set is its members' only neighbours, so later rounds let one member look beyond it.
@@ -67,7 +70,7 @@ def find_near_copies(fingerprints: np.ndarray, labels: np.ndarray, has_classes: 
             break
         for chunk in np.split(np.stack(np.divmod(codes, count), axis=1), range(CHUNK, len(codes), CHUNK)):
             pairs, distances = np.vstack([pairs, chunk]), np.r_[distances, _distances(fingerprints, chunk)]
-        found = _isolated_sets(pairs, distances, _Images(labels, has_classes, are_plain))
+        found = _isolated_sets(pairs, distances, _Images(labels, has_classes, are_plain, filled))
     return found
 
 
@@ -126,5 +129,6 @@ def _judge(sets: np.ndarray, inner: np.ndarray, outer: np.ndarray, images: _Imag
         leaves_enough = is_small
     # A scene with several labels is a fixed camera's, where the differences are the task, unless it is one of many.
     is_a_set = is_one_scene & np.where(has_one_label, leaves_enough, is_distinct & is_small & (sizes > 2))
-    is_whole_class = has_a_setting & has_one_label & is_distinct & ~leaves_enough & images.has_classes
+    is_full = np.bincount(sets, images.fullness) >= LEAST_FULLNESS * sizes
+    is_whole_class = has_a_setting & is_full & has_one_label & is_distinct & ~leaves_enough & images.has_classes
     return is_a_set | (is_same & (sizes <= MOST_SAVES)), is_whole_class & is_one_scene & (sizes > MOST_SAVES)
