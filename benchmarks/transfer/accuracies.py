@@ -3,8 +3,7 @@
 import pandas as pd
 from recipe import POOLS, read
 
-from kiteray.training.recipes import REVISION
-
+REVISION = 2  # of kiteray's training when the truth was recorded; rows of two revisions are not comparable
 CASE = ["pool", "target", "model"]
 
 _RECORDED = read("trials.csv").query(f"revision == {REVISION}")
