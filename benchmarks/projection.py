@@ -32,7 +32,7 @@ from kiteray.models.skeletons import Skeletons
 from kiteray.models.zoos import ZOOS
 from kiteray.scores.labels import Labels
 from kiteray.scores.measure import measure
-from kiteray.selection.stored_inputs import StoredInput
+from kiteray.ranking.stored_inputs import StoredInput
 from kiteray.settings import RankSettings
 from kiteray.store.cache import Cache
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 import kiteray
-from kiteray.selection.stages import Deadline
+from kiteray.execution.stages import Deadline
 from samples import make_hf_folder, make_shapes, make_timm_weights
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

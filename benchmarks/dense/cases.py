@@ -7,7 +7,7 @@ from pathlib import Path
 from kiteray.data.holding_out import draw_holdout
 from kiteray.data.holdout import Holdout
 from kiteray.execution.session import IN_PROCESS
-from kiteray.selection.opening import open_target
+from kiteray.pipeline.opening import open_target
 from kiteray.settings import VerifySettings
 
 HERE = Path(__file__).resolve().parent

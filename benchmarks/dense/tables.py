@@ -12,7 +12,7 @@ from markdown_tables import show
 
 from kiteray.scores.judging import judge, static_order
 from kiteray.scores.table import SCORES
-from kiteray.selection.shortlist import choose_shortlist
+from kiteray.search.shortlist import choose_shortlist
 from kiteray.settings import SelectSettings
 
 TRIALS, FROZEN, REFERENCE = map(cases.read, (cases.TRIALS, cases.SCORES, cases.REFERENCE))

@@ -13,9 +13,9 @@ from kiteray.execution.engine import Engine
 from kiteray.execution.session import IN_PROCESS, run_in_session
 from kiteray.models.names import parse_name
 from kiteray.progress import Observer
-from kiteray.selection.budget import ROUNDS
-from kiteray.selection.map_trials import open_runner
-from kiteray.selection.trials import Candidate, Trial, TrialRunner
+from kiteray.search.budget import ROUNDS
+from kiteray.search.map_trials import open_runner
+from kiteray.search.trials import Candidate, Trial, TrialRunner
 from kiteray.tasks.base import DIVERGED, Metrics
 from kiteray.training.recipes import Schedule, recipes_for
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from kiteray.selection.finetuning import survivors
+from kiteray.search.finetuning import survivors
 
 
 class Checkpoint(NamedTuple):

@@ -12,7 +12,7 @@ import kiteray
 from kiteray.data.sampling import draw_samples
 from kiteray.execution.allocator import keep_freed_memory
 from kiteray.models.info import Twin
-from kiteray.selection.opening import open_target
+from kiteray.pipeline.opening import open_target
 from kiteray.settings import RankSettings
 
 RESOLUTION = 64

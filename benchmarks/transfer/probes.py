@@ -21,7 +21,7 @@ from kiteray.execution.allocator import keep_freed_memory
 from kiteray.models.info import FEATURES
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.table import SCORES
-from kiteray.selection.opening import open_target
+from kiteray.pipeline.opening import open_target
 from kiteray.settings import RankSettings
 
 POOL = POOLS["families"]

@@ -14,7 +14,7 @@ import pandas as pd
 from halving import Checkpoint, Curve, as_select, better_half, replay
 from recipe import HERE
 
-from kiteray.selection.budget import ROUNDS
+from kiteray.search.budget import ROUNDS
 from kiteray.settings import SelectSettings
 
 EPOCHS, DRAWS, RECIPES = 50, 200, 3

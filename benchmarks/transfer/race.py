@@ -20,7 +20,7 @@ from kiteray.scores.measure import measure
 from kiteray.scores.race import contenders, stage_sizes
 from kiteray.scores.table import DEFAULT_ORDER, SCORES
 from kiteray.scores.uncertainty import Estimate
-from kiteray.selection.opening import open_target
+from kiteray.pipeline.opening import open_target
 from kiteray.settings import RankSettings, VerifySettings
 
 RESOLUTIONS = {"families": (48, 80), "sources": (48, 64)}

@@ -18,7 +18,7 @@ from torchvision.transforms import v2
 
 import kiteray
 from kiteray.data.holding_out import draw_holdout
-from kiteray.selection.opening import open_target
+from kiteray.pipeline.opening import open_target
 from kiteray.settings import VerifySettings
 
 BATCH = 32

@@ -22,7 +22,7 @@ from kiteray.execution.session import IN_PROCESS, Session
 from kiteray.models.info import FEATURES, PROBABILITIES, Network, Twin
 from kiteray.scores.inputs import Options, Provenance, ScoreInput
 from kiteray.scores.table import IMAGE_SCORES
-from kiteray.selection.opening import open_target
+from kiteray.pipeline.opening import open_target
 from kiteray.settings import RankSettings
 
 BY_SIZE = (*KITE, "ks", "probe", "probe-accuracy")

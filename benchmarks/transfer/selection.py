@@ -12,9 +12,9 @@ from halving import Checkpoint, Curve, Rule, as_select, better_half, keep_all, r
 from recipe import read
 
 from kiteray.scores.judging import static_order
-from kiteray.selection.allocation import Circumstances, Contender, allocate, by_priority, recipes_by_priority
-from kiteray.selection.budget import PREDICTIONS_PER_STEP
-from kiteray.selection.shortlist import choose_shortlist
+from kiteray.search.allocation import Circumstances, Contender, allocate, by_priority, recipes_by_priority
+from kiteray.search.budget import PREDICTIONS_PER_STEP
+from kiteray.search.shortlist import choose_shortlist
 from kiteray.settings import SelectSettings
 from kiteray.training.recipes import Profile, recipes_for
 

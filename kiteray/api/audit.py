@@ -23,7 +23,7 @@ from kiteray.models.zoos import AUDIT_MODEL, choose_one
 from kiteray.progress import LogObserver, Meter, Observer
 from kiteray.report.audit import MOST_OF_A_SET, Audit, audit_page, by_issue
 from kiteray.report.files import RANKING_SUFFIXES, check_output, save_result
-from kiteray.selection.opening import announce_reading, open_model, open_target
+from kiteray.pipeline.opening import announce_reading, open_model, open_target
 from kiteray.settings import ExtractionSettings
 from kiteray.store.location import Location
 

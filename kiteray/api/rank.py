@@ -8,7 +8,7 @@ from kiteray.api.arguments import given, public
 from kiteray.progress import LogObserver, Observer
 from kiteray.report.ranking import Ranking
 from kiteray.scores.inputs import Kernel
-from kiteray.selection.ranking import rank_target
+from kiteray.pipeline.ranking import rank_target
 from kiteray.settings import Init, LicenceRule, RankSettings
 
 

@@ -9,7 +9,7 @@ from kiteray.api.arguments import given, public
 from kiteray.progress import LogObserver, Observer
 from kiteray.report.ranking import Ranking
 from kiteray.scores.inputs import Kernel
-from kiteray.selection.selecting import select_for_target
+from kiteray.pipeline.selecting import select_for_target
 from kiteray.settings import Init, LicenceRule, SelectSettings
 
 

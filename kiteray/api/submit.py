@@ -11,9 +11,9 @@ from kiteray.jobs.bundle import pack
 from kiteray.jobs.client import JobClient
 from kiteray.progress import LogObserver, Observer
 from kiteray.scores.inputs import Kernel
-from kiteray.selection.drawers import Drawer, OnDisk
-from kiteray.selection.ranking import prepare
-from kiteray.selection.selecting import prepare_selection
+from kiteray.pipeline.drawers import Drawer, OnDisk
+from kiteray.pipeline.ranking import prepare
+from kiteray.pipeline.selecting import prepare_selection
 from kiteray.settings import Init, LicenceRule, RankSettings, SelectSettings
 from kiteray.store.cache import Cache
 from kiteray.store.home import data_folder, scratch_folder

@@ -24,11 +24,11 @@ from kiteray.report.files import check_output
 from kiteray.report.ranking import Ranking
 from kiteray.report.verification import Verification
 from kiteray.results.target import TargetSummary
-from kiteray.selection.drawers import Drawer, worker_drawer
-from kiteray.selection.opening import announce_reading, open_target
-from kiteray.selection.stages import Deadline, StageLoop
-from kiteray.selection.trials import Candidate
-from kiteray.selection.verification import store_verification, verify_shortlist
+from kiteray.pipeline.drawers import Drawer, worker_drawer
+from kiteray.pipeline.opening import announce_reading, open_target
+from kiteray.execution.stages import Deadline, StageLoop
+from kiteray.search.trials import Candidate
+from kiteray.pipeline.verification import store_verification, verify_shortlist
 from kiteray.settings import TargetSettings, VerifySettings
 
 INHERITED = (*TargetSettings.model_fields, "resolution", "squash", "precision", "seed", "metric")

@@ -22,8 +22,8 @@ from kiteray.results.diagnostics import DrawnLabel
 from kiteray.results.target import TargetSummary
 from kiteray.scores.labels import Labels
 from kiteray.scores.thresholds import RULES
-from kiteray.selection.ranking import RankRequest
-from kiteray.selection.selecting import SelectRequest
+from kiteray.pipeline.ranking import RankRequest
+from kiteray.pipeline.selecting import SelectRequest
 from kiteray.settings import RankSettings, SelectSettings
 from kiteray.store.home import scratch_folder
 from kiteray.text import byte_size

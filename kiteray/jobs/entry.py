@@ -12,8 +12,8 @@ from kiteray.jobs.winners import SavedWinner
 from kiteray.progress import LOG, LogObserver
 from kiteray.report.ranking import NothingRanked
 from kiteray.results.diagnostics import stored_diagnostics
-from kiteray.selection.ranking import execute
-from kiteray.selection.selecting import SelectRequest, execute_selection
+from kiteray.pipeline.ranking import execute
+from kiteray.pipeline.selecting import SelectRequest, execute_selection
 
 
 def main() -> int:

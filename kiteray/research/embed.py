@@ -27,7 +27,7 @@ from kiteray.results.target import Skipped
 from kiteray.scores.embedding import Form, Statistics
 from kiteray.scores.labels import Labels
 from kiteray.scores.thresholds import resolve_rule
-from kiteray.selection.opening import open_target, require_classes
+from kiteray.pipeline.opening import open_target, require_classes
 from kiteray.settings import ThresholdedSettings
 from kiteray.store.embeddings import Names, Recipe, read_recipe, write_embedding
 from kiteray.tasks.base import PartialTags

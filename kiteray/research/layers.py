@@ -22,7 +22,7 @@ from kiteray.results.target import TargetSummary
 from kiteray.scores.ks import strongest
 from kiteray.scores.signed_ks import signed_ks
 from kiteray.scores.thresholds import Thresholds, find_thresholds, resolve_rule, shuffled_ks
-from kiteray.selection.opening import announce_target, open_model, open_target, require_classes
+from kiteray.pipeline.opening import announce_target, open_model, open_target, require_classes
 from kiteray.settings import ExtractionSettings, SampleSettings
 from kiteray.text import figure, sections, table
 

@@ -20,7 +20,7 @@ from kiteray.research.layers import layer_activations
 from kiteray.scores.refit import Refit, refit
 from kiteray.scores.signed_ks import signed_ks
 from kiteray.scores.thresholds import find_thresholds
-from kiteray.selection.opening import announce_target, open_target, require_classes
+from kiteray.pipeline.opening import announce_target, open_target, require_classes
 from kiteray.settings import ExtractionSettings
 from kiteray.store.location import Location
 from kiteray.tables import read_table

@@ -12,9 +12,9 @@ from kiteray.execution.session import Session
 from kiteray.models.heartbeat import listening
 from kiteray.progress import LogObserver
 from kiteray.report.ranking import Ranking
-from kiteray.selection.drawers import worker_drawer
-from kiteray.selection.ranking import draw_request, execute, open_inputs
-from kiteray.selection.selecting import draw_selection, execute_selection
+from kiteray.pipeline.drawers import worker_drawer
+from kiteray.pipeline.ranking import draw_request, execute, open_inputs
+from kiteray.pipeline.selecting import draw_selection, execute_selection
 from kiteray.service import workload
 from kiteray.service.config import ServiceConfig
 from kiteray.service.intake import settings_of, target_of

@@ -80,7 +80,7 @@ def damaged(shapes, tmp_path):
 
 
 def test_without_an_observer_the_plan_and_warnings_are_logged(damaged, monkeypatch, caplog):
-    monkeypatch.setattr("kiteray.selection.ranking.execute", lambda request, observer: None)
+    monkeypatch.setattr("kiteray.pipeline.ranking.execute", lambda request, observer: None)
     with caplog.at_level(logging.INFO, "kiteray"):
         kiteray.rank(damaged, observer=kiteray.Observer())
         assert not caplog.records

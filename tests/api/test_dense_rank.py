@@ -9,7 +9,7 @@ import factories
 import kiteray
 from box_pairs import make_box_pairs
 from kiteray.jobs.bundle import pack, unpack
-from kiteray.selection.ranking import prepare
+from kiteray.pipeline.ranking import prepare
 from samples import QUICK, values_of
 
 pytestmark = pytest.mark.usefixtures("engine")

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 import kiteray
 from kiteray import InputError, ModelError
 from kiteray.jobs.holdouts import holdout_from, holdout_json
-from kiteray.selection.selecting import prepare_selection
+from kiteray.pipeline.selecting import prepare_selection
 from kiteray.tasks.box_metrics import CORNERS
 from kiteray_cli.main import app
 from scenes import OBJECTS, make_boxes, make_masks, scene

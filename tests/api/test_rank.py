@@ -16,7 +16,7 @@ from kiteray.execution.ray_executor import RayExecutor
 from kiteray.progress import Observer
 from kiteray.scores import cost
 from kiteray.scores.table import DEFAULT_SCORES, SCORES
-from kiteray.selection.recommendation import recommend
+from kiteray.ranking.recommendation import recommend
 from kiteray.text import chance
 from kiteray_cli.main import app
 from samples import QUICK, encoded, make_timm_weights, rows_of, shape_image, values_of

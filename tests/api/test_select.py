@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import factories
 import kiteray
-from kiteray.selection.selecting import prepare_selection
+from kiteray.pipeline.selecting import prepare_selection
 from kiteray_cli.main import app
 from samples import Timekeeper, make_shapes, rows_of
 

@@ -5,7 +5,7 @@ import pytest
 import kiteray
 from downloads import MASK, files, rows, write
 from kiteray.jobs.bundle import pack, unpack
-from kiteray.selection.ranking import prepare
+from kiteray.pipeline.ranking import prepare
 
 MODEL, ENGINE = "python:factories:small", {"address": "in-process"}
 SOURCE = "the column animal of truth.csv"

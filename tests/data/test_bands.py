@@ -8,7 +8,7 @@ from PIL import Image
 import kiteray
 from downloads import encoded, files, kind, photo, write
 from kiteray.data.sampling import draw_samples
-from kiteray.selection.opening import open_target
+from kiteray.pipeline.opening import open_target
 from kiteray.settings import TargetSettings
 
 

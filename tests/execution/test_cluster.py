@@ -120,7 +120,7 @@ def test_a_joined_cluster_ranks_alike_and_gets_everything_back(cluster, private,
 def test_a_driver_whose_node_has_its_files_touches_no_image_and_no_feature(
     cluster, private, shapes, models, expected, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("kiteray.selection.drawers.MOST_READ_BY_THE_DRIVER", 0)
+    monkeypatch.setattr("kiteray.pipeline.drawers.MOST_READ_BY_THE_DRIVER", 0)
     settings = QUICK | {"address": cluster.address, "thumbnails": False}
     own = pytest.approx({key: value for key, value in expected.items() if key[0] == models[1]}, abs=1e-4)
     with kiteray.session():
@@ -159,7 +159,7 @@ def test_a_driver_whose_node_has_its_files_selects_and_verifies_without_the_data
 
     with kiteray.session():
         expected = losses(None)
-    monkeypatch.setattr("kiteray.selection.drawers.MOST_READ_BY_THE_DRIVER", 0)
+    monkeypatch.setattr("kiteray.pipeline.drawers.MOST_READ_BY_THE_DRIVER", 0)
     for kind, name in (
         (Target, "read"),
         (Span, "read"),

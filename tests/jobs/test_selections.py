@@ -14,8 +14,8 @@ from downloads import files, rows, write
 from kiteray.api.runs import look_up, stored_runs
 from kiteray.jobs.bundle import pack, unpack
 from kiteray.jobs.winners import SavedWinner, fetch_winner
-from kiteray.selection.ranking import prepare
-from kiteray.selection.selecting import prepare_selection
+from kiteray.pipeline.ranking import prepare
+from kiteray.pipeline.selecting import prepare_selection
 from kiteray.store.job_records import JobRecord, JobRecords
 from kiteray.store.runs import Records
 from kiteray_cli.main import app

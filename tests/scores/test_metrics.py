@@ -14,7 +14,7 @@ from kiteray.scores.metrics import OF_CLASSES, OF_TAGS
 from kiteray.scores.ridge import probe_of_guessing
 from kiteray.scores.table import SCORES
 from kiteray.scores.uncertainty import Estimate, tiers
-from kiteray.selection.scorer import options_for
+from kiteray.ranking.scorer import options_for
 from kiteray.settings import RankSettings
 
 CLASSES = np.arange(300) % 6

@@ -14,7 +14,7 @@ from kiteray.report.mistakes import wrong_tags
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.ridge import probe, probe_accuracy, probe_of_guessing
-from kiteray.selection.selecting import prepare_selection
+from kiteray.pipeline.selecting import prepare_selection
 from kiteray.tasks import MULTI_LABEL
 from kiteray.tasks.base import Encoding
 

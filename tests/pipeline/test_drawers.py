@@ -8,8 +8,8 @@ import kiteray
 from kiteray.data.holding_out import draw_holdout
 from kiteray.data.sampling import draw_samples
 from kiteray.models.heartbeat import listening
-from kiteray.selection.drawers import worker_drawer
-from kiteray.selection.opening import open_target
+from kiteray.pipeline.drawers import worker_drawer
+from kiteray.pipeline.opening import open_target
 from kiteray.settings import VerifySettings
 
 SETTINGS = VerifySettings(address="in-process")
@@ -17,7 +17,7 @@ SETTINGS = VerifySettings(address="in-process")
 
 @pytest.fixture(autouse=True)
 def _every_draw_is_large(monkeypatch):
-    monkeypatch.setattr("kiteray.selection.drawers.MOST_READ_BY_THE_DRIVER", 0)
+    monkeypatch.setattr("kiteray.pipeline.drawers.MOST_READ_BY_THE_DRIVER", 0)
 
 
 def draw(target, keep):

@@ -13,7 +13,7 @@ from kiteray.scores.halves import why_no_halves
 from kiteray.scores.measure import Measurement
 from kiteray.scores.table import SCORES
 from kiteray.scores.uncertainty import Estimate, chances_of_best, overlap_of, tiers
-from kiteray.selection.scorer import Measured
+from kiteray.ranking.scorer import Measured
 from kiteray.settings import RankSettings
 
 

@@ -2,7 +2,7 @@ import asyncio
 from typing import NamedTuple
 
 from kiteray import ModelError, Observer
-from kiteray.selection.stages import Deadline, Stage, StageLoop
+from kiteray.execution.stages import Deadline, Stage, StageLoop
 
 
 class Model(NamedTuple):

@@ -11,7 +11,7 @@ from kiteray.execution.engine import Engine
 from kiteray.keys import key_of
 from kiteray.models.info import ModelInfo, Network
 from kiteray.results.target import TargetSummary
-from kiteray.selection.allocation import (
+from kiteray.search.allocation import (
     FEWEST_STEPS,
     Allowance,
     Circumstances,
@@ -22,12 +22,12 @@ from kiteray.selection.allocation import (
     recipes_by_priority,
     seconds_needed,
 )
-from kiteray.selection.budget import SAFETY
-from kiteray.selection.data_checks import audit_in_a_line, without_easy_images
-from kiteray.selection.finetuning import FineTuning
-from kiteray.selection.map_trials import open_runner
-from kiteray.selection.stages import Stage, StageLoop
-from kiteray.selection.trials import Candidate
+from kiteray.search.budget import SAFETY
+from kiteray.pipeline.data_checks import audit_in_a_line, without_easy_images
+from kiteray.search.finetuning import FineTuning
+from kiteray.search.map_trials import open_runner
+from kiteray.execution.stages import Stage, StageLoop
+from kiteray.search.trials import Candidate
 from kiteray.settings import SelectSettings
 from kiteray.text import duration
 from kiteray.training.recipes import Profile, recipes_for

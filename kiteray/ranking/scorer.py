@@ -20,8 +20,8 @@ from kiteray.scores.halves import has_rare_classes
 from kiteray.scores.inputs import Options, Provenance
 from kiteray.scores.measure import Measurement, Piece, joined, measure_parts
 from kiteray.scores.table import SCORES
-from kiteray.selection.stages import Count
-from kiteray.selection.stored_inputs import StoredInput
+from kiteray.execution.stages import Count
+from kiteray.ranking.stored_inputs import StoredInput
 from kiteray.settings import RankSettings
 from kiteray.store.features import StoredRows
 

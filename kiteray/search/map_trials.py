@@ -7,8 +7,8 @@ from kiteray.data.holdout import Holdout, Part
 from kiteray.execution.engine import Engine
 from kiteray.keys import key_of
 from kiteray.models.info import ModelInfo
-from kiteray.selection.stages import Count
-from kiteray.selection.trials import Candidate, Trial, TrialRunner
+from kiteray.execution.stages import Count
+from kiteray.search.trials import Candidate, Trial, TrialRunner
 from kiteray.tasks.base import MapHead, Metrics
 from kiteray.training.recipes import TrainState
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kiteray.errors import abbreviate
 from kiteray.results.ranking import RankingData
 from kiteray.results.verification import FinetuneResult, Outcome
-from kiteray.selection.trade_off import in_words
+from kiteray.ranking.trade_off import in_words
 from kiteray.tasks.base import Task
 
 

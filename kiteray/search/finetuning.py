@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from kiteray.errors import abbreviate
 from kiteray.results.verification import Round, TrialResult
-from kiteray.selection.budget import LEAST_STEPS, ROUNDS
-from kiteray.selection.stages import Count, Reserve, Stage, StageLoop
-from kiteray.selection.trials import Candidate, Trial, TrialRunner
+from kiteray.search.budget import LEAST_STEPS, ROUNDS
+from kiteray.execution.stages import Count, Reserve, Stage, StageLoop
+from kiteray.search.trials import Candidate, Trial, TrialRunner
 from kiteray.settings import VerifySettings
 from kiteray.tasks.base import DIVERGED, Metrics
 from kiteray.training.recipes import Recipe, Schedule

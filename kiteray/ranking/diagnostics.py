@@ -18,8 +18,8 @@ from kiteray.results.diagnostics import Diagnostics, DrawnLabel, RunDiagnostics
 from kiteray.scores.diagnostics import REVISION
 from kiteray.scores.labels import BACKGROUND
 from kiteray.scores.regions import classed_regions
-from kiteray.selection.ordering import ScoredRow
-from kiteray.selection.stored_inputs import diagnose_stored
+from kiteray.ranking.ordering import ScoredRow
+from kiteray.ranking.stored_inputs import diagnose_stored
 from kiteray.settings import RankSettings
 from kiteray.tasks.dense_labels import DenseLabel
 

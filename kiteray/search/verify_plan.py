@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from kiteray.errors import abbreviate
 from kiteray.keys import key_of
-from kiteray.selection.budget import Plan, Workload, plan_steps
-from kiteray.selection.finetuning import FineTuning
-from kiteray.selection.stages import Stage
-from kiteray.selection.trials import Candidate, Trial
+from kiteray.search.budget import Plan, Workload, plan_steps
+from kiteray.search.finetuning import FineTuning
+from kiteray.execution.stages import Stage
+from kiteray.search.trials import Candidate, Trial
 from kiteray.training.recipes import Profile, recipes_for
 
 TRAINING_OPTIONS = {"recipes", "learning_rates", "budget"}

@@ -16,15 +16,15 @@ from kiteray.report.verification import Verification
 from kiteray.results.ranking import RankingData
 from kiteray.results.values import ScoreValue
 from kiteray.results.verification import CLASSIFIER_FORMAT, FinetuneResult
-from kiteray.selection import breakdown
-from kiteray.selection.data_checks import without_easy_images
-from kiteray.selection.finetuning import FineTuning
-from kiteray.selection.map_trials import open_runner
-from kiteray.selection.stages import Stage, StageLoop
-from kiteray.selection.trade_off import in_words, trade_off
-from kiteray.selection.trials import Candidate, Trial, TrialRunner
-from kiteray.selection.verdict import compare_with_rivals, judge_ranking, name_the_winner, recall_better_winner
-from kiteray.selection.verify_plan import train_to_plan
+from kiteray.pipeline import breakdown
+from kiteray.pipeline.data_checks import without_easy_images
+from kiteray.search.finetuning import FineTuning
+from kiteray.search.map_trials import open_runner
+from kiteray.execution.stages import Stage, StageLoop
+from kiteray.ranking.trade_off import in_words, trade_off
+from kiteray.search.trials import Candidate, Trial, TrialRunner
+from kiteray.pipeline.verdict import compare_with_rivals, judge_ranking, name_the_winner, recall_better_winner
+from kiteray.search.verify_plan import train_to_plan
 from kiteray.settings import VerifySettings
 from kiteray.store.home import data_folder
 from kiteray.store.location import Location

@@ -25,16 +25,16 @@ from kiteray.results.ranking import Row, Work
 from kiteray.results.target import TargetSummary
 from kiteray.results.values import LeftOut
 from kiteray.scores.ridge import probe_of_guessing
-from kiteray.selection import ordering
-from kiteray.selection.diagnostics import diagnose_leaders, draw_labels
-from kiteray.selection.drawers import Drawer, worker_drawer
-from kiteray.selection.opening import announce_samples, open_target
-from kiteray.selection.ordering import ScoredRow
-from kiteray.selection.recommendation import recommend
-from kiteray.selection.scorer import options_for
-from kiteray.selection.scoring import Scoring
-from kiteray.selection.stages import Deadline, StageLoop
-from kiteray.selection.trade_off import trade_off
+from kiteray.ranking import ordering
+from kiteray.ranking.diagnostics import diagnose_leaders, draw_labels
+from kiteray.pipeline.drawers import Drawer, worker_drawer
+from kiteray.pipeline.opening import announce_samples, open_target
+from kiteray.ranking.ordering import ScoredRow
+from kiteray.ranking.recommendation import recommend
+from kiteray.ranking.scorer import options_for
+from kiteray.ranking.scoring import Scoring
+from kiteray.execution.stages import Deadline, StageLoop
+from kiteray.ranking.trade_off import trade_off
 from kiteray.settings import RankSettings, SelectSettings
 from kiteray.store.runs import Records, new_run_id, now
 from kiteray.versions import versions

@@ -13,12 +13,12 @@ from kiteray.models.names import ModelSource
 from kiteray.results.target import TargetSummary
 from kiteray.scores.race import contenders, stage_sizes
 from kiteray.scores.table import SCORES
-from kiteray.selection import ordering
-from kiteray.selection.limits import Limits
-from kiteray.selection.opening import announce_downloads, open_model
-from kiteray.selection.ordering import ScoredRow
-from kiteray.selection.scorer import Measured, References, Scorer
-from kiteray.selection.stages import Count, Stage, StageLoop
+from kiteray.ranking import ordering
+from kiteray.ranking.limits import Limits
+from kiteray.pipeline.opening import announce_downloads, open_model
+from kiteray.ranking.ordering import ScoredRow
+from kiteray.ranking.scorer import Measured, References, Scorer
+from kiteray.execution.stages import Count, Stage, StageLoop
 from kiteray.settings import RankSettings
 
 KEPT_FOR_TRAINING = (0.2, 0.45, 0.6)  # of the budget, while no model, some models and all models have a first score

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from kiteray.selection.budget import ROUNDS, SAFETY
+from kiteray.search.budget import ROUNDS, SAFETY
 from kiteray.tasks.base import USEFUL_STEPS
 from kiteray.training.recipes import Profile, Recipe
 

@@ -11,7 +11,7 @@ from kiteray.models.info import ModelFacts
 from kiteray.models.licences import why_not_commercial
 from kiteray.models.names import ModelSource
 from kiteray.progress import Observer
-from kiteray.selection.stages import Count, Stage
+from kiteray.execution.stages import Count, Stage
 from kiteray.settings import LicenceRule, RankSettings
 
 

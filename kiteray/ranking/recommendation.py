@@ -6,7 +6,7 @@ from kiteray.errors import abbreviate
 from kiteray.report.snippets import verify_call
 from kiteray.results.ranking import Row
 from kiteray.results.target import TargetSummary
-from kiteray.selection.trade_off import in_words
+from kiteray.ranking.trade_off import in_words
 from kiteray.tasks import TASKS
 from kiteray.text import chance
 

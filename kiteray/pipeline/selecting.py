@@ -21,11 +21,11 @@ from kiteray.progress import Observer
 from kiteray.report.files import check_output
 from kiteray.report.ranking import Ranking
 from kiteray.results.target import TargetSummary
-from kiteray.selection.budget import ROUNDS
-from kiteray.selection.drawers import Drawer, worker_drawer
-from kiteray.selection.finetuning import FineTuning
-from kiteray.selection.ordering import ScoredRow
-from kiteray.selection.ranking import (
+from kiteray.search.budget import ROUNDS
+from kiteray.pipeline.drawers import Drawer, worker_drawer
+from kiteray.search.finetuning import FineTuning
+from kiteray.ranking.ordering import ScoredRow
+from kiteray.pipeline.ranking import (
     Inputs,
     RankRequest,
     announce_request,
@@ -35,12 +35,12 @@ from kiteray.selection.ranking import (
     rank_models,
     work_of,
 )
-from kiteray.selection.scoring import KEPT_FOR_TRAINING
-from kiteray.selection.select_plan import CLOSING_SECONDS, LEAST_HEAD_IMAGES, SelectPlan, decoding_seconds
-from kiteray.selection.shortlist import choose_shortlist
-from kiteray.selection.stages import Deadline, Stage, StageLoop
-from kiteray.selection.trials import Candidate, Trial
-from kiteray.selection.verification import conclude, nothing_trained, save_winner
+from kiteray.ranking.scoring import KEPT_FOR_TRAINING
+from kiteray.search.select_plan import CLOSING_SECONDS, LEAST_HEAD_IMAGES, SelectPlan, decoding_seconds
+from kiteray.search.shortlist import choose_shortlist
+from kiteray.execution.stages import Deadline, Stage, StageLoop
+from kiteray.search.trials import Candidate, Trial
+from kiteray.pipeline.verification import conclude, nothing_trained, save_winner
 from kiteray.settings import SelectSettings
 from kiteray.store.location import Location
 from kiteray.store.runs import Records

@@ -16,8 +16,8 @@ from kiteray.data.parts import PARTS, TRAINING
 from kiteray.errors import NotApplicable
 from kiteray.report.audit_text import audit_hint
 from kiteray.scores.labels import Labels
-from kiteray.selection.stages import Count, Stage, StageLoop
-from kiteray.selection.trials import Candidate, TrialRunner
+from kiteray.execution.stages import Count, Stage, StageLoop
+from kiteray.search.trials import Candidate, TrialRunner
 
 CLUSTERING_SHARE = 0.3  # of the time left, for the features of images that the head does not take
 MOST_SHARED = 0.35  # of a target's own split, that may lie in the training images' clusters without a warning

@@ -2,7 +2,7 @@ import pytest
 
 from kiteray.results.values import ScoreValue
 from kiteray.results.verification import FinetuneResult
-from kiteray.selection.verdict import judge_ranking
+from kiteray.pipeline.verdict import judge_ranking
 from kiteray.tasks import CLASSIFICATION
 
 

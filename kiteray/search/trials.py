@@ -21,7 +21,7 @@ from kiteray.keys import key_of
 from kiteray.models.info import CUT, FEATURES, ModelInfo, Network
 from kiteray.models.names import ModelSource
 from kiteray.results.ranking import Row
-from kiteray.selection.stages import Count
+from kiteray.execution.stages import Count
 from kiteray.store.checkpoints import MissingCheckpoint
 from kiteray.tasks.base import Head, LinearTask, MapHead, Metrics
 from kiteray.training.recipes import REVISION, Profile, Schedule, Segment, TrainState

@@ -1,0 +1,1 @@
+"""Scoring models and ordering them: the limits, the race, the scores and the advice."""

@@ -1,1 +1,0 @@
-"""Choosing among models: the loop over stages, scoring, fine-tuning, ordering and the recommendation."""
