@@ -30,9 +30,9 @@ from kiteray.models.info import FEATURES, InputConfig, Network, Twin
 from kiteray.models.names import parse_name
 from kiteray.models.skeletons import Skeletons
 from kiteray.models.zoos import ZOOS
+from kiteray.ranking.stored_inputs import StoredInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.measure import measure
-from kiteray.ranking.stored_inputs import StoredInput
 from kiteray.settings import RankSettings
 from kiteray.store.cache import Cache
 

@@ -27,7 +27,8 @@ from kiteray.models.zoos import ZOOS
 from kiteray.results.verification import CLASSIFIER_FORMAT
 from kiteray.tasks import CLASSIFICATION
 from kiteray.tasks.base import Head
-from kiteray.training.recipes import Recipe, Schedule, TrainState
+from kiteray.training.recipes import Recipe
+from kiteray.training.schedules import Images, Schedule, Stretch, TrainState
 from kiteray.training.trainer import Trainer
 
 SIZES = (32, 64, 96, 128, 224)
@@ -75,8 +76,9 @@ def exercise(source: ModelSource, folder: Path) -> dict[str, Any]:
 
     head = Head.untrained(own[FEATURES], IMAGES)._replace(weight=np.eye(IMAGES, widths[FEATURES]))
     trainer = Trainer(source, TrainState(info, None, CLASSIFICATION, head), "cpu")
-    schedule = Schedule(Recipe("gentle", 1e-5), steps=1, seed=0, augmentation="none")
-    before, segment = trainer.predict(pixels), trainer.train(schedule, 1, pixels, np.arange(IMAGES), pixels)
+    schedule = Schedule(Recipe("gentle", 1e-4), seed=0, augmentation="none")
+    images, stretch = Images(np.arange(IMAGES), np.arange(IMAGES)), Stretch(np.arange(IMAGES)[None])
+    before, segment = trainer.predict(pixels, images), trainer.train(schedule, stretch, pixels, images, images, {})
     assert segment.checkpoint and np.isfinite(segment.outputs).all(), "training diverged"
     assert not np.array_equal(segment.outputs, before), "training changed nothing"
 

@@ -38,6 +38,7 @@ BACKGROUNDS: dict[Background, tuple[int, int, int]] = {
     "green": (0, 177, 64),
 }
 LEAST_BUDGET = 15
+SEARCHED_SIZES, FIRST_SIZE = (64, 96, 128, 160, 224), 128
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 
@@ -173,6 +174,11 @@ class ExtractionSettings(TargetSettings):
     batch_size: Annotated[int, Field(ge=1)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
+    @property
+    def first_size(self) -> int | None:
+        """Where the input size is searched, the one at which models are first compared."""
+        return None
+
     def for_task(self, task: Task) -> Self:
         """Complete these settings for the kind of task that the target has turned out to be."""
         return self.model_copy(update={"task": task.name, "squash": True}) if task.reads_maps else self
@@ -183,12 +189,17 @@ class VerifySettings(ExtractionSettings):
     top: Annotated[int, Field(ge=1, le=100)] = 3
     method: Literal["best", "full", "linear"] = "best"
     budget: Duration = 1800
-    epochs: Annotated[float, Field(gt=0, le=1000)] = 8
+    epochs: Annotated[float, Field(gt=0, le=1000)] | None = None
     recipes: Annotated[tuple[RecipeName, ...], BeforeValidator(_several)] = ()
     learning_rates: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], BeforeValidator(_several)] = ()
     augmentation: Augmentation = "light"
     mirror: bool = False
-    max_images: Annotated[int, Field(ge=4)] = 4000
+    max_images: Annotated[int, Field(ge=4)] | None = None
+    refit: bool = False
+
+    @property
+    def first_size(self) -> int | None:
+        return None if self.resolution or self.dense_task else FIRST_SIZE
 
 
 class ThresholdedSettings(ExtractionSettings):

@@ -76,6 +76,13 @@ def normed():
     return nn.Sequential(nn.Conv2d(3, 8, 5, stride=2), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 16, 3), nn.ReLU())
 
 
+class FixedBatchNorm(nn.BatchNorm2d):
+    def forward(self, maps):
+        if self.training:
+            raise ValueError("its statistics must stay frozen")
+        return super().forward(maps)
+
+
 class Hungry(nn.Module):
     """Fails to train on more than `most` images at once: by asking for too much memory, or as if killed for it."""
 

@@ -6,6 +6,9 @@ Trials that are there are skipped. The work runs in this process, so start one w
 import time
 
 from cases import MODELS, STEPS, TARGETS, TRIALS, append, lacking, open_holdout, parser_of, target_path
+from kiteray.search.budget import ROUNDS
+from kiteray.search.map_trials import open_runner
+from kiteray.search.trials import Candidate, Trial, TrialRunner
 
 import kiteray
 from kiteray.execution.allocator import keep_freed_memory
@@ -13,9 +16,6 @@ from kiteray.execution.engine import Engine
 from kiteray.execution.session import IN_PROCESS, run_in_session
 from kiteray.models.names import parse_name
 from kiteray.progress import Observer
-from kiteray.search.budget import ROUNDS
-from kiteray.search.map_trials import open_runner
-from kiteray.search.trials import Candidate, Trial, TrialRunner
 from kiteray.tasks.base import DIVERGED, Metrics
 from kiteray.training.recipes import Schedule, recipes_for
 

@@ -19,9 +19,9 @@ import kiteray
 from kiteray.data.sampling import Sample, draw_samples
 from kiteray.execution.allocator import keep_freed_memory
 from kiteray.models.info import FEATURES
+from kiteray.pipeline.opening import open_target
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.table import SCORES
-from kiteray.pipeline.opening import open_target
 from kiteray.settings import RankSettings
 
 POOL = POOLS["families"]

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from halving import Checkpoint, Curve, as_select, better_half, replay
+from kiteray.search.budget import ROUNDS
 from recipe import HERE
 
-from kiteray.search.budget import ROUNDS
 from kiteray.settings import SelectSettings
 
 EPOCHS, DRAWS, RECIPES = 50, 200, 3

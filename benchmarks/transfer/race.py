@@ -15,12 +15,12 @@ import kiteray
 from kiteray.data.holding_out import draw_holdout
 from kiteray.data.holdout import Holdout
 from kiteray.data.sampling import Sample, draw_samples
+from kiteray.pipeline.opening import open_target
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.measure import measure
 from kiteray.scores.race import contenders, stage_sizes
 from kiteray.scores.table import DEFAULT_ORDER, SCORES
 from kiteray.scores.uncertainty import Estimate
-from kiteray.pipeline.opening import open_target
 from kiteray.settings import RankSettings, VerifySettings
 
 RESOLUTIONS = {"families": (48, 80), "sources": (48, 64)}

@@ -20,9 +20,9 @@ from kiteray.data.sampling import Sample, draw_samples
 from kiteray.execution.allocator import keep_freed_memory
 from kiteray.execution.session import IN_PROCESS, Session
 from kiteray.models.info import FEATURES, PROBABILITIES, Network, Twin
+from kiteray.pipeline.opening import open_target
 from kiteray.scores.inputs import Options, Provenance, ScoreInput
 from kiteray.scores.table import IMAGE_SCORES
-from kiteray.pipeline.opening import open_target
 from kiteray.settings import RankSettings
 
 BY_SIZE = (*KITE, "ks", "probe", "probe-accuracy")

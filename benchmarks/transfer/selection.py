@@ -9,11 +9,11 @@ from typing import NamedTuple
 import pandas as pd
 from accuracies import MODELS, TRIALS
 from halving import Checkpoint, Curve, Rule, as_select, better_half, keep_all, replay
+from kiteray.search.allocation import Circumstances, Contender, allocate, by_priority, recipes_by_priority
+from kiteray.search.budget import PREDICTIONS_PER_STEP
 from recipe import read
 
 from kiteray.scores.judging import static_order
-from kiteray.search.allocation import Circumstances, Contender, allocate, by_priority, recipes_by_priority
-from kiteray.search.budget import PREDICTIONS_PER_STEP
 from kiteray.search.shortlist import choose_shortlist
 from kiteray.settings import SelectSettings
 from kiteray.training.recipes import Profile, recipes_for

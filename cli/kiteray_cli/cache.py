@@ -23,6 +23,9 @@ def info(as_json: options.Json = False) -> None:
     rows = [(model, byte_size(size)) for model, size in use.bytes_by_model.items()]
     text = sections(
         [f"{use.folder} holds {byte_size(use.bytes)} in {use.files:,} files."],
+        table(["kind", "size"], [(kind, byte_size(size)) for kind, size in use.bytes_by_kind.items()])
+        if use.files
+        else "",
         table(["model", "features"], rows) if rows else "",
     )
     print(json.dumps(asdict(use), indent=2) if as_json else text)
@@ -38,7 +41,7 @@ def prune(
     ] = None,
     everything: Annotated[bool, option("Remove all of it.", "--all")] = False,
 ) -> None:
-    """Remove cached features and scores. Stored runs and downloaded weights stay."""
+    """Remove cached features, scores and checkpoints. Stored runs and downloaded weights stay."""
     from kiteray.store.cache import Cache
     from kiteray.text import byte_size
 

@@ -55,13 +55,15 @@ OptionalModel = Annotated[
 Models = Annotated[
     list[str] | None,
     option(
-        "A model, wildcard or winner; repeat for more. Default: the starter zoo.",
+        "A model, wildcard or winner; repeat for more. Default: the zoo named default.",
         "--model",
         "-m",
         metavar="NAME",
     ),
 ]
-Zoo = Annotated[list[str] | None, option("starter, mobile, modern, classic, or a file of names.", metavar="NAME")]
+Zoo = Annotated[
+    list[str] | None, option("default, starter, mobile, modern, classic, or a file of names.", metavar="NAME")
+]
 SampleSize = Annotated[str | None, option("Images to score on. Default: 500, or 5 a class.", metavar="N|all")]
 Resolution = Annotated[int | None, option("Input size. Default: each model's own.", metavar="PX")]
 Seed = Annotated[int | None, option("Seed of every random draw. Default: 0.", metavar="N")]

@@ -11,7 +11,7 @@ from kiteray_cli.options import declare, option
 from kiteray_cli.rank import present, rank, ranking_arguments
 from kiteray_cli.verify import verify
 
-FROM_VERIFY = ("save", "method", "epochs", "recipes", "learning_rates", "augmentation", "mirror", "max_images")
+FROM_VERIFY = ("save", "method", "epochs", "recipes", "learning_rates", "augmentation", "mirror", "max_images", "refit")
 FIRST = ("context", "target", "budget", "save")
 
 Budget = Annotated[

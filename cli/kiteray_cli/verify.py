@@ -42,7 +42,7 @@ def verify(
     output: options.Output = None,
     epochs: Annotated[
         float | None,
-        option("Epochs, if the budget allows. Default: 8, or 50 steps if more.", panel=TRAINING, metavar="N"),
+        option("The most epochs for a trial. Default: no limit.", panel=TRAINING, metavar="N"),
     ] = None,
     recipes: Annotated[
         list[str] | None,
@@ -70,9 +70,14 @@ def verify(
         option("Flip training images left to right, or never (default).", "--mirror/--no-mirror", panel=TRAINING),
     ] = None,
     max_images: Annotated[
-        int | None, option("The most images to train on. Default: 4000.", panel=TRAINING, metavar="N")
+        int | None, option("The most images to train on. Default: no limit.", panel=TRAINING, metavar="N")
     ] = None,
-    resolution: Annotated[int | None, option("Input size. Default: the run's.", panel=TRAINING, metavar="PX")] = None,
+    refit: Annotated[
+        bool | None, option("After the test, train the winner on the test images too.", "--refit", panel=TRAINING)
+    ] = None,
+    resolution: Annotated[
+        int | None, option("Input size. Default: the run's, or else searched.", panel=TRAINING, metavar="PX")
+    ] = None,
     seed: Annotated[int | None, option("Default: the run's.", panel=TRAINING, metavar="N")] = None,
     precision: options.Precision = None,
     address: options.Address = None,

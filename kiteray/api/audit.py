@@ -15,15 +15,16 @@ from kiteray.data.listing import Entry, readable_name
 from kiteray.data.pixels import thumbnail
 from kiteray.data.target import Target
 from kiteray.errors import InputError
+from kiteray.execution.downloads import open_model
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import session
 from kiteray.models.info import FEATURES, Network
 from kiteray.models.names import ModelSource
 from kiteray.models.zoos import AUDIT_MODEL, choose_one
+from kiteray.pipeline.opening import announce_reading, open_target
 from kiteray.progress import LogObserver, Meter, Observer
 from kiteray.report.audit import MOST_OF_A_SET, Audit, audit_page, by_issue
 from kiteray.report.files import RANKING_SUFFIXES, check_output, save_result
-from kiteray.pipeline.opening import announce_reading, open_model, open_target
 from kiteray.settings import ExtractionSettings
 from kiteray.store.location import Location
 

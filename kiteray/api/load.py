@@ -25,7 +25,7 @@ from kiteray.models.zoos import choose_one
 from kiteray.progress import LogObserver
 from kiteray.settings import PixelRange, Rendering, TargetSettings
 from kiteray.store.location import Location
-from kiteray.tasks.base import BATCH, LinearTask
+from kiteray.tasks.base import CPU_BATCH, LinearTask
 from kiteray.tasks.box_metrics import THRESHOLD
 from kiteray.tasks.dense import DenseTask, SaveMask
 from kiteray.tasks.dense_labels import Size
@@ -104,7 +104,7 @@ class ImageClassifier(Classifier, Predictor):
     def predict(self, images: Iterable[ImageLike]) -> list[Any]:
         """Predict each image's class, its list of tags, its number, or its list of numbers, as the task has it."""
         predictions = []
-        for batch in batched(_several(images), BATCH):
+        for batch in batched(_several(images), CPU_BATCH):
             predictions += self.task.decode(self.outputs(self.preprocess(batch)), self.classes)
         return predictions
 
@@ -132,7 +132,7 @@ class DensePredictor(DenseModel, Predictor):
 
     def predict(self, images: Iterable[ImageLike]) -> list[Any]:
         """Predict each image's array of class numbers, or its list of boxes, at the image's own size."""
-        batches = batched(_several(images), self.task.batch)
+        batches = batched(_several(images), self.task.batch_on(has_gpu=False))
         return [each for batch in batches for each in self._predictions(self._pictures(batch))]
 
     def columns(self, paths: list[str], pictures: list[Picture], save_mask: SaveMask) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def list_models(
     """List models' size, cost and licence, and whether their weights are at hand. No weights are downloaded.
 
     Args:
-        models: The models, as in `rank`. With neither `models` nor `zoo`, the starter zoo is listed.
+        models: The models, as in `rank`. With neither `models` nor `zoo`, the default zoo is listed.
         zoo, max_params, max_gflops, licence: Which models to add and to leave out, as in `rank`.
         resolution: The input size in pixels at which GFLOPs are counted. The default is each model's own.
         observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.

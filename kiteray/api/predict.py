@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TextIO
 
 import pyarrow as pa
-import torch
 
 from kiteray.api.arguments import public
 from kiteray.api.load import DensePredictor, ImageClassifier, Picture, load_classifier
@@ -15,12 +14,13 @@ from kiteray.data.listing import Unreadable
 from kiteray.data.unlabelled import UnlabelledImages
 from kiteray.errors import InputError, abbreviate, unknown
 from kiteray.global_state import ignoring_warnings
+from kiteray.models.devices import choose_device
 from kiteray.progress import LogObserver, Meter, Observer
 from kiteray.report.mask_files import MaskFolder, output_files
 from kiteray.report.prediction_files import save_predictions, write_csv
 from kiteray.results.predictions import Predictions, SkippedFile
 
-DEVICES = ("auto", "cpu", "cuda")
+DEVICES = ("auto", "cpu", "cuda", "mps")
 MOST_DECODING_THREADS = 8
 
 
@@ -44,7 +44,7 @@ def predict(
             kept in memory. Masks go into a folder beside that file. For masks and boxes it may also be a folder.
         model: The factory's name or the module that the winner was trained from, if it came from one.
         threshold: For boxes, the least probability of one that is kept. The default is 0.5.
-        device: `auto`, which takes a GPU if there is one, `cpu` or `cuda`.
+        device: `auto`, which takes a GPU if torch can use one, `cpu`, `cuda` or `mps`.
         observer: Receives the progress, and a warning for each file that is skipped.
 
     Returns:
@@ -60,7 +60,9 @@ def predict(
         >>> predictions.images, list(predictions.rows[0])
         (36, ['path', 'label', 'probability'])
     """
-    observer, device = observer or LogObserver(), _choose_device(device)
+    if device not in DEVICES:
+        raise unknown("device", device, DEVICES)
+    device = choose_device(device, observer := observer or LogObserver())
     sources = [images] if isinstance(images, str | os.PathLike) or not isinstance(images, Iterable) else list(images)
     if not sources or not all(isinstance(source, str | os.PathLike) for source in sources):
         raise InputError("give the paths of images, folders or archives; load_classifier takes images in memory")
@@ -94,16 +96,6 @@ def _set_threshold(classifier: ImageClassifier | DensePredictor, threshold: floa
     classifier.threshold = threshold
 
 
-def _choose_device(device: str) -> str:
-    if device not in DEVICES:
-        raise unknown("device", device, DEVICES)
-    if device == "cpu" or not torch.cuda.is_available():
-        if device == "cuda":
-            raise InputError("torch finds no GPU here; use the device cpu", "device")
-        return "cpu"
-    return "cuda"
-
-
 def _predict_batches(
     classifier: ImageClassifier | DensePredictor,
     listing: UnlabelledImages,
@@ -123,7 +115,7 @@ def _predict_batches(
 
     meter = Meter(observer, "Labelling", len(listing))
     with ThreadPoolExecutor(min(MOST_DECODING_THREADS, os.cpu_count() or 1)) as pool:
-        for files in batched(listing, classifier.task.batch):
+        for files in batched(listing, classifier.task.batch_on(next(classifier.parameters()).device.type != "cpu")):
             with ignoring_warnings("PIL"):  # Pillow warns of damaged metadata, which is harmless
                 found = list(pool.map(decoded, (content for _, content in files)))
             paths, pictures = [], []

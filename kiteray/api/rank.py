@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kiteray.api.arguments import given, public
+from kiteray.pipeline.ranking import rank_target
 from kiteray.progress import LogObserver, Observer
 from kiteray.report.ranking import Ranking
 from kiteray.scores.inputs import Kernel
-from kiteray.pipeline.ranking import rank_target
 from kiteray.settings import Init, LicenceRule, RankSettings
 
 
@@ -69,8 +69,8 @@ def rank(
     Args:
         target: The labelled images: a path, a DataFrame, a Dataset or a pair `(images, labels)`.
         models: A model's name, a timm wildcard, a saved winner's file, an `nn.Module`, or a list or dictionary of
-            these. A dictionary's keys name its modules. With neither `models` nor `zoo`, the starter zoo is ranked.
-        zoo: One or more of `starter`, `mobile`, `modern`, `classic` and files of names, added to `models`.
+            these. A dictionary's keys name its modules. With neither `models` nor `zoo`, the default zoo is ranked.
+        zoo: One or more of `default`, `starter`, `mobile`, `modern`, `classic` and files of names, added to `models`.
         scores: The scores to compute, or `all`. `kiteray scores` lists them and marks the default ones.
         sort_by: The score that orders the models. The default is `probe` or, if `scores` leaves that out, its first.
         probe_size: The number of images in the sample, or `all`. The default is 500, or 5 a class if that is more.

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kiteray.api.arguments import given, public
+from kiteray.pipeline.selecting import select_for_target
 from kiteray.progress import LogObserver, Observer
 from kiteray.report.ranking import Ranking
 from kiteray.scores.inputs import Kernel
-from kiteray.pipeline.selecting import select_for_target
 from kiteray.settings import Init, LicenceRule, SelectSettings
 
 
@@ -28,6 +28,7 @@ def select(
     augmentation: str | None = None,
     mirror: bool | None = None,
     max_images: int | None = None,
+    refit: bool | None = None,
     zoo: str | Path | Sequence[str] | None = None,
     scores: str | Sequence[str] | None = None,
     sort_by: str | None = None,
@@ -71,17 +72,19 @@ def select(
     source_images: Mapping[str, int] | None = None,
     observer: Observer | None = None,
 ) -> Ranking:
-    """Score models on a labelled target, fine-tune the best of them, test and save the winner, and store the run.
+    """Score models on a labelled target, fine-tune the best of them, save and test the winner, and store the run.
 
-    A killed run resumes when it is repeated, and a larger budget builds on the work of a smaller one.
+    The best model so far is saved whatever ends the run. A repeat goes on from its trials, with any budget.
 
     Args:
         target: The labelled images, as in `rank`.
-        models: The models, as in `rank`. With neither `models` nor `zoo`, the starter zoo is used.
+        models: The models, as in `rank`. With neither `models` nor `zoo`, the default zoo is used, and larger
+            models join it if there is a GPU or much time.
         budget: The time for everything but downloads, in seconds or as text such as `2h`. The default is 30 minutes.
         save: The `.safetensors` file for the winner. By default it lies beside the runs.
-        top: How many models to train. The default is 4.
-        method, epochs, recipes, learning_rates, augmentation, mirror, max_images: How they are trained, as in `verify`.
+        top: How many models the search may train. The default is 4.
+        method, epochs, recipes, learning_rates, augmentation, mirror, max_images, refit: How they are trained, as in
+            `verify`.
         metric, max_params, max_gflops, max_latency, licence: What the best model is best at, and within which limits,
             as in `rank`.
         scores: The scores to compute. The default is those of `rank` that need no twins.

@@ -9,11 +9,11 @@ from kiteray.errors import InputError
 from kiteray.execution.cleanup import temporary_folder
 from kiteray.jobs.bundle import pack
 from kiteray.jobs.client import JobClient
-from kiteray.progress import LogObserver, Observer
-from kiteray.scores.inputs import Kernel
 from kiteray.pipeline.drawers import Drawer, OnDisk
 from kiteray.pipeline.ranking import prepare
 from kiteray.pipeline.selecting import prepare_selection
+from kiteray.progress import LogObserver, Observer
+from kiteray.scores.inputs import Kernel
 from kiteray.settings import Init, LicenceRule, RankSettings, SelectSettings
 from kiteray.store.cache import Cache
 from kiteray.store.home import data_folder, scratch_folder
@@ -38,6 +38,7 @@ def submit(
     augmentation: str | None = None,
     mirror: bool | None = None,
     max_images: int | None = None,
+    refit: bool | None = None,
     zoo: str | Path | Sequence[str] | None = None,
     scores: str | Sequence[str] | None = None,
     sort_by: str | None = None,
@@ -91,8 +92,8 @@ def submit(
         address: The URL of the cluster's dashboard.
         select: Whether to go on to a trained winner, as `select` does and with its defaults. The budget then counts
             from the job's start.
-        top, method, epochs, recipes, learning_rates, augmentation, mirror, max_images: How a selection trains, as in
-            `select`.
+        top, method, epochs, recipes, learning_rates, augmentation, mirror, max_images, refit: How a selection trains,
+            as in `select`.
         zoo, scores, sort_by, probe_size, resolution, layers, race, budget, seed, thumbnails, max_params, max_gflops,
             max_latency, licence, metric: What is ranked and how, as in `rank`. Latency is measured on the node that
             runs the job.

@@ -8,27 +8,28 @@ from typing import Any
 
 from kiteray.api.arguments import given, public
 from kiteray.api.runs import load_run
-from kiteray.data.holding_out import draw_holdout
 from kiteray.data.holdout import Holdout
-from kiteray.data.parts import MOST_HELD_OUT
 from kiteray.data.reading import Keep
 from kiteray.data.sampling import draw_samples
 from kiteray.data.target import Target
 from kiteray.errors import InputError, abbreviate, unknown
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import run_in_session
+from kiteray.execution.stages import Deadline, StageLoop
 from kiteray.models.names import ModelSource, parse_name
 from kiteray.models.zoos import choose_models
+from kiteray.pipeline.conclusion import store_verification
+from kiteray.pipeline.drawers import Drawer, worker_drawer
+from kiteray.pipeline.holdouts import draw_within_budget, most_read
+from kiteray.pipeline.opening import announce_reading, open_target
+from kiteray.pipeline.training import TrainRequest, train_shortlist
 from kiteray.progress import LogObserver, Observer
 from kiteray.report.files import check_output
 from kiteray.report.ranking import Ranking
 from kiteray.report.verification import Verification
 from kiteray.results.target import TargetSummary
-from kiteray.pipeline.drawers import Drawer, worker_drawer
-from kiteray.pipeline.opening import announce_reading, open_target
-from kiteray.execution.stages import Deadline, StageLoop
-from kiteray.search.trials import Candidate
-from kiteray.pipeline.verification import store_verification, verify_shortlist
+from kiteray.search.candidates import Shortlisted
+from kiteray.search.shortlist import shortlisted
 from kiteray.settings import TargetSettings, VerifySettings
 
 INHERITED = (*TargetSettings.model_fields, "resolution", "squash", "precision", "seed", "metric")
@@ -54,6 +55,7 @@ def verify(
     augmentation: str | None = None,
     mirror: bool | None = None,
     max_images: int | None = None,
+    refit: bool | None = None,
     seed: int | None = None,
     resolution: int | None = None,
     squash: bool | None = None,
@@ -83,29 +85,30 @@ def verify(
         models: The models of the run to train, in place of its first rows. Modules must be passed again here.
         save: The `.safetensors` file for the winner. By default it lies beside the runs.
         observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
-        top: How many of the first rows to train. The default is 3.
+        top: How many of the first rows the search may train. The default is 3.
         budget: The time to fit in, as seconds or as text such as `20m`. The default is 30 minutes.
         metric: What the models are trained for and chosen by, as for `rank`. The default is the run's.
         method: `full`, `linear` for a head alone, or the `best` of both, which is the default.
-        epochs: The length of a finalist's training, if the budget allows. The default is 8, or 50 steps if that
-            is more.
-        recipes: Any of `gentle`, `layer-wise` and `live`. By default each model tries all that suit it.
-        learning_rates: The rates at which to try each recipe. By default the rate follows from the weights' scale.
+        epochs: The most epochs that a trial may take. By default only the budget limits them.
+        recipes: Any of `gentle`, `layer-wise` and `live`. By default the search chooses among all that suit a model.
+        learning_rates: The rates for each recipe. By default the rate follows from the weights' scale.
         augmentation: `none`, `light` or `strong`. The default is `light`, which moves and scales pictures.
         mirror: Whether training images may be flipped left to right. The default is False.
-        max_images: The most images to train on. The default is 4000.
+        max_images: The most images to train on. By default only the budget limits them.
+        refit: Whether the winner, once tested, goes on to train on the test images too. The default is False.
         seed: The seed of the splits and the training. The default is the run's.
-        resolution: The input size in pixels. The default is the run's.
+        resolution: The input size in pixels. The default is the run's, and if that has none the search chooses it.
         squash, labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range,
             background, precision: As for `rank`. The defaults are the run's.
         address, device, actors: Where the work runs, as for `rank`.
-        batch_size: The number of images in a forward pass for the frozen features. Training takes 32 a step.
+        batch_size: The number of images in a forward pass for the frozen features.
 
     Returns:
         The `Verification`, with each model's `results`, the `trials`, the `verdict` and the file that was `saved`.
 
     Raises:
-        InputError: A setting is wrong, the run or its target cannot be found, or there are too few images.
+        InputError: A setting is wrong, the run or its target cannot be found, there are too few images, or not
+            even a head fits in the budget.
         ModelError: No model could be trained.
         ClusterError: The cluster cannot be reached, or can never do the work.
 
@@ -131,10 +134,9 @@ def verify(
         settings = settings.for_task(holdout.task).rendered(holdout.summary.rendering)
         observer.plan("Models", abbreviate((candidate.name for candidate in shortlist), 8))
         loop = StageLoop(Deadline(settings.budget, started), observer)
+        request = TrainRequest(ranking, shortlist, _loadable(ranking, shortlist), holdout, settings, save, True)
         verification = run_in_session(
-            lambda session: verify_shortlist(
-                Engine(session, settings, observer), ranking, shortlist, holdout, settings, save, loop
-            )
+            lambda session: train_shortlist(Engine(session, settings, observer), request, loop)
         )
     store_verification(verification)
     return verification
@@ -151,20 +153,27 @@ def _source(name: str, ranking: Ranking) -> ModelSource:
     return replace(source, path=then) if (then := ranking.paths.get(name)) and Path(then).exists() else source
 
 
-def _shortlist(ranking: Ranking, models: Any, top: int) -> list[Candidate]:
+def _shortlist(ranking: Ranking, models: Any, top: int) -> list[Shortlisted]:
     if not ranking.ranking:
         raise InputError(f"run {ranking.run_id} ranked no model")
     if models is None:
         rows = ranking.ranking[:top]
         if modules := [row.model for row in rows if row.model.startswith("module:")]:
             raise InputError(f"{modules[0]} was not stored with the run; in Python, pass it again in `models`")
-        return [Candidate(row, _source(row.model, ranking)) for row in rows]
+        return [shortlisted(row, _source(row.model, ranking), ranking) for row in rows]
     sources = {source.name: source for source in choose_models(models, ())}
     best_rows = {row.model: row for row in reversed(ranking.ranking)}
     for name in sources.keys() - best_rows.keys():
         raise unknown("model of this run", name, best_rows)
     rows = [row for row in ranking.ranking if row.model in sources and best_rows[row.model] is row]
-    return [Candidate(row, sources[row.model]) for row in rows]
+    return [shortlisted(row, sources[row.model], ranking) for row in rows]
+
+
+def _loadable(ranking: Ranking, shortlist: list[Shortlisted]) -> list[Shortlisted]:
+    """List the run's rows, other than those of code that is not to be trained."""
+    given = {each.row.model: each.source for each in shortlist}
+    rows = (row for row in ranking.ranking if row.model in given or not row.model.startswith(("module:", "python:")))
+    return [Shortlisted(row, given.get(row.model) or _source(row.model, ranking)) for row in rows]
 
 
 def _open_target(ranking: Ranking, target: Any, settings: VerifySettings) -> Target:
@@ -188,10 +197,10 @@ def _holdout(ranking: Ranking, target: Target, settings: VerifySettings, drawer:
     def draw(target: Target, keep: Keep) -> tuple[Holdout, TargetSummary, TargetSummary]:
         samples = draw_samples(target, ranked["probe_size"], seeds, keep=lambda _: b"")  # only their entries count
         sampled, before = {entry for sample in samples for entry in sample.entries}, target.summary(0)
-        holdout = draw_holdout(target, sampled, settings.max_images, settings.seed, settings.metric, keep=keep)
+        holdout = draw_within_budget(target, sampled, settings, keep)
         return holdout, before, target.summary(then.probe_size)  # reading more may have found bad files
 
-    holdout, before, after = drawer.draw(draw, target, settings.max_images + 2 * MOST_HELD_OUT)
+    holdout, before, after = drawer.draw(draw, target, most_read(settings))
     holdout.summary = after
     if all((each.images, each.classes) != (then.images, then.classes) for each in (before, after)):
         observer.warn(f"{target.source} does not hold the images that were ranked.")

@@ -39,6 +39,7 @@ def draw_holdout(
 
     # The parts were drawn by names alone, so that only the images in use are read. Their content may move some.
     most = {TRAINING: max(most_training, len(target.strata(usable))), VALIDATION: most_held_out, TEST: most_held_out}
+    unused = max(0, len(parts.entries[TRAINING]) - most[TRAINING])
     contents, files = _read(target, parts, most, keep)
     digests, found = {entry: content.digest for entry, content in contents.items()}, find_groups(target, contents)
     parts.groups = _named_groups(digests, found.numbers)
@@ -72,6 +73,7 @@ def draw_holdout(
         drawn=drawn,
         near_copies=int(np.count_nonzero(found.copies.agreement)),
         unreadable=len(target.unreadable()),
+        unused=unused,
     )
 
 

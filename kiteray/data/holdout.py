@@ -1,7 +1,7 @@
 """Training, validation and test images that share no picture and no group."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
@@ -44,6 +44,17 @@ class Part:
         entries = dict(islice(self.entries.items(), size))
         return Part(self.files.only(entries), entries, self.labels[:size])
 
+    def take(self, rows: np.ndarray) -> "Part":
+        images = list(self.entries)
+        entries = {images[row]: self.entries[images[row]] for row in rows.tolist()}
+        return Part(self.files.only(entries), entries, self.labels[rows])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Part"]) -> "Part":
+        entries = {image: entry for part in parts for image, entry in part.entries.items()}
+        files = ImageFiles.joined(part.files for part in parts)
+        return cls(files, entries, np.concatenate([part.labels for part in parts]))
+
 
 @dataclass
 class Holdout:
@@ -65,13 +76,17 @@ class Holdout:
     """How many of the images that were read are copies or near-copies of another."""
     unreadable: int = 0
     """How many could not be read."""
+    unused: int = 0
+    """How many more training images the target has, which a limit or the time has left out."""
 
     @property
     def parts(self) -> tuple[Part, Part, Part]:
         return self.training, self.validation, self.test
 
-    def epochs(self, steps: int) -> float:
-        return steps * self.task.batch / len(self.training)
+    def shortened(self, training_images: int) -> "Holdout":
+        """Keep only the first training images."""
+        training = self.training.prefix(training_images)
+        return replace(self, training=training, unused=self.unused + len(self.training) - len(training))
 
     def caveats(self) -> Iterator[str]:
         """Say what the test images cannot show."""

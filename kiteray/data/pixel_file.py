@@ -22,6 +22,10 @@ class PixelFile:
         return self._rows
 
     @property
+    def path(self) -> Path:
+        return Path(self._file.name)
+
+    @property
     def row_bytes(self) -> int:
         return 3 * self.size**2
 
@@ -31,12 +35,16 @@ class PixelFile:
         self._file.flush()
         self._rows += len(pixels)
 
+    def count(self, rows: int) -> None:
+        """Take in so many rows that `write_rows` has added at the end."""
+        self._rows += rows
+
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
         numbers = range(self._rows)[rows] if isinstance(rows, slice) else rows.tolist()
         pixels = np.empty((len(numbers), self.size, self.size, 3), np.uint8)
         for image, number in zip(pixels, numbers, strict=True):
             self._file.seek(number * self.row_bytes)
-            image[:] = np.frombuffer(self._file.read(self.row_bytes), np.uint8).reshape(image.shape)
+            self._file.readinto(image.data)  # type: ignore[attr-defined]
         return pixels
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -2,6 +2,8 @@
 
 import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
@@ -19,7 +21,7 @@ from kiteray.execution.watchdog import posting_heartbeat
 from kiteray.execution.worker import NO_BFLOAT16, OpenSource, Worker, checkpoint_in
 from kiteray.models.heartbeat import beat
 from kiteray.store.checkpoints import Checkpoints
-from kiteray.training.recipes import TrainState
+from kiteray.training.schedules import TrainState
 
 
 class Card(NamedTuple):
@@ -60,8 +62,8 @@ class ModelActor:
         note = None if best_precision(worker.device) == "bf16" else NO_BFLOAT16
         return Card(os.environ.get("CUDA_VISIBLE_DEVICES"), memory, note)
 
-    def keep_pixels(self, copy: PixelCopy, start: int, pixels: np.ndarray) -> None:
-        self._pixels.add(copy, start, pixels)
+    def keep_pixels(self, copy: PixelCopy, start: int, pixels: np.ndarray, in_use: list[PixelCopy]) -> None:
+        self._pixels.add(copy, start, pixels, in_use)
 
     def call(self, heartbeat: str, method: str, *arguments: Any) -> Any:
         """Call a method of the `Worker`. A failure that has broken the device is raised as a `DeviceError`."""
@@ -85,6 +87,7 @@ class ModelActor:
     def train(
         self,
         heartbeat: str,
+        threads: int,
         store: Checkpoints | None,
         checkpoint: Any,
         model: OpenSource,
@@ -97,7 +100,10 @@ class ModelActor:
         """
         if store and checkpoint:
             checkpoint = using_files(store.read, checkpoint)
-        result = self.call(heartbeat, "train", model, replace(state, checkpoint=checkpoint), *rest)
+        with self._using(threads):
+            result = self.call(
+                heartbeat, "train", model, replace(state, checkpoint=checkpoint or state.checkpoint), *rest
+            )
         if not (new := checkpoint_in(result)):
             return result, None
         if not store:
@@ -105,6 +111,17 @@ class ModelActor:
         with posting_heartbeat(heartbeat):
             beat(TASK_ALLOWANCE)  # the cache may be a bucket
             return result._replace(checkpoint=using_files(store.add, new)), None
+
+    @contextmanager
+    def _using(self, threads: int) -> Iterator[None]:
+        _ = self._worker  # it sets the actor's own number of threads
+        import torch
+
+        torch.set_num_threads(threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(self._threads)
 
     @cached_property
     def _worker(self) -> Worker:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from kiteray.errors import ClusterError, InputError, one_line
 from kiteray.execution import runtime
 from kiteray.execution.actor import Card, ModelActor
-from kiteray.execution.layout import Layout, plan_layout
+from kiteray.execution.layout import Layout, plan_layout, trials_on
 from kiteray.execution.ray_internals import ray
 from kiteray.execution.scheduler import ALL_WORK, Scheduler, Slot, Work
 from kiteray.execution.transfers import Transfers
@@ -65,6 +65,14 @@ class ActorPool:
         workers = sum(each.takes is Work.TASK for each in self.scheduler.all)
         tasks = workers - len(self.scheduler.free(Work.TASK)) + self.scheduler.backlog(Work.TASK)
         return max(1, min(slot.lender.threads, workers // max(1, tasks)))
+
+    def training_threads(self, slot: Slot, alone: bool) -> int:
+        """The threads of a trial on CPUs: its share of the cores that the pool has on its node, or all of them."""
+        if self.layout.gpus:
+            return slot.threads
+        actors = self.layout.actors if self.embedded else sum(each.node == slot.node for each in self.actors)
+        cores = max(slot.threads, int(actors * self.layout.cores))
+        return cores if alone else cores // trials_on(cores, actors)
 
     def kill(self, slot: Slot) -> None:
         if slot in self.transfers:
@@ -175,8 +183,8 @@ class ActorPool:
             if str(self.layout) != str(before):
                 self.observer.plan("Device", str(self.layout))
         elif not self.embedded:
-            room = sum(map(before.room_on, runtime.nodes(self._unusable_gpus)))
-            self.layout = replace(before, actors=min(room, before.most))
+            rooms = [room for node in runtime.nodes(self._unusable_gpus) if (room := before.room_on(node))]
+            self.layout = replace(before, actors=min(sum(rooms), before.most), nodes=max(1, len(rooms)))
 
     async def _card_of(self, slot: Slot) -> Card | None:
         """Have an actor try its GPU. If that fails, no more actors are given the GPUs of its node."""

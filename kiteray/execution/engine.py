@@ -25,11 +25,21 @@ from kiteray.execution.executor import Executor
 from kiteray.execution.session import Session, gather
 from kiteray.execution.shards import Destination, Shard, Stored
 from kiteray.keys import key_of
-from kiteray.models.info import INFO_REVISION, REVISION, ModelFacts, ModelInfo, Network, input_config, note_on, stamps
+from kiteray.models.info import (
+    INFO_REVISION,
+    REVISION,
+    InputConfig,
+    ModelFacts,
+    ModelInfo,
+    Network,
+    input_config,
+    note_on,
+    stamps,
+)
 from kiteray.models.local_files import local_files
 from kiteray.models.names import ModelSource
 from kiteray.progress import Observer
-from kiteray.settings import ExtractionSettings
+from kiteray.settings import SEARCHED_SIZES, ExtractionSettings
 from kiteray.store.cache import Cache
 from kiteray.store.features import FeatureTable, MissingRows, StoredRows
 from kiteray.store.location import naming_a_full_disk
@@ -76,23 +86,24 @@ class Engine:
         self._observer.plan("Device", str(executor.layout))
         return executor
 
-    def cached_info(self, source: ModelSource) -> ModelInfo | None:
-        entry = None if source.is_code else self.cache.get(self._info_key(source))
+    def cached_info(self, source: ModelSource, near: int | None = None) -> ModelInfo | None:
+        entry = None if source.is_code else self.cache.get(self._info_key(source, near))
         info = MODEL_INFO.validate_python(entry) if entry else None
         return info if info and info.is_current() else None
 
-    async def info(self, source: ModelSource) -> ModelInfo:
-        info = self.cached_info(source)
+    async def info(self, source: ModelSource, near: int | None = None) -> ModelInfo:
+        """Describe a model at the run's input size, or else as `near` to one as the model allows."""
+        info = self.cached_info(source, near)
         if info is None:
             if download := self._downloads.pop(source, None):
                 await download
             own = stamps(list(map(str, local_files(source).values())))
-            info = await self.executor.describe(source, "info", self._config)
+            info = await self.executor.describe(source, "info", self._config_for(near))
             # Files that only a worker can see are checked there, by the weights' digest.
             paths = {path for path, _, _ in own}
             others = [stamp for stamp in info.files if stamp[0] not in paths and Path(stamp[0]).exists()]
             info = replace(info, files=own + others)
-            self.cache.put(self._info_key(source), asdict(info))
+            self.cache.put(self._info_key(source, near), asdict(info))
         if info.notes and source.name not in self.notes:
             self.notes[source.name] = note_on(source.name, info.notes)
             self._observer.plan("Weights", self.notes[source.name])
@@ -193,18 +204,23 @@ class Engine:
         """Whether anything has needed the executor so far."""
         return "executor" in vars(self)
 
-    async def shared_pixels(self, files: ImageFiles, geometry: Geometry) -> PixelFile:
-        """Have these images decoded into a file that `Executor.train` takes. It is deleted with its last reference."""
-        path, size = self._session.scratch() / uuid.uuid4().hex, self.executor.layout.shard_size()
+    def pixel_file(self, size: int) -> PixelFile:
+        """Make an empty file for pixels, which `Executor.train` takes. It is deleted with its last reference."""
+        path = self._session.scratch() / uuid.uuid4().hex
         with naming_a_full_disk(path.parent):
-            pixels = PixelFile(path.open("w+b"), geometry.size, len(files))
+            pixels = PixelFile(path.open("w+b", buffering=0), size)
         finalize(pixels, _delete, path)
+        return pixels
+
+    async def decode_into(self, pixels: PixelFile, files: ImageFiles, geometry: Geometry) -> None:
+        """Have these images decoded, and added to the end of a pixel file."""
+        size = self.executor.layout.shard_size()
         shards = [Shard(files.only(images), len(files)) for images in batched(files, size)]
         await gather(
-            self.executor.decode(shard, geometry, partial(write_rows, path, number * size))
+            self.executor.decode(shard, geometry, partial(write_rows, pixels.path, len(pixels) + number * size))
             for number, shard in enumerate(shards)
         )
-        return pixels
+        pixels.count(len(files))
 
     async def _download(self, source: ModelSource, fetch: Callable[[], object]) -> None:
         with suppress(ModelError):  # the loader tries again, and says what is wrong
@@ -214,7 +230,8 @@ class Engine:
         try:
             stored = await self.executor.extract(source, network, shard, destination)
         except StaleModelInfo:
-            self.cache.delete(self._info_key(source))
+            for near in (None, *SEARCHED_SIZES):
+                self.cache.delete(self._info_key(source, near))
             raise
         self.images_forwarded += len(shard.files)
         self.networks_loaded += stored.loaded
@@ -232,9 +249,12 @@ class Engine:
             self._tables.popitem(last=False)
         return self._tables[key]
 
-    def _info_key(self, source: ModelSource) -> str:
-        revisions = (REVISION, INFO_REVISION)
-        return key_of("card", *revisions, source.name, source.path, asdict(self._config), self.machine, versions())
+    def _config_for(self, near: int | None) -> InputConfig:
+        return replace(self._config, near=near) if near else self._config
+
+    def _info_key(self, source: ModelSource, near: int | None = None) -> str:
+        revisions, config = (REVISION, INFO_REVISION), asdict(self._config_for(near))
+        return key_of("card", *revisions, source.name, source.path, config, self.machine, versions())
 
     def _speed_key(self, network: Network) -> str:
         return key_of("speed", network.key, self.machine)

@@ -13,11 +13,11 @@ from kiteray.execution.layout import Layout
 from kiteray.execution.shards import Destination, Shard, Stored
 from kiteray.models.info import Network
 from kiteray.models.names import ModelSource
-from kiteray.training.recipes import TrainState
+from kiteray.training.schedules import TrainState
 
 Result = TypeVar("Result")
 Description = Literal["info", "facts", "pending_download"]
-Training = Literal["profile", "fit_head", "train", "predict", "export"]
+Training = Literal["fit_head", "train", "predict", "export"]
 
 
 class Executor(ABC):
@@ -53,12 +53,18 @@ class Executor(ABC):
 
     @abstractmethod
     async def train(
-        self, source: ModelSource, state: TrainState, method: Training, *arguments: Any, checkpoint: str | None = None
+        self,
+        source: ModelSource,
+        state: TrainState,
+        method: Training,
+        *arguments: Any,
+        checkpoint: str | None = None,
+        alone: bool = False,
     ) -> Any:
         """Call a method of a `Trainer` that starts from `state`. A `PixelFile` may be among the arguments.
 
         Checkpoints are named as the cache names them: the one to start from, and that of a `Segment` that is returned.
-        If the first is not there, this raises `MissingCheckpoint`.
+        If the first is not there, this raises `MissingCheckpoint`. A call that runs `alone` gets all of a node's cores.
         """
 
     async def with_files(self, function: Callable[..., Any], *arguments: Any, shared: bool = False) -> Any:

@@ -13,19 +13,19 @@ import torch
 
 from kiteray.data.pixels import pixel_batch
 from kiteray.data.preprocessing import Geometry
-from kiteray.errors import DeviceError, InputError, KiterayError, ModelError, one_line
+from kiteray.errors import KiterayError, ModelError, one_line
 from kiteray.execution.executor import Description, Executor, Result, Training
 from kiteray.execution.layout import Layout
 from kiteray.execution.shards import Destination, Shard, Stored
 from kiteray.execution.worker import NO_BFLOAT16, Extracted, Worker, checkpoint_in
-from kiteray.models.devices import best_precision, has_gpu, open_gpu
+from kiteray.models.devices import best_precision, choose_device
 from kiteray.models.heartbeat import listening
 from kiteray.models.info import Network
 from kiteray.models.names import ModelSource
 from kiteray.progress import Observer
 from kiteray.settings import ExtractionSettings
 from kiteray.store.cache import Cache
-from kiteray.training.recipes import TrainState
+from kiteray.training.schedules import TrainState
 
 # One thread serves every run, since the work borrows torch's global generator. The event loop stays free.
 _thread = ThreadPoolExecutor(1, "kiteray-worker")
@@ -38,7 +38,10 @@ class InProcessExecutor(Executor):
     """
 
     def __init__(self, settings: ExtractionSettings, observer: Observer | None = None) -> None:
-        device = _device(settings.device, observer or Observer())
+        observer = observer or Observer()
+        device = choose_device(settings.device, observer)
+        if device != "cpu" and best_precision(device) != "bf16":
+            observer.plan("Device", NO_BFLOAT16)
         self._layout = Layout(1, 1, torch.get_num_threads(), gpus=float(device != "cpu"), gpu_kind=device)
         self._settings, self._worker, self._checkpoints = settings, Worker(device), Cache().checkpoints
 
@@ -82,27 +85,18 @@ class InProcessExecutor(Executor):
             cancelled.set()
 
     async def train(
-        self, source: ModelSource, state: TrainState, method: Training, *arguments: Any, checkpoint: str | None = None
+        self,
+        source: ModelSource,
+        state: TrainState,
+        method: Training,
+        *arguments: Any,
+        checkpoint: str | None = None,
+        alone: bool = False,
     ) -> Any:
         store = self._checkpoints
-        state = replace(state, checkpoint=store.read(checkpoint) if checkpoint else None)
+        state = replace(state, checkpoint=store.read(checkpoint)) if checkpoint else state
         result = await self.compute(self._worker.train, lambda: nullcontext(source), state, 0, method, *arguments)
         return result._replace(checkpoint=store.add(new)) if (new := checkpoint_in(result)) else result
 
     def _pixels(self, shard: Shard, geometry: Geometry) -> np.ndarray:
         return pixel_batch(list(shard.files.values()), geometry, self._settings.rendering, self.layout.threads)
-
-
-def _device(wanted: str, observer: Observer) -> str:
-    if wanted == "cpu" or (wanted == "auto" and not has_gpu()):
-        return "cpu"
-    try:
-        device = open_gpu(wanted)
-    except DeviceError as error:
-        if wanted != "auto":
-            raise InputError(f"torch can use no GPU on this machine ({error}); leave out --device {wanted}") from error
-        observer.warn(f"torch cannot use the GPU ({error}), so the models run on the CPU.")
-        return "cpu"
-    if best_precision(device) != "bf16":
-        observer.plan("Device", NO_BFLOAT16)
-    return device

@@ -13,6 +13,7 @@ SMALL_PARAMETERS, SMALL_GFLOPS = 100e6, 25  # ViT-B at 224 px is within both
 MOST_CPU_ACTORS_PER_NODE = 8
 MOST_ACTORS = 256
 SHARDS_PER_ACTOR = 16
+CORES_PER_TRIAL = 8  # a small batch cannot keep many more busy
 APPLE_GPU = re.compile(r"accelerator_type:M\d(-\w+)?")
 
 Node = Mapping[str, float]
@@ -32,6 +33,15 @@ class Layout:
     gpu_kind: str = "cuda"
     lent: int = field(default=0, compare=False)
     """How many of a GPU actor's cores it lends, each to a CPU worker or to a further actor for small models."""
+    nodes: int = field(default=1, compare=False)
+
+    @property
+    def trials(self) -> int:
+        """How many trials train at once."""
+        if self.gpus:
+            return max(1, self.actors)
+        nodes = max(1, min(self.nodes, self.actors))
+        return nodes * trials_on(int(self.actors * self.cores) // nodes, self.actors // nodes)
 
     @property
     def threads(self) -> int:
@@ -76,7 +86,12 @@ def plan_layout(nodes: Sequence[Node], device: str = "auto", actors: int | None 
     is_apple = any(APPLE_GPU.fullmatch(resource) for node in usable for resource in node)
     by_memory = min(_by_memory(node) // count for node, count in zip(usable, counts, strict=True))
     lent = max(1, min(shape.threads, by_memory) - 1) if on_gpus else 0
-    return Layout(min(room, most), most, shape.cores, shape.gpus, "mps" if is_apple else "cuda", lent)
+    return Layout(min(room, most), most, shape.cores, shape.gpus, "mps" if is_apple else "cuda", lent, len(usable))
+
+
+def trials_on(cores: int, actors: int) -> int:
+    """Count the trials that share one node's CPUs."""
+    return max(1, min(actors, cores // CORES_PER_TRIAL))
 
 
 def is_small(info: ModelInfo) -> bool:

@@ -2,9 +2,10 @@
 
 import tempfile
 import uuid
-from collections import defaultdict
 from collections.abc import Iterator
+from itertools import count
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -27,33 +28,38 @@ class PixelSender:
 
     def __init__(self) -> None:
         self._run = uuid.uuid4().hex
-        self._copies: dict[PixelFile, PixelCopy] = {}
-        self._sent = defaultdict[tuple[Slot, PixelFile], int](int)
+        self._numbers = count()
+        self._copies = WeakKeyDictionary[PixelFile, PixelCopy]()
+        self._sent = WeakKeyDictionary[PixelFile, dict[Slot, int]]()
 
     def name(self, file: PixelFile) -> PixelCopy:
-        return self._copies.setdefault(file, PixelCopy(self._run, len(self._copies)))
+        return self._copies.setdefault(file, PixelCopy(self._run, next(self._numbers)))
+
+    def in_use(self) -> list[PixelCopy]:
+        return list(self._copies.values())
 
     def lacking(self, slot: Slot, file: PixelFile) -> Iterator[slice]:
         """Yield the rows of each block that the actor lacks. Each must have arrived before the next is asked for."""
-        rows = max(1, BLOCK_BYTES // file.row_bytes)
-        for start in range(self._sent[slot, file], len(file), rows):
-            yield slice(start, start + rows)
-            self._sent[slot, file] = start + rows
+        rows, sent, end = max(1, BLOCK_BYTES // file.row_bytes), self._sent.setdefault(file, {}), len(file)
+        for start in range(sent.get(slot, 0), end, rows):
+            yield slice(start, stop := min(start + rows, end))
+            sent[slot] = stop
 
 
 class PixelKeeper:
-    """On an actor, holds the latest run's copies in files without names, which end with the process."""
+    """On an actor, holds the copies that are in use in files without names, which end with the process."""
 
     def __init__(self) -> None:
         self._files: dict[PixelCopy, PixelFile] = {}
 
-    def add(self, copy: PixelCopy, start: int, pixels: np.ndarray) -> None:
+    def add(self, copy: PixelCopy, start: int, pixels: np.ndarray, in_use: list[PixelCopy]) -> None:
         if copy not in self._files:
-            self._files = {each: file for each, file in self._files.items() if each.run == copy.run}
+            self._files = {each: file for each, file in self._files.items() if each in in_use}
             self._files[copy] = PixelFile(tempfile.TemporaryFile(), pixels.shape[1])  # noqa: SIM115
-        if start == len(self._files[copy]):  # a block comes twice if its call was cancelled too late
+        known = len(self._files[copy]) - start  # rows come twice if their call was cancelled too late
+        if known < len(pixels):
             with naming_a_full_disk(tempfile.gettempdir()):
-                self._files[copy].append(pixels)
+                self._files[copy].append(pixels[known:])
 
     def resolve(self, argument: Any) -> Any:
         """Replace a `PixelCopy` by its file. Any other argument is returned as it is."""

@@ -30,7 +30,7 @@ from kiteray.models.info import Network
 from kiteray.models.names import ModelSource
 from kiteray.settings import ExtractionSettings
 from kiteray.store.cache import Cache
-from kiteray.training.recipes import Segment, TrainState
+from kiteray.training.schedules import Segment, TrainState
 
 TRIES = 3
 PING_SECONDS = 60
@@ -134,7 +134,13 @@ class RayExecutor(Executor):
         return await self._attempt(attempt, on=on)
 
     async def train(
-        self, source: ModelSource, state: TrainState, method: Training, *arguments: Any, checkpoint: str | None = None
+        self,
+        source: ModelSource,
+        state: TrainState,
+        method: Training,
+        *arguments: Any,
+        checkpoint: str | None = None,
+        alone: bool = False,
     ) -> Any:
         store = self._checkpoints
 
@@ -146,8 +152,9 @@ class RayExecutor(Executor):
                 start = await self.with_files(store.read, checkpoint, shared=True)
             if not (has_files or self._pool.embedded):
                 sent = [await self._copied(each, slot, source.name) for each in arguments]
+            where = slot.heartbeat, self._pool.training_threads(slot, alone), store if has_files else None
             call, new = slot.actor.train.options(num_returns=2).remote(
-                slot.heartbeat, store if has_files else None, start, self._sent(source), state, losses, method, *sent
+                *where, start, self._sent(source), state, losses, method, *sent
             )
             result = await self._watched(call, slot, source.name, unread=[new])
             if isinstance(result, Segment) and result.checkpoint == "":
@@ -177,7 +184,9 @@ class RayExecutor(Executor):
         for rows in self._pixel_sender.lacking(slot, argument):
             # With a file handle of its own, since blocks for several actors may be read at once.
             block = await self.with_files(copy(argument).__getitem__, rows, shared=True)
-            await self._watched(slot.actor.keep_pixels.remote(sent, rows.start, block), slot, name)
+            await self._watched(
+                slot.actor.keep_pixels.remote(sent, rows.start, block, self._pixel_sender.in_use()), slot, name
+            )
         return sent
 
     async def _extract(

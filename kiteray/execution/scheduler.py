@@ -140,7 +140,7 @@ class Scheduler:
     def _best_match(self) -> tuple[Slot, Need] | None:
         for kind in (Work.TASK, Work.DESCRIBING, Work.TRAINING):
             if kind in self._waiting and (slots := self.free(kind)):
-                return slots[0], kind
+                return (self._least_busy(slots) if kind is Work.TRAINING else slots[0]), kind
         for slot in self._free:
             if slot.resident is not None and slot.resident in self._waiting:
                 return slot, slot.resident
@@ -149,6 +149,11 @@ class Scheduler:
                 if networks := [need for need in self._waiting if isinstance(need, Affinity) and need.kind is kind]:
                     return slot, self._neediest(slot, networks)
         return None
+
+    def _least_busy(self, slots: list[Slot]) -> Slot:
+        """Pick a slot on the node with the least work, since a trial uses the cores of the actors beside it."""
+        busy = Counter(slot.node for slot in self.all if slot not in self._free)
+        return min(slots, key=lambda slot: busy[slot.node])
 
     def _neediest(self, slot: Slot, networks: list[Affinity]) -> Affinity:
         """Pick a network that no actor holds, unless one that is held would outlast the rest unhelped."""

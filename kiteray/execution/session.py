@@ -106,7 +106,7 @@ class Session:
 
     async def _stop_work(self) -> None:
         self._close_pool()
-        await _cancel(asyncio.all_tasks() - {asyncio.current_task()})
+        await cancel(asyncio.all_tasks() - {asyncio.current_task()})
 
     async def _disconnect(self) -> None:
         self._connection.close()
@@ -155,9 +155,9 @@ async def gather(work: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
     try:
         return await asyncio.gather(*tasks)
     finally:
-        await _cancel(tasks)
+        await cancel(tasks)
 
 
-async def _cancel(tasks: Iterable[Any]) -> None:
+async def cancel(tasks: Iterable[Any]) -> None:
     unfinished = [task for task in tasks if task.cancel()]
     await asyncio.gather(*unfinished, return_exceptions=True)

@@ -1,4 +1,4 @@
-"""The loop over stages. Each gives the candidates more of a resource, images or steps, and the clear losers leave."""
+"""A run's deadline, and the loop over stages. Each gives the candidates more images, and the clear losers leave."""
 
 import asyncio
 import logging
@@ -56,6 +56,10 @@ class Deadline:
     @property
     def elapsed(self) -> float:
         return (self._paused_at if self._pauses else self.clock()) - self._started
+
+    @property
+    def budget(self) -> float:
+        return self._budget
 
     @property
     def remaining(self) -> float:
@@ -135,7 +139,7 @@ class StageLoop:
             try:
                 stage.results[candidate] = await stage.evaluate(candidate, count)
             except ModelError as error:
-                self._fail(candidate.name, error)
+                self.fail(candidate.name, error)
             count(left, candidate in stage.results)
 
         # The costliest go first, so that no core rests at the end while another finishes a long piece.
@@ -144,7 +148,7 @@ class StageLoop:
         stage.is_complete = True
         return stage.results
 
-    def _fail(self, name: str, error: ModelError) -> None:
+    def fail(self, name: str, error: ModelError) -> None:
         if name not in self.errors:
             self.errors[name] = error
             self.observer.warn(f"{name} failed: {error}")

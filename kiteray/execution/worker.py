@@ -12,7 +12,7 @@ import numpy as np
 from kiteray.models.heartbeat import beat
 from kiteray.models.info import InputConfig, ModelFacts, ModelInfo, Network
 from kiteray.models.names import ModelSource
-from kiteray.training.recipes import Segment, TrainState
+from kiteray.training.schedules import Segment, TrainState
 
 if TYPE_CHECKING:
     from kiteray.models.forward import Forward
@@ -94,6 +94,8 @@ class Worker:
         from kiteray.models.devices import free_memory
         from kiteray.training.trainer import Trainer
 
+        if self.device != "cpu":
+            self._residents.clear()
         self._make_room()
         with model() as source:
             result = getattr(Trainer(source, state, self.device, crashes), method)(*rest)

@@ -6,7 +6,7 @@ import shutil
 import tarfile
 from collections.abc import Iterable
 from dataclasses import asdict
-from itertools import chain
+from itertools import accumulate, chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -18,12 +18,12 @@ from kiteray.errors import InputError
 from kiteray.jobs.holdouts import holdout_from, holdout_json
 from kiteray.models.local_files import local_files, relocated
 from kiteray.models.names import ModelSource
+from kiteray.pipeline.ranking import RankRequest
+from kiteray.pipeline.selecting import SelectRequest
 from kiteray.results.diagnostics import DrawnLabel
 from kiteray.results.target import TargetSummary
 from kiteray.scores.labels import Labels
 from kiteray.scores.thresholds import RULES
-from kiteray.pipeline.ranking import RankRequest
-from kiteray.pipeline.selecting import SelectRequest
 from kiteray.settings import RankSettings, SelectSettings
 from kiteray.store.home import scratch_folder
 from kiteray.text import byte_size
@@ -38,7 +38,7 @@ PIECE_PREFIX = "kiteray_piece_"
 def pack(whole_request: RankRequest | SelectRequest, folder: Path) -> list[Path]:
     """Write a request's bundle into subfolders of `folder` that each hold one piece, and return those."""
     if isinstance(whole_request, SelectRequest):
-        request, holdout = whole_request.ranking, whole_request.holdout
+        request, holdout = whole_request.ranking, _as_far_as_it_fits(whole_request)
     else:
         request, holdout = whole_request, None
     models = [*request.sources, *filter(None, [request.reference])]
@@ -55,6 +55,7 @@ def pack(whole_request: RankRequest | SelectRequest, folder: Path) -> list[Path]
         "probes": list(map(_sample_json, request.samples)),
         "paths": request.paths,
         "drawn_labels": [each.model_dump() for each in request.drawn_labels],
+        "has_default_models": request.has_default_models,
         "holdout": holdout and holdout_json(holdout),
     }
     contents = {"manifest.json": json.dumps(manifest).encode()}
@@ -117,11 +118,21 @@ def unpack(pieces: Iterable[Path], folder: Path) -> RankRequest | SelectRequest:
         as_submitted={name: manifest["settings"][name] for name in replaced},
         paths=manifest.get("paths", {}),
         drawn_labels=[DrawnLabel(**each) for each in manifest.get("drawn_labels", [])],
+        has_default_models=manifest["has_default_models"],
     )
     if not isinstance(settings, SelectSettings):
         return request
     holdout = holdout_from(manifest["holdout"], request.summary, settings.metric, folder / "images")
     return SelectRequest(request, settings, holdout)
+
+
+def _as_far_as_it_fits(request: SelectRequest) -> Holdout:
+    """Leave out the last training images if a job cannot carry all, unless the user has said how many to take."""
+    training, validation, test = request.holdout.parts
+    room = MOST_HOLDOUT_BYTES - validation.files.nbytes - test.files.nbytes
+    images = sum(total <= room for total in accumulate(training.files.only([each]).nbytes for each in training.entries))
+    is_enough = images >= min(len(training), max(len(validation), len(request.holdout.encoding.names)))
+    return request.holdout.shortened(images) if is_enough and not request.settings.max_images else request.holdout
 
 
 def _holdout_files(holdout: Holdout | None) -> ImageFiles:

@@ -9,11 +9,11 @@ from kiteray.errors import KiterayError, one_line
 from kiteray.jobs.bundle import PIECE_PREFIX, unpack
 from kiteray.jobs.tracking import DIAGNOSTICS_MARK, ERROR_MARK, RESULT_MARK, WINNER_MARK
 from kiteray.jobs.winners import SavedWinner
+from kiteray.pipeline.ranking import execute
+from kiteray.pipeline.selecting import SelectRequest, execute_selection
 from kiteray.progress import LOG, LogObserver
 from kiteray.report.ranking import NothingRanked
 from kiteray.results.diagnostics import stored_diagnostics
-from kiteray.pipeline.ranking import execute
-from kiteray.pipeline.selecting import SelectRequest, execute_selection
 
 
 def main() -> int:

@@ -19,7 +19,9 @@ def holdout_json(holdout: Holdout) -> dict[str, Any]:
         "names": encoding.names,
         "mean": np.asarray(encoding.mean).tolist(),
         "deviation": np.asarray(encoding.deviation).tolist(),
-        "findings": {name: getattr(holdout, name) for name in ("notes", "drawn", "near_copies", "unreadable")},
+        "findings": {
+            name: getattr(holdout, name) for name in ("notes", "drawn", "near_copies", "unreadable", "unused")
+        },
         "parts": [
             [
                 (image, entry.path, holdout.task.label_to_json(entry.label), entry.split, entry.group)

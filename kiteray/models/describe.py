@@ -1,6 +1,7 @@
 """Loading a model to make its `ModelInfo`, and opening the networks that a `ModelInfo` describes."""
 
 import hashlib
+import statistics
 from contextlib import suppress
 from dataclasses import replace
 
@@ -33,6 +34,9 @@ TRIAL_PASSES = 8  # of one image, while a network is described or prepared
 def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo:
     """Load a model and run it once, to learn all that its `ModelInfo` holds."""
     backbone = _load(source, config.resolution)
+    largest_size = backbone.preprocessing.geometry.size
+    if config.near and not config.resolution:
+        backbone = _near(source, backbone, config.near) or backbone
     # A forward pass may change a network, as a small image shrinks a Swin's windows for good.
     unused = sharing_weights(backbone) if _can_be_copied(source) and not backbone.resized else None
     preprocessing = backbone.preprocessing.at(None, config.squash)
@@ -64,6 +68,8 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
         traced_outputs=sorted({name for each in (backbone, small) if each for name in _traced_outputs(each, cuts)}),
         licence=loader_for(source).licence(source),
         has_batch_norm=any("BatchNorm" in type(module).__name__ for module in backbone.net.modules()),
+        weight_scale=_weight_scale(backbone),
+        largest_size=largest_size,
         maps=maps,
     )
 
@@ -124,6 +130,28 @@ def _weights_digest(backbone: Backbone) -> str:
         hasher.update(name.encode())
         hasher.update(tensor.contiguous().numpy().data)
     return hasher.hexdigest()[:32]
+
+
+def _weight_scale(backbone: Backbone) -> float:
+    scales = [
+        each.float().norm().item() / each.numel() ** 0.5
+        for each in backbone.net.parameters()
+        if each.ndim > 1 and each.numel()
+    ]
+    return statistics.median(
+        [scale for scale in scales if scale > 0] or [1]
+    )  # a layer that the checkpoint lacks is NaN
+
+
+def _near(source: ModelSource, backbone: Backbone, wanted: int) -> Backbone | None:
+    """Open a model at the size nearest to `wanted` that it takes, if that is below its own."""
+    is_reusable = _can_be_copied(source) and not backbone.resized
+    for size in sizes_near(backbone.net, wanted, backbone.preprocessing.geometry.size):
+        with suppress(Exception):  # an architecture refuses a size in any way that it likes
+            trial = sharing_weights(backbone).at(size) if is_reusable else _load(source, size)
+            trial.features(trial.dummy_input())
+            return backbone.at(size) if is_reusable else _load(source, size)
+    return None
 
 
 def _traced_outputs(backbone: Backbone, cuts: list[str]) -> list[str]:

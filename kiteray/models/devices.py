@@ -1,19 +1,43 @@
 """Finding a GPU that torch can really use, and looking after its memory."""
 
 import gc
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
-from kiteray.errors import DeviceError, one_line
+from kiteray.errors import DeviceError, InputError, ModelError, one_line
 from kiteray.models.info import Precision
+from kiteray.progress import Observer
 
 GPU_KINDS = ("cuda", "mps")
+# Only torch's own CUDA allocator has an exception for this.
+OUT_OF_MEMORY = ("allocate memory", "out of memory", "_STATUS_ALLOC_FAILED")
+WAITS_FOR_MEMORY = (0, 1, 3)  # seconds
+
+Result = TypeVar("Result")
 
 
 def has_gpu() -> bool:
     return torch.cuda.is_available() or torch.backends.mps.is_available()
+
+
+def choose_device(wanted: str, observer: Observer) -> str:
+    """Choose the device of this process. With `auto`, a GPU that torch cannot use is warned of and left alone."""
+    if wanted == "cpu" or (wanted == "auto" and not has_gpu()):
+        return "cpu"
+    try:
+        return open_gpu(wanted)
+    except DeviceError as error:
+        if wanted != "auto":
+            problem = f"torch can use no GPU on this machine ({error})"
+            raise InputError(f"{problem}; leave out --device {wanted}", "device") from error
+        observer.warn(f"torch cannot use the GPU ({error}), so the models run on the CPU.")
+        return "cpu"
 
 
 def open_gpu(wanted: str) -> str:
@@ -44,12 +68,33 @@ def best_precision(device: str) -> Precision:
     return "bf16" if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else "fp32"
 
 
+@contextmanager
+def exact_convolutions() -> Iterator[None]:
+    """Keep cuDNN from computing float32 convolutions in TF32. torch's older flag raises once this one has been used."""
+    settings: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, settings.fp32_precision = settings.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        settings.fp32_precision = before
+
+
 def is_out_of_memory(error: BaseException) -> bool:
-    # The CPU's allocator and Apple's have no exception of their own.
-    in_words = isinstance(error, RuntimeError) and any(
-        words in str(error) for words in ("allocate memory", "MPS backend out of memory")
-    )
+    in_words = isinstance(error, RuntimeError) and any(words in str(error) for words in OUT_OF_MEMORY)
     return in_words or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
+def claim_memory(work: Callable[[], Result], device: str) -> Result:
+    """Do work that needs a fixed amount of memory. If that is lacking, wait for the card's other actor to free some."""
+    for seconds in WAITS_FOR_MEMORY:
+        time.sleep(seconds)
+        try:
+            return work()
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+        free_memory(device)
+    raise ModelError("its weights do not fit in memory; try fewer --actors, or a smaller model")
 
 
 def free_memory(device: str) -> None:

@@ -1,7 +1,7 @@
 """The optimised forward pass, from pixels to features. It needs no Ray."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 import numpy as np
 import torch
@@ -10,7 +10,14 @@ from torch import Tensor
 from kiteray.errors import ModelError
 from kiteray.models.activations import recording_activations, recording_cuts
 from kiteray.models.backbone import Backbone, normaliser
-from kiteray.models.devices import best_precision, copy_stream, free_memory, is_out_of_memory
+from kiteray.models.devices import (
+    best_precision,
+    claim_memory,
+    copy_stream,
+    exact_convolutions,
+    free_memory,
+    is_out_of_memory,
+)
 from kiteray.models.feature_maps import feature_maps, read_regions
 from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import CUT, FEATURES, LAYER, PROBABILITIES, MapLayer, Precision
@@ -41,7 +48,7 @@ class Forward:
             fold_batch_norm(backbone)
         if self._mixed:
             cast_weights(backbone.net, torch.bfloat16)
-        backbone.net.to(device)
+        claim_memory(lambda: backbone.net.to(device), device)
         self.weight_bytes = sum(tensor.nbytes for tensor in backbone.net.parameters())
         if self._mixed and device == "cpu" and best_precision(device) == "bf16":
             self.weight_bytes += pack_linear_weights(backbone.net)
@@ -78,9 +85,8 @@ class Forward:
 
     @torch.inference_mode()
     def _pass(self, pixels: np.ndarray, outputs: Sequence[str], regions: np.ndarray | None) -> dict[str, np.ndarray]:
-        # cuDNN would otherwise compute float32 convolutions in TF32.
         with (
-            torch.backends.cudnn.flags(enabled=True, allow_tf32=self._mixed),
+            nullcontext() if self._mixed else exact_convolutions(),
             torch.autocast(self._device, torch.bfloat16, enabled=self._mixed),
         ):
             batches = map(self._normalised, self._batches(pixels))

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from kiteray.data.preprocessing import Preprocessing
 from kiteray.keys import key_of
@@ -14,7 +14,7 @@ PROBABILITIES = "probabilities"
 LAYER = "layer:"
 CUT = "cut:"
 REVISION = 3  # raise it when decoding, loading or twins change any feature's value
-INFO_REVISION = 3  # raise it when models must be described again, though their cached features still hold
+INFO_REVISION = 4  # raise it when models must be described again, though their cached features still hold
 
 Precision = Literal["fp32", "bf16"]
 Layout = Literal["channels-first", "channels-last", "tokens"]
@@ -29,6 +29,8 @@ class InputConfig:
     squash: bool = False
     precision: Precision | Literal["auto"] = "auto"
     twin_resolution: int | Literal["full"] = 64
+    near: int | None = None
+    """Without a `resolution`, the input size to come near, if the model's own is larger."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,10 @@ class MapConfig(InputConfig):
 
 def input_config(settings: ExtractionSettings) -> InputConfig:
     kind = MapConfig if settings.dense_task else InputConfig
-    return kind(settings.resolution, settings.squash, settings.precision, getattr(settings, "twin_resolution", 64))
+    # Finding the twins' size costs a second pass, which a search would pay at every size.
+    is_needless = settings.first_size and not getattr(settings, "runs_twins", False)
+    twins: Any = "full" if is_needless else getattr(settings, "twin_resolution", 64)
+    return kind(settings.resolution, settings.squash, settings.precision, twins, settings.first_size)
 
 
 class MapLayer(NamedTuple):
@@ -94,6 +99,10 @@ class ModelInfo:
     """The outputs whose shape does not show that their channels come last. Release 0.1.0 pooled them otherwise."""
     licence: str | None = None
     has_batch_norm: bool = False
+    weight_scale: float = 1
+    """The root mean square of a weight matrix, as the median over the layers."""
+    largest_size: int = 0
+    """The input size that the user has fixed, or else the checkpoint's own."""
     maps: list[MapLayer] = field(default_factory=list)
     """For masks and boxes, the maps that the features are read from."""
 

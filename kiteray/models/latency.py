@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import torch
 
-from kiteray.models.devices import has_gpu, open_gpu
 from kiteray.models.loaders import load
 from kiteray.models.names import ModelSource
 
@@ -27,7 +26,6 @@ class Latency(NamedTuple):
 @torch.no_grad()
 def measure_latency(source: ModelSource, resolution: int | None, device: str) -> Latency:
     """Time an architecture in eager float32. Its weights do not change the time, so none are downloaded."""
-    device = open_gpu(device) if device != "cpu" and has_gpu() else "cpu"
     backbone = load(source, resolution, pretrained=False)
     backbone.require_running()
     backbone.net.to(device)

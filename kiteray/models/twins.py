@@ -48,7 +48,7 @@ def redraw(net: nn.Module, twin: Twin) -> None:
 
 
 def sizes_near(net: nn.Module, wanted: int, full: int) -> Iterator[int]:
-    """Yield input sizes to try for a twin, the best first. Each is a whole number of any patches."""
+    """Yield input sizes below `full` to try, the nearest to `wanted` first. Each is a whole number of any patches."""
     stem: Any = next((module for module in net.modules() if isinstance(module, nn.Conv2d)), None)
     patch = stem.stride[0] if stem is not None and stem.stride == stem.kernel_size else 1
     for size in (wanted, *(size for size in FALLBACK_SIZES if size > wanted)):

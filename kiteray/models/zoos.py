@@ -9,6 +9,12 @@ from kiteray.errors import InputError, unknown
 from kiteray.models.names import ModelSource, module_source, parse_name
 
 ZOOS = {
+    # The two that did best on most targets once trained, and a small CNN for short budgets and tight limits.
+    "default": (
+        "timm:convnext_tiny.fb_in22k_ft_in1k",
+        "hf:facebook/dinov2-small",
+        "timm:efficientnet_b0.ra_in1k",
+    ),
     "starter": (
         "timm:resnet18.a1_in1k",
         "timm:resnet50.a1_in1k",
@@ -45,11 +51,12 @@ ZOOS = {
         "torchvision:resnet50.IMAGENET1K_V1",
     ),
 }
-AUDIT_MODEL = "hf:facebook/dinov2-small"  # it is in the starter zoo, so a ranking has cached some of its features
+LARGER_DEFAULTS = ("hf:facebook/dinov2-base", "hf:google/vit-base-patch16-224")
+AUDIT_MODEL = "hf:facebook/dinov2-small"  # it is in the default zoo, so a ranking has cached some of its features
 
 
 def choose_models(models: Any, zoos: Sequence[str] = ()) -> list[ModelSource]:
-    """List the distinct models that `models` and `zoos` name, or the starter zoo if neither names any.
+    """List the distinct models that `models` and `zoos` name, or the default zoo if neither names any.
 
     `models` is None, a name, a module, a list of these, or a mapping whose values are names or modules.
     """
@@ -57,7 +64,7 @@ def choose_models(models: Any, zoos: Sequence[str] = ()) -> list[ModelSource]:
     if not named and not zoos:
         if models is not None:
             raise InputError("the list of models is empty")
-        zoos = ["starter"]
+        zoos = ["default"]
     chosen = [*named, *(source for zoo in zoos for source in _zoo(zoo))]
     return list({source.name: source for source in chosen}.values())
 

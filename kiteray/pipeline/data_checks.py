@@ -1,8 +1,9 @@
 """What the heads' features show of the data: held-out images that are too easy, and what an audit would find."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,68 +14,73 @@ from kiteray.data.groups import join_groups
 from kiteray.data.holding_out import regroup
 from kiteray.data.holdout import Holdout, Part
 from kiteray.data.parts import PARTS, TRAINING
-from kiteray.errors import NotApplicable
+from kiteray.errors import ModelError, NotApplicable
+from kiteray.execution.engine import Engine
+from kiteray.execution.stages import StageLoop
+from kiteray.models.info import ModelInfo
 from kiteray.report.audit_text import audit_hint
 from kiteray.scores.labels import Labels
-from kiteray.execution.stages import Count, Stage, StageLoop
-from kiteray.search.trials import Candidate, TrialRunner
+from kiteray.search.candidates import Shortlisted
+from kiteray.search.heads import on_features
+from kiteray.search.sizing import forward_seconds
 
-CLUSTERING_SHARE = 0.3  # of the time left, for the features of images that the head does not take
+CHECKED_TRAINING, CHECKED_VALIDATION, LEAST_CHECKED = 1000, 250, 128
+MOST_CLUSTERED = 8000  # the clustering compares all pairs of a class
+CHECKING_SHARE, CLUSTERING_SHARE = 0.15, 0.3  # of the time left
 MOST_SHARED = 0.35  # of a target's own split, that may lie in the training images' clusters without a warning
 
 Result = TypeVar("Result")
 
 
-class Clustering(NamedTuple):
-    """Some images' clusters, each with the whole of any group that it touches."""
-
-    numbers: np.ndarray
-    flattered: Accuracies | None
-
-
 async def without_easy_images(
-    runner: TrialRunner, candidates: Iterable[Candidate], loop: StageLoop, seed: int
+    engine: Engine, holdout: Holdout, models: Iterable[Shortlisted], loop: StageLoop, seed: int
 ) -> Holdout:
-    """Give the runner's holdout, drawn again in whole clusters if its held-out images are too like the others.
+    """Give the holdout, drawn again in whole clusters if its held-out images are too like the others.
 
-    The first candidate that runs gives the features. Its head needs them anyway, unless that takes only some images.
+    The cheapest model that runs gives the features, so the result depends on neither the scores nor the shortlist.
     """
-    holdout = runner.holdout
-    if not holdout.task.has_classes:
-        return holdout
-
-    images = sum(map(len, runner.head_parts))
-
-    async def cluster(candidate: Candidate, count: Count) -> Holdout:
-        found = await _on_features(runner, candidate, runner.head_parts, _cluster, count)
-        if not found.flattered:
-            return holdout
-        # Images without features belong to no cluster, so they are left out if there is no time to get theirs.
-        used, clusters = replace(holdout, training=runner.head_parts[0]), found.numbers
-
-        async def cluster_all() -> None:
-            nonlocal used, clusters
-            used, clusters = holdout, (await _on_features(runner, candidate, holdout.parts, _cluster)).numbers
-
-        if len(used.training) < len(holdout.training):
-            await loop.deadline.allows(cluster_all(), (1 - CLUSTERING_SHARE) * loop.deadline.remaining)
-        return _held_out_by(clusters, found.flattered, used, loop, seed) or holdout
-
-    for candidate in candidates:
-        stage = Stage[Candidate, Holdout]("Features", cluster, lambda each: images * runner.infos[each].gflops)
-        if checked := (await loop.complete(stage, [candidate])).get(candidate):
-            return checked
+    whole = (each for each in models if holdout.task.has_classes)
+    for model in sorted(whole, key=lambda each: (bool(each.row.layer), each.row.gflops or 0, each.name)):
+        with suppress(ModelError):
+            loop.observer.progress("Checking", 0, 1)
+            return await _checked(engine, holdout, model, await engine.info(model.source), loop, seed)
     return holdout
 
 
-async def audit_in_a_line(runner: TrialRunner, candidate: Candidate) -> str:
-    """Count what an audit would find among the images that the candidate's head has features of."""
-    holdout, found = runner.holdout, dict[str, int]()
+async def audit_in_a_line(
+    engine: Engine, model: Shortlisted, info: ModelInfo, holdout: Holdout, parts: Sequence[Part]
+) -> str:
+    """Count what an audit would find among the images of these parts, whose features a head has needed."""
     assert holdout.summary
-    if not holdout.task.reads_maps:
-        found = await _on_features(runner, candidate, runner.head_parts, _count_findings)
+    found = {} if holdout.task.reads_maps else await _on_features(engine, model, info, parts, _count_findings)
     found |= {"near-copy": holdout.near_copies, "unreadable": holdout.unreadable}
-    return audit_hint(found, holdout.summary)
+    seen = sum(map(len, parts))
+    return audit_hint(found, holdout.summary, seen if seen < len(holdout.training) + len(holdout.validation) else None)
+
+
+async def _checked(
+    engine: Engine, holdout: Holdout, model: Shortlisted, info: ModelInfo, loop: StageLoop, seed: int
+) -> Holdout:
+    def affordable(share: float) -> int:
+        return max(LEAST_CHECKED, int(share * loop.deadline.remaining / forward_seconds(engine, info)))
+
+    scale = min(1, affordable(CHECKING_SHARE) / (CHECKED_TRAINING + CHECKED_VALIDATION))
+    parts = (
+        holdout.training.prefix(int(scale * CHECKED_TRAINING)),
+        holdout.validation.prefix(int(scale * CHECKED_VALIDATION)),
+    )
+    if not (flattered := await _on_features(engine, model, info, parts, _flattered)):
+        return holdout
+    # Images without features belong to no cluster, so those that there is no time for are left out.
+    images = min(MOST_CLUSTERED, affordable(CLUSTERING_SHARE) - len(holdout.validation) - len(holdout.test))
+    used = holdout.shortened(max(images, len(parts[0]), len(holdout.encoding.names)))
+    clusters = await _on_features(engine, model, info, used.parts, _clusters)
+    regrouped = _held_out_by(clusters, flattered, used, loop, seed)
+    return (
+        regrouped
+        if regrouped and regrouped.test is not holdout.test
+        else replace(holdout, notes=(regrouped or holdout).notes)
+    )
 
 
 def _held_out_by(
@@ -108,25 +114,23 @@ def _held_out_by(
 
 
 async def _on_features(
-    runner: TrialRunner,
-    candidate: Candidate,
-    parts: Sequence[Part],
-    work: Callable[..., Result],
-    count: Count = lambda *_: None,
+    engine: Engine, model: Shortlisted, info: ModelInfo, parts: Sequence[Part], work: Callable[..., Result]
 ) -> Result:
     """Have a worker call `work` with the features, the labels and the groups of these parts' images."""
-    labels = np.concatenate([part.labels for part in parts])
-    groups = [group for part in parts for group in part.groups]
-    return await runner.on_features(candidate, parts, count, work, labels, groups)
+    joined = Part.joined(parts)
+    return await on_features(engine, model, info, parts, work, joined.labels, joined.groups)
 
 
-def _cluster(features: np.ndarray, classes: np.ndarray, names: list[str]) -> Clustering:
-    groups = join_groups(names)
+def _clusters(features: np.ndarray, classes: np.ndarray, names: list[str]) -> np.ndarray:
+    """Number the images' clusters, each with the whole of any group that it touches."""
+    return join_groups(names, find_clusters(features, classes).tolist())
+
+
+def _flattered(features: np.ndarray, classes: np.ndarray, names: list[str]) -> Accuracies | None:
     try:
-        clusters = join_groups(names, find_clusters(features, classes).tolist())
-        return Clustering(clusters, flattered_accuracy(features, classes, groups, clusters))
+        return flattered_accuracy(features, classes, join_groups(names), _clusters(features, classes, names))
     except NotApplicable:
-        return Clustering(groups, None)
+        return None
 
 
 def _count_findings(features: np.ndarray, labels: np.ndarray, names: list[str]) -> dict[str, int]:

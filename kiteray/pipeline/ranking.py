@@ -15,26 +15,26 @@ from kiteray.data.target import Target
 from kiteray.errors import ModelError, abbreviate, unknown
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import run_in_session
+from kiteray.execution.stages import Deadline, StageLoop
 from kiteray.keys import key_of
 from kiteray.models.names import ModelSource, parse_name
 from kiteray.models.zoos import choose_models, choose_one
+from kiteray.pipeline.drawers import Drawer, worker_drawer
+from kiteray.pipeline.opening import announce_samples, open_target
 from kiteray.progress import Observer
+from kiteray.ranking import ordering
+from kiteray.ranking.diagnostics import diagnose_leaders, draw_labels
+from kiteray.ranking.ordering import ScoredRow
+from kiteray.ranking.recommendation import recommend
+from kiteray.ranking.scorer import options_for
+from kiteray.ranking.scoring import Scoring
+from kiteray.ranking.trade_off import trade_off
 from kiteray.report.ranking import NothingRanked, Ranking
 from kiteray.results.diagnostics import DrawnLabel
 from kiteray.results.ranking import Row, Work
 from kiteray.results.target import TargetSummary
 from kiteray.results.values import LeftOut
 from kiteray.scores.ridge import probe_of_guessing
-from kiteray.ranking import ordering
-from kiteray.ranking.diagnostics import diagnose_leaders, draw_labels
-from kiteray.pipeline.drawers import Drawer, worker_drawer
-from kiteray.pipeline.opening import announce_samples, open_target
-from kiteray.ranking.ordering import ScoredRow
-from kiteray.ranking.recommendation import recommend
-from kiteray.ranking.scorer import options_for
-from kiteray.ranking.scoring import Scoring
-from kiteray.execution.stages import Deadline, StageLoop
-from kiteray.ranking.trade_off import trade_off
 from kiteray.settings import RankSettings, SelectSettings
 from kiteray.store.runs import Records, new_run_id, now
 from kiteray.versions import versions
@@ -55,6 +55,7 @@ class RankRequest:
     """The submitter's values of the settings that a cluster replaces, for the record."""
     paths: dict[str, str] = dataclasses.field(default_factory=dict)
     drawn_labels: list[DrawnLabel] = dataclasses.field(default_factory=list)
+    has_default_models: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Inputs:
     reference: ModelSource | None
     target: Target
     paths: dict[str, str]
+    has_default_models: bool
 
 
 def prepare(
@@ -88,7 +90,7 @@ def open_inputs(target: Any, models: Any, settings: RankSettings) -> Inputs:
         str(name): str(Path(name).resolve()) for name in named if not Path(name).is_absolute() and Path(name).exists()
     }
     paths |= {source.name: source.path for source in sources if source.path and not source.is_code}
-    return Inputs(started, settings, sources, reference, opened, paths)
+    return Inputs(started, settings, sources, reference, opened, paths, models is None and not settings.zoo)
 
 
 def draw_request(inputs: Inputs, observer: Observer, drawer: Drawer, run_id: str | None = None) -> RankRequest:
@@ -129,6 +131,7 @@ def announce_request(
         inputs.started,
         paths=inputs.paths,
         drawn_labels=draw_labels(samples[0], settings),
+        has_default_models=inputs.has_default_models,
     )
 
 
@@ -157,6 +160,8 @@ async def rank_models(engine: Engine, request: RankRequest, loop: StageLoop) -> 
     rows = [each.row for each in ordered]
     for row in rows:
         row.latency_ms = scoring.limits.latencies.get(row.model)
+        if row.probe_size < rows[0].probe_size:
+            row.leader_score = scoring.earlier_score(ordered[0], row.probe_size)
     if not any(row.rank for row in rows):
         loop.errors |= {
             row.name: ModelError(f"no {chosen.sort_by}: {row.scores[chosen.sort_by].reason}") for row in rows
@@ -204,7 +209,7 @@ def _advice(request: RankRequest, scoring: Scoring, rows: Sequence[Row], alterna
             return "The time ran out before any model was scored; give a larger --budget."
         return scoring.limits.closest() if scoring.limits.reasons else "No model could be ranked."
     if isinstance(request.settings, SelectSettings):  # the verdict replaces this
-        return "This selection has not saved a winner. If it is no longer running, repeat its command to resume it."
+        return "This selection has not finished. If it is no longer running, repeat its command to resume it."
     settings, sample, target = request.settings, request.samples[0], request.summary
     guessing = probe_of_guessing(sample.labels, options_for(sample, settings, target.classes))
     return recommend(rows, settings.sort_by, alternative, request.run_id, target, guessing, list(scoring.unreached))

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from kiteray.errors import abbreviate
+from kiteray.ranking.trade_off import in_words
 from kiteray.results.ranking import RankingData
 from kiteray.results.verification import FinetuneResult, Outcome
-from kiteray.ranking.trade_off import in_words
 from kiteray.tasks.base import Task
 
 
@@ -32,6 +32,8 @@ def judge_ranking(results: list[FinetuneResult], task: Task) -> tuple[Outcome, s
         return "unchecked", f"{take} It ranks highest of those trained, but the ranking's first pick was not trained."
     if winner is first_pick:
         held = "The ranking held." if any(row.epochs for row in results) else "The ranking held, for heads alone."
+        if winner.epochs and not any(row.epochs for row in results[1:]):
+            return "unchecked", f"{take} The others got no more than a head, so the ranking was not put to the test."
         rival = max(results, key=lambda row: task.metric.sign * (row.test_accuracy.value or 0))
         if rival is not winner:
             take += f" There {rival.name} is {lead(rival)} against it, which may be chance."

@@ -14,12 +14,12 @@ from kiteray.errors import ModelError, NotApplicable
 from kiteray.execution.engine import Engine, row_names
 from kiteray.keys import key_of
 from kiteray.models.info import Network
+from kiteray.ranking.ordering import ScoredRow
+from kiteray.ranking.stored_inputs import diagnose_stored
 from kiteray.results.diagnostics import Diagnostics, DrawnLabel, RunDiagnostics
 from kiteray.scores.diagnostics import REVISION
 from kiteray.scores.labels import BACKGROUND
 from kiteray.scores.regions import classed_regions
-from kiteray.ranking.ordering import ScoredRow
-from kiteray.ranking.stored_inputs import diagnose_stored
 from kiteray.settings import RankSettings
 from kiteray.tasks.dense_labels import DenseLabel
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from kiteray.errors import abbreviate
 from kiteray.execution.engine import Engine
 from kiteray.execution.executor import Executor
+from kiteray.execution.stages import Count, Stage
 from kiteray.models.info import ModelFacts
 from kiteray.models.licences import why_not_commercial
 from kiteray.models.names import ModelSource
 from kiteray.progress import Observer
-from kiteray.execution.stages import Count, Stage
 from kiteray.settings import LicenceRule, RankSettings
 
 
@@ -82,6 +82,13 @@ class Limits:
 
         return InProcessExecutor(self._settings.model_copy(update={"device": "cpu"}))
 
+    @cached_property
+    def _device(self) -> str:
+        """This machine's, which is timed. It may lack the kind of GPU that a cluster is asked for."""
+        from kiteray.models.devices import choose_device
+
+        return choose_device("cpu" if self._settings.device == "cpu" else "auto", self._observer)
+
     async def _check_facts(self, source: ModelSource, _: Count) -> Excess | None:
         settings = self._settings
         is_timed = settings.max_latency is not None
@@ -94,7 +101,7 @@ class Limits:
         from kiteray.models.latency import measure_latency
 
         settings, limit = self._settings, self._settings.max_latency or 0
-        taken, self._hardware = await self._here.compute(measure_latency, source, settings.resolution, settings.device)
+        taken, self._hardware = await self._here.compute(measure_latency, source, settings.resolution, self._device)
         self.latencies[source.name] = round(taken, 2)
         reason = f"{taken:,.1f} ms an image, past the limit of {limit:g} ms"
         return Excess(taken / limit, reason) if taken > limit else None

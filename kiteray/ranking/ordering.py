@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from kiteray.data.sampling import Sample
 from kiteray.models.info import CUT, FEATURES, ModelInfo
 from kiteray.models.names import ModelSource
+from kiteray.ranking.scorer import Measured
 from kiteray.report.ranking_text import UNMEASURED
 from kiteray.results.ranking import Row
 from kiteray.results.values import ScoreValue
@@ -13,7 +14,6 @@ from kiteray.scores.halves import why_no_halves
 from kiteray.scores.measure import Measurement
 from kiteray.scores.table import SCORES
 from kiteray.scores.uncertainty import Estimate, chances_of_best, overlap_of, tiers
-from kiteray.ranking.scorer import Measured
 from kiteray.settings import RankSettings
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from kiteray.errors import abbreviate
+from kiteray.ranking.trade_off import in_words
 from kiteray.report.snippets import verify_call
 from kiteray.results.ranking import Row
 from kiteray.results.target import TargetSummary
-from kiteray.ranking.trade_off import in_words
 from kiteray.tasks import TASKS
 from kiteray.text import chance
 

@@ -12,16 +12,16 @@ from kiteray.data.sampling import Sample
 from kiteray.errors import ModelError
 from kiteray.execution.engine import Engine, row_names
 from kiteray.execution.session import gather
+from kiteray.execution.stages import Count
 from kiteray.keys import key_of, seed_of
 from kiteray.models.info import FEATURES, PROBABILITIES, ModelInfo, Network, Twin
 from kiteray.models.names import ModelSource
+from kiteray.ranking.stored_inputs import StoredInput
 from kiteray.scores.cost import plan_pieces
 from kiteray.scores.halves import has_rare_classes
 from kiteray.scores.inputs import Options, Provenance
 from kiteray.scores.measure import Measurement, Piece, joined, measure_parts
 from kiteray.scores.table import SCORES
-from kiteray.execution.stages import Count
-from kiteray.ranking.stored_inputs import StoredInput
 from kiteray.settings import RankSettings
 from kiteray.store.features import StoredRows
 

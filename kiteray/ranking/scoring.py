@@ -1,27 +1,30 @@
 """The scoring stages: the whole sample in one go or, for a race or a budget, longer and longer prefixes of it."""
 
+import math
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
 from kiteray.data.sampling import Sample
+from kiteray.execution.downloads import announce_downloads, open_model
 from kiteray.execution.engine import Engine
 from kiteray.execution.room import Room
+from kiteray.execution.stages import Count, Stage, StageLoop
 from kiteray.models.info import ModelInfo
 from kiteray.models.names import ModelSource
+from kiteray.ranking import ordering
+from kiteray.ranking.limits import Limits
+from kiteray.ranking.ordering import ScoredRow
+from kiteray.ranking.scorer import Measured, References, Scorer
 from kiteray.results.target import TargetSummary
 from kiteray.scores.race import contenders, stage_sizes
 from kiteray.scores.table import SCORES
-from kiteray.ranking import ordering
-from kiteray.ranking.limits import Limits
-from kiteray.pipeline.opening import announce_downloads, open_model
-from kiteray.ranking.ordering import ScoredRow
-from kiteray.ranking.scorer import Measured, References, Scorer
-from kiteray.execution.stages import Count, Stage, StageLoop
 from kiteray.settings import RankSettings
 
 KEPT_FOR_TRAINING = (0.2, 0.45, 0.6)  # of the budget, while no model, some models and all models have a first score
+# Of the budget: all that scoring may take while the first place is open, and a further stage once it is not.
+DECIDING_SHARE, REFINING_SHARE = 0.08, 0.01
 
 
 class Scoring:
@@ -56,7 +59,11 @@ class Scoring:
             within = await self._loop.through(self.limits.stages(), sources)
             if reference:
                 await self._open_reference(reference)
-            await self._loop.through([*self._preparations(), *(stage for _, stage in self._stages)], within)
+            left = await self._loop.through(self._preparations(), within)
+            for number, (_, stage) in enumerate(self._stages):
+                if number and not self._is_worth_its_time(number, left):
+                    break
+                left = await self._loop.through([stage], left)
 
         if not await self._loop.deadline.allows(all_stages(), self._reserve):
             self._note_the_time(sources)
@@ -76,6 +83,28 @@ class Scoring:
             groups.append(self._rows(scorer, stage.results, stage.results.keys() - placed))
             placed |= stage.results.keys()
         return list(filter(None, groups))
+
+    def earlier_score(self, scored: ScoredRow, images: int) -> float | None:
+        """Give a row's ordering score on the prefix of so many images."""
+        stages = ((scorer, stage) for scorer, stage in self._stages if len(scorer.samples[0]) == images)
+        rows = (
+            each
+            for scorer, stage in stages
+            for each in self._rows(scorer, stage.results, stage.results.keys() & {scored.source})
+        )
+        return next(
+            (each.row.scores[self._settings.sort_by].value for each in rows if each.output == scored.output), None
+        )
+
+    def _is_worth_its_time(self, number: int, sources: Sequence[ModelSource]) -> bool:
+        """Before training, a race goes on only while that is cheap, unless the user has chosen its sample or twins."""
+        settings, engine = self._settings, self._engine
+        if not self._before_training or not settings.race or settings.probe_size or settings.runs_twins:
+            return True
+        done, wanted = (sum(map(len, scorer.samples)) for scorer, _ in self._stages[number - 1 : number + 1])
+        an_image = sum(1 / (engine.speed(self._infos[source]) or math.inf) for source in sources)
+        seconds = an_image / max(1, engine.executor.layout.actors) * (wanted - done * (len(sources) == 1))
+        return seconds <= (DECIDING_SHARE if len(sources) > 1 else REFINING_SHARE) * (settings.budget or 0)
 
     def _counted(self) -> list[tuple[Scorer, Stage[ModelSource, Measured]]]:
         """List the completed stages, or else the first, since there is nothing else to go by."""
@@ -123,11 +152,17 @@ class Scoring:
             and (reason := ordering.why_no_intervals(samples) or (not sizes and "the sample is too small"))
         ):
             self.notes.append(f"There was no race: {reason}.")
-        if settings.budget:  # the order is settled before the other scores' twins can use up the time
+        # A selection may stop at any stage, and the scores that need no twins cost little.
+        all_at_once = self._before_training and not settings.runs_twins
+        if (
+            settings.budget and not all_at_once
+        ):  # the order is settled before the other scores' twins can use up the time
             sizes.append(len(samples[0]))
         order_only = settings.model_copy(update={"scores": (settings.sort_by,)})
         for size in sizes:
-            self._add_stage(f"On {size}", [sample.prefix(size) for sample in samples], order_only)
+            self._add_stage(
+                f"On {size}", [sample.prefix(size) for sample in samples], settings if all_at_once else order_only
+            )
         self._add_stage("Ranking", samples, settings)
 
     def _add_stage(self, name: str, samples: Sequence[Sample], settings: RankSettings) -> None:

@@ -46,9 +46,11 @@ def in_a_list(counts: Mapping[str, int]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
-def audit_hint(counts: Mapping[str, int], target: TargetSummary) -> str:
-    """Say in a line what an audit would find among the images that a selection used."""
+def audit_hint(counts: Mapping[str, int], target: TargetSummary, only: int | None = None) -> str:
+    """Say in a line what an audit would find among the images that a search used, or in `only` so many of them."""
+    subject = f"A quick audit, which looked at {only:,} labels," if only else "An audit of the images in use"
     if not any(counts.values()):
-        return "An audit of the images in use would find nothing."
+        return f"{subject} {'found' if only else 'would find'} nothing."
     call = "kiteray.audit(...)" if target.in_memory else f"kiteray audit --target {shlex.quote(target.source)}"
-    return f"An audit of the images in use would find about {in_a_list(counts)}; no label was changed. See `{call}`."
+    verb = "found" if only else "would find about"
+    return f"{subject} {verb} {in_a_list(counts)}; no label was changed. See `{call}`."

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from kiteray.report import leader_plots, mistakes, ranking_plots, ranking_text, snippets, training_plots
+from kiteray.report.search_text import layers_in_words
 from kiteray.report.templates import template
 from kiteray.results.diagnostics import Diagnostics, RunDiagnostics
 from kiteray.results.ranking import RankingData, Row
@@ -46,6 +47,7 @@ def ranking_page(ranking: RankingData, stored: RunDiagnostics | None, thumbnails
         scored=TASKS[ranking.target.task].region_noun,
         paths=stored.paths if stored else {},
         thumbnails=stored.thumbnails if stored and thumbnails else {},
+        layers_in_words=layers_in_words,
         METRICS=METRICS,
         SCORES=SCORES,
         leader_plots=leader_plots,

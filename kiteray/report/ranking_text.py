@@ -37,8 +37,9 @@ def ranking_text(ranking: RankingData) -> str:
     if len(rows) < len(ranking.ranking):
         tables[0] = f"On {rows[0].probe_size:,} images:\n{tables[0]}"
     for size, dropped in groupby(ranking.ranking[len(rows) :], lambda row: row.probe_size):
-        heading = f"Dropped after {size:,} images, so not comparable with the scores above:"
-        tables.append(f"{heading}\n{_table(list(dropped), names[:1], with_chance=False)}")
+        own = list(dropped)
+        heading = paragraph(f"Dropped after {size:,} images. {how_to_compare(ranking, own[0])}")
+        tables.append(f"{heading}\n{_table(own, names[:1], with_chance=False)}")
     left_out = [
         "\n".join([heading, *(paragraph(f"{item.model}: {item.reason}", "  ") for item in items[:most])])
         + (f"\n  and {len(items) - most:,} more" if len(items) > most else "")
@@ -51,6 +52,14 @@ def ranking_text(ranking: RankingData) -> str:
         return sections(*scores, *left_out, [ranking.recommendation])
     earlier = list(map(_earlier_training, ranking.earlier_verifications))
     return sections(*scores, *left_out, earlier, str(ranking.verification))
+
+
+def how_to_compare(ranking: RankingData, dropped: Row) -> str:
+    """Say what a score on fewer images may be set against, since scores shift with their number."""
+    if dropped.leader_score is None:
+        return "These scores are not comparable with those above."
+    score = cell(ScoreValue(value=dropped.leader_score), _digits([dropped.leader_score]))
+    return f"These scores are not comparable with those above. On the same images, the first row had {score}."
 
 
 def _earlier_training(verification: VerificationData) -> str:

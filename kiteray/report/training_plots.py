@@ -23,7 +23,7 @@ def trial_marks(verification: VerificationData) -> list[Mark]:
 
 
 def is_winner(trial: TrialResult, verification: VerificationData) -> bool:
-    fields = {"model", "layer", "recipe", "learning_rate"}
+    fields = {"model", "layer", "recipe", "learning_rate", "resolution", "trained_share"}
     return trial.model_dump(include=fields) == verification.results[0].model_dump(include=fields)
 
 
@@ -46,7 +46,7 @@ def learning_curves(verification: VerificationData) -> Iterator[Plot]:
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
             if is_share:
                 axes.yaxis.set_major_formatter(PercentFormatter(1))
-            plot = Plot(as_url(figure), f"Each trial's {label} after each round")
+            plot = Plot(as_url(figure), f"Each trial's {label} as it trained")
         yield plot
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from string import ascii_uppercase
 
+from kiteray.report.search_text import layers_in_words
 from kiteray.results.verification import VerificationData
 from kiteray.tasks import METRICS
 from kiteray.text import escape_controls, paragraph, sections, table
@@ -15,8 +16,8 @@ class Verification(VerificationData):
     """The result of `verify`. Print it for a table of the models, the verdict, and code that loads the winner.
 
     Attributes:
-        results: A row for each model, the winner first, with its recipe and its validation and test results.
-        trials: Each trial's recipe and rate, and its validation result, loss and seconds after each round.
+        results: A row for each model, the winner first, with its recipe, its size, and its validation and test results.
+        trials: Each trial's size, recipe and rate, and its result, loss and seconds at each of its validations.
         task, metric: The kind of task, and the measure that the fields named for accuracy hold.
         outcome, verdict: Whether the ranking held, as a word and as sentences.
         trade_off: The `smallest` and the `fastest` of the models that the test images cannot tell from the winner.
@@ -27,6 +28,9 @@ class Verification(VerificationData):
         target, images: How the target was read, and the numbers of training, validation and test images.
         failed, notes: The models that failed, with their reasons, and what else a reader should know.
         steps, seconds: The training steps that were taken and not found in the cache, and the whole time.
+        ended: Why the search ended: its `budget` was spent, it had `converged`, or it reached the `limit` of epochs.
+        learnt_from, is_refitted: How many different images the tested winner was trained on, and whether the saved
+            file then went on with the test images too.
         format, run_id, settings, versions: The document's version, the run, and what repeats this verification.
     """
 
@@ -37,10 +41,11 @@ class Verification(VerificationData):
             (
                 row.model + (f"\n  cut after {row.layer}" if row.layer else ""),
                 row.rank or "-",
-                f"{row.recipe}\n{row.learning_rate:g}" if row.learning_rate else "head",
+                f"{row.recipe}\n{layers_in_words(row.trained_share)}" if row.recipe else "head",
+                row.resolution or "-",
                 f"{row.epochs:.1f}",
                 shown(row.validation_accuracy),
-                shown(row.head_test_accuracy),
+                "-" if row.head_test_accuracy is None else shown(row.head_test_accuracy),
                 "{}\n{}–{}".format(
                     *(
                         shown(each or 0)
@@ -50,11 +55,14 @@ class Verification(VerificationData):
             )
             for row in self.results
         ]
-        headings = ["model", "ranked", "recipe\nand rate", "epochs", "val.", "head", "test"]
+        headings = ["model", "#", "recipe", "px", "epochs", "val.", "head", "test"]
+        is_finished = (self.learnt_from or 0) > self.images["training"]
+        finished = "The winner was then trained on the images that chose it too. " * is_finished
         legend = (
             f"Trained on {self.images['training']:,} images, chosen on {self.images['validation']:,} and tested on "
-            f"{self.images['test']:,}. The figures are {metric.label}: val. on the images that chose, head on the test "
-            f"images before fine-tuning, and test after it, with a 90% interval. The run's id is {self.run_id}."
+            f"{self.images['test']:,}. {finished}# is the place in the ranking. The figures are {metric.label}: val. "
+            "on the images that chose, head on the test images before fine-tuning, and test after it, with a 90% "
+            f"interval. The run's id is {self.run_id}."
         )
         failed = [paragraph(f"{item.model}: {item.reason}", "  ") for item in self.failed]
         return sections(

@@ -18,6 +18,7 @@ from kiteray.execution.engine import Engine
 from kiteray.execution.session import session
 from kiteray.models.info import LAYER
 from kiteray.models.zoos import choose_one
+from kiteray.pipeline.opening import open_target, require_classes
 from kiteray.progress import LogObserver, Meter, Observer
 from kiteray.report.files import check_output
 from kiteray.research.layers import open_with_layers
@@ -27,7 +28,6 @@ from kiteray.results.target import Skipped
 from kiteray.scores.embedding import Form, Statistics
 from kiteray.scores.labels import Labels
 from kiteray.scores.thresholds import resolve_rule
-from kiteray.pipeline.opening import open_target, require_classes
 from kiteray.settings import ThresholdedSettings
 from kiteray.store.embeddings import Names, Recipe, read_recipe, write_embedding
 from kiteray.tasks.base import PartialTags

@@ -11,18 +11,19 @@ from pydantic import BaseModel
 from kiteray.api.arguments import given, public
 from kiteray.data.sampling import Sample, draw_samples
 from kiteray.errors import ModelError
+from kiteray.execution.downloads import open_model
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import Session, run_in_session
 from kiteray.models.info import FEATURES, LAYER, ModelInfo, Network
 from kiteray.models.names import ModelSource
 from kiteray.models.zoos import choose_one
+from kiteray.pipeline.opening import announce_target, open_target, require_classes
 from kiteray.progress import LogObserver, Meter, Observer
 from kiteray.report.files import check_output
 from kiteray.results.target import TargetSummary
 from kiteray.scores.ks import strongest
 from kiteray.scores.signed_ks import signed_ks
 from kiteray.scores.thresholds import Thresholds, find_thresholds, resolve_rule, shuffled_ks
-from kiteray.pipeline.opening import announce_target, open_model, open_target, require_classes
 from kiteray.settings import ExtractionSettings, SampleSettings
 from kiteray.text import figure, sections, table
 

@@ -28,6 +28,8 @@ class Row(BaseModel):
     parameters: int
     probe_size: int
     """How many images it was scored on. A race or a budget leaves rows with fewer, whose scores do not compare."""
+    leader_score: float | None = None
+    """For a row that was scored on fewer images than the first, the first row's ordering score on the same ones."""
     width: int
     """How many features were scored."""
     gflops: float | None

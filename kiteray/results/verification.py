@@ -15,26 +15,32 @@ CLASSIFIER_FORMAT = 2
 DENSE_FORMAT = 3  # a winner whose head reads feature maps; the others keep the format that earlier releases open
 
 Outcome = Literal["held", "tied", "overturned", "unchecked"]
+Ending = Literal["budget", "converged", "limit"]
 
 
 class Round(BaseModel):
-    """A trial at the end of one round. Both results are None if it diverged."""
+    """A trial at one of its validations. In a run of an earlier release, both results are None where it diverged."""
 
     steps: int
     validation_accuracy: float | None
     validation_loss: float | None
     seconds: float
-    """The time that the round took on its worker."""
+    """The time that its steps since the last validation took."""
 
 
 class TrialResult(BaseModel):
-    """One model's training by one recipe, for as long as it stayed in."""
+    """One model's training at one input size by one recipe, as far as it went."""
 
     model: str
     layer: str | None
     recipe: str
     learning_rate: float
+    resolution: int | None = None
+    trained_share: float = 1
+    """The share of the layers that train, counted from the last."""
     rounds: list[Round]
+    error: str | None = None
+    """Why it could not go on."""
 
 
 class FinetuneResult(BaseModel):
@@ -47,14 +53,17 @@ class FinetuneResult(BaseModel):
     recipe: str | None = None
     """None, like `learning_rate`, for a head alone."""
     learning_rate: float | None
+    resolution: int | None = None
+    trained_share: float = 1
     epochs: float
     validation_accuracy: float
+    """The winner's is from before it was finished on the validation images too."""
     validation_loss: float | None = None
     test_accuracy: ScoreValue
     lead: ScoreValue | None
     """The gain on the test images over the highest-ranked model here; None for that one."""
-    head_test_accuracy: float
-    """Before fine-tuning."""
+    head_test_accuracy: float | None
+    """Before fine-tuning; None if there was no time to test that."""
 
     @property
     def name(self) -> str:
@@ -117,6 +126,12 @@ class VerificationData(BaseModel):
     usage: str
     steps: int
     seconds: float
+    ended: Ending | None = None
+    """Whether the budget was spent, more training had stopped helping, or `epochs` was reached."""
+    learnt_from: int | None = None
+    """How many different images the tested winner was trained on."""
+    is_refitted: bool = False
+    """Whether the saved file went on to train on the test images, so that the figures are of the model before that."""
 
     @property
     def best(self) -> str:

@@ -1,31 +1,32 @@
-"""Which of the ranked models `select` trains."""
+"""Which of the ranked models a search may train, and how far behind the first the ranking puts each."""
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+
+from kiteray.models.info import ModelInfo
+from kiteray.models.names import ModelSource
+from kiteray.results.ranking import RankingData, Row
+from kiteray.search.candidates import Shortlisted
+from kiteray.tasks import TASKS
 
 CHEAP_SHARE = 0.25  # of the leader's GFLOPs
+HANDICAP_A_DOUBLING = 0.12  # of the rank
+LEAST_ERROR = 0.02
 
 
-class Traits(Protocol):
-    @property
-    def gflops(self) -> float: ...
-    @property
-    def has_batch_norm(self) -> bool: ...
-
-
-class Shortlist(NamedTuple):
-    """Places in a ranking, counted from 0."""
-
-    places: list[int]
-    cheap_cnn: int | None
-    """The one of them that is there for what training may add to it, and not for its score."""
-
-
-def choose_shortlist(best_first: Sequence[Traits], top: int) -> Shortlist:
-    """Take the best models and one cheap CNN, since far from ImageNet a CNN that scores poorly can finish first."""
+def choose_shortlist(best_first: Sequence[ModelInfo], top: int) -> list[int]:
+    """Give the places of the best models and of one cheap CNN, which can finish first far from ImageNet."""
     cnns = [place for place, model in enumerate(best_first) if model.has_batch_norm]
     cheap = (place for place in cnns if best_first[place].gflops <= CHEAP_SHARE * best_first[0].gflops)
     cheap_cnn = next(cheap, min(cnns, key=lambda place: best_first[place].gflops, default=None))
     wanted = dict.fromkeys(place for place in (0, cheap_cnn, *range(len(best_first))) if place is not None)
-    places = sorted(list(wanted)[:top])
-    return Shortlist(places, cheap_cnn if cheap_cnn in places else None)
+    return sorted(list(wanted)[:top])
+
+
+def shortlisted(row: Row, source: ModelSource, ranking: RankingData) -> Shortlisted:
+    """Only `probe` on whole images is an estimate of the error. Of any other score, the order alone counts."""
+    own, first = (each.scores[ranking.sort_by].value for each in (row, ranking.ranking[0]))
+    first = first if row.probe_size == ranking.ranking[0].probe_size else row.leader_score
+    if ranking.sort_by != "probe" or TASKS[ranking.target.task].reads_maps or own is None or first is None:
+        return Shortlisted(row, source, HANDICAP_A_DOUBLING * math.log2(row.rank or len(ranking.ranking)))
+    return Shortlisted(row, source, max(0, math.log((1 + LEAST_ERROR - own) / (1 + LEAST_ERROR - first))))

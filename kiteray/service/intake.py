@@ -175,7 +175,8 @@ def _checked(request: dict[str, Any], config: ServiceConfig) -> dict[str, Any]:
     models = [allowed(name, "models") for name in request.pop("models", [])]
     models += [allowed(name, "zoo") for zoo in request.pop("zoo", []) for name in ZOOS[zoo]]
     if not models:
-        models = list(ZOOS["starter"] if set(ZOOS["starter"]) <= set(config.models) else config.models)
+        usual = ZOOS["default"], ZOOS["starter"]
+        models = list(next((zoo for zoo in usual if set(zoo) <= set(config.models)), config.models))
     if "reference_model" in request:
         request["reference_model"] = allowed(request["reference_model"], "reference_model")
     if "source_images" in request:

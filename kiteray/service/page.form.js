@@ -19,7 +19,7 @@ export async function openForm() {
   const shortcut = ([name, names]) => [element("button", { type: "button", onclick: () => choose(names) }, name), " "];
   $("#models").replaceChildren(...boxes.map((box) => element("label", {}, box, ` ${box.value}`)));
   $("#zoos").replaceChildren(...Object.entries({ ...zoos, all: models, none: [] }).flatMap(shortcut));
-  choose(zoos.starter ?? models);
+  choose(zoos.default ?? zoos.starter ?? models);
   fill("#target", "", pairs(targets), images?.target);
   $("#shelf").hidden = !targets.length;
   $("#budget").max = limits.max_budget / 60;

@@ -10,11 +10,11 @@ from dataclasses import replace
 from kiteray.errors import KiterayError, one_line
 from kiteray.execution.session import Session
 from kiteray.models.heartbeat import listening
-from kiteray.progress import LogObserver
-from kiteray.report.ranking import Ranking
 from kiteray.pipeline.drawers import worker_drawer
 from kiteray.pipeline.ranking import draw_request, execute, open_inputs
 from kiteray.pipeline.selecting import draw_selection, execute_selection
+from kiteray.progress import LogObserver
+from kiteray.report.ranking import Ranking
 from kiteray.service import workload
 from kiteray.service.config import ServiceConfig
 from kiteray.service.intake import settings_of, target_of

@@ -5,7 +5,7 @@ import math
 from kiteray.data.sampling import DEFAULT_SIZE, default_size
 from kiteray.data.target import Target
 from kiteray.errors import InputError
-from kiteray.settings import RankSettings, SelectSettings
+from kiteray.settings import RankSettings
 
 USUAL_SIDE = 224
 LEAST_SIDE = 64  # a smaller image saves little, and its features take as much room
@@ -28,10 +28,7 @@ def passes(settings: RankSettings, models: int, target: Target | None = None) ->
     each = of_a_network(settings.seeds * sample, side)
     if twins:
         each += settings.seeds * twins * of_a_network(sample, twin_side)
-    total = (models + bool(settings.reference_model)) * each
-    if isinstance(settings, SelectSettings):  # the heads' features; the budget bounds the training
-        total += min(settings.top, models) * of_a_network(min(images, settings.max_images), side)
-    return total
+    return (models + bool(settings.reference_model)) * each  # a selection's budget bounds its training
 
 
 def require_within(most: int, settings: RankSettings, models: int, target: Target) -> None:

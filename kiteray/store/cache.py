@@ -21,7 +21,9 @@ from kiteray.store.location import PARTIAL_SUFFIX, Location
 
 ENTRY_FORMAT = 1
 ABANDONED_AFTER_SECONDS = 3600
-KINDS = ("features", "looks", "memos", "checkpoints")  # looks hold image statistics, and memos cache entries
+KINDS = {"features": "features", "checkpoints": "checkpoints", "looks": "image statistics", "memos": "small results"}
+"""What each of the cache's folders holds."""
+SCRATCH = "scratch files and data sets"
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class CacheUse:
     files: int
     bytes: int
     bytes_by_model: dict[str, int]
+    bytes_by_kind: dict[str, int]
 
 
 class Cache:
@@ -74,7 +77,7 @@ class Cache:
         self._entry(key).delete()
 
     def use(self) -> CacheUse:
-        return self._use(self._files())
+        return self._use(self.root.files(recursive=True))
 
     def prune(self, older_than_seconds: float = 0, keep_bytes: int = 0) -> CacheUse:
         """Remove files past the age, oldest first, until the rest fit `keep_bytes`. Return what was removed."""
@@ -102,12 +105,17 @@ class Cache:
 
     def _use(self, files: list[fs.FileInfo]) -> CacheUse:
         owners: dict[str, str] = {}
-        by_model = Counter[str]()
+        by_model, by_kind = Counter[str](), Counter[str]()
         for info in files:
             location = replace(self.root, path=info.path)
+            by_kind[KINDS.get(info.path.removeprefix(self.root.path).lstrip("/").partition("/")[0], SCRATCH)] += (
+                info.size
+            )
             if info.path.endswith(features.SUFFIX) and location.parent.path not in owners:
                 with suppress(OSError, pa.ArrowException, LookupError, TypeError), location.open() as file:
                     owners[location.parent.path] = pa.ipc.open_file(file).schema.metadata[b"model"].decode()
             if owner := owners.get(location.parent.path):
                 by_model[owner] += info.size
-        return CacheUse(str(self.root), len(files), sum(info.size for info in files), dict(by_model.most_common()))
+        return CacheUse(
+            str(self.root), len(files), by_kind.total(), dict(by_model.most_common()), dict(by_kind.most_common())
+        )

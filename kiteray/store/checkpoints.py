@@ -1,10 +1,13 @@
 """Checkpoints of partly trained networks, in files that are named for their content."""
 
+from collections.abc import Collection
 from contextlib import suppress
 
 from kiteray.errors import ModelError
 from kiteray.keys import digest
 from kiteray.store.location import Location
+
+MOST_BYTES, SUFFIX = 8 * 10**9, ".safetensors"
 
 
 class MissingCheckpoint(ModelError):
@@ -37,5 +40,17 @@ class Checkpoints:
     def discard(self, name: str) -> None:
         self._file(name).delete()
 
+    def trim(self, spared: Collection[str | None] = ()) -> None:
+        """Delete the oldest checkpoints, other than the `spared`, until the rest fit in `MOST_BYTES`."""
+        files = [info for info in self._folder.files() if info.path.endswith(SUFFIX)]
+        excess = sum(info.size for info in files) - MOST_BYTES
+        for info in sorted(files, key=lambda info: info.mtime_ns):
+            if excess > 0 and (name := info.base_name.removesuffix(SUFFIX)) not in spared:
+                self.discard(name)
+                excess -= info.size
+
+    def names(self) -> set[str]:
+        return {info.base_name.removesuffix(SUFFIX) for info in self._folder.files()}
+
     def _file(self, name: str) -> Location:
-        return self._folder / f"{name}.safetensors"
+        return self._folder / f"{name}{SUFFIX}"

@@ -1,6 +1,7 @@
 """The interface of a kind of task: its labels, how they are sampled, its head, its loss and its metric."""
 
 import copy
+import io
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
@@ -30,7 +31,7 @@ class PartialTags:
 
 Label = str | tuple[str, ...] | PartialTags | tuple[float, ...] | DenseLabel
 
-BATCH = 32
+CPU_BATCH, GPU_BATCH = 16, 64  # a short run gains from many steps, and a card needs much work in each
 USEFUL_STEPS = 50  # with fewer, a network has hardly left its head behind
 INVERSE_PENALTIES = (3, 30, 300, 3000)  # for rows of unit length
 
@@ -44,6 +45,23 @@ class Metrics(NamedTuple):
 
 
 DIVERGED = Metrics(-np.inf, -np.inf)
+
+
+class Risk(NamedTuple):
+    """The logarithm of the geometric mean of a model's error and its loss. It is smoother than the error alone."""
+
+    value: float
+    noise: float
+    """Its standard deviation over validation sets, as far as models do not share that."""
+    is_least: bool
+    """Whether so few images can show no better model."""
+
+    @classmethod
+    def of(cls, error: float, loss: float, answers: float, mistakes: float) -> "Risk":
+        # No mistake in a few images does not show that there are none.
+        floor = 1 / answers
+        value = np.log((max(error, 0) + floor) * (max(loss, 0) + 2 * floor)) / 2
+        return cls(float(value), 0.55 / (mistakes + 1) ** 0.5, bool(error <= 0 and loss < 2 * floor))
 
 
 class Head(NamedTuple):
@@ -66,6 +84,15 @@ class Head(NamedTuple):
 
     def outputs(self, features: np.ndarray) -> np.ndarray:
         return self.standardise(features) @ self.weight.T + self.bias
+
+    def to_bytes(self) -> bytes:
+        np.savez(file := io.BytesIO(), *self)
+        return file.getvalue()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Head":
+        weight, bias, centre, scale = np.load(io.BytesIO(data)).values()
+        return cls(weight, bias, centre, float(scale))
 
 
 class MapHead(NamedTuple):
@@ -107,15 +134,24 @@ class Task(ABC):
     least_per_stratum = 1
     head = "linear"
     """Its name among the Trainer's `MODELS`."""
-    batch = BATCH
+    batches = CPU_BATCH, GPU_BATCH
     """The images in a training step."""
     least_steps = USEFUL_STEPS
-    """A trial takes so many steps if the default epochs are fewer."""
+    """A trial is not judged to have stopped gaining before so many steps."""
+    answers_per_image = 1
+    """Roughly how many independent answers one validation image holds."""
     judging_seconds = 0.0
     """Roughly what a model's metric and intervals take for each test image, where that is worth planning for."""
 
     def __init__(self) -> None:
         self.metric = self.metrics[0]
+
+    def batch_on(self, has_gpu: bool) -> int:
+        return self.batches[has_gpu]
+
+    def fit_operations(self, images: int, width: int, outputs: int) -> float:
+        """Estimate the arithmetic of fitting a linear head to frozen features."""
+        return 1000 * images * width * outputs * (not self.reads_maps)
 
     def find_metric(self, name: str | None) -> Metric:
         """Look up one of this task's metrics. None stands for its default."""
@@ -227,6 +263,15 @@ class Task(ABC):
             return DIVERGED
         return Metrics(self.metric.sign * self.measure(outputs, labels), self.log_likelihood(outputs, labels))
 
+    def risk(self, outputs: np.ndarray, labels: np.ndarray) -> Risk:
+        """Give the measure by which a search compares finite outputs for the validation images."""
+        answers, error = self.answers_per_image * len(labels), self.error_of(self.measure(outputs, labels))
+        return Risk.of(error, -self.log_likelihood(outputs, labels), 4 * answers, answers)
+
+    def error_of(self, value: float) -> float:
+        """Turn the metric into an error, which is 0 for a perfect model and about 1 for a useless one."""
+        return 1 - value
+
     def resampled(self, outputs: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], float]:
         """Make the function that gives the metric of some rows, which may repeat."""
         return lambda rows: self.measure(outputs[rows], labels[rows])
@@ -273,15 +318,39 @@ class LinearTask(Task):
         """Yield the weight and the bias of a linear model for each penalty."""
 
     def fit_head(
-        self, features: np.ndarray, labels: np.ndarray, validation: np.ndarray, validation_labels: np.ndarray
+        self,
+        features: np.ndarray,
+        labels: np.ndarray,
+        validation: np.ndarray,
+        validation_labels: np.ndarray,
+        joins_validation: bool = False,
     ) -> Head:
-        """Fit a head to frozen features, at the penalty that does best on the validation rows."""
+        """Fit a head to frozen features, at the penalty that does best on the validation rows.
+
+        If it `joins_validation`, it is then fitted to those rows too.
+        """
         blank, penalties = Head.untrained(features, 0), [each / features.shape[1] for each in INVERSE_PENALTIES]
-        shift = 0 if self.shift is None else self.shift
+        features, held_out = blank.standardise(features), blank.standardise(validation)
+
+        def head_of(weight: np.ndarray, bias: np.ndarray, factor: float) -> Head:
+            return blank._replace(
+                weight=factor * weight, bias=factor * bias - (0 if self.shift is None else self.shift)
+            )
+
         with ignoring_warnings("sklearn"):  # a fit that has not quite converged serves as well
-            fits = self.fit_linear(blank.standardise(features), labels, penalties)
-            heads = [blank._replace(weight=weight, bias=bias - shift) for weight, bias in fits]
-        return max(heads, key=lambda head: self.evaluate(head.outputs(validation), validation_labels))
+            fits = list(self.fit_linear(features, labels, penalties))
+            factors = [self.sharpening(held_out @ weight.T + bias, validation_labels) for weight, bias in fits]
+            heads = [head_of(*fit, factor) for fit, factor in zip(fits, factors, strict=True)]
+            best = int(np.argmin([self.risk(head.outputs(validation), validation_labels).value for head in heads]))
+            if not joins_validation:
+                return heads[best]
+            joined = np.concatenate([features, held_out]), np.concatenate([labels, validation_labels])
+            [fit] = self.fit_linear(*joined, [penalties[best]])
+        return head_of(*fit, factors[best])
+
+    def sharpening(self, outputs: np.ndarray, labels: np.ndarray) -> float:
+        """Give the factor by which outputs are best multiplied, where that changes no prediction."""
+        return 1
 
     def shifted(self, outputs: Any) -> Any:
         """Add the `shift` to a torch tensor of outputs."""

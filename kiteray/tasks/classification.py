@@ -10,13 +10,17 @@ import numpy as np
 from kiteray.errors import InputError, abbreviate
 from kiteray.scores.intervals import Interval, accuracy_of, lead_of
 from kiteray.tables import Table, as_number
-from kiteray.tasks.base import Encoding, Label, LinearTask
+from kiteray.tasks.base import Encoding, Label, LinearTask, Risk
 from kiteray.tasks.metrics import ACCURACY, BALANCED_ACCURACY, MACRO_F1, Counts
 
 LEAST_PER_CLASS = 2
 # Logit adjustment (Menon et al., 2021): how much of the classes' log shares is kept out of the head. All of it is best
 # for recall, and F1 also pays for the precision that this costs.
 ADJUSTMENT = {BALANCED_ACCURACY: 1, MACRO_F1: 0.5}
+SMOOTHING = 0.1
+FACTORS = 2 ** np.linspace(-1.5, 2.5, 9)
+MOST_LOGISTIC_CLASSES = 100  # with more, logistic regression takes minutes, and a linear discriminant seconds
+RIDGE_PENALTY, RIDGE_SCALE = 10, 10
 
 
 class Classification(LinearTask):
@@ -82,7 +86,10 @@ class Classification(LinearTask):
         return {"label": self.decode(outputs, names), "probability": np.array(self.confidence(outputs)).round(6)}
 
     def loss(self, outputs: Any, labels: Any) -> Any:
-        return -self.shifted(outputs).log_softmax(dim=1).gather(1, labels[:, None])[:, 0]
+        each = -self.shifted(outputs).log_softmax(dim=1)
+        # Smoothing towards equal shares would, once the shift is taken out, favour a rare class for every image.
+        spread = self.shifted(outputs.new_zeros(outputs.shape[1])).softmax(dim=0)
+        return (1 - SMOOTHING) * each.gather(1, labels[:, None])[:, 0] + SMOOTHING * each @ spread
 
     def measure(self, outputs: np.ndarray, labels: np.ndarray) -> float:
         counts = self.counts(outputs, labels)
@@ -103,9 +110,31 @@ class Classification(LinearTask):
         weights = np.bincount(labels)[labels].astype(float) ** -ADJUSTMENT.get(self.metric, 0)
         return float(np.average(each, weights=weights))
 
+    def risk(self, outputs: np.ndarray, labels: np.ndarray) -> Risk:
+        """The loss is that at the best temperature, since how sure a model sounds says nothing of its choices."""
+        error = 1 - self.measure(outputs, labels)
+        loss = -max(self.log_likelihood(factor * outputs, labels) for factor in FACTORS)
+        return Risk.of(error, loss, len(labels), error * len(labels))
+
+    def sharpening(self, outputs: np.ndarray, labels: np.ndarray) -> float:
+        def loss(factor: float) -> float:
+            """As if one more image were wrong, so that a few right answers do not make a head certain."""
+            each = np.logaddexp.reduce(factor * outputs, axis=1, keepdims=True) - factor * outputs
+            return each[np.arange(len(labels)), labels].sum() + each.mean()
+
+        return min(FACTORS, key=loss)
+
+    def fit_operations(self, images: int, width: int, outputs: int) -> float:
+        if outputs <= MOST_LOGISTIC_CLASSES:
+            return super().fit_operations(images, width, outputs)
+        return 10 * width**2 * (images + width + outputs)
+
     def fit_linear(
         self, features: np.ndarray, labels: np.ndarray, inverse_penalties: Sequence[float]
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        if labels.max() >= MOST_LOGISTIC_CLASSES:
+            yield from _discriminants(features, labels, inverse_penalties)
+            return
         from sklearn.linear_model import LogisticRegression
 
         regression = LogisticRegression(max_iter=200, warm_start=True)
@@ -133,6 +162,21 @@ class Classification(LinearTask):
         if self.metric != ACCURACY:
             return super().lead(outputs, rival, labels, groups)
         return lead_of(outputs.argmax(axis=1) == labels, rival.argmax(axis=1) == labels, groups)
+
+
+def _discriminants(
+    features: np.ndarray, labels: np.ndarray, inverse_penalties: Sequence[float]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield linear discriminants, which need only each class's mean and the features' covariance with a ridge."""
+    counts = np.bincount(labels)
+    means = np.zeros((len(counts), features.shape[1]))
+    np.add.at(means, labels, features / counts[labels, None])
+    variances, axes = np.linalg.eigh(features.T.astype(float) @ features)
+    for inverse_penalty in inverse_penalties:
+        weight = (means @ axes / (variances + RIDGE_PENALTY / inverse_penalty)) @ axes.T
+        own = np.einsum("ij,ij->i", weight, means)
+        scale = RIDGE_SCALE / own.mean()
+        yield scale * weight, np.log(counts / counts.mean()) - scale * own / 2
 
 
 def _one_hot_labels(table: Table) -> list[Label | None]:

@@ -28,7 +28,8 @@ class DenseTask(Task):
     label_noun = "class"
     reads_maps = True
     score_caveat = "For masks and boxes, the scores did no better than a fixed order of the models in tests."
-    batch, least_steps = 8, 300  # a new head needs many steps, and each picture holds many answers
+    # A new head needs many steps, and each picture holds many answers.
+    batches, least_steps, answers_per_image = (8, 8), 300, 8
 
     def read_labels(self, table: Table) -> Sequence[Label | None]:
         raise InputError(

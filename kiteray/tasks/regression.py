@@ -95,6 +95,9 @@ class Regression(LinearTask):
         margin = max(spread.quantile * spread.error, unseen_share(spread.units) * float(self._deviation.mean()))
         return Interval(spread.value, spread.value - margin, spread.value + margin)
 
+    def error_of(self, value: float) -> float:
+        return 1 - value if self.metric == R2 else value / float(self._deviation.mean())
+
     def _error(self, value: float) -> float:
         """Turn the metric into an error, or back. That of guessing is about the labels' `_deviation`."""
         return 1 - value if self.metric == R2 else value

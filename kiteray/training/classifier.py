@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from kiteray.models.backbone import Backbone, run_to_cut
 from kiteray.tasks import CLASSIFICATION
 from kiteray.tasks.base import Head, LinearTask
-from kiteray.training.batches import augment
-from kiteray.training.recipes import Recipe, Schedule, TrainState
+from kiteray.training.augmentation import augment
+from kiteray.training.recipes import Recipe
+from kiteray.training.schedules import Schedule, TrainState
 from kiteray.training.task_model import Apply, TaskModel
 
 # The features have unit variance, so these are divided by the root of their number.
-FITTED_HEAD_RATE, NEW_HEAD_RATE = 0.01, 0.05
+FITTED_HEAD_RATE, NEW_HEAD_RATE = 0.02, 0.05
 
 
 class Classifier(TaskModel):
@@ -58,11 +59,14 @@ class Classifier(TaskModel):
     def head_rate(self, recipe: Recipe) -> float:
         return (NEW_HEAD_RATE if recipe.new_head else FITTED_HEAD_RATE) / math.sqrt(self.head.in_features)
 
-    def renew_head(self, apply: Apply) -> None:
-        self._set_head(Head.untrained(apply(self.features), self.head.out_features))
+    def renew_head(self, apply: Apply | None) -> None:
+        if apply:
+            self._set_head(Head.untrained(apply(self.features), self.head.out_features))
+        for parameter in self.head.parameters():
+            nn.init.zeros_(parameter)
 
     def training_batch(
-        self, pixels: np.ndarray, labels: np.ndarray, schedule: Schedule, step: int
+        self, pixels: Tensor, labels: np.ndarray, schedule: Schedule, step: int, rate: float
     ) -> tuple[Tensor, Tensor]:
         return augment(pixels, schedule, step), torch.tensor(labels)
 

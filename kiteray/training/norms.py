@@ -1,6 +1,6 @@
 """Batch norms during fine-tuning: finding them, letting them follow the data, and recomputing their statistics."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,7 +24,7 @@ def unfreeze_batch_norms(net: nn.Module) -> list[nn.Module]:
 
 
 @contextmanager
-def live_statistics(norms: list[nn.Module]) -> Iterator[None]:
+def live_statistics(norms: Sequence[nn.Module]) -> Iterator[None]:
     """Make these norms use each batch's own statistics. Dropout and the rest stay in eval mode."""
     for norm in norms:
         norm.training = True
@@ -36,7 +36,7 @@ def live_statistics(norms: list[nn.Module]) -> Iterator[None]:
 
 
 @torch.no_grad()
-def recompute_statistics(norms: list[Any], forward: Callable[[Tensor], object], batches: Iterable[Tensor]) -> None:
+def recompute_statistics(norms: Sequence[Any], forward: Callable[[Tensor], object], batches: Iterable[Tensor]) -> None:
     """Set the norms' statistics to their plain mean over `batches`. In a short run the moving average lags behind."""
     with live_statistics(norms):
         for count, batch in enumerate(batches, 1):

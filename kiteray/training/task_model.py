@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from kiteray.models.backbone import Backbone, normaliser
 from kiteray.models.winners import BLUEPRINT, blueprint_tensor
-from kiteray.training.recipes import Recipe, Schedule, TrainState
+from kiteray.training.recipes import Recipe
+from kiteray.training.schedules import Schedule, TrainState
 
 Apply = Callable[[Callable[[Tensor], Tensor]], np.ndarray]
 """Runs a function of normalised images on some of the training images."""
@@ -23,6 +24,7 @@ class TaskModel(nn.Module, ABC):
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
         self.net, self.preprocessing = backbone.net, backbone.preprocessing
+        self._normalisers: dict[object, Callable[[Tensor], Tensor]] = {}
         if backbone.blueprint:
             self.register_buffer(BLUEPRINT, blueprint_tensor(backbone.blueprint))
 
@@ -34,26 +36,28 @@ class TaskModel(nn.Module, ABC):
     def normalise(self, images: Tensor) -> Tensor:
         """Turn n × size × size × 3 bytes into the network's input."""
         device = next(self.head.parameters()).device
-        return normaliser(self.preprocessing, device)(images.to(device)).contiguous()
+        if device not in self._normalisers:  # making one waits for the device
+            self._normalisers[device] = normaliser(self.preprocessing, device)
+        return self._normalisers[device](images.to(device)).contiguous()
 
     @abstractmethod
     def head_rate(self, recipe: Recipe) -> float:
         """Give the head's peak learning rate."""
 
-    def renew_head(self, apply: Apply) -> None:
-        """Prepare for a recipe that wants a new head. By default the head is kept."""
+    def renew_head(self, apply: Apply | None) -> None:
+        """Prepare for a recipe that wants a new head. `apply` is given if the features have changed."""
 
     @abstractmethod
     def training_batch(
-        self, pixels: np.ndarray, labels: np.ndarray, schedule: Schedule, step: int
+        self, pixels: Tensor, labels: np.ndarray, schedule: Schedule, step: int, rate: float
     ) -> tuple[Tensor, Tensor]:
-        """Augment a step's images, and give them with the answers that `loss` takes."""
+        """Augment a step's images, and give them with the answers that `loss` takes. `rate` is a share of the peak."""
 
     @abstractmethod
     def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
         """Sum the loss over the images."""
 
-    def held_out_rows(self, outputs: Tensor, labels: np.ndarray | None) -> Tensor:
+    def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
         """Reduce each held-out image's outputs to the row of numbers that its task measures."""
         return outputs
 

@@ -1,8 +1,9 @@
-"""The Trainer, which fine-tunes a whole network. It needs no Ray."""
+"""The Trainer, which fine-tunes a network. It needs no Ray."""
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import asdict
 from typing import Any, TypeVar
 
@@ -11,27 +12,30 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from kiteray.batches import batched
 from kiteray.data.pixel_file import Pixels
 from kiteray.errors import ModelError
 from kiteray.models.backbone import sample_image
 from kiteray.models.describe import open_backbone
-from kiteray.models.devices import free_memory, is_out_of_memory
+from kiteray.models.devices import claim_memory, free_memory, is_out_of_memory
 from kiteray.models.forward import PIXELS_PER_BATCH
 from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import Network
 from kiteray.models.names import ModelSource
 from kiteray.models.optimize import use_layout
-from kiteray.training.batches import batch_rows
 from kiteray.training.classifier import Classifier
 from kiteray.training.dense.frozen import STANDARDISING_IMAGES, fit_standardisers, train_head
 from kiteray.training.dense.model import HEADS, DenseModel
+from kiteray.training.feeding import fetch_ahead
 from kiteray.training.norms import live_statistics, recompute_statistics, unfreeze_batch_norms
-from kiteray.training.optimiser import Optimiser
-from kiteray.training.recipes import Profile, Recipe, Schedule, Segment, TrainState
+from kiteray.training.optimiser import Optimiser, rates_of
+from kiteray.training.recipes import Recipe
+from kiteray.training.schedules import Images, Schedule, Segment, Stretch, TrainState
 from kiteray.training.task_model import TaskModel
 
 LEAST_LIVE_BATCH = 8  # the statistics of fewer images are too noisy to train on
 STATISTICS_BATCHES = 8
+STEPS_BETWEEN_WAITS, STEPS_BETWEEN_MEANS = 8, 4
 MODELS: dict[str, type[TaskModel]] = {"linear": Classifier, **dict.fromkeys(HEADS, DenseModel)}
 """By the name that a task gives as its `head`."""
 
@@ -43,89 +47,68 @@ class Trainer:
 
     def __init__(self, source: ModelSource, state: TrainState, device: str, crashes: int = 0) -> None:
         """`crashes` counts the workers that died of this work."""
-        started = time.monotonic()
-        self._state, self._device, self._batch = state, device, state.task.batch
+        self._state, self._device = state, device
         self._model = model = MODELS[state.task.head].before_training(open_backbone(source, Network(state.info)), state)
         self._norms = unfreeze_batch_norms(model.net)
         self._saved = safetensors.torch.load(state.checkpoint) if state.checkpoint else {}
         model.load_state_dict(self._saved, strict=False)
-        model.requires_grad_(True)
-        try:
-            self._body = self._parameters_in_use(torch.channels_last)
-        except RuntimeError:  # code that calls .view cannot take channels-last
-            self._body = self._parameters_in_use(torch.contiguous_format)
-        model.to(device)
-        self._allowance = allowance_for(model, self._batch, model.preprocessing.geometry.size, device)
+        self._size = model.preprocessing.geometry.size
+        self._batch = state.task.batch_on(device != "cpu")
+        self._allowance = allowance_for(model, self._batch, self._size, device)
         self._halvings = state.halvings + crashes  # the system kills a process that lacks memory, with no error
-        self._load_seconds = time.monotonic() - started
 
-    def profile(self, labels: np.ndarray) -> Profile:
-        """Describe the network, and time a step on noise."""
-        scales = [tensor.detach().square().mean().sqrt().item() for tensor in self._body if tensor.ndim > 1]
-        size, schedule = self._model.preprocessing.geometry.size, Schedule(Recipe("gentle", 0), steps=2, seed=0)
-        pixels = np.random.default_rng(0).integers(256, size=(self._batch, size, size, 3), dtype=np.uint8)
-        optimiser = self._optimiser(schedule)
-        for step in range(schedule.steps):  # the first pays for warming up
-            started = time.monotonic()
-            self._step(schedule, step, optimiser, pixels, np.resize(labels, (self._batch, *labels.shape[1:])))
-        in_use = set(self._body)
-        has_batch_norm = any(norm.weight is None or norm.weight in in_use for norm in self._norms)
-        scale, seconds = float(np.median(scales or [1])), time.monotonic() - started
-        return Profile(has_batch_norm, scale, self._load_seconds, seconds, self._batch)
-
-    def fit_head(self, steps: int, pixels: Pixels, labels: np.ndarray) -> bytes:
-        """Train a head on the frozen network's maps of the first images, one for each label, and serialise the head."""
-        model = self._model
+    def fit_head(self, steps: int, pixels: Pixels, training: Images) -> bytes:
+        """Train a head on the frozen network's maps, and serialise the head."""
+        model, labels = self._model, training.labels
         assert isinstance(model, DenseModel)
+        self._move_to_device()
 
-        def maps(images: int) -> Iterator[list[Tensor]]:
-            batches = _split(pixels, self._batching(None)[1], min(images, len(labels)))
-            return (self._forward(model.maps, batch) for batch in batches)
+        def maps(rows: np.ndarray) -> Iterator[list[Tensor]]:
+            return (self._forward(model.maps, batch) for batch in self._split(pixels, rows, self._batching(None)[1]))
 
-        self._within_memory(lambda: fit_standardisers(model.head, maps(STANDARDISING_IMAGES)))
+        self._within_memory(lambda: fit_standardisers(model.head, maps(training.rows[:STANDARDISING_IMAGES])))
         self._within_memory(
-            lambda: train_head(model.head, maps(len(labels)), labels, steps, self._batch >> self._halvings)
+            lambda: train_head(model.head, maps(training.rows), labels, steps, self._batch >> self._halvings)
         )
         return _serialise(model.head.state_dict())
 
     def train(
         self,
         schedule: Schedule,
-        end: int,
+        stretch: Stretch,
         pixels: Pixels,
-        labels: np.ndarray,
-        validation: Pixels,
-        validation_labels: np.ndarray | None = None,
+        training: Images,
+        validation: Images | None,
+        about: dict[str, Any],
     ) -> Segment:
-        """Go on with a schedule up to step `end`, and predict the validation images."""
-        started, first = time.monotonic(), self._state.step
-        if first == 0:
-            self._recompute_statistics(schedule, pixels)
-            if schedule.recipe.new_head:
-                self._model.renew_head(lambda read: self._apply(read, pixels[: STATISTICS_BATCHES * self._batch]))
-        optimiser = self._optimiser(schedule)
-        optimiser.load(self._saved)
-        self._saved = {}
-        for step in range(first, end):
-            if not self._step(schedule, step, optimiser, pixels, labels):
-                checkpoint, outputs = None, np.array(np.nan)
-                break
-        else:
-            self._recompute_statistics(schedule, pixels)
-            moments = optimiser.tensors() if end < schedule.steps else {}
-            del optimiser  # with the gradients, it takes three times the network's memory
+        """Take a stretch of steps, predict the validation images, and make a winner's file that is `about` this."""
+        recipe, sample = (
+            schedule.recipe,
+            training.rows[np.resize(stretch.batches, STATISTICS_BATCHES * stretch.batches.shape[1])],
+        )
+        optimiser = self._optimiser(recipe)
+        if not self._state.checkpoint and recipe.new_head:
+            self._recompute_statistics(recipe, pixels, sample)
+            self._model.renew_head((lambda read: self._apply(read, pixels, sample)) if recipe.live_statistics else None)
+        steps, step_seconds = self._take_steps(schedule, stretch, optimiser, pixels, training)
+        checkpoint, model_file, outputs = None, None, np.array(np.nan)
+        if not optimiser.has_diverged():
+            state = {} if stretch.is_last else optimiser.tensors()
+            optimiser.take_mean()
+            del optimiser  # with the gradients, it takes four times the network's memory
             self._model.zero_grad()
-            outputs = self.predict(validation, validation_labels)
-            checkpoint = _serialise(self._model.state_dict() | moments)
-        return Segment(checkpoint, outputs, round(time.monotonic() - started, 2), self._halvings)
+            self._recompute_statistics(recipe, pixels, sample)
+            # A last step can ruin a network whose gradients were all finite.
+            outputs = self._predict(pixels, validation or Images(training.rows[:2], training.labels[:2]))
+            if np.isfinite(outputs).all():
+                checkpoint = None if stretch.is_last else _serialise(self._model.state_dict() | state)
+                model_file = self.export(about)
+        return Segment(checkpoint, model_file, outputs, steps, step_seconds, self._halvings)
 
-    def predict(self, pixels: Pixels, labels: np.ndarray | None = None) -> np.ndarray:
-        """Give a row for each image of size × size × 3 bytes. A head on feature maps needs their labels for that."""
-
-        def rows(outputs: Tensor, start: int) -> Tensor:
-            return self._model.held_out_rows(outputs, None if labels is None else labels[start : start + len(outputs)])
-
-        return self._apply(self._model, pixels, rows)
+    def predict(self, pixels: Pixels, images: Images) -> np.ndarray:
+        """Give a row for each image. A head on feature maps needs their labels for that."""
+        self._move_to_device()
+        return self._predict(pixels, images)
 
     @torch.no_grad()
     def export(self, about: dict[str, Any]) -> bytes:
@@ -136,55 +119,94 @@ class Trainer:
         about = about | model.about() | {"preprocessing": asdict(model.preprocessing), "sample_logits": sample_logits}
         return _serialise(model.state_dict(), {"kiteray": json.dumps(about)})
 
-    def _optimiser(self, schedule: Schedule) -> Optimiser:
-        return Optimiser(schedule, self._body, self._model.head, self._model.head_rate(schedule.recipe))
+    def _optimiser(self, recipe: Recipe) -> Optimiser:
+        """Make the optimiser, and leave gradients on only for the parameters that it trains."""
+        model = self._model.requires_grad_(True)
+        self._within_memory(lambda: self._choose_layout(lambda signature: signature.sum().backward()))
+        # An old classifier and the layers past a cut get no gradient.
+        rates = rates_of([each for each in model.net.parameters() if each.grad is not None], recipe, self._device)
+        rates |= dict.fromkeys(model.head.parameters(), model.head_rate(recipe))
+        model.zero_grad()
+        for parameter in model.parameters():
+            parameter.requires_grad_(parameter in rates)
+        claim_memory(lambda: model.to(self._device), self._device)
+        optimiser = claim_memory(lambda: Optimiser(rates, self._saved), self._device)
+        self._saved = {}
+        return optimiser
 
-    def _step(self, schedule: Schedule, step: int, optimiser: Optimiser, pixels: Pixels, labels: np.ndarray) -> bool:
-        """Take one step, and return False if training has diverged."""
-        rows = batch_rows(len(labels), schedule.seed, step, self._batch)
-        images, answers = self._model.training_batch(pixels[rows], labels[rows], schedule, step)
-        answers = answers.to(self._device)
+    def _take_steps(
+        self, schedule: Schedule, stretch: Stretch, optimiser: Optimiser, pixels: Pixels, training: Images
+    ) -> tuple[int, float]:
+        """Return the number of steps, and the seconds that one took."""
+        started, taken, progress = time.monotonic(), 0, 0.0
+        with closing(fetch_ahead(pixels, (training.rows[each] for each in stretch.batches), self._device)) as fetched:
+            for places, images in zip(stretch.batches, fetched, strict=True):
+                step = self._state.step + taken
+                rate = stretch.rate(step, progress)
+                self._add_gradients(schedule, step, rate, images, training.labels[places])
+                optimiser.step(rate)
+                taken += 1
+                if (self._device == "cpu" or taken % STEPS_BETWEEN_WAITS == 0) and optimiser.has_diverged():
+                    break
+                progress = stretch.progress(taken, time.monotonic() - started)
+                if stretch.averages and progress > 0.5 and (taken % STEPS_BETWEEN_MEANS == 0 or progress >= 1):
+                    self._within_memory(optimiser.add_to_mean)
+                if progress >= 1:
+                    break
+        return taken, (time.monotonic() - started) / taken
 
+    def _add_gradients(self, schedule: Schedule, step: int, rate: float, pixels: Tensor, labels: np.ndarray) -> None:
         def accumulate() -> None:
             self._model.zero_grad()
+            images, answers = self._model.training_batch(pixels, labels, schedule, step, rate)
+            answers = answers.to(self._device, non_blocking=self._device == "cuda")
             norms, size = self._batching(schedule.recipe)
             with live_statistics(norms):
                 for own, wanted in zip(images.split(size), answers.split(size), strict=True):
-                    (self._model.loss(self._forward(self._model, own), wanted) / self._batch).backward()
+                    (self._model.loss(self._forward(self._model, own), wanted) / len(images)).backward()
 
         self._within_memory(accumulate)
-        return optimiser.step(step)
 
-    def _recompute_statistics(self, schedule: Schedule, pixels: Pixels) -> None:
+    def _recompute_statistics(self, recipe: Recipe, pixels: Pixels, rows: np.ndarray) -> None:
         def recompute() -> None:
-            norms, size = self._batching(schedule.recipe)
-            rows = batch_rows(len(pixels), schedule.seed, 0, STATISTICS_BATCHES * self._batch)
+            norms, size = self._batching(recipe)
             if norms:
-                recompute_statistics(norms, lambda batch: self._forward(self._model, batch), _split(pixels[rows], size))
+                batches = self._split(pixels, rows, size)
+                recompute_statistics(norms, lambda batch: self._forward(self._model, batch), batches)
 
         self._within_memory(recompute)
+
+    def _predict(self, pixels: Pixels, images: Images) -> np.ndarray:
+        def rows(outputs: Tensor, start: int) -> Tensor:
+            return self._model.held_out_rows(outputs, images.labels[start : start + len(outputs)])
+
+        return self._apply(self._model, pixels, images.rows, rows)
 
     @torch.no_grad()
     def _apply(
         self,
         function: Callable[[Tensor], Tensor],
         pixels: Pixels,
+        rows: np.ndarray,
         reduce: Callable[[Tensor, int], Tensor] = lambda outputs, start: outputs,
     ) -> np.ndarray:
         """Run `function` a batch at a time. `reduce` takes each batch's outputs and the number of its first image."""
 
         def apply() -> Tensor:
             size = self._batching(None)[1]
-            batches = enumerate(_split(pixels, size))
+            batches = enumerate(self._split(pixels, rows, size))
             return torch.cat([reduce(self._forward(function, batch), index * size) for index, batch in batches])
 
         return self._within_memory(apply).float().cpu().numpy()
 
-    def _batching(self, recipe: Recipe | None) -> tuple[list[nn.Module], int]:
+    def _split(self, pixels: Pixels, rows: np.ndarray, size: int) -> Iterator[Tensor]:
+        return fetch_ahead(pixels, map(np.array, batched(rows.tolist(), size)), self._device)
+
+    def _batching(self, recipe: Recipe | None) -> tuple[Sequence[nn.Module], int]:
         """Choose the norms that follow the data, and how many images pass through the network at once."""
         if recipe and recipe.live_statistics and self._batch >> self._halvings >= LEAST_LIVE_BATCH:
             return self._norms, self._batch >> self._halvings
-        quickest = PIXELS_PER_BATCH[self._device] // self._model.preprocessing.geometry.size**2
+        quickest = PIXELS_PER_BATCH[self._device] // self._size**2
         return [], max(1, min(self._batch, quickest) >> self._halvings)
 
     def _within_memory(self, work: Callable[[], Result]) -> Result:
@@ -205,22 +227,24 @@ class Trainer:
         with torch.autocast(self._device, torch.bfloat16, enabled=self._state.info.precision == "bf16"):
             return function(self._model.normalise(images))
 
-    def _parameters_in_use(self, layout: torch.memory_format) -> list[nn.Parameter]:
-        """List the parameters that the features depend on, which an old classifier and layers past a cut are not."""
-        use_layout(self._model, layout)
-        self._model.signature(sample_image(self._model.preprocessing)).sum().backward()
-        in_use = [parameter for parameter in self._model.net.parameters() if parameter.grad is not None]
-        self._model.zero_grad()
-        return in_use
+    def _move_to_device(self) -> None:
+        with torch.no_grad():
+            self._choose_layout(lambda _: None)
+        claim_memory(lambda: self._model.to(self._device), self._device)
+
+    def _choose_layout(self, use: Callable[[Tensor], object]) -> None:
+        """Keep the first memory format in which the network runs on the CPU, and `use` takes its outputs."""
+        for layout in (torch.channels_last, torch.contiguous_format):
+            try:
+                use_layout(self._model, layout)
+                use(self._model.signature(sample_image(self._model.preprocessing)))
+                return
+            except RuntimeError:  # code that calls .view cannot take channels-last
+                if layout == torch.contiguous_format:
+                    raise
 
 
 def _serialise(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
     # Copies, because safetensors refuses tensors that share memory.
-    copies = {name: each.to("cpu", copy=True).contiguous() for name, each in tensors.items()}
+    copies = {name: each.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, each in tensors.items()}
     return safetensors.torch.save(copies, metadata)
-
-
-def _split(pixels: Pixels, size: int, images: int | None = None) -> Iterator[Tensor]:
-    """Yield the first `images`, or all, `size` at a time."""
-    end = len(pixels) if images is None else images
-    return (torch.tensor(pixels[start : min(start + size, end)]) for start in range(0, end, size))

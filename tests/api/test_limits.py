@@ -8,9 +8,9 @@ from torch import nn
 import factories
 import kiteray
 from kiteray.models.licences import why_not_commercial
-from kiteray.results.ranking import Row
 from kiteray.ranking.ordering import _falling
 from kiteray.ranking.trade_off import trade_off
+from kiteray.results.ranking import Row
 
 HERE = {"resolution": 32, "scores": "probe", "address": "in-process"}
 

@@ -49,7 +49,7 @@ def run_examples(page, more=None):
 @pytest.mark.usefixtures("engine")
 def test_the_examples_run(shapes, tiny_cnn, tiny_vit, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(ZOOS, "starter", (tiny_cnn, tiny_vit))
+    monkeypatch.setitem(ZOOS, "default", (tiny_cnn, tiny_vit))
     for name in ("data", "a"):
         shutil.copytree(shapes, name)
     make_shapes(tmp_path / "b", range(20, 36))
@@ -68,7 +68,7 @@ def test_the_examples_run(shapes, tiny_cnn, tiny_vit, tmp_path, monkeypatch):
 @pytest.mark.usefixtures("engine")
 def test_the_examples_with_masks_and_boxes_run(tiny_cnn, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(ZOOS, "starter", (tiny_cnn,))
+    monkeypatch.setitem(ZOOS, "default", (tiny_cnn,))
     make_boxes(tmp_path / "pieces", 24)
     shutil.copytree(make_masks(tmp_path / "cells", 24) / "images", "new")
     shutil.copy("new/0.png", "image.jpg")

@@ -14,9 +14,9 @@ import factories
 import kiteray
 from kiteray.execution.ray_executor import RayExecutor
 from kiteray.progress import Observer
+from kiteray.ranking.recommendation import recommend
 from kiteray.scores import cost
 from kiteray.scores.table import DEFAULT_SCORES, SCORES
-from kiteray.ranking.recommendation import recommend
 from kiteray.text import chance
 from kiteray_cli.main import app
 from samples import QUICK, encoded, make_timm_weights, rows_of, shape_image, values_of

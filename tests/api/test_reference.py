@@ -60,7 +60,7 @@ def prepared(engine, shapes, tiny_cnn, tiny_vit, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setenv("KITERAY_HOME", str(folder / "home"))
-        patch.setitem(ZOOS, "starter", (tiny_cnn, tiny_vit))
+        patch.setitem(ZOOS, "default", (tiny_cnn, tiny_vit))
         kiteray.verify(
             kiteray.rank("./data", scores="probe", resolution=64), method="linear", save="winner.safetensors"
         )

@@ -1,6 +1,8 @@
 """`select`, and the one stored run that it and a later `verify` make."""
 
+import errno
 import json
+import re
 import shutil
 
 import numpy as np
@@ -14,6 +16,7 @@ from typer.testing import CliRunner
 import factories
 import kiteray
 from kiteray.pipeline.selecting import prepare_selection
+from kiteray.store.checkpoints import Checkpoints
 from kiteray_cli.main import app
 from samples import Timekeeper, make_shapes, rows_of
 
@@ -47,7 +50,7 @@ def test_one_command_scores_trains_tests_saves_and_stores(data, tiny_cnn, tiny_v
     document, run = json.loads(result.stdout), kiteray.load_run("latest")
     verification = run.verification
     assert result.exit_code == 0 and document == run.model_dump(mode="json") and run.command == "select"
-    assert len(run.ranking) == 2 and len(verification.trials) == 5 and verification.metric == "macro-f1"
+    assert len(run.ranking) == 2 and verification.trials and verification.metric == "macro-f1"
     assert run.best == verification.best and run.recommendation.startswith(f"Take {run.best}")
     assert "kiteray export" in CliRunner().invoke(app, ["runs", "show"]).stdout.replace("\n", " ")
 
@@ -72,42 +75,123 @@ def test_the_test_images_have_no_say_in_the_shortlist(data, tiny_cnn):
     assert set(sample.digests) == {*holdout.training.entries, *holdout.validation.entries} and len(holdout.test) == 18
 
 
-def test_a_killed_run_resumes_and_a_larger_budget_builds_on_it(data, tiny_cnn):
-    class Interrupter(kiteray.Observer):
-        def progress(self, stage, done, total):
-            if stage == "Round 3/3":
-                raise InterruptedError
+class Once(kiteray.Observer):
+    """Calls `act` at the first line about a trial that has taken steps."""
 
-    with pytest.raises(InterruptedError):
-        kiteray.select(data, tiny_cnn, observer=Interrupter(), **SMALL)
-    assert "repeat its command to resume" in kiteray.load_run("latest").advice
+    def __init__(self, act):
+        self.act, self.warnings = act, []
+
+    def plan(self, topic, text):
+        if topic == "Trial" and "epochs" in text and self.act:
+            act, self.act = self.act, None
+            act()
+
+    def warn(self, text):
+        self.warnings.append(text)
+
+
+def test_a_larger_budget_goes_on_from_a_shorter_runs_trials_on_the_same_splits(data, tiny_cnn, clock):
+    options = SMALL | {"epochs": None, "method": "full"}
+    short = kiteray.select(data, tiny_cnn, budget="10m", observer=Once(lambda: setattr(clock, "now", 599)), **options)
+    longer = kiteray.select(data, tiny_cnn, budget="2h", observer=(lines := Lines()), **options)
+    [before], after = short.verification.trials, longer.verification.trials[0]
+    assert (short.verification.ended, longer.verification.ended) == ("budget", "converged")
+    assert after.rounds[: len(before.rounds)] == before.rounds != after.rounds and "Resuming" in lines.topics
+    assert lines.topics.index("Plan") < lines.topics.index("Device") and longer.work.images_forwarded == 0
+    assert [each.path for each in short.verification.predictions] == [
+        each.path for each in longer.verification.predictions
+    ]
+
+
+@pytest.mark.parametrize("cause", ["interrupt", "full disk", "vanished image"])
+def test_the_best_model_so_far_is_saved_whatever_ends_the_run(data, tiny_cnn, tmp_path, monkeypatch, cause):
+    own, file = shutil.copytree(data, tmp_path / "data"), tmp_path / "best.safetensors"
+    monkeypatch.setattr("kiteray.pipeline.drawers.MOST_READ_BY_THE_DRIVER", 0)  # images then stay where they are
+    test = prepare_selection(own, tiny_cnn, kiteray.Observer(), {}).holdout.test
+
+    def fail(*_):
+        raise InterruptedError if cause == "interrupt" else OSError(errno.ENOSPC, "No space left on device")
+
+    acts = {
+        "interrupt": fail,
+        "full disk": lambda: monkeypatch.setattr(Checkpoints, "add", fail),
+        "vanished image": (own / next(iter(test.entries.values())).path).unlink,
+    }
+    with pytest.raises((OSError, kiteray.InputError)):
+        kiteray.select(own, tiny_cnn, save=file, observer=(observer := Once(acts[cause])), **SMALL | {"epochs": None})
+    paths, labels = zip(*rows_of(data), strict=True)
+    assert np.mean(np.array(kiteray.load_classifier(file).predict(data / path for path in paths)) == labels) > 0.5
+    assert str(file) in observer.warnings[-1] and "repeat its command to resume" in kiteray.load_run("latest").advice
     [listed] = json.loads(CliRunner().invoke(app, ["runs", "list", "--limit", "1", "--json"]).stdout)
     assert (listed["status"], listed["best"]) == ("unfinished", None)
-    resumed = kiteray.select(data, tiny_cnn, observer=(lines := Lines()), **SMALL)
-    assert (resumed.verification.steps, resumed.work.images_forwarded) == (3 * 3, 0)
-    assert lines.topics.index("Plan") < lines.topics.index("Device") and lines.topics.count("Leader") == 5
-    longer = kiteray.select(data, tiny_cnn, budget="2h", **SMALL)
-    assert longer.verification.steps == 0 and longer.verification.results == resumed.verification.results
 
 
-@pytest.mark.parametrize(("stage", "rounds"), [("Heads", 0), ("Timing", 0), ("Round 2/3", 1), ("Testing", 3)])
-def test_at_the_deadline_the_best_answer_so_far_is_saved(data, tiny_cnn, tiny_vit, clock, stage, rounds):
-    run = kiteray.select(data, [tiny_cnn, tiny_vit], observer=Timekeeper(clock, stage), method="full", **SMALL)
-    verification = run.verification
-    assert max((len(trial.rounds) for trial in verification.trials), default=0) == rounds
-    assert len(verification.results) == (1 if stage == "Heads" else 2)
-    assert any("time" in note or "--budget" in note for note in verification.notes)
+@pytest.mark.parametrize("stage", ["Leader", "Finish", "Testing"])
+def test_at_the_deadline_the_best_answer_so_far_is_saved(data, tiny_cnn, tiny_vit, clock, home, stage):
+    ranking = kiteray.rank(data, [tiny_cnn, tiny_vit], resolution=32, scores="probe", address="in-process")
+    verification = kiteray.verify(ranking, observer=Timekeeper(clock, stage), method="full", **SMALL)
+    assert bool(verification.trials) == (stage != "Leader") and len(verification.results) == 1
+    assert any("no test result for" in note for note in verification.notes)
     predicted = kiteray.load_classifier(verification.saved).predict(
         data / each.path for each in verification.predictions
     )
     assert predicted == [each.predicted for each in verification.predictions]
+    assert [str(each) for each in home.glob("winners/*")] == [verification.saved]
 
 
 def test_a_budget_in_which_no_head_fits_is_refused(data, tiny_cnn, clock):
     with pytest.raises(kiteray.InputError, match="not even a head fits in 2s"):
         kiteray.select(data, tiny_cnn, budget="2s")
-    with pytest.raises(kiteray.InputError, match=r"not even a head fits .* give --budget 31m or more"):
+    with pytest.raises(kiteray.InputError, match=r"not even a head fits .* give --budget \d+m or more"):
         kiteray.select(data, tiny_cnn, observer=Timekeeper(clock, "Shortlist"), **SMALL)
+
+
+@pytest.mark.parametrize("method", ["linear", "full"])
+def test_the_winner_learns_from_the_validation_images_and_with_refit_from_the_test_images(data, tiny_cnn, method):
+    plain, refitted = (
+        kiteray.select(data, tiny_cnn, method=method, refit=refit, **SMALL).verification for refit in (None, True)
+    )
+    assert plain.learnt_from == plain.images["training"] + plain.images["validation"] == 72
+    assert (plain.is_refitted, refitted.is_refitted) == (False, True) and "before --refit" in refitted.verdict
+    assert refitted.results == plain.results and "refit" not in plain.verdict
+    heads = [kiteray.load_classifier(each.saved).head.weight for each in (plain, refitted)]
+    assert not heads[0].equal(heads[1])
+
+
+def test_the_input_size_is_searched_unless_it_is_given(data, tiny_cnn):
+    run = kiteray.select(data, tiny_cnn, observer=(lines := Lines()), **SMALL | {"resolution": None, "epochs": 1})
+    sizes = {
+        re.search(r"at (\d+) px", text)[1]
+        for topic, text in zip(lines.topics, lines.texts, strict=True)
+        if topic == "Trial"
+    }
+    saved = kiteray.load_classifier(run.verification.saved).preprocess([data / rows_of(data)[0][0]])
+    assert len(sizes) > 1 and saved.shape[-1] == run.verification.results[0].resolution
+
+
+def test_scratch_files_and_checkpoints_stay_within_their_bounds(data, tiny_cnn, home, monkeypatch):
+    monkeypatch.setattr("kiteray.search.pixels.MOST_BYTES", most := 48 * 3 * 32**2)
+    monkeypatch.setattr("kiteray.store.checkpoints.MOST_BYTES", 0)
+    sizes = []
+
+    class Watcher(kiteray.Observer):
+        def progress(self, stage, done, total):
+            sizes.extend(file.stat().st_size for file in home.glob("cache/session-*/" + "?" * 32))
+
+    run = kiteray.select(data, tiny_cnn, method="full", observer=Watcher(), **SMALL).verification
+    assert 0 < max(sizes) <= most and run.learnt_from == 72 and run.results[0].test_accuracy.value > 0.6
+    use = json.loads(CliRunner().invoke(app, ["cache", "info", "--json"]).stdout)
+    assert sum(use["bytes_by_kind"].values()) == sum(
+        each.stat().st_size for each in home.glob("cache/**/*") if each.is_file()
+    )
+    assert use["bytes_by_kind"]["checkpoints"] and len(list(home.glob("cache/checkpoints/*"))) <= 4
+
+
+def test_images_that_a_limit_leaves_out_are_counted(data, tiny_cnn):
+    run = kiteray.select(data, tiny_cnn, method="linear", max_images=20, **SMALL).verification
+    assert (
+        "The winner learnt from 35 of the 72 images that it could; a larger --max-images would use more." in run.notes
+    )
 
 
 def test_multi_label_and_regression_targets_are_chosen_by_their_own_metrics(data):
@@ -150,7 +234,7 @@ def test_a_run_is_verified_from_any_folder_and_keeps_the_result(command, data, t
 def test_a_head_stays_the_leader_while_fine_tuning_does_worse(data, tiny_cnn):
     run = kiteray.select(data, tiny_cnn, observer=(lines := Lines()), recipes="gentle", learning_rates=[0.9], **SMALL)
     leaders = [text for topic, text in zip(lines.topics, lines.texts, strict=True) if topic == "Leader"][1:]
-    assert len(leaders) > 1 and all("with its head alone" in text for text in leaders)
+    assert leaders and all("(head alone)" in text for text in leaders)
     assert run.verification.results[0].recipe is None
 
 

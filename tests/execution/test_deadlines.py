@@ -55,14 +55,14 @@ def test_a_model_that_gets_little_of_a_core_finishes_and_one_that_is_blocked_fai
     assert "no progress" in ranking.failed[0].reason
 
 
-def test_a_model_that_hangs_in_training_fails_and_the_other_wins(engine, shapes, tmp_path, monkeypatch):
+def test_a_model_that_hangs_in_training_keeps_its_head_and_the_other_wins(engine, shapes, tmp_path, monkeypatch):
     hung = nn.Sequential(factories.small(), factories.Hang(tmp_path / "pid", in_training=True))
     models = {"hung": hung, "sound": factories.normed()}
     ranking = kiteray.rank(shapes, models, scores="ta", probe_size=12, **SMALL)
     monkeypatch.setenv("KITERAY_TIMEOUT", "4")
-    result = kiteray.verify(ranking, models=models, epochs=1, recipes="gentle", actors=1)
-    assert [row.model for row in result.results] == ["module:sound"] and result.steps
-    assert result.failed[0].model == "module:hung" and "no progress" in result.failed[0].reason
+    result = kiteray.verify(ranking, models=models, epochs=1, recipes="gentle", method="full", actors=1)
+    assert {row.model: row.recipe for row in result.results} == {"module:sound": "gentle", "module:hung": None}
+    assert all("no progress" in (trial.error or "") for trial in result.trials if trial.model == "module:hung")
 
 
 @pytest.mark.parametrize("address", [None, "in-process"])

@@ -19,7 +19,8 @@ from kiteray.models.info import InputConfig, Network, Twin
 from kiteray.models.names import module_source
 from kiteray.tasks import CLASSIFICATION
 from kiteray.tasks.base import Head
-from kiteray.training.recipes import Recipe, Schedule, TrainState
+from kiteray.training.recipes import Recipe
+from kiteray.training.schedules import Images, Schedule, Stretch, TrainState, batch_rows
 from samples import SHAPES, as_if_trained, shape_image
 
 LABELS = np.arange(45) % 3
@@ -49,12 +50,14 @@ def info_of(model, precision="fp32"):
 
 
 def trained(worker, model, recipe, precision="fp32"):
-    """Train in two rounds, so that the optimiser's state leaves the device and comes back."""
+    """Train in two calls, so that the optimiser's state leaves the device and comes back."""
     head = Head(np.random.default_rng(0).normal(size=(3, 16)), np.zeros(3), np.zeros(16), 1.0)
     start, step, checkpoint = (info_of(model, precision), None, CLASSIFICATION, head), 0, None
     for end in (3, 6):
         state = TrainState(*start, step, checkpoint)
-        segment = worker.train(model, state, 0, "train", Schedule(recipe, 6, seed=0), end, PIXELS, LABELS, PIXELS)
+        stretch = Stretch(batch_rows(len(LABELS), 0, 16 * step, 16 * (end - step)).reshape(-1, 16))
+        images = Images(np.arange(len(LABELS)), LABELS)
+        segment = worker.train(model, state, 0, "train", Schedule(recipe, seed=0), stretch, PIXELS, images, images, {})
         step, checkpoint = end, segment.checkpoint
     return segment.outputs
 

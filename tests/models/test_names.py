@@ -12,7 +12,7 @@ def names(models, zoos=()):
 def test_bare_names_get_their_prefix_and_repeats_count_once():
     given = ["resnet18.a1_in1k", "timm:resnet18.a1_in1k", "facebook/dinov2-small", "resnet50@runs/best.pt"]
     assert names(given) == ["timm:resnet18.a1_in1k", "hf:facebook/dinov2-small", "timm:resnet50@runs/best.pt"]
-    assert names(None) == list(ZOOS["starter"])
+    assert names(None) == list(ZOOS["default"])
 
 
 def test_a_zoo_file_with_comments_and_wildcards(tmp_path):

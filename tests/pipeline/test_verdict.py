@@ -1,8 +1,8 @@
 import pytest
 
+from kiteray.pipeline.verdict import judge_ranking
 from kiteray.results.values import ScoreValue
 from kiteray.results.verification import FinetuneResult
-from kiteray.pipeline.verdict import judge_ranking
 from kiteray.tasks import CLASSIFICATION
 
 

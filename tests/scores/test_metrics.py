@@ -6,6 +6,7 @@ from sklearn.metrics import average_precision_score, balanced_accuracy_score, f1
 
 from kiteray.data.sampling import Sample
 from kiteray.errors import NotApplicable
+from kiteray.ranking.scorer import options_for
 from kiteray.scores.held_out import held_out_evidence, held_out_predictions
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.labels import Labels
@@ -14,7 +15,6 @@ from kiteray.scores.metrics import OF_CLASSES, OF_TAGS
 from kiteray.scores.ridge import probe_of_guessing
 from kiteray.scores.table import SCORES
 from kiteray.scores.uncertainty import Estimate, tiers
-from kiteray.ranking.scorer import options_for
 from kiteray.settings import RankSettings
 
 CLASSES = np.arange(300) % 6

@@ -10,11 +10,11 @@ from torch.nn import functional
 import kiteray
 from downloads import files, write
 from kiteray.jobs.bundle import pack, unpack
+from kiteray.pipeline.selecting import prepare_selection
 from kiteray.report.mistakes import wrong_tags
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.ridge import probe, probe_accuracy, probe_of_guessing
-from kiteray.pipeline.selecting import prepare_selection
 from kiteray.tasks import MULTI_LABEL
 from kiteray.tasks.base import Encoding
 

@@ -15,7 +15,8 @@ from kiteray.tasks.base import MapHead
 from kiteray.training.dense.boxes import IGNORED, BoxHead
 from kiteray.training.dense.head import Window
 from kiteray.training.dense.masks import MaskHead
-from kiteray.training.recipes import Recipe, Schedule, TrainState
+from kiteray.training.recipes import Recipe
+from kiteray.training.schedules import Images, Schedule, Stretch, TrainState, batch_rows
 from kiteray.training.trainer import Trainer
 from scenes import box_label, mask_label, scene
 
@@ -45,23 +46,28 @@ def trainer_of(name, task, device="cpu"):
 )
 def test_a_head_learns_alone_and_then_with_its_network(task, network, least, device, request):
     trainer, labels = trainer_of(request.getfixturevalue(network), task, device), LABELS[task]
-    before, held_out = torch.get_rng_state(), (PIXELS[32:], labels[32:])
+    before, held_out = torch.get_rng_state(), (PIXELS, Images(np.arange(32, len(labels)), labels[32:]))
     untrained = task.evaluate(trainer().predict(*held_out), labels[32:])
-    head = trainer().fit_head(60, PIXELS, labels[:32])
+    head = trainer().fit_head(60, PIXELS, training := Images(np.arange(32), labels[:32]))
     alone = task.evaluate(trainer(head).predict(*held_out), labels[32:])
     assert alone.value > least > untrained.value and alone.log_likelihood > untrained.log_likelihood
-    schedule, data = Schedule(Recipe("live", 1e-3, live_statistics=True), 30, 0), (PIXELS[:32], labels[:32], *held_out)
-    first = trainer(head).train(schedule, 10, *data)
-    last = trainer(head, step=10, checkpoint=first.checkpoint).train(schedule, 30, *data)
+    schedule, batches = (
+        Schedule(Recipe("live", 1e-3, live_statistics=True), 0),
+        batch_rows(32, 0, 0, 240).reshape(-1, 8),
+    )
+    data = PIXELS, training, held_out[1], {}
+    first = trainer(head).train(schedule, Stretch(batches[:10]), *data)
+    last = trainer(head, step=10, checkpoint=first.checkpoint).train(schedule, Stretch(batches[10:]), *data)
     assert task.measure(last.outputs, labels[32:]) > least and torch.equal(before, torch.get_rng_state())
     assert trainer(head, checkpoint=last.checkpoint).predict(*held_out) == pytest.approx(last.outputs, abs=0.05)
 
 
 @pytest.mark.parametrize("augmentation", ["none", "light", "strong"])
 def test_labels_move_with_their_pictures(augmentation, tiny_cnn):
-    schedule = Schedule(Recipe("gentle", 0), 9, 0, augmentation, mirror=True)
+    schedule = Schedule(Recipe("gentle", 0), 0, augmentation, mirror=True)
     (images, masks), (same, boxes) = (
-        trainer_of(tiny_cnn, task)()._model.training_batch(PIXELS[:8], LABELS[task][:8], schedule, 0) for task in LABELS
+        trainer_of(tiny_cnn, task)()._model.training_batch(torch.tensor(PIXELS[:8]), LABELS[task][:8], schedule, 0, 1)
+        for task in LABELS
     )
     colours = torch.nn.functional.avg_pool2d(images.permute(0, 3, 1, 2).float(), 2)
     seen = torch.where((colours[:, 0] - colours[:, 1]).abs() > 40, colours[:, :2].argmax(dim=1) + 1, 0)

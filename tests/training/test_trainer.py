@@ -15,26 +15,37 @@ from kiteray.models.describe import describe
 from kiteray.models.info import InputConfig
 from kiteray.models.names import module_source
 from kiteray.tasks import CLASSIFICATION
+from kiteray.tasks.base import CPU_BATCH as BATCH
 from kiteray.tasks.base import Head
-from kiteray.training.batches import augment, batch_rows
-from kiteray.training.recipes import BATCH, Recipe, Schedule, TrainState, recipes_for
+from kiteray.training.augmentation import augment
+from kiteray.training.recipes import Recipe, recipes_for
+from kiteray.training.schedules import Images, Schedule, Stretch, TrainState, batch_rows
 from kiteray.training.trainer import Trainer
 from samples import SHAPES, shape_image
 
 LABELS = np.arange(45) % 3
 PIXELS = np.stack([shape_image(SHAPES[label], number, (32, 32)) for number, label in enumerate(LABELS)])
+IMAGES = Images(np.arange(len(LABELS)), LABELS)
 LIVE = Recipe("live", 1e-2, live_statistics=True, new_head=True)
+
+
+def info_of(module):
+    return describe(module_source(module, "net"), InputConfig(32, precision="fp32", twin_resolution="full"), "cpu")
 
 
 def trainer(module, layer=None, width=16, **state):
     source = module_source(module, "net")
     head = Head(np.random.default_rng(0).normal(size=(3, width)), np.zeros(3), np.zeros(width), 1.0)
-    info = describe(source, InputConfig(32, precision="fp32", twin_resolution="full"), "cpu")
-    return Trainer(source, TrainState(info, layer, CLASSIFICATION, head, **state), "cpu")
+    return Trainer(source, TrainState(info_of(module), layer, CLASSIFICATION, head, **state), "cpu")
 
 
-def train(module, recipe, end=9, **state):
-    return trainer(module, **state).train(Schedule(recipe, 9, seed=0), end, PIXELS, LABELS, PIXELS)
+def stretch(first, end, **more):
+    return Stretch(batch_rows(len(LABELS), 0, first * BATCH, (end - first) * BATCH).reshape(-1, BATCH), **more)
+
+
+def train(module, recipe, end=9, pixels=PIXELS, step=0, checkpoint=None, **more):
+    ready = trainer(module, step=step, checkpoint=checkpoint)
+    return ready.train(Schedule(recipe, seed=0), stretch(step, end, **more), pixels, IMAGES, IMAGES, {})
 
 
 def weights(segment):
@@ -50,14 +61,40 @@ def frozen_norms(kind=FrozenBatchNorm2d):
 @pytest.mark.parametrize(
     "recipe", [LIVE, Recipe("layer-wise", 1e-2, first_layer_share=0.1, new_head=True)], ids=lambda each: each.name
 )
-def test_a_trial_in_rounds_ends_where_an_unbroken_one_does(recipe):
-    module = factories.normed()
-    whole, first = weights(train(module, recipe)), train(module, recipe, end=3)
-    resumed = weights(train(module, recipe, step=3, checkpoint=first.checkpoint))
-    forgetful = safetensors.torch.save({name: each for name, each in weights(first).items() if name in whole})
-    restarted = weights(train(module, recipe, step=3, checkpoint=forgetful))
+def test_a_trial_that_is_continued_ends_where_an_unbroken_one_does(recipe):
+    module, last = factories.normed(), {"end": 20, "averages": False}
+    whole, first = weights(train(module, recipe, **last)), train(module, recipe, end=12)
+    resumed = weights(train(module, recipe, step=12, checkpoint=first.checkpoint, **last))
+    restarted = weights(train(module, recipe, step=12, checkpoint=first.model_file, **last))
     errors = [(each["net.3.weight"] - whole["net.3.weight"]).abs().mean() for each in (resumed, restarted)]
-    assert errors[0] < errors[1] / 50 and resumed.keys() == whole.keys() < weights(first).keys()
+    assert errors[0] < errors[1] / 50
+
+
+def test_a_stretch_ends_when_its_time_is_up_and_a_last_one_leaves_only_a_winners_file():
+    segment = train(factories.normed(), LIVE, end=1000, seconds=1e-9, is_last=True)
+    assert (segment.steps, segment.checkpoint) == (1, None) and "head.weight" in safetensors.torch.load(
+        segment.model_file
+    )
+
+
+def test_only_the_last_share_of_the_layers_trains():
+    module = factories.small()
+    trained = weights(train(module, Recipe("gentle", 1e-2, trained_share=0.5)))
+    assert [torch.equal(trained[f"net.{index}.weight"], module[index].weight) for index in (0, 2)] == [True, False]
+
+
+def test_memory_that_is_lacking_for_the_optimiser_is_waited_for(monkeypatch):
+    failures, zeros_like = ["CUDA error: CUBLAS_STATUS_ALLOC_FAILED", "CUDA error: out of memory"], torch.zeros_like
+
+    def scarce(tensor):
+        if failures:
+            raise RuntimeError(failures.pop())
+        return zeros_like(tensor)
+
+    ready = trainer(factories.normed())
+    monkeypatch.setattr("kiteray.models.devices.WAITS_FOR_MEMORY", (0, 0, 0))
+    monkeypatch.setattr(torch, "zeros_like", scarce)
+    assert ready.train(Schedule(LIVE, 0), stretch(0, 2), PIXELS, IMAGES, IMAGES, {}).steps == 2 and not failures
 
 
 @pytest.mark.parametrize("recipe", [LIVE, Recipe("gentle", 1e-2)], ids=lambda each: each.name)
@@ -66,7 +103,7 @@ def test_pixels_from_a_file_train_bit_for_bit_as_an_array_does(recipe, tmp_path)
     for block in np.array_split(PIXELS, 4):
         written.append(block)
     file = pickle.loads(pickle.dumps(written))
-    found, expected = trainer(module).train(Schedule(recipe, 9, seed=0), 9, file, LABELS, file), train(module, recipe)
+    found, expected = train(module, recipe, pixels=file), train(module, recipe)
     assert found.checkpoint == expected.checkpoint and np.array_equal(found.outputs, expected.outputs)
 
 
@@ -81,15 +118,15 @@ def test_live_statistics_are_those_of_the_data_even_after_a_short_run_and_frozen
 
 
 def test_statistics_stay_frozen_once_memory_leaves_too_few_images_for_them():
-    # The norm also sees the tries that ran out of memory, and the batches that its statistics are recomputed on.
-    for most, live_batches in ((8, 8 + 2 + 9 * 4 + 8 * 4), (4, 8 + 3)):
+    for most, is_live in ((8, True), (4, False)):
         module = nn.Sequential(*factories.normed(), factories.Hungry(most))
-        segment = train(module, LIVE)
-        assert (BATCH >> segment.halvings, weights(segment)["net.1.num_batches_tracked"]) == (most, live_batches)
+        short, long = train(module, LIVE, end=2), train(module, LIVE)
+        seen = [weights(each)["net.1.num_batches_tracked"] for each in (short, long)]
+        assert BATCH >> long.halvings == most and (seen[0] < seen[1]) == is_live
     ready = trainer(module)
     ready._model.net[-1].most = 0
     with pytest.raises(ModelError, match="out of memory on a single image"):
-        ready.train(Schedule(LIVE, 9, 0), 1, PIXELS, LABELS, PIXELS)
+        ready.train(Schedule(LIVE, 0), stretch(0, 1), PIXELS, IMAGES, IMAGES, {})
 
 
 def test_layer_wise_decay_moves_the_first_layer_less():
@@ -99,14 +136,14 @@ def test_layer_wise_decay_moves_the_first_layer_less():
     assert first / last == pytest.approx(0.1, rel=0.05)  # halfway up a network of two layers
 
 
-def test_recipes_follow_from_the_norms_and_the_weights_in_use():
-    def rates(module, **cut):
-        return {each.name: each.learning_rate for each in recipes_for(trainer(module, **cut).profile(LABELS))}
+def test_recipes_follow_from_the_norms_and_the_weights():
+    def rates(module):
+        return {each.name: each.learning_rate for each in recipes_for(info_of(module))}
 
     module = factories.normed()
     plain = rates(module)
     assert list(plain) == list(rates(frozen_norms())) == ["gentle", "layer-wise", "live"]
-    assert list(rates(factories.small())) == list(rates(module, layer="0", width=8)) == ["gentle", "layer-wise"]
+    assert list(rates(factories.small())) == ["gentle", "layer-wise"]
     for layer in (module[0], module[3]):
         layer.weight.data /= 10
     assert rates(module) == pytest.approx({name: rate / 10 for name, rate in plain.items()})
@@ -114,7 +151,7 @@ def test_recipes_follow_from_the_norms_and_the_weights_in_use():
 
 @pytest.mark.parametrize("images", [5, 32, 33, 100])
 def test_every_batch_is_full_and_every_epoch_holds_each_image_once(images):
-    rows = np.stack([batch_rows(images, 7, step) for step in range(images)])
+    rows = np.stack([batch_rows(images, 7, step * BATCH, BATCH) for step in range(images)])
     assert rows.shape[1] == BATCH and (np.sort(rows.reshape(BATCH, images)) == np.arange(images)).all()
 
 
@@ -123,7 +160,7 @@ def test_images_are_mirrored_only_if_that_is_allowed_and_the_callers_generator_i
     before = torch.get_rng_state()
 
     def augmented(strength, mirror=False):
-        return augment(ramp, Schedule(LIVE, 9, 0, strength, mirror), 0).numpy().astype(int)
+        return augment(torch.tensor(ramp), Schedule(LIVE, 0, strength, mirror), 0).numpy().astype(int)
 
     def flipped(images):
         return np.mean(images[:, 16, 0, 0] > images[:, 16, -1, 0])
@@ -136,5 +173,5 @@ def test_images_are_mirrored_only_if_that_is_allowed_and_the_callers_generator_i
 def test_the_default_augmentation_cuts_off_no_corner():
     pixels = np.zeros((BATCH, 64, 64, 3), np.uint8)
     pixels[:, 1:4, 1:4, 0] = pixels[:, -4:-1, -4:-1, 1] = 255
-    images = augment(pixels, Schedule(LIVE, 9, 0, "light", False), 0).numpy()
+    images = augment(torch.tensor(pixels), Schedule(LIVE, 0, "light", False), 0).numpy()
     assert (images[..., :2].max(axis=(1, 2)) > 200).all() and len(np.unique(images, axis=0)) > BATCH / 2

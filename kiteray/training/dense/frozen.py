@@ -10,10 +10,9 @@ from torch import Tensor
 from kiteray.errors import ModelError
 from kiteray.models.heartbeat import beat
 from kiteray.store.location import naming_a_full_disk
-from kiteray.training.batches import batch_rows
 from kiteray.training.dense.head import DenseHead
 from kiteray.training.optimiser import Optimiser
-from kiteray.training.recipes import Recipe, Schedule
+from kiteray.training.schedules import Stretch, batch_rows
 
 RATE = 5e-3
 STANDARDISING_IMAGES = 32
@@ -40,13 +39,14 @@ def train_head(head: DenseHead, batches: Iterable[list[Tensor]], labels: np.ndar
         stored = np.memmap(file, np.float16, "r").reshape(len(labels), -1)
         answers = head.whole_answers(labels)
         head.set_prior(answers)
-        optimiser = Optimiser(Schedule(Recipe("gentle", 0), steps, seed=0), [], head, RATE)
-        for step in range(steps):
+        optimiser = Optimiser(dict.fromkeys(head.parameters(), RATE))
+        stretch = Stretch(batch_rows(len(labels), 0, 0, steps * batch).reshape(steps, batch), rates=(1.5, 0))
+        for step, chosen in enumerate(stretch.batches):
             beat(1)
-            chosen = batch_rows(len(labels), 0, step, batch)
             parts = torch.from_numpy(stored[chosen]).to(device).float().split([each.numel() for each in shapes], dim=1)
             outputs = head([part.unflatten(1, shape) for part, shape in zip(parts, shapes, strict=True)])
             head.zero_grad()
             head.loss(outputs, answers[chosen].to(device)).backward()
-            if not optimiser.step(step):
-                raise ModelError("its feature maps hold NaN or infinity")
+            optimiser.step(stretch.rate(step, step / steps))
+        if optimiser.has_diverged():
+            raise ModelError("its feature maps hold NaN or infinity")

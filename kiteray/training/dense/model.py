@@ -7,25 +7,25 @@ import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
-from torchvision import transforms
 from torchvision.transforms import v2
 
-from kiteray.keys import seed_of
 from kiteray.models.backbone import Backbone
 from kiteray.models.feature_maps import MapLayer, feature_maps
 from kiteray.models.winners import map_means
 from kiteray.results.verification import DENSE_FORMAT
 from kiteray.tasks.base import MapHead
-from kiteray.training.batches import LEAST_AREA
+from kiteray.training.augmentation import LEAST_AREA, generator_for, in_groups, random_crops, resample
 from kiteray.training.dense.boxes import BoxHead
 from kiteray.training.dense.head import DenseHead, Window
 from kiteray.training.dense.masks import MaskHead
-from kiteray.training.recipes import Recipe, Schedule, TrainState
+from kiteray.training.recipes import Recipe
+from kiteray.training.schedules import Schedule, TrainState
 from kiteray.training.task_model import TaskModel
 
 HEADS: dict[str, type[DenseHead]] = {"semantic-fpn": MaskHead, "fcos": BoxHead}
 """By the name that a task gives as its `head`."""
-HEAD_RATE = 3e-3
+HEAD_RATE = 2e-3
+CROPPED_SHARE = 0.6  # of the pictures, at the full rate
 
 
 class DenseModel(TaskModel):
@@ -61,18 +61,28 @@ class DenseModel(TaskModel):
         return HEAD_RATE
 
     def training_batch(
-        self, pixels: np.ndarray, labels: np.ndarray, schedule: Schedule, step: int
+        self, pixels: Tensor, labels: np.ndarray, schedule: Schedule, step: int, rate: float
     ) -> tuple[Tensor, Tensor]:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed_of("augment", schedule.seed, step))
-            images, windows = zip(*(_augment(image, schedule, step) for image in torch.tensor(pixels)), strict=True)
-        return torch.stack(images), self.head.answers(labels, windows)
+        generator, (count, size) = generator_for(schedule, step), pixels.shape[:2]
+        corners = np.tile([0, 0, size, size], (count, 1))
+        if area := LEAST_AREA.get(schedule.augmentation):
+            # A crop changes the objects' sizes, which can tell their classes. So fewer are cropped as the rate falls.
+            cropped = generator.random(count) < CROPPED_SHARE * rate
+            corners[cropped] = np.rint(size * random_crops(generator, count, area))[cropped]
+        mirrored = generator.random(count) < 0.5 * schedule.mirror
+        images = resample(pixels, corners / size, mirrored)
+        if schedule.augmentation == "strong":  # a box cannot be turned or sheared, so only the colours change
+            images = in_groups(images, v2.ColorJitter(0.4, 0.4, 0.4, 0.05), generator)
+        windows = [
+            Window(top, left, bottom - top, right - left, mirrored=is_mirrored)
+            for (left, top, right, bottom), is_mirrored in zip(corners.tolist(), mirrored.tolist(), strict=True)
+        ]
+        return images, self.head.answers(labels, windows)
 
     def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
         return len(answers) * self.head.loss(outputs, answers)
 
-    def held_out_rows(self, outputs: Tensor, labels: np.ndarray | None) -> Tensor:
-        assert labels is not None
+    def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
         return self.head.held_out_rows(outputs, labels)
 
     def signature(self, pixels: Tensor) -> Tensor:
@@ -80,17 +90,3 @@ class DenseModel(TaskModel):
 
     def about(self) -> dict[str, Any]:
         return {"format": DENSE_FORMAT, "maps": [layer._asdict() for layer in self._layers]}
-
-
-def _augment(image: Tensor, schedule: Schedule, step: int) -> tuple[Tensor, Window]:
-    """Randomly alter size × size × 3 bytes, and say which window of them is left."""
-    size, image = len(image), image.permute(2, 0, 1)
-    crop = 0, 0, size, size
-    # A crop changes the objects' sizes, which can tell their classes. So ever fewer pictures are cropped.
-    if (area := LEAST_AREA.get(schedule.augmentation)) and torch.rand(()) > step / schedule.steps:
-        crop = transforms.RandomResizedCrop.get_params(image, [area, 1], [3 / 4, 4 / 3])
-    window = Window(*crop, mirrored=schedule.mirror and bool(torch.rand(()) < 0.5))
-    image = v2.functional.resized_crop(image, *crop, [size, size])
-    if schedule.augmentation == "strong":  # a box cannot be turned or sheared, so only the colours change
-        image = v2.ColorJitter(0.4, 0.4, 0.4, 0.05)(image)
-    return (image.flip(2) if window.mirrored else image).permute(1, 2, 0), window

@@ -1,0 +1,35 @@
+"""Drawing the holdout of a run that trains."""
+
+import sys
+from collections.abc import Collection
+
+from kiteray.data.holding_out import draw_holdout
+from kiteray.data.holdout import Holdout
+from kiteray.data.listing import Entry
+from kiteray.data.parts import MOST_HELD_OUT
+from kiteray.data.reading import Keep
+from kiteray.data.target import Target
+from kiteray.search.costs import decoding_seconds
+from kiteray.settings import VerifySettings
+
+READING_SHARE = 0.15  # of the budget
+GROUPING_SECONDS = 1.7e-3  # to look for an image's near-copies
+LEAST_READ = 128
+
+
+def most_read(settings: VerifySettings) -> int:
+    return settings.max_images + 2 * MOST_HELD_OUT if settings.max_images else sys.maxsize
+
+
+def draw_within_budget(target: Target, sampled: Collection[Entry], settings: VerifySettings, keep: Keep) -> Holdout:
+    """Split a target by its images' names, and read all of each part, or as long a prefix as the budget allows."""
+    usable = target.usable()
+    list(target.read(usable[:: max(1, len(usable) // 16)]))  # a few images tell their size
+    sizes = target.summary(0).sizes
+    affordable = (
+        READING_SHARE * settings.budget / (decoding_seconds(sizes.median if sizes else None) + GROUPING_SECONDS)
+    )
+    held_out = MOST_HELD_OUT if affordable >= len(usable) else min(MOST_HELD_OUT, max(LEAST_READ, int(affordable / 6)))
+    training = sys.maxsize if affordable >= len(usable) else max(LEAST_READ, int(affordable) - 2 * held_out)
+    most_training = min(training, settings.max_images or training)
+    return draw_holdout(target, sampled, most_training, settings.seed, settings.metric, held_out, keep)

@@ -1,0 +1,119 @@
+"""The second half of the flow: from a shortlist and a holdout to a winner that is saved and tested."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from kiteray.data.holdout import Holdout, Part
+from kiteray.errors import InputError, ModelError
+from kiteray.execution.engine import Engine
+from kiteray.execution.stages import Stage, StageLoop
+from kiteray.models.info import ModelInfo
+from kiteray.pipeline.conclusion import Tested, conclude
+from kiteray.pipeline.data_checks import audit_in_a_line, without_easy_images
+from kiteray.report.verification import Verification
+from kiteray.results.ranking import RankingData
+from kiteray.search.candidates import Shortlisted
+from kiteray.search.costs import CLOSING_SECONDS
+from kiteray.search.history import Snapshot
+from kiteray.search.loop import Search
+from kiteray.search.policy import REFIT_SHARE
+from kiteray.search.runner import Trained
+from kiteray.search.saving import WinnerFile
+from kiteray.settings import VerifySettings
+from kiteray.text import duration
+
+
+@dataclass(frozen=True)
+class TrainRequest:
+    """What is to be trained, on what, and where the winner goes."""
+
+    ranking: RankingData
+    shortlist: Sequence[Shortlisted]
+    ranked: Sequence[Shortlisted]
+    """All the ranking's models that can be loaded. The cheapest checks the holdout, whichever are trained."""
+    holdout: Holdout
+    settings: VerifySettings
+    save: str | os.PathLike[str] | None = None
+    judges_ranking: bool = False
+    """Whether the verdict says if the ranking held."""
+
+
+async def train_shortlist(engine: Engine, request: TrainRequest, loop: StageLoop) -> Verification:
+    """Search, and test the model that the search has saved. If anything ends this early, say where that model is."""
+    file = WinnerFile(request.ranking.run_id, request.save)
+    try:
+        return await _train(engine, request, loop, file)
+    except BaseException:
+        if file.location:
+            loop.observer.warn(f"The run has ended early. Its best model so far is saved, untested, as {file.location}")
+        raise
+
+
+async def _train(engine: Engine, request: TrainRequest, loop: StageLoop, file: WinnerFile) -> Verification:
+    settings, holdout = request.settings, request.holdout
+    loading = Stage[Shortlisted, ModelInfo]("Loading", lambda model, _: engine.info(model.source))
+
+    async def prepare() -> None:
+        nonlocal holdout
+        if await loop.complete(loading, request.shortlist):
+            holdout = await without_easy_images(engine, holdout, request.ranked, loop, settings.seed)
+
+    if not await loop.deadline.allows(prepare()) or not loading.results:
+        raise _nothing_trained(loop, settings)
+    search = Search(engine, loop, settings, holdout, loading.results, file)
+    await search.run()
+    if not search.leader:
+        raise _nothing_trained(loop, settings)
+    # The test images are first looked at here, when every choice has been made.
+    test = holdout.test.prefix(search.costs.test_images)
+    loop.observer.progress("Testing", 0, 1)
+    tested = [Tested(search.leader, await search.runner.outputs(search.leader, test))]
+    notes = list[str]()
+    kept = CLOSING_SECONDS + REFIT_SHARE * settings.refit * max(0, settings.budget - search.started)
+    await loop.deadline.allows(
+        _test_others(search, test, tested, notes), kept + len(test) * holdout.task.judging_seconds
+    )
+    is_refitted = settings.refit and await search.refit()
+    return conclude(search, request.ranking, test, tested, notes, is_refitted, request.judges_ranking)
+
+
+async def _test_others(search: Search, test: Part, tested: list[Tested], notes: list[str]) -> None:
+    """Add what else there is to show, the most useful first, since the deadline may cut this short."""
+    winner, runner = tested[0].model.snapshot.candidate, search.runner
+
+    async def outputs_of(snapshot: Snapshot | None) -> np.ndarray | None:
+        with suppress(ModelError):  # the winner stands without it
+            return await runner.outputs(Trained(snapshot, 0), test) if snapshot else None
+        return None
+
+    if head := search.history.latest(winner.head):
+        with suppress(ModelError):
+            model, info = runner.models[winner.model], await runner.info(winner)
+            parts = (
+                search.holdout.training.prefix(head.images),
+                search.holdout.validation.prefix(search.costs.validation_images),
+            )
+            notes.append(await audit_in_a_line(search.engine, model, info, search.holdout, parts))
+    for rival in search.standings():
+        if rival.candidate.model != winner.model and (outputs := await outputs_of(rival)) is not None:
+            tested.append(Tested(Trained(rival, 0), outputs))
+    for each in tested:
+        if (candidate := each.model.snapshot.candidate).recipe:
+            each.head_outputs = await outputs_of(search.history.latest(candidate.head))
+
+
+def _nothing_trained(loop: StageLoop, settings: VerifySettings) -> Exception:
+    if loop.deadline.remaining <= 0 or not loop.errors:
+        problem, minutes = f"not even a head fits in {duration(settings.budget)}", round(2 * settings.budget / 60 + 0.5)
+        return InputError(
+            f"{problem}; give --budget {minutes}m or more, a lower --resolution or smaller models", "budget"
+        )
+    error = ModelError(
+        "no model could be trained" + "".join(f"\n  {each.model}: {each.reason}" for each in loop.failed)
+    )
+    error.__cause__ = next(iter(loop.errors.values()))
+    return error

@@ -1,0 +1,58 @@
+"""What a search chooses among: the shortlisted models, each at several input sizes and by several recipes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kiteray.models.info import CUT, FEATURES, ModelInfo
+from kiteray.models.names import ModelSource
+from kiteray.results.ranking import Row
+from kiteray.settings import SEARCHED_SIZES, VerifySettings
+from kiteray.training.recipes import Recipe, recipes_for
+
+LEAST_SIZE_RATIO = 1.12  # sizes that are nearer to each other count as one
+
+
+@dataclass(frozen=True, eq=False)
+class Shortlisted:
+    """A row of the ranking that may be trained."""
+
+    row: Row
+    source: ModelSource
+    handicap: float = 0
+    """The risk that the ranking leads one to expect of its head, beyond that of the first row."""
+
+    @property
+    def name(self) -> str:
+        return self.row.name
+
+    @property
+    def output(self) -> str:
+        return CUT + self.row.layer if self.row.layer else FEATURES
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A shortlisted model, by its name, at an input size and with a recipe. With no recipe it is the head alone."""
+
+    model: str
+    size: int
+    """The model itself may need a size a little off this, such as a whole number of patches."""
+    recipe: Recipe | None = None
+
+    @property
+    def head(self) -> "Candidate":
+        return Candidate(self.model, self.size)
+
+
+def candidates_of(model: str, info: ModelInfo, settings: VerifySettings) -> Iterator[Candidate]:
+    """Yield a model's candidates that the settings allow, starting with its head at the size of `info`."""
+    sizes = [info.preprocessing.geometry.size]
+    for size in (info.largest_size, *SEARCHED_SIZES) if settings.first_size else ():
+        if size <= info.largest_size and all(is_another_size(size, other) for other in sizes):
+            sizes.append(size)
+    recipes = [] if settings.method == "linear" else recipes_for(info, settings.recipes, settings.learning_rates)
+    return (Candidate(model, size, recipe) for size in sizes for recipe in (None, *recipes))
+
+
+def is_another_size(size: int, other: int) -> bool:
+    return max(size, other) >= LEAST_SIZE_RATIO * min(size, other)

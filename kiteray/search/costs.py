@@ -1,0 +1,115 @@
+"""What a search's work takes in seconds: estimated from the speed of features, and corrected by timed steps."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kiteray.search.candidates import Candidate
+from kiteray.tasks.base import Task
+
+# Rough figures, for what has not been timed.
+GFLOPS_A_CORE_SECOND, GFLOPS_A_GPU_SECOND, PARAMETERS_LOADED_A_SECOND = 25, 5000, 2.5e7
+BACKWARD_PASSES, OPTIMISER_SECONDS_A_PARAMETER, LEAST_GPU_STEP_SECONDS = 2.3, 1.5e-9, 0.015
+FIT_OPERATIONS_A_SECOND = 2e10
+MAP_HEAD_SECONDS_A_PIXEL, LEAST_MAP_STEP_SECONDS = 5e-7, 0.02
+SAFETY = 1.25
+CLOSING_SECONDS = 3  # for the result's intervals, and for stopping the workers
+MAP_HEAD_EPOCHS, LEAST_MAP_HEAD_STEPS = 8, 100
+
+
+class ModelCost(NamedTuple):
+    """A model's cost at one size, on the cores or the card that a trial gets."""
+
+    size: int
+    forward_seconds: float
+    """For one image."""
+    parameters: int
+    width: int
+
+
+@dataclass
+class Costs:
+    """The times of one search."""
+
+    models: Mapping[str, ModelCost]
+    task: Task
+    outputs: int
+    has_gpu: bool = False
+    decoding_seconds: float = 0
+    """For one image."""
+    validation_images: int = 0
+    test_images: int = 0
+    spare_seconds: float = 0
+    """The most that is kept for testing other models than the winner."""
+    _step_ratios: dict[Candidate, float] = field(default_factory=dict)
+    _call_ratio: float = 1
+
+    @property
+    def batch(self) -> int:
+        return self.task.batch_on(self.has_gpu)
+
+    def forward(self, candidate: Candidate) -> float:
+        """The time to pass one image through a network."""
+        model = self.models[candidate.model]
+        return model.forward_seconds * (candidate.size / model.size) ** 2 + self._map_head(candidate)
+
+    def image(self, candidate: Candidate) -> float:
+        """The time to learn from one more image."""
+        if not candidate.recipe:
+            fit = self.task.fit_operations(1000, self.models[candidate.model].width, self.outputs) / 1000
+            return self.forward(candidate) + self.decoding_seconds + fit / FIT_OPERATIONS_A_SECOND
+        ratios = self._step_ratios
+        own = [ratio for each, ratio in ratios.items() if each.model == candidate.model] or [1]
+        return self._estimated_step(candidate) * ratios.get(candidate, own[-1]) / self.batch
+
+    def loading(self, candidate: Candidate) -> float:
+        return self._call_ratio * (0.3 + self.models[candidate.model].parameters / PARAMETERS_LOADED_A_SECOND)
+
+    def overhead(self, candidate: Candidate) -> float:
+        """The time of a call beyond its learning: to load the network, validate it and store it."""
+        return 2 * self.loading(candidate) + self.validation_images * self.forward(candidate)
+
+    def head(self, candidate: Candidate, images: int) -> float:
+        """The time to describe a model at a size, and fit its first head there."""
+        head = candidate.head
+        step = LEAST_MAP_STEP_SECONDS + 3 * self.batch * self._map_head(head)
+        steps = map_head_steps(images, self.batch) if self.task.reads_maps else 0
+        return self.overhead(head) + self.loading(head) + images * self.image(head) + steps * step
+
+    def test(self, candidate: Candidate) -> float:
+        return self.loading(candidate) + self.test_images * (self.forward(candidate) + self.decoding_seconds)
+
+    def closing(self, candidate: Candidate) -> float:
+        """The time to keep once the winner is saved: for its test, for some others' and for the result."""
+        judging = self.test_images * self.task.judging_seconds
+        others = min(self.spare_seconds, len(self.models) * (self.test(candidate) + judging))
+        return SAFETY * (self.test(candidate) + judging) + others + CLOSING_SECONDS
+
+    def observe(self, candidate: Candidate, step_seconds: float, overhead_seconds: float | None = None) -> None:
+        """Take in what a trial's steps took, and what the rest of their call took."""
+        self._step_ratios.pop(candidate, None)
+        self._step_ratios[candidate] = step_seconds / self._estimated_step(candidate)
+        if overhead_seconds is not None:
+            loading = (overhead_seconds - self.validation_images * self.forward(candidate)) / 2
+            self._call_ratio = max(1, self._call_ratio * loading / self.loading(candidate))
+
+    def _estimated_step(self, candidate: Candidate) -> float:
+        assert candidate.recipe
+        share = candidate.recipe.trained_share
+        passes = self.batch * self.forward(candidate) * (1 + BACKWARD_PASSES * share)
+        if self.has_gpu:
+            return max(passes, LEAST_GPU_STEP_SECONDS)
+        return passes + OPTIMISER_SECONDS_A_PARAMETER * self.models[candidate.model].parameters * share
+
+    def _map_head(self, candidate: Candidate) -> float:
+        return MAP_HEAD_SECONDS_A_PIXEL / 3 * candidate.size**2 * (self.task.reads_maps and not self.has_gpu)
+
+
+def map_head_steps(images: int, batch: int) -> int:
+    return max(LEAST_MAP_HEAD_STEPS, MAP_HEAD_EPOCHS * images // batch)
+
+
+def decoding_seconds(size: tuple[int, int] | None) -> float:
+    """Estimate one core's time to decode a picture of this width and height."""
+    width, height = size or (0, 0)
+    return 5e-4 + 5e-9 * width * height

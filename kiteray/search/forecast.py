@@ -1,0 +1,156 @@
+"""The risk to expect of any candidate after any amount of training, from what is known beforehand and validation.
+
+A risk is a sum of terms, each an expected value and a weight on some unknown that is standard normal. Candidates share
+unknowns, so one validation tells of many of them, by Bayes's rule, and a noisy one tells little. The chief unknown is
+how far the target lies from the pretraining's photographs. Far from them more pixels add little to a head, and a new
+head with every layer training adds much. The figures are from the runs that docs/evidence.md describes.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kiteray.models.info import ModelInfo
+from kiteray.search.candidates import Candidate, Shortlisted
+from kiteray.search.history import History
+from kiteray.settings import FIRST_SIZE
+
+EXPECTED, DISTANCE = "expected", "distance"
+LARGE_PRETRAINING, SMALL_PRETRAINING_GAIN, MAP_GAIN = 10**7, 0.75, 0.4
+USUAL_HEAD_IMAGES, USUAL_TRIAL_IMAGES, FIRST_TRIAL_IMAGES = 256, 2000, 400
+FITTED_HEAD_EPOCHS, NEW_HEAD_EPOCHS = 4, 12  # after which a trial has had most of its gain
+NEW_HEAD_IMAGES = 450
+# What the usual trial takes off its head's risk: on an average target, and more for each unit of distance.
+GAINS = {"fitted head": (0.9, 0.0), "new head": (0.74, 0.4), "live statistics": (0.55, 0.6)}
+
+Terms = Iterator[tuple[Hashable, float]]
+
+
+class Work(NamedTuple):
+    """A candidate once its head has been fitted to so many images, or its steps have taken so many."""
+
+    candidate: Candidate
+    images: int
+
+
+class Prior(NamedTuple):
+    """What is known of a model before the search."""
+
+    handicap: float
+    """The risk that its head is expected to have beyond that of the ranking's first row."""
+    gain: float = 1
+    """What it gains from training, as a share of what a model with large pretraining does."""
+
+
+def priors_of(shortlist: Mapping[Shortlisted, ModelInfo]) -> dict[str, Prior]:
+    def gain(info: ModelInfo) -> float:
+        is_large = info.source_images >= LARGE_PRETRAINING if info.source_images else not info.has_batch_norm
+        return 1 if is_large else SMALL_PRETRAINING_GAIN
+
+    return {each.name: Prior(each.handicap, gain(info)) for each, info in shortlist.items()}
+
+
+class Forecast:
+    """The belief about every candidate's risk, given a search's history."""
+
+    def __init__(self, priors: Mapping[str, Prior], history: History, training_images: int, reads_maps: bool) -> None:
+        self._priors, self._training_images, self._reads_maps = priors, training_images, reads_maps
+        self._sums: dict[Work, dict[Hashable, float]] = {}
+        seen = list(history.sound())
+        sums = [self._sum(Work(each.candidate, each.images)) for each in seen]
+        self._columns = _columns(sums)
+        self._seen = _matrix(sums, self._columns)
+        noises = np.array([each.risk.noise for each in seen])
+        self._precision = np.linalg.inv(self._seen @ self._seen.T + np.diag(noises**2))
+        surprises = np.array([each.risk.value - own[EXPECTED] for each, own in zip(seen, sums, strict=True)])
+        self._unknowns = self._seen.T @ self._precision @ surprises
+        self._noise = float(np.median(noises)) if seen else 0.1
+
+    def mean(self, work: Work) -> float:
+        terms = self._sum(work)
+        return terms[EXPECTED] + float(_matrix([terms], self._columns)[0] @ self._unknowns)
+
+    def deviation(self, work: Work) -> float:
+        return float(self._covariance([work])[0, 0]) ** 0.5
+
+    def after_seeing(self, seen: Work | None, works: Sequence[Work]) -> tuple[np.ndarray, np.ndarray]:
+        """Give the works' means, and how far each moves if a validation of `seen` is one deviation off its own."""
+        means = np.array([self.mean(each) for each in works])
+        if not seen:
+            return means, np.zeros(len(works))
+        variance, *shared = self._covariance([seen, *works])[0]
+        return means, np.array(shared) / math.sqrt(variance + self._noise**2)
+
+    def _covariance(self, works: Sequence[Work]) -> np.ndarray:
+        sums = list(map(self._sum, works))
+        own, with_seen = _matrix(sums, _columns(sums)), _matrix(sums, self._columns) @ self._seen.T
+        return own @ own.T - with_seen @ self._precision @ with_seen.T
+
+    def _sum(self, work: Work) -> dict[Hashable, float]:
+        if work not in self._sums:
+            self._sums[work] = defaultdict(float)
+            for name, weight in self._terms(work):
+                self._sums[work][name] += weight
+        return self._sums[work]
+
+    def _terms(self, work: Work) -> Terms:
+        candidate, images = work
+        progress = self._progress(images, candidate.recipe.new_head) if candidate.recipe else 0
+        yield from ((EXPECTED, -1.4), ("level", 1.2), (DISTANCE, 0.4), (work, 0.02))
+        kept = 1 - 0.35 * min(progress, 1)  # training evens models out
+        yield EXPECTED, kept * self._priors[candidate.model].handicap
+        yield candidate.model, kept * 0.2
+        yield from _size_terms(candidate)
+        if candidate.recipe:
+            yield from self._training_terms(candidate, images, progress)
+        elif not self._reads_maps:
+            more = math.log(images / min(USUAL_HEAD_IMAGES, self._training_images))
+            yield from ((EXPECTED, -0.3 * math.log1p(more) if more > 0 else -0.3 * more), ("more images", 0.08 * more))
+
+    def _training_terms(self, candidate: Candidate, images: int, progress: float) -> Terms:
+        recipe = candidate.recipe
+        assert recipe
+        kind = "live statistics" if recipe.live_statistics else "new head" if recipe.new_head else "fitted head"
+        usual, with_distance = GAINS[kind]
+        frozen = (1 - recipe.trained_share) ** 2
+        gain = progress * self._priors[candidate.model].gain * (MAP_GAIN if self._reads_maps else 1)
+        yield EXPECTED, -gain * (usual - 0.3 * frozen)
+        yield DISTANCE, -gain * (with_distance - 0.4 * frozen)
+        yield from (("gain", 0.25 * gain), (("gain", kind), 0.1 * gain), ("frozen layers", 0.15 * frozen * gain))
+        yield ("gain", candidate.model), 0.12 * gain
+        yield ("gain", candidate.model, recipe.kind), 0.08 * gain
+        yield candidate, 0.04 * gain
+        if recipe.new_head and not self._reads_maps:
+            lag = math.exp(-images / NEW_HEAD_IMAGES)
+            yield from ((EXPECTED, 1.5 * lag), ("lag", 0.8 * lag), (("lag", candidate), 0.4 * lag))
+
+    def _progress(self, images: int, new_head: bool) -> float:
+        """Give a trial's gain as a share of the usual one. It grows with the logarithm, and ends after some epochs."""
+        epochs = NEW_HEAD_EPOCHS if new_head or self._reads_maps else FITTED_HEAD_EPOCHS
+        useful = 1 / (1 / images + 1 / max(USUAL_TRIAL_IMAGES, epochs * self._training_images))
+        return math.log1p(useful / FIRST_TRIAL_IMAGES) / math.log1p(USUAL_TRIAL_IMAGES / FIRST_TRIAL_IMAGES)
+
+
+def _size_terms(candidate: Candidate) -> Terms:
+    smallness = ((FIRST_SIZE / max(candidate.size, 56)) ** 1.3 - 1) / (2**1.3 - 1)  # 1 at 64 px and 0 at 128
+    yield from ((EXPECTED, 0.38 * smallness), (DISTANCE, -0.2 * smallness), ("size", 0.08 * smallness))
+    yield ("size", candidate.model), 0.08 * smallness
+    yield "fine detail", 0.3 * min(smallness, 0)
+    yield ("head", candidate.head), 0.04
+
+
+def _columns(sums: Sequence[Mapping[Hashable, float]]) -> dict[Hashable, int]:
+    names = dict.fromkeys(name for terms in sums for name in terms if name != EXPECTED)
+    return {name: column for column, name in enumerate(names)}
+
+
+def _matrix(sums: Sequence[Mapping[Hashable, float]], columns: Mapping[Hashable, int]) -> np.ndarray:
+    matrix = np.zeros((len(sums), len(columns)))
+    for row, terms in zip(matrix, sums, strict=True):
+        for name, weight in terms.items():
+            if (column := columns.get(name)) is not None:
+                row[column] = weight
+    return matrix

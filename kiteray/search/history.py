@@ -1,0 +1,78 @@
+"""What a search has learnt so far: each candidate's validations, and its failure if it had one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from kiteray.search.candidates import Candidate
+from kiteray.tasks.base import Metrics, Risk
+
+DIVERGED = "it diverged"
+LEAST_GAIN = 0.02  # in risk, which makes it a share of the mistakes
+RUINOUS = 0.25  # in risk, beyond the noise
+NEW_HEAD_IMAGES = 1500  # a new head trails a fitted one for about so long
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A candidate as it was validated."""
+
+    candidate: Candidate
+    images: int
+    """Those that a head was fitted to, or that a trial's steps have taken, repeats included."""
+    metrics: Metrics
+    risk: Risk
+    checkpoint: str | None = None
+    steps: int = 0
+    seconds: float = 0
+    """What the steps since the snapshot before took."""
+    halvings: int = 0
+
+
+@dataclass
+class History:
+    """The snapshots of each candidate, the latest last."""
+
+    snapshots: dict[Candidate, list[Snapshot]] = field(default_factory=dict)
+    failures: dict[Candidate, str] = field(default_factory=dict)
+
+    def add(self, snapshot: Snapshot) -> None:
+        self.snapshots.setdefault(snapshot.candidate, []).append(snapshot)
+
+    def latest(self, candidate: Candidate) -> Snapshot | None:
+        return self.snapshots[candidate][-1] if candidate in self.snapshots else None
+
+    def images(self, candidate: Candidate) -> int:
+        return latest.images if (latest := self.latest(candidate)) else 0
+
+    def sound(self) -> Iterator[Snapshot]:
+        return (each for own in self.snapshots.values() for each in own if not self.is_ruined(each))
+
+    def is_ruined(self, snapshot: Snapshot) -> bool:
+        """Whether a trial has fallen so far behind its own head that its rate must be too high."""
+        recipe, heads = snapshot.candidate.recipe, self.snapshots.get(snapshot.candidate.head)
+        if not recipe or not heads or (recipe.new_head and snapshot.images < NEW_HEAD_IMAGES):
+            return False
+        return snapshot.risk.value > heads[0].risk.value + RUINOUS + 2 * snapshot.risk.noise
+
+    def can_go_on(self, candidate: Candidate) -> bool:
+        """Whether a candidate is worth more work. A failure also rules out the same recipe in a costlier form."""
+        if {candidate, candidate.head} & self.failures.keys():
+            return False
+        if (latest := self.latest(candidate)) or not (recipe := candidate.recipe):
+            return not (latest and self.is_ruined(latest))
+        ruined = [each for each, own in self.snapshots.items() if self.is_ruined(own[-1])]
+        alike = [
+            each.size <= candidate.size and each.recipe.trained_share <= recipe.trained_share
+            for each in {*self.failures, *ruined}
+            if each.model == candidate.model and each.recipe and each.recipe.kind == recipe.kind
+        ]
+        return len(alike) < 2 and not any(alike)
+
+    def has_converged(self, candidate: Candidate, least_images: int) -> bool:
+        """Whether a trial has taken `least_images`, and the last two thirds of its steps have gained nothing."""
+        own = self.snapshots.get(candidate, [])
+        if not candidate.recipe or not own or own[-1].images < least_images:
+            return False
+        earlier = [each.risk.value for each in own if 3 * each.images <= own[-1].images]
+        later = [each.risk.value for each in own[len(earlier) :]]
+        return own[-1].risk.is_least or (bool(earlier) and min(later) > min(earlier) - LEAST_GAIN)

@@ -1,0 +1,226 @@
+"""The search's loop: ask the policy, have the runner do the work, tell the history, and save each new leader."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any
+
+from kiteray.data.holdout import Holdout
+from kiteray.errors import ModelError
+from kiteray.execution.engine import Engine
+from kiteray.execution.session import cancel
+from kiteray.execution.stages import StageLoop
+from kiteray.models.info import ModelInfo
+from kiteray.report.search_text import candidate_in_words, standing_in_words
+from kiteray.results.verification import Ending
+from kiteray.search.candidates import Candidate, Shortlisted, candidates_of
+from kiteray.search.forecast import Forecast, Work, priors_of
+from kiteray.search.history import DIVERGED, Snapshot
+from kiteray.search.policy import Policy, most_images
+from kiteray.search.records import TrialRecords
+from kiteray.search.runner import Runner, Trained
+from kiteray.search.saving import WinnerFile
+from kiteray.search.sizing import size_the_search
+from kiteray.settings import VerifySettings
+from kiteray.store.checkpoints import MissingCheckpoint
+
+OVERRUN_SHARE = 0.03  # of the budget, which late work may take before it is cancelled
+MOST_LOST_CHECKPOINTS = 3
+REFIT_EPOCHS = 2
+
+
+class Search:
+    """One search of a shortlist on a holdout. Whatever ends it, `leader` is the model in the winner's file."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        loop: StageLoop,
+        settings: VerifySettings,
+        holdout: Holdout,
+        shortlist: Mapping[Shortlisted, ModelInfo],
+        file: WinnerFile,
+    ) -> None:
+        self.engine, self.loop, self.settings, self.file = engine, loop, settings, file
+        self.costs, self._limits = size_the_search(engine, holdout, shortlist, settings, loop.deadline.remaining)
+        self.holdout, self.started = holdout, loop.deadline.elapsed
+        self.runner = Runner(engine, holdout, self.costs.validation_images, settings, shortlist, file.run_id)
+        self._candidates = [own for each, info in shortlist.items() for own in candidates_of(each.name, info, settings)]
+        self._priors = priors_of(shortlist)
+        keys = {each.name: self.runner.key(each, info) for each, info in shortlist.items()}
+        self._records = TrialRecords(engine.cache, keys, holdout, engine.machine)
+        self.history = self._records.restore(self._candidates, most_images(self._limits, self.costs.batch))
+        self._lost_checkpoints = 0
+        self._choosing = asyncio.Lock()
+        self.leader: Trained | None = None
+        self.ended: Ending = "budget"
+
+    async def run(self) -> None:
+        """Search until the time is up or nothing more is to be gained, and finish the leader."""
+        deadline, started = self.loop.deadline, self.started
+
+        def reserve() -> float:
+            self.loop.observer.progress("Training", deadline.elapsed - started, deadline.budget - started)
+            test = self.costs.test(self.leader.snapshot.candidate) if self.leader else 0
+            return test - OVERRUN_SHARE * deadline.budget
+
+        await deadline.allows(self._search_and_finish(), reserve)
+
+    async def refit(self) -> bool:
+        """Let the tested leader go on with the test images too, and save it. Return False if that was not possible."""
+        tested, deadline = self.leader, self.loop.deadline
+        assert tested
+        candidate = tested.snapshot.candidate
+
+        def seconds() -> float:
+            return deadline.remaining - 2 * self.costs.loading(candidate)
+
+        async def go_on() -> None:
+            images = min(REFIT_EPOCHS * sum(map(len, self.holdout.parts)), seconds() / self.costs.image(candidate))
+            refitted = await self.runner.with_file(await self.runner.refit(tested, int(images), seconds))
+            self._save(refitted)
+
+        if candidate.recipe or not self.holdout.task.reads_maps:
+            await deadline.allows(self._guarded(candidate, go_on()), -OVERRUN_SHARE * deadline.budget)
+        is_refitted, self.leader = self.leader is not tested, tested
+        return is_refitted
+
+    def standings(self) -> list[Snapshot]:
+        """Give the best snapshot of each model that can still be tested, the best first."""
+        best: dict[str, Snapshot] = {}
+        for snapshot in self._policy().best_first(own[-1] for own in self.history.snapshots.values()):
+            best.setdefault(snapshot.candidate.model, snapshot)
+        return list(best.values())
+
+    def has_trials(self, model: str) -> bool:
+        """Whether the settings allow any recipe for a model."""
+        return any(each.model == model and each.recipe for each in self._candidates)
+
+    def in_words(self, candidate: Candidate) -> str:
+        recipe, size = candidate.recipe, self.runner.size_of(candidate)
+        return candidate_in_words(candidate.model, size, *((recipe.name, recipe.trained_share) if recipe else ()))
+
+    @property
+    def _saved(self) -> Snapshot | None:
+        return self.leader.snapshot if self.leader else None
+
+    def _policy(self) -> Policy:
+        forecast = Forecast(self._priors, self.history, self._limits.training_images, self.holdout.task.reads_maps)
+        return Policy(self._candidates, self.history, forecast, self.costs, self._limits, self.loop.deadline.remaining)
+
+    async def _search_and_finish(self) -> None:
+        if resumed := [each for each in self.history.snapshots.values() if each[-1].steps]:
+            self.loop.observer.plan("Resuming", f"{len(resumed)} trial{'s' * (len(resumed) > 1)} of an earlier run")
+        await self._choose_leader()
+        while True:
+            await self._search()
+            work, ended = self._policy().finish(self._saved)
+            if not work or await self._guarded(work.candidate, self._finish(work)):
+                self.ended = ended
+                return
+
+    async def _search(self) -> None:
+        running: dict[asyncio.Task[bool], Candidate] = {}
+        try:
+            while True:
+                while len(running) < self.engine.executor.layout.trials:
+                    if not (work := self._policy().next_work(running.values())):
+                        break
+                    running[asyncio.create_task(self._guarded(work.candidate, self._advance(work)))] = work.candidate
+                if not running or (not work and self._must_finish(running)):
+                    return
+                for task in (await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    del running[task]
+                    task.result()
+        finally:
+            await cancel(running)
+
+    def _must_finish(self, running: Mapping[Any, Candidate]) -> bool:
+        """Whether the leader has had its last piece, and has no time to wait for other work."""
+        policy = self._policy()
+        work, ended = policy.finish(self._saved)
+        return bool(work and work.candidate not in running.values() and ended == "budget" and not policy.next_work())
+
+    async def _advance(self, work: Work) -> None:
+        candidate, deadline = work.candidate, self.loop.deadline
+        started, before = deadline.elapsed, self.history.latest(candidate)
+        if not candidate.recipe:
+            trained = await self.runner.fit_head(candidate, work.images)
+        else:
+            start = before or self.history.snapshots[candidate.head][-1]
+            # An estimate may be far off, and the piece must leave time for the trial's cool-down.
+            most = self._policy().training_seconds(candidate)
+            expected = (work.images - self.history.images(candidate)) * self.costs.image(candidate)
+            seconds = self._until(started + min(0.8 * most, max(1.25 * expected, 0.25 * most)))
+            trained = await self.runner.train(start, candidate, work.images, seconds)
+            taken, steps = trained.snapshot.seconds, trained.snapshot.steps - (before.steps if before else 0)
+            self.costs.observe(
+                candidate, max(taken, 1e-3) / steps, deadline.elapsed - started - taken if before else None
+            )
+        self.history.add(trained.snapshot)
+        self.loop.observer.plan("Trial", self._standing(trained.snapshot))
+        await self._choose_leader(trained)
+        self._records.keep(self.history.snapshots[candidate])
+        self.engine.cache.checkpoints.trim([each.checkpoint for each in (trained.snapshot, *self.standings()[:2])])
+
+    async def _finish(self, work: Work) -> None:
+        candidate, start = work.candidate, self.history.snapshots[work.candidate][-1]
+        self.loop.observer.plan("Finish", f"{self.in_words(candidate)}, on the validation images too")
+        seconds = self._until(self.loop.deadline.elapsed + self._policy().training_seconds(candidate))
+        self._save(await self.runner.with_file(await self.runner.finish(start, work.images, seconds)))
+
+    async def _choose_leader(self, new: Trained | None = None) -> None:
+        """Save the best model as things stand, unless it is saved already."""
+        async with self._choosing:
+            while self.history.snapshots:
+                saved = [self.leader.snapshot] if self.leader else []
+                latest = [own[-1] for own in self.history.snapshots.values()]
+                if (best := self._policy().best_first([*saved, *latest])[0]) in saved:
+                    return
+                trained = new if new and new.snapshot == best else Trained(best, self._different_images(best))
+                try:
+                    self._save(await self.runner.with_file(trained))
+                    self.loop.observer.plan("Leader", self._standing(best))
+                    return
+                except ModelError as error:  # a model that cannot be saved cannot win
+                    self._record_failure(best.candidate, error)
+                    self.history.snapshots.pop(best.candidate, None)
+
+    def _save(self, trained: Trained) -> None:
+        assert trained.model_file
+        self.file.save(trained.model_file)
+        self.leader = trained
+
+    async def _guarded(self, candidate: Candidate, work: Coroutine[Any, Any, None]) -> bool:
+        """Do some work, and return whether it was done. A failure is the candidate's alone."""
+        try:
+            await work
+        except ModelError as error:
+            self._record_failure(candidate, error)
+            return False
+        return True
+
+    def _record_failure(self, candidate: Candidate, error: ModelError) -> None:
+        if isinstance(error, MissingCheckpoint) and self._lost_checkpoints < MOST_LOST_CHECKPOINTS:
+            self._lost_checkpoints += 1
+            if not self.history.snapshots.pop(candidate, None):  # then it was starting from its head
+                self.history.snapshots.pop(candidate.head, None)
+            return
+        self.history.failures[candidate] = str(error)
+        if candidate.recipe:
+            if str(error) != DIVERGED:
+                self.loop.observer.warn(f"{self.in_words(candidate)} failed: {error}")
+        elif candidate.size == self.costs.models[candidate.model].size:
+            untried = (each for each in self._candidates if each.model == candidate.model and not each.recipe)
+            self.history.failures |= {each: str(error) for each in untried if each not in self.history.snapshots}
+            self.loop.fail(candidate.model, error)
+
+    def _until(self, moment: float) -> Callable[[], float]:
+        return lambda: moment - self.loop.deadline.elapsed
+
+    def _different_images(self, snapshot: Snapshot) -> int:
+        return min(snapshot.images, len(self.holdout.training))
+
+    def _standing(self, snapshot: Snapshot) -> str:
+        epochs = snapshot.images / len(self.holdout.training) if snapshot.candidate.recipe else None
+        name, metric = self.in_words(snapshot.candidate), self.holdout.task.metric
+        return standing_in_words(name, snapshot.images, epochs, metric, metric.sign * snapshot.metrics.value)

@@ -1,0 +1,236 @@
+"""The policy: from the trials so far, their costs and the time left, to the next piece of work. It does no work.
+
+Each option is valued by the risk that the search may expect to end with after it. An option that is not the leader's
+own next piece takes time from the leader, so it is chosen only if what it may show is worth more than that.
+"""
+
+import math
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kiteray.results.verification import Ending
+from kiteray.search.candidates import Candidate
+from kiteray.search.costs import Costs
+from kiteray.search.forecast import Forecast, Work
+from kiteray.search.history import LEAST_GAIN, History, Snapshot
+
+TRUNK_SHARE, FIRST_PIECE_SHARE = 0.65, 0.35  # of a trial's images
+COOL_DOWN_SHARE, COOL_DOWN_EPOCHS, LEAST_EPOCHS = 0.3, 2, 4
+MOST_PIECE_SECONDS = 600  # the most that a killed run loses of a trial
+LEAST_PIECE_OVERHEADS = 4
+LEAST_STEPS = 8  # that are worth starting a trial for, unless the user's limit is lower
+FIRST_ANSWER_SHARE = 0.25  # of the time left
+REFIT_SHARE = 0.15
+CONTENDERS = 24
+OUTCOMES = np.array([-1.53, -0.89, -0.49, -0.16, 0.16, 0.49, 0.89, 1.53]) / 0.92  # a standard normal in eighths
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a search may use, other than time."""
+
+    training_images: int
+    all_images: int
+    """The training and the validation images."""
+    head_images: int
+    """Those that a first head is fitted to."""
+    epochs: float | None = None
+    prefers_trials: bool = False
+    """Whether a head alone may win only for want of a trial."""
+    tries_each_recipe: bool = False
+    refits: bool = False
+
+
+class Finish(NamedTuple):
+    """The last piece of work, on the training and the validation images, and why the search ends."""
+
+    work: Work | None
+    ended: Ending
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The decisions for one moment of a search."""
+
+    candidates: Sequence[Candidate]
+    history: History
+    forecast: Forecast
+    costs: Costs
+    limits: Limits
+    seconds: float
+    """The time left."""
+
+    def next_work(self, running: Collection[Candidate] = ()) -> Work | None:
+        """Choose the next piece of work, or None if it is time to finish or to wait for the `running`."""
+        if not self.history.snapshots:
+            return self._first_answer(running)
+        if not (contenders := self._contenders()):
+            return None
+        leader = min(contenders, key=lambda each: self.forecast.mean(Work(each, self._reach(each))))
+        is_spare = bool({leader, leader.head} & {*running})  # then other work takes nothing from the leader
+        own = None if is_spare else self._piece(leader)
+        to_beat = self._value(own, contenders) - (LEAST_GAIN / 4 if own or is_spare else LEAST_GAIN)
+        can_show_more = not ((latest := self.history.latest(leader)) and latest.risk.is_least and not own)
+        options = dict.fromkeys(each for contender in contenders for each in (contender, contender.head))
+        works = [work for each in options if can_show_more and (work := self._piece(each)) and work != own]
+        values = {work: self._value(work, contenders, is_spare) for work in works if self._is_free(work, running)}
+        best = min(values, key=values.__getitem__, default=None)
+        chosen = best if best and values[best] < to_beat else own or next(self._untried(leader, running), None)
+        if chosen and chosen.candidate.head not in self.history.snapshots:
+            return Work(chosen.candidate.head, self.limits.head_images)
+        return chosen
+
+    def finish(self, saved: Snapshot | None = None) -> Finish:
+        """Choose the validated candidate to finish, unless none can end better than the model that is `saved`."""
+        works = self._eligible([Work(each, images) for each in self.history.snapshots if (images := self._reach(each))])
+        work = min(works, key=self.forecast.mean, default=None)
+        if work and saved and saved.candidate != work.candidate:
+            is_barred = self.limits.prefers_trials and saved.candidate.recipe and not work.candidate.recipe
+            if is_barred or self.forecast.mean(work) > self.forecast.mean(Work(saved.candidate, saved.images)):
+                work = None
+        if not (candidate := work.candidate if work else saved and saved.candidate):
+            return Finish(None, "budget")
+        reach = self._reach(candidate)
+        if reach < self._reach(candidate, math.inf) or (not candidate.recipe and self._is_short_of_time()):
+            return Finish(work, "budget")
+        return Finish(work, "limit" if candidate.recipe and reach >= self._most_images else "converged")
+
+    def best_first(self, snapshots: Iterable[Snapshot]) -> list[Snapshot]:
+        """Order models as they stand, by all that is known of them. One that validation clearly rejects comes late."""
+        snapshots = list(snapshots)
+        has_trial = self.limits.prefers_trials and any(each.candidate.recipe for each in snapshots)
+        least = min((each.risk.value for each in snapshots), default=0)
+
+        def order(each: Snapshot) -> tuple[bool, bool, bool, float]:
+            is_rejected = each.risk.value > least + 3 * each.risk.noise
+            expected = self.forecast.mean(Work(each.candidate, each.images))
+            return has_trial and not each.candidate.recipe, self.history.is_ruined(each), is_rejected, expected
+
+        return sorted(snapshots, key=order)
+
+    def training_seconds(self, candidate: Candidate, seconds: float | None = None) -> float:
+        """The time that a candidate's last call may spend on learning."""
+        left = (self.seconds if seconds is None else seconds) - self.costs.closing(candidate)
+        return (left - 2 * self.costs.loading(candidate)) * (1 - REFIT_SHARE * self.limits.refits)
+
+    def _first_answer(self, running: Collection[Candidate]) -> Work | None:
+        """Fit the most promising head that comes soon, at a size that its model has run at, or else the quickest."""
+        images, costs = self.limits.head_images, self.costs
+        heads = [each for each in self.candidates if not each.recipe and self.history.can_go_on(each)]
+        heads = [each for each in heads if each not in running and each.size <= costs.models[each.model].size]
+        soon = [each for each in heads if costs.head(each, images) <= FIRST_ANSWER_SHARE * self.seconds]
+        if soon:
+            return min((Work(each, images) for each in soon), key=self.forecast.mean)
+        return None if running or not heads else Work(min(heads, key=lambda each: costs.head(each, images)), images)
+
+    def _contenders(self) -> list[Candidate]:
+        """List the candidates that can end best in the time left, if all goes well for them."""
+        works = self._eligible([Work(each, images) for each in self.candidates if (images := self._reach(each))])
+        hopes = {work.candidate: self.forecast.mean(work) - self.forecast.deviation(work) for work in works}
+        best = sorted(hopes, key=hopes.__getitem__)[:CONTENDERS]
+        return list(dict.fromkeys([*best, *(each for each in hopes if each in self.history.snapshots)]))
+
+    def _eligible(self, works: list[Work]) -> list[Work]:
+        return [work for work in works if work.candidate.recipe and self.limits.prefers_trials] or works
+
+    def _value(self, work: Work | None, contenders: Sequence[Candidate], is_spare: bool = False) -> float:
+        """Give the final risk to expect if this work comes next, and the contender that then looks best is finished."""
+        left = self.seconds - (self._seconds_of(work) if work and not is_spare else 0)
+        ends = [Work(each, images) for each in contenders if (images := self._reach(each, left, work))]
+        if not ends:
+            return math.inf
+        means, shifts = self.forecast.after_seeing(work, ends)
+        return float((means[:, None] + shifts[:, None] * OUTCOMES).min(axis=0).mean())
+
+    def _reach(self, candidate: Candidate, seconds: float | None = None, done: Work | None = None) -> int:
+        """Count the images that a candidate ends with if it gets all the time, once some work is `done`. 0 is never."""
+        if not self.history.can_go_on(candidate):
+            return 0
+        costs, limits = self.costs, self.limits
+        have = done.images if done and done.candidate == candidate else self.history.images(candidate)
+        left = self.training_seconds(candidate, seconds)
+        if candidate.head not in self.history.snapshots and not (done and done.candidate.head == candidate.head):
+            left -= costs.head(candidate, limits.head_images)
+        if left < 0:
+            return 0
+        if not candidate.recipe:
+            have = have or limits.head_images
+            return have if costs.task.reads_maps else int(min(limits.all_images, have + left / costs.image(candidate)))
+        more = (left - (0 if have else costs.overhead(candidate))) / costs.image(candidate)
+        if have + more < min(LEAST_STEPS * costs.batch, self._most_images) or more < costs.batch:
+            return 0
+        return int(min(have + more, self._most_images, self._useful_images(candidate), sys.maxsize))
+
+    def _useful_images(self, candidate: Candidate) -> float:
+        """A trial that has converged needs only its cool-down, and one that has not begun is unlikely to need more."""
+        if candidate in self.history.snapshots:
+            like = [candidate] if self._has_converged(candidate) else []
+        else:
+            like = [each for each in self.history.snapshots if self._has_converged(each)]
+        trunk = max(map(self.history.images, like), default=math.inf)
+        return trunk + max(COOL_DOWN_SHARE * trunk, COOL_DOWN_EPOCHS * self.limits.all_images)
+
+    def _piece(self, candidate: Candidate) -> Work | None:
+        """Give a candidate's next piece of work, unless it should be finished instead."""
+        costs, have, reach = self.costs, self.history.images(candidate), self._reach(candidate)
+        if not reach or self._has_converged(candidate):
+            return None
+        if not candidate.recipe:
+            images = min(4 * have, self.limits.training_images, reach) if have else self.limits.head_images
+            return Work(candidate, images) if images > 1.5 * have else None
+        worthwhile = LEAST_PIECE_OVERHEADS * costs.overhead(candidate) / costs.image(candidate)
+        first = 2 / 3 * costs.task.least_steps * costs.batch
+        wanted = max(first, (3 if have < 4 * first else 2) * have, have + worthwhile / 2 * costs.has_gpu)
+        wanted = min(wanted, have + max(MOST_PIECE_SECONDS / costs.image(candidate), worthwhile))
+        images = int(min(wanted, (TRUNK_SHARE if have else FIRST_PIECE_SHARE) * reach))
+        if have and images < int(wanted) and images - have < max(worthwhile, have / 2):
+            return None
+        return Work(candidate, max(have + costs.batch, images // costs.batch * costs.batch))
+
+    def _untried(self, leader: Candidate, running: Collection[Candidate]) -> Iterator[Work]:
+        """With time to spare, yield a first piece for each model, and each of the leader's or the user's recipes."""
+
+        def kind(each: Candidate) -> object:
+            by_recipe = self.limits.tries_each_recipe or each.model == leader.model
+            return each.model, each.recipe and (each.recipe.kind if by_recipe else "trial")
+
+        tried = {kind(each) for each in (*self.history.snapshots, *self.history.failures, *running)}
+        works = [work for each in self.candidates if kind(each) not in tried and (work := self._piece(each))]
+        for work in sorted(works, key=lambda work: self.forecast.mean(work._replace(images=self._reach(work[0])))):
+            is_spare = self._reach(leader, self.seconds - 2 * self._seconds_of(work)) == self._reach(leader, math.inf)
+            if is_spare and self._is_free(work, running):
+                yield work
+
+    def _is_free(self, work: Work, running: Collection[Candidate]) -> bool:
+        return not {work.candidate, work.candidate.head} & {*running}
+
+    def _is_short_of_time(self) -> bool:
+        """Whether some model could be trained, but has not been for want of time."""
+        trials = [each for each in self.candidates if each.recipe and self.history.can_go_on(each)]
+        return bool(trials) and not any(each.recipe for each in (*self.history.snapshots, *self.history.failures))
+
+    def _seconds_of(self, work: Work) -> float:
+        costs, candidate = self.costs, work.candidate
+        head = 0 if candidate.head in self.history.snapshots else costs.head(candidate, self.limits.head_images)
+        if head and not candidate.recipe:
+            return head
+        return (
+            head + costs.overhead(candidate) + (work.images - self.history.images(candidate)) * costs.image(candidate)
+        )
+
+    def _has_converged(self, candidate: Candidate) -> bool:
+        least = max(self.costs.task.least_steps * self.costs.batch, LEAST_EPOCHS * self.limits.training_images)
+        return self.history.has_converged(candidate, least)
+
+    @property
+    def _most_images(self) -> float:
+        return most_images(self.limits, self.costs.batch)
+
+
+def most_images(limits: Limits, batch: int) -> float:
+    """Count the images that the user's epochs allow a trial. It takes at least a step before and after validating."""
+    return max(2, int(limits.epochs * limits.training_images / batch)) * batch if limits.epochs else math.inf

@@ -1,0 +1,304 @@
+"""The runner, which has a search's heads fitted, its steps taken and its models exported. It holds no policy."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kiteray.data.holdout import Holdout, Part
+from kiteray.errors import ModelError
+from kiteray.execution.engine import Engine
+from kiteray.keys import key_of
+from kiteray.models.info import ModelInfo, Network
+from kiteray.results.verification import CLASSIFIER_FORMAT
+from kiteray.search.candidates import Candidate, Shortlisted, is_another_size
+from kiteray.search.costs import map_head_steps
+from kiteray.search.heads import fit_linear_head, linear_outputs, on_features
+from kiteray.search.history import DIVERGED, Snapshot
+from kiteray.search.pixels import PixelStore, most_at_once
+from kiteray.settings import VerifySettings
+from kiteray.store.checkpoints import MissingCheckpoint
+from kiteray.tasks.base import Head, MapHead
+from kiteray.training.recipes import REVISION
+from kiteray.training.schedules import Schedule, Segment, Stretch, TrainState, batch_rows
+
+COOLING_SHARE = 0.4  # of a finished trial's steps
+REFIT_RATE = 0.5
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A model that can be saved and tested."""
+
+    snapshot: Snapshot
+    """The last validation on its way, with the images and the steps that it has ended with."""
+    learnt_from: int
+    """How many different images it was trained on."""
+    model_file: bytes | None = None
+    """As a winner's file, if that has been made. It then needs no checkpoint."""
+
+
+class Runner:
+    """Does the work of one search on one holdout."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        holdout: Holdout,
+        validation_images: int,
+        settings: VerifySettings,
+        shortlist: Mapping[Shortlisted, ModelInfo],
+        run_id: str,
+    ) -> None:
+        """Only the first `validation_images` are validated on."""
+        self._engine, self._holdout, self._settings, self._run_id = engine, holdout, settings, run_id
+        self._validation, self._pixels = holdout.validation.prefix(validation_images), PixelStore(engine)
+        self._batch = holdout.task.batch_on(bool(engine.executor.layout.gpus))
+        self.models = {model.name: model for model in shortlist}
+        self._infos = {Candidate(each.name, info.preprocessing.geometry.size): info for each, info in shortlist.items()}
+        self.steps_taken = 0
+
+    async def info(self, candidate: Candidate) -> ModelInfo:
+        if candidate.head not in self._infos:
+            info = await self._engine.info(self.models[candidate.model].source, candidate.size)
+            if is_another_size(info.preprocessing.geometry.size, candidate.size):
+                raise ModelError(f"it does not run near {candidate.size} px")
+            self._infos[candidate.head] = info
+        return self._infos[candidate.head]
+
+    def size_of(self, candidate: Candidate) -> int:
+        """Give the input size that a candidate really has, if its model has been described there."""
+        info = self._infos.get(candidate.head)
+        return info.preprocessing.geometry.size if info else candidate.size
+
+    async def fit_head(self, candidate: Candidate, images: int) -> Trained:
+        """Fit a head to the first training images, and validate it."""
+        training = self._holdout.training.prefix(images)
+        if not self._holdout.task.reads_maps:
+            checkpoint, outputs = await self._fit_linear(candidate, training, self._validation, False)
+        else:
+            state = await self._state(candidate)
+            pixels, [own] = await self._pixels.images(state.info.preprocessing.geometry, training)
+            steps = map_head_steps(len(training), self._batch)
+            weights = await self._call(candidate, state, "fit_head", steps, pixels, own)
+            checkpoint = await self._store(weights)
+            state = replace(state, head=MapHead(len(self._holdout.encoding.names), weights))
+            outputs = await self._predict(candidate, state, self._validation)
+        return Trained(self._validated(candidate, len(training), outputs, checkpoint), len(training))
+
+    async def train(self, start: Snapshot, candidate: Candidate, images: int, seconds: Callable[[], float]) -> Trained:
+        """Go on from a trial's snapshot or its head's until it has taken so many images, or the `seconds` are up."""
+        training, have = self._holdout.training, start.images if start.candidate == candidate else 0
+        order = batch_rows(len(training), self._settings.seed, have, images - have)
+        segment = await self._take(start, candidate, training, order, seconds, (1, 1), self._validation)
+        snapshot = self._validated(candidate, have + segment.steps * self._batch, segment.outputs, segment.checkpoint)
+        taken = round(segment.steps * segment.step_seconds, 3)
+        snapshot = replace(snapshot, steps=snapshot.images // self._batch, seconds=taken, halvings=segment.halvings)
+        return Trained(snapshot, min(snapshot.images, len(training)), segment.model_file)
+
+    async def finish(self, start: Snapshot, images: int, seconds: Callable[[], float]) -> Trained:
+        """Train a candidate on the validation images too, up to so many images, and let a trial's rate fall to zero."""
+        training, validation, _ = self._holdout.parts
+        if not start.candidate.recipe:
+            return await self._widen_head(start, [training, validation], images)
+        more, part = max(self._batch, images - start.images), Part.joined([training, validation])
+        key = key_of("finished", start.checkpoint, part.key, more // self._batch, self._settings.seed)
+        if (known := self._engine.cache.get(key)) and known[0] in self._engine.cache.checkpoints.names():
+            checkpoint, steps, learnt_from = known
+            return Trained(self._after(start, steps, checkpoint), learnt_from)
+        seen, rates = min(start.images, len(training)), (max(1, more / (COOLING_SHARE * (start.images + more))), 0)
+        segment = await self._take(start, start.candidate, part, self._order(part, seen, more), seconds, rates)
+        learnt_from, snapshot = min(len(part), seen + segment.steps * self._batch), self._after(start, segment.steps)
+        assert segment.model_file
+        with suppress(OSError):  # the model is saved all the same
+            self._engine.cache.put(key, [await self._store(segment.model_file), segment.steps, learnt_from])
+        return Trained(snapshot, learnt_from, segment.model_file)
+
+    async def refit(self, tested: Trained, images: int, seconds: Callable[[], float]) -> Trained:
+        """Go on from the tested model, with the test images too."""
+        start, (training, validation, test) = tested.snapshot, self._holdout.parts
+        if not start.candidate.recipe:
+            known = training.prefix(max(1, tested.learnt_from - len(validation)))
+            return await self._widen_head(start, [known, validation, test], math.inf)
+        part = Part.joined([training, validation, test])
+        order = self._order(part, len(part) - len(test), max(self._batch, images))
+        start, rates = replace(start, checkpoint=None), (REFIT_RATE, 0)
+        segment = await self._take(start, start.candidate, part, order, seconds, rates, model_file=tested.model_file)
+        return Trained(self._after(start, segment.steps), len(part), segment.model_file)
+
+    async def outputs(self, trained: Trained, part: Part) -> np.ndarray:
+        """Give a model's outputs for a part's images."""
+        snapshot = trained.snapshot
+        candidate, checkpoint = snapshot.candidate, None if trained.model_file else snapshot.checkpoint
+        if candidate.recipe or trained.model_file:
+            state = replace(await self._state(candidate), checkpoint=trained.model_file, halvings=snapshot.halvings)
+            return await self._predict(candidate, state, part, checkpoint)
+        state = await self._state(candidate, snapshot)
+        if isinstance(state.head, MapHead):
+            return await self._predict(candidate, state, part)
+        model = self.models[candidate.model]
+        return await on_features(self._engine, model, state.info, [part], linear_outputs, state.head)
+
+    async def with_file(self, trained: Trained) -> Trained:
+        """Give a model with its winner's file."""
+        if trained.model_file:
+            return trained
+        snapshot = trained.snapshot
+        candidate, checkpoint = snapshot.candidate, snapshot.checkpoint if snapshot.candidate.recipe else None
+        state = await self._state(candidate, None if checkpoint else snapshot)
+        file = await self._call(candidate, state, "export", self._about(candidate), checkpoint=checkpoint)
+        return replace(trained, model_file=file)
+
+    def key(self, model: Shortlisted, info: ModelInfo) -> str:
+        """Name a model's trials by all that decides their course, other than their own size and recipe."""
+        task, settings = self._holdout.task, self._settings
+        features = self._engine.table_key(Network(info), model.output)
+        data = task.name, task.metric.name, self._holdout.encoding.names, self._holdout.training.prefix(self._batch).key
+        schedule = settings.seed, settings.augmentation, settings.mirror, self._batch
+        return key_of("trials", REVISION, features, data, schedule)
+
+    async def _fit_linear(
+        self, candidate: Candidate, training: Part, validation: Part, joins_validation: bool
+    ) -> tuple[str, np.ndarray]:
+        model, info = self.models[candidate.model], await self.info(candidate)
+        arguments = self._holdout.task, training.labels, validation.labels, joins_validation
+        head, outputs = await on_features(
+            self._engine, model, info, [training, validation], fit_linear_head, *arguments
+        )
+        return await self._store(head), outputs
+
+    async def _widen_head(self, start: Snapshot, parts: list[Part], images: float) -> Trained:
+        """Fit a linear head to about so many images of these parts. One on feature maps stays as it is."""
+        if self._holdout.task.reads_maps:
+            return Trained(start, start.images)
+        training, validation, *others = parts
+        if images < len(training) + len(validation):
+            validation = self._validation  # their features are at hand
+            training = training.prefix(max(start.images, int(images) - len(validation)))
+        training = Part.joined([training, *others])
+        checkpoint, _ = await self._fit_linear(start.candidate, training, validation, True)
+        used = len(training) + len(validation)
+        return Trained(replace(start, images=used, checkpoint=checkpoint), used)
+
+    async def _take(
+        self,
+        start: Snapshot,
+        candidate: Candidate,
+        part: Part,
+        order: np.ndarray,
+        seconds: Callable[[], float],
+        rates: tuple[float, float],
+        validation: Part | None = None,
+        model_file: bytes | None = None,
+    ) -> Segment:
+        """Train on a part's rows in this order, in as many calls as their pixels need. Without `validation` it ends."""
+        assert candidate.recipe
+        settings, is_new = self._settings, start.candidate != candidate
+        schedule = Schedule(candidate.recipe, settings.seed, settings.augmentation, settings.mirror)
+        state = await self._state(candidate, start if is_new else None)
+        state = replace(state, step=0 if model_file else start.steps, checkpoint=model_file, halvings=start.halvings)
+        checkpoint, steps, spent = None if is_new else start.checkpoint, 0, 0.0
+        batches, geometry = order[: len(order) // self._batch * self._batch], state.info.preprocessing.geometry
+        for own, first, last in _split(batches.reshape(-1, self._batch), most_at_once(geometry)):
+            rows, places = np.unique(own, return_inverse=True)
+            held_out = [validation] if validation and last == 1 else []
+            pixels, [training, *checked] = await self._pixels.images(geometry, part.take(rows), *held_out)
+            stretch = Stretch(
+                places.reshape(own.shape),
+                max(1e-3, seconds() * (last - first) / (1 - first)),
+                (np.interp(first, [0, 1], rates), np.interp(last, [0, 1], rates)),
+                averages=bool(held_out),
+                is_last=not validation and last == 1,
+            )
+            arguments = schedule, stretch, pixels, training, next(iter(checked), None), self._about(candidate)
+            segment: Segment = await self._call(
+                candidate, state, "train", *arguments, checkpoint=checkpoint, alone=not validation
+            )
+            self.steps_taken += segment.steps
+            if checkpoint and first:
+                self._engine.cache.checkpoints.discard(checkpoint)
+            if not segment.model_file:
+                raise ModelError(DIVERGED)
+            assert not isinstance(segment.checkpoint, bytes)
+            checkpoint, steps, spent = (
+                segment.checkpoint,
+                steps + segment.steps,
+                spent + segment.steps * segment.step_seconds,
+            )
+            state = replace(state, step=state.step + segment.steps, checkpoint=None, halvings=segment.halvings)
+        return segment._replace(steps=steps, step_seconds=spent / steps)
+
+    def _order(self, part: Part, seen: int, count: int) -> np.ndarray:
+        """List rows of a part whose first have been `seen`. If there is no time for all, the others come first."""
+        generator = np.random.default_rng([self._settings.seed, seen])
+        if count >= len(part):
+            return batch_rows(len(part), self._settings.seed, len(part), count)
+        unseen = np.arange(seen, len(part))[:count]
+        return generator.permutation(np.concatenate([unseen, generator.permutation(seen)[: count - len(unseen)]]))
+
+    def _after(self, start: Snapshot, steps: int, checkpoint: str | None = None) -> Snapshot:
+        return replace(
+            start, images=start.images + steps * self._batch, steps=start.steps + steps, checkpoint=checkpoint
+        )
+
+    def _validated(self, candidate: Candidate, images: int, outputs: np.ndarray, checkpoint: Any) -> Snapshot:
+        if not np.isfinite(outputs).all():
+            raise ModelError(DIVERGED)
+        task, labels = self._holdout.task, self._validation.labels
+        return Snapshot(candidate, images, task.evaluate(outputs, labels), task.risk(outputs, labels), checkpoint)
+
+    async def _state(self, candidate: Candidate, head: Snapshot | None = None) -> TrainState:
+        """Give the pretrained network with a fitted `head`, or else with a blank one for a checkpoint to fill."""
+        model, info, task = self.models[candidate.model], await self.info(candidate), self._holdout.task
+        outputs, data = len(self._holdout.encoding.names), None
+        if head:
+            if not head.checkpoint:
+                raise MissingCheckpoint("its head was not stored")
+            data = await self._engine.executor.with_files(self._engine.cache.checkpoints.read, head.checkpoint)
+        if task.reads_maps:
+            return TrainState(info, None, task, MapHead(outputs, data))
+        blank = np.zeros((1, info.extents[model.output].width))
+        return TrainState(
+            info, model.row.layer, task, Head.from_bytes(data) if data else Head.untrained(blank, outputs)
+        )
+
+    async def _predict(
+        self, candidate: Candidate, state: TrainState, part: Part, checkpoint: str | None = None
+    ) -> np.ndarray:
+        geometry, outputs = state.info.preprocessing.geometry, []
+        for rows in np.array_split(np.arange(len(part)), -(-len(part) // max(1, most_at_once(geometry)))):
+            pixels, [images] = await self._pixels.images(geometry, part.take(rows))
+            outputs.append(await self._call(candidate, state, "predict", pixels, images, checkpoint=checkpoint))
+        return np.concatenate(outputs)
+
+    async def _call(self, candidate: Candidate, state: TrainState, *arguments: Any, **options: Any) -> Any:
+        return await self._engine.executor.train(self.models[candidate.model].source, state, *arguments, **options)
+
+    async def _store(self, data: bytes) -> str:
+        return await self._engine.executor.with_files(self._engine.cache.checkpoints.add, data)
+
+    def _about(self, candidate: Candidate) -> dict[str, Any]:
+        model, holdout = self.models[candidate.model], self._holdout
+        return {
+            "format": CLASSIFIER_FORMAT,
+            "run_id": self._run_id,
+            "model": model.source.name,
+            "folder": model.source.path if model.source.loader == "hf" else None,  # it holds the architecture
+            "licence": self._infos[candidate.head].licence,
+            "layer": model.row.layer,
+            "task": holdout.task.name,
+            "classes": holdout.encoding.names,
+            "mean": np.asarray(holdout.encoding.mean).tolist(),
+            "deviation": np.asarray(holdout.encoding.deviation).tolist(),
+            **self._settings.rendering._asdict(),
+        }
+
+
+def _split(batches: np.ndarray, most_images: int) -> Iterator[tuple[np.ndarray, float, float]]:
+    """Yield runs of steps with at most so many different images, each with its start and end as shares of all."""
+    size = len(batches) if len(np.unique(batches)) <= most_images else max(1, most_images // batches.shape[1])
+    for start in range(0, len(batches), size):
+        yield batches[start : start + size], start / len(batches), min(start + size, len(batches)) / len(batches)

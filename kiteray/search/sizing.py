@@ -1,0 +1,67 @@
+"""The costs and the limits that a search starts with, from the hardware, the holdout and the time left."""
+
+from collections.abc import Mapping
+
+from kiteray.data.holdout import Holdout
+from kiteray.execution.engine import Engine
+from kiteray.models.info import ModelInfo
+from kiteray.search.candidates import Candidate, Shortlisted
+from kiteray.search.costs import GFLOPS_A_CORE_SECOND, GFLOPS_A_GPU_SECOND, Costs, ModelCost, decoding_seconds
+from kiteray.search.heads import first_head_images
+from kiteray.search.policy import FIRST_ANSWER_SHARE, Limits
+from kiteray.settings import VerifySettings
+
+USUAL_HELD_OUT, LEAST_IMAGES = 200, 32
+# Shares of the time left: for one pass over all the images, and for one over the usual number.
+VALIDATION_SHARES, TEST_SHARES = (0.015, 0.06), (0.06, 0.15)
+SPARE_SHARE = 0.025
+
+
+def forward_seconds(engine: Engine, info: ModelInfo) -> float:
+    """Estimate the time for one image's features on the cores or the card that one trial gets."""
+    layout = engine.executor.layout
+    untimed = info.gflops / (GFLOPS_A_GPU_SECOND if layout.gpus else GFLOPS_A_CORE_SECOND * layout.threads)
+    return (1 / speed if (speed := engine.speed(info)) else untimed) * layout.trials / max(layout.trials, layout.actors)
+
+
+def size_the_search(
+    engine: Engine,
+    holdout: Holdout,
+    shortlist: Mapping[Shortlisted, ModelInfo],
+    settings: VerifySettings,
+    seconds: float,
+) -> tuple[Costs, Limits]:
+    """Use fewer images for a first head, to validate and to test only where all would take too much of the time."""
+    layout, task, outputs = engine.executor.layout, holdout.task, len(holdout.encoding.names)
+    models = {
+        each.name: ModelCost(
+            info.preprocessing.geometry.size, forward_seconds(engine, info), each.row.parameters, each.row.width
+        )
+        for each, info in shortlist.items()
+    }
+    sizes = holdout.summary and holdout.summary.sizes
+    decoding = decoding_seconds(sizes.median if sizes else None) / max(1, layout.actors * layout.threads)
+    costs = Costs(models, task, outputs, bool(layout.gpus), decoding, spare_seconds=SPARE_SHARE * seconds)
+    heads = [Candidate(name, model.size) for name, model in models.items()]
+
+    def affordable(images: int, shares: tuple[float, float]) -> int:
+        freely, if_need_be = (
+            share * seconds / (costs.forward(heads[0]) + decoding + task.judging_seconds) for share in shares
+        )
+        return int(min(images, max(freely, min(USUAL_HELD_OUT, if_need_be), LEAST_IMAGES)))
+
+    costs.validation_images = affordable(len(holdout.validation), VALIDATION_SHARES)
+    costs.test_images = affordable(len(holdout.test), TEST_SHARES)
+    classes = outputs if task.has_classes else 0  # the training images start with one of each
+    images = first_head_images(len(holdout.training), classes, task.reads_maps)
+    while images // 2 >= max(LEAST_IMAGES, classes) and costs.head(heads[0], images) > FIRST_ANSWER_SHARE * seconds:
+        images //= 2
+    return costs, Limits(
+        len(holdout.training),
+        len(holdout.training) + len(holdout.validation),
+        images,
+        settings.epochs,
+        prefers_trials=settings.method == "full",
+        tries_each_recipe=bool(settings.recipes or settings.learning_rates),
+        refits=settings.refit,
+    )

@@ -1,0 +1,94 @@
+"""The policy, replayed on made-up targets whose true learning curves are known."""
+
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from kiteray.search.candidates import Candidate
+from kiteray.search.costs import Costs, ModelCost
+from kiteray.search.forecast import Forecast, Prior, Work
+from kiteray.search.history import History, Snapshot
+from kiteray.search.policy import Limits, Policy
+from kiteray.tasks import CLASSIFICATION
+from kiteray.tasks.base import Metrics, Risk
+from kiteray.training.recipes import recipes_for
+
+MODELS = {
+    "strong": ModelCost(128, 0.024, 28_000_000, 768),
+    "rival": ModelCost(128, 0.035, 22_000_000, 384),
+    "weak": ModelCost(128, 0.004, 4_000_000, 1280),
+}
+PRIORS = {"strong": Prior(0), "rival": Prior(0.1), "weak": Prior(0.6, 0.75)}
+CANDIDATES = [
+    Candidate(model, size, recipe)
+    for model in MODELS
+    for size in (128, 224, 64, 96, 160)
+    for recipe in (None, *recipes_for(SimpleNamespace(has_batch_norm=model == "weak", weight_scale=0.07)))
+]
+
+
+def true_risk(candidate, images, is_far):
+    """Photographs reward pixels, and far from them only a new head over all layers gains much."""
+    risk = (-0.8 if is_far else -1.2 + 0.35 * ((128 / candidate.size) ** 1.3 - 1)) + PRIORS[candidate.model].handicap
+    if not (recipe := candidate.recipe):
+        return risk - 0.2 * math.log(images / 256)
+    progress = math.log1p(min(images, 6000) / 400) / math.log(6)
+    gain = (0.5 + recipe.trained_share if recipe.new_head else 0.6) if is_far else 0.6 if recipe.new_head else 0.8
+    return risk - gain * progress + 1.2 * recipe.new_head * math.exp(-images / 400)
+
+
+def replay(seconds, is_far, seed=0, epochs=None):
+    """Return the work that was done, the finish, and the seconds that are left after it."""
+    history, generator, done = History(), np.random.default_rng(seed), []
+    costs = Costs(MODELS, CLASSIFICATION, 10, validation_images=160, test_images=200, spare_seconds=0.025 * seconds)
+
+    def policy():
+        forecast = Forecast(PRIORS, history, 640, reads_maps=False)
+        return Policy(CANDIDATES, history, forecast, costs, Limits(640, 800, 256, epochs), seconds)
+
+    def learning(work):
+        return (work.images - history.images(work.candidate)) * costs.image(work.candidate)
+
+    while work := policy().next_work():
+        seconds -= costs.overhead(work.candidate) + learning(work)
+        risk = Risk(true_risk(*work, is_far) + generator.normal(0, 0.06), 0.09, False)
+        history.add(Snapshot(*work, Metrics(0, 0), risk))
+        done.append(work)
+    finish = policy().finish()
+    return done, finish, seconds - learning(finish.work) - costs.closing(finish.work.candidate)
+
+
+@pytest.mark.parametrize("is_far", [False, True])
+def test_a_short_budget_is_spent_and_ends_near_the_best_that_it_could_buy(is_far):
+    costs, risks = Costs(MODELS, CLASSIFICATION, 10), []
+    for seed in range(4):
+        done, finish, left = replay(320, is_far, seed)
+        assert finish.ended == "budget" and 0 <= left < 16 and done[0] == Work(Candidate("strong", 128), 256)
+        risks.append(true_risk(*finish.work, is_far))
+    assert np.mean(risks) < 0.25 + min(true_risk(each, 250 / costs.image(each), is_far) for each in CANDIDATES)
+
+
+def test_a_long_budget_ends_when_training_stops_helping_or_at_the_users_epochs():
+    done, finish, left = replay(36_000, is_far=False)
+    assert finish.ended == "converged" and left > 3600
+    assert {work.candidate.model for work in done if work.candidate.recipe} == set(MODELS)
+    done, finish, _ = replay(36_000, is_far=False, epochs=2)
+    assert finish.ended == "limit" and max(work.images for work in (*done, finish.work)) == 2 * 640
+
+
+def test_one_validation_image_does_not_overrule_a_large_lead_in_the_scores():
+    def head(model, mistakes):
+        outputs = np.tile([3.0, 0], (160, 1))
+        labels = (np.arange(160) < mistakes).astype(int)
+        judged = CLASSIFICATION.evaluate(outputs, labels), CLASSIFICATION.risk(outputs, labels)
+        return Snapshot(Candidate(model, 128), 256, *judged)
+
+    def leader(*snapshots):
+        history = History({each.candidate: [each] for each in snapshots})
+        forecast, costs = Forecast(PRIORS, history, 640, False), Costs(MODELS, CLASSIFICATION, 2)
+        return Policy(CANDIDATES, history, forecast, costs, Limits(640, 800, 256), 60).best_first(snapshots)[0]
+
+    assert leader(head("strong", 16), head("weak", 15)).candidate.model == "strong"
+    assert leader(head("strong", 30), head("weak", 8)).candidate.model == "weak"
