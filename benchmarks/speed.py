@@ -68,20 +68,23 @@ def as_jpeg(image: Image.Image, **options: object) -> bytes:
 
 def starter() -> None:
     folder = write_folder("small")
-    plain, rank = timed(*BASELINE, folder, 0, *ZOOS["starter"]), [*KITERAY, "rank", "-t", folder, "--score", "ta"]
+    plain, rank = (
+        timed(*BASELINE, folder, 0, *ZOOS["starter"]),
+        [*KITERAY, "rank", "-t", folder, "--zoo", "starter", "--score", "ta"],
+    )
     report("starter zoo, `--score ta`", first := timed(*rank, home=str(scratch / "home")), plain)
     report("the same in float32", timed(*rank, "--precision", "fp32"), plain)
     report("a repeat, against the first run", timed(*rank, home=str(scratch / "home")), first)
 
 
 def twins() -> None:
-    rank = [*KITERAY, "rank", "-t", write_folder("small")]
+    rank = [*KITERAY, "rank", "--zoo", "starter", "-t", write_folder("small")]
     report("the default `rank`, against `--score probe`", timed(*rank), timed(*rank, "--score", "probe"))
 
 
 def paper() -> None:
     folder = write_folder("small")
-    ours = timed(*KITERAY, "rank", "-t", folder)
+    ours = timed(*KITERAY, "rank", "--zoo", "starter", "-t", folder)
     report("the default `rank`, against five full-size twins", ours, timed(*BASELINE, folder, 5, *ZOOS["starter"]))
 
 
@@ -99,7 +102,7 @@ def jpeg() -> None:
 
     large, small = write_folder("large", change=photograph), write_folder("small")
     megabytes = np.mean([path.stat().st_size for path in large.glob("*/*")]) / 1e6
-    runs = (timed(*KITERAY, "rank", "-t", folder) for folder in (large, small))
+    runs = (timed(*KITERAY, "rank", "--zoo", "starter", "-t", folder) for folder in (large, small))
     report(f"12-megapixel JPEGs of {megabytes:.1f} MB, against small ones", *runs)
 
 

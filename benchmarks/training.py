@@ -1,10 +1,13 @@
-"""A training step against a plain eager one in float32. It needs no Ray and no network.
+"""A training step against a plain eager one in float32, and the host's own work for one.
+
+It needs no Ray and no network.
 
 python benchmarks/training.py [TIMM_ARCHITECTURE...]
 """
 
 import copy
 import sys
+import tempfile
 from functools import partial
 
 import numpy as np
@@ -12,6 +15,7 @@ import timm
 import torch
 from timing import fastest
 
+from kiteray.data.pixel_file import PixelFile
 from kiteray.execution.allocator import keep_freed_memory
 from kiteray.models.describe import describe
 from kiteray.models.devices import best_precision, has_gpu, open_gpu
@@ -19,14 +23,17 @@ from kiteray.models.info import FEATURES, InputConfig
 from kiteray.models.names import module_source
 from kiteray.tasks import CLASSIFICATION
 from kiteray.tasks.base import Head
-from kiteray.training.recipes import BATCH, Recipe, Schedule, TrainState
+from kiteray.training.augmentation import augment
+from kiteray.training.feeding import fetch_ahead
+from kiteray.training.recipes import Recipe
+from kiteray.training.schedules import Images, Schedule, Stretch, TrainState
 from kiteray.training.trainer import Trainer
 
 ARCHITECTURES = ["resnet18", "resnet50", "vit_small_patch16_224"]
-CLASSES, SIZE = 10, 224
+BATCH, CLASSES, SIZE = 32, 10, 224
 PIXELS = np.random.default_rng(0).integers(256, size=(BATCH, SIZE, SIZE, 3), dtype=np.uint8)
 LABELS = np.arange(BATCH) % CLASSES
-SCHEDULE = Schedule(Recipe("gentle", 1e-5), steps=100, seed=0)
+SCHEDULE = Schedule(Recipe("gentle", 1e-5), seed=0)
 
 
 def plain_step(net: torch.nn.Module, device: str):
@@ -49,8 +56,25 @@ def own_step(net: torch.nn.Module, device: str, precision: str):
     info = describe(source, InputConfig(SIZE, precision=precision, twin_resolution="full"), device)
     head = Head.untrained(np.random.default_rng(0).normal(size=(8, info.extents[FEATURES].width)), CLASSES)
     trainer = Trainer(source, TrainState(info, None, CLASSIFICATION, head), device)
-    optimiser = trainer._optimiser(SCHEDULE)
-    return partial(trainer._step, SCHEDULE, 0, optimiser, PIXELS, LABELS)
+    optimiser, rows = trainer._optimiser(SCHEDULE.recipe), np.arange(BATCH)
+    stretch = Stretch(rows[None], averages=False)
+    return partial(trainer._take_steps, SCHEDULE, stretch, optimiser, PIXELS, Images(rows, LABELS))
+
+
+def print_host_work(batches: int = 100) -> None:
+    """Time reading and augmenting batches on torch's meta device, which leaves out all that a GPU would do."""
+    with tempfile.TemporaryFile() as file:
+        pixels = PixelFile(file, SIZE)
+        for _ in range(batches):
+            pixels.append(PIXELS)
+        order = np.random.default_rng(0).permutation(len(pixels)).reshape(batches, BATCH)
+
+        def feed() -> None:
+            for step, images in enumerate(fetch_ahead(pixels, order, "meta")):
+                augment(images, SCHEDULE, step)
+
+        [seconds] = fastest(feed, rounds=3)
+    print(f"The host's own work for a batch of {BATCH} at {SIZE} px: {1000 * seconds / batches:.1f} ms")
 
 
 def print_table(device: str, architectures: list[str]) -> None:
@@ -69,4 +93,5 @@ def print_table(device: str, architectures: list[str]) -> None:
 
 if __name__ == "__main__":
     keep_freed_memory()
+    print_host_work()
     print_table(open_gpu("auto") if has_gpu() else "cpu", sys.argv[1:] or ARCHITECTURES)

@@ -45,5 +45,5 @@ flowers = Path(sys.argv[1]) / "flowers17.parquet"
 [sample] = draw_samples(Target(flowers, TargetSettings()), None, [0])
 seconds, _ = seconds_for(list(map(decode, sample.files.values())), sample.labels.classes)
 with TemporaryDirectory() as os.environ["KITERAY_HOME"]:
-    whole = kiteray.rank(flowers).work.seconds
+    whole = kiteray.rank(flowers, zoo="starter").work.seconds
 print(f"the sample of a default rank: {seconds:.1f} s of {whole:.0f} s, or {seconds / whole:.1%}")

@@ -2,9 +2,9 @@
 
 Each side gets the training split as a folder, and is judged on the test split, which it never sees. Nothing else may
 run meanwhile. Cases that the file has are skipped, so an interrupted comparison goes on. Without sides, this prints the
-table. AutoGluon needs the Python of an environment of its own, in AUTOGLUON_PYTHON.
+table.
 
-python benchmarks/budget/compare.py TARGETS_FOLDER [select|plain-64|plain-112|plain-160|autogluon]... [--target NAME]...
+python benchmarks/budget/compare.py TARGETS_FOLDER [select|plain-64|plain-112|plain-160]... [--target NAME]...
 """
 
 import argparse
@@ -77,9 +77,14 @@ def run_select(folder: Path, seconds: float) -> dict:
 def run_side(side: str, folder: Path, seconds: float) -> dict:
     if side == "select":
         return run_select(folder, seconds)
-    script, _, size = side.partition("-")
-    python = os.environ["AUTOGLUON_PYTHON"] if script == "autogluon" else sys.executable
-    command = [python, HERE / f"{script}_side.py", folder / "train", folder / "test", str(seconds), size or "112"]
+    command = [
+        sys.executable,
+        HERE / "plain.py",
+        folder / "train",
+        folder / "test",
+        str(seconds),
+        side.removeprefix("plain-"),
+    ]
     return json.loads(subprocess.check_output(command).splitlines()[-1])
 
 

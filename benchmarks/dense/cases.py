@@ -26,7 +26,7 @@ MODELS = {
     "convnext-tiny": "timm:convnext_tiny.fb_in22k_ft_in1k",
     "dinov2-small": "hf:facebook/dinov2-small",
 }
-RESOLUTION, STEPS = 98, 120  # what two cores can bear; 98 is a multiple of DINOv2's patch
+RESOLUTION = 98  # what two cores can bear; 98 is a multiple of DINOv2's patch
 
 
 def target_path(target: str) -> str:
@@ -37,7 +37,7 @@ def open_holdout(target: str, resolution: int) -> tuple[Holdout, VerifySettings]
     """Split a target as `select` does by default."""
     settings = VerifySettings(resolution=resolution, address=IN_PROCESS)
     opened = open_target(target_path(target), settings)
-    return draw_holdout(opened, (), settings.max_images, settings.seed), settings.for_task(opened.task)
+    return draw_holdout(opened, (), sys.maxsize, settings.seed), settings.for_task(opened.task)
 
 
 def parser_of(description: str) -> argparse.ArgumentParser:

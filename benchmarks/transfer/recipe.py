@@ -21,7 +21,6 @@ SOURCES = (*TARGETS, "fashion-mnist")
 SEEDS = (0, 1, 2)
 KITE = ("kite", "ta", "ra")
 PARENT = "timm:resnet18.a1_in1k"
-EPOCHS = 3
 PAPER_VARIANTS = {"--preset paper": {}, "the same, twins at 64 px": {"twin_resolution": 64}}
 
 

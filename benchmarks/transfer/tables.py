@@ -9,7 +9,6 @@ from itertools import pairwise
 
 import choice
 import pandas as pd
-import selection_tables
 import truth_tables
 from accuracies import CASE, TRUTHS
 from evidence import SIZES, by_seed, judged, scores, standard_error, static
@@ -121,5 +120,5 @@ def uncertainty() -> None:
 
 
 if __name__ == "__main__":
-    for table in (*truth_tables.TABLES, *selection_tables.TABLES, results, leads, rules, ablations, uncertainty):
+    for table in (*truth_tables.TABLES, results, leads, rules, ablations, uncertainty):
         table()

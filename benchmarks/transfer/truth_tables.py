@@ -1,11 +1,11 @@
-"""The tables of docs/evidence.md that show the truth, its noise, and how it compares with plain fine-tuning."""
+"""The tables of docs/evidence.md that show the truth and its noise."""
 
 import numpy as np
 import pandas as pd
-from accuracies import CASE, ENLARGED, REPEATS, TRIALS, TRUTHS
+from accuracies import CASE, ENLARGED, REPEATS, TRUTHS
 from evidence import judged
 from markdown_tables import show
-from recipe import POOLS, TARGETS, read
+from recipe import POOLS
 
 from kiteray.scores.judging import judge
 
@@ -47,26 +47,4 @@ def enlarged() -> None:
         print(judge(own.accuracy_usual.to_numpy(), own.accuracy.to_numpy(), own.accuracy.max()), end="\n\n")
 
 
-def fine_tuning() -> None:
-    """`verify` against the plain reference, wherever both have been run on the same images."""
-    case, pool = ["model", "target"], POOLS["families"]
-    trials = TRIALS.query("pool == 'families' and seed == 0")
-    plain = read("reference.csv").query("resolution == @pool.resolution and seed == 0")
-    found = trials.dropna(subset="accuracy").pivot(index=case, columns="recipe", values="accuracy")
-    found = found[["head", "gentle", "layer-wise", "live"]]
-    found["`verify`"] = trials[trials.chosen].set_index(case).accuracy
-    found["reference"] = plain.loc[plain.groupby(case).validation_accuracy.idxmax()].set_index(case).accuracy
-    found = found.dropna(subset="reference")
-    lead = found["`verify`"] - found.reference
-    rows = [
-        [model, str(len(own)), *("" if np.isnan(each) else f"{each:.1f}" for each in own.mean())]
-        + [f"{each:+z.1f}" for each in (lead[model].mean(), lead[model].min())]
-        for model, own in found.groupby("model")
-    ]
-    show(["model", "targets", *found.columns, "lead", "least lead"], rows)
-    print(f"{len(found)} of {len(pool.models) * len(TARGETS)} cases; the mean lead is {lead.mean():+.1f}.")
-    print(f"By target: {lead.groupby('target').mean().round(1).to_dict()}")
-    print(f"Without traffic signs: {lead.drop('gtsrb', level='target').mean():+.1f}\n")
-
-
-TABLES = (truths, noise, enlarged, fine_tuning)
+TABLES = (truths, noise, enlarged)

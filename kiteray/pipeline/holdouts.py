@@ -1,5 +1,6 @@
 """Drawing the holdout of a run that trains."""
 
+import shutil
 import sys
 from collections.abc import Collection
 
@@ -11,8 +12,10 @@ from kiteray.data.reading import Keep
 from kiteray.data.target import Target
 from kiteray.search.costs import decoding_seconds
 from kiteray.settings import VerifySettings
+from kiteray.store.home import scratch_folder
 
 READING_SHARE = 0.15  # of the budget
+DISK_SHARE = 0.5  # of the free space, for copies of images that are not local files
 GROUPING_SECONDS = 1.7e-3  # to look for an image's near-copies
 LEAST_READ = 128
 
@@ -22,13 +25,15 @@ def most_read(settings: VerifySettings) -> int:
 
 
 def draw_within_budget(target: Target, sampled: Collection[Entry], settings: VerifySettings, keep: Keep) -> Holdout:
-    """Split a target by its images' names, and read all of each part, or as long a prefix as the budget allows."""
+    """Split a target by its images' names, and read all of each part, or as long a prefix as time and disk allow."""
     usable = target.usable()
-    list(target.read(usable[:: max(1, len(usable) // 16)]))  # a few images tell their size
+    few = [image for _, image in target.read(usable[:: max(1, len(usable) // 16)])]  # they tell the images' size
     sizes = target.summary(0).sizes
     affordable = (
         READING_SHARE * settings.budget / (decoding_seconds(sizes.median if sizes else None) + GROUPING_SECONDS)
     )
+    if copied := sum(len(image.data) for image in few if not image.path):
+        affordable = min(affordable, DISK_SHARE * shutil.disk_usage(scratch_folder()).free * len(few) / copied)
     held_out = MOST_HELD_OUT if affordable >= len(usable) else min(MOST_HELD_OUT, max(LEAST_READ, int(affordable / 6)))
     training = sys.maxsize if affordable >= len(usable) else max(LEAST_READ, int(affordable) - 2 * held_out)
     most_training = min(training, settings.max_images or training)

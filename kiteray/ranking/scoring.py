@@ -24,7 +24,7 @@ from kiteray.settings import RankSettings
 
 KEPT_FOR_TRAINING = (0.2, 0.45, 0.6)  # of the budget, while no model, some models and all models have a first score
 # Of the budget: all that scoring may take while the first place is open, and a further stage once it is not.
-DECIDING_SHARE, REFINING_SHARE = 0.08, 0.01
+DECIDING_SHARE, REFINING_SHARE = 0.045, 0.01
 
 
 class Scoring:

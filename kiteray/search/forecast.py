@@ -99,8 +99,8 @@ class Forecast:
     def _terms(self, work: Work) -> Terms:
         candidate, images = work
         progress = self._progress(images, candidate.recipe.new_head) if candidate.recipe else 0
-        yield from ((EXPECTED, -1.4), ("level", 1.2), (DISTANCE, 0.4), (work, 0.02))
-        kept = 1 - 0.35 * min(progress, 1)  # training evens models out
+        yield from ((EXPECTED, -1.4), ("level", 1.2), (DISTANCE, 0.4), (work, 0.05 if candidate.recipe else 0.02))
+        kept = 1 - 0.5 * min(progress, 1)  # training evens models out
         yield EXPECTED, kept * self._priors[candidate.model].handicap
         yield candidate.model, kept * 0.2
         yield from _size_terms(candidate)
@@ -120,12 +120,12 @@ class Forecast:
         yield EXPECTED, -gain * (usual - 0.3 * frozen)
         yield DISTANCE, -gain * (with_distance - 0.4 * frozen)
         yield from (("gain", 0.25 * gain), (("gain", kind), 0.1 * gain), ("frozen layers", 0.15 * frozen * gain))
-        yield ("gain", candidate.model), 0.12 * gain
-        yield ("gain", candidate.model, recipe.kind), 0.08 * gain
-        yield candidate, 0.04 * gain
+        yield ("gain", candidate.model), 0.06 * gain
+        yield ("gain", candidate.model, recipe.kind), 0.04 * gain
+        yield candidate, 0.03 * gain
         if recipe.new_head and not self._reads_maps:
             lag = math.exp(-images / NEW_HEAD_IMAGES)
-            yield from ((EXPECTED, 1.5 * lag), ("lag", 0.8 * lag), (("lag", candidate), 0.4 * lag))
+            yield from ((EXPECTED, 1.5 * lag), ("lag", 1.2 * lag), (("lag", candidate), 0.7 * lag))
 
     def _progress(self, images: int, new_head: bool) -> float:
         """Give a trial's gain as a share of the usual one. It grows with the logarithm, and ends after some epochs."""

@@ -73,7 +73,7 @@ class Policy:
         leader = min(contenders, key=lambda each: self.forecast.mean(Work(each, self._reach(each))))
         is_spare = bool({leader, leader.head} & {*running})  # then other work takes nothing from the leader
         own = None if is_spare else self._piece(leader)
-        to_beat = self._value(own, contenders) - (LEAST_GAIN / 4 if own or is_spare else LEAST_GAIN)
+        to_beat = self._value(own, contenders) - (LEAST_GAIN / 2 if own or is_spare else LEAST_GAIN)
         can_show_more = not ((latest := self.history.latest(leader)) and latest.risk.is_least and not own)
         options = dict.fromkeys(each for contender in contenders for each in (contender, contender.head))
         works = [work for each in options if can_show_more and (work := self._piece(each)) and work != own]

@@ -245,6 +245,10 @@ class Trainer:
 
 
 def _serialise(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    # Copies, because safetensors refuses tensors that share memory.
-    copies = {name: each.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, each in tensors.items()}
-    return safetensors.torch.save(copies, metadata)
+    whole, storages = {}, set[int]()
+    for name, tensor in tensors.items():
+        whole[name] = tensor.cpu().contiguous()
+        if (storage := whole[name].untyped_storage()).data_ptr() in storages or storage.nbytes() != tensor.nbytes:
+            whole[name] = whole[name].clone()  # safetensors refuses tensors that share memory
+        storages.add(storage.data_ptr())
+    return safetensors.torch.save(whole, metadata)

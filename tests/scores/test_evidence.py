@@ -18,7 +18,7 @@ def test_the_tables_and_the_default_follow_from_the_results():
     )
     page = (ROOT / "docs/evidence.md").read_text(encoding="utf-8")
     tables = re.findall(r"(?:^\|.*\n)+", printed, re.MULTILINE)
-    assert len(tables) == 14 and [table for table in tables if table not in page] == []
+    assert len(tables) == 10 and [table for table in tables if table not in page] == []
     assert f"Chosen: `{DEFAULT_ORDER}`." in printed
 
 

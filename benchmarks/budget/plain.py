@@ -2,7 +2,7 @@
 
 It shares no code with kiteray. The budget counts from its start, and predicting the test folder is not part of it.
 
-python benchmarks/budget/plain_side.py TRAIN_FOLDER TEST_FOLDER SECONDS PIXELS
+python benchmarks/budget/plain.py TRAIN_FOLDER TEST_FOLDER SECONDS PIXELS
 """
 
 import time
