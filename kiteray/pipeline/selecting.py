@@ -105,9 +105,11 @@ async def _select(engine: Engine, request: SelectRequest, loop: StageLoop) -> Ra
 
 def _with_larger_models(engine: Engine, request: SelectRequest, observer: Observer) -> RankRequest:
     """Add to the default models the larger ones, if there is a GPU or time to train them."""
-    ranking, layout = request.ranking, engine.executor.layout
-    is_ample = layout.gpus or request.settings.budget * layout.actors * layout.cores >= CORE_SECONDS_FOR_LARGER_MODELS
-    if not (ranking.has_default_models and is_ample):
+    ranking = request.ranking
+    if not ranking.has_default_models:
+        return ranking
+    layout = engine.executor.layout
+    if not layout.gpus and request.settings.budget * layout.actors * layout.cores < CORE_SECONDS_FOR_LARGER_MODELS:
         return ranking
     larger = choose_models(LARGER_DEFAULTS)
     observer.plan("Models", f"also {abbreviate(each.name for each in larger)}, since there is the time or a GPU")

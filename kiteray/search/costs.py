@@ -1,6 +1,5 @@
 """What a search's work takes in seconds: estimated from the speed of features, and corrected by timed steps."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -31,7 +30,7 @@ class ModelCost(NamedTuple):
 class Costs:
     """The times of one search."""
 
-    models: Mapping[str, ModelCost]
+    models: dict[str, ModelCost]
     task: Task
     outputs: int
     has_gpu: bool = False
@@ -85,7 +84,13 @@ class Costs:
         others = min(self.spare_seconds, len(self.models) * (self.test(candidate) + judging))
         return SAFETY * (self.test(candidate) + judging) + others + CLOSING_SECONDS
 
-    def observe(self, candidate: Candidate, step_seconds: float, overhead_seconds: float | None = None) -> None:
+    def observe_features(self, head: Candidate, forward_seconds: float) -> None:
+        """Take in a model's timed forward pass at its first size, unless its steps have been timed against the old."""
+        model = self.models[head.model]
+        if head.size == model.size and not any(each.model == head.model for each in self._step_ratios):
+            self.models[head.model] = model._replace(forward_seconds=forward_seconds)
+
+    def observe_steps(self, candidate: Candidate, step_seconds: float, overhead_seconds: float | None = None) -> None:
         """Take in what a trial's steps took, and what the rest of their call took."""
         self._step_ratios.pop(candidate, None)
         self._step_ratios[candidate] = step_seconds / self._estimated_step(candidate)

@@ -67,7 +67,7 @@ class Forecast:
         self._precision = np.linalg.inv(self._seen @ self._seen.T + np.diag(noises**2))
         surprises = np.array([each.risk.value - own[EXPECTED] for each, own in zip(seen, sums, strict=True)])
         self._unknowns = self._seen.T @ self._precision @ surprises
-        self._noise = float(np.median(noises)) if seen else 0.1
+        self.noise = float(np.median(noises)) if seen else 0.1
 
     def mean(self, work: Work) -> float:
         terms = self._sum(work)
@@ -82,7 +82,7 @@ class Forecast:
         if not seen:
             return means, np.zeros(len(works))
         variance, *shared = self._covariance([seen, *works])[0]
-        return means, np.array(shared) / math.sqrt(variance + self._noise**2)
+        return means, np.array(shared) / math.sqrt(variance + self.noise**2)
 
     def _covariance(self, works: Sequence[Work]) -> np.ndarray:
         sums = list(map(self._sum, works))

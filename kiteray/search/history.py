@@ -9,6 +9,7 @@ from kiteray.tasks.base import Metrics, Risk
 DIVERGED = "it diverged"
 LEAST_GAIN = 0.02  # in risk, which makes it a share of the mistakes
 RUINOUS = 0.25  # in risk, beyond the noise
+RECOVERY_IMAGES = 500  # a trial that is far behind sooner may still catch up
 NEW_HEAD_IMAGES = 1500  # a new head trails a fitted one for about so long
 
 
@@ -59,7 +60,7 @@ class History:
         if {candidate, candidate.head} & self.failures.keys():
             return False
         if (latest := self.latest(candidate)) or not (recipe := candidate.recipe):
-            return not (latest and self.is_ruined(latest))
+            return not (latest and latest.images >= RECOVERY_IMAGES and self.is_ruined(latest))
         ruined = [each for each, own in self.snapshots.items() if self.is_ruined(own[-1])]
         alike = [
             each.size <= candidate.size and each.recipe.trained_share <= recipe.trained_share

@@ -13,13 +13,14 @@ from kiteray.models.info import ModelInfo
 from kiteray.report.search_text import candidate_in_words, standing_in_words
 from kiteray.results.verification import Ending
 from kiteray.search.candidates import Candidate, Shortlisted, candidates_of
+from kiteray.search.costs import SAFETY
 from kiteray.search.forecast import Forecast, Work, priors_of
 from kiteray.search.history import DIVERGED, Snapshot
 from kiteray.search.policy import Policy, most_images
 from kiteray.search.records import TrialRecords
 from kiteray.search.runner import Runner, Trained
 from kiteray.search.saving import WinnerFile
-from kiteray.search.sizing import size_the_search
+from kiteray.search.sizing import forward_seconds, size_the_search
 from kiteray.settings import VerifySettings
 from kiteray.store.checkpoints import MissingCheckpoint
 
@@ -114,7 +115,7 @@ class Search:
         while True:
             await self._search()
             work, ended = self._policy().finish(self._saved)
-            if not work or await self._guarded(work.candidate, self._finish(work)):
+            if not work or await self._guarded(work.candidate, self._finish(work, ended == "budget")):
                 self.ended = ended
                 return
 
@@ -141,32 +142,45 @@ class Search:
         return bool(work and work.candidate not in running.values() and ended == "budget" and not policy.next_work())
 
     async def _advance(self, work: Work) -> None:
-        candidate, deadline = work.candidate, self.loop.deadline
-        started, before = deadline.elapsed, self.history.latest(candidate)
-        if not candidate.recipe:
-            trained = await self.runner.fit_head(candidate, work.images)
+        candidate = work.candidate
+        if candidate.recipe:
+            trained = await self._train(work)
         else:
-            start = before or self.history.snapshots[candidate.head][-1]
-            # An estimate may be far off, and the piece must leave time for the trial's cool-down.
-            most = self._policy().training_seconds(candidate)
-            expected = (work.images - self.history.images(candidate)) * self.costs.image(candidate)
-            seconds = self._until(started + min(0.8 * most, max(1.25 * expected, 0.25 * most)))
-            trained = await self.runner.train(start, candidate, work.images, seconds)
-            taken, steps = trained.snapshot.seconds, trained.snapshot.steps - (before.steps if before else 0)
-            self.costs.observe(
-                candidate, max(taken, 1e-3) / steps, deadline.elapsed - started - taken if before else None
-            )
+            trained = await self.runner.fit_head(candidate, work.images)
+            self.costs.observe_features(candidate, forward_seconds(self.engine, await self.runner.info(candidate)))
         self.history.add(trained.snapshot)
         self.loop.observer.plan("Trial", self._standing(trained.snapshot))
         await self._choose_leader(trained)
         self._records.keep(self.history.snapshots[candidate])
         self.engine.cache.checkpoints.trim([each.checkpoint for each in (trained.snapshot, *self.standings()[:2])])
 
-    async def _finish(self, work: Work) -> None:
+    async def _train(self, work: Work) -> Trained:
+        candidate, costs, deadline = work.candidate, self.costs, self.loop.deadline
+        started, before, have = deadline.elapsed, self.history.latest(candidate), self.history.images(candidate)
+        if not (start := before or self.history.latest(candidate.head)):
+            raise MissingCheckpoint("its head was lost")
+        # An estimate may be far off, and the piece must leave time for the trial's cool-down.
+        most, expected = self._policy().training_seconds(candidate), (work.images - have) * costs.image(candidate)
+        seconds = self._until(started + min(0.8 * most, max(SAFETY * expected, 0.25 * most)))
+        trained = await self.runner.train(start, candidate, work.images, seconds)
+        taken, steps = trained.snapshot.seconds, trained.snapshot.steps - have // costs.batch
+        decoding = max(0, min(work.images, len(self.holdout.training)) - have) * costs.decoding_seconds
+        overhead = deadline.elapsed - started - taken - decoding
+        costs.observe_steps(candidate, max(taken, 1e-3) / steps, overhead if before else None)
+        return trained
+
+    async def _finish(self, work: Work, follows_the_clock: bool) -> None:
         candidate, start = work.candidate, self.history.snapshots[work.candidate][-1]
         self.loop.observer.plan("Finish", f"{self.in_words(candidate)}, on the validation images too")
         seconds = self._until(self.loop.deadline.elapsed + self._policy().training_seconds(candidate))
-        self._save(await self.runner.with_file(await self.runner.finish(start, work.images, seconds)))
+        images = work.images
+        if follows_the_clock and candidate.recipe:  # steps may be quicker than was measured, with all of a node's cores
+            layout = self.engine.executor.layout
+            more = (images - start.images) * SAFETY * (1 if layout.gpus else layout.trials / layout.nodes)
+            images = int(
+                min(start.images + max(more, images - start.images), most_images(self._limits, self.costs.batch))
+            )
+        self._save(await self.runner.with_file(await self.runner.finish(start, images, seconds)))
 
     async def _choose_leader(self, new: Trained | None = None) -> None:
         """Save the best model as things stand, unless it is saved already."""

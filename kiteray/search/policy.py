@@ -73,7 +73,11 @@ class Policy:
         leader = min(contenders, key=lambda each: self.forecast.mean(Work(each, self._reach(each))))
         is_spare = bool({leader, leader.head} & {*running})  # then other work takes nothing from the leader
         own = None if is_spare else self._piece(leader)
-        to_beat = self._value(own, contenders) - (LEAST_GAIN / 2 if own or is_spare else LEAST_GAIN)
+        # Once the leader has converged, a gain is worth seeking only if the validation images could show it.
+        is_open = own or is_spare or not self._has_converged(leader)
+        to_beat = self._value(own, contenders) - (
+            LEAST_GAIN / 2 if is_open else max(LEAST_GAIN, self.forecast.noise / 2)
+        )
         can_show_more = not ((latest := self.history.latest(leader)) and latest.risk.is_least and not own)
         options = dict.fromkeys(each for contender in contenders for each in (contender, contender.head))
         works = [work for each in options if can_show_more and (work := self._piece(each)) and work != own]
@@ -86,7 +90,8 @@ class Policy:
 
     def finish(self, saved: Snapshot | None = None) -> Finish:
         """Choose the validated candidate to finish, unless none can end better than the model that is `saved`."""
-        works = self._eligible([Work(each, images) for each in self.history.snapshots if (images := self._reach(each))])
+        sound = [each for each, own in self.history.snapshots.items() if not self.history.is_ruined(own[-1])]
+        works = self._eligible([Work(each, images) for each in sound if (images := self._reach(each))])
         work = min(works, key=self.forecast.mean, default=None)
         if work and saved and saved.candidate != work.candidate:
             is_barred = self.limits.prefers_trials and saved.candidate.recipe and not work.candidate.recipe
@@ -183,7 +188,10 @@ class Policy:
             images = min(4 * have, self.limits.training_images, reach) if have else self.limits.head_images
             return Work(candidate, images) if images > 1.5 * have else None
         worthwhile = LEAST_PIECE_OVERHEADS * costs.overhead(candidate) / costs.image(candidate)
-        first = 2 / 3 * costs.task.least_steps * costs.batch
+        steps = costs.task.least_steps  # on a small target, the first piece would otherwise be many epochs
+        first = costs.batch * min(
+            2 * steps // 3, max(steps // 5, LEAST_EPOCHS * self.limits.training_images // costs.batch)
+        )
         wanted = max(first, (3 if have < 4 * first else 2) * have, have + worthwhile / 2 * costs.has_gpu)
         wanted = min(wanted, have + max(MOST_PIECE_SECONDS / costs.image(candidate), worthwhile))
         images = int(min(wanted, (TRUNK_SHARE if have else FIRST_PIECE_SHARE) * reach))

@@ -50,6 +50,7 @@ def run_examples(page, more=None):
 def test_the_examples_run(shapes, tiny_cnn, tiny_vit, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(ZOOS, "default", (tiny_cnn, tiny_vit))
+    monkeypatch.setattr("kiteray.pipeline.selecting.LARGER_DEFAULTS", ())
     for name in ("data", "a"):
         shutil.copytree(shapes, name)
     make_shapes(tmp_path / "b", range(20, 36))
@@ -61,7 +62,7 @@ def test_the_examples_run(shapes, tiny_cnn, tiny_vit, tmp_path, monkeypatch):
     tasks = {"task": list("abcd"), "images": [100, 200, 400, 800], "classes": 10, "t_plus": [0.32, 0.24, 0.17, 0.14]}
     pd.DataFrame(tasks).eval("t_minus = -t_plus").to_csv("measured.csv")
     for page in dict.fromkeys([*ORDER, *sorted(PAGES.keys() - {"docs/team.md", "docs/commands.md", DENSE})]):
-        run_examples(page)
+        run_examples(page, {command: ["--epochs", "2"] for command in ("select", "verify")})
     assert all(map(Path.exists, map(Path, ["report.html", "winner.safetensors", "new.parquet", "fit.json"])))
 
 
@@ -69,6 +70,7 @@ def test_the_examples_run(shapes, tiny_cnn, tiny_vit, tmp_path, monkeypatch):
 def test_the_examples_with_masks_and_boxes_run(tiny_cnn, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(ZOOS, "default", (tiny_cnn,))
+    monkeypatch.setattr("kiteray.pipeline.selecting.LARGER_DEFAULTS", ())
     make_boxes(tmp_path / "pieces", 24)
     shutil.copytree(make_masks(tmp_path / "cells", 24) / "images", "new")
     shutil.copy("new/0.png", "image.jpg")

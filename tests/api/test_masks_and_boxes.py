@@ -90,7 +90,7 @@ def test_predict_writes_each_mask_at_its_pictures_size(runs, new, tmp_path):
 
 def test_predict_writes_a_row_for_each_box_in_its_pictures_pixels(runs, new):
     winner, text = runs["boxes"].verification.saved, io.StringIO()
-    kiteray.predict(winner, new, output=text)
+    kiteray.predict(winner, new, output=text, threshold=0.35)
     rows = pd.read_csv(io.StringIO(text.getvalue()))
     *pictures, empty = (own for _, own in rows.groupby("path"))
     for own, (*_, objects) in zip(pictures, NEW, strict=False):

@@ -98,3 +98,16 @@ def test_a_sample_too_small_for_a_race_says_so(shapes, tiny_cnn):
 @pytest.mark.parametrize(("classes", "sizes"), [(2, [60, 120, 240]), (40, [160, 320]), (100, [])])
 def test_stages_are_long_enough_for_intervals(classes, sizes):
     assert stage_sizes(Labels.of(np.arange(500) % classes)) == sizes
+
+
+def test_a_dropped_row_is_set_against_the_leaders_score_on_the_same_images(tmp_path):
+    target, options = (
+        make_shapes(tmp_path / "many", range(70)),
+        {"resolution": 32, "scores": "probe", "address": "in-process"},
+    )
+    models = {"normed": factories.normed(), "blind": factories.blind()}
+    raced = kiteray.rank(target, models, race=True, **options)
+    leader, dropped = raced.ranking
+    [early] = kiteray.rank(target, {"normed": models["normed"]}, probe_size=dropped.probe_size, **options).ranking
+    assert leader.leader_score is None and dropped.leader_score == pytest.approx(early.scores["probe"].value, abs=1e-4)
+    assert f"the first row had {dropped.leader_score:.3f}" in " ".join(str(raced).split())

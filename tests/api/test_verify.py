@@ -143,7 +143,10 @@ def test_a_trial_that_diverges_late_keeps_what_it_had_earned(data):
     ranking = kiteray.rank(data, module, **SMALL, **HERE)
     result = kiteray.verify(ranking, models=module, method="full", recipes="gentle", **HERE)
     assert any(trial.rounds and trial.error for trial in result.trials) and result.results[0].recipe == "gentle"
-    assert accuracy_on(data / "test", kiteray.load_classifier(result.saved, module)) > 0.5
+    assert (
+        accuracy_on(data / "test", kiteray.load_classifier(result.saved, module))
+        == result.results[0].test_accuracy.value
+    )
 
 
 def test_a_recipe_that_raises_takes_nothing_else_from_its_model(data):

@@ -8,6 +8,7 @@ import kiteray
 from kiteray.execution.runtime import connected
 from kiteray.models.devices import has_gpu
 from samples import Heard
+from trained import save_winner
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(has_gpu(), reason="needs a machine without a GPU")]
 SMALL = {"scores": "ta", "resolution": 32, "actors": 1}
@@ -37,3 +38,11 @@ def test_an_actor_whose_device_has_broken_is_replaced(shapes, tmp_path):
     model = nn.Sequential(factories.small(), factories.DeviceFault(tmp_path / "fault"))
     ranking = kiteray.rank(shapes, model, device="cpu", **SMALL)
     assert (tmp_path / "fault").exists() and (len(ranking.ranking), ranking.failed) == (1, [])
+
+
+def test_predicting_and_timing_go_on_without_a_gpu_that_torch_cannot_use(shapes, tiny_cnn, tmp_path, monkeypatch):
+    winner, heard = save_winner(tmp_path / "winner.safetensors", tiny_cnn, size=32), Heard()
+    monkeypatch.setattr("kiteray.models.devices.has_gpu", lambda: True)
+    assert kiteray.predict(winner, shapes, observer=heard).images == 36
+    [row] = kiteray.rank(shapes, tiny_cnn, max_latency="60s", address="in-process", observer=heard, **SMALL).ranking
+    assert row.latency_ms and sum("torch cannot use the GPU" in text for text in heard.warnings) >= 2

@@ -54,10 +54,10 @@ def test_the_winner_leads_and_the_tables_agree_with_the_advice(crowded):
     assert text_in(page, "advice") == run.advice.replace(f"`{command}`", command) and page.count("Take ") == 1
     assert text_in(page, "load") == trained.usage and page.index('id="load"') < page.index("<h2>")
     first = cells_in(page, "results")[0]
-    assert first[0].startswith(trained.best) and first[6].split()[0] in text_in(page, "advice")
+    assert first[0].startswith(trained.best) and first[7].split()[0] in text_in(page, "advice")
     assert ("The ranking held" in text_in(page, "outcome")) == (trained.outcome == "held")
     assert text_in(page, "trials").count(" steps") == len(trained.trials) > 1
-    assert "Each trial's validation accuracy after each round" in drawings_of(page)
+    assert "Each trial's validation accuracy as it trained" in drawings_of(page)
     assert "kiteray.verify(ranking" in re.sub(r"\s", "", text_in(page, "repeat"))
 
 

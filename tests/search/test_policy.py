@@ -42,7 +42,9 @@ def true_risk(candidate, images, is_far):
 def replay(seconds, is_far, seed=0, epochs=None):
     """Return the work that was done, the finish, and the seconds that are left after it."""
     history, generator, done = History(), np.random.default_rng(seed), []
-    costs = Costs(MODELS, CLASSIFICATION, 10, validation_images=160, test_images=200, spare_seconds=0.025 * seconds)
+    costs = Costs(
+        dict(MODELS), CLASSIFICATION, 10, validation_images=160, test_images=200, spare_seconds=0.025 * seconds
+    )
 
     def policy():
         forecast = Forecast(PRIORS, history, 640, reads_maps=False)
@@ -62,7 +64,7 @@ def replay(seconds, is_far, seed=0, epochs=None):
 
 @pytest.mark.parametrize("is_far", [False, True])
 def test_a_short_budget_is_spent_and_ends_near_the_best_that_it_could_buy(is_far):
-    costs, risks = Costs(MODELS, CLASSIFICATION, 10), []
+    costs, risks = Costs(dict(MODELS), CLASSIFICATION, 10), []
     for seed in range(4):
         done, finish, left = replay(320, is_far, seed)
         assert finish.ended == "budget" and 0 <= left < 16 and done[0] == Work(Candidate("strong", 128), 256)
@@ -87,7 +89,7 @@ def test_one_validation_image_does_not_overrule_a_large_lead_in_the_scores():
 
     def leader(*snapshots):
         history = History({each.candidate: [each] for each in snapshots})
-        forecast, costs = Forecast(PRIORS, history, 640, False), Costs(MODELS, CLASSIFICATION, 2)
+        forecast, costs = Forecast(PRIORS, history, 640, False), Costs(dict(MODELS), CLASSIFICATION, 2)
         return Policy(CANDIDATES, history, forecast, costs, Limits(640, 800, 256), 60).best_first(snapshots)[0]
 
     assert leader(head("strong", 16), head("weak", 15)).candidate.model == "strong"

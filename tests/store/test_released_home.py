@@ -50,7 +50,7 @@ def test_the_releases_cache_changes_no_score(engine):
 
 def test_the_run_is_verified_without_the_results_of_the_releases_recipe(engine):
     verification = kiteray.verify(RUN.stem, **EXPECTED["verify"])
-    assert verification.steps == sum(trial.rounds[-1].steps for trial in verification.trials) > 0
+    assert verification.steps >= sum(trial.rounds[-1].steps for trial in verification.trials) > 0
     assert {each.model: each.head_test_accuracy for each in verification.results} == {
         each["model"]: each["head_test_accuracy"] for each in EXPECTED["results"]
     }

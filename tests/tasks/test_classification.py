@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import torch
 
 from kiteray.tasks import CLASSIFICATION
+from kiteray.tasks.base import Encoding
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -10,3 +12,23 @@ def test_a_head_separates_separable_classes_despite_a_dead_feature(classes):
     features = np.eye(8)[labels] + np.random.default_rng(0).normal(0, 0.05, (100, 8)) * (np.arange(8) < 7)
     head = CLASSIFICATION.fit_head(features[:60], labels[:60], features[60:80], labels[60:80])
     assert head.weight.shape == (classes, 8) and CLASSIFICATION.measure(head.outputs(features[80:]), labels[80:]) == 1
+
+
+def test_a_head_for_thousands_of_classes_is_right_and_knows_it():
+    generator, classes = np.random.default_rng(0), 2000
+    means, labels = generator.normal(size=(classes, 64)), np.arange(5 * classes) % classes
+    features = means[labels] + generator.normal(0, 0.8, (len(labels), 64))
+    head = CLASSIFICATION.fit_head(features[:8000], labels[:8000], features[8000:8200], labels[8000:8200])
+    outputs = head.outputs(features[9000:])
+    assert CLASSIFICATION.measure(outputs, labels[9000:]) > 0.97 and np.mean(CLASSIFICATION.confidence(outputs)) > 0.8
+
+
+def test_smoothed_labels_do_not_make_a_rare_class_the_usual_answer():
+    task = CLASSIFICATION.judged_by("balanced-accuracy", Encoding(list("abc")), np.repeat([0, 1, 2], [5000, 5000, 5]))
+    outputs = torch.zeros(1, 3, requires_grad=True)
+    optimiser = torch.optim.Adam([outputs], 0.1)
+    for _ in range(300):
+        optimiser.zero_grad()
+        task.loss(outputs, torch.tensor([0])).sum().backward()
+        optimiser.step()
+    assert outputs.argmax() == 0

@@ -21,7 +21,7 @@ PLAIN_METRICS = {
     "regression": metrics.r2_score,
 }
 PLAIN_LOSSES = {
-    "classes": functional.cross_entropy,
+    "classes": lambda *pair: functional.cross_entropy(*pair, label_smoothing=0.1),
     "multi-label": lambda *pair: 3 * functional.binary_cross_entropy_with_logits(*pair),
     "regression": lambda *pair: 1.5 * functional.mse_loss(*pair),
 }

@@ -63,7 +63,10 @@ def test_a_head_learns_alone_and_then_with_its_network(task, network, least, dev
 
 
 @pytest.mark.parametrize("augmentation", ["none", "light", "strong"])
-def test_labels_move_with_their_pictures(augmentation, tiny_cnn):
+def test_labels_move_with_their_pictures(augmentation, tiny_cnn, monkeypatch):
+    monkeypatch.setattr(
+        "torchvision.transforms.v2.ColorJitter", lambda *_: lambda images: images
+    )  # colours tell the class
     schedule = Schedule(Recipe("gentle", 0), 0, augmentation, mirror=True)
     (images, masks), (same, boxes) = (
         trainer_of(tiny_cnn, task)()._model.training_batch(torch.tensor(PIXELS[:8]), LABELS[task][:8], schedule, 0, 1)
