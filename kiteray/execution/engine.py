@@ -5,7 +5,7 @@ import os
 import platform
 import uuid
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property, partial
@@ -134,10 +134,6 @@ class Engine:
     def table_key(self, network: Network, output: str) -> str:
         traced = ["traced"] if output in network.info.traced_outputs else []
         return key_of(network.key, output, self._settings.rendering, *traced)
-
-    def count_uncached(self, source: ModelSource, network: Network, output: str, images: Collection[str]) -> int:
-        """Count the images, given by their digests, whose features would have to be computed."""
-        return len(self._table(source, network, output).lacking(images))
 
     async def features(
         self,

@@ -65,10 +65,6 @@ class Deadline:
     def remaining(self) -> float:
         return self._budget - self.elapsed
 
-    def sooner(self, seconds: float) -> "Deadline":
-        """Make a deadline that has counted the same time, but ends so much earlier."""
-        return Deadline(self._budget - seconds, self._started)
-
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Count no time for as long as any such context is entered."""
@@ -107,12 +103,6 @@ class StageLoop:
     @property
     def failed(self) -> list[LeftOut]:
         return [LeftOut(model=name, reason=str(error)) for name, error in sorted(self.errors.items())]
-
-    async def run(
-        self, stages: Iterable[Stage[AnyCandidate, Any]], candidates: Sequence[AnyCandidate], reserve: Reserve = 0
-    ) -> bool:
-        """Take each stage's survivors to the next. Return False if the deadline, less `reserve`, came first."""
-        return await self.deadline.allows(self.through(stages, candidates), reserve)
 
     async def through(
         self, stages: Iterable[Stage[AnyCandidate, Any]], candidates: Sequence[AnyCandidate]

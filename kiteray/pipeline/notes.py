@@ -18,9 +18,11 @@ def search_notes(search: Search, test: Part, tested: Collection[str]) -> Iterato
         yield ENDINGS[search.ended]
     available = len(holdout.training) + len(holdout.validation) + holdout.unused
     if leader.learnt_from < available - len(holdout.validation):
-        is_limited = settings.max_images and holdout.unused and len(holdout.training) > 0.9 * settings.max_images
-        more = "--max-images" if is_limited else "--epochs" if search.ended == "limit" else "--budget"
-        advice = f"; a larger {more} would use more" if is_limited or search.ended != "converged" else ""
+        advice = ""
+        if settings.max_images and holdout.unused and len(holdout.training) > 0.9 * settings.max_images:
+            advice = "; a larger --max-images would use more"
+        elif leader.learnt_from < len(holdout.training) and search.ended in ("limit", "budget"):
+            advice = f"; a larger {'--epochs' if search.ended == 'limit' else '--budget'} would use more"
         yield f"The winner learnt from {leader.learnt_from:,} of the {available:,} images that it could{advice}."
     if len(test) < len(holdout.test):
         yield f"To keep to the budget, {len(test):,} of the {len(holdout.test):,} test images were used."
@@ -29,7 +31,7 @@ def search_notes(search: Search, test: Part, tested: Collection[str]) -> Iterato
     if unsuited := [name for name in search.runner.models if settings.recipes and not search.has_trials(name)]:
         yield f"Only a head is trained for {abbreviate(unsuited)}: no --recipe that was given suits it."
     if trials and not leader.snapshot.candidate.recipe:
-        yield "The winner is a head alone, since fine-tuning, as far as it went, did no better in validation."
+        yield "The winner is a head alone, since fine-tuning, as far as it went, was not expected to beat it."
     for candidate, reason in history.failures.items():
         if candidate.recipe:
             what = f"{search.in_words(candidate)}, at a rate of {candidate.recipe.learning_rate:g}"

@@ -95,7 +95,7 @@ async def _test_others(search: Search, test: Part, tested: list[Tested], notes: 
             model, info = runner.models[winner.model], await runner.info(winner)
             parts = (
                 search.holdout.training.prefix(head.images),
-                search.holdout.validation.prefix(search.costs.validation_images),
+                runner.validation,
             )
             notes.append(await audit_in_a_line(search.engine, model, info, search.holdout, parts))
     for rival in search.standings():

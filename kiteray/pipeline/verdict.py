@@ -14,7 +14,7 @@ def judge_ranking(results: list[FinetuneResult], task: Task) -> tuple[Outcome, s
     winner, first_pick = results[0], next(row for row in results if row.lead is None)
     take = name_the_winner(winner, task)
     if len(results) == 1:
-        return "unchecked", f"{take} No other model was trained, so the ranking was not put to the test."
+        return "unchecked", f"{take} No other model was tested, so the ranking was not put to the test."
 
     def lead(row: FinetuneResult) -> str:
         assert row.lead and row.lead.value is not None and row.lead.low is not None and row.lead.high is not None
@@ -25,7 +25,7 @@ def judge_ranking(results: list[FinetuneResult], task: Task) -> tuple[Outcome, s
         return "overturned", f"The ranking did not hold. {take} Against {first_pick.name} that is {lead(winner)}."
     if ahead:
         return "tied", (
-            f"The ranking is in doubt. {take} It won on the validation images, but on the test images "
+            f"The ranking is in doubt. {take} It was chosen before the test, but on the test images "
             f"{ahead[0].name} is {lead(ahead[0])} against {first_pick.name}."
         )
     if winner is first_pick and first_pick.rank != 1:
@@ -40,7 +40,7 @@ def judge_ranking(results: list[FinetuneResult], task: Task) -> tuple[Outcome, s
         return "held", f"{held} {take}"
     doubt = "The choice is in doubt." if winner.lead and (winner.lead.high or 0) < 0 else "It is too close to call."
     return "tied", (
-        f"{doubt} {take} It won on the validation images, and on the test images it is "
+        f"{doubt} {take} It was chosen before the test, and on the test images it is "
         f"{lead(winner)} against {first_pick.name}, which was ranked higher."
     )
 
@@ -64,7 +64,7 @@ def compare_with_rivals(tied: Sequence[FinetuneResult], ahead: Sequence[Finetune
     """Say how sure the choice is. `tied` and `ahead` are the rivals that the test images put level and in front."""
     sentences = []
     if ahead:
-        sentences.append(f"It won on the validation images, but {abbreviate(map(in_words, ahead), 3)} tested better.")
+        sentences.append(f"It was chosen before the test, but {abbreviate(map(in_words, ahead), 3)} tested better.")
     if tied:
         sentences.append(f"The test images cannot tell it from {abbreviate(map(in_words, tied), 3)}.")
     if rivals and not sentences:

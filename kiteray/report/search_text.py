@@ -8,6 +8,7 @@ ENDINGS: dict[Ending, str] = {
     "budget": "The search ended because its budget was spent. A larger --budget goes on from these trials.",
     "converged": "The search ended before its budget, because more training had stopped helping.",
     "limit": "The search ended before its budget, because the leader had reached the limit of --epochs.",
+    "failed": "The search ended because its best trial could not go on. The winner is that trial as it stood before.",
 }
 
 

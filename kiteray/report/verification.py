@@ -28,7 +28,8 @@ class Verification(VerificationData):
         target, images: How the target was read, and the numbers of training, validation and test images.
         failed, notes: The models that failed, with their reasons, and what else a reader should know.
         steps, seconds: The training steps that were taken and not found in the cache, and the whole time.
-        ended: Why the search ended: its `budget` was spent, it had `converged`, or it reached the `limit` of epochs.
+        ended: Why the search ended: its `budget` was spent, it had `converged`, it reached the `limit` of epochs, or
+            its leader `failed` to go on.
         learnt_from, is_refitted: How many different images the tested winner was trained on, and whether the saved
             file then went on with the test images too.
         format, run_id, settings, versions: The document's version, the run, and what repeats this verification.

@@ -15,7 +15,7 @@ CLASSIFIER_FORMAT = 2
 DENSE_FORMAT = 3  # a winner whose head reads feature maps; the others keep the format that earlier releases open
 
 Outcome = Literal["held", "tied", "overturned", "unchecked"]
-Ending = Literal["budget", "converged", "limit"]
+Ending = Literal["budget", "converged", "limit", "failed"]
 
 
 class Round(BaseModel):
@@ -127,7 +127,7 @@ class VerificationData(BaseModel):
     steps: int
     seconds: float
     ended: Ending | None = None
-    """Whether the budget was spent, more training had stopped helping, or `epochs` was reached."""
+    """Whether the budget was spent, more training had stopped helping, `epochs` was reached, or the leader failed."""
     learnt_from: int | None = None
     """How many different images the tested winner was trained on."""
     is_refitted: bool = False

@@ -55,9 +55,19 @@ class History:
             return False
         return snapshot.risk.value > heads[0].risk.value + RUINOUS + 2 * snapshot.risk.noise
 
+    def is_in_doubt(self, candidate: Candidate) -> bool:
+        """Whether a trial's latest validation is clearly worse than its head's first, or than one of its own."""
+        if not (candidate.recipe and (latest := self.latest(candidate))):
+            return False
+        others = *self.snapshots.get(candidate.head, [])[:1], *self.snapshots[candidate]
+        return (
+            self.is_ruined(latest)
+            or latest.risk.value > min(each.risk.value for each in others) + 3 * latest.risk.noise
+        )
+
     def can_go_on(self, candidate: Candidate) -> bool:
         """Whether a candidate is worth more work. A failure also rules out the same recipe in a costlier form."""
-        if {candidate, candidate.head} & self.failures.keys():
+        if candidate in self.failures or (candidate.head in self.failures and candidate.head not in self.snapshots):
             return False
         if (latest := self.latest(candidate)) or not (recipe := candidate.recipe):
             return not (latest and latest.images >= RECOVERY_IMAGES and self.is_ruined(latest))

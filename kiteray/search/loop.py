@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
 from typing import Any
 
 from kiteray.data.holdout import Holdout
@@ -27,6 +28,7 @@ from kiteray.store.checkpoints import MissingCheckpoint
 OVERRUN_SHARE = 0.03  # of the budget, which late work may take before it is cancelled
 MOST_LOST_CHECKPOINTS = 3
 REFIT_EPOCHS = 2
+MOST_VALIDATED_AGAIN = 3
 
 
 class Search:
@@ -48,8 +50,11 @@ class Search:
         self._candidates = [own for each, info in shortlist.items() for own in candidates_of(each.name, info, settings)]
         self._priors = priors_of(shortlist)
         keys = {each.name: self.runner.key(each, info) for each, info in shortlist.items()}
-        self._records = TrialRecords(engine.cache, keys, holdout, engine.machine)
-        self.history = self._records.restore(self._candidates, most_images(self._limits, self.costs.batch))
+        self._records = TrialRecords(engine.cache, keys, holdout.training, self.runner.validation, engine.machine)
+        self.history, self._unvalidated = self._records.restore(
+            self._candidates, most_images(self._limits, self.costs.batch)
+        )
+        self._running: dict[asyncio.Task[bool], Candidate] = {}
         self._lost_checkpoints = 0
         self._choosing = asyncio.Lock()
         self.leader: Trained | None = None
@@ -109,6 +114,9 @@ class Search:
         return Policy(self._candidates, self.history, forecast, self.costs, self._limits, self.loop.deadline.remaining)
 
     async def _search_and_finish(self) -> None:
+        for trial in sorted(self._unvalidated, key=lambda each: each.risk.value)[:MOST_VALIDATED_AGAIN]:
+            with suppress(ModelError):  # it then starts again
+                self.history.add(await self.runner.validate_again(trial))
         if resumed := [each for each in self.history.snapshots.values() if each[-1].steps]:
             self.loop.observer.plan("Resuming", f"{len(resumed)} trial{'s' * (len(resumed) > 1)} of an earlier run")
         await self._choose_leader()
@@ -120,7 +128,7 @@ class Search:
                 return
 
     async def _search(self) -> None:
-        running: dict[asyncio.Task[bool], Candidate] = {}
+        running = self._running
         try:
             while True:
                 while len(running) < self.engine.executor.layout.trials:
@@ -134,6 +142,7 @@ class Search:
                     task.result()
         finally:
             await cancel(running)
+            running.clear()
 
     def _must_finish(self, running: Mapping[Any, Candidate]) -> bool:
         """Whether the leader has had its last piece, and has no time to wait for other work."""
@@ -151,8 +160,12 @@ class Search:
         self.history.add(trained.snapshot)
         self.loop.observer.plan("Trial", self._standing(trained.snapshot))
         await self._choose_leader(trained)
-        self._records.keep(self.history.snapshots[candidate])
-        self.engine.cache.checkpoints.trim([each.checkpoint for each in (trained.snapshot, *self.standings()[:2])])
+        if own := self.history.snapshots.get(candidate):
+            self._records.keep(own)
+        in_use = [
+            each[-1] for key, each in self.history.snapshots.items() if not key.recipe or key in self._running.values()
+        ]
+        self.engine.cache.checkpoints.trim([each.checkpoint for each in (*in_use, *self.standings()[:2])])
 
     async def _train(self, work: Work) -> Trained:
         candidate, costs, deadline = work.candidate, self.costs, self.loop.deadline
@@ -171,7 +184,7 @@ class Search:
 
     async def _finish(self, work: Work, follows_the_clock: bool) -> None:
         candidate, start = work.candidate, self.history.snapshots[work.candidate][-1]
-        self.loop.observer.plan("Finish", f"{self.in_words(candidate)}, on the validation images too")
+        self.loop.observer.plan("Finish", self.in_words(candidate))
         seconds = self._until(self.loop.deadline.elapsed + self._policy().training_seconds(candidate))
         images = work.images
         if follows_the_clock and candidate.recipe:  # steps may be quicker than was measured, with all of a node's cores
@@ -196,6 +209,8 @@ class Search:
                     self.loop.observer.plan("Leader", self._standing(best))
                     return
                 except ModelError as error:  # a model that cannot be saved cannot win
+                    if not isinstance(error, MissingCheckpoint):
+                        self.history.snapshots.pop(best.candidate, None)
                     self._record_failure(best.candidate, error)
                     self.history.snapshots.pop(best.candidate, None)
 
@@ -223,7 +238,7 @@ class Search:
         if candidate.recipe:
             if str(error) != DIVERGED:
                 self.loop.observer.warn(f"{self.in_words(candidate)} failed: {error}")
-        elif candidate.size == self.costs.models[candidate.model].size:
+        elif candidate.size == self.costs.models[candidate.model].size and candidate not in self.history.snapshots:
             untried = (each for each in self._candidates if each.model == candidate.model and not each.recipe)
             self.history.failures |= {each: str(error) for each in untried if each not in self.history.snapshots}
             self.loop.fail(candidate.model, error)

@@ -14,7 +14,7 @@ import numpy as np
 
 from kiteray.results.verification import Ending
 from kiteray.search.candidates import Candidate
-from kiteray.search.costs import Costs
+from kiteray.search.costs import SAFETY, Costs
 from kiteray.search.forecast import Forecast, Work
 from kiteray.search.history import LEAST_GAIN, History, Snapshot
 
@@ -90,7 +90,9 @@ class Policy:
 
     def finish(self, saved: Snapshot | None = None) -> Finish:
         """Choose the validated candidate to finish, unless none can end better than the model that is `saved`."""
-        sound = [each for each, own in self.history.snapshots.items() if not self.history.is_ruined(own[-1])]
+        sound = [
+            each for each in self.history.snapshots if not self.history.is_in_doubt(each)
+        ]  # a finish is not validated
         works = self._eligible([Work(each, images) for each in sound if (images := self._reach(each))])
         work = min(works, key=self.forecast.mean, default=None)
         if work and saved and saved.candidate != work.candidate:
@@ -99,6 +101,8 @@ class Policy:
                 work = None
         if not (candidate := work.candidate if work else saved and saved.candidate):
             return Finish(None, "budget")
+        if candidate.recipe and not self.history.can_go_on(candidate):
+            return Finish(None, "failed")
         reach = self._reach(candidate)
         if reach < self._reach(candidate, math.inf) or (not candidate.recipe and self._is_short_of_time()):
             return Finish(work, "budget")
@@ -164,7 +168,11 @@ class Policy:
             return 0
         if not candidate.recipe:
             have = have or limits.head_images
-            return have if costs.task.reads_maps else int(min(limits.all_images, have + left / costs.image(candidate)))
+            return (
+                have
+                if costs.task.reads_maps
+                else int(min(limits.all_images, have + left / costs.image(candidate) / SAFETY))
+            )
         more = (left - (0 if have else costs.overhead(candidate))) / costs.image(candidate)
         if have + more < min(LEAST_STEPS * costs.batch, self._most_images) or more < costs.batch:
             return 0
@@ -195,7 +203,8 @@ class Policy:
         wanted = max(first, (3 if have < 4 * first else 2) * have, have + worthwhile / 2 * costs.has_gpu)
         wanted = min(wanted, have + max(MOST_PIECE_SECONDS / costs.image(candidate), worthwhile))
         images = int(min(wanted, (TRUNK_SHARE if have else FIRST_PIECE_SHARE) * reach))
-        if have and images < int(wanted) and images - have < max(worthwhile, have / 2):
+        least = have / 4 if self.history.is_in_doubt(candidate) else max(worthwhile, have / 2)
+        if have and images < int(wanted) and images - have < least:
             return None
         return Work(candidate, max(have + costs.batch, images // costs.batch * costs.batch))
 

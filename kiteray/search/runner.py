@@ -55,7 +55,7 @@ class Runner:
     ) -> None:
         """Only the first `validation_images` are validated on."""
         self._engine, self._holdout, self._settings, self._run_id = engine, holdout, settings, run_id
-        self._validation, self._pixels = holdout.validation.prefix(validation_images), PixelStore(engine)
+        self.validation, self._pixels = holdout.validation.prefix(validation_images), PixelStore(engine)
         self._batch = holdout.task.batch_on(bool(engine.executor.layout.gpus))
         self.models = {model.name: model for model in shortlist}
         self._infos = {Candidate(each.name, info.preprocessing.geometry.size): info for each, info in shortlist.items()}
@@ -78,7 +78,7 @@ class Runner:
         """Fit a head to the first training images, and validate it."""
         training = self._holdout.training.prefix(images)
         if not self._holdout.task.reads_maps:
-            checkpoint, outputs = await self._fit_linear(candidate, training, self._validation, False)
+            checkpoint, outputs = await self._fit_linear(candidate, training, self.validation, False)
         else:
             state = await self._state(candidate)
             pixels, [own] = await self._pixels.images(state.info.preprocessing.geometry, training)
@@ -86,18 +86,25 @@ class Runner:
             weights = await self._call(candidate, state, "fit_head", steps, pixels, own)
             checkpoint = await self._store(weights)
             state = replace(state, head=MapHead(len(self._holdout.encoding.names), weights))
-            outputs = await self._predict(candidate, state, self._validation)
+            outputs = await self._predict(candidate, state, self.validation)
         return Trained(self._validated(candidate, len(training), outputs, checkpoint), len(training))
 
     async def train(self, start: Snapshot, candidate: Candidate, images: int, seconds: Callable[[], float]) -> Trained:
         """Go on from a trial's snapshot or its head's until it has taken so many images, or the `seconds` are up."""
         training, have = self._holdout.training, start.images if start.candidate == candidate else 0
         order = batch_rows(len(training), self._settings.seed, have, images - have)
-        segment = await self._take(start, candidate, training, order, seconds, (1, 1), self._validation)
+        segment = await self._take(start, candidate, training, order, seconds, (1, 1), self.validation)
         snapshot = self._validated(candidate, have + segment.steps * self._batch, segment.outputs, segment.checkpoint)
         taken = round(segment.steps * segment.step_seconds, 3)
         snapshot = replace(snapshot, steps=snapshot.images // self._batch, seconds=taken, halvings=segment.halvings)
         return Trained(snapshot, min(snapshot.images, len(training)), segment.model_file)
+
+    async def validate_again(self, trial: Snapshot) -> Snapshot:
+        """Give an earlier run's snapshot of a trial with this run's validation."""
+        new = self._validated(
+            trial.candidate, trial.images, await self.outputs(Trained(trial, 0), self.validation), None
+        )
+        return replace(trial, metrics=new.metrics, risk=new.risk)
 
     async def finish(self, start: Snapshot, images: int, seconds: Callable[[], float]) -> Trained:
         """Train a candidate on the validation images too, up to so many images, and let a trial's rate fall to zero."""
@@ -121,8 +128,7 @@ class Runner:
         """Go on from the tested model, with the test images too."""
         start, (training, validation, test) = tested.snapshot, self._holdout.parts
         if not start.candidate.recipe:
-            known = training.prefix(max(1, tested.learnt_from - len(validation)))
-            return await self._widen_head(start, [known, validation, test], math.inf)
+            return await self._widen_head(start, [training.prefix(start.images), validation, test], math.inf)
         part = Part.joined([training, validation, test])
         order = self._order(part, len(part) - len(test), max(self._batch, images))
         start, rates = replace(start, checkpoint=None), (REFIT_RATE, 0)
@@ -157,7 +163,7 @@ class Runner:
         task, settings = self._holdout.task, self._settings
         features = self._engine.table_key(Network(info), model.output)
         data = task.name, task.metric.name, self._holdout.encoding.names, self._holdout.training.prefix(self._batch).key
-        schedule = settings.seed, settings.augmentation, settings.mirror, self._batch
+        schedule = settings.seed, settings.augmentation, settings.mirror, bool(self._engine.executor.layout.gpus)
         return key_of("trials", REVISION, features, data, schedule)
 
     async def _fit_linear(
@@ -176,12 +182,11 @@ class Runner:
             return Trained(start, start.images)
         training, validation, *others = parts
         if images < len(training) + len(validation):
-            validation = self._validation  # their features are at hand
+            validation = self.validation  # their features are at hand
             training = training.prefix(max(start.images, int(images) - len(validation)))
-        training = Part.joined([training, *others])
-        checkpoint, _ = await self._fit_linear(start.candidate, training, validation, True)
-        used = len(training) + len(validation)
-        return Trained(replace(start, images=used, checkpoint=checkpoint), used)
+        checkpoint, _ = await self._fit_linear(start.candidate, Part.joined([training, *others]), validation, True)
+        snapshot = replace(start, images=len(training), checkpoint=checkpoint)
+        return Trained(snapshot, sum(map(len, (training, validation, *others))))
 
     async def _take(
         self,
@@ -202,7 +207,8 @@ class Runner:
         state = replace(state, step=0 if model_file else start.steps, checkpoint=model_file, halvings=start.halvings)
         checkpoint, steps, spent = None if is_new else start.checkpoint, 0, 0.0
         batches, geometry = order[: len(order) // self._batch * self._batch], state.info.preprocessing.geometry
-        for own, first, last in _split(batches.reshape(-1, self._batch), most_at_once(geometry)):
+        calls, allowed = list(_split(batches.reshape(-1, self._batch), most_at_once(geometry))), seconds()
+        for own, first, last in calls:
             rows, places = np.unique(own, return_inverse=True)
             held_out = [validation] if validation and last == 1 else []
             pixels, [training, *checked] = await self._pixels.images(geometry, part.take(rows), *held_out)
@@ -229,6 +235,8 @@ class Runner:
                 spent + segment.steps * segment.step_seconds,
             )
             state = replace(state, step=state.step + segment.steps, checkpoint=None, halvings=segment.halvings)
+        # All but one call's loading and decoding grows with the steps, so it counts as theirs.
+        spent += max(0, allowed - seconds() - spent) * (1 - 1 / len(calls))
         return segment._replace(steps=steps, step_seconds=spent / steps)
 
     def _order(self, part: Part, seen: int, count: int) -> np.ndarray:
@@ -247,7 +255,7 @@ class Runner:
     def _validated(self, candidate: Candidate, images: int, outputs: np.ndarray, checkpoint: Any) -> Snapshot:
         if not np.isfinite(outputs).all():
             raise ModelError(DIVERGED)
-        task, labels = self._holdout.task, self._validation.labels
+        task, labels = self._holdout.task, self.validation.labels
         return Snapshot(candidate, images, task.evaluate(outputs, labels), task.risk(outputs, labels), checkpoint)
 
     async def _state(self, candidate: Candidate, head: Snapshot | None = None) -> TrainState:

@@ -1,5 +1,6 @@
 """The costs and the limits that a search starts with, from the hardware, the holdout and the time left."""
 
+import math
 from collections.abc import Mapping
 
 from kiteray.data.holdout import Holdout
@@ -11,9 +12,9 @@ from kiteray.search.heads import first_head_images
 from kiteray.search.policy import FIRST_ANSWER_SHARE, Limits
 from kiteray.settings import VerifySettings
 
-USUAL_HELD_OUT, LEAST_IMAGES = 200, 32
+USUAL_HELD_OUT, LEAST_HELD_OUT, LEAST_IMAGES = 200, 25, 32
 # Shares of the time left: for one pass over all the images, and for one over the usual number.
-VALIDATION_SHARES, TEST_SHARES = (0.015, 0.06), (0.06, 0.15)
+VALIDATION_SHARES, TEST_SHARES = (0.02, 0.08), (0.08, 0.2)
 SPARE_SHARE = 0.025
 
 
@@ -48,7 +49,9 @@ def size_the_search(
         freely, if_need_be = (
             share * seconds / (costs.forward(heads[0]) + decoding + task.judging_seconds) for share in shares
         )
-        return int(min(images, max(freely, min(USUAL_HELD_OUT, if_need_be), LEAST_IMAGES)))
+        most = max(freely, min(USUAL_HELD_OUT, if_need_be), LEAST_HELD_OUT)
+        # In doublings, so that a repeat is likely to validate on the same images.
+        return images if most >= images else LEAST_HELD_OUT << int(math.log2(most / LEAST_HELD_OUT))
 
     costs.validation_images = affordable(len(holdout.validation), VALIDATION_SHARES)
     costs.test_images = affordable(len(holdout.test), TEST_SHARES)

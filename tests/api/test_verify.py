@@ -211,3 +211,16 @@ def test_multi_label_and_regression_targets_are_trained_and_predicted_in_their_o
     flags = [[name in tags for name in model.classes] for tags in test.tags]
     assert average_precision_score(flags, logits) == pytest.approx(value, 1e-3)
     assert model.predict(test.path) == [list(np.compress(row > 0, model.classes)) for row in logits]
+
+
+def test_a_trial_is_validated_anew_on_other_images_and_outlives_a_shorter_run(data, tiny_cnn, tmp_path):
+    own, brief = shutil.copytree(data, tmp_path / "data"), {"method": "full", "recipes": "live", **HERE}
+    make_shapes(own / "val", range(50, 55))
+    ranking = kiteray.rank(own, tiny_cnn, **SMALL, **HERE)
+    [first] = kiteray.verify(ranking, epochs=20, **brief).trials
+    kiteray.verify(ranking, epochs=1, **brief)
+    shutil.rmtree(own / "val")
+    make_shapes(own / "val", range(60, 66))
+    [again] = kiteray.verify(ranking, epochs=20, **brief).trials
+    assert again.rounds[0].steps == first.rounds[-1].steps
+    assert again.rounds[0].validation_loss != first.rounds[-1].validation_loss

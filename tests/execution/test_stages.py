@@ -21,7 +21,7 @@ async def place(model, count):
 def test_a_failure_is_recorded_once_and_only_survivors_go_on():
     loop = StageLoop(Deadline(None), Observer())
     stages = [Stage("First", place, survivors=lambda results: list(results)[1:]), Stage("Second", place)]
-    assert asyncio.run(loop.run(stages, MODELS))
+    assert asyncio.run(loop.deadline.allows(loop.through(stages, MODELS)))
     assert [list(stage.results.values()) for stage in stages] == [[0, 2, 3], [2, 3]]
     assert [(each.model, each.reason) for each in loop.failed] == [("b", "it is broken")]
 
@@ -38,6 +38,6 @@ def test_the_deadline_less_the_reserve_cancels_a_stage_and_keeps_what_it_had(clo
                 cancelled.append(model)
 
     loop, stages = StageLoop(Deadline(60), Observer()), [Stage("First", stall_at_the_last), Stage("Second", place)]
-    assert not asyncio.run(loop.run(stages, MODELS, reserve=10))
+    assert not asyncio.run(loop.deadline.allows(loop.through(stages, MODELS), reserve=10))
     assert (list(stages[0].results), stages[0].is_complete, stages[1].results) == (MODELS[:3], False, {})
     assert cancelled == MODELS[3:] and loop.deadline.remaining == 10

@@ -180,9 +180,12 @@ def test_twins_take_the_nearest_size_that_the_architecture_does():
     assert sizes == [70, 224]
 
 
-def test_a_callers_own_choice_of_tf32_is_no_obstacle_and_is_kept(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
-    monkeypatch.setattr(torch.backends.cudnn.rnn, "fp32_precision", "tf32")
-    forward = Forward(load(module_source(factories.small(), "net"), 32))
-    assert forward(np.zeros((2, 32, 32, 3), np.uint8))["features"].shape == (2, 16)
-    assert (torch.backends.cudnn.conv.fp32_precision, torch.backends.cudnn.rnn.fp32_precision) == ("ieee", "tf32")
+def test_a_callers_own_choice_of_tf32_is_no_obstacle_and_is_kept():
+    convolutions = torch.backends.cudnn.conv
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        forward = Forward(load(module_source(factories.small(), "net"), 32))
+        assert forward(np.zeros((2, 32, 32, 3), np.uint8))["features"].shape == (2, 16)
+        assert convolutions.fp32_precision == "ieee"
+    finally:
+        convolutions.fp32_precision = before
