@@ -13,7 +13,7 @@ import json  # noqa: E402
 import math  # noqa: E402
 import sys  # noqa: E402
 
-import timm  # noqa: E402
+import timm.optim  # noqa: E402
 import torch  # noqa: E402
 from torchvision.datasets import ImageFolder  # noqa: E402
 from torchvision.transforms import v2  # noqa: E402

@@ -100,8 +100,9 @@ class Forecast:
         candidate, images = work
         progress = self._progress(images, candidate.recipe.new_head) if candidate.recipe else 0
         yield from ((EXPECTED, -1.4), ("level", 1.2), (DISTANCE, 0.4), (work, 0.05 if candidate.recipe else 0.02))
-        kept = 1 - 0.5 * min(progress, 1)  # training evens models out
-        yield EXPECTED, kept * self._priors[candidate.model].handicap
+        prior = self._priors[candidate.model]
+        kept = 1 - 0.5 * min(progress, 1) * (prior.gain == 1)  # only large pretraining makes up for a poor head
+        yield EXPECTED, kept * prior.handicap
         yield candidate.model, kept * 0.2
         yield from _size_terms(candidate)
         if candidate.recipe:
