@@ -24,7 +24,8 @@ USUAL_HEAD_IMAGES, USUAL_TRIAL_IMAGES, FIRST_TRIAL_IMAGES = 256, 2000, 400
 FITTED_HEAD_EPOCHS, NEW_HEAD_EPOCHS = 4, 12  # after which a trial has had most of its gain
 NEW_HEAD_IMAGES = 450
 # What the usual trial takes off its head's risk: on an average target, and more for each unit of distance.
-GAINS = {"fitted head": (0.9, 0.0), "new head": (0.74, 0.4), "live statistics": (0.55, 0.6)}
+GAINS = {"fitted head": (0.8, 0.0), "new head": (0.58, 0.4), "live statistics": (0.4, 0.6)}
+FINISHING_GAIN = 0.15
 
 Terms = Iterator[tuple[Hashable, float]]
 
@@ -34,6 +35,8 @@ class Work(NamedTuple):
 
     candidate: Candidate
     images: int
+    is_finished: bool = False
+    """Whether a trial has also had its cool-down, and the validation images."""
 
 
 class Prior(NamedTuple):
@@ -97,7 +100,7 @@ class Forecast:
         return self._sums[work]
 
     def _terms(self, work: Work) -> Terms:
-        candidate, images = work
+        candidate, images, _ = work
         progress = self._progress(images, candidate.recipe.new_head) if candidate.recipe else 0
         yield from ((EXPECTED, -1.4), ("level", 1.2), (DISTANCE, 0.4), (work, 0.05 if candidate.recipe else 0.02))
         prior = self._priors[candidate.model]
@@ -106,27 +109,27 @@ class Forecast:
         yield candidate.model, kept * 0.2
         yield from _size_terms(candidate)
         if candidate.recipe:
-            yield from self._training_terms(candidate, images, progress)
+            yield from self._training_terms(work, progress)
         elif not self._reads_maps:
             more = math.log(images / min(USUAL_HEAD_IMAGES, self._training_images))
             yield from ((EXPECTED, -0.3 * math.log1p(more) if more > 0 else -0.3 * more), ("more images", 0.08 * more))
 
-    def _training_terms(self, candidate: Candidate, images: int, progress: float) -> Terms:
-        recipe = candidate.recipe
+    def _training_terms(self, work: Work, progress: float) -> Terms:
+        candidate, recipe = work.candidate, work.candidate.recipe
         assert recipe
         kind = "live statistics" if recipe.live_statistics else "new head" if recipe.new_head else "fitted head"
         usual, with_distance = GAINS[kind]
         frozen = (1 - recipe.trained_share) ** 2
         gain = progress * self._priors[candidate.model].gain * (MAP_GAIN if self._reads_maps else 1)
-        yield EXPECTED, -gain * (usual - 0.3 * frozen)
+        yield EXPECTED, -gain * (usual - 0.45 * frozen + FINISHING_GAIN * work.is_finished)
         yield DISTANCE, -gain * (with_distance - 0.4 * frozen)
-        yield from (("gain", 0.25 * gain), (("gain", kind), 0.1 * gain), ("frozen layers", 0.15 * frozen * gain))
+        yield from (("gain", 0.35 * gain), (("gain", kind), 0.08 * gain), ("frozen layers", 0.15 * frozen * gain))
         yield ("gain", candidate.model), 0.06 * gain
         yield ("gain", candidate.model, recipe.kind), 0.04 * gain
         yield candidate, 0.03 * gain
         if recipe.new_head and not self._reads_maps:
-            lag = math.exp(-images / NEW_HEAD_IMAGES)
-            yield from ((EXPECTED, 1.5 * lag), ("lag", 1.2 * lag), (("lag", candidate), 0.7 * lag))
+            lag = math.exp(-work.images / NEW_HEAD_IMAGES)
+            yield from ((EXPECTED, 1.5 * lag), (work, lag))  # how long it lags tells nothing of how it will end
 
     def _progress(self, images: int, new_head: bool) -> float:
         """Give a trial's gain as a share of the usual one. It grows with the logarithm, and ends after some epochs."""

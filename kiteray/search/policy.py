@@ -24,6 +24,7 @@ MOST_PIECE_SECONDS = 600  # the most that a killed run loses of a trial
 LEAST_PIECE_OVERHEADS = 4
 LEAST_STEPS = 8  # that are worth starting a trial for, unless the user's limit is lower
 FIRST_ANSWER_SHARE = 0.25  # of the time left
+EXPLORING_SHARE = 0.4  # of the search's time
 REFIT_SHARE = 0.15
 CONTENDERS = 24
 OUTCOMES = np.array([-1.53, -0.89, -0.49, -0.16, 0.16, 0.49, 0.89, 1.53]) / 0.92  # a standard normal in eighths
@@ -31,13 +32,15 @@ OUTCOMES = np.array([-1.53, -0.89, -0.49, -0.16, 0.16, 0.49, 0.89, 1.53]) / 0.92
 
 @dataclass(frozen=True)
 class Limits:
-    """What a search may use, other than time."""
+    """What a search may use."""
 
     training_images: int
     all_images: int
     """The training and the validation images."""
     head_images: int
     """Those that a first head is fitted to."""
+    seconds: float
+    """All that the search has."""
     epochs: float | None = None
     prefers_trials: bool = False
     """Whether a head alone may win only for want of a trial."""
@@ -70,7 +73,7 @@ class Policy:
             return self._first_answer(running)
         if not (contenders := self._contenders()):
             return None
-        leader = min(contenders, key=lambda each: self.forecast.mean(Work(each, self._reach(each))))
+        leader = min(contenders, key=lambda each: self.forecast.mean(Work(each, self._reach(each), True)))
         is_spare = bool({leader, leader.head} & {*running})  # then other work takes nothing from the leader
         own = None if is_spare else self._piece(leader)
         # Once the leader has converged, a gain is worth seeking only if the validation images could show it.
@@ -79,8 +82,12 @@ class Policy:
             LEAST_GAIN / 2 if is_open else max(LEAST_GAIN, self.forecast.noise / 2)
         )
         can_show_more = not ((latest := self.history.latest(leader)) and latest.risk.is_least and not own)
-        options = dict.fromkeys(each for contender in contenders for each in (contender, contender.head))
-        works = [work for each in options if can_show_more and (work := self._piece(each)) and work != own]
+        options = [*contenders, *(each.head for each in contenders if each.head not in self.history.snapshots)]
+        if is_open and not is_spare and self._is_committed():
+            options = []
+        works = [
+            work for each in dict.fromkeys(options) if can_show_more and (work := self._piece(each)) and work != own
+        ]
         values = {work: self._value(work, contenders, is_spare) for work in works if self._is_free(work, running)}
         best = min(values, key=values.__getitem__, default=None)
         chosen = best if best and values[best] < to_beat else own or next(self._untried(leader, running), None)
@@ -93,7 +100,7 @@ class Policy:
         sound = [
             each for each in self.history.snapshots if not self.history.is_in_doubt(each)
         ]  # a finish is not validated
-        works = self._eligible([Work(each, images) for each in sound if (images := self._reach(each))])
+        works = self._eligible([Work(each, images, True) for each in sound if (images := self._reach(each))])
         work = min(works, key=self.forecast.mean, default=None)
         if work and saved and saved.candidate != work.candidate:
             is_barred = self.limits.prefers_trials and saved.candidate.recipe and not work.candidate.recipe
@@ -138,10 +145,23 @@ class Policy:
 
     def _contenders(self) -> list[Candidate]:
         """List the candidates that can end best in the time left, if all goes well for them."""
-        works = self._eligible([Work(each, images) for each in self.candidates if (images := self._reach(each))])
+        candidates = list(self.history.snapshots) if self._is_committed() else self.candidates
+        works = self._eligible([Work(each, images, True) for each in candidates if (images := self._reach(each))])
         hopes = {work.candidate: self.forecast.mean(work) - self.forecast.deviation(work) for work in works}
         best = sorted(hopes, key=hopes.__getitem__)[:CONTENDERS]
         return list(dict.fromkeys([*best, *(each for each in hopes if each in self.history.snapshots)]))
+
+    def _is_committed(self) -> bool:
+        """Whether a trial is still gaining, and so much of the time has gone that the rest is the leader's.
+
+        An untried candidate always looks promising after a poor validation, and late changes leave none well trained.
+        """
+        history = self.history
+        trials = [
+            each for each in history.snapshots if each.recipe and self._reach(each) and not history.is_in_doubt(each)
+        ]
+        is_late = self.seconds < (1 - EXPLORING_SHARE) * self.limits.seconds
+        return is_late and not all(map(self._has_converged, trials))
 
     def _eligible(self, works: list[Work]) -> list[Work]:
         return [work for work in works if work.candidate.recipe and self.limits.prefers_trials] or works
@@ -149,7 +169,7 @@ class Policy:
     def _value(self, work: Work | None, contenders: Sequence[Candidate], is_spare: bool = False) -> float:
         """Give the final risk to expect if this work comes next, and the contender that then looks best is finished."""
         left = self.seconds - (self._seconds_of(work) if work and not is_spare else 0)
-        ends = [Work(each, images) for each in contenders if (images := self._reach(each, left, work))]
+        ends = [Work(each, images, True) for each in contenders if (images := self._reach(each, left, work))]
         if not ends:
             return math.inf
         means, shifts = self.forecast.after_seeing(work, ends)
@@ -217,7 +237,9 @@ class Policy:
 
         tried = {kind(each) for each in (*self.history.snapshots, *self.history.failures, *running)}
         works = [work for each in self.candidates if kind(each) not in tried and (work := self._piece(each))]
-        for work in sorted(works, key=lambda work: self.forecast.mean(work._replace(images=self._reach(work[0])))):
+        for work in sorted(
+            works, key=lambda work: self.forecast.mean(Work(work.candidate, self._reach(work.candidate), True))
+        ):
             is_spare = self._reach(leader, self.seconds - 2 * self._seconds_of(work)) == self._reach(leader, math.inf)
             if is_spare and self._is_free(work, running):
                 yield work

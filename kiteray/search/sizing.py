@@ -63,6 +63,7 @@ def size_the_search(
         len(holdout.training),
         len(holdout.training) + len(holdout.validation),
         images,
+        seconds,
         settings.epochs,
         prefers_trials=settings.method == "full",
         tries_each_recipe=bool(settings.recipes or settings.learning_rates),

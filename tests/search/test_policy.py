@@ -29,34 +29,35 @@ CANDIDATES = [
 ]
 
 
-def true_risk(candidate, images, is_far):
+def true_risk(work, is_far, gains=1):
     """Photographs reward pixels, and far from them only a new head over all layers gains much."""
+    candidate, images, is_finished = work
     risk = (-0.8 if is_far else -1.2 + 0.35 * ((128 / candidate.size) ** 1.3 - 1)) + PRIORS[candidate.model].handicap
     if not (recipe := candidate.recipe):
         return risk - 0.2 * math.log(images / 256)
     progress = math.log1p(min(images, 6000) / 400) / math.log(6)
     gain = (0.5 + recipe.trained_share if recipe.new_head else 0.6) if is_far else 0.6 if recipe.new_head else 0.8
-    return risk - gain * progress + 1.2 * recipe.new_head * math.exp(-images / 400)
+    return risk - gains * gain * progress - 0.1 * is_finished + 1.2 * recipe.new_head * math.exp(-images / 400)
 
 
-def replay(seconds, is_far, seed=0, epochs=None):
+def replay(seconds, is_far, seed=0, epochs=None, gains=1):
     """Return the work that was done, the finish, and the seconds that are left after it."""
-    history, generator, done = History(), np.random.default_rng(seed), []
+    budget, history, generator, done = seconds, History(), np.random.default_rng(seed), []
     costs = Costs(
         dict(MODELS), CLASSIFICATION, 10, validation_images=160, test_images=200, spare_seconds=0.025 * seconds
     )
 
     def policy():
         forecast = Forecast(PRIORS, history, 640, reads_maps=False)
-        return Policy(CANDIDATES, history, forecast, costs, Limits(640, 800, 256, epochs), seconds)
+        return Policy(CANDIDATES, history, forecast, costs, Limits(640, 800, 256, budget, epochs), seconds)
 
     def learning(work):
         return (work.images - history.images(work.candidate)) * costs.image(work.candidate)
 
     while work := policy().next_work():
         seconds -= costs.overhead(work.candidate) + learning(work)
-        risk = Risk(true_risk(*work, is_far) + generator.normal(0, 0.06), 0.09, False)
-        history.add(Snapshot(*work, Metrics(0, 0), risk))
+        risk = Risk(true_risk(work, is_far, gains) + generator.normal(0, 0.06), 0.09, False)
+        history.add(Snapshot(*work[:2], Metrics(0, 0), risk))
         done.append(work)
     finish = policy().finish()
     return done, finish, seconds - learning(finish.work) - costs.closing(finish.work.candidate)
@@ -68,8 +69,17 @@ def test_a_short_budget_is_spent_and_ends_near_the_best_that_it_could_buy(is_far
     for seed in range(4):
         done, finish, left = replay(320, is_far, seed)
         assert finish.ended == "budget" and 0 <= left < 16 and done[0] == Work(Candidate("strong", 128), 256)
-        risks.append(true_risk(*finish.work, is_far))
-    assert np.mean(risks) < 0.25 + min(true_risk(each, 250 / costs.image(each), is_far) for each in CANDIDATES)
+        risks.append(true_risk(finish.work, is_far))
+    assert np.mean(risks) < 0.25 + min(
+        true_risk(Work(each, 250 / costs.image(each), True), is_far) for each in CANDIDATES
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_poor_validations_do_not_scatter_a_short_budget(seed):
+    done, finish, _ = replay(320, False, seed, gains=0.35)
+    assert len({work.candidate for work in done if work.candidate.recipe}) <= 2
+    assert true_risk(finish.work, False, 0.35) < true_risk(Work(Candidate("strong", 128), 800), False)
 
 
 def test_a_long_budget_ends_when_training_stops_helping_or_at_the_users_epochs():
@@ -90,7 +100,7 @@ def test_one_validation_image_does_not_overrule_a_large_lead_in_the_scores():
     def leader(*snapshots):
         history = History({each.candidate: [each] for each in snapshots})
         forecast, costs = Forecast(PRIORS, history, 640, False), Costs(dict(MODELS), CLASSIFICATION, 2)
-        return Policy(CANDIDATES, history, forecast, costs, Limits(640, 800, 256), 60).best_first(snapshots)[0]
+        return Policy(CANDIDATES, history, forecast, costs, Limits(640, 800, 256, 60), 60).best_first(snapshots)[0]
 
     assert leader(head("strong", 16), head("weak", 15)).candidate.model == "strong"
     assert leader(head("strong", 30), head("weak", 8)).candidate.model == "weak"
