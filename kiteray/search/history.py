@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from statistics import median
 
 from kiteray.search.candidates import Candidate
 from kiteray.tasks.base import Metrics, Risk
@@ -86,4 +87,5 @@ class History:
             return False
         earlier = [each.risk.value for each in own if 3 * each.images <= own[-1].images]
         later = [each.risk.value for each in own[len(earlier) :]]
-        return own[-1].risk.is_least or (bool(earlier) and min(later) > min(earlier) - LEAST_GAIN)
+        # The best of many later validations would be a lucky one.
+        return own[-1].risk.is_least or (bool(earlier) and median(later) > min(earlier) - LEAST_GAIN)
