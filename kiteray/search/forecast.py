@@ -22,7 +22,7 @@ EXPECTED, DISTANCE = "expected", "distance"
 LARGE_PRETRAINING, SMALL_PRETRAINING_GAIN, MAP_GAIN = 10**7, 0.75, 0.4
 USUAL_HEAD_IMAGES, USUAL_TRIAL_IMAGES, FIRST_TRIAL_IMAGES = 256, 2000, 400
 FITTED_HEAD_EPOCHS, NEW_HEAD_EPOCHS = 4, 12  # after which a trial has had most of its gain
-NEW_HEAD_IMAGES = 450
+NEW_HEAD_IMAGES, UNSETTLED_IMAGES = 350, 1500
 # What the usual trial takes off its head's risk: on an average target, and more for each unit of distance.
 GAINS = {"fitted head": (0.8, 0.0), "new head": (0.58, 0.4), "live statistics": (0.4, 0.6)}
 FINISHING_GAIN = 0.15
@@ -119,14 +119,17 @@ class Forecast:
         assert recipe
         kind = "live statistics" if recipe.live_statistics else "new head" if recipe.new_head else "fitted head"
         usual, with_distance = GAINS[kind]
-        frozen = (1 - recipe.trained_share) ** 2
+        frozen = 2 * (1 - recipe.trained_share) ** 3
         gain = progress * self._priors[candidate.model].gain * (MAP_GAIN if self._reads_maps else 1)
         yield EXPECTED, -gain * (usual - 0.45 * frozen + FINISHING_GAIN * work.is_finished)
-        yield DISTANCE, -gain * (with_distance - 0.4 * frozen)
+        yield DISTANCE, -gain * (with_distance - 0.25 * frozen)
         yield from (("gain", 0.35 * gain), (("gain", kind), 0.08 * gain), ("frozen layers", 0.15 * frozen * gain))
         yield ("gain", candidate.model), 0.06 * gain
         yield ("gain", candidate.model, recipe.kind), 0.04 * gain
         yield candidate, 0.03 * gain
+        if not work.is_finished:  # early steps at the full rate unsettle a network, until its cool-down
+            unsettled = math.exp(-work.images / UNSETTLED_IMAGES)
+            yield from ((EXPECTED, 0.25 * unsettled), (work, 0.2 * unsettled), (("unsettled", candidate), 0.2 * unsettled))
         if recipe.new_head and not self._reads_maps:
             lag = math.exp(-work.images / NEW_HEAD_IMAGES)
             yield from ((EXPECTED, 1.5 * lag), (work, lag))  # how long it lags tells nothing of how it will end

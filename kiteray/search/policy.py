@@ -18,13 +18,15 @@ from kiteray.search.costs import SAFETY, Costs
 from kiteray.search.forecast import Forecast, Work
 from kiteray.search.history import LEAST_GAIN, History, Snapshot
 
-TRUNK_SHARE, FIRST_PIECE_SHARE = 0.65, 0.35  # of a trial's images
+TRUNK_SHARE, FIRST_PIECE_SHARE = 0.55, 0.3  # of a trial's images
 COOL_DOWN_SHARE, COOL_DOWN_EPOCHS, LEAST_EPOCHS = 0.3, 2, 4
 MOST_PIECE_SECONDS = 600  # the most that a killed run loses of a trial
 LEAST_PIECE_OVERHEADS = 4
 LEAST_STEPS = 8  # that are worth starting a trial for, unless the user's limit is lower
 FIRST_ANSWER_SHARE = 0.25  # of the time left
-EXPLORING_SHARE = 0.4  # of the search's time
+# Shares of the search's time: by which work other than the leader's must end, and after which no candidate is new.
+EXPLORING_SHARE, STARTING_SHARE = 0.27, 0.4
+FIRST_PIECE_STEPS = 64
 REFIT_SHARE = 0.15
 CONTENDERS = 24
 OUTCOMES = np.array([-1.53, -0.89, -0.49, -0.16, 0.16, 0.49, 0.89, 1.53]) / 0.92  # a standard normal in eighths
@@ -83,11 +85,12 @@ class Policy:
         )
         can_show_more = not ((latest := self.history.latest(leader)) and latest.risk.is_least and not own)
         options = [*contenders, *(each.head for each in contenders if each.head not in self.history.snapshots)]
-        if is_open and not is_spare and self._is_committed():
-            options = []
         works = [
             work for each in dict.fromkeys(options) if can_show_more and (work := self._piece(each)) and work != own
         ]
+        if is_open and not is_spare:
+            exploring = self.seconds - (1 - EXPLORING_SHARE) * self.limits.seconds
+            works = [work for work in works if self._seconds_of(work) <= exploring]
         values = {work: self._value(work, contenders, is_spare) for work in works if self._is_free(work, running)}
         best = min(values, key=values.__getitem__, default=None)
         chosen = best if best and values[best] < to_beat else own or next(self._untried(leader, running), None)
@@ -160,7 +163,7 @@ class Policy:
         trials = [
             each for each in history.snapshots if each.recipe and self._reach(each) and not history.is_in_doubt(each)
         ]
-        is_late = self.seconds < (1 - EXPLORING_SHARE) * self.limits.seconds
+        is_late = self.seconds < (1 - STARTING_SHARE) * self.limits.seconds
         return is_late and not all(map(self._has_converged, trials))
 
     def _eligible(self, works: list[Work]) -> list[Work]:
@@ -218,7 +221,7 @@ class Policy:
         worthwhile = LEAST_PIECE_OVERHEADS * costs.overhead(candidate) / costs.image(candidate)
         steps = costs.task.least_steps  # on a small target, the first piece would otherwise be many epochs
         first = costs.batch * min(
-            2 * steps // 3, max(steps // 5, LEAST_EPOCHS * self.limits.training_images // costs.batch)
+            max(FIRST_PIECE_STEPS, 2 * steps // 3), max(steps // 5, LEAST_EPOCHS * self.limits.training_images // costs.batch)
         )
         wanted = max(first, (3 if have < 4 * first else 2) * have, have + worthwhile / 2 * costs.has_gpu)
         wanted = min(wanted, have + max(MOST_PIECE_SECONDS / costs.image(candidate), worthwhile))
