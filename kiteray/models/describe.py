@@ -68,6 +68,7 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
         traced_outputs=sorted({name for each in (backbone, small) if each for name in _traced_outputs(each, cuts)}),
         licence=loader_for(source).licence(source),
         has_batch_norm=any("BatchNorm" in type(module).__name__ for module in backbone.net.modules()),
+        has_attention=any("Attention" in type(module).__name__ for module in backbone.net.modules()),
         weight_scale=_weight_scale(backbone),
         largest_size=largest_size,
         maps=maps,

@@ -14,7 +14,7 @@ PROBABILITIES = "probabilities"
 LAYER = "layer:"
 CUT = "cut:"
 REVISION = 3  # raise it when decoding, loading or twins change any feature's value
-INFO_REVISION = 4  # raise it when models must be described again, though their cached features still hold
+INFO_REVISION = 5  # raise it when models must be described again, though their cached features still hold
 
 Precision = Literal["fp32", "bf16"]
 Layout = Literal["channels-first", "channels-last", "tokens"]
@@ -99,6 +99,7 @@ class ModelInfo:
     """The outputs whose shape does not show that their channels come last. Release 0.1.0 pooled them otherwise."""
     licence: str | None = None
     has_batch_norm: bool = False
+    has_attention: bool = False
     weight_scale: float = 1
     """The root mean square of a weight matrix, as the median over the layers."""
     largest_size: int = 0

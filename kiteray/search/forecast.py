@@ -24,7 +24,8 @@ USUAL_HEAD_IMAGES, USUAL_TRIAL_IMAGES, FIRST_TRIAL_IMAGES = 256, 2000, 400
 FITTED_HEAD_EPOCHS, NEW_HEAD_EPOCHS = 4, 12  # after which a trial has had most of its gain
 NEW_HEAD_IMAGES, UNSETTLED_IMAGES = 350, 1500
 # What the usual trial takes off its head's risk: on an average target, and more for each unit of distance.
-GAINS = {"fitted head": (0.8, 0.0), "new head": (0.58, 0.4), "live statistics": (0.4, 0.6)}
+GAINS = {"fitted head": (0.72, 0.05), "new head": (0.72, 0.35), "live statistics": (0.4, 0.6)}
+NEW_HEAD_GAINS_WITH_ATTENTION = (0.5, 0.45)  # near their pretraining, transformers lose more at its higher rate
 FINISHING_GAIN = 0.15
 
 Terms = Iterator[tuple[Hashable, float]]
@@ -46,6 +47,7 @@ class Prior(NamedTuple):
     """The risk that its head is expected to have beyond that of the ranking's first row."""
     gain: float = 1
     """What it gains from training, as a share of what a model with large pretraining does."""
+    has_attention: bool = False
 
 
 def priors_of(shortlist: Mapping[Shortlisted, ModelInfo]) -> dict[str, Prior]:
@@ -53,7 +55,7 @@ def priors_of(shortlist: Mapping[Shortlisted, ModelInfo]) -> dict[str, Prior]:
         is_large = info.source_images >= LARGE_PRETRAINING if info.source_images else not info.has_batch_norm
         return 1 if is_large else SMALL_PRETRAINING_GAIN
 
-    return {each.name: Prior(each.handicap, gain(info)) for each, info in shortlist.items()}
+    return {each.name: Prior(each.handicap, gain(info), info.has_attention) for each, info in shortlist.items()}
 
 
 class Forecast:
@@ -118,9 +120,11 @@ class Forecast:
         candidate, recipe = work.candidate, work.candidate.recipe
         assert recipe
         kind = "live statistics" if recipe.live_statistics else "new head" if recipe.new_head else "fitted head"
-        usual, with_distance = GAINS[kind]
+        prior = self._priors[candidate.model]
+        is_fragile = prior.has_attention and kind == "new head"
+        usual, with_distance = NEW_HEAD_GAINS_WITH_ATTENTION if is_fragile else GAINS[kind]
         frozen = 2 * (1 - recipe.trained_share) ** 3
-        gain = progress * self._priors[candidate.model].gain * (MAP_GAIN if self._reads_maps else 1)
+        gain = progress * prior.gain * (MAP_GAIN if self._reads_maps else 1)
         yield EXPECTED, -gain * (usual - 0.45 * frozen + FINISHING_GAIN * work.is_finished)
         yield DISTANCE, -gain * (with_distance - 0.25 * frozen)
         yield from (("gain", 0.35 * gain), (("gain", kind), 0.08 * gain), ("frozen layers", 0.15 * frozen * gain))
@@ -129,7 +133,7 @@ class Forecast:
         yield candidate, 0.03 * gain
         if not work.is_finished:  # early steps at the full rate unsettle a network, until its cool-down
             unsettled = math.exp(-work.images / UNSETTLED_IMAGES)
-            yield from ((EXPECTED, 0.25 * unsettled), (work, 0.2 * unsettled), (("unsettled", candidate), 0.2 * unsettled))
+            yield from ((work, 0.2 * unsettled), (("unsettled", candidate), 0.2 * unsettled))
         if recipe.new_head and not self._reads_maps:
             lag = math.exp(-work.images / NEW_HEAD_IMAGES)
             yield from ((EXPECTED, 1.5 * lag), (work, lag))  # how long it lags tells nothing of how it will end

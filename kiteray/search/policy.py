@@ -221,7 +221,8 @@ class Policy:
         worthwhile = LEAST_PIECE_OVERHEADS * costs.overhead(candidate) / costs.image(candidate)
         steps = costs.task.least_steps  # on a small target, the first piece would otherwise be many epochs
         first = costs.batch * min(
-            max(FIRST_PIECE_STEPS, 2 * steps // 3), max(steps // 5, LEAST_EPOCHS * self.limits.training_images // costs.batch)
+            max(FIRST_PIECE_STEPS, 2 * steps // 3),
+            max(steps // 5, LEAST_EPOCHS * self.limits.training_images // costs.batch),
         )
         wanted = max(first, (3 if have < 4 * first else 2) * have, have + worthwhile / 2 * costs.has_gpu)
         wanted = min(wanted, have + max(MOST_PIECE_SECONDS / costs.image(candidate), worthwhile))
