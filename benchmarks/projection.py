@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 from torch import nn
 
 import kiteray
-from kiteray.data.pixels import pixel_batch
+from kiteray.data.images.resizing import pixel_batch
 from kiteray.execution.layout import Layout, plan_layout
 from kiteray.models.describe import describe, open_network
 from kiteray.models.info import FEATURES, InputConfig, Network, Twin

@@ -17,7 +17,7 @@ import pandas as pd
 import torch
 
 import kiteray
-from kiteray.data.pixels import pixel_batch
+from kiteray.data.images.resizing import pixel_batch
 from kiteray.execution.allocator import keep_freed_memory
 from kiteray.models.backbone import Backbone
 from kiteray.models.devices import best_precision

@@ -15,7 +15,7 @@ import timm
 import torch
 from timing import fastest
 
-from kiteray.data.pixel_file import PixelFile
+from kiteray.data.images.pixel_file import PixelFile
 from kiteray.execution.allocator import keep_freed_memory
 from kiteray.models.describe import describe
 from kiteray.models.devices import best_precision, has_gpu, open_gpu

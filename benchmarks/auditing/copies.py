@@ -18,7 +18,7 @@ from cleanvision import Imagelab
 from PIL import Image, ImageOps
 from targets import for_each_target, training_rows
 
-from kiteray.data.image_groups import Content, find_copies
+from kiteray.data.splits.image_groups import Content, find_copies
 from kiteray.data.target import Target
 from kiteray.settings import TargetSettings
 

@@ -18,7 +18,7 @@ from PIL import Image
 import kiteray
 from kiteray.auditing.fingerprints import fingerprint
 from kiteray.auditing.near_copies import find_near_copies
-from kiteray.data.decode import decode
+from kiteray.data.images.decode import decode
 from kiteray.data.sampling import draw_samples
 from kiteray.data.target import Target
 from kiteray.settings import TargetSettings

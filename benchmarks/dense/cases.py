@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from kiteray.data.holding_out import draw_holdout
 from kiteray.data.holdout import Holdout
+from kiteray.data.splits.holding_out import draw_holdout
 from kiteray.execution.session import IN_PROCESS
 from kiteray.pipeline.opening import open_target
 from kiteray.settings import VerifySettings

@@ -12,9 +12,9 @@ from recipe import POOLS, SEEDS, UNSOLVED, append, lacking, read, target_path
 from threadpoolctl import threadpool_limits
 
 import kiteray
-from kiteray.data.holding_out import draw_holdout
 from kiteray.data.holdout import Holdout
 from kiteray.data.sampling import Sample, draw_samples
+from kiteray.data.splits.holding_out import draw_holdout
 from kiteray.pipeline.opening import open_target
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.measure import measure

@@ -9,10 +9,9 @@ import numpy as np
 
 from kiteray.api.arguments import given, public
 from kiteray.batches import batched
-from kiteray.data.findings import Findings
-from kiteray.data.image_groups import Content, find_copies
+from kiteray.data.images.resizing import thumbnail
 from kiteray.data.listing import Entry, readable_name
-from kiteray.data.pixels import thumbnail
+from kiteray.data.splits.image_groups import Content, find_copies
 from kiteray.data.target import Target
 from kiteray.errors import InputError
 from kiteray.execution.downloads import open_model
@@ -21,6 +20,7 @@ from kiteray.execution.session import session
 from kiteray.models.info import FEATURES, Network
 from kiteray.models.names import ModelSource
 from kiteray.models.zoos import AUDIT_MODEL, choose_one
+from kiteray.pipeline.findings import Findings
 from kiteray.pipeline.opening import announce_reading, open_target
 from kiteray.progress import LogObserver, Meter, Observer
 from kiteray.report.audit import MOST_OF_A_SET, Audit, audit_page, by_issue

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from kiteray.api.select import select
-from kiteray.data.in_memory import encode
+from kiteray.data.formats.in_memory import encode
 from kiteray.progress import Observer
 from kiteray.report.ranking import Ranking
 from kiteray.store.home import scratch_folder

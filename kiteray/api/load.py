@@ -12,10 +12,10 @@ from PIL import Image
 from torch import Tensor
 
 from kiteray.batches import batched
-from kiteray.data.decode import decode
-from kiteray.data.in_memory import encode
+from kiteray.data.formats.in_memory import encode
+from kiteray.data.images.decode import decode
+from kiteray.data.images.resizing import pixel_batch
 from kiteray.data.listing import Unreadable
-from kiteray.data.pixels import pixel_batch
 from kiteray.errors import InputError, unknown
 from kiteray.models.backbone import Backbone, sample_image
 from kiteray.models.info import note_on

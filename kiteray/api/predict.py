@@ -11,7 +11,7 @@ from kiteray.api.arguments import public
 from kiteray.api.load import DensePredictor, ImageClassifier, Picture, load_classifier
 from kiteray.batches import batched
 from kiteray.data.listing import Unreadable
-from kiteray.data.unlabelled import UnlabelledImages
+from kiteray.data.sources.unlabelled import UnlabelledImages
 from kiteray.errors import InputError, abbreviate, unknown
 from kiteray.global_state import ignoring_warnings
 from kiteray.models.devices import choose_device

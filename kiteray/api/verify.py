@@ -9,8 +9,8 @@ from typing import Any
 from kiteray.api.arguments import given, public
 from kiteray.api.runs import load_run
 from kiteray.data.holdout import Holdout
-from kiteray.data.reading import Keep
 from kiteray.data.sampling import draw_samples
+from kiteray.data.sources.readable import Keep
 from kiteray.data.target import Target
 from kiteray.errors import InputError, abbreviate, unknown
 from kiteray.execution.engine import Engine

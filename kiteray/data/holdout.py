@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from kiteray.data.image_files import ImageFiles
+from kiteray.data.images.image_files import ImageFiles
 from kiteray.data.listing import Entry
 from kiteray.errors import abbreviate
 from kiteray.keys import key_of

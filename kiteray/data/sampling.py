@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from kiteray.data.image_files import ImageFiles, Span
-from kiteray.data.image_groups import Content, find_groups
+from kiteray.data.images.image_files import ImageFiles, Span
 from kiteray.data.listing import Entry, readable_name
-from kiteray.data.reading import Keep, in_memory
+from kiteray.data.sources.readable import Keep, in_memory
+from kiteray.data.splits.image_groups import Content, find_groups
 from kiteray.data.target import Target
 from kiteray.errors import abbreviate
 from kiteray.keys import key_of

@@ -5,15 +5,15 @@ from collections.abc import Hashable, Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any
 
-from kiteray.data.augmented import group_copies
-from kiteray.data.bands import BandWarnings
-from kiteray.data.dense.sizes import exif_notes, is_sideways, may_ignore_exif, upright_size
-from kiteray.data.exposure import choose_background, choose_range, exposure_warning
-from kiteray.data.folder_names import is_train_and_val
+from kiteray.data.formats.dispatch import is_named, list_target, source_name
+from kiteray.data.images.bands import BandWarnings
+from kiteray.data.images.exposure import choose_background, choose_range, exposure_warning
+from kiteray.data.labels.dense.sizes import exif_notes, is_sideways, may_ignore_exif, upright_size
+from kiteray.data.labels.groups.augmented import group_copies
 from kiteray.data.limits import MAX_CLASSES
 from kiteray.data.listing import SPLIT_NAMES, Entry, Unreadable, readable_name, split_name
-from kiteray.data.reading import REVISION, ImageFile, ImageStats, read_images
-from kiteray.data.sources import is_named, list_target, source_name
+from kiteray.data.sources.folder_names import is_train_and_val
+from kiteray.data.sources.readable import REVISION, ImageFile, ImageStats, read_images
 from kiteray.errors import InputError, abbreviate, unknown
 from kiteray.results.target import Duplicate, Sizes, Skipped, TargetSummary
 from kiteray.settings import PLAIN, Rendering, TargetSettings

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
 
-from kiteray.data.preprocessing import Geometry
+from kiteray.data.images.preprocessing import Geometry
 from kiteray.execution.shards import Shard
 
 KEPT_BYTES = 400 << 20

@@ -17,9 +17,9 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from kiteray.batches import batched
-from kiteray.data.image_files import ImageFiles
-from kiteray.data.pixel_file import PixelFile, write_rows
-from kiteray.data.preprocessing import Geometry
+from kiteray.data.images.image_files import ImageFiles
+from kiteray.data.images.pixel_file import PixelFile, write_rows
+from kiteray.data.images.preprocessing import Geometry
 from kiteray.errors import ModelError, StaleModelInfo
 from kiteray.execution.executor import Executor
 from kiteray.execution.session import Session, gather

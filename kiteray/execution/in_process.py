@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from kiteray.data.pixels import pixel_batch
-from kiteray.data.preprocessing import Geometry
+from kiteray.data.images.preprocessing import Geometry
+from kiteray.data.images.resizing import pixel_batch
 from kiteray.errors import KiterayError, ModelError, one_line
 from kiteray.execution.executor import Description, Executor, Result, Training
 from kiteray.execution.layout import Layout

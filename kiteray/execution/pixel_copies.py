@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from kiteray.data.pixel_file import PixelFile
+from kiteray.data.images.pixel_file import PixelFile
 from kiteray.execution.scheduler import Slot
 from kiteray.store.location import naming_a_full_disk
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from kiteray.data.pixel_file import PixelFile
-from kiteray.data.preprocessing import Geometry
+from kiteray.data.images.pixel_file import PixelFile
+from kiteray.data.images.preprocessing import Geometry
 from kiteray.errors import DeviceError, KiterayError, ModelError, one_line
 from kiteray.execution import ray_tasks
 from kiteray.execution.actor_pool import ActorPool

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from kiteray.data.pixels import pixel_batches
-from kiteray.data.preprocessing import Geometry
+from kiteray.data.images.preprocessing import Geometry
+from kiteray.data.images.resizing import pixel_batches
 from kiteray.execution.driver_files import using_files
 from kiteray.execution.ray_internals import ray
 from kiteray.execution.watchdog import posting_heartbeat

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kiteray.data.image_files import ImageFiles
+from kiteray.data.images.image_files import ImageFiles
 from kiteray.store.features import FeatureTable
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from kiteray.data.preprocessing import Preprocessing
+from kiteray.data.images.preprocessing import Preprocessing
 from kiteray.errors import InputError, ModelError, one_line
 from kiteray.exporting.trained import TrainedModel, Written
 

@@ -12,7 +12,7 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from kiteray.data.holdout import Holdout
-from kiteray.data.image_files import ImageFiles
+from kiteray.data.images.image_files import ImageFiles
 from kiteray.data.sampling import Sample
 from kiteray.errors import InputError
 from kiteray.jobs.holdouts import holdout_from, holdout_json

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kiteray.data.holdout import Holdout, Part
-from kiteray.data.image_files import ImageFiles
+from kiteray.data.images.image_files import ImageFiles
 from kiteray.data.listing import Entry
 from kiteray.results.target import TargetSummary
 from kiteray.tasks import TASKS

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from kiteray.data.preprocessing import Preprocessing
+from kiteray.data.images.preprocessing import Preprocessing
 from kiteray.errors import ModelError, abbreviate, one_line
 from kiteray.models.names import is_winner
 from kiteray.models.pickles import read_inert

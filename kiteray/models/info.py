@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from kiteray.data.preprocessing import Preprocessing
+from kiteray.data.images.preprocessing import Preprocessing
 from kiteray.keys import key_of
 from kiteray.settings import ExtractionSettings
 

@@ -12,7 +12,7 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
-from kiteray.data.preprocessing import Preprocessing
+from kiteray.data.images.preprocessing import Preprocessing
 from kiteray.errors import InputError, ModelError, require_format
 from kiteray.models.backbone import Backbone, run_to_cut
 from kiteray.models.feature_maps import MapLayer, feature_maps

@@ -10,10 +10,10 @@ import numpy as np
 from kiteray.auditing.clusters import Accuracies, find_clusters, flattered_accuracy
 from kiteray.auditing.doubts import doubtful_labels
 from kiteray.auditing.outliers import outlier_scores
-from kiteray.data.groups import join_groups
-from kiteray.data.holding_out import regroup
 from kiteray.data.holdout import Holdout, Part
-from kiteray.data.parts import PARTS, TRAINING
+from kiteray.data.labels.groups.named import join_groups
+from kiteray.data.splits.assignment import PARTS, TRAINING
+from kiteray.data.splits.holding_out import regroup
 from kiteray.errors import ModelError, NotApplicable
 from kiteray.execution.engine import Engine
 from kiteray.execution.stages import StageLoop

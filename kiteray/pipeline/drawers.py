@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kiteray.data import image_files
-from kiteray.data.image_files import Span
-from kiteray.data.reading import ImageFile, Keep, in_memory
+from kiteray.data.images import image_files
+from kiteray.data.images.image_files import Span
+from kiteray.data.sources.readable import ImageFile, Keep, in_memory
 from kiteray.data.target import Target
 from kiteray.execution.cleanup import temporary_folder
 from kiteray.execution.executor import Executor, Result

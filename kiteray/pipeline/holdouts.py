@@ -4,11 +4,11 @@ import shutil
 import sys
 from collections.abc import Collection
 
-from kiteray.data.holding_out import draw_holdout
 from kiteray.data.holdout import Holdout
 from kiteray.data.listing import Entry
-from kiteray.data.parts import MOST_HELD_OUT
-from kiteray.data.reading import Keep
+from kiteray.data.sources.readable import Keep
+from kiteray.data.splits.assignment import MOST_HELD_OUT
+from kiteray.data.splits.holding_out import draw_holdout
 from kiteray.data.target import Target
 from kiteray.search.costs import decoding_seconds
 from kiteray.settings import VerifySettings

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from kiteray.data.listing import Entry
-from kiteray.data.reading import Keep
 from kiteray.data.sampling import DEFAULT_SIZE, Sample, draw_samples
+from kiteray.data.sources.readable import Keep
 from kiteray.data.target import Target
 from kiteray.errors import ModelError, abbreviate, unknown
 from kiteray.execution.engine import Engine

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from kiteray.data.holdout import Holdout
-from kiteray.data.reading import Keep
 from kiteray.data.sampling import Sample
+from kiteray.data.sources.readable import Keep
 from kiteray.data.target import Target
 from kiteray.errors import abbreviate
 from kiteray.execution.engine import Engine

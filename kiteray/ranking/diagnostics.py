@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from kiteray.data.dense.drawing import choose_examples, draw_label, region_thumbnail
-from kiteray.data.pixels import thumbnail
+from kiteray.data.images.resizing import thumbnail
+from kiteray.data.labels.dense.overlays import choose_examples, draw_label, region_thumbnail
 from kiteray.data.sampling import Sample
 from kiteray.errors import ModelError, NotApplicable
 from kiteray.execution.engine import Engine, row_names

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from kiteray.batches import batched
-from kiteray.data.image_files import ImageFiles
+from kiteray.data.images.image_files import ImageFiles
 from kiteray.data.sampling import Sample
 from kiteray.errors import ModelError
 from kiteray.execution.engine import Engine, row_names

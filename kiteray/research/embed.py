@@ -11,8 +11,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from kiteray.api.arguments import given, public
-from kiteray.data.folders import spread
 from kiteray.data.listing import Entry, readable_name
+from kiteray.data.sources.folders import spread
 from kiteray.errors import InputError
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import session

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kiteray.data.holdout import Part
-from kiteray.data.image_files import ImageFiles
+from kiteray.data.images.image_files import ImageFiles
 from kiteray.execution.engine import Engine
 from kiteray.models.info import ModelInfo, Network
 from kiteray.search.candidates import Shortlisted

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from kiteray.data.holdout import Part
-from kiteray.data.image_files import ImageFiles
-from kiteray.data.pixel_file import PixelFile
-from kiteray.data.preprocessing import Geometry
+from kiteray.data.images.image_files import ImageFiles
+from kiteray.data.images.pixel_file import PixelFile
+from kiteray.data.images.preprocessing import Geometry
 from kiteray.execution.engine import Engine
 from kiteray.training.schedules import Images
 

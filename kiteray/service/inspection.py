@@ -6,10 +6,10 @@ from typing import Any
 
 from pyarrow import fs
 
-from kiteray.data.archives import ARCHIVE_SUFFIXES, list_archive
-from kiteray.data.folders import list_folder
-from kiteray.data.recognisers.reading import NeedsChoice
-from kiteray.data.survey import Survey
+from kiteray.data.labels.recognisers.reading import NeedsChoice
+from kiteray.data.labels.survey import Survey
+from kiteray.data.sources.archives import ARCHIVE_SUFFIXES, list_archive
+from kiteray.data.sources.folders import list_folder
 from kiteray.data.target import Target
 from kiteray.errors import InputError
 from kiteray.service.config import ServiceConfig

@@ -7,8 +7,8 @@ from typing import IO, Any, TypeVar
 from pyarrow import fs
 from pydantic import BaseModel, ValidationError
 
-from kiteray.data.folders import is_clutter
-from kiteray.data.sources import TARGET_SUFFIXES
+from kiteray.data.formats.dispatch import TARGET_SUFFIXES
+from kiteray.data.sources.folders import is_clutter
 from kiteray.data.target import Target
 from kiteray.errors import InputError, did_you_mean
 from kiteray.models.names import PREFIXES

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import IO
 
-from kiteray.data.archives import ARCHIVE_SUFFIXES
+from kiteray.data.sources.archives import ARCHIVE_SUFFIXES
 from kiteray.service.schemas import Refusal
 from kiteray.store.home import data_folder
 from kiteray.store.location import Location

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kiteray.data.pixel_file import Pixels
+from kiteray.data.images.pixel_file import Pixels
 
 
 def fetch_ahead(pixels: Pixels, batches: Iterable[np.ndarray], device: str) -> Generator[Tensor, None, None]:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from kiteray.batches import batched
-from kiteray.data.pixel_file import Pixels
+from kiteray.data.images.pixel_file import Pixels
 from kiteray.errors import ModelError
 from kiteray.models.backbone import sample_image
 from kiteray.models.describe import open_backbone

@@ -5,8 +5,8 @@ import pytest
 
 import kiteray
 from downloads import files, write
-from kiteray.data.holding_out import draw_holdout
 from kiteray.data.sampling import draw_samples
+from kiteray.data.splits.holding_out import draw_holdout
 from kiteray.data.target import Target
 from kiteray.settings import TargetSettings
 

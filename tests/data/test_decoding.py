@@ -9,10 +9,10 @@ import pillow_heif
 import pytest
 from PIL import Image
 
-from kiteray.data.decode import decode
+from kiteray.data.images.decode import decode
+from kiteray.data.images.preprocessing import Geometry
+from kiteray.data.images.resizing import pixel_batch
 from kiteray.data.listing import Unreadable
-from kiteray.data.pixels import pixel_batch
-from kiteray.data.preprocessing import Geometry
 from kiteray.settings import Rendering
 from samples import encoded, shape_image
 
@@ -134,7 +134,7 @@ def test_unreadable_files_say_why(data, reason):
 def test_heic_without_the_extra_names_it():
     code = (
         "import sys; sys.modules['pillow_heif'] = None;"
-        "from kiteray.data.decode import decode; decode(sys.stdin.buffer.read())"
+        "from kiteray.data.images.decode import decode; decode(sys.stdin.buffer.read())"
     )
     result = subprocess.run([sys.executable, "-c", code], input=heic(ORANGE), capture_output=True)
     assert b"`heic` extra" in result.stderr

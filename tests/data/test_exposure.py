@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import kiteray
-from kiteray.data.decode import decode
+from kiteray.data.images.decode import decode
 from kiteray.data.target import Target
 from kiteray.settings import TargetSettings
 from photographs import photograph, save_all

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import kiteray
-from kiteray.data import archives, target
+from kiteray.data import target
+from kiteray.data.sources import archives
 from kiteray.data.target import Target
 from kiteray.settings import TargetSettings
 from samples import distinct_png, write_files

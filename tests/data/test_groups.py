@@ -7,7 +7,7 @@ import pytest
 
 import kiteray
 from downloads import PHOTO, encoded, photo, write
-from kiteray.data.holding_out import draw_holdout
+from kiteray.data.splits.holding_out import draw_holdout
 from kiteray.data.target import Target
 from kiteray.settings import TargetSettings
 

@@ -4,8 +4,8 @@ from collections import Counter
 import pandas as pd
 import pytest
 
-from kiteray.data.holding_out import draw_holdout
 from kiteray.data.sampling import draw_samples
+from kiteray.data.splits.holding_out import draw_holdout
 from kiteray.data.target import Target
 from kiteray.errors import InputError
 from kiteray.settings import TargetSettings

@@ -9,7 +9,7 @@ from PIL import Image
 from torchvision.datasets import ImageFolder
 
 import kiteray
-from kiteray.data.decode import decode
+from kiteray.data.images.decode import decode
 from kiteray.data.sampling import draw_samples
 from kiteray.data.target import Target
 from kiteray.settings import TargetSettings

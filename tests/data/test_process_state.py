@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import kiteray
-from kiteray.data.decode import StoredImage, decode
+from kiteray.data.images.decode import StoredImage, decode
 from kiteray.data.listing import Unreadable
 from kiteray.global_state import ignoring_warnings
 from kiteray.scores.embedding import svm_accuracy
@@ -64,7 +64,7 @@ def test_threads_decode_past_the_callers_limit_and_leave_it(monkeypatch, limit):
 @pytest.mark.parametrize("format", FORMATS)
 def test_kiterays_own_limit_holds_whatever_the_callers_is(monkeypatch, format):
     data = encoded(shape_image("circle", 0), format)
-    monkeypatch.setattr("kiteray.data.decode.MAX_PIXELS", 1000)
+    monkeypatch.setattr("kiteray.data.images.decode.MAX_PIXELS", 1000)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)
     with pytest.raises(Unreadable, match="limit of 1,000 pixels"):
         decode(data)

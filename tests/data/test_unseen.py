@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 from PIL import ImageDraw
 
-from kiteray.data.holding_out import draw_holdout
 from kiteray.data.sampling import draw_samples
+from kiteray.data.splits.holding_out import draw_holdout
 from kiteray.data.target import Target
 from kiteray.errors import InputError
 from kiteray.scores.halves import draw_halves

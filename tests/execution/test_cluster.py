@@ -21,8 +21,8 @@ import factories
 import kiteray
 from box_pairs import make_box_pairs
 from kiteray.api.runs import look_up
-from kiteray.data.image_files import Span
-from kiteray.data.pixel_file import PixelFile
+from kiteray.data.images.image_files import Span
+from kiteray.data.images.pixel_file import PixelFile
 from kiteray.data.target import Target
 from kiteray.execution.layout import plan_layout
 from kiteray.execution.runtime import connected, nodes

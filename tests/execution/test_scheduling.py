@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kiteray.data.preprocessing import Geometry
+from kiteray.data.images.preprocessing import Geometry
 from kiteray.execution.actor_pool import SHARED_WORK
 from kiteray.execution.decoding import ReadAhead
 from kiteray.execution.layout import plan_layout

@@ -6,7 +6,7 @@ import timm
 import torch
 import transformers
 
-from kiteray.data.pixels import pixel_batch
+from kiteray.data.images.resizing import pixel_batch
 from kiteray.models.describe import facts_of
 from kiteray.models.forward import Forward
 from kiteray.models.loaders import load

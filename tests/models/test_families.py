@@ -9,7 +9,7 @@ import torch
 import torchvision
 import transformers
 
-from kiteray.data.pixels import pixel_batch
+from kiteray.data.images.resizing import pixel_batch
 from kiteray.models.describe import describe, open_network
 from kiteray.models.info import CUT, FEATURES, PROBABILITIES, InputConfig, Network, Twin
 from kiteray.models.names import parse_name

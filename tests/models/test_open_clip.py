@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 
 import kiteray
-from kiteray.data.pixels import pixel_batch
+from kiteray.data.images.resizing import pixel_batch
 from kiteray.models.describe import describe, open_network
 from kiteray.models.info import FEATURES, InputConfig, Network, Twin
 from kiteray.models.loaders import load, open_clip_models

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import kiteray
-from kiteray.data.holding_out import draw_holdout
 from kiteray.data.sampling import draw_samples
+from kiteray.data.splits.holding_out import draw_holdout
 from kiteray.models.heartbeat import listening
 from kiteray.pipeline.drawers import worker_drawer
 from kiteray.pipeline.opening import open_target

@@ -10,7 +10,7 @@ from torchvision.ops import FrozenBatchNorm2d
 
 import factories
 from kiteray import ModelError
-from kiteray.data.pixel_file import PixelFile
+from kiteray.data.images.pixel_file import PixelFile
 from kiteray.models.describe import describe
 from kiteray.models.info import InputConfig
 from kiteray.models.names import module_source

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kiteray.data.preprocessing import Preprocessing
+from kiteray.data.images.preprocessing import Preprocessing
 from kiteray.errors import ModelError
 from kiteray.models.backbone import Backbone, last_linear, run_to_head, source_images_in
 from kiteray.models.pooling import pooled

@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from kiteray.data.preprocessing import Preprocessing
+from kiteray.data.images.preprocessing import Preprocessing
 from kiteray.errors import ModelError
 from kiteray.models import adapters, hub, repositories
 from kiteray.models.backbone import Backbone

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 from transformers import AutoImageProcessor
 
-from kiteray.data.pixels import fit
-from kiteray.data.preprocessing import Geometry, Preprocessing
+from kiteray.data.images.preprocessing import Geometry, Preprocessing
+from kiteray.data.images.resizing import fit
 from kiteray.errors import ModelError
 
 CONVNEXT_SQUASHES_FROM = 384

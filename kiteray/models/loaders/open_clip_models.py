@@ -8,7 +8,7 @@ import timm
 from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
 
-from kiteray.data.preprocessing import Geometry, Preprocessing
+from kiteray.data.images.preprocessing import Geometry, Preprocessing
 from kiteray.errors import ModelError, did_you_mean
 from kiteray.models import repositories
 from kiteray.models.backbone import Backbone, source_images_in

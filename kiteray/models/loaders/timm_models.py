@@ -10,7 +10,7 @@ from typing import Any
 import timm
 from torch import Tensor
 
-from kiteray.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Geometry, Preprocessing
+from kiteray.data.images.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Geometry, Preprocessing
 from kiteray.errors import ModelError, did_you_mean
 from kiteray.models import hub
 from kiteray.models.backbone import Backbone, source_images_in

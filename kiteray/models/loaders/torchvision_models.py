@@ -12,7 +12,7 @@ from huggingface_hub.constants import HF_HUB_OFFLINE
 from torchvision import models
 from torchvision.models.vision_transformer import interpolate_embeddings
 
-from kiteray.data.preprocessing import Geometry, Preprocessing
+from kiteray.data.images.preprocessing import Geometry, Preprocessing
 from kiteray.errors import ModelError, did_you_mean
 from kiteray.models.backbone import Backbone, last_linear, run_to_head, source_images_in
 from kiteray.models.checkpoints import as_trained, describe_args, read_checkpoint, require_file

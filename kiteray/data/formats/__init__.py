@@ -1,0 +1,1 @@
+"""The forms that a target can take, each turned into a listing."""

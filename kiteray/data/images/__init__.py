@@ -1,0 +1,1 @@
+"""Pixels: decoding image files, resizing them, and keeping them on disk."""

@@ -1,0 +1,1 @@
+"""Label sheets: reading their formats, and working out what their columns hold."""
