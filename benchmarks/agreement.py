@@ -8,7 +8,7 @@ import sys
 import tempfile
 
 import kiteray
-from kiteray.models.zoos import ZOOS
+from kiteray.models.catalogue.zoos import ZOOS
 from kiteray.scores.table import DEFAULT_SCORES
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from timing import fastest
 
+from kiteray.models.catalogue.names import parse_name
+from kiteray.models.catalogue.zoos import ZOOS
 from kiteray.models.devices import best_precision
-from kiteray.models.forward import Forward
+from kiteray.models.forward.extraction import Forward
 from kiteray.models.loaders import load
-from kiteray.models.names import parse_name
-from kiteray.models.zoos import ZOOS
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 IMAGES = 1536 if DEVICE == "cuda" else 48

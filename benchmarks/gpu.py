@@ -20,10 +20,10 @@ from timing import fastest
 import training
 from kiteray.errors import DeviceError
 from kiteray.execution.worker import Worker
+from kiteray.models.catalogue.names import parse_name
 from kiteray.models.devices import open_gpu
 from kiteray.models.info import FEATURES, InputConfig, Network, Twin
 from kiteray.models.loaders import load
-from kiteray.models.names import parse_name
 from kiteray.models.twins import redraw
 
 TESTS = Path(__file__).parents[1] / "tests/gpu"

@@ -5,11 +5,11 @@ import torch
 from timing import fastest
 
 from kiteray.execution.allocator import keep_freed_memory
+from kiteray.models.catalogue.names import parse_name
 from kiteray.models.describe import facts_of
 from kiteray.models.devices import best_precision
-from kiteray.models.forward import Forward
+from kiteray.models.forward.extraction import Forward
 from kiteray.models.loaders import load
-from kiteray.models.names import parse_name
 
 IMAGES, SIDES = 16, (1024, 2048, 3072)
 

@@ -25,11 +25,11 @@ from torch import nn
 import kiteray
 from kiteray.data.images.resizing import pixel_batch
 from kiteray.execution.layout import Layout, plan_layout
+from kiteray.models.catalogue.names import parse_name
+from kiteray.models.catalogue.zoos import ZOOS
 from kiteray.models.describe import describe, open_network
 from kiteray.models.info import FEATURES, InputConfig, Network, Twin
-from kiteray.models.names import parse_name
 from kiteray.models.skeletons import Skeletons
-from kiteray.models.zoos import ZOOS
 from kiteray.ranking.stored_inputs import StoredInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.measure import measure

@@ -20,10 +20,10 @@ import kiteray
 from kiteray.data.images.resizing import pixel_batch
 from kiteray.execution.allocator import keep_freed_memory
 from kiteray.models.backbone import Backbone
+from kiteray.models.catalogue.names import parse_name
 from kiteray.models.devices import best_precision
-from kiteray.models.forward import Forward
+from kiteray.models.forward.extraction import Forward
 from kiteray.models.loaders import load
-from kiteray.models.names import parse_name
 
 CLASSES, EACH, BATCH = 8, 5, 8
 
@@ -53,7 +53,9 @@ def tuned(backbone: Backbone) -> Run:
 
 
 def compiled(backbone: Backbone) -> Run:
-    with patch("kiteray.models.forward.pack_linear_weights", return_value=0):  # freezing packs them its own way
+    with patch(
+        "kiteray.models.forward.extraction.pack_linear_weights", return_value=0
+    ):  # freezing packs them its own way
         run = tuned(backbone)
     backbone.run = torch.compile(backbone.run, options={"freezing": True})
     return run

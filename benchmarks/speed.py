@@ -18,7 +18,7 @@ import pandas as pd
 import psutil
 from PIL import Image
 
-from kiteray.models.zoos import ZOOS
+from kiteray.models.catalogue.zoos import ZOOS
 
 IMAGES = 500
 KITERAY = [sys.executable, "-m", "kiteray_cli"]

@@ -17,10 +17,10 @@ from timing import fastest
 
 from kiteray.data.images.pixel_file import PixelFile
 from kiteray.execution.allocator import keep_freed_memory
+from kiteray.models.catalogue.names import module_source
 from kiteray.models.describe import describe
 from kiteray.models.devices import best_precision, has_gpu, open_gpu
 from kiteray.models.info import FEATURES, InputConfig
-from kiteray.models.names import module_source
 from kiteray.tasks import CLASSIFICATION
 from kiteray.tasks.base import Head
 from kiteray.training.augmentation import augment

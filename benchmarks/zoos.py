@@ -18,12 +18,12 @@ import transformers
 from safetensors.torch import save_file
 
 from kiteray.errors import ModelError, one_line
+from kiteray.models.catalogue.names import ModelSource, parse_name
+from kiteray.models.catalogue.zoos import ZOOS
 from kiteray.models.describe import describe, open_network
 from kiteray.models.info import FEATURES, InputConfig, ModelInfo, Network, Twin
 from kiteray.models.loaders import load
-from kiteray.models.names import ModelSource, parse_name
 from kiteray.models.twins import redraw
-from kiteray.models.zoos import ZOOS
 from kiteray.results.verification import CLASSIFIER_FORMAT
 from kiteray.tasks import CLASSIFICATION
 from kiteray.tasks.base import Head

@@ -7,8 +7,8 @@ import safetensors.torch
 import torch
 
 from kiteray.models.backbone import sample_image
+from kiteray.models.catalogue.names import parse_name
 from kiteray.models.loaders import load
-from kiteray.models.names import parse_name
 from kiteray.training.classifier import Classifier
 from samples import SHAPES
 

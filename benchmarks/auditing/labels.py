@@ -24,8 +24,8 @@ import kiteray
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import IN_PROCESS, Session
 from kiteray.keys import digest
+from kiteray.models.catalogue.zoos import AUDIT_MODEL, choose_one
 from kiteray.models.info import FEATURES, Network
-from kiteray.models.zoos import AUDIT_MODEL, choose_one
 from kiteray.settings import ExtractionSettings
 
 FLIPPED, LOOKED_AT, SEEDS = 0.05, 0.1, 3

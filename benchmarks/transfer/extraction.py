@@ -5,8 +5,8 @@ import numpy as np
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import IN_PROCESS, Session
 from kiteray.keys import seed_of
+from kiteray.models.catalogue.names import parse_name
 from kiteray.models.info import FEATURES, ModelInfo, Network, Twin
-from kiteray.models.names import parse_name
 from kiteray.progress import Observer
 from kiteray.settings import RankSettings
 

@@ -84,7 +84,7 @@ def cancel(run: Run) -> None:
 
 
 def _warn_of_replaced_winner(run: "Ranking") -> None:
-    from kiteray.models.names import run_of_winner
+    from kiteray.models.catalogue.names import run_of_winner
 
     if run.verification and (saver := run_of_winner(Path(run.verification.saved))) not in (None, run.run_id):
         Terminal().warn(f"{run.verification.saved} now holds the winner of run {saver}, and not this run's.")

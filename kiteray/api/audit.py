@@ -17,9 +17,9 @@ from kiteray.errors import InputError
 from kiteray.execution.downloads import open_model
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import session
+from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.catalogue.zoos import AUDIT_MODEL, choose_one
 from kiteray.models.info import FEATURES, Network
-from kiteray.models.names import ModelSource
-from kiteray.models.zoos import AUDIT_MODEL, choose_one
 from kiteray.pipeline.findings import Findings
 from kiteray.pipeline.opening import announce_reading, open_target
 from kiteray.progress import LogObserver, Meter, Observer

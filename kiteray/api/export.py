@@ -16,11 +16,11 @@ from kiteray.exporting import folders, onnx_file
 from kiteray.exporting.check import check
 from kiteray.exporting.trained import TrainedModel, Written, trained_model
 from kiteray.global_state import ignoring_warnings
+from kiteray.models.catalogue.names import WEIGHT_SUFFIXES
+from kiteray.models.checkpoints.winner_file import read_winner
 from kiteray.models.loaders import exclusively
 from kiteray.models.loaders.hf_models import quiet_transformers
 from kiteray.models.loaders.saved_winners import licence_of
-from kiteray.models.names import WEIGHT_SUFFIXES
-from kiteray.models.winners import read_winner
 from kiteray.progress import LogObserver, Observer
 from kiteray.report.files import check_output
 from kiteray.results.export import Export

@@ -18,10 +18,10 @@ from kiteray.data.images.resizing import pixel_batch
 from kiteray.data.listing import Unreadable
 from kiteray.errors import InputError, unknown
 from kiteray.models.backbone import Backbone, sample_image
+from kiteray.models.catalogue.zoos import choose_one
+from kiteray.models.checkpoints.winner_file import DenseWinner, Winner, read_winner
 from kiteray.models.info import note_on
 from kiteray.models.loaders import load
-from kiteray.models.winners import DenseWinner, Winner, read_winner
-from kiteray.models.zoos import choose_one
 from kiteray.progress import LogObserver
 from kiteray.settings import PixelRange, Rendering, TargetSettings
 from kiteray.store.location import Location

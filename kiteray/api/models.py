@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from kiteray.api.arguments import given, public
 from kiteray.errors import one_line
-from kiteray.models.names import ModelSource
-from kiteray.models.zoos import choose_models
+from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.catalogue.zoos import choose_models
 from kiteray.progress import LogObserver, Meter, Observer
 from kiteray.ranking.limits import excesses
 from kiteray.settings import Checked, LicenceRule, Names, Positive, Resolution

@@ -16,8 +16,8 @@ from kiteray.errors import InputError, abbreviate, unknown
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import run_in_session
 from kiteray.execution.stages import Deadline, StageLoop
-from kiteray.models.names import ModelSource, parse_name
-from kiteray.models.zoos import choose_models
+from kiteray.models.catalogue.names import ModelSource, parse_name
+from kiteray.models.catalogue.zoos import choose_models
 from kiteray.pipeline.conclusion import store_verification
 from kiteray.pipeline.drawers import Drawer, worker_drawer
 from kiteray.pipeline.holdouts import draw_within_budget, most_read

@@ -1,8 +1,8 @@
 """Saying which weights a run will download, before it does."""
 
 from kiteray.execution.engine import Engine
+from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import ModelInfo
-from kiteray.models.names import ModelSource
 from kiteray.progress import Observer
 from kiteray.text import byte_size
 

@@ -25,6 +25,8 @@ from kiteray.execution.executor import Executor
 from kiteray.execution.session import Session, gather
 from kiteray.execution.shards import Destination, Shard, Stored
 from kiteray.keys import key_of
+from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.checkpoints.local_files import local_files
 from kiteray.models.info import (
     INFO_REVISION,
     REVISION,
@@ -36,8 +38,6 @@ from kiteray.models.info import (
     note_on,
     stamps,
 )
-from kiteray.models.local_files import local_files
-from kiteray.models.names import ModelSource
 from kiteray.progress import Observer
 from kiteray.settings import SEARCHED_SIZES, ExtractionSettings
 from kiteray.store.cache import Cache

@@ -11,8 +11,8 @@ import numpy as np
 from kiteray.data.images.preprocessing import Geometry
 from kiteray.execution.layout import Layout
 from kiteray.execution.shards import Destination, Shard, Stored
+from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import Network
-from kiteray.models.names import ModelSource
 from kiteray.training.schedules import TrainState
 
 Result = TypeVar("Result")

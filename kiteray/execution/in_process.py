@@ -18,10 +18,10 @@ from kiteray.execution.executor import Description, Executor, Result, Training
 from kiteray.execution.layout import Layout
 from kiteray.execution.shards import Destination, Shard, Stored
 from kiteray.execution.worker import NO_BFLOAT16, Extracted, Worker, checkpoint_in
+from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.devices import best_precision, choose_device
 from kiteray.models.heartbeat import listening
 from kiteray.models.info import Network
-from kiteray.models.names import ModelSource
 from kiteray.progress import Observer
 from kiteray.settings import ExtractionSettings
 from kiteray.store.cache import Cache

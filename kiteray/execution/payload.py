@@ -11,8 +11,8 @@ from typing import Self
 
 from kiteray.errors import ModelError, one_line
 from kiteray.execution.ray_internals import ray
-from kiteray.models.local_files import local_files, own_packages, relocated
-from kiteray.models.names import ModelSource
+from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.checkpoints.local_files import local_files, own_packages, relocated
 
 
 @dataclass(frozen=True)

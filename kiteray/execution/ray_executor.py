@@ -26,8 +26,8 @@ from kiteray.execution.scheduler import Affinity, Need, Scheduler, Slot, Work
 from kiteray.execution.shards import Destination, Shard, Stored
 from kiteray.execution.watchdog import Stalled, Watchdog
 from kiteray.execution.worker import OpenSource
+from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import Network
-from kiteray.models.names import ModelSource
 from kiteray.settings import ExtractionSettings
 from kiteray.store.cache import Cache
 from kiteray.training.schedules import Segment, TrainState

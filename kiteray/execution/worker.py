@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.heartbeat import beat
 from kiteray.models.info import InputConfig, ModelFacts, ModelInfo, Network
-from kiteray.models.names import ModelSource
 from kiteray.training.schedules import Segment, TrainState
 
 if TYPE_CHECKING:
-    from kiteray.models.forward import Forward
-    from kiteray.models.hub import Download
+    from kiteray.models.checkpoints.hub import Download
+    from kiteray.models.forward.extraction import Forward
     from kiteray.models.skeletons import Skeletons
 
 HUB_ALLOWANCE = 5  # a busy Hub is waited for

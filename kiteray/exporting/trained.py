@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from kiteray.errors import ModelError
 from kiteray.models.backbone import Backbone
-from kiteray.models.winners import Winner
+from kiteray.models.checkpoints.winner_file import Winner
 from kiteray.training.dense.model import DenseModel
 from kiteray.versions import __version__
 

@@ -16,8 +16,8 @@ from kiteray.data.images.image_files import ImageFiles
 from kiteray.data.sampling import Sample
 from kiteray.errors import InputError
 from kiteray.jobs.holdouts import holdout_from, holdout_json
-from kiteray.models.local_files import local_files, relocated
-from kiteray.models.names import ModelSource
+from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.checkpoints.local_files import local_files, relocated
 from kiteray.pipeline.ranking import RankRequest
 from kiteray.pipeline.selecting import SelectRequest
 from kiteray.results.diagnostics import DrawnLabel

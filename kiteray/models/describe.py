@@ -10,17 +10,17 @@ from torch import Tensor
 
 from kiteray.errors import StaleModelInfo
 from kiteray.keys import key_of
-from kiteray.models.activations import recording_activations, recording_cuts
 from kiteray.models.backbone import Backbone
-from kiteray.models.complexity import measure_network
-from kiteray.models.cuts import find_cuts
+from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.devices import best_precision
-from kiteray.models.feature_maps import find_maps
-from kiteray.models.forward import Forward
+from kiteray.models.forward.activations import recording_activations, recording_cuts
+from kiteray.models.forward.complexity import measure_network
+from kiteray.models.forward.cuts import find_cuts
+from kiteray.models.forward.extraction import Forward
+from kiteray.models.forward.feature_maps import find_maps
 from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import FEATURES, InputConfig, MapConfig, ModelFacts, ModelInfo, Network, stamps
 from kiteray.models.loaders import load, loader_for
-from kiteray.models.names import ModelSource
 from kiteray.models.pooling import needs_tracing
 from kiteray.models.skeletons import Skeletons, sharing_weights
 from kiteray.models.twins import redraw, sizes_near

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import torch
 
+from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.loaders import load
-from kiteray.models.names import ModelSource
 
 WARM_UP_PASSES = 3
 MOST_PASSES = 30

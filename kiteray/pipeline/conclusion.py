@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kiteray.data.holdout import Part
-from kiteray.models.names import ModelSource
+from kiteray.models.catalogue.names import ModelSource
 from kiteray.pipeline import breakdown
 from kiteray.pipeline.notes import search_notes
 from kiteray.pipeline.verdict import compare_with_rivals, judge_ranking, name_the_winner, recall_better_winner

@@ -17,8 +17,8 @@ from kiteray.execution.engine import Engine
 from kiteray.execution.session import run_in_session
 from kiteray.execution.stages import Deadline, StageLoop
 from kiteray.keys import key_of
-from kiteray.models.names import ModelSource, parse_name
-from kiteray.models.zoos import choose_models, choose_one
+from kiteray.models.catalogue.names import ModelSource, parse_name
+from kiteray.models.catalogue.zoos import choose_models, choose_one
 from kiteray.pipeline.drawers import Drawer, worker_drawer
 from kiteray.pipeline.opening import announce_samples, open_target
 from kiteray.progress import Observer

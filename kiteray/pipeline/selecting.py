@@ -14,7 +14,7 @@ from kiteray.errors import abbreviate
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import run_in_session
 from kiteray.execution.stages import Deadline, StageLoop
-from kiteray.models.zoos import LARGER_DEFAULTS, choose_models
+from kiteray.models.catalogue.zoos import LARGER_DEFAULTS, choose_models
 from kiteray.pipeline.drawers import Drawer, worker_drawer
 from kiteray.pipeline.holdouts import draw_within_budget, most_read
 from kiteray.pipeline.ranking import (

@@ -8,9 +8,9 @@ from kiteray.errors import abbreviate
 from kiteray.execution.engine import Engine
 from kiteray.execution.executor import Executor
 from kiteray.execution.stages import Count, Stage
+from kiteray.models.catalogue.licences import why_not_commercial
+from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import ModelFacts
-from kiteray.models.licences import why_not_commercial
-from kiteray.models.names import ModelSource
 from kiteray.progress import Observer
 from kiteray.settings import LicenceRule, RankSettings
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kiteray.data.sampling import Sample
+from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import CUT, FEATURES, ModelInfo
-from kiteray.models.names import ModelSource
 from kiteray.ranking.scorer import Measured
 from kiteray.report.ranking_text import UNMEASURED
 from kiteray.results.ranking import Row

@@ -14,8 +14,8 @@ from kiteray.execution.engine import Engine, row_names
 from kiteray.execution.session import gather
 from kiteray.execution.stages import Count
 from kiteray.keys import key_of, seed_of
+from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import FEATURES, PROBABILITIES, ModelInfo, Network, Twin
-from kiteray.models.names import ModelSource
 from kiteray.ranking.stored_inputs import StoredInput
 from kiteray.scores.cost import plan_pieces
 from kiteray.scores.halves import has_rare_classes

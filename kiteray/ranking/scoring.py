@@ -11,8 +11,8 @@ from kiteray.execution.downloads import announce_downloads, open_model
 from kiteray.execution.engine import Engine
 from kiteray.execution.room import Room
 from kiteray.execution.stages import Count, Stage, StageLoop
+from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import ModelInfo
-from kiteray.models.names import ModelSource
 from kiteray.ranking import ordering
 from kiteray.ranking.limits import Limits
 from kiteray.ranking.ordering import ScoredRow

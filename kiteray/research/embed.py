@@ -16,8 +16,8 @@ from kiteray.data.sources.folders import spread
 from kiteray.errors import InputError
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import session
+from kiteray.models.catalogue.zoos import choose_one
 from kiteray.models.info import LAYER
-from kiteray.models.zoos import choose_one
 from kiteray.pipeline.opening import open_target, require_classes
 from kiteray.progress import LogObserver, Meter, Observer
 from kiteray.report.files import check_output

@@ -14,9 +14,9 @@ from kiteray.errors import ModelError
 from kiteray.execution.downloads import open_model
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import Session, run_in_session
+from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.catalogue.zoos import choose_one
 from kiteray.models.info import FEATURES, LAYER, ModelInfo, Network
-from kiteray.models.names import ModelSource
-from kiteray.models.zoos import choose_one
 from kiteray.pipeline.opening import announce_target, open_target, require_classes
 from kiteray.progress import LogObserver, Meter, Observer
 from kiteray.report.files import check_output

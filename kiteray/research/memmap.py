@@ -11,8 +11,8 @@ from kiteray.data.listing import Entry
 from kiteray.data.target import Target
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import Session
+from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import FEATURES, ModelInfo, Network
-from kiteray.models.names import ModelSource
 from kiteray.progress import Meter
 from kiteray.store.home import scratch_folder
 

@@ -12,8 +12,8 @@ from kiteray.api.arguments import given, public
 from kiteray.data.sampling import draw_samples
 from kiteray.errors import InputError
 from kiteray.execution.session import session
+from kiteray.models.catalogue.zoos import choose_one
 from kiteray.models.info import FEATURES
-from kiteray.models.zoos import choose_one
 from kiteray.pipeline.opening import announce_target, open_target, require_classes
 from kiteray.progress import LogObserver, Observer
 from kiteray.report.files import check_output

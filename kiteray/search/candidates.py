@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import CUT, FEATURES, ModelInfo
-from kiteray.models.names import ModelSource
 from kiteray.results.ranking import Row
 from kiteray.settings import SEARCHED_SIZES, VerifySettings
 from kiteray.training.recipes import Recipe, recipes_for

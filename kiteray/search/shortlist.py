@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import ModelInfo
-from kiteray.models.names import ModelSource
 from kiteray.results.ranking import RankingData, Row
 from kiteray.search.candidates import Shortlisted
 from kiteray.tasks import TASKS

@@ -8,7 +8,7 @@ from pyarrow import fs
 from pydantic import Field
 
 from kiteray.errors import InputError
-from kiteray.models.zoos import ZOOS, choose_models
+from kiteray.models.catalogue.zoos import ZOOS, choose_models
 from kiteray.settings import LEAST_BUDGET, Checked, Duration, Names, PathText
 from kiteray.store.location import Location
 

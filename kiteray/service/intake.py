@@ -11,8 +11,8 @@ from kiteray.data.formats.dispatch import TARGET_SUFFIXES
 from kiteray.data.sources.folders import is_clutter
 from kiteray.data.target import Target
 from kiteray.errors import InputError, did_you_mean
-from kiteray.models.names import PREFIXES
-from kiteray.models.zoos import ZOOS
+from kiteray.models.catalogue.names import PREFIXES
+from kiteray.models.catalogue.zoos import ZOOS
 from kiteray.service import workload
 from kiteray.service.config import ServiceConfig
 from kiteray.service.schemas import (

@@ -12,7 +12,7 @@ from fastapi.responses import HTMLResponse, StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.datastructures import UploadFile
 
-from kiteray.models.zoos import ZOOS
+from kiteray.models.catalogue.zoos import ZOOS
 from kiteray.service.config import ServiceConfig
 from kiteray.service.guards import authorise, limited
 from kiteray.service.inspection import inspect_target

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
-from kiteray.models.zoos import ZOOS
+from kiteray.models.catalogue.zoos import ZOOS
 from kiteray.report.ranking import Ranking
 from kiteray.results.target import TargetSummary
 from kiteray.scores.table import SCORES

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from kiteray.models.backbone import Backbone, normaliser
-from kiteray.models.winners import BLUEPRINT, blueprint_tensor
+from kiteray.models.checkpoints.winner_file import BLUEPRINT, blueprint_tensor
 from kiteray.training.recipes import Recipe
 from kiteray.training.schedules import Schedule, TrainState
 

@@ -16,13 +16,13 @@ from kiteray.batches import batched
 from kiteray.data.images.pixel_file import Pixels
 from kiteray.errors import ModelError
 from kiteray.models.backbone import sample_image
+from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.describe import open_backbone
 from kiteray.models.devices import claim_memory, free_memory, is_out_of_memory
-from kiteray.models.forward import PIXELS_PER_BATCH
+from kiteray.models.forward.extraction import PIXELS_PER_BATCH
+from kiteray.models.forward.optimize import use_layout
 from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import Network
-from kiteray.models.names import ModelSource
-from kiteray.models.optimize import use_layout
 from kiteray.training.classifier import Classifier
 from kiteray.training.dense.frozen import STANDARDISING_IMAGES, fit_standardisers, train_head
 from kiteray.training.dense.model import HEADS, DenseModel

@@ -7,7 +7,7 @@ from torch import nn
 
 import factories
 import kiteray
-from kiteray.models.licences import why_not_commercial
+from kiteray.models.catalogue.licences import why_not_commercial
 from kiteray.ranking.ordering import _falling
 from kiteray.ranking.trade_off import trade_off
 from kiteray.results.ranking import Row

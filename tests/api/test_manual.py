@@ -12,7 +12,7 @@ import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
-from kiteray.models.zoos import ZOOS
+from kiteray.models.catalogue.zoos import ZOOS
 from kiteray_cli.main import app
 from samples import kiteray_command, make_shapes
 from scenes import make_boxes, make_masks

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import kiteray
-from kiteray.models.zoos import ZOOS
+from kiteray.models.catalogue.zoos import ZOOS
 
 DOCS = Path(__file__).parents[2] / "docs"
 MAKER = runpy.run_path(DOCS / "make_api.py")

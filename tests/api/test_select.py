@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import factories
 import kiteray
-from kiteray.models.zoos import ZOOS
+from kiteray.models.catalogue.zoos import ZOOS
 from kiteray.pipeline.selecting import prepare_selection
 from kiteray.store.checkpoints import Checkpoints
 from kiteray_cli.main import app

@@ -14,8 +14,8 @@ from torch import nn
 import factories
 import kiteray
 from kiteray.execution.engine import Engine
+from kiteray.models.catalogue.names import module_source
 from kiteray.models.info import Network
-from kiteray.models.names import module_source
 from kiteray.progress import Observer
 from kiteray.settings import ExtractionSettings
 from samples import Heard, encoded, kiteray_command, shape_image, wait_until

@@ -16,8 +16,8 @@ from kiteray.execution.ray_internals import ray
 from kiteray.execution.runtime import connected
 from kiteray.execution.scheduler import Work
 from kiteray.execution.session import Session
+from kiteray.models.catalogue.names import module_source
 from kiteray.models.info import Network
-from kiteray.models.names import module_source
 from kiteray.progress import Observer
 from kiteray.settings import ExtractionSettings
 from samples import QUICK, encoded, shape_image, values_of

@@ -14,9 +14,9 @@ import torch
 
 import factories
 from kiteray.execution.worker import Worker
+from kiteray.models.catalogue.names import module_source
 from kiteray.models.devices import copy_stream, open_gpu
 from kiteray.models.info import InputConfig, Network, Twin
-from kiteray.models.names import module_source
 from kiteray.tasks import CLASSIFICATION
 from kiteray.tasks.base import Head
 from kiteray.training.recipes import Recipe

@@ -8,10 +8,10 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from kiteray import ModelError
+from kiteray.models.catalogue.names import parse_name
 from kiteray.models.describe import describe, open_network
 from kiteray.models.info import InputConfig, Network
 from kiteray.models.loaders import load
-from kiteray.models.names import parse_name
 from samples import TRANSFORMER, as_if_trained, make_hf_folder
 
 

@@ -14,8 +14,8 @@ import transformers
 from huggingface_hub.utils import are_progress_bars_disabled
 
 from kiteray import ModelError, list_models
+from kiteray.models.catalogue.names import parse_name
 from kiteray.models.loaders import load
-from kiteray.models.names import parse_name
 
 FACTORY = """
 from torch import nn

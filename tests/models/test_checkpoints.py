@@ -7,10 +7,10 @@ import torch
 import transformers
 
 from kiteray.data.images.resizing import pixel_batch
+from kiteray.models.catalogue.names import parse_name
 from kiteray.models.describe import facts_of
-from kiteray.models.forward import Forward
+from kiteray.models.forward.extraction import Forward
 from kiteray.models.loaders import load
-from kiteray.models.names import parse_name
 from samples import encoded, shape_image
 
 IMAGES = [shape_image("circle", 0, (48, 40)).resize((301, 230)), shape_image("stripe", 1).resize((150, 203))]

@@ -10,9 +10,9 @@ import torchvision
 import transformers
 
 from kiteray.data.images.resizing import pixel_batch
+from kiteray.models.catalogue.names import parse_name
 from kiteray.models.describe import describe, open_network
 from kiteray.models.info import CUT, FEATURES, PROBABILITIES, InputConfig, Network, Twin
-from kiteray.models.names import parse_name
 from samples import HF_FAMILIES, as_if_trained, encoded, make_hf_folder, make_timm_weights, shape_image
 
 IMAGES = [shape_image(shape, 0, (96, 96)) for shape in ("circle", "square", "stripe")]

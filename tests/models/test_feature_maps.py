@@ -3,9 +3,9 @@ import torch
 from torch import nn
 
 from kiteray.errors import ModelError
-from kiteray.models.feature_maps import feature_maps, find_maps, read_regions
+from kiteray.models.catalogue.zoos import choose_one
+from kiteray.models.forward.feature_maps import feature_maps, find_maps, read_regions
 from kiteray.models.loaders import load
-from kiteray.models.zoos import choose_one
 
 
 def untrained(model, size=64):

@@ -10,14 +10,14 @@ from torch import nn
 
 import factories
 from kiteray import ModelError
-from kiteray.models.activations import recording_activations
+from kiteray.models.catalogue.names import module_source, parse_name
 from kiteray.models.describe import describe
 from kiteray.models.devices import best_precision
-from kiteray.models.forward import Forward
+from kiteray.models.forward.activations import recording_activations
+from kiteray.models.forward.extraction import Forward
+from kiteray.models.forward.optimize import cast_weights, fold_batch_norm, pack_linear_weights
 from kiteray.models.info import InputConfig, Twin
 from kiteray.models.loaders import load
-from kiteray.models.names import module_source, parse_name
-from kiteray.models.optimize import cast_weights, fold_batch_norm, pack_linear_weights
 from kiteray.models.twins import redraw
 from samples import as_if_trained
 

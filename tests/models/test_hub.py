@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub import constants
 
 import kiteray
-from kiteray.models import hub
+from kiteray.models.checkpoints import hub
 
 FILE = ["model.safetensors", "pytorch_model.bin"]
 FOUND = (200, {"ETag": '"abc"', "X-Repo-Commit": "a" * 40, "Content-Length": "7"})

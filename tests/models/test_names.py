@@ -2,7 +2,7 @@ import pytest
 import timm
 
 import kiteray
-from kiteray.models.zoos import ZOOS, choose_models
+from kiteray.models.catalogue.zoos import ZOOS, choose_models
 
 
 def names(models, zoos=()):

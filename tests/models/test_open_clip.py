@@ -10,10 +10,10 @@ from safetensors.torch import save_file
 
 import kiteray
 from kiteray.data.images.resizing import pixel_batch
+from kiteray.models.catalogue.names import parse_name
 from kiteray.models.describe import describe, open_network
 from kiteray.models.info import FEATURES, InputConfig, Network, Twin
 from kiteray.models.loaders import load, open_clip_models
-from kiteray.models.names import parse_name
 from samples import as_if_trained, encoded, shape_image
 
 open_clip = pytest.importorskip("open_clip")

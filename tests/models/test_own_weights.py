@@ -9,10 +9,10 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from kiteray import ModelError
+from kiteray.models.catalogue.names import module_source, parse_name
 from kiteray.models.describe import describe
 from kiteray.models.info import InputConfig
 from kiteray.models.loaders import load
-from kiteray.models.names import module_source, parse_name
 from samples import as_if_trained, make_hf_folder, make_timm_weights
 
 

@@ -17,9 +17,9 @@ from safetensors.torch import save_file
 from torch import nn
 
 from kiteray import InputError, ModelError
-from kiteray.models.checkpoints import read_checkpoint
+from kiteray.models.catalogue.names import parse_name
+from kiteray.models.checkpoints.reader import read_checkpoint
 from kiteray.models.loaders import load
-from kiteray.models.names import parse_name
 from samples import as_if_trained
 
 

@@ -10,8 +10,8 @@ from torch import nn
 
 from kiteray.execution.worker import Worker
 from kiteray.models import describe
+from kiteray.models.catalogue.names import parse_name
 from kiteray.models.info import InputConfig, Network, Twin
-from kiteray.models.names import parse_name
 from kiteray.models.twins import redraw
 from samples import make_timm_weights
 

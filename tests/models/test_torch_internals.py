@@ -11,10 +11,10 @@ import torch
 from torch import nn
 
 import kiteray
-from kiteray.models import complexity
+from kiteray.models.catalogue.names import module_source
+from kiteray.models.forward import complexity
+from kiteray.models.forward.optimize import pack_linear_weights
 from kiteray.models.loaders import load
-from kiteray.models.names import module_source
-from kiteray.models.optimize import pack_linear_weights
 from kiteray.models.torch_internals import leaf_of, uncompiled
 
 

@@ -12,8 +12,8 @@ from torch import nn
 
 import factories
 import kiteray
+from kiteray.models.catalogue.names import module_source, parse_name
 from kiteray.models.loaders import load
-from kiteray.models.names import module_source, parse_name
 from samples import QUICK, as_if_trained
 
 HERE = {"address": "in-process"}

@@ -5,8 +5,8 @@ import timm
 import torch
 
 from kiteray import ModelError
+from kiteray.models.catalogue.names import parse_name
 from kiteray.models.loaders import load
-from kiteray.models.names import parse_name
 
 
 def loaded(tmp_path, extra):

@@ -9,11 +9,11 @@ import torch
 from torch import nn
 
 from kiteray import ModelError, load_model
-from kiteray.models.cuts import find_cuts
+from kiteray.models.catalogue.names import module_source, parse_name
 from kiteray.models.describe import describe, facts_of, open_network
+from kiteray.models.forward.cuts import find_cuts
 from kiteray.models.info import InputConfig, Network
 from kiteray.models.loaders import load
-from kiteray.models.names import module_source, parse_name
 from samples import HF_FAMILIES, as_if_trained, make_hf_folder
 
 ZOOS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/zoos.py"))

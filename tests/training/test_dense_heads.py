@@ -7,9 +7,9 @@ from torchvision.models.detection import FCOS
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import masks_to_boxes
 
+from kiteray.models.catalogue.names import parse_name
 from kiteray.models.describe import describe
 from kiteray.models.info import MapConfig
-from kiteray.models.names import parse_name
 from kiteray.tasks import DETECTION, SEGMENTATION
 from kiteray.tasks.base import MapHead
 from kiteray.training.dense.boxes import IGNORED, BoxHead

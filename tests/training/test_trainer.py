@@ -11,9 +11,9 @@ from torchvision.ops import FrozenBatchNorm2d
 import factories
 from kiteray import ModelError
 from kiteray.data.images.pixel_file import PixelFile
+from kiteray.models.catalogue.names import module_source
 from kiteray.models.describe import describe
 from kiteray.models.info import InputConfig
-from kiteray.models.names import module_source
 from kiteray.tasks import CLASSIFICATION
 from kiteray.tasks.base import CPU_BATCH as BATCH
 from kiteray.tasks.base import Head

@@ -10,8 +10,8 @@ import torch
 
 from kiteray.errors import KiterayError, ModelError
 from kiteray.models.backbone import Backbone, size_error
-from kiteray.models.hub import Download
-from kiteray.models.names import ModelSource
+from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.checkpoints.hub import Download
 
 MODULES = {
     "timm": "timm_models",

@@ -8,13 +8,13 @@ from typing import Any
 
 from kiteray.data.images.preprocessing import Preprocessing
 from kiteray.errors import ModelError
-from kiteray.models import adapters, hub, repositories
 from kiteray.models.backbone import Backbone
-from kiteray.models.checkpoints import read_checkpoint, side_of
-from kiteray.models.hub import Download
-from kiteray.models.names import ModelSource
-from kiteray.models.parts import ADAPTER_KEY, MERGE_IT, surplus_keys
-from kiteray.models.weights import SkipRandomInit, poison, refuse_surplus, require_coverage
+from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.checkpoints import adapters, hub, repositories
+from kiteray.models.checkpoints.hub import Download
+from kiteray.models.checkpoints.network_copies import ADAPTER_KEY, MERGE_IT, surplus_keys
+from kiteray.models.checkpoints.reader import read_checkpoint, side_of
+from kiteray.models.checkpoints.weights import SkipRandomInit, poison, refuse_surplus, require_coverage
 
 CONFIG = ["config.json"]
 PROCESSOR = ["preprocessor_config.json", "processor_config.json"]

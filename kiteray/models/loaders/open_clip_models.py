@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from kiteray.data.images.preprocessing import Geometry, Preprocessing
 from kiteray.errors import ModelError, did_you_mean
-from kiteray.models import repositories
 from kiteray.models.backbone import Backbone, source_images_in
-from kiteray.models.checkpoints import read_checkpoint, require_file, side_of
-from kiteray.models.hub import Download
+from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.checkpoints import repositories
+from kiteray.models.checkpoints.hub import Download
+from kiteray.models.checkpoints.reader import read_checkpoint, require_file, side_of
+from kiteray.models.checkpoints.weights import SkipRandomInit, fill, require_coverage
 from kiteray.models.loaders.timm_models import architecture_options
-from kiteray.models.names import ModelSource
-from kiteray.models.weights import SkipRandomInit, fill, require_coverage
 
 CONFIG = ["open_clip_config.json"]
 WEIGHTS = ["open_clip_model.safetensors", "open_clip_pytorch_model.bin", "model.safetensors", "pytorch_model.bin"]

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from kiteray.errors import ModelError, one_line
 from kiteray.models.backbone import Backbone, Run, forward_hooks, run_to_head, sample_image, size_error
-from kiteray.models.hub import Download
+from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.checkpoints.hub import Download
 from kiteray.models.loaders import timm_models
-from kiteray.models.names import ModelSource
 from kiteray.models.pooling import ChannelTracer, pooled
 from kiteray.models.torch_internals import uncompiled
 

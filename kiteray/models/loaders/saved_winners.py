@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from kiteray.errors import InputError, ModelError
 from kiteray.keys import digest
 from kiteray.models.backbone import Backbone
-from kiteray.models.checkpoints import require_file
-from kiteray.models.hub import Download
+from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.checkpoints.hub import Download
+from kiteray.models.checkpoints.reader import require_file
+from kiteray.models.checkpoints.winner_file import Winner, read_winner
 from kiteray.models.loaders import loader_for
-from kiteray.models.names import ModelSource
-from kiteray.models.winners import Winner, read_winner
 
 
 def pending_download(source: ModelSource) -> Download | None:

@@ -12,13 +12,13 @@ from torch import Tensor
 
 from kiteray.data.images.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Geometry, Preprocessing
 from kiteray.errors import ModelError, did_you_mean
-from kiteray.models import hub
 from kiteray.models.backbone import Backbone, source_images_in
-from kiteray.models.checkpoints import as_trained, describe_args, read_checkpoint, require_file
-from kiteray.models.hub import Download
-from kiteray.models.names import ModelSource
-from kiteray.models.parts import choose_part, under
-from kiteray.models.weights import SkipRandomInit, fill, require_coverage
+from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.checkpoints import hub
+from kiteray.models.checkpoints.hub import Download
+from kiteray.models.checkpoints.network_copies import choose_part, under
+from kiteray.models.checkpoints.reader import as_trained, describe_args, read_checkpoint, require_file
+from kiteray.models.checkpoints.weights import SkipRandomInit, fill, require_coverage
 
 NOT_ARCHITECTURE = {"features_only", "out_indices", "feature_cls"}
 

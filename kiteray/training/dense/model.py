@@ -10,8 +10,8 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 from kiteray.models.backbone import Backbone
-from kiteray.models.feature_maps import MapLayer, feature_maps
-from kiteray.models.winners import map_means
+from kiteray.models.checkpoints.winner_file import map_means
+from kiteray.models.forward.feature_maps import MapLayer, feature_maps
 from kiteray.results.verification import DENSE_FORMAT
 from kiteray.tasks.base import MapHead
 from kiteray.training.augmentation import LEAST_AREA, generator_for, in_groups, random_crops, resample

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from kiteray.errors import ModelError, abbreviate
-from kiteray.models.layouts import Tensors, readings
-from kiteray.models.names import PART
+from kiteray.models.catalogue.names import PART
+from kiteray.models.checkpoints.tensor_names import Tensors, readings
 
 # Words of a part's name that mark a copy which only helps to train another.
 HELPERS = {"ema", "swa", "avg", "average", "averaged", "shadow", "student", "k", "key", "momentum", "target", "current"}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from kiteray.models.names import ModelSource
+from kiteray.models.catalogue.names import ModelSource
 
 OWN = "own"
 CODE = "code"

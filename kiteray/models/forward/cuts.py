@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from kiteray.models.activations import CONTAINERS
 from kiteray.models.backbone import Backbone, forward_hooks
+from kiteray.models.forward.activations import CONTAINERS
 from kiteray.models.pooling import pooled
 from kiteray.models.torch_internals import leaf_of
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from kiteray.errors import ModelError
-from kiteray.models.activations import recording_activations, recording_cuts
 from kiteray.models.backbone import Backbone, normaliser
 from kiteray.models.devices import (
     best_precision,
@@ -18,10 +17,11 @@ from kiteray.models.devices import (
     free_memory,
     is_out_of_memory,
 )
-from kiteray.models.feature_maps import feature_maps, read_regions
+from kiteray.models.forward.activations import recording_activations, recording_cuts
+from kiteray.models.forward.feature_maps import feature_maps, read_regions
+from kiteray.models.forward.optimize import cast_weights, fold_batch_norm, pack_linear_weights, use_layout
 from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import CUT, FEATURES, LAYER, PROBABILITIES, MapLayer, Precision
-from kiteray.models.optimize import cast_weights, fold_batch_norm, pack_linear_weights, use_layout
 
 # On a CPU, activations that stay in the cache beat large batches.
 PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "cuda": 128 * 224**2, "mps": 32 * 224**2}

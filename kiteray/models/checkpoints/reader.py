@@ -12,8 +12,8 @@ from torch import Tensor
 
 from kiteray.data.images.preprocessing import Preprocessing
 from kiteray.errors import ModelError, abbreviate, one_line
-from kiteray.models.names import is_winner
-from kiteray.models.pickles import read_inert
+from kiteray.models.catalogue.names import is_winner
+from kiteray.models.checkpoints.pickles import read_inert
 from kiteray.models.torch_internals import WRAPPERS
 
 DEEPEST = 40

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from kiteray.models.activations import recording_cuts
 from kiteray.models.backbone import Backbone, forward_hooks
+from kiteray.models.forward.activations import recording_cuts
 from kiteray.models.info import CUT, FEATURES, OutputInfo
 from kiteray.models.torch_internals import leaf_of
 

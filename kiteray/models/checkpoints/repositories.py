@@ -8,9 +8,9 @@ from typing import Any
 from huggingface_hub import metadata_load
 
 from kiteray.errors import ModelError, one_line
-from kiteray.models import hub
-from kiteray.models.hub import Download
-from kiteray.models.names import ModelSource
+from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.checkpoints import hub
+from kiteray.models.checkpoints.hub import Download
 
 
 def file(source: ModelSource, choices: Sequence[str]) -> Path:

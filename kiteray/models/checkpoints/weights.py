@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from kiteray.errors import ModelError, abbreviate
 from kiteray.models.backbone import Backbone
-from kiteray.models.parts import (
+from kiteray.models.checkpoints.network_copies import (
     ADAPTER_KEY,
     EMBEDDING_NAME,
     MERGE_IT,

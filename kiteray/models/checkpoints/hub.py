@@ -13,7 +13,7 @@ from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_down
 from huggingface_hub.utils import parse_ratelimit_headers
 
 from kiteray.errors import ModelError, did_you_mean, one_line
-from kiteray.models.zoos import ZOOS
+from kiteray.models.catalogue.zoos import ZOOS
 
 TIMEOUT_SECONDS = 5
 ATTEMPTS = 4

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kiteray.errors import InputError, unknown
-from kiteray.models.names import ModelSource, module_source, parse_name
+from kiteray.models.catalogue.names import ModelSource, module_source, parse_name
 
 ZOOS = {
     # The two that did best on most targets once trained, and a small CNN for short budgets and tight limits.

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from kiteray.errors import InputError, ModelError, abbreviate
-from kiteray.models import repositories
-from kiteray.models.checkpoints import read_checkpoint
-from kiteray.models.names import ModelSource, parse_name
-from kiteray.models.parts import ADAPTER_KEY, MERGE_IT, surplus_keys
-from kiteray.models.weights import poison
+from kiteray.models.catalogue.names import ModelSource, parse_name
+from kiteray.models.checkpoints import repositories
+from kiteray.models.checkpoints.network_copies import ADAPTER_KEY, MERGE_IT, surplus_keys
+from kiteray.models.checkpoints.reader import read_checkpoint
+from kiteray.models.checkpoints.weights import poison
 
 CONFIG = ["adapter_config.json"]
 WEIGHTS = ["adapter_model.safetensors", "adapter_model.bin"]

@@ -11,7 +11,7 @@ from torchvision.ops import roi_align
 
 from kiteray.errors import ModelError
 from kiteray.models.backbone import Backbone, forward_hooks, run_to_cut
-from kiteray.models.cuts import trunk_steps
+from kiteray.models.forward.cuts import trunk_steps
 from kiteray.models.info import Layout, MapLayer
 from kiteray.models.pooling import ChannelTracer, needs_tracing
 

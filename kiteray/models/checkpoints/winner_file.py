@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from kiteray.data.images.preprocessing import Preprocessing
 from kiteray.errors import InputError, ModelError, require_format
 from kiteray.models.backbone import Backbone, run_to_cut
-from kiteray.models.feature_maps import MapLayer, feature_maps
-from kiteray.models.names import ModelSource, parse_name
+from kiteray.models.catalogue.names import ModelSource, parse_name
+from kiteray.models.forward.feature_maps import MapLayer, feature_maps
 from kiteray.results.verification import DENSE_FORMAT
 from kiteray.settings import PLAIN, Rendering
 from kiteray.store.location import Location

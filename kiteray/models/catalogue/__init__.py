@@ -1,0 +1,1 @@
+"""Which models there are: their names, the zoos and the licences. It needs no torch."""
