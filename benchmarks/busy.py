@@ -18,7 +18,7 @@ import timm
 from driver import write_images
 
 import kiteray
-from kiteray.execution.layout import ACTORS_PER_GPU
+from kiteray.execution.actor_layout import ACTORS_PER_GPU
 
 ARCHITECTURES = [
     "resnet18", "resnet50", "efficientnet_b0", "convnext_tiny", "vit_small_patch16_224", "vit_base_patch16_224",

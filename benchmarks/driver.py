@@ -37,7 +37,7 @@ def write_images(folder: Path, count: int) -> None:
 
 def measure(address: str, count: str) -> None:
     """Count what this process reads and writes as files, and what it serialises for Ray or is given by it."""
-    from kiteray.execution.ray_internals import ray
+    from kiteray.execution.ray.patches import ray
 
     context, through_ray = ray._private.serialization.SerializationContext, []
     serialize, deserialize = context.serialize, context.deserialize_objects

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from timing import fastest
 
-from kiteray.execution.allocator import keep_freed_memory
+from kiteray.execution.ray.allocator import keep_freed_memory
 from kiteray.models.catalogue.names import parse_name
 from kiteray.models.describe import facts_of
 from kiteray.models.devices import best_precision

@@ -24,7 +24,7 @@ from torch import nn
 
 import kiteray
 from kiteray.data.images.resizing import pixel_batch
-from kiteray.execution.layout import Layout, plan_layout
+from kiteray.execution.actor_layout import Layout, plan_layout
 from kiteray.models.catalogue.names import parse_name
 from kiteray.models.catalogue.zoos import ZOOS
 from kiteray.models.describe import describe, open_network

@@ -18,7 +18,7 @@ import torch
 
 import kiteray
 from kiteray.data.images.resizing import pixel_batch
-from kiteray.execution.allocator import keep_freed_memory
+from kiteray.execution.ray.allocator import keep_freed_memory
 from kiteray.models.backbone import Backbone
 from kiteray.models.catalogue.names import parse_name
 from kiteray.models.devices import best_precision

@@ -16,7 +16,7 @@ import torch
 from timing import fastest
 
 from kiteray.data.images.pixel_file import PixelFile
-from kiteray.execution.allocator import keep_freed_memory
+from kiteray.execution.ray.allocator import keep_freed_memory
 from kiteray.models.catalogue.names import module_source
 from kiteray.models.describe import describe
 from kiteray.models.devices import best_precision, has_gpu, open_gpu

@@ -10,7 +10,7 @@ from recipe import CHECKPOINTS, POOLS, Pool, target_path
 
 import kiteray
 from kiteray.data.sampling import draw_samples
-from kiteray.execution.allocator import keep_freed_memory
+from kiteray.execution.ray.allocator import keep_freed_memory
 from kiteray.models.info import Twin
 from kiteray.pipeline.opening import open_target
 from kiteray.settings import RankSettings

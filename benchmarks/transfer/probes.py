@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import kiteray
 from kiteray.data.sampling import Sample, draw_samples
-from kiteray.execution.allocator import keep_freed_memory
+from kiteray.execution.ray.allocator import keep_freed_memory
 from kiteray.models.info import FEATURES
 from kiteray.pipeline.opening import open_target
 from kiteray.scores.inputs import Options, ScoreInput

@@ -12,7 +12,7 @@ from large_samples import SMALL_POOLS, TARGETS, load
 from recipe import CHECKPOINTS
 from threadpoolctl import threadpool_limits
 
-from kiteray.execution.allocator import keep_freed_memory
+from kiteray.execution.ray.allocator import keep_freed_memory
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.measure import PARTS, Measurement, measure_parts

@@ -13,7 +13,7 @@ from recipe import HERE, UNSOLVED
 from threadpoolctl import threadpool_limits
 
 import kiteray
-from kiteray.execution.allocator import keep_freed_memory
+from kiteray.execution.ray.allocator import keep_freed_memory
 from kiteray.scores.inputs import ScoreInput
 from kiteray.scores.table import IMAGE_SCORES
 from scores import Scorer

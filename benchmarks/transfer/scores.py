@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import kiteray
 from kiteray.data.sampling import Sample, draw_samples
-from kiteray.execution.allocator import keep_freed_memory
+from kiteray.execution.ray.allocator import keep_freed_memory
 from kiteray.execution.session import IN_PROCESS, Session
 from kiteray.models.info import FEATURES, PROBABILITIES, Network, Twin
 from kiteray.pipeline.opening import open_target

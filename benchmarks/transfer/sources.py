@@ -9,7 +9,7 @@ from recipe import CHECKPOINTS, PARENT, POOLS, SOURCES, target_path
 from safetensors.torch import save_file
 
 import kiteray
-from kiteray.execution.allocator import keep_freed_memory
+from kiteray.execution.ray.allocator import keep_freed_memory
 from kiteray.execution.session import IN_PROCESS
 
 TRAINING = {

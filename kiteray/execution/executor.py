@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from kiteray.data.images.preprocessing import Geometry
-from kiteray.execution.layout import Layout
+from kiteray.execution.actor_layout import Layout
 from kiteray.execution.shards import Destination, Shard, Stored
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import Network

@@ -14,8 +14,8 @@ import torch
 from kiteray.data.images.preprocessing import Geometry
 from kiteray.data.images.resizing import pixel_batch
 from kiteray.errors import KiterayError, ModelError, one_line
+from kiteray.execution.actor_layout import Layout
 from kiteray.execution.executor import Description, Executor, Result, Training
-from kiteray.execution.layout import Layout
 from kiteray.execution.shards import Destination, Shard, Stored
 from kiteray.execution.worker import NO_BFLOAT16, Extracted, Worker, checkpoint_in
 from kiteray.models.catalogue.names import ModelSource

@@ -18,7 +18,7 @@ from kiteray.settings import ExtractionSettings
 from kiteray.store.home import scratch_folder
 
 if TYPE_CHECKING:
-    from kiteray.execution.actor_pool import ActorPool
+    from kiteray.execution.ray.actor_pool import ActorPool
 
 IN_PROCESS = "in-process"
 
@@ -70,9 +70,9 @@ class Session:
             from kiteray.execution.in_process import InProcessExecutor
 
             return InProcessExecutor(settings, observer)
-        from kiteray.execution import runtime
-        from kiteray.execution.actor_pool import ActorPool
-        from kiteray.execution.ray_executor import RayExecutor
+        from kiteray.execution.ray import runtime
+        from kiteray.execution.ray.actor_pool import ActorPool
+        from kiteray.execution.ray.ray_executor import RayExecutor
 
         if self._connected is None:
             self._connected = settings.address, self._connection.enter_context(runtime.connected(settings.address))

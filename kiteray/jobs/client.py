@@ -25,7 +25,7 @@ class JobClient:
     def __init__(self, address: str) -> None:
         if not address.startswith(("http://", "https://")):
             raise InputError(f"jobs go to the cluster's dashboard, such as http://head:8265, not to {address}")
-        from kiteray.execution.ray_internals import job_submission_client
+        from kiteray.execution.ray.patches import job_submission_client
 
         self._address = address
         with self._request():

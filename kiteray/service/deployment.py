@@ -8,11 +8,11 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from kiteray.execution.ray_internals import keep_replica_on_the_node_address, ray  # isort: skip
+from kiteray.execution.ray.patches import keep_replica_on_the_node_address, ray  # isort: skip
 from ray import serve
 
 from kiteray.errors import InputError
-from kiteray.execution.runtime import connected
+from kiteray.execution.ray.runtime import connected
 from kiteray.service.application import create_application
 from kiteray.service.config import ServiceConfig, token_digest
 from kiteray.service.guards import is_loopback

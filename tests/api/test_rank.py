@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import factories
 import kiteray
-from kiteray.execution.ray_executor import RayExecutor
+from kiteray.execution.ray.ray_executor import RayExecutor
 from kiteray.progress import Observer
 from kiteray.ranking.recommendation import recommend
 from kiteray.scores import cost
@@ -58,7 +58,7 @@ def test_photographs_decoded_once_for_several_models_score_as_for_each_alone(tin
     together = values_of(rank((photographs, labels), [tiny_cnn, tiny_vit], **settings))
     assert len(tasks) == 1 and tasks.pop() > 1
     monkeypatch.setenv("KITERAY_HOME", str(tmp_path / "other"))
-    monkeypatch.setattr("kiteray.execution.decoding.KEPT_BYTES", 0)
+    monkeypatch.setattr("kiteray.execution.ray.shared_pixels.KEPT_BYTES", 0)
     assert values_of(rank((photographs, labels), [tiny_cnn, tiny_vit], **settings)) == together
     assert set(tasks) == {1}
 

@@ -261,7 +261,7 @@ def test_a_run_in_which_every_model_failed_does_not_become_latest(data):
 
 @pytest.mark.usefixtures("engine")
 def test_trials_that_run_side_by_side_end_in_one_finished_winner(data, tiny_cnn, tiny_vit, monkeypatch):
-    monkeypatch.setattr("kiteray.execution.layout.CORES_PER_TRIAL", 1)
+    monkeypatch.setattr("kiteray.execution.actor_layout.CORES_PER_TRIAL", 1)
     run = kiteray.select(data, [tiny_cnn, tiny_vit], method="full", **SMALL | {"address": None}).verification
     assert {trial.model for trial in run.trials} == {tiny_cnn, tiny_vit} and (run.learnt_from, run.failed) == (72, [])
     predicted = kiteray.load_classifier(run.saved).predict(data / each.path for each in run.predictions)

@@ -34,7 +34,7 @@ def state():
 
 def watch_ray():
     """Stand in for `ray.init`, so that a start without kiteray's guards is counted and does not happen."""
-    from kiteray.execution.ray_internals import ray
+    from kiteray.execution.ray.patches import ray
 
     def init(real=ray.init, **options):
         starts.append(options.get("address"))

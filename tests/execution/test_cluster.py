@@ -24,8 +24,8 @@ from kiteray.api.runs import look_up
 from kiteray.data.images.image_files import Span
 from kiteray.data.images.pixel_file import PixelFile
 from kiteray.data.target import Target
-from kiteray.execution.layout import plan_layout
-from kiteray.execution.runtime import connected, nodes
+from kiteray.execution.actor_layout import plan_layout
+from kiteray.execution.ray.runtime import connected, nodes
 from kiteray.execution.session import run_in_session
 from kiteray.progress import Observer
 from kiteray.settings import ExtractionSettings
@@ -86,7 +86,9 @@ def _in_the_private_folder(private, home, monkeypatch):
 
 
 def test_a_cluster_with_no_workers_is_asked_for_one_and_the_plan_follows_the_nodes_that_join(head, monkeypatch):
-    monkeypatch.setattr("kiteray.execution.actor_pool.AUTOSCALER_ANSWERS_IN_SECONDS", 600)  # the test adds the nodes
+    monkeypatch.setattr(
+        "kiteray.execution.ray.actor_pool.AUTOSCALER_ANSWERS_IN_SECONDS", 600
+    )  # the test adds the nodes
     heard, added = Heard(), []
 
     async def work(session):
@@ -174,7 +176,7 @@ def test_a_driver_whose_node_has_its_files_selects_and_verifies_without_the_data
 
 
 def test_nodes_that_cannot_see_the_pixels_train_alike_and_the_file_goes(cluster, models, monkeypatch):
-    monkeypatch.setattr("kiteray.execution.pixel_copies.BLOCK_BYTES", 5 * 3 * 32**2)
+    monkeypatch.setattr("kiteray.execution.ray.pixel_copies.BLOCK_BYTES", 5 * 3 * 32**2)
     home, losses = Path(os.environ["KITERAY_HOME"]), []
     for address in (cluster.address, None):
         ranking = kiteray.rank("data", models[1], scores="ta", probe_size=12, address="in-process", **QUICK)
@@ -186,7 +188,7 @@ def test_nodes_that_cannot_see_the_pixels_train_alike_and_the_file_goes(cluster,
 
 
 def test_a_request_that_no_node_can_meet_fails_with_the_reason(cluster, monkeypatch):
-    monkeypatch.setattr("kiteray.execution.actor_pool.AUTOSCALER_ANSWERS_IN_SECONDS", 1)
+    monkeypatch.setattr("kiteray.execution.ray.actor_pool.AUTOSCALER_ANSWERS_IN_SECONDS", 1)
     with pytest.raises(kiteray.ClusterError, match="no node of the cluster has a GPU"):
         kiteray.rank("data", MODEL, address=cluster.address, device="cuda")
 

@@ -5,7 +5,7 @@ from torch import nn
 
 import factories
 import kiteray
-from kiteray.execution.runtime import connected
+from kiteray.execution.ray.runtime import connected
 from kiteray.models.devices import has_gpu
 from samples import Heard
 from trained import save_winner

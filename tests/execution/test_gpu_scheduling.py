@@ -9,12 +9,12 @@ from torch import nn
 
 import factories
 import kiteray
-from kiteray.execution import actor_pool
-from kiteray.execution.actor import Card, ModelActor
 from kiteray.execution.engine import Engine
-from kiteray.execution.ray_internals import ray
-from kiteray.execution.runtime import connected
-from kiteray.execution.scheduler import Work
+from kiteray.execution.ray import actor_pool
+from kiteray.execution.ray.actor import Card, ModelActor
+from kiteray.execution.ray.patches import ray
+from kiteray.execution.ray.runtime import connected
+from kiteray.execution.ray.scheduler import Work
 from kiteray.execution.session import Session
 from kiteray.models.catalogue.names import module_source
 from kiteray.models.info import Network
@@ -101,7 +101,7 @@ def test_pixels_are_decoded_while_the_actors_are_held_and_forwarded_while_the_cp
 
 
 def test_the_scores_are_the_same_and_a_lost_actor_is_replaced_with_its_workers(session, shapes, tmp_path, monkeypatch):
-    monkeypatch.setattr("kiteray.execution.decoding.KEPT_BYTES", 0)
+    monkeypatch.setattr("kiteray.execution.ray.shared_pixels.KEPT_BYTES", 0)
     module = factories.small()
     crashed = kiteray.rank(shapes, nn.Sequential(module, factories.Crash(tmp_path / "crashed")), **QUICK)
     monkeypatch.setenv("KITERAY_HOME", str(tmp_path / "other"))

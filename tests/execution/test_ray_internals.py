@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import kiteray
-from kiteray.execution.ray_internals import ray
+from kiteray.execution.ray.patches import ray
 
 SOURCE = Path(ray.__file__).parent
 
@@ -68,7 +68,7 @@ def test_ray_never_starts_by_itself_on_our_threads(thread, starts, monkeypatch):
 
 @pytest.mark.slow
 def test_rays_first_start_prints_nothing_and_has_a_private_token(tmp_path):
-    code = "from kiteray.execution.runtime import connected\nwith connected(None): pass"
+    code = "from kiteray.execution.ray.runtime import connected\nwith connected(None): pass"
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, env=os.environ | {"HOME": str(tmp_path)})
     [token] = (tmp_path / ".ray").iterdir()
     assert (ran.returncode, ran.stdout, ran.stderr) == (0, b"", b"")

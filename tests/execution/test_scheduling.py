@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from kiteray.data.images.preprocessing import Geometry
-from kiteray.execution.actor_pool import SHARED_WORK
-from kiteray.execution.decoding import ReadAhead
-from kiteray.execution.layout import plan_layout
+from kiteray.execution.actor_layout import plan_layout
+from kiteray.execution.ray.actor_pool import SHARED_WORK
+from kiteray.execution.ray.scheduler import Affinity, Scheduler, Slot, Work
+from kiteray.execution.ray.shared_pixels import ReadAhead
 from kiteray.execution.room import Room
-from kiteray.execution.scheduler import Affinity, Scheduler, Slot, Work
 from kiteray.execution.session import Session
 from kiteray.execution.shards import Shard
 
@@ -137,7 +137,7 @@ def test_a_gpu_actor_lends_the_cores_that_memory_allows(cores, gibibytes, card, 
 
 
 def test_pixels_that_wait_for_a_gpu_are_bounded_and_count_once(monkeypatch):
-    monkeypatch.setattr("kiteray.execution.decoding.KEPT_BYTES", 2 * 3 * 8**2)
+    monkeypatch.setattr("kiteray.execution.ray.shared_pixels.KEPT_BYTES", 2 * 3 * 8**2)
 
     async def run():
         ahead, inside = ReadAhead(lambda: 0), asyncio.Queue()

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from kiteray import ClusterError
-from kiteray.execution.ray_internals import ray
+from kiteray.execution.ray.patches import ray
 from kiteray.jobs.client import CLIENT_LOG, JobClient
 from samples import free_ports
 

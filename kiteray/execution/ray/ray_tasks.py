@@ -8,9 +8,9 @@ from threadpoolctl import threadpool_limits
 
 from kiteray.data.images.preprocessing import Geometry
 from kiteray.data.images.resizing import pixel_batches
-from kiteray.execution.driver_files import using_files
-from kiteray.execution.ray_internals import ray
-from kiteray.execution.watchdog import posting_heartbeat
+from kiteray.execution.ray.driver_files import using_files
+from kiteray.execution.ray.patches import ray
+from kiteray.execution.ray.watchdog import posting_heartbeat
 from kiteray.models.heartbeat import beat
 from kiteray.settings import Rendering
 

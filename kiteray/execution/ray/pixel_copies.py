@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from kiteray.data.images.pixel_file import PixelFile
-from kiteray.execution.scheduler import Slot
+from kiteray.execution.ray.scheduler import Slot
 from kiteray.store.location import naming_a_full_disk
 
 BLOCK_BYTES = 32 << 20

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 import psutil
 
 from kiteray.errors import ClusterError, InputError, one_line
-from kiteray.execution.embedded import embedded_ray
-from kiteray.execution.ray_internals import THREAD_PREFIX, join_ray, ray, stop_ray
+from kiteray.execution.ray.embedded import embedded_ray
+from kiteray.execution.ray.patches import THREAD_PREFIX, join_ray, ray, stop_ray
 
 CONNECT_SECONDS = 5
 EMBEDDED = "local"

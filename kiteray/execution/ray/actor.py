@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kiteray.execution.allocator import keep_freed_memory
-from kiteray.execution.driver_files import using_files
-from kiteray.execution.pixel_copies import PixelCopy, PixelKeeper
-from kiteray.execution.ray_internals import ray
-from kiteray.execution.ray_tasks import TASK_ALLOWANCE
+from kiteray.execution.ray.allocator import keep_freed_memory
+from kiteray.execution.ray.driver_files import using_files
+from kiteray.execution.ray.patches import ray
+from kiteray.execution.ray.pixel_copies import PixelCopy, PixelKeeper
+from kiteray.execution.ray.ray_tasks import TASK_ALLOWANCE
+from kiteray.execution.ray.watchdog import posting_heartbeat
 from kiteray.execution.shards import Destination, Stored
-from kiteray.execution.watchdog import posting_heartbeat
 from kiteray.execution.worker import NO_BFLOAT16, OpenSource, Worker, checkpoint_in
 from kiteray.models.heartbeat import beat
 from kiteray.store.checkpoints import Checkpoints

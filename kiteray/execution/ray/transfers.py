@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from kiteray.execution.ray_internals import ray
-from kiteray.execution.ray_tasks import TaskRunner
-from kiteray.execution.scheduler import Scheduler, Slot
+from kiteray.execution.ray.patches import ray
+from kiteray.execution.ray.ray_tasks import TaskRunner
+from kiteray.execution.ray.scheduler import Scheduler, Slot
 
 AT_ONCE = 4
 

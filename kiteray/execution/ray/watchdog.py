@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from kiteray.errors import InputError
-from kiteray.execution.ray_internals import delete_value, get_value, put_value, ray
+from kiteray.execution.ray.patches import delete_value, get_value, put_value, ray
 from kiteray.models.heartbeat import listening
 from kiteray.progress import Observer
 

@@ -13,18 +13,18 @@ import numpy as np
 from kiteray.data.images.pixel_file import PixelFile
 from kiteray.data.images.preprocessing import Geometry
 from kiteray.errors import DeviceError, KiterayError, ModelError, one_line
-from kiteray.execution import ray_tasks
-from kiteray.execution.actor_pool import ActorPool
-from kiteray.execution.decoding import Decoder, ReadAhead
-from kiteray.execution.driver_files import FileTrouble, node_with_files, using_files
+from kiteray.execution.actor_layout import Layout, is_small
 from kiteray.execution.executor import Description, Executor, Result, Training
-from kiteray.execution.layout import Layout, is_small
-from kiteray.execution.payload import ModelPayload
-from kiteray.execution.pixel_copies import PixelSender
-from kiteray.execution.ray_internals import delete_value, ray
-from kiteray.execution.scheduler import Affinity, Need, Scheduler, Slot, Work
+from kiteray.execution.ray import ray_tasks
+from kiteray.execution.ray.actor_pool import ActorPool
+from kiteray.execution.ray.driver_files import FileTrouble, node_with_files, using_files
+from kiteray.execution.ray.patches import delete_value, ray
+from kiteray.execution.ray.payload import ModelPayload
+from kiteray.execution.ray.pixel_copies import PixelSender
+from kiteray.execution.ray.scheduler import Affinity, Need, Scheduler, Slot, Work
+from kiteray.execution.ray.shared_pixels import Decoder, ReadAhead
+from kiteray.execution.ray.watchdog import Stalled, Watchdog
 from kiteray.execution.shards import Destination, Shard, Stored
-from kiteray.execution.watchdog import Stalled, Watchdog
 from kiteray.execution.worker import OpenSource
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import Network

@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 
 from kiteray.execution import cleanup
-from kiteray.execution.ray_internals import start_ray, stop_ray
+from kiteray.execution.ray.patches import start_ray, stop_ray
 from kiteray.global_state import ignoring_warnings
 
 OBJECT_STORE_BYTES = 1 << 30

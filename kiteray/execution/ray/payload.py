@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 from kiteray.errors import ModelError, one_line
-from kiteray.execution.ray_internals import ray
+from kiteray.execution.ray.patches import ray
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.checkpoints.local_files import local_files, own_packages, relocated
 

@@ -7,13 +7,13 @@ from collections import Counter
 from dataclasses import replace
 
 from kiteray.errors import ClusterError, InputError, one_line
-from kiteray.execution import runtime
-from kiteray.execution.actor import Card, ModelActor
-from kiteray.execution.layout import Layout, plan_layout, trials_on
-from kiteray.execution.ray_internals import ray
-from kiteray.execution.scheduler import ALL_WORK, Scheduler, Slot, Work
-from kiteray.execution.transfers import Transfers
-from kiteray.execution.watchdog import SECONDS_TO_FIRST_BEAT
+from kiteray.execution.actor_layout import Layout, plan_layout, trials_on
+from kiteray.execution.ray import runtime
+from kiteray.execution.ray.actor import Card, ModelActor
+from kiteray.execution.ray.patches import ray
+from kiteray.execution.ray.scheduler import ALL_WORK, Scheduler, Slot, Work
+from kiteray.execution.ray.transfers import Transfers
+from kiteray.execution.ray.watchdog import SECONDS_TO_FIRST_BEAT
 from kiteray.progress import Observer
 
 SHARDS_WORTH_AN_ACTOR = 4

@@ -8,8 +8,8 @@ from typing import Any
 
 import psutil
 
-from kiteray.execution.ray_internals import ray
-from kiteray.execution.watchdog import SECONDS_TO_FIRST_BEAT
+from kiteray.execution.ray.patches import ray
+from kiteray.execution.ray.watchdog import SECONDS_TO_FIRST_BEAT
 from kiteray.store.home import cache_folder, scratch_folder
 from kiteray.store.location import Location
 
