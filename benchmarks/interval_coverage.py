@@ -12,9 +12,9 @@ import numpy as np
 
 from kiteray.tasks import TASKS
 from kiteray.tasks.base import Encoding
-from kiteray.tasks.box_metrics import box_row
 from kiteray.tasks.dense_labels import Boxes
-from kiteray.tasks.mask_metrics import pixel_counts
+from kiteray.tasks.detection.box_metrics import box_row
+from kiteray.tasks.segmentation.mask_metrics import pixel_counts
 
 SIZES = (6, 20, 50, 200)
 ERRORS = {"good": 0.2, "near-perfect": 0.02}

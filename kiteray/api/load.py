@@ -26,11 +26,11 @@ from kiteray.progress import LogObserver
 from kiteray.settings import PixelRange, Rendering, TargetSettings
 from kiteray.store.location import Location
 from kiteray.tasks.base import CPU_BATCH, LinearTask
-from kiteray.tasks.box_metrics import THRESHOLD
-from kiteray.tasks.dense import DenseTask, SaveMask
+from kiteray.tasks.dense.task import DenseTask, SaveMask
 from kiteray.tasks.dense_labels import Size
+from kiteray.tasks.detection.box_metrics import THRESHOLD
 from kiteray.training.classifier import Classifier
-from kiteray.training.dense.model import DenseModel
+from kiteray.training.dense_model import DenseModel
 from kiteray.training.task_model import TaskModel
 
 ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray

@@ -19,7 +19,7 @@ from kiteray.keys import key_of
 from kiteray.scores.halves import why_no_halves
 from kiteray.scores.labels import Labels
 from kiteray.tasks.base import Label, Task
-from kiteray.tasks.classification import LEAST_PER_CLASS
+from kiteray.tasks.classification.task import LEAST_PER_CLASS
 
 DEFAULT_SIZE = 500
 DEFAULT_PER_CLASS = 5

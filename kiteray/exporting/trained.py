@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from kiteray.errors import ModelError
 from kiteray.models.backbone import Backbone
 from kiteray.models.checkpoints.winner_file import Winner
-from kiteray.training.dense.model import DenseModel
+from kiteray.training.dense_model import DenseModel
 from kiteray.versions import __version__
 
 EXPORT_FORMAT = 1

@@ -24,9 +24,9 @@ from kiteray.models.forward.optimize import use_layout
 from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import Network
 from kiteray.training.classifier import Classifier
-from kiteray.training.dense.frozen import STANDARDISING_IMAGES, fit_standardisers, train_head
-from kiteray.training.dense.model import HEADS, DenseModel
+from kiteray.training.dense_model import HEADS, DenseModel
 from kiteray.training.feeding import fetch_ahead
+from kiteray.training.frozen_maps import STANDARDISING_IMAGES, fit_standardisers, train_head
 from kiteray.training.norms import live_statistics, recompute_statistics, unfreeze_batch_norms
 from kiteray.training.optimiser import Optimiser, rates_of
 from kiteray.training.recipes import Recipe

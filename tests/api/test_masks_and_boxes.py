@@ -17,7 +17,7 @@ import kiteray
 from kiteray import InputError, ModelError
 from kiteray.jobs.holdouts import holdout_from, holdout_json
 from kiteray.pipeline.selecting import prepare_selection
-from kiteray.tasks.box_metrics import CORNERS
+from kiteray.tasks.detection.box_metrics import CORNERS
 from kiteray_cli.main import app
 from scenes import OBJECTS, make_boxes, make_masks, scene
 

@@ -6,8 +6,8 @@ from sklearn.metrics import jaccard_score
 
 from kiteray.tasks import DETECTION, SEGMENTATION
 from kiteray.tasks.base import DIVERGED
-from kiteray.tasks.box_metrics import box_row, evaluation_of
-from kiteray.tasks.mask_metrics import pixel_counts
+from kiteray.tasks.detection.box_metrics import box_row, evaluation_of
+from kiteray.tasks.segmentation.mask_metrics import pixel_counts
 from scenes import SIZE, box_label, scene
 
 GROUPS = list(map(str, range(30)))

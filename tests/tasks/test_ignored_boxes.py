@@ -10,9 +10,9 @@ from pycocotools.cocoeval import COCOeval
 
 from kiteray.scores.labels import BACKGROUND
 from kiteray.tasks import DETECTION
-from kiteray.tasks.box_metrics import box_row, evaluation_of
 from kiteray.tasks.dense_labels import Boxes, label_from_json
-from kiteray.training.dense.boxes import BoxHead
+from kiteray.tasks.detection.box_metrics import box_row, evaluation_of
+from kiteray.tasks.detection.head import BoxHead
 
 CLASSES = ("car", "person")
 CAR, PERSON = range(2)

@@ -6,8 +6,8 @@ from scipy.stats import binomtest
 
 from kiteray.tasks import TASKS
 from kiteray.tasks.base import Encoding
-from kiteray.tasks.box_metrics import box_row
-from kiteray.tasks.mask_metrics import pixel_counts
+from kiteray.tasks.detection.box_metrics import box_row
+from kiteray.tasks.segmentation.mask_metrics import pixel_counts
 from scenes import box_label
 
 METRICS = [(kind, metric.name) for kind, task in TASKS.items() for metric in task.metrics]

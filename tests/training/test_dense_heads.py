@@ -12,9 +12,9 @@ from kiteray.models.describe import describe
 from kiteray.models.info import MapConfig
 from kiteray.tasks import DETECTION, SEGMENTATION
 from kiteray.tasks.base import MapHead
-from kiteray.training.dense.boxes import IGNORED, BoxHead
-from kiteray.training.dense.head import Window
-from kiteray.training.dense.masks import MaskHead
+from kiteray.tasks.dense.head import Window
+from kiteray.tasks.detection.head import IGNORED, BoxHead
+from kiteray.tasks.segmentation.head import MaskHead
 from kiteray.training.recipes import Recipe
 from kiteray.training.schedules import Images, Schedule, Stretch, TrainState, batch_rows
 from kiteray.training.trainer import Trainer
@@ -107,7 +107,7 @@ def test_void_pixels_teach_nothing_and_a_large_mask_is_made_a_few_classes_at_a_t
     head.loss(outputs, head.whole_answers([mask_label(np.repeat([[-1, -1, 0, 2]], 4, axis=0))])).backward()
     assert not outputs.grad[..., :3].any() and outputs.grad[..., 4:].all()
     at_once = head.prediction(outputs[0].detach(), (50, 30), "abc", 0)
-    monkeypatch.setattr("kiteray.training.dense.masks.MOST_LOGITS_AT_ONCE", 1)
+    monkeypatch.setattr("kiteray.tasks.segmentation.head.MOST_LOGITS_AT_ONCE", 1)
     assert at_once.shape == (30, 50) and np.array_equal(
         head.prediction(outputs[0].detach(), (50, 30), "abc", 0), at_once
     )

@@ -14,7 +14,7 @@ from kiteray.data.sources.folders import spread
 from kiteray.errors import InputError, abbreviate
 from kiteray.settings import TargetSettings
 from kiteray.tables import FLAGS, UNNAMED, Table, all_numbers, plain_name, text_of
-from kiteray.tasks.flags import marks_uncertainty
+from kiteray.tasks.multi_label.flags import marks_uncertainty
 
 IMAGE_NAMES = ("image", "img", "file_name", "file", "path", "file_path", "image_path", "img_path", "image_name")
 ID_NAMES = ("id", "image_id", "id_code")

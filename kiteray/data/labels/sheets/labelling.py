@@ -13,8 +13,8 @@ from kiteray.settings import TargetSettings
 from kiteray.tables import UNKNOWN_FLAGS, Table, all_numbers, numeral
 from kiteray.tasks import CLASSIFICATION, MULTI_LABEL, REGRESSION, TASKS
 from kiteray.tasks.base import Label, Task
-from kiteray.tasks.flags import marks_uncertainty, read_flags, unknown_note
-from kiteray.tasks.multi_label import SEPARATOR
+from kiteray.tasks.multi_label.flags import marks_uncertainty, read_flags, unknown_note
+from kiteray.tasks.multi_label.task import SEPARATOR
 
 WRITTEN_LIST = re.compile(r"""\[(['"].*['"])?\]""")  # as pandas writes a list into a cell
 

@@ -9,7 +9,7 @@ from kiteray.errors import InputError
 from kiteray.settings import TargetSettings
 from kiteray.tables import Table
 from kiteray.tasks import MULTI_LABEL, REGRESSION
-from kiteray.tasks.multi_label import joined_tags
+from kiteray.tasks.multi_label.task import joined_tags
 
 MOST_CONFLICTING = 0.05
 """Up to this share of images, rows that disagree are taken for mistakes and not for tags."""

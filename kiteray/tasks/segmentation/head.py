@@ -9,9 +9,9 @@ from torchvision.models.detection.mask_rcnn import MaskRCNNPredictor
 from torchvision.ops import Conv2dNormActivation
 
 from kiteray.batches import batched
+from kiteray.tasks.dense.head import WIDTH, DenseHead, GroupNorm, Window, resized
 from kiteray.tasks.dense_labels import VOID
-from kiteray.tasks.mask_metrics import GRID, pixel_counts
-from kiteray.training.dense.head import WIDTH, DenseHead, GroupNorm, Window, resized
+from kiteray.tasks.segmentation.mask_metrics import GRID, pixel_counts
 
 MOST_LOGITS_AT_ONCE = 1 << 25
 LEAST_PRIOR = 1e-3

@@ -14,10 +14,10 @@ from kiteray.models.checkpoints.winner_file import map_means
 from kiteray.models.forward.feature_maps import MapLayer, feature_maps
 from kiteray.results.verification import DENSE_FORMAT
 from kiteray.tasks.base import MapHead
+from kiteray.tasks.dense.head import DenseHead, Window
+from kiteray.tasks.detection.head import BoxHead
+from kiteray.tasks.segmentation.head import MaskHead
 from kiteray.training.augmentation import LEAST_AREA, generator_for, in_groups, random_crops, resample
-from kiteray.training.dense.boxes import BoxHead
-from kiteray.training.dense.head import DenseHead, Window
-from kiteray.training.dense.masks import MaskHead
 from kiteray.training.recipes import Recipe
 from kiteray.training.schedules import Schedule, TrainState
 from kiteray.training.task_model import TaskModel

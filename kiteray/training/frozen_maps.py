@@ -10,7 +10,7 @@ from torch import Tensor
 from kiteray.errors import ModelError
 from kiteray.models.heartbeat import beat
 from kiteray.store.location import naming_a_full_disk
-from kiteray.training.dense.head import DenseHead
+from kiteray.tasks.dense.head import DenseHead
 from kiteray.training.optimiser import Optimiser
 from kiteray.training.schedules import Stretch, batch_rows
 

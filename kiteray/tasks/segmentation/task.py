@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kiteray.tasks import mask_metrics
-from kiteray.tasks.dense import REGIONS, DenseTask, Region, SaveMask, dealt_over_classes
+from kiteray.tasks.dense.task import REGIONS, DenseTask, Region, SaveMask, dealt_over_classes
 from kiteray.tasks.dense_labels import Mask
 from kiteray.tasks.metrics import MEAN_IOU, Counts
+from kiteray.tasks.segmentation import mask_metrics
 
 GRID = 256  # points are the centres of so many cells a side
 

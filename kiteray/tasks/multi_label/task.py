@@ -12,8 +12,8 @@ import pyarrow as pa
 from kiteray.scores.metrics import mean_average_precision
 from kiteray.tables import Table, text_of
 from kiteray.tasks.base import Encoding, Label, LinearTask, PartialTags
-from kiteray.tasks.flags import read_flags
 from kiteray.tasks.metrics import MACRO_F1, MEAN_AVERAGE_PRECISION, MICRO_F1, Counts
+from kiteray.tasks.multi_label.flags import read_flags
 
 SEPARATOR = re.compile("[;|,]")
 F1_THRESHOLD = 1 / 3  # the probability that is best for F1 is half of the best F1 (Lipton et al., 2014)

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from kiteray.scores.labels import BACKGROUND, EDGE
-from kiteray.tasks.box_metrics import CORNERS, THRESHOLD, detections_in, evaluation_of, named_boxes
-from kiteray.tasks.dense import DenseTask, Region, SaveMask, dealt_over_classes
+from kiteray.tasks.dense.task import DenseTask, Region, SaveMask, dealt_over_classes
 from kiteray.tasks.dense_labels import Boxes
+from kiteray.tasks.detection.box_metrics import CORNERS, THRESHOLD, detections_in, evaluation_of, named_boxes
 from kiteray.tasks.metrics import MEAN_AVERAGE_PRECISION, Counts
 
 OBJECTS, BACKGROUNDS, EDGES = 5, 3, 4  # of each picture's regions

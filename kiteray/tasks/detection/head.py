@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torchvision.models.detection.fcos import FCOSHead
 from torchvision.ops import batched_nms, generalized_box_iou_loss, sigmoid_focal_loss
 
-from kiteray.tasks.box_metrics import MOST_BOXES, THRESHOLD, box_row, named_boxes
+from kiteray.tasks.dense.head import WIDTH, DenseHead, Window
 from kiteray.tasks.dense_labels import EVERY_CLASS
-from kiteray.training.dense.head import WIDTH, DenseHead, Window
+from kiteray.tasks.detection.box_metrics import MOST_BOXES, THRESHOLD, box_row, named_boxes
 
 CONVOLUTIONS = 2
 CENTRE_RADIUS, REACH = 1.5, 8  # in strides: how near to a box's centre a point answers for it, and how far it sees

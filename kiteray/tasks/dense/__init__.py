@@ -1,0 +1,1 @@
+"""What segmentation and detection share. Only the head needs torch."""

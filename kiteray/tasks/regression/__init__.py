@@ -1,0 +1,1 @@
+"""The task in which each image has one or more numbers."""

@@ -1,0 +1,1 @@
+"""The task in which each pixel has a class. Only its head needs torch."""

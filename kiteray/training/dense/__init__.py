@@ -1,1 +1,0 @@
-"""Heads on feature maps, for masks and for boxes."""
