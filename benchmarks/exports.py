@@ -17,7 +17,7 @@ import pandas as pd
 from huggingface_hub import hf_hub_download
 
 import kiteray
-from kiteray.exporting import standalone
+from kiteray.inference.export import standalone
 from kiteray.tasks import TASKS
 
 RESOLUTION, TRAINING_IMAGES = 112, 200

@@ -35,8 +35,8 @@ Race = Annotated[
 def submit(context: typer.Context, select: bool, save: Any, wait: bool, as_json: bool, output: Any, **_: Any) -> None:
     """Run a ranking or a selection on a Ray cluster as a job, and print the run's id."""
     from kiteray.api.runs import look_up
-    from kiteray.report.files import check_output
     from kiteray.store.job_records import JobRecord
+    from kiteray.store.outputs import check_output
 
     if output and not wait:
         raise InputError("--output needs --wait; or write the file later with `kiteray runs show`")

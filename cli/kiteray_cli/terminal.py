@@ -62,23 +62,23 @@ class Terminal(Observer):
 
 def check_output(output: Path | None, *inputs: object) -> None:
     """Refuse, before any work, a path where a result's table cannot be written, or that is one of `inputs`."""
-    from kiteray.report import files
+    from kiteray.store import outputs
 
     if output:
-        files.check_output(output, inputs=inputs)
+        outputs.check_output(output, inputs=inputs)
 
 
 def check_ranking_output(output: Path | None, *inputs: object) -> None:
     """Do as `check_output` does, but allow an HTML report too."""
-    from kiteray.report import files
+    from kiteray.store import outputs
 
     if output:
-        files.check_output(output, files.RANKING_SUFFIXES, inputs)
+        outputs.check_output(output, outputs.RANKING_SUFFIXES, inputs)
 
 
 def show(result: Any, as_json: bool, output: Path | None = None) -> None:
     """Print a result as text or JSON, and write it to `output` too."""
-    from kiteray.report.files import save_result
+    from kiteray.store.outputs import save_result
 
     print(result.model_dump_json(indent=2) if as_json else result)
     if output:

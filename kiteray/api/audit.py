@@ -24,9 +24,9 @@ from kiteray.pipeline.findings import Findings
 from kiteray.pipeline.opening import announce_reading, open_target
 from kiteray.progress import LogObserver, Meter, Observer
 from kiteray.report.audit import MOST_OF_A_SET, Audit, audit_page, by_issue
-from kiteray.report.files import RANKING_SUFFIXES, check_output, save_result
 from kiteray.settings import ExtractionSettings
 from kiteray.store.location import Location
+from kiteray.store.outputs import RANKING_SUFFIXES, check_output, save_result
 
 CHUNK_IMAGES = 512
 

@@ -12,19 +12,19 @@ import numpy as np
 from kiteray.api.arguments import public
 from kiteray.api.load import Predictor, classifier_of, trained_backbone
 from kiteray.errors import InputError, ModelError, one_line
-from kiteray.exporting import folders, onnx_file
-from kiteray.exporting.check import check
-from kiteray.exporting.trained import TrainedModel, Written, trained_model
 from kiteray.global_state import ignoring_warnings
+from kiteray.inference.export import library_folders, onnx_file
+from kiteray.inference.export.check import check
+from kiteray.inference.export.trained import TrainedModel, Written, trained_model
 from kiteray.models.catalogue.names import WEIGHT_SUFFIXES
 from kiteray.models.checkpoints.winner_file import read_winner
 from kiteray.models.loaders import exclusively
 from kiteray.models.loaders.hf_models import quiet_transformers
 from kiteray.models.loaders.saved_winners import licence_of
 from kiteray.progress import LogObserver, Observer
-from kiteray.report.files import check_output
 from kiteray.results.export import Export
 from kiteray.settings import BACKGROUNDS, PLAIN
+from kiteray.store.outputs import check_output
 
 OTHER_FORMATS = (
     *WEIGHT_SUFFIXES,
@@ -116,7 +116,7 @@ def _check_folder(folder: Path) -> list[Path]:
         raise InputError(f"cannot write {folder}: its folder does not exist")
     if not os.access(folder if folder.is_dir() else folder.parent, os.W_OK):
         raise InputError(f"cannot write {folder}: its folder is read-only")
-    return folders.earlier_export(folder)
+    return library_folders.earlier_export(folder)
 
 
 def _write_and_check(

@@ -11,7 +11,7 @@ from kiteray.errors import one_line
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.catalogue.zoos import choose_models
 from kiteray.progress import LogObserver, Meter, Observer
-from kiteray.ranking.limits import excesses
+from kiteray.ranking.model_limits import excesses
 from kiteray.settings import Checked, LicenceRule, Names, Positive, Resolution
 
 

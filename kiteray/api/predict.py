@@ -14,10 +14,10 @@ from kiteray.data.listing import Unreadable
 from kiteray.data.sources.unlabelled import UnlabelledImages
 from kiteray.errors import InputError, abbreviate, unknown
 from kiteray.global_state import ignoring_warnings
+from kiteray.inference.mask_files import MaskFolder, output_files
+from kiteray.inference.prediction_files import save_predictions, write_csv
 from kiteray.models.devices import choose_device
 from kiteray.progress import LogObserver, Meter, Observer
-from kiteray.report.mask_files import MaskFolder, output_files
-from kiteray.report.prediction_files import save_predictions, write_csv
 from kiteray.results.predictions import Predictions, SkippedFile
 
 DEVICES = ("auto", "cpu", "cuda", "mps")

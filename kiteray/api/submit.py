@@ -9,7 +9,7 @@ from kiteray.errors import InputError
 from kiteray.execution.cleanup import temporary_folder
 from kiteray.jobs.bundle import pack
 from kiteray.jobs.client import JobClient
-from kiteray.pipeline.drawers import Drawer, OnDisk
+from kiteray.pipeline.image_readers import Drawer, OnDisk
 from kiteray.pipeline.ranking import prepare
 from kiteray.pipeline.selecting import prepare_selection
 from kiteray.progress import LogObserver, Observer

@@ -18,19 +18,19 @@ from kiteray.execution.session import run_in_session
 from kiteray.execution.stages import Deadline, StageLoop
 from kiteray.models.catalogue.names import ModelSource, parse_name
 from kiteray.models.catalogue.zoos import choose_models
+from kiteray.pipeline.budgeted_holdout import draw_within_budget, most_read
 from kiteray.pipeline.conclusion import store_verification
-from kiteray.pipeline.drawers import Drawer, worker_drawer
-from kiteray.pipeline.holdouts import draw_within_budget, most_read
+from kiteray.pipeline.image_readers import Drawer, worker_drawer
 from kiteray.pipeline.opening import announce_reading, open_target
 from kiteray.pipeline.training import TrainRequest, train_shortlist
 from kiteray.progress import LogObserver, Observer
-from kiteray.report.files import check_output
 from kiteray.report.ranking import Ranking
 from kiteray.report.verification import Verification
 from kiteray.results.target import TargetSummary
 from kiteray.search.candidates import Shortlisted
 from kiteray.search.shortlist import shortlisted
 from kiteray.settings import TargetSettings, VerifySettings
+from kiteray.store.outputs import check_output
 
 INHERITED = (*TargetSettings.model_fields, "resolution", "squash", "precision", "seed", "metric")
 PATHS = ("labels", "image_root")

@@ -15,7 +15,7 @@ from kiteray.data.holdout import Holdout
 from kiteray.data.images.image_files import ImageFiles
 from kiteray.data.sampling import Sample
 from kiteray.errors import InputError
-from kiteray.jobs.holdouts import holdout_from, holdout_json
+from kiteray.jobs.holdout_json import holdout_from, holdout_json
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.checkpoints.local_files import local_files, relocated
 from kiteray.pipeline.ranking import RankRequest

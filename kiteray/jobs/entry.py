@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from kiteray.errors import KiterayError, one_line
 from kiteray.jobs.bundle import PIECE_PREFIX, unpack
 from kiteray.jobs.tracking import DIAGNOSTICS_MARK, ERROR_MARK, RESULT_MARK, WINNER_MARK
-from kiteray.jobs.winners import SavedWinner
+from kiteray.jobs.winner_transfer import SavedWinner
 from kiteray.pipeline.ranking import execute
 from kiteray.pipeline.selecting import SelectRequest, execute_selection
 from kiteray.progress import LOG, LogObserver

@@ -4,7 +4,7 @@ import json
 
 from kiteray.errors import ClusterError, InputError
 from kiteray.jobs.client import JobClient
-from kiteray.jobs.winners import SavedWinner, fetch_winner
+from kiteray.jobs.winner_transfer import SavedWinner, fetch_winner
 from kiteray.report.snippets import move_winner
 from kiteray.results.diagnostics import diagnostics_records
 from kiteray.results.ranking import RankingData

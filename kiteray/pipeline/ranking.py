@@ -19,7 +19,7 @@ from kiteray.execution.stages import Deadline, StageLoop
 from kiteray.keys import key_of
 from kiteray.models.catalogue.names import ModelSource, parse_name
 from kiteray.models.catalogue.zoos import choose_models, choose_one
-from kiteray.pipeline.drawers import Drawer, worker_drawer
+from kiteray.pipeline.image_readers import Drawer, worker_drawer
 from kiteray.pipeline.opening import announce_samples, open_target
 from kiteray.progress import Observer
 from kiteray.ranking import ordering

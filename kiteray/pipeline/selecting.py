@@ -15,8 +15,8 @@ from kiteray.execution.engine import Engine
 from kiteray.execution.session import run_in_session
 from kiteray.execution.stages import Deadline, StageLoop
 from kiteray.models.catalogue.zoos import LARGER_DEFAULTS, choose_models
-from kiteray.pipeline.drawers import Drawer, worker_drawer
-from kiteray.pipeline.holdouts import draw_within_budget, most_read
+from kiteray.pipeline.budgeted_holdout import draw_within_budget, most_read
+from kiteray.pipeline.image_readers import Drawer, worker_drawer
 from kiteray.pipeline.ranking import (
     Inputs,
     RankRequest,
@@ -30,11 +30,11 @@ from kiteray.pipeline.ranking import (
 from kiteray.pipeline.training import TrainRequest, train_shortlist
 from kiteray.progress import Observer
 from kiteray.ranking.ordering import ScoredRow
-from kiteray.report.files import check_output
 from kiteray.report.ranking import Ranking
 from kiteray.results.target import TargetSummary
 from kiteray.search.shortlist import choose_shortlist, shortlisted
 from kiteray.settings import SelectSettings
+from kiteray.store.outputs import check_output
 from kiteray.store.runs import Records
 from kiteray.text import duration
 

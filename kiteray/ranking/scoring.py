@@ -14,7 +14,7 @@ from kiteray.execution.stages import Count, Stage, StageLoop
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import ModelInfo
 from kiteray.ranking import ordering
-from kiteray.ranking.limits import Limits
+from kiteray.ranking.model_limits import Limits
 from kiteray.ranking.ordering import ScoredRow
 from kiteray.ranking.scorer import Measured, References, Scorer
 from kiteray.results.target import TargetSummary

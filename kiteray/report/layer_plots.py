@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from kiteray.report.drawing import BLUE, ORANGE, drawing, shortened
+from kiteray.report.figures import BLUE, ORANGE, drawing, shortened
 from kiteray.text import escape_controls
 
 REAL, SHUFFLED = BLUE, ORANGE

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kiteray.report.drawing import COLOURS, GREY, PANEL, SHAPES, Mark, as_url, drawing, shortened
+from kiteray.report.figures import COLOURS, GREY, PANEL, SHAPES, Mark, as_url, drawing, shortened
 from kiteray.results.diagnostics import Diagnostics
 
 LEAST_POINTS_FOR_TSNE = 30

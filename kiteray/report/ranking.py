@@ -7,12 +7,12 @@ from pathlib import Path
 from pydantic import Field
 
 from kiteray.errors import KiterayError
-from kiteray.report.files import RANKING_SUFFIXES, check_output, save_result
 from kiteray.report.ranking_text import ranking_text
 from kiteray.report.verification import Verification
 from kiteray.results.diagnostics import stored_diagnostics
 from kiteray.results.ranking import RankingData
 from kiteray.store.location import Location
+from kiteray.store.outputs import RANKING_SUFFIXES, check_output, save_result
 
 
 class Ranking(RankingData):

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, Locator, LogLocator, NullFormatter
 
-from kiteray.report.drawing import BLUE, GREY, ORANGE, PANEL, Plot, as_url, drawing
+from kiteray.report.figures import BLUE, GREY, ORANGE, PANEL, Plot, as_url, drawing
 from kiteray.results.ranking import Row
 from kiteray.scores.table import SCORES
 

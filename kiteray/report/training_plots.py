@@ -7,7 +7,7 @@ from itertools import cycle
 import numpy as np
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from kiteray.report.drawing import BLUE, COLOURS, GREY, PANEL, SHAPES, Mark, Plot, as_url, drawing, shortened
+from kiteray.report.figures import BLUE, COLOURS, GREY, PANEL, SHAPES, Mark, Plot, as_url, drawing, shortened
 from kiteray.results.verification import TrialResult, VerificationData
 from kiteray.tasks import METRICS
 

@@ -20,7 +20,6 @@ from kiteray.models.catalogue.zoos import choose_one
 from kiteray.models.info import LAYER
 from kiteray.pipeline.opening import open_target, require_classes
 from kiteray.progress import LogObserver, Meter, Observer
-from kiteray.report.files import check_output
 from kiteray.research.layers import open_with_layers
 from kiteray.research.memmap import CHUNK, Activations, extract_to_memmap
 from kiteray.research.svm import Comparison, compare_with_last_layer
@@ -30,6 +29,7 @@ from kiteray.scores.labels import Labels
 from kiteray.scores.thresholds import resolve_rule
 from kiteray.settings import ThresholdedSettings
 from kiteray.store.embeddings import Names, Recipe, read_recipe, write_embedding
+from kiteray.store.outputs import check_output
 from kiteray.tasks.base import PartialTags
 from kiteray.text import sections
 

@@ -19,12 +19,12 @@ from kiteray.models.catalogue.zoos import choose_one
 from kiteray.models.info import FEATURES, LAYER, ModelInfo, Network
 from kiteray.pipeline.opening import announce_target, open_target, require_classes
 from kiteray.progress import LogObserver, Meter, Observer
-from kiteray.report.files import check_output
 from kiteray.results.target import TargetSummary
 from kiteray.scores.ks import strongest
 from kiteray.scores.signed_ks import signed_ks
 from kiteray.scores.thresholds import Thresholds, find_thresholds, resolve_rule, shuffled_ks
 from kiteray.settings import ExtractionSettings, SampleSettings
+from kiteray.store.outputs import check_output
 from kiteray.text import figure, sections, table
 
 if TYPE_CHECKING:

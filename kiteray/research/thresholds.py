@@ -16,13 +16,13 @@ from kiteray.models.catalogue.zoos import choose_one
 from kiteray.models.info import FEATURES
 from kiteray.pipeline.opening import announce_target, open_target, require_classes
 from kiteray.progress import LogObserver, Observer
-from kiteray.report.files import check_output
 from kiteray.research.layers import layer_activations
 from kiteray.scores.refit import Refit, refit
 from kiteray.scores.signed_ks import signed_ks
 from kiteray.scores.thresholds import find_thresholds
 from kiteray.settings import ExtractionSettings
 from kiteray.store.location import Location
+from kiteray.store.outputs import check_output
 from kiteray.tables import read_table
 from kiteray.text import figure, sections
 from kiteray.text import table as text_table

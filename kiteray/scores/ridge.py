@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kiteray.scores import metrics
+from kiteray.scores import estimators
 from kiteray.scores.held_out import class_outputs, held_out_predictions
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.labels import Labels
@@ -14,7 +14,7 @@ from kiteray.scores.softmax import best_sharpness, softmax
 def probe(inputs: ScoreInput) -> float:
     """The mean held-out probability of the true class or, without classes, the held-out R²; or a metric's estimate."""
     if inputs.options.metric:
-        return metrics.smooth(inputs)
+        return estimators.smooth(inputs)
     labels = inputs.labels
     if not labels.has_classes:
         errors = (labels.matrix - held_out_predictions(inputs)) * labels.known
@@ -35,12 +35,12 @@ def probe_of_guessing(labels: Labels, options: Options | None = None) -> float:
     if labels.regions is not None:
         return probe_of_guessing(region_labels(labels))
     if options and options.metric:
-        return metrics.of_guessing(labels, options)
+        return estimators.of_guessing(labels, options)
     return float(np.sum((labels.counts / len(labels)) ** 2)) if labels.has_classes else 0
 
 
 def probe_accuracy(inputs: ScoreInput) -> float:
     if inputs.options.metric:
-        return metrics.plain(inputs)
+        return estimators.plain(inputs)
     classes = inputs.labels.classes
     return float(np.mean(class_outputs(inputs).argmax(axis=1) == classes))

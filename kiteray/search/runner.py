@@ -18,7 +18,7 @@ from kiteray.search.candidates import Candidate, Shortlisted, is_another_size
 from kiteray.search.costs import map_head_steps
 from kiteray.search.heads import fit_linear_head, linear_outputs, on_features
 from kiteray.search.history import DIVERGED, Snapshot
-from kiteray.search.pixels import PixelStore, most_at_once
+from kiteray.search.pixel_store import PixelStore, most_at_once
 from kiteray.settings import VerifySettings
 from kiteray.store.checkpoints import MissingCheckpoint
 from kiteray.tasks.base import Head, MapHead

@@ -9,9 +9,9 @@ from starlette.routing import compile_path
 
 from kiteray.service import page
 from kiteray.service.config import ServiceConfig
+from kiteray.service.job_runner import Runner
 from kiteray.service.results import UNEXPECTED
 from kiteray.service.routes import problems, version_one
-from kiteray.service.runner import Runner
 from kiteray.service.schemas import Health, InspectionRequest, Refusal, RunRequest, reasons_of
 from kiteray.versions import __version__
 

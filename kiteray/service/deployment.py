@@ -16,7 +16,7 @@ from kiteray.execution.ray.runtime import connected
 from kiteray.service.application import create_application
 from kiteray.service.config import ServiceConfig, token_digest
 from kiteray.service.guards import is_loopback
-from kiteray.service.runner import Runner
+from kiteray.service.job_runner import Runner
 from kiteray.store.cache import Cache
 from kiteray.store.home import data_folder
 

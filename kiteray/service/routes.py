@@ -17,8 +17,8 @@ from kiteray.service.config import ServiceConfig
 from kiteray.service.guards import authorise, limited
 from kiteray.service.inspection import inspect_target
 from kiteray.service.intake import job_for_json, job_for_upload, target_to_inspect, targets_under_root
+from kiteray.service.job_runner import Runner
 from kiteray.service.results import Results, without_folders
-from kiteray.service.runner import Runner
 from kiteray.service.schemas import (
     Accepted,
     Inspection,

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import kiteray
 from kiteray import InputError, ModelError
-from kiteray.jobs.holdouts import holdout_from, holdout_json
+from kiteray.jobs.holdout_json import holdout_from, holdout_json
 from kiteray.pipeline.selecting import prepare_selection
 from kiteray.tasks.detection.box_metrics import CORNERS
 from kiteray_cli.main import app

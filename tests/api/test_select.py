@@ -107,7 +107,7 @@ def test_a_larger_budget_goes_on_from_a_shorter_runs_trials_on_the_same_splits(d
 @pytest.mark.parametrize("cause", ["interrupt", "full disk", "vanished image"])
 def test_the_best_model_so_far_is_saved_whatever_ends_the_run(data, tiny_cnn, tmp_path, monkeypatch, cause):
     own, file = shutil.copytree(data, tmp_path / "data"), tmp_path / "best.safetensors"
-    monkeypatch.setattr("kiteray.pipeline.drawers.MOST_READ_BY_THE_DRIVER", 0)  # images then stay where they are
+    monkeypatch.setattr("kiteray.pipeline.image_readers.MOST_READ_BY_THE_DRIVER", 0)  # images then stay where they are
     test = prepare_selection(own, tiny_cnn, kiteray.Observer(), {}).holdout.test
 
     def fail(*_):
@@ -171,7 +171,7 @@ def test_the_input_size_is_searched_unless_it_is_given(data, tiny_cnn):
 
 
 def test_scratch_files_and_checkpoints_stay_within_their_bounds(data, tiny_cnn, home, monkeypatch):
-    monkeypatch.setattr("kiteray.search.pixels.MOST_BYTES", most := 48 * 3 * 32**2)
+    monkeypatch.setattr("kiteray.search.pixel_store.MOST_BYTES", most := 48 * 3 * 32**2)
     monkeypatch.setattr("kiteray.store.checkpoints.MOST_BYTES", 0)
     sizes = []
 

@@ -122,7 +122,7 @@ def test_a_joined_cluster_ranks_alike_and_gets_everything_back(cluster, private,
 def test_a_driver_whose_node_has_its_files_touches_no_image_and_no_feature(
     cluster, private, shapes, models, expected, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("kiteray.pipeline.drawers.MOST_READ_BY_THE_DRIVER", 0)
+    monkeypatch.setattr("kiteray.pipeline.image_readers.MOST_READ_BY_THE_DRIVER", 0)
     settings = QUICK | {"address": cluster.address, "thumbnails": False}
     own = pytest.approx({key: value for key, value in expected.items() if key[0] == models[1]}, abs=1e-4)
     with kiteray.session():
@@ -161,7 +161,7 @@ def test_a_driver_whose_node_has_its_files_selects_and_verifies_without_the_data
 
     with kiteray.session():
         expected = losses(None)
-    monkeypatch.setattr("kiteray.pipeline.drawers.MOST_READ_BY_THE_DRIVER", 0)
+    monkeypatch.setattr("kiteray.pipeline.image_readers.MOST_READ_BY_THE_DRIVER", 0)
     for kind, name in (
         (Target, "read"),
         (Span, "read"),
@@ -231,7 +231,7 @@ def test_a_submitted_ranking_of_masks_is_that_of_one_process(cluster, private):
 
 def test_a_submitted_selection_brings_its_winner_back_in_pieces(cluster, private, models, monkeypatch):
     weights, saved = private / "own.safetensors", private / "best.safetensors"
-    monkeypatch.setattr("kiteray.jobs.winners.PIECE_BYTES", weights.stat().st_size // 3)
+    monkeypatch.setattr("kiteray.jobs.winner_transfer.PIECE_BYTES", weights.stat().st_size // 3)
     arguments = ["submit", "--address", cluster.dashboard, "-t", "data", "-m", models[1], "--resolution", "32"]
     arguments += ["--select", "--epochs", "1", "--recipe", "gentle", "--wait", "--json", "--save", str(saved)]
     trained = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)["verification"]

@@ -21,8 +21,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import kiteray
-from kiteray.exporting.standalone import with_onnxruntime
-from kiteray.exporting.trained import TrainedModel
+from kiteray.inference.export.standalone import with_onnxruntime
+from kiteray.inference.export.trained import TrainedModel
 from kiteray_cli.main import app
 from samples import SHAPES, as_if_trained, make_hf_folder, make_timm_weights, shape_image
 from trained import save_winner

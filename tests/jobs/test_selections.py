@@ -13,7 +13,7 @@ import kiteray
 from downloads import files, rows, write
 from kiteray.api.runs import look_up, stored_runs
 from kiteray.jobs.bundle import pack, unpack
-from kiteray.jobs.winners import SavedWinner, fetch_winner
+from kiteray.jobs.winner_transfer import SavedWinner, fetch_winner
 from kiteray.pipeline.ranking import prepare
 from kiteray.pipeline.selecting import prepare_selection
 from kiteray.store.job_records import JobRecord, JobRecords

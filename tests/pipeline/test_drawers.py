@@ -8,7 +8,7 @@ import kiteray
 from kiteray.data.sampling import draw_samples
 from kiteray.data.splits.holding_out import draw_holdout
 from kiteray.models.heartbeat import listening
-from kiteray.pipeline.drawers import worker_drawer
+from kiteray.pipeline.image_readers import worker_drawer
 from kiteray.pipeline.opening import open_target
 from kiteray.settings import VerifySettings
 
@@ -17,7 +17,7 @@ SETTINGS = VerifySettings(address="in-process")
 
 @pytest.fixture(autouse=True)
 def _every_draw_is_large(monkeypatch):
-    monkeypatch.setattr("kiteray.pipeline.drawers.MOST_READ_BY_THE_DRIVER", 0)
+    monkeypatch.setattr("kiteray.pipeline.image_readers.MOST_READ_BY_THE_DRIVER", 0)
 
 
 def draw(target, keep):

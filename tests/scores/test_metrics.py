@@ -7,11 +7,11 @@ from sklearn.metrics import average_precision_score, balanced_accuracy_score, f1
 from kiteray.data.sampling import Sample
 from kiteray.errors import NotApplicable
 from kiteray.ranking.scorer import options_for
+from kiteray.scores.estimators import OF_CLASSES, OF_TAGS
 from kiteray.scores.held_out import held_out_evidence, held_out_predictions
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.measure import measure
-from kiteray.scores.metrics import OF_CLASSES, OF_TAGS
 from kiteray.scores.ridge import probe_of_guessing
 from kiteray.scores.table import SCORES
 from kiteray.scores.uncertainty import Estimate, tiers

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from kiteray.scores.diagnostics import diagnose
+from kiteray.scores.estimators import OF_CLASSES, OF_TAGS, OF_VALUES
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.labels import Labels
-from kiteray.scores.metrics import OF_CLASSES, OF_TAGS, OF_VALUES
 from kiteray.scores.ridge import probe_of_guessing
 from kiteray.scores.table import SCORES
 

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from kiteray.execution.session import Session, run_in_session
-from kiteray.service import runner
+from kiteray.service import job_runner
 from kiteray.service.config import ServiceConfig
 from kiteray.store.job_records import JobRecord
 from kiteray.store.runs import new_run_id, now
@@ -43,9 +43,9 @@ def test_actors_are_freed_when_a_run_stops_before_its_cancel_has_returned(config
             super().release_actors()
             released.set()
 
-    monkeypatch.setattr(runner, "Session", Watched)
-    monkeypatch.setattr(runner, "execute", lambda *_: run_in_session(endless))
-    queue = runner.Runner(config)
+    monkeypatch.setattr(job_runner, "Session", Watched)
+    monkeypatch.setattr(job_runner, "execute", lambda *_: run_in_session(endless))
+    queue = job_runner.Runner(config)
     job = accepted(queue)
     assert started.wait(60), job.error
     queue.cancel(job)
@@ -64,7 +64,7 @@ def test_a_cancel_before_the_work_has_begun_leaves_the_runner_working(config, st
         return run_in_session(lambda _: first_report(arguments[1])) if step == "execute" else real(*arguments)
 
     monkeypatch.setattr(runner, step, cancelled_first)
-    queue = runner.Runner(config)
+    queue = job_runner.Runner(config)
     assert ended(accepted(queue)).status == "cancelled"
     assert "no longer on" in ended(accepted(queue, models=["timm:other"])).error
 
@@ -73,10 +73,10 @@ def test_an_unexpected_error_is_logged_and_not_shown(config, monkeypatch, caplog
     def broken(*_):
         raise OSError("/srv/secret is on fire")
 
-    monkeypatch.setattr(runner, "execute", broken)
-    monkeypatch.setattr(runner.log, "handlers", [caplog.handler])
-    assert "unexpected error" in ended(accepted(runner.Runner(config))).error and "on fire" in caplog.text
+    monkeypatch.setattr(job_runner, "execute", broken)
+    monkeypatch.setattr(job_runner.log, "handlers", [caplog.handler])
+    assert "unexpected error" in ended(accepted(job_runner.Runner(config))).error and "on fire" in caplog.text
 
 
 def test_a_stored_job_past_the_limit_on_work_fails_and_does_not_start(config):
-    assert "limit is 1,000,000" in ended(accepted(runner.Runner(config), seeds=100, twins=100)).error
+    assert "limit is 1,000,000" in ended(accepted(job_runner.Runner(config), seeds=100, twins=100)).error

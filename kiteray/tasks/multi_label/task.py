@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kiteray.scores.metrics import mean_average_precision
+from kiteray.scores.estimators import mean_average_precision
 from kiteray.tables import Table, text_of
 from kiteray.tasks.base import Encoding, Label, LinearTask, PartialTags
 from kiteray.tasks.metrics import MACRO_F1, MEAN_AVERAGE_PRECISION, MICRO_F1, Counts

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torchvision import models
 
-from kiteray.exporting.trained import NoPlainForm, TrainedModel, Written, copy_weights, write_json
+from kiteray.inference.export.trained import NoPlainForm, TrainedModel, Written, copy_weights, write_json
 from kiteray.models.backbone import last_linear
 from kiteray.models.loaders.torchvision_models import options_for
 

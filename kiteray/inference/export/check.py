@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from kiteray.errors import ModelError
-from kiteray.exporting import standalone
-from kiteray.exporting.trained import TrainedModel, Written
+from kiteray.inference.export import standalone
+from kiteray.inference.export.trained import TrainedModel, Written
 
 TOLERANCE = 0.005
 """The largest difference allowed in any output, as a share of the largest output."""

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kiteray.batches import batched
-from kiteray.report.files import FORMULA_START
 from kiteray.results.predictions import PREDICTIONS_FORMAT, SkippedFile
 from kiteray.store.location import Location
+from kiteray.store.outputs import FORMULA_START
 from kiteray.text import escape_controls
 
 BATCHES_IN_ROW_GROUP = 256

@@ -12,7 +12,7 @@ from timm.models import ResNet, VisionTransformer, get_model_args
 from torch import nn
 
 from kiteray.data.images.preprocessing import Preprocessing
-from kiteray.exporting.trained import TrainedModel, Written, copy_weights, write_json
+from kiteray.inference.export.trained import TrainedModel, Written, copy_weights, write_json
 from kiteray.models.backbone import forward_hooks
 from kiteray.models.loaders.timm_models import architecture_options
 

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from kiteray.data.images.preprocessing import Preprocessing
-from kiteray.exporting.trained import NoPlainForm, TrainedModel, Written, copy_weights
+from kiteray.inference.export.trained import NoPlainForm, TrainedModel, Written, copy_weights
 from kiteray.models.backbone import last_linear
 from kiteray.models.loaders.hf_families import CLS_TOKEN_FAMILIES
 

@@ -5,8 +5,8 @@ from importlib.resources import files
 from pathlib import Path
 
 from kiteray.errors import InputError
-from kiteray.exporting import standalone
-from kiteray.exporting.trained import NoPlainForm, TrainedModel, Written, write_json
+from kiteray.inference.export import standalone
+from kiteray.inference.export.trained import NoPlainForm, TrainedModel, Written, write_json
 
 MANIFEST = "kiteray.json"
 
@@ -35,15 +35,15 @@ def earlier_export(folder: Path) -> list[Path]:
 def _write_model(model: TrainedModel, folder: Path) -> Written:
     library = type(model.backbone.net).__module__.partition(".")[0]
     if library == "timm":
-        from kiteray.exporting import timm_folder
+        from kiteray.inference.export import timm_folder
 
         return timm_folder.write(model, folder)
     if library == "torchvision":
-        from kiteray.exporting import torchvision_folder
+        from kiteray.inference.export import torchvision_folder
 
         return torchvision_folder.write(model, folder)
     if library == "transformers":
-        from kiteray.exporting import transformers_folder
+        from kiteray.inference.export import transformers_folder
 
         return transformers_folder.write(model, folder)
     raise NoPlainForm("its network is not one of timm, transformers or torchvision")

@@ -13,7 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kiteray.data.images.preprocessing import Preprocessing
 from kiteray.errors import InputError, ModelError, one_line
-from kiteray.exporting.trained import TrainedModel, Written
+from kiteray.inference.export.trained import TrainedModel, Written
 
 OPSET = 18
 PACKAGES = ("onnx", "onnxruntime", "onnxscript")

@@ -12,9 +12,9 @@ from PIL import Image
 
 from kiteray.errors import InputError
 from kiteray.progress import Observer
-from kiteray.report.files import check_output
 from kiteray.results.predictions import PREDICTIONS_FORMAT
 from kiteray.store.location import PARTIAL_SUFFIX
+from kiteray.store.outputs import check_output
 from kiteray.tasks.base import Task
 
 LEGEND, TABLE = "kiteray-classes.json", "predictions.csv"

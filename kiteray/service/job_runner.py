@@ -10,7 +10,7 @@ from dataclasses import replace
 from kiteray.errors import KiterayError, one_line
 from kiteray.execution.session import Session
 from kiteray.models.heartbeat import listening
-from kiteray.pipeline.drawers import worker_drawer
+from kiteray.pipeline.image_readers import worker_drawer
 from kiteray.pipeline.ranking import draw_request, execute, open_inputs
 from kiteray.pipeline.selecting import draw_selection, execute_selection
 from kiteray.progress import LogObserver
@@ -18,7 +18,7 @@ from kiteray.report.ranking import Ranking
 from kiteray.service import workload
 from kiteray.service.config import ServiceConfig
 from kiteray.service.intake import settings_of, target_of
-from kiteray.service.metrics import Metrics
+from kiteray.service.monitoring import Metrics
 from kiteray.service.results import public_message
 from kiteray.service.schemas import Refusal
 from kiteray.service.uploads import KEPT_PREFIX, KeptUploads
