@@ -24,7 +24,7 @@ from torch import nn
 
 import kiteray
 from kiteray.data.images.resizing import pixel_batch
-from kiteray.execution.actor_layout import Layout, plan_layout
+from kiteray.execution.actor_layout import ActorLayout, plan_layout
 from kiteray.models.catalogue.names import parse_name
 from kiteray.models.catalogue.zoos import ZOOS
 from kiteray.models.describe import describe, open_network
@@ -83,7 +83,7 @@ def driver_seconds(count: int) -> float:
     models = [nn.Sequential(nn.Conv2d(3, 1024 + number, 8, stride=8), nn.ReLU()) for number in range(count)]
     with (
         tempfile.TemporaryDirectory() as os.environ["KITERAY_HOME"],
-        patch.object(Layout, "shard_size", Layout(1, 1, 1, gpus=1).shard_size),
+        patch.object(ActorLayout, "shard_size", ActorLayout(1, 1, 1, gpus=1).shard_size),
     ):
         started = time.process_time()
         kiteray.rank((images, LABELS), models, resolution=16)

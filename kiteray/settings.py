@@ -65,7 +65,7 @@ def _several(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(_several)]
 Duration = Annotated[Positive, BeforeValidator(_seconds)]
 """Seconds, or text with a unit."""
-Latency = Annotated[Positive, BeforeValidator(_milliseconds)]
+LatencyLimit = Annotated[Positive, BeforeValidator(_milliseconds)]
 """Milliseconds, or text with a unit."""
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -216,12 +216,14 @@ class SampleSettings(ThresholdedSettings):
 
 
 class RankSettings(SampleSettings):
+    command: ClassVar[Literal["rank", "select"]] = "rank"
+    """The name by which a stored or submitted run records these settings."""
     default_scores: ClassVar[tuple[str, ...]] = DEFAULT_SCORES
 
     zoo: Names = ()
     max_params: Positive | None = None
     max_gflops: Positive | None = None
-    max_latency: Latency | None = None
+    max_latency: LatencyLimit | None = None
     licence: LicenceRule = "any"
     metric: MetricName | None = None
     scores: Names = default_scores
@@ -269,6 +271,11 @@ class RankSettings(SampleSettings):
         return settings
 
     @property
+    def training(self) -> VerifySettings | None:
+        """How the best models are trained after the ranking, if they are."""
+        return None
+
+    @property
     def sample_seeds(self) -> range:
         return range(self.seed, self.seed + self.seeds)
 
@@ -287,6 +294,7 @@ class RankSettings(SampleSettings):
 
 
 class SelectSettings(RankSettings, VerifySettings):
+    command: ClassVar[Literal["rank", "select"]] = "select"
     # Twins would take time from training, and the choice does not use them.
     default_scores: ClassVar[tuple[str, ...]] = tuple(name for name in DEFAULT_SCORES if not SCORES[name].needs)
 
@@ -295,12 +303,19 @@ class SelectSettings(RankSettings, VerifySettings):
     race: bool = True
     budget: Duration = 1800
 
+    @property
+    def training(self) -> VerifySettings:
+        return self
+
     @model_validator(mode="after")
     def _budget_allows_a_start(self) -> Self:
         if self.budget < LEAST_BUDGET:
             problem = f"not even a head fits in {self.budget:g}s, since starting the workers takes longer"
             raise InputError(f"{problem}; the least --budget is {LEAST_BUDGET}s, and most runs need minutes", "budget")
         return self
+
+
+SETTINGS_BY_COMMAND: dict[str, type[RankSettings]] = {kind.command: kind for kind in (RankSettings, SelectSettings)}
 
 
 def _explained(error: ValidationError) -> InputError:

@@ -14,7 +14,7 @@ app = typer.Typer(help="Show and prune cached features.", no_args_is_help=True)
 
 
 @app.command()
-def info(as_json: options.Json = False) -> None:
+def info(as_json: options.JsonOption = False) -> None:
     """Show where the cache is and what fills it."""
     from kiteray.store.cache import Cache
     from kiteray.text import byte_size, sections, table

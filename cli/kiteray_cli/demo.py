@@ -5,7 +5,7 @@ from kiteray_cli.rank import present
 from kiteray_cli.terminal import check_ranking_output
 
 
-def demo(as_json: options.Json = False, output: options.RankingOutput = None) -> None:
+def demo(as_json: options.JsonOption = False, output: options.RankingOutputOption = None) -> None:
     """Choose among three real models on scikit-learn's digits, and train the best."""
     from kiteray.api.demo import demo as run_demo
 

@@ -17,8 +17,8 @@ def evaluate(
         list[str] | None, typer.Argument(help="Stored runs, or runs saved as JSON.", show_default=False)
     ] = None,
     scores: Annotated[Path | None, option("A table of scores: model, target, method, score.", metavar="FILE")] = None,
-    as_json: options.Json = False,
-    output: options.Output = None,
+    as_json: options.JsonOption = False,
+    output: options.OutputOption = None,
 ) -> None:
     """Judge scores against true accuracies, beside the static order."""
     check_output(output, truth, scores, *runs or ())

@@ -17,7 +17,7 @@ def export(
         option("A .onnx file, or a folder for timm, transformers or torchvision.", "--output", "-o", metavar="PATH"),
     ],
     model: Factory = None,
-    as_json: options.Json = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Write a saved winner in a form that runs without kiteray."""
     with Terminal() as terminal:

@@ -10,18 +10,18 @@ from kiteray_cli.terminal import Terminal
 
 def inspect(
     context: typer.Context,
-    target: options.Target,
-    as_json: options.Json = False,
-    labels: options.Labels = None,
-    labels_from: options.LabelsFrom = None,
-    split: options.Split = None,
-    image_column: options.ImageColumn = None,
-    label_column: options.LabelColumn = None,
-    group_column: options.GroupColumn = None,
-    image_root: options.ImageRoot = None,
-    task: options.Task = None,
-    pixel_range: options.PixelRange = None,
-    background: options.Background = None,
+    target: options.TargetOption,
+    as_json: options.JsonOption = False,
+    labels: options.LabelsOption = None,
+    labels_from: options.LabelsFromOption = None,
+    split: options.SplitOption = None,
+    image_column: options.ImageColumnOption = None,
+    label_column: options.LabelColumnOption = None,
+    group_column: options.GroupColumnOption = None,
+    image_root: options.ImageRootOption = None,
+    task: options.TaskOption = None,
+    pixel_range: options.PixelRangeOption = None,
+    background: options.BackgroundOption = None,
 ) -> None:
     """Decode every image of a target, and show what was understood."""
     from kiteray.report.target_text import target_text

@@ -31,6 +31,7 @@ from kiteray_cli import (
     verify,
 )
 from kiteray_cli.debug import Debug, is_debugging, plain_traceback, with_debug
+from kiteray_cli.target import with_plain_target
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -48,7 +49,7 @@ for team_command in (submit.submit, serve.serve):
 app.add_typer(runs.app, name="runs")
 app.add_typer(cache.app, name="cache")
 for registered in (*app.registered_commands, *runs.app.registered_commands, *cache.app.registered_commands):
-    registered.callback = registered.callback and with_debug(registered.callback)
+    registered.callback = registered.callback and with_debug(with_plain_target(registered.callback))
 
 
 def _print_version(wanted: bool) -> None:

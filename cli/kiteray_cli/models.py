@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 def models(
     context: typer.Context,
-    names: options.Models = None,
-    zoo: options.Zoo = None,
-    resolution: options.Resolution = None,
-    as_json: options.Json = False,
-    max_params: options.MaxParams = None,
-    max_gflops: options.MaxGflops = None,
-    licence: options.Licence = None,
+    names: options.ModelsOption = None,
+    zoo: options.ZooOption = None,
+    resolution: options.ResolutionOption = None,
+    as_json: options.JsonOption = False,
+    max_params: options.MaxParamsOption = None,
+    max_gflops: options.MaxGflopsOption = None,
+    licence: options.LicenceOption = None,
 ) -> None:
     """List models' size, cost and licence, and whether their weights are at hand."""
     from kiteray.text import sections, table

@@ -39,20 +39,15 @@ def _count(text: str) -> float:
     return float(text[:-1]) * factor if factor else float(text)
 
 
-Target = Annotated[
-    str,
-    option(
-        "Labelled images: a folder, archive, sheet, Parquet or .npz, here or at s3:// or gs://; or torchvision:NAME.",
-        "--target",
-        "-t",
-        metavar="PATH",
-    ),
-]
-Model = Annotated[str, option("A model, such as timm:resnet18.a1_in1k.", "--model", "-m", metavar="NAME")]
-OptionalModel = Annotated[
+TARGET_HELP = (
+    "Labelled images: a folder, archive, sheet, Parquet or .npz, here or at s3:// or gs://; or torchvision:NAME."
+)
+TargetOption = Annotated[str, option(TARGET_HELP, "--target", "-t", metavar="PATH")]
+ModelOption = Annotated[str, option("A model, such as timm:resnet18.a1_in1k.", "--model", "-m", metavar="NAME")]
+OptionalModelOption = Annotated[
     str | None, option("A model, such as timm:resnet18.a1_in1k.", "--model", "-m", metavar="NAME")
 ]
-Models = Annotated[
+ModelsOption = Annotated[
     list[str] | None,
     option(
         "A model, wildcard or winner; repeat for more. Default: the zoo named default.",
@@ -61,30 +56,34 @@ Models = Annotated[
         metavar="NAME",
     ),
 ]
-Zoo = Annotated[
+ZooOption = Annotated[
     list[str] | None, option("default, starter, mobile, modern, classic, or a file of names.", metavar="NAME")
 ]
-SampleSize = Annotated[str | None, option("Images to score on. Default: 500, or 5 a class.", metavar="N|all")]
-Resolution = Annotated[int | None, option("Input size. Default: each model's own.", metavar="PX")]
-Seed = Annotated[int | None, option("Seed of every random draw. Default: 0.", metavar="N")]
-Json = Annotated[bool, option("Print JSON instead of text.", "--json")]
-Output = Annotated[Path | None, option("Also write a .json, .csv or .parquet file.", "--output", "-o", metavar="FILE")]
-RankingOutput = Annotated[
+SampleSizeOption = Annotated[str | None, option("Images to score on. Default: 500, or 5 a class.", metavar="N|all")]
+ResolutionOption = Annotated[int | None, option("Input size. Default: each model's own.", metavar="PX")]
+SeedOption = Annotated[int | None, option("Seed of every random draw. Default: 0.", metavar="N")]
+JsonOption = Annotated[bool, option("Print JSON instead of text.", "--json")]
+OutputOption = Annotated[
+    Path | None, option("Also write a .json, .csv or .parquet file.", "--output", "-o", metavar="FILE")
+]
+RankingOutputOption = Annotated[
     Path | None,
     option("Also write an .html report, or a .json, .csv or .parquet file.", "--output", "-o", metavar="FILE"),
 ]
-NoThumbnails = Annotated[bool, option("Leave your pictures out of the report.", "--no-thumbnails")]
+NoThumbnailsOption = Annotated[bool, option("Leave your pictures out of the report.", "--no-thumbnails")]
 
-MaxParams = Annotated[
+MaxParamsOption = Annotated[
     float | None,
     option("Leave out models with more parameters, such as 30M.", panel=MODELS, metavar="N", parser=_count),
 ]
-MaxGflops = Annotated[float | None, option("Leave out models that cost more an image.", panel=MODELS, metavar="N")]
-MaxLatency = Annotated[
+MaxGflopsOption = Annotated[
+    float | None, option("Leave out models that cost more an image.", panel=MODELS, metavar="N")
+]
+MaxLatencyOption = Annotated[
     str | None,
     option("Leave out models that take longer for one image here, such as 30ms.", panel=MODELS, metavar="TIME"),
 ]
-Licence = Annotated[
+LicenceOption = Annotated[
     str | None,
     option(
         "commercial leaves out non-commercial and unknown licences. Default: any.",
@@ -94,7 +93,7 @@ Licence = Annotated[
         metavar="USE",
     ),
 ]
-Metric = Annotated[
+MetricOption = Annotated[
     str | None,
     option(
         "accuracy, balanced-accuracy or macro-f1; for multi-label map, macro-f1 or micro-f1; for regression r2, rmse "
@@ -103,19 +102,19 @@ Metric = Annotated[
     ),
 ]
 
-Labels = Annotated[
+LabelsOption = Annotated[
     str | None, option("A sheet that labels the target's images. Default: any it holds.", panel=DATA, metavar="FILE")
 ]
-LabelsFrom = Annotated[
+LabelsFromOption = Annotated[
     str | None,
     option("folders, last-folder, names or webdataset. Default: what the target shows.", panel=DATA, metavar="PLACE"),
 ]
-Split = Annotated[str | None, option("The split to use, or all. Default: train.", panel=DATA, metavar="NAME")]
-ImageColumn = Annotated[str | None, option("The column of images or their paths.", panel=DATA, metavar="NAME")]
-LabelColumn = Annotated[
+SplitOption = Annotated[str | None, option("The split to use, or all. Default: train.", panel=DATA, metavar="NAME")]
+ImageColumnOption = Annotated[str | None, option("The column of images or their paths.", panel=DATA, metavar="NAME")]
+LabelColumnOption = Annotated[
     list[str] | None, option("The column of labels; repeat for several.", panel=DATA, metavar="NAME")
 ]
-GroupColumn = Annotated[
+GroupColumnOption = Annotated[
     str | None,
     option(
         "A column whose rows are held out together, or none. Default: any that names patients, videos or the like.",
@@ -123,10 +122,10 @@ GroupColumn = Annotated[
         metavar="NAME",
     ),
 ]
-ImageRoot = Annotated[
+ImageRootOption = Annotated[
     str | None, option("Where a table's paths start. Default: its folder.", panel=DATA, metavar="DIR")
 ]
-Task = Annotated[
+TaskOption = Annotated[
     str | None,
     option(
         "classes, multi-label, regression, segmentation or detection. Default: as the labels show.",
@@ -134,11 +133,11 @@ Task = Annotated[
         metavar="KIND",
     ),
 ]
-PixelRange = Annotated[
+PixelRangeOption = Annotated[
     tuple[float, float] | None,
     option("Black and white in 16-bit or float images. Default: what suits them.", panel=DATA, metavar="LO HI"),
 ]
-Background = Annotated[
+BackgroundOption = Annotated[
     str | None,
     option(
         "white, black, grey or green, behind transparency. Default: what suits.",
@@ -147,11 +146,11 @@ Background = Annotated[
     ),
 ]
 
-Precision = Annotated[
+PrecisionOption = Annotated[
     str | None,
     option("auto, fp32 or bf16. Default: auto, which is bf16 where it is native.", panel=ENGINE, metavar="NAME"),
 ]
-Address = Annotated[
+AddressOption = Annotated[
     str | None,
     option(
         "A Ray cluster to join, as auto or HOST:PORT; or in-process, to debug without Ray. Default: an embedded Ray.",
@@ -159,21 +158,21 @@ Address = Annotated[
         metavar="RAY",
     ),
 ]
-Device = Annotated[
+DeviceOption = Annotated[
     str | None, option("auto, cpu, cuda or mps. Default: auto, which takes any GPUs.", panel=ENGINE, metavar="NAME")
 ]
-Actors = Annotated[
+ActorsOption = Annotated[
     int | None, option("The most model actors to run. Default: what the nodes hold.", panel=ENGINE, metavar="N")
 ]
-BatchSize = Annotated[
+BatchSizeOption = Annotated[
     int | None, option("Images a forward pass. Default: by device and size.", panel=ENGINE, metavar="N")
 ]
 
-Squash = Annotated[
+SquashOption = Annotated[
     bool | None,
     option("The whole picture (default), or each model's own centre crop.", "--squash/--crop", panel=DATA),
 ]
-Thresholds = Annotated[
+ThresholdsOption = Annotated[
     str | None,
     option(
         "KS thresholds: regression (default), regression-balanced, shuffle, analytic or a saved fit.",

@@ -18,45 +18,45 @@ if TYPE_CHECKING:
 
 def rank(
     context: typer.Context,
-    target: options.Target,
-    models: options.Models = None,
-    zoo: options.Zoo = None,
+    target: options.TargetOption,
+    models: options.ModelsOption = None,
+    zoo: options.ZooOption = None,
     scores: Annotated[
         list[str] | None,
         option("A score that `kiteray scores` lists, or all; repeat for more.", "--score", metavar="NAME"),
     ] = None,
     sort_by: Annotated[str | None, option("The score that orders the models. Default: probe.", metavar="NAME")] = None,
-    metric: options.Metric = None,
-    probe_size: options.SampleSize = None,
-    resolution: options.Resolution = None,
+    metric: options.MetricOption = None,
+    probe_size: options.SampleSizeOption = None,
+    resolution: options.ResolutionOption = None,
     layers: Annotated[bool, option("Rank inner layers too, and say where to cut.", "--layers")] = False,
     race: Annotated[bool, option("Drop models that clearly lose on the first images.", "--race")] = False,
     budget: Annotated[
         str | None, option("Give the best answer so far after this long, such as 5m.", metavar="TIME")
     ] = None,
-    seed: options.Seed = None,
-    as_json: options.Json = False,
-    output: options.RankingOutput = None,
-    no_thumbnails: options.NoThumbnails = False,
-    labels: options.Labels = None,
-    labels_from: options.LabelsFrom = None,
-    split: options.Split = None,
-    image_column: options.ImageColumn = None,
-    label_column: options.LabelColumn = None,
-    group_column: options.GroupColumn = None,
-    image_root: options.ImageRoot = None,
-    task: options.Task = None,
-    pixel_range: options.PixelRange = None,
-    background: options.Background = None,
-    max_params: options.MaxParams = None,
-    max_gflops: options.MaxGflops = None,
-    max_latency: options.MaxLatency = None,
-    licence: options.Licence = None,
-    precision: options.Precision = None,
-    address: options.Address = None,
-    device: options.Device = None,
-    actors: options.Actors = None,
-    batch_size: options.BatchSize = None,
+    seed: options.SeedOption = None,
+    as_json: options.JsonOption = False,
+    output: options.RankingOutputOption = None,
+    no_thumbnails: options.NoThumbnailsOption = False,
+    labels: options.LabelsOption = None,
+    labels_from: options.LabelsFromOption = None,
+    split: options.SplitOption = None,
+    image_column: options.ImageColumnOption = None,
+    label_column: options.LabelColumnOption = None,
+    group_column: options.GroupColumnOption = None,
+    image_root: options.ImageRootOption = None,
+    task: options.TaskOption = None,
+    pixel_range: options.PixelRangeOption = None,
+    background: options.BackgroundOption = None,
+    max_params: options.MaxParamsOption = None,
+    max_gflops: options.MaxGflopsOption = None,
+    max_latency: options.MaxLatencyOption = None,
+    licence: options.LicenceOption = None,
+    precision: options.PrecisionOption = None,
+    address: options.AddressOption = None,
+    device: options.DeviceOption = None,
+    actors: options.ActorsOption = None,
+    batch_size: options.BatchSizeOption = None,
     preset: Annotated[
         str | None, option("paper: the settings of Kite's experiments.", panel=RESEARCH, metavar="NAME")
     ] = None,
@@ -84,8 +84,8 @@ def rank(
     lambda_: Annotated[
         float | None, option("The weight of ra in kite-linear. Default: 1.", "--lambda", panel=RESEARCH, metavar="X")
     ] = None,
-    squash: options.Squash = None,
-    thresholds: options.Thresholds = None,
+    squash: options.SquashOption = None,
+    thresholds: options.ThresholdsOption = None,
     reference_model: Annotated[
         str | None, option("A model trained on the target, for rsa and dds.", panel=RESEARCH, metavar="NAME")
     ] = None,
@@ -123,8 +123,13 @@ def present(run: Callable[[Terminal], "Ranking"], as_json: bool, output: Path | 
 
 
 def show_ranking(ranking: "Ranking", as_json: bool, output: Path | None) -> None:
-    """Print and save a ranking. Exit with 3 if some models failed, and with 1 if none was ranked."""
-    show(ranking, as_json)
+    """Print a ranking, or a selection's summary, and save the run.
+
+    Exit with 3 if some models failed, and with 1 if none was ranked.
+    """
+    from kiteray.report.summary import summary_text
+
+    show(summary_text(ranking, ranking.verification) if ranking.verification and not as_json else ranking, as_json)
     if output and ranking.ranking:
         ranking.save(output)
     if ranking.failed or not ranking.ranking or (ranking.verification and ranking.verification.failed):

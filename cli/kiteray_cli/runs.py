@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from kiteray.report.ranking import Ranking
     from kiteray.store.job_records import JobRecord
 
-Run = Annotated[str, typer.Argument(help="A run's id, a part of it, or latest.")]
+RunArgument = Annotated[str, typer.Argument(help="A run's id, a part of it, or latest.")]
 
 app = typer.Typer(help="List and show runs, and follow submitted ones.", no_args_is_help=True)
 
@@ -23,7 +23,7 @@ app = typer.Typer(help="List and show runs, and follow submitted ones.", no_args
 @app.command("list")
 def list_runs(
     limit: Annotated[int | None, option("Show only this many.", metavar="N", min=1)] = None,
-    as_json: options.Json = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """List stored runs, newest first."""
     from kiteray.api.runs import stored_runs
@@ -37,10 +37,10 @@ def list_runs(
 
 @app.command("show")
 def show_run(
-    run: Run = "latest",
-    as_json: options.Json = False,
-    output: options.RankingOutput = None,
-    no_thumbnails: options.NoThumbnails = False,
+    run: RunArgument = "latest",
+    as_json: options.JsonOption = False,
+    output: options.RankingOutputOption = None,
+    no_thumbnails: options.NoThumbnailsOption = False,
 ) -> None:
     """Show a run or write it to a file; for a submitted one, fetch its result or its status."""
     from kiteray.api.runs import describe_job, look_up
@@ -65,7 +65,7 @@ def show_run(
 
 
 @app.command()
-def logs(run: Run = "latest") -> None:
+def logs(run: RunArgument = "latest") -> None:
     """Print a submitted run's log."""
     from kiteray.jobs.tracking import run_logs
     from kiteray.text import escape_controls
@@ -74,7 +74,7 @@ def logs(run: Run = "latest") -> None:
 
 
 @app.command()
-def cancel(run: Run) -> None:
+def cancel(run: RunArgument) -> None:
     """Stop a submitted run."""
     from kiteray.api.runs import describe_job
     from kiteray.jobs.tracking import cancel_run

@@ -14,7 +14,7 @@ NEEDS = {
 }
 
 
-def scores(as_json: options.Json = False) -> None:
+def scores(as_json: options.JsonOption = False) -> None:
     """List the scores, with their direction and what they need."""
     from kiteray.scores.table import SCORES
     from kiteray.text import sections, table

@@ -14,11 +14,11 @@ from kiteray_cli.verify import verify
 FROM_VERIFY = ("save", "method", "epochs", "recipes", "learning_rates", "augmentation", "mirror", "max_images", "refit")
 FIRST = ("context", "target", "budget", "save")
 
-Budget = Annotated[
+SelectBudgetOption = Annotated[
     str | None, option("The time for everything but downloads, such as 90s or 2h. Default: 30m.", metavar="TIME")
 ]
-Top = Annotated[int | None, option("How many models to train. Default: 4.", metavar="N")]
-Race = Annotated[
+TopOption = Annotated[int | None, option("How many models to train. Default: 4.", metavar="N")]
+SelectRaceOption = Annotated[
     bool | None, option("Drop models that clearly lose on the first images (default), or not.", "--race/--no-race")
 ]
 
@@ -33,8 +33,8 @@ declare(
     select,
     signature(rank),
     *(signature(verify).parameters[name] for name in FROM_VERIFY),
-    Parameter("budget", Parameter.KEYWORD_ONLY, annotation=Budget, default=None),
-    Parameter("top", Parameter.KEYWORD_ONLY, annotation=Top, default=None),
-    Parameter("race", Parameter.KEYWORD_ONLY, annotation=Race, default=None),
+    Parameter("budget", Parameter.KEYWORD_ONLY, annotation=SelectBudgetOption, default=None),
+    Parameter("top", Parameter.KEYWORD_ONLY, annotation=TopOption, default=None),
+    Parameter("race", Parameter.KEYWORD_ONLY, annotation=SelectRaceOption, default=None),
     first=FIRST,
 )

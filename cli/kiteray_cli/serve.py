@@ -38,8 +38,8 @@ def serve(
         str | None,
         option("A Ray cluster to join: auto or HOST:PORT. Default: an embedded Ray.", panel=ENGINE, metavar="RAY"),
     ] = None,
-    device: options.Device = None,
-    actors: options.Actors = None,
+    device: options.DeviceOption = None,
+    actors: options.ActorsOption = None,
 ) -> None:
     """Serve rankings over HTTP until interrupted."""
     from kiteray.service.config import ServiceConfig

@@ -20,13 +20,15 @@ if TYPE_CHECKING:
 
 SECONDS_BETWEEN_POLLS = 2
 
-Dashboard = Annotated[
+DashboardOption = Annotated[
     str, option("The cluster's dashboard, such as http://head:8265.", metavar="URL", envvar="RAY_API_SERVER_ADDRESS")
 ]
-Wait = Annotated[bool, option("Wait for the result. Ctrl-C leaves the job running.", "--wait")]
-Select = Annotated[bool, option("Go on to a trained winner, as `kiteray select` does.", "--select")]
-Budget = Annotated[str | None, option("The job's time, such as 90s or 2h. Default with --select: 30m.", metavar="TIME")]
-Race = Annotated[
+WaitOption = Annotated[bool, option("Wait for the result. Ctrl-C leaves the job running.", "--wait")]
+SelectOption = Annotated[bool, option("Go on to a trained winner, as `kiteray select` does.", "--select")]
+JobBudgetOption = Annotated[
+    str | None, option("The job's time, such as 90s or 2h. Default with --select: 30m.", metavar="TIME")
+]
+JobRaceOption = Annotated[
     bool | None,
     option("Drop models that clearly lose on the first images (default with --select).", "--race/--no-race"),
 ]
@@ -73,10 +75,10 @@ def _copy_winner(run: "Ranking", file: Any) -> None:
 declare(
     submit,
     signature(select_command.select),
-    Parameter("address", Parameter.KEYWORD_ONLY, annotation=Dashboard),
-    Parameter("select", Parameter.KEYWORD_ONLY, annotation=Select, default=False),
-    Parameter("wait", Parameter.KEYWORD_ONLY, annotation=Wait, default=False),
-    Parameter("budget", Parameter.KEYWORD_ONLY, annotation=Budget, default=None),
-    Parameter("race", Parameter.KEYWORD_ONLY, annotation=Race, default=None),
+    Parameter("address", Parameter.KEYWORD_ONLY, annotation=DashboardOption),
+    Parameter("select", Parameter.KEYWORD_ONLY, annotation=SelectOption, default=False),
+    Parameter("wait", Parameter.KEYWORD_ONLY, annotation=WaitOption, default=False),
+    Parameter("budget", Parameter.KEYWORD_ONLY, annotation=JobBudgetOption, default=None),
+    Parameter("race", Parameter.KEYWORD_ONLY, annotation=JobRaceOption, default=None),
     first=("context", "target", "address", "select", "wait"),
 )

@@ -30,6 +30,7 @@ class Terminal(Observer):
             disable=not bar or is_debugging() or not console.is_interactive,  # a bar would draw over the log's lines
         )
         self._task, self._pace = self._bar.add_task("", visible=False), Pace()
+        self._last_text = ""
         self._printing = redirect_stdout(sys.stderr)  # a model or a library may print while it works
 
     def __enter__(self) -> Self:
@@ -44,7 +45,9 @@ class Terminal(Observer):
     def plan(self, topic: str, text: str) -> None:
         from kiteray.text import paragraph
 
-        self._bar.console.out(paragraph(text, f"{topic:10}"), highlight=False)
+        if not (topic == "Leader" and text == self._last_text):  # a trial that takes the lead has just been shown
+            self._bar.console.out(paragraph(text, f"{topic:10}"), highlight=False)
+        self._last_text = text
 
     def warn(self, text: str) -> None:
         self.plan("Warning", text)

@@ -8,7 +8,7 @@ import typer
 import kiteray
 from kiteray_cli import options
 from kiteray_cli.options import given, option
-from kiteray_cli.runs import Run
+from kiteray_cli.runs import RunArgument
 from kiteray_cli.terminal import Terminal, check_output, show
 
 TRAINING = "Training"
@@ -16,7 +16,7 @@ TRAINING = "Training"
 
 def verify(
     context: typer.Context,
-    run: Run = "latest",
+    run: RunArgument = "latest",
     top: Annotated[int | None, option("How many of the first rows to train. Default: 3.", metavar="N")] = None,
     models: Annotated[
         list[str] | None,
@@ -38,8 +38,8 @@ def verify(
         str | None, option("The run's target, if it has moved.", "--target", "-t", metavar="PATH")
     ] = None,
     labels: Annotated[str | None, option("The run's label sheet, if it has moved.", metavar="FILE")] = None,
-    as_json: options.Json = False,
-    output: options.Output = None,
+    as_json: options.JsonOption = False,
+    output: options.OutputOption = None,
     epochs: Annotated[
         float | None,
         option("The most epochs for a trial. Default: no limit.", panel=TRAINING, metavar="N"),
@@ -79,10 +79,10 @@ def verify(
         int | None, option("Input size. Default: the run's, or else searched.", panel=TRAINING, metavar="PX")
     ] = None,
     seed: Annotated[int | None, option("Default: the run's.", panel=TRAINING, metavar="N")] = None,
-    precision: options.Precision = None,
-    address: options.Address = None,
-    device: options.Device = None,
-    actors: options.Actors = None,
+    precision: options.PrecisionOption = None,
+    address: options.AddressOption = None,
+    device: options.DeviceOption = None,
+    actors: options.ActorsOption = None,
 ) -> None:
     """Fine-tune a run's best models, say whether the ranking held, and save the winner."""
     check_output(output, target, run, labels)

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from kiteray.api.arguments import public
-from kiteray.api.load import Predictor, classifier_of, trained_backbone
 from kiteray.errors import InputError, ModelError, one_line
 from kiteray.global_state import ignoring_warnings
 from kiteray.inference.export import library_folders, onnx_file
 from kiteray.inference.export.check import check
 from kiteray.inference.export.trained import TrainedModel, Written, trained_model
+from kiteray.inference.predictor import Predictor, classifier_of, trained_backbone
 from kiteray.models.catalogue.names import WEIGHT_SUFFIXES
 from kiteray.models.checkpoints.winner_file import read_winner
 from kiteray.models.loaders import exclusively
@@ -125,7 +125,7 @@ def _write_and_check(
     try:
         with exclusively(), quiet_transformers(), ignoring_warnings():
             observer.plan("Writing", "an ONNX graph" if is_onnx else "the model for its own library")
-            written = (onnx_file if is_onnx else folders).write(trained, draft)
+            written = (onnx_file if is_onnx else library_folders).write(trained, draft)
             observer.plan("Checking", f"what {written.library} makes of it against the original")
             return written, check(trained, written, draft, lambda images: original.outputs(original.preprocess(images)))
     except OSError:

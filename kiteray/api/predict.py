@@ -8,7 +8,7 @@ from typing import Any, TextIO
 import pyarrow as pa
 
 from kiteray.api.arguments import public
-from kiteray.api.load import DensePredictor, ImageClassifier, Picture, load_classifier
+from kiteray.api.load import load_classifier
 from kiteray.batches import batched
 from kiteray.data.listing import Unreadable
 from kiteray.data.sources.unlabelled import UnlabelledImages
@@ -16,6 +16,7 @@ from kiteray.errors import InputError, abbreviate, unknown
 from kiteray.global_state import ignoring_warnings
 from kiteray.inference.mask_files import MaskFolder, output_files
 from kiteray.inference.prediction_files import save_predictions, write_csv
+from kiteray.inference.predictor import DensePredictor, ImageClassifier, Picture
 from kiteray.models.devices import choose_device
 from kiteray.progress import LogObserver, Meter, Observer
 from kiteray.results.predictions import Predictions, SkippedFile

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kiteray.api.arguments import given, public
-from kiteray.pipeline.ranking import rank_target
+from kiteray.pipeline.flow import run_on_target
 from kiteray.progress import LogObserver, Observer
 from kiteray.report.ranking import Ranking
 from kiteray.scores.inputs import Kernel
@@ -128,5 +128,4 @@ def rank(
         >>> ranking.save("ranking.csv")
     """
     settings = given(locals(), RankSettings) | {"dims": dims}  # None is a value of dims, and not its default
-    observer = observer or LogObserver()
-    return rank_target(target, models, observer, settings)
+    return run_on_target(target, models, RankSettings.of(settings), observer or LogObserver())

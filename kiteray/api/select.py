@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kiteray.api.arguments import given, public
-from kiteray.pipeline.selecting import select_for_target
+from kiteray.pipeline.flow import run_on_target
 from kiteray.progress import LogObserver, Observer
 from kiteray.report.ranking import Ranking
 from kiteray.scores.inputs import Kernel
@@ -113,4 +113,4 @@ def select(
         ['circle', 'square', 'stripe']
     """
     settings = given(locals(), SelectSettings) | {"dims": dims}  # None is a value of dims, and not its default
-    return select_for_target(target, models, observer or LogObserver(), settings, save)
+    return run_on_target(target, models, SelectSettings.of(settings), observer or LogObserver(), save)

@@ -9,9 +9,8 @@ from kiteray.errors import InputError
 from kiteray.execution.cleanup import temporary_folder
 from kiteray.jobs.bundle import pack
 from kiteray.jobs.client import JobClient
-from kiteray.pipeline.image_readers import Drawer, OnDisk
-from kiteray.pipeline.ranking import prepare
-from kiteray.pipeline.selecting import prepare_selection
+from kiteray.pipeline.image_readers import ImageReader, OnDisk
+from kiteray.pipeline.request import draw_request, open_inputs
 from kiteray.progress import LogObserver, Observer
 from kiteray.scores.inputs import Kernel
 from kiteray.settings import Init, LicenceRule, RankSettings, SelectSettings
@@ -122,14 +121,13 @@ def submit(
         raise InputError(f"{misplaced[0].replace('_', '-')} is a setting of a selection; add --select", misplaced[0])
     Cache().require_writable()
     with naming_a_full_disk(scratch_folder()), temporary_folder(scratch_folder()) as folder:
-        drawer = Drawer(OnDisk(folder / "images"))
-        selection = prepare_selection(target, models, observer, settings, drawer) if select else None
-        request = selection.ranking if selection else prepare(target, models, observer, settings, drawer)
+        inputs = open_inputs(target, models, (SelectSettings if select else RankSettings).of(settings))
+        request = draw_request(inputs, observer, ImageReader(OnDisk(folder / "images")))
         client, home = JobClient(address), data_folder()
-        pieces = pack(selection or request, folder)
+        pieces = pack(request, folder)
         size = sum(file.stat().st_size for piece in pieces for file in piece.iterdir())
         noun = "pieces" if len(pieces) > 1 else "piece"
         observer.plan("Upload", f"{byte_size(size)} in {len(pieces)} {noun} to {address}")
-        client.submit(request.run_id, "kiteray.verbs.job", pieces, {} if home.is_local else {"KITERAY_HOME": str(home)})
+        client.submit(request.run_id, "kiteray.jobs", pieces, {} if home.is_local else {"KITERAY_HOME": str(home)})
     JobRecords().put(JobRecord(run_id=request.run_id, created=now(), target=request.summary.source, dashboard=address))
     return request.run_id

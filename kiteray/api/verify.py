@@ -19,8 +19,7 @@ from kiteray.execution.stages import Deadline, StageLoop
 from kiteray.models.catalogue.names import ModelSource, parse_name
 from kiteray.models.catalogue.zoos import choose_models
 from kiteray.pipeline.budgeted_holdout import draw_within_budget, most_read
-from kiteray.pipeline.conclusion import store_verification
-from kiteray.pipeline.image_readers import Drawer, worker_drawer
+from kiteray.pipeline.image_readers import ImageReader, worker_reader
 from kiteray.pipeline.opening import announce_reading, open_target
 from kiteray.pipeline.training import TrainRequest, train_shortlist
 from kiteray.progress import LogObserver, Observer
@@ -31,6 +30,7 @@ from kiteray.search.candidates import Shortlisted
 from kiteray.search.shortlist import shortlisted
 from kiteray.settings import TargetSettings, VerifySettings
 from kiteray.store.outputs import check_output
+from kiteray.store.runs import Records
 
 INHERITED = (*TargetSettings.model_fields, "resolution", "squash", "precision", "seed", "metric")
 PATHS = ("labels", "image_root")
@@ -128,8 +128,8 @@ def verify(
     if save:
         check_output(save, [".safetensors"], [candidate.source.path for candidate in shortlist])
     opened = _open_target(ranking, target, settings)
-    with worker_drawer(settings, observer) as drawer:
-        holdout = _holdout(ranking, opened, settings, drawer, observer)
+    with worker_reader(settings, observer) as reader:
+        holdout = _holdout(ranking, opened, settings, reader, observer)
         assert holdout.summary
         settings = settings.for_task(holdout.task).rendered(holdout.summary.rendering)
         observer.plan("Models", abbreviate((candidate.name for candidate in shortlist), 8))
@@ -138,8 +138,20 @@ def verify(
         verification = run_in_session(
             lambda session: train_shortlist(Engine(session, settings, observer), request, loop)
         )
-    store_verification(verification)
+    _store(verification)
     return verification
+
+
+def _store(verification: Verification) -> None:
+    """Add a verification to its run, if that is stored here. One that it does not merely repeat is kept too."""
+    records = Records()
+    if verification.run_id not in records.ids():
+        return
+    run = records.read(records.location(verification.run_id), Ranking)
+    if (earlier := run.verification) and (earlier.saved, earlier.results) != (verification.saved, verification.results):
+        run.earlier_verifications.append(earlier)
+    run.verification = verification
+    records.save(run.model_dump(mode="json"))
 
 
 def _located(path: str, ranking: Ranking) -> str:
@@ -189,7 +201,9 @@ def _open_target(ranking: Ranking, target: Any, settings: VerifySettings) -> Tar
     return opened
 
 
-def _holdout(ranking: Ranking, target: Target, settings: VerifySettings, drawer: Drawer, observer: Observer) -> Holdout:
+def _holdout(
+    ranking: Ranking, target: Target, settings: VerifySettings, reader: ImageReader, observer: Observer
+) -> Holdout:
     ranked, then = ranking.settings, ranking.target
     # The samples of `select` were drawn around its test split, so that split is drawn again as it was.
     seeds = range(ranked["seed"], ranked["seed"] + ranked["seeds"]) if ranking.command == "rank" else ()
@@ -200,7 +214,7 @@ def _holdout(ranking: Ranking, target: Target, settings: VerifySettings, drawer:
         holdout = draw_within_budget(target, sampled, settings, keep)
         return holdout, before, target.summary(then.probe_size)  # reading more may have found bad files
 
-    holdout, before, after = drawer.draw(draw, target, most_read(settings))
+    holdout, before, after = reader.draw(draw, target, most_read(settings))
     holdout.summary = after
     if all((each.images, each.classes) != (then.images, then.classes) for each in (before, after)):
         observer.warn(f"{target.source} does not hold the images that were ranked.")

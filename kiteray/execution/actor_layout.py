@@ -20,7 +20,7 @@ Node = Mapping[str, float]
 
 
 @dataclass(frozen=True)
-class Layout:
+class ActorLayout:
     """The number and the size of a run's actors."""
 
     actors: int = field(compare=False)
@@ -68,25 +68,27 @@ class Layout:
         return f"{self.gpu_kind.upper() if self.gpus else 'CPU'}, {actors}"
 
 
-def plan_layout(nodes: Sequence[Node], device: str = "auto", actors: int | None = None, fixed: bool = True) -> Layout:
+def plan_layout(
+    nodes: Sequence[Node], device: str = "auto", actors: int | None = None, fixed: bool = True
+) -> ActorLayout:
     """Plan equal actors of a size that the smallest node takes. A `fixed` set of nodes cannot grow."""
     on_gpus = any(node.get("GPU") and node.get("CPU") for node in nodes) if device == "auto" else device != "cpu"
     usable = [node for node in nodes if node.get("CPU", 0) >= 1 and (node.get("GPU") or not on_gpus)]
     if not usable:
-        return Layout(0, actors or MOST_ACTORS, 1, on_gpus / ACTORS_PER_GPU)
+        return ActorLayout(0, actors or MOST_ACTORS, 1, on_gpus / ACTORS_PER_GPU)
     counts = [_count_on(node, on_gpus) for node in usable]
     if actors:
         wanted = -(-actors // len(usable))
         counts = [wanted if fixed else min(wanted, int(node["CPU"])) for node in usable]
     cores = min(node["CPU"] // count or _share(node["CPU"], count) for node, count in zip(usable, counts, strict=True))
     per_gpu = min(-(-count // node["GPU"]) for node, count in zip(usable, counts, strict=True)) if on_gpus else 0
-    shape = Layout(0, 0, cores, _share(1, per_gpu) if on_gpus else 0)
+    shape = ActorLayout(0, 0, cores, _share(1, per_gpu) if on_gpus else 0)
     room = sum(counts) if fixed else sum(map(shape.room_on, usable))
     most = actors or (room if fixed else MOST_ACTORS)
     is_apple = any(APPLE_GPU.fullmatch(resource) for node in usable for resource in node)
     by_memory = min(_by_memory(node) // count for node, count in zip(usable, counts, strict=True))
     lent = max(1, min(shape.threads, by_memory) - 1) if on_gpus else 0
-    return Layout(min(room, most), most, shape.cores, shape.gpus, "mps" if is_apple else "cuda", lent, len(usable))
+    return ActorLayout(min(room, most), most, shape.cores, shape.gpus, "mps" if is_apple else "cuda", lent, len(usable))
 
 
 def trials_on(cores: int, actors: int) -> int:

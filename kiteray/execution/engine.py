@@ -24,6 +24,7 @@ from kiteray.errors import ModelError, StaleModelInfo
 from kiteray.execution.executor import Executor
 from kiteray.execution.session import Session, gather
 from kiteray.execution.shards import Destination, Shard, Stored
+from kiteray.execution.worker import Worker
 from kiteray.keys import key_of
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.checkpoints.local_files import local_files
@@ -98,7 +99,7 @@ class Engine:
             if download := self._downloads.pop(source, None):
                 await download
             own = stamps(list(map(str, local_files(source).values())))
-            info = await self.executor.describe(source, "info", self._config_for(near))
+            info = await self.executor.describe(source, Worker.info, self._config_for(near))
             # Files that only a worker can see are checked there, by the weights' digest.
             paths = {path for path, _, _ in own}
             others = [stamp for stamp in info.files if stamp[0] not in paths and Path(stamp[0]).exists()]
@@ -114,7 +115,7 @@ class Engine:
         entry = None if source.path or source.is_code else self.cache.get(key)
         if entry:
             return ModelFacts(**entry)
-        facts = await self.executor.describe(source, "facts", self._config.resolution)
+        facts = await self.executor.describe(source, Worker.facts, self._config.resolution)
         self.cache.put(key, asdict(facts))
         return facts
 
@@ -122,7 +123,7 @@ class Engine:
         """Give the size of the download that a model needs, if any, and start it."""
         if source.is_code or self.cached_info(source):
             return None
-        pending = await self.executor.describe(source, "pending_download")
+        pending = await self.executor.describe(source, Worker.pending_download)
         if pending and source not in self._downloads:
             self._downloads[source] = asyncio.create_task(self._download(source, pending.fetch))
         return pending and pending.size
@@ -132,8 +133,7 @@ class Engine:
         return self.cache.get(self._speed_key(Network(info)))
 
     def table_key(self, network: Network, output: str) -> str:
-        traced = ["traced"] if output in network.info.traced_outputs else []
-        return key_of(network.key, output, self._settings.rendering, *traced)
+        return key_of(network.key, output, self._settings.rendering)
 
     async def features(
         self,

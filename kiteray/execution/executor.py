@@ -4,20 +4,22 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 import numpy as np
 
+from kiteray.data.images.pixel_file import Pixels
 from kiteray.data.images.preprocessing import Geometry
-from kiteray.execution.actor_layout import Layout
+from kiteray.execution.actor_layout import ActorLayout
 from kiteray.execution.shards import Destination, Shard, Stored
+from kiteray.execution.worker import OpenSource, Worker
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import Network
+from kiteray.training.calls import TrainerCall
 from kiteray.training.schedules import TrainState
 
 Result = TypeVar("Result")
-Description = Literal["info", "facts", "pending_download"]
-Training = Literal["fit_head", "train", "predict", "export"]
+Arguments = TypeVarTuple("Arguments")
 
 
 class Executor(ABC):
@@ -28,11 +30,13 @@ class Executor(ABC):
 
     @property
     @abstractmethod
-    def layout(self) -> Layout:
+    def layout(self) -> ActorLayout:
         """The actors as they are planned now. The plan follows the nodes, so do not keep it."""
 
     @abstractmethod
-    async def describe(self, source: ModelSource, method: Description, *arguments: Any) -> Any:
+    async def describe(
+        self, source: ModelSource, method: Callable[[Worker, OpenSource, *Arguments], Result], *arguments: *Arguments
+    ) -> Result:
         """Call one of the `Worker`'s methods that describe a model."""
 
     @abstractmethod
@@ -56,12 +60,12 @@ class Executor(ABC):
         self,
         source: ModelSource,
         state: TrainState,
-        method: Training,
-        *arguments: Any,
+        call: TrainerCall[Result],
+        pixels: Pixels,
         checkpoint: str | None = None,
         alone: bool = False,
-    ) -> Any:
-        """Call a method of a `Trainer` that starts from `state`. A `PixelFile` may be among the arguments.
+    ) -> Result:
+        """Make a call of a `Trainer` that starts from `state`.
 
         Checkpoints are named as the cache names them: the one to start from, and that of a `Segment` that is returned.
         If the first is not there, this raises `MissingCheckpoint`. A call that runs `alone` gets all of a node's cores.

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from kiteray.data.images.pixel_file import Pixels
 from kiteray.data.images.preprocessing import Geometry
 from kiteray.data.images.resizing import pixel_batch
 from kiteray.errors import KiterayError, ModelError, one_line
-from kiteray.execution.actor_layout import Layout
-from kiteray.execution.executor import Description, Executor, Result, Training
+from kiteray.execution.actor_layout import ActorLayout
+from kiteray.execution.executor import Arguments, Executor, Result
 from kiteray.execution.shards import Destination, Shard, Stored
-from kiteray.execution.worker import NO_BFLOAT16, Extracted, Worker, checkpoint_in
+from kiteray.execution.worker import NO_BFLOAT16, Extracted, OpenSource, Worker, checkpoint_in
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.devices import best_precision, choose_device
 from kiteray.models.heartbeat import listening
@@ -25,6 +26,7 @@ from kiteray.models.info import Network
 from kiteray.progress import Observer
 from kiteray.settings import ExtractionSettings
 from kiteray.store.cache import Cache
+from kiteray.training.calls import TrainerCall
 from kiteray.training.schedules import TrainState
 
 # One thread serves every run, since the work borrows torch's global generator. The event loop stays free.
@@ -42,15 +44,17 @@ class InProcessExecutor(Executor):
         device = choose_device(settings.device, observer)
         if device != "cpu" and best_precision(device) != "bf16":
             observer.plan("Device", NO_BFLOAT16)
-        self._layout = Layout(1, 1, torch.get_num_threads(), gpus=float(device != "cpu"), gpu_kind=device)
+        self._layout = ActorLayout(1, 1, torch.get_num_threads(), gpus=float(device != "cpu"), gpu_kind=device)
         self._settings, self._worker, self._checkpoints = settings, Worker(device), Cache().checkpoints
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> ActorLayout:
         return self._layout
 
-    async def describe(self, source: ModelSource, method: Description, *arguments: Any) -> Any:
-        return await self.compute(getattr(self._worker, method), lambda: nullcontext(source), *arguments)
+    async def describe(
+        self, source: ModelSource, method: Callable[[Worker, OpenSource, *Arguments], Result], *arguments: *Arguments
+    ) -> Result:
+        return await self.compute(method, self._worker, lambda: nullcontext(source), *arguments)
 
     async def download(self, name: str, fetch: Callable[[], object]) -> None:
         """Leave the download to the loader, since a second thread could not be stopped."""
@@ -88,14 +92,14 @@ class InProcessExecutor(Executor):
         self,
         source: ModelSource,
         state: TrainState,
-        method: Training,
-        *arguments: Any,
+        call: TrainerCall[Result],
+        pixels: Pixels,
         checkpoint: str | None = None,
         alone: bool = False,
-    ) -> Any:
+    ) -> Result:
         store = self._checkpoints
         state = replace(state, checkpoint=store.read(checkpoint)) if checkpoint else state
-        result = await self.compute(self._worker.train, lambda: nullcontext(source), state, 0, method, *arguments)
+        result: Any = await self.compute(self._worker.train, lambda: nullcontext(source), state, 0, call, pixels)
         return result._replace(checkpoint=store.add(new)) if (new := checkpoint_in(result)) else result
 
     def _pixels(self, shard: Shard, geometry: Geometry) -> np.ndarray:

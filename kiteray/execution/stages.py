@@ -24,7 +24,7 @@ class Named(Protocol):
 
 AnyCandidate = TypeVar("AnyCandidate", bound=Named)
 Result = TypeVar("Result")
-Count = Callable[[float, bool], None]
+CountDone = Callable[[float, bool], None]
 """Reports some of a candidate's cost as done: just now if True, and otherwise in an earlier run."""
 Reserve = float | Callable[[], float]
 """Seconds to keep for later work, or a function that gives them as things stand."""
@@ -36,7 +36,7 @@ class Stage(Generic[AnyCandidate, Result]):
 
     name: str | None
     """As progress shows it; None to show none."""
-    evaluate: Callable[[AnyCandidate, Count], Awaitable[Result]]
+    evaluate: Callable[[AnyCandidate, CountDone], Awaitable[Result]]
     cost: Callable[[AnyCandidate], float] = lambda _: 1
     survivors: Callable[[dict[AnyCandidate, Result]], Iterable[AnyCandidate]] = list
     results: dict[AnyCandidate, Result] = field(default_factory=dict)

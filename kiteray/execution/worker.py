@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from kiteray.data.images.pixel_file import Pixels
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.heartbeat import beat
 from kiteray.models.info import InputConfig, ModelFacts, ModelInfo, Network
+from kiteray.training.calls import Answer, TrainerCall
 from kiteray.training.schedules import Segment, TrainState
 
 if TYPE_CHECKING:
@@ -89,8 +91,10 @@ class Worker:
         started = time.perf_counter()
         return Extracted(self._residents[key](pixels, outputs, regions), loaded, time.perf_counter() - started)
 
-    def train(self, model: OpenSource, state: TrainState, crashes: int, method: str, *rest: Any) -> Any:
-        """Call a method of a `Trainer`, which lives no longer than the call."""
+    def train(
+        self, model: OpenSource, state: TrainState, crashes: int, call: TrainerCall[Answer], pixels: Pixels
+    ) -> Answer:
+        """Make a call of a `Trainer`, which lives no longer than the call."""
         from kiteray.models.devices import free_memory
         from kiteray.training.trainer import Trainer
 
@@ -98,7 +102,7 @@ class Worker:
             self._residents.clear()
         self._make_room()
         with model() as source:
-            result = getattr(Trainer(source, state, self.device, crashes), method)(*rest)
+            result = call(Trainer(source, state, self.device, crashes), pixels)
         free_memory(self.device)
         return result
 

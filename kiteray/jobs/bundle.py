@@ -18,41 +18,41 @@ from kiteray.errors import InputError
 from kiteray.jobs.holdout_json import holdout_from, holdout_json
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.checkpoints.local_files import local_files, relocated
-from kiteray.pipeline.ranking import RankRequest
-from kiteray.pipeline.selecting import SelectRequest
+from kiteray.pipeline.request import Request
 from kiteray.results.diagnostics import DrawnLabel
 from kiteray.results.target import TargetSummary
 from kiteray.scores.labels import Labels
 from kiteray.scores.thresholds import RULES
-from kiteray.settings import RankSettings, SelectSettings
+from kiteray.settings import SETTINGS_BY_COMMAND
 from kiteray.store.home import scratch_folder
 from kiteray.text import byte_size
+from kiteray.versions import __version__
 
-# A cluster that cannot select refuses the second format, where it would otherwise only rank.
-RANK_FORMAT, SELECT_FORMAT = 1, 2
+REVISION = 3  # raise it when a bundle or the marks in a job's log change
+VERSION = f"{__version__} (jobs of revision {REVISION})"
 MOST_HOLDOUT_BYTES = 2 * 10**9  # Ray keeps a job's upload in its head's memory
 PIECE_BYTES = 80 << 20  # Ray refuses an upload of 100 MiB
 PIECE_PREFIX = "kiteray_piece_"
 
 
-def pack(whole_request: RankRequest | SelectRequest, folder: Path) -> list[Path]:
+def pack(request: Request, folder: Path) -> list[Path]:
     """Write a request's bundle into subfolders of `folder` that each hold one piece, and return those."""
-    if isinstance(whole_request, SelectRequest):
-        request, holdout = whole_request.ranking, _as_far_as_it_fits(whole_request)
-    else:
-        request, holdout = whole_request, None
+    holdout, training = request.holdout, request.settings.training
+    if holdout and not (training and training.max_images):
+        holdout = _as_far_as_it_fits(holdout)
     models = [*request.sources, *filter(None, [request.reference])]
     if modules := [source.name for source in models if source.module is not None]:
         raise InputError(f"{modules[0]} cannot be submitted; name a python: factory that builds it")
     manifest = {
-        "format": SELECT_FORMAT if holdout else RANK_FORMAT,
+        "version": VERSION,
+        "command": request.settings.command,
         "run_id": request.run_id,
-        # Only those that were given: select treats some differently then, and an older cluster knows fewer.
+        # Only those that were given: the search treats some differently then.
         "settings": request.settings.model_dump(mode="json", exclude_unset=True) | {"address": None},
         "sources": list(map(asdict, request.sources)),
         "reference": request.reference and asdict(request.reference),
         "summary": request.summary.model_dump(mode="json"),
-        "probes": list(map(_sample_json, request.samples)),
+        "samples": list(map(_sample_json, request.samples)),
         "paths": request.paths,
         "drawn_labels": [each.model_dump() for each in request.drawn_labels],
         "has_default_models": request.has_default_models,
@@ -80,7 +80,7 @@ def pack(whole_request: RankRequest | SelectRequest, folder: Path) -> list[Path]
     return pieces
 
 
-def unpack(pieces: Iterable[Path], folder: Path) -> RankRequest | SelectRequest:
+def unpack(pieces: Iterable[Path], folder: Path) -> Request:
     """Join a bundle's pieces, extract it into `folder`, and return the request that it holds."""
     with TemporaryFile(dir=folder) as whole:
         for piece in sorted(pieces, key=lambda piece: piece.name):
@@ -90,8 +90,11 @@ def unpack(pieces: Iterable[Path], folder: Path) -> RankRequest | SelectRequest:
         with tarfile.open(fileobj=whole) as archive:
             archive.extractall(folder, filter="data")
     manifest = json.loads((folder / "manifest.json").read_bytes())
-    if manifest["format"] not in (RANK_FORMAT, SELECT_FORMAT):
-        raise InputError("the cluster has another version of kiteray than the one that submitted this run")
+    if manifest["version"] != VERSION:
+        raise InputError(
+            f"this run was submitted by kiteray {manifest['version']}, and the cluster has {VERSION}; "
+            "install one version on both"
+        )
     fit = folder / "thresholds.json"
     replaced = {"address": "auto"} | ({"thresholds": str(fit)} if fit.exists() else {})
     saved = [*manifest["sources"], *filter(None, [manifest["reference"]])]
@@ -102,37 +105,34 @@ def unpack(pieces: Iterable[Path], folder: Path) -> RankRequest | SelectRequest:
             ImageFiles.in_folder(folder / "images", sample["images"]),
             Labels.of(sample["labels"], sample["groups"]),
             sample["names"],
-            paths=sample.get("paths", []),
+            paths=sample["paths"],
         )
-        for sample in manifest["probes"]
+        for sample in manifest["samples"]
     ]
-    kind = SelectSettings if manifest["format"] == SELECT_FORMAT else RankSettings
-    settings = kind.of(manifest["settings"] | replaced)
-    request = RankRequest(
+    settings = SETTINGS_BY_COMMAND[manifest["command"]].of(manifest["settings"] | replaced)
+    summary = TargetSummary(**manifest["summary"])
+    return Request(
         run_id=manifest["run_id"],
         settings=settings,
         sources=models[: len(manifest["sources"])],
         reference=models[-1] if manifest["reference"] else None,
-        summary=TargetSummary(**manifest["summary"]),
+        summary=summary,
         samples=samples,
+        holdout=manifest["holdout"] and holdout_from(manifest["holdout"], summary, settings.metric, folder / "images"),
         as_submitted={name: manifest["settings"][name] for name in replaced},
-        paths=manifest.get("paths", {}),
-        drawn_labels=[DrawnLabel(**each) for each in manifest.get("drawn_labels", [])],
+        paths=manifest["paths"],
+        drawn_labels=[DrawnLabel(**each) for each in manifest["drawn_labels"]],
         has_default_models=manifest["has_default_models"],
     )
-    if not isinstance(settings, SelectSettings):
-        return request
-    holdout = holdout_from(manifest["holdout"], request.summary, settings.metric, folder / "images")
-    return SelectRequest(request, settings, holdout)
 
 
-def _as_far_as_it_fits(request: SelectRequest) -> Holdout:
-    """Leave out the last training images if a job cannot carry all, unless the user has said how many to take."""
-    training, validation, test = request.holdout.parts
+def _as_far_as_it_fits(holdout: Holdout) -> Holdout:
+    """Leave out the last training images if a job cannot carry all."""
+    training, validation, test = holdout.parts
     room = MOST_HOLDOUT_BYTES - validation.files.nbytes - test.files.nbytes
     images = sum(total <= room for total in accumulate(training.files.only([each]).nbytes for each in training.entries))
-    is_enough = images >= min(len(training), max(len(validation), len(request.holdout.encoding.names)))
-    return request.holdout.shortened(images) if is_enough and not request.settings.max_images else request.holdout
+    is_enough = images >= min(len(training), max(len(validation), len(holdout.encoding.names)))
+    return holdout.shortened(images) if is_enough else holdout
 
 
 def _holdout_files(holdout: Holdout | None) -> ImageFiles:

@@ -1,6 +1,7 @@
 """Asking a cluster about submitted runs, and storing their results."""
 
 import json
+import re
 
 from kiteray.errors import ClusterError, InputError
 from kiteray.jobs.client import JobClient
@@ -12,11 +13,11 @@ from kiteray.store.job_records import JobRecord, JobRecords, all_run_ids
 from kiteray.store.runs import Records, match_run
 
 # A job's log is the one thing that a submitter can always read, so its outcome travels in it.
-# Submitters and clusters of every release look for these words.
 RESULT_MARK = "kiteray result: "
-DIAGNOSTICS_MARK = "kiteray portraits: "
+DIAGNOSTICS_MARK = "kiteray diagnostics: "
 ERROR_MARK = "kiteray error: "
 WINNER_MARK = "kiteray winner: "
+NOT_INSTALLED = "the cluster has no kiteray, or another version than this one; install the same version on its nodes"
 
 
 def run_logs(run: str) -> str:
@@ -71,6 +72,7 @@ def refreshed(job: JobRecord) -> JobRecord:
         elif job.status == "done":
             raise ClusterError(f"run {job.run_id} has ended, but its log on the cluster holds no result")
         else:
-            job.error = error or message
+            lacks_entry = any(re.search(r"No module named '?kiteray\b", line) for line in lines)
+            job.error = error or (NOT_INSTALLED if lacks_entry else message)
     JobRecords().put(job)
     return job

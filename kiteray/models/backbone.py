@@ -13,7 +13,7 @@ from kiteray.data.images.preprocessing import Preprocessing
 from kiteray.errors import ModelError, one_line
 from kiteray.models.pooling import ChannelTracer, pooled
 
-Run = Callable[[nn.Module, Tensor], tuple[Tensor, Callable[[], Tensor] | None]]
+RunNetwork = Callable[[nn.Module, Tensor], tuple[Tensor, Callable[[], Tensor] | None]]
 """A function that gives a network's features and, if it has a classifier, a way to get the logits.
 
 It reads the batch size from `shape`, since `len` would fix that size in an ONNX graph.
@@ -25,7 +25,7 @@ class Backbone:
     """A frozen network, with its preprocessing and the function that gets its features."""
 
     net: nn.Module
-    run: Run
+    run: RunNetwork
     preprocessing: Preprocessing
     architecture: Any
     """JSON that is equal for checkpoints which differ only in their weights and classifier."""
@@ -86,8 +86,8 @@ def forward_hooks(modules: Iterable[tuple[str, nn.Module]], hook: Callable[[str,
         yield
 
 
-def run_to_head(head: str, call: Callable[[nn.Module, Tensor], Any]) -> Run:
-    """Make a `Run` whose features are the input of the module named `head`, and whose logits are its output."""
+def run_to_head(head: str, call: Callable[[nn.Module, Tensor], Any]) -> RunNetwork:
+    """Make a `RunNetwork` whose features are the input of the module named `head`, and whose logits are its output."""
 
     def run(net: nn.Module, pixels: Tensor) -> tuple[Tensor, Callable[[], Tensor]]:
         seen: list[tuple[Tensor, Tensor]] = []
@@ -105,8 +105,8 @@ class _Cut(Exception):
     """Ends the forward pass, so that nothing after the cut is run."""
 
 
-def run_to_cut(layer: str, whole: Run, trace_channels: bool = True) -> Run:
-    """Make a `Run` whose features are the pooled output of the module named `layer`."""
+def run_to_cut(layer: str, whole: RunNetwork, trace_channels: bool = True) -> RunNetwork:
+    """Make a `RunNetwork` whose features are the pooled output of the module named `layer`."""
 
     def run(net: nn.Module, pixels: Tensor) -> tuple[Tensor, None]:
         features: list[Tensor] = []

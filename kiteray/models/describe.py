@@ -13,7 +13,7 @@ from kiteray.keys import key_of
 from kiteray.models.backbone import Backbone
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.devices import best_precision
-from kiteray.models.forward.activations import recording_activations, recording_cuts
+from kiteray.models.forward.activations import recording_activations
 from kiteray.models.forward.complexity import measure_network
 from kiteray.models.forward.cuts import find_cuts
 from kiteray.models.forward.extraction import Forward
@@ -21,7 +21,6 @@ from kiteray.models.forward.feature_maps import find_maps
 from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import FEATURES, InputConfig, MapConfig, ModelFacts, ModelInfo, Network, stamps
 from kiteray.models.loaders import load, loader_for
-from kiteray.models.pooling import needs_tracing
 from kiteray.models.skeletons import Skeletons, sharing_weights
 from kiteray.models.twins import redraw, sizes_near
 
@@ -65,7 +64,6 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
         source_images=backbone.source_images,
         files=stamps([str(path) for path in backbone.files]),
         notes=backbone.notes,
-        traced_outputs=sorted({name for each in (backbone, small) if each for name in _traced_outputs(each, cuts)}),
         licence=loader_for(source).licence(source),
         has_batch_norm=any("BatchNorm" in type(module).__name__ for module in backbone.net.modules()),
         has_attention=any("Attention" in type(module).__name__ for module in backbone.net.modules()),
@@ -153,16 +151,6 @@ def _near(source: ModelSource, backbone: Backbone, wanted: int) -> Backbone | No
             trial.features(trial.dummy_input())
             return backbone.at(size) if is_reusable else _load(source, size)
     return None
-
-
-def _traced_outputs(backbone: Backbone, cuts: list[str]) -> list[str]:
-    found: dict[str, bool] = {}
-    with (
-        recording_activations(backbone.net, 1, found, lambda output, _: needs_tracing(output)),
-        recording_cuts(backbone.net, cuts, 1, found, lambda output, _: needs_tracing(output)),
-    ):
-        backbone.features(backbone.dummy_input())
-    return [name for name, is_traced in found.items() if is_traced]
 
 
 def _at_twin_size(

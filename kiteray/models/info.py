@@ -13,11 +13,11 @@ FEATURES = "features"
 PROBABILITIES = "probabilities"
 LAYER = "layer:"
 CUT = "cut:"
-REVISION = 3  # raise it when decoding, loading or twins change any feature's value
+REVISION = 4  # raise it when decoding, loading or twins change any feature's value
 INFO_REVISION = 5  # raise it when models must be described again, though their cached features still hold
 
 Precision = Literal["fp32", "bf16"]
-Layout = Literal["channels-first", "channels-last", "tokens"]
+MapLayout = Literal["channels-first", "channels-last", "tokens"]
 Stamp = tuple[str, int, int]
 
 
@@ -52,7 +52,7 @@ class MapLayer(NamedTuple):
     """A module whose output is a feature map. Its name and layout hold at any input size, and for twins."""
 
     name: str
-    layout: Layout
+    layout: MapLayout
     channels: int
     stride: float
     """The input's side divided by the map's."""
@@ -95,8 +95,6 @@ class ModelInfo:
     files: list[Stamp]
     notes: list[str] = field(default_factory=list)
     """What the user should know of how the weights were read, as clauses."""
-    traced_outputs: list[str] = field(default_factory=list)
-    """The outputs whose shape does not show that their channels come last. Release 0.1.0 pooled them otherwise."""
     licence: str | None = None
     has_batch_norm: bool = False
     has_attention: bool = False

@@ -7,24 +7,18 @@ import numpy as np
 from kiteray.data.holdout import Part
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.pipeline import breakdown
-from kiteray.pipeline.notes import search_notes
-from kiteray.pipeline.verdict import compare_with_rivals, judge_ranking, name_the_winner, recall_better_winner
-from kiteray.ranking.trade_off import in_words, trade_off
-from kiteray.report.ranking import Ranking
-from kiteray.report.snippets import export_call, verify_call
+from kiteray.ranking.trade_off import trade_off
+from kiteray.report.search_text import search_notes
+from kiteray.report.verdict import Comparison, write_verdict
 from kiteray.report.verification import Verification
 from kiteray.results.ranking import RankingData
 from kiteray.results.values import ScoreValue
-from kiteray.results.verification import FinetuneResult, Round, TrialResult
+from kiteray.results.verification import FinetuneResult, Round, SearchFacts, TrialResult
 from kiteray.search.loop import Search
 from kiteray.search.runner import Trained
 from kiteray.settings import VerifySettings
 from kiteray.store.location import Location
-from kiteray.store.runs import Records
 from kiteray.versions import versions
-
-REFITTED = "That figure is for the model before --refit. The saved one went on to learn from the test images too."
-NOT_REFITTED = "The model was not refitted, so the saved one is the one that was tested."
 
 
 @dataclass(eq=False)
@@ -58,36 +52,29 @@ def conclude(
     leads = {each.name: holdout.task.lead(winner.outputs, each.outputs, test.labels, test.groups) for each in losers}
     ahead = [row for row in results[1:] if leads[row.name].high < 0]
     tied = [row for row in results[1:] if leads[row.name].low <= 0 <= leads[row.name].high]
-    alternatives, alternative = trade_off([rows[each.name] for each in (results[0], *tied)], ranking.ranking)
-    outcome, judgement = judge_ranking(results, holdout.task)
-    refit = (REFITTED if is_refitted else NOT_REFITTED) * search.settings.refit
-    if judges_ranking:
-        sentences = [judgement, refit, compare_with_rivals(tied, [], 0)]
-    else:
-        sentences = [name_the_winner(results[0], holdout.task), refit, compare_with_rivals(tied, ahead, len(losers))]
-    sentences += [alternative, recall_better_winner(ranking, results, holdout.task)]
-    sentences.append(f"To ship {in_words(results[0])}, run `{export_call(str(file))}`.")
-    cheaper = rows[alternatives.smallest if alternatives.fastest == winner.name else alternatives.fastest]
-    if cheaper.name != winner.name and not cheaper.model.startswith("module:"):
-        sentences.append(f"For {cheaper.model}, run `{verify_call(ranking.run_id, ranking.target, cheaper.model)}`.")
+    alternatives = trade_off([rows[each.name] for each in (results[0], *tied)], ranking.ranking)
+    comparison, refit = Comparison(results, tied, ahead, alternatives), is_refitted if search.settings.refit else None
+    outcome, verdict = write_verdict(ranking, comparison, holdout.task, refit, judges_ranking)
+    trials = _trials(search)
+    notes = [*notes, *search_notes(_facts(search, test, tested), trials, search.settings)]
     return Verification(
         run_id=ranking.run_id,
         task=holdout.task.name,
         metric=holdout.task.metric.name,
         target=holdout.summary,
         outcome=outcome,
-        verdict=" ".join(filter(None, sentences)),
+        verdict=verdict,
         settings=search.settings.model_dump(mode="json", include=set(VerifySettings.model_fields)),
         versions=versions(),
         images=dict(zip(("training", "validation", "test"), map(len, holdout.parts), strict=True)),
         results=results,
-        trials=_trials(search),
-        trade_off=alternatives,
+        trials=trials,
+        trade_off=alternatives.names,
         per_class=breakdown.per_class(holdout, winner.outputs),
         confusion_matrix=breakdown.confusion_matrix(holdout, winner.outputs),
         predictions=breakdown.predictions(holdout, winner.outputs),
         failed=search.loop.failed,
-        notes=[*holdout.notes, *holdout.caveats(), *notes, *search_notes(search, test, rows)],
+        notes=[*holdout.notes, *holdout.caveats(), *notes],
         saved=str(file),
         usage=_usage(file, search.runner.models[winner.name].source),
         steps=search.runner.steps_taken,
@@ -98,16 +85,22 @@ def conclude(
     )
 
 
-def store_verification(verification: Verification) -> None:
-    """Add a verification to its run, if that is stored here. One that it does not merely repeat is kept too."""
-    records = Records()
-    if verification.run_id not in records.ids():
-        return
-    run = records.read(records.location(verification.run_id), Ranking)
-    if (earlier := run.verification) and (earlier.saved, earlier.results) != (verification.saved, verification.results):
-        run.earlier_verifications.append(earlier)
-    run.verification = verification
-    records.save(run.model_dump(mode="json"))
+def _facts(search: Search, test: Part, tested: list[Tested]) -> SearchFacts:
+    holdout, winner, models = search.holdout, tested[0].model, search.runner.models
+    trials = [own[-1] for candidate, own in search.history.snapshots.items() if candidate.recipe]
+    return SearchFacts(
+        ended=search.ended,
+        learnt_from=winner.learnt_from,
+        training=len(holdout.training),
+        validation=len(holdout.validation),
+        unused=holdout.unused,
+        tested_on=len(test),
+        test=len(holdout.test),
+        is_head_preferred=bool(trials) and not winner.snapshot.candidate.recipe,
+        untested=[name for name in models if name not in {*(each.name for each in tested), *search.loop.errors}],
+        without_recipes=[name for name in models if not search.has_trials(name)],
+        short_of_memory=sorted({each.candidate.model for each in trials if each.halvings}),
+    )
 
 
 def _result(search: Search, tested: Tested, first_pick: Tested, test: Part) -> FinetuneResult:

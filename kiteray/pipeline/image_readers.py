@@ -45,7 +45,7 @@ class OnDisk:
         return self._copies[image.digest]
 
 
-class Drawer:
+class ImageReader:
     """Draws images in this process."""
 
     def __init__(self, keep: Keep = in_memory) -> None:
@@ -56,7 +56,7 @@ class Drawer:
         return draw(target, self._keep)
 
 
-class WorkerDrawer(Drawer):
+class WorkerReader(ImageReader):
     """Has a worker make the large draws, and keeps every image on disk."""
 
     def __init__(self, folder: Path, session: Session, settings: ExtractionSettings, observer: Observer) -> None:
@@ -99,7 +99,7 @@ class WorkerDrawer(Drawer):
 
 
 @contextmanager
-def worker_drawer(settings: ExtractionSettings, observer: Observer) -> Iterator[Drawer]:
+def worker_reader(settings: ExtractionSettings, observer: Observer) -> Iterator[ImageReader]:
     """Open a session and a scratch folder for one run. The images that are drawn last as long as the block."""
     with temporary_folder(scratch_folder()) as folder, session() as current:
-        yield WorkerDrawer(folder, current, settings, observer)
+        yield WorkerReader(folder, current, settings, observer)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from kiteray.errors import abbreviate
 from kiteray.execution.engine import Engine
 from kiteray.execution.executor import Executor
-from kiteray.execution.stages import Count, Stage
+from kiteray.execution.stages import CountDone, Stage
+from kiteray.execution.worker import Worker
 from kiteray.models.catalogue.licences import why_not_commercial
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import ModelFacts
@@ -36,7 +37,7 @@ def excesses(
         yield Excess(facts.gflops / max_gflops, f"{facts.gflops:.3g} GFLOPs, past the limit of {max_gflops:g}")
 
 
-class Limits:
+class ModelLimits:
     """Checks a run's models against its limits, and keeps the reasons and the measured latencies."""
 
     def __init__(self, engine: Engine, settings: RankSettings, observer: Observer) -> None:
@@ -89,15 +90,15 @@ class Limits:
 
         return choose_device("cpu" if self._settings.device == "cpu" else "auto", self._observer)
 
-    async def _check_facts(self, source: ModelSource, _: Count) -> Excess | None:
+    async def _check_facts(self, source: ModelSource, _: CountDone) -> Excess | None:
         settings = self._settings
         is_timed = settings.max_latency is not None
         facts = await (
-            self._here.describe(source, "facts", settings.resolution) if is_timed else self._engine.facts(source)
+            self._here.describe(source, Worker.facts, settings.resolution) if is_timed else self._engine.facts(source)
         )
         return max(excesses(facts, settings.max_params, settings.max_gflops, settings.licence), default=None)
 
-    async def _check_latency(self, source: ModelSource, _: Count) -> Excess | None:
+    async def _check_latency(self, source: ModelSource, _: CountDone) -> Excess | None:
         from kiteray.models.latency import measure_latency
 
         settings, limit = self._settings, self._settings.max_latency or 0

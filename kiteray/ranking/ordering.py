@@ -7,9 +7,8 @@ from kiteray.data.sampling import Sample
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import CUT, FEATURES, ModelInfo
 from kiteray.ranking.scorer import Measured
-from kiteray.report.ranking_text import UNMEASURED
 from kiteray.results.ranking import Row
-from kiteray.results.values import ScoreValue
+from kiteray.results.values import UNMEASURED, ScoreValue
 from kiteray.scores.halves import why_no_halves
 from kiteray.scores.measure import Measurement
 from kiteray.scores.table import SCORES

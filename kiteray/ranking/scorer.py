@@ -12,13 +12,12 @@ from kiteray.data.sampling import Sample
 from kiteray.errors import ModelError
 from kiteray.execution.engine import Engine, row_names
 from kiteray.execution.session import gather
-from kiteray.execution.stages import Count
+from kiteray.execution.stages import CountDone
 from kiteray.keys import key_of, seed_of
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import FEATURES, PROBABILITIES, ModelInfo, Network, Twin
 from kiteray.ranking.stored_inputs import StoredInput
 from kiteray.scores.cost import plan_pieces
-from kiteray.scores.halves import has_rare_classes
 from kiteray.scores.inputs import Options, Provenance
 from kiteray.scores.measure import Measurement, Piece, joined, measure_parts
 from kiteray.scores.table import SCORES
@@ -70,7 +69,7 @@ class Scorer:
         self.losses: set[str] = set()
         """A sentence for each twin or reference whose failure has cost scores."""
 
-    async def measure_model(self, source: ModelSource, info: ModelInfo, count: Count) -> Measured:
+    async def measure_model(self, source: ModelSource, info: ModelInfo, count: CountDone) -> Measured:
         """Measure every score of a model, or of each of its cuts, on each sample."""
         measured = {
             output: [self._cached(source, info, output, index) for index in range(len(self.samples))]
@@ -102,7 +101,7 @@ class Scorer:
         layout = self._engine.executor.layout
         return min(layout.most * (1 + layout.lent), MOST_MODELS_AT_ONCE) + 1
 
-    async def _complete(self, source: ModelSource, info: ModelInfo, measured: Measured, count: Count) -> None:
+    async def _complete(self, source: ModelSource, info: ModelInfo, measured: Measured, count: CountDone) -> None:
         lacking = {name for by_sample in measured.values() for found in by_sample for name in self._lacking(found)}
         needs, outputs = {SCORES[name].needs for name in lacking}, list(measured)
         with_probabilities = [PROBABILITIES] if "probabilities" in needs and info.has_classifier else []
@@ -171,7 +170,12 @@ class Scorer:
         )
 
     async def _measure(
-        self, stored: StoredInput, sample: Sample, names: list[str], pieces: list[tuple[list[int], float]], count: Count
+        self,
+        stored: StoredInput,
+        sample: Sample,
+        names: list[str],
+        pieces: list[tuple[list[int], float]],
+        count: CountDone,
     ) -> dict[str, Measurement]:
         """Measure the whole sample and its halves, on as many workers as there are pieces."""
         executor = self._engine.executor
@@ -220,8 +224,6 @@ class Scorer:
         elif score.needs == "provenance":
             needed = repr(self._provenance(source, info, output))
         options = self._options[index].key(score.follows_metric)
-        if has_rare_classes(sample.labels):  # earlier releases cached these without halves
-            options["rare_classes"] = "whole"
         return key_of("score", name, score.revision, options, sample.key, table_key(Network(info), output), needed)
 
     def _twins(self, info: ModelInfo, sample: Sample) -> list[Network]:

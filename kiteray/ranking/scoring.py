@@ -10,11 +10,11 @@ from kiteray.data.sampling import Sample
 from kiteray.execution.downloads import announce_downloads, open_model
 from kiteray.execution.engine import Engine
 from kiteray.execution.room import Room
-from kiteray.execution.stages import Count, Stage, StageLoop
+from kiteray.execution.stages import CountDone, Stage, StageLoop
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import ModelInfo
 from kiteray.ranking import ordering
-from kiteray.ranking.model_limits import Limits
+from kiteray.ranking.model_limits import ModelLimits
 from kiteray.ranking.ordering import ScoredRow
 from kiteray.ranking.scorer import Measured, References, Scorer
 from kiteray.results.target import TargetSummary
@@ -45,7 +45,7 @@ class Scoring:
         self._infos: dict[ModelSource, ModelInfo] = {}
         self._references: References = {}
         self._stages: list[tuple[Scorer, Stage[ModelSource, Measured]]] = []
-        self.limits = Limits(engine, settings, loop.observer)
+        self.limits = ModelLimits(engine, settings, loop.observer)
         self.notes: list[str] = []
         self.unreached: dict[str, str] = {}
         """The models that the time did not reach, each with what to do about it."""
@@ -131,7 +131,7 @@ class Scoring:
             announce_downloads(wanted, self._loop.observer)
             return list(sizes)
 
-        async def download(source: ModelSource, _: Count) -> None:
+        async def download(source: ModelSource, _: CountDone) -> None:
             if source.name in wanted:
                 with self._loop.deadline.paused():
                     await engine.info(source)
@@ -168,7 +168,7 @@ class Scoring:
     def _add_stage(self, name: str, samples: Sequence[Sample], settings: RankSettings) -> None:
         scorer = Scorer(self._engine, settings, samples, self._target.images, self._references, self._target.classes)
 
-        async def load_and_score(source: ModelSource, _: Count) -> Measured:
+        async def load_and_score(source: ModelSource, _: CountDone) -> Measured:
             # A few models at a time, so that a budget is not spent on loading alone.
             async with nullcontext() if self._engine.cached_info(source) else self._room:
                 return await scorer.measure_model(source, await self._load(source), lambda *_: None)

@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-from kiteray.results.ranking import Row
-from kiteray.results.values import TradeOff
-from kiteray.results.verification import FinetuneResult
-from kiteray.text import millions
+from kiteray.results.ranking import Alternatives, Row
 
 LEAST_GAIN = 1.1  # a smaller saving is not worth a sentence, and a timing cannot show it
 
 
-def trade_off(tied: Sequence[Row], rows: Sequence[Row]) -> tuple[TradeOff, str]:
-    """Choose among `tied`, which has the best first, and say so in a sentence. `rows` has all of the run's."""
+def trade_off(tied: Sequence[Row], rows: Sequence[Row]) -> Alternatives:
+    """Choose among `tied`, which has the best first. `rows` has all of the run's."""
     best, time = tied[0], _time_of(tied, rows)
     smallest, fastest = (
         min(tied, key=lambda row: row.parameters),
@@ -19,20 +16,7 @@ def trade_off(tied: Sequence[Row], rows: Sequence[Row]) -> tuple[TradeOff, str]:
     )
     smallest = smallest if best.parameters >= LEAST_GAIN * smallest.parameters else best
     fastest = fastest if time(best) >= LEAST_GAIN * time(fastest) else best
-    gains: dict[str, list[str]] = {}
-    if smallest is not best:
-        sizes = f"{millions(smallest.parameters)} parameters against {millions(best.parameters)}"
-        gains[in_words(smallest)] = [f"the smallest ({sizes})"]
-    if fastest is not best:
-        gains.setdefault(in_words(fastest), []).append(f"the fastest ({time(best) / time(fastest):.1f} times as fast)")
-    clauses = ", and ".join(f"{name} is {' and '.join(own)}" for name, own in gains.items())
-    no_gain = "None of these is smaller or faster." if len(tied) > 1 else ""
-    sentence = f"Of these, {clauses}." if clauses else no_gain
-    return TradeOff(smallest=smallest.name, fastest=fastest.name), sentence
-
-
-def in_words(row: Row | FinetuneResult) -> str:
-    return f"{row.model} cut after {row.layer}" if row.layer else row.model
+    return Alternatives(tied, smallest, fastest, time(best) / time(fastest))
 
 
 def _time_of(tied: Sequence[Row], rows: Sequence[Row]) -> Callable[[Row], float]:

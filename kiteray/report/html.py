@@ -1,11 +1,11 @@
 """A run as one self-contained page."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from kiteray.report import leader_plots, mistakes, ranking_plots, ranking_text, snippets, training_plots
+from kiteray.report.next_steps import after_run
 from kiteray.report.search_text import layers_in_words
 from kiteray.report.templates import template
 from kiteray.results.diagnostics import Diagnostics, RunDiagnostics
@@ -13,8 +13,6 @@ from kiteray.results.ranking import RankingData, Row
 from kiteray.results.target import Skipped
 from kiteray.scores.table import SCORES
 from kiteray.tasks import METRICS, TASKS
-
-COMMAND = re.compile(r"`(kiteray[ .].*)`", re.DOTALL)  # greedy, since a file's name may hold a backtick
 
 
 class Leader(NamedTuple):
@@ -34,7 +32,7 @@ def ranking_page(ranking: RankingData, stored: RunDiagnostics | None, thumbnails
     return template("report.html").render(
         run=ranking,
         trained=trained,
-        advice=COMMAND.split(ranking.advice),
+        steps=after_run(ranking),
         failed=ranking.failed + (trained.failed if trained else []),
         skipped=_skipped(ranking),
         rows=rows,

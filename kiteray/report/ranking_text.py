@@ -6,15 +6,15 @@ from itertools import groupby
 
 from kiteray.batches import batched
 from kiteray.errors import abbreviate
+from kiteray.report.next_steps import after_run, steps_text
 from kiteray.results.ranking import RankingData, Row
-from kiteray.results.values import ScoreValue
+from kiteray.results.values import UNMEASURED, LeftOut, ScoreValue
 from kiteray.results.verification import VerificationData
 from kiteray.scores.table import SCORES
 from kiteray.tasks import METRICS, TASKS
 from kiteray.text import chance, millions, paragraph, sections, table
 
 SCORES_PER_TABLE = 6
-UNMEASURED = "the race or the time ended before it was measured"  # stored runs hold these words
 GLOSSES = {
     "probe": "how well a linear model on the features predicts held-out labels",
     "probe-accuracy": "the plain result of that linear model",
@@ -40,18 +40,22 @@ def ranking_text(ranking: RankingData) -> str:
         own = list(dropped)
         heading = paragraph(f"Dropped after {size:,} images. {how_to_compare(ranking, own[0])}")
         tables.append(f"{heading}\n{_table(own, names[:1], with_chance=False)}")
-    left_out = [
-        "\n".join([heading, *(paragraph(f"{item.model}: {item.reason}", "  ") for item in items[:most])])
-        + (f"\n  and {len(items) - most:,} more" if len(items) > most else "")
-        for heading, items, most in (("Failed:", ranking.failed, 100), ("Left out:", ranking.excluded, 5))
-        if items
-    ]
+    absent = left_out(ranking.failed, ranking.excluded)
     notes = [_legend(rows, names), *not_applicable(ranking), *ranking.notes] if rows else []
     scores = (*tables, _glossary(ranking, names, has_chances), notes, _costs(ranking.ranking)) if rows else ()
     if not ranking.verification:
-        return sections(*scores, *left_out, [ranking.recommendation])
+        return sections(*scores, *absent, [ranking.recommendation], steps_text(after_run(ranking)))
     earlier = list(map(_earlier_training, ranking.earlier_verifications))
-    return sections(*scores, *left_out, earlier, str(ranking.verification))
+    return sections(*scores, *absent, earlier, str(ranking.verification))
+
+
+def left_out(failed: Sequence[LeftOut], excluded: Sequence[LeftOut]) -> list[str]:
+    return [
+        "\n".join([heading, *(paragraph(f"{item.model}: {item.reason}", "  ") for item in items[:most])])
+        + (f"\n  and {len(items) - most:,} more" if len(items) > most else "")
+        for heading, items, most in (("Failed:", failed, 100), ("Left out:", excluded, 5))
+        if items
+    ]
 
 
 def how_to_compare(ranking: RankingData, dropped: Row) -> str:

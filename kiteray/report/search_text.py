@@ -1,7 +1,13 @@
 """The words for a search's trials, and for how it ended."""
 
-from kiteray.results.verification import Ending
+from collections.abc import Iterator, Sequence
+
+from kiteray.errors import abbreviate
+from kiteray.results.values import cut_name
+from kiteray.results.verification import DIVERGENCE, Ending, SearchFacts, TrialResult
+from kiteray.settings import VerifySettings
 from kiteray.tasks.metrics import Metric
+from kiteray.text import duration
 
 SHARES = {1: "all layers", 0.5: "last half", 0.25: "last quarter"}
 ENDINGS: dict[Ending, str] = {
@@ -10,6 +16,17 @@ ENDINGS: dict[Ending, str] = {
     "limit": "The search ended before its budget, because the leader had reached the limit of --epochs.",
     "failed": "The search ended because its best trial could not go on. The winner is that trial as it stood before.",
 }
+
+
+def plan_in_words(settings: VerifySettings, models: int) -> str:
+    if models > 1:
+        search = "fit heads to" if settings.method == "linear" else "search for the best way to train"
+        steps = f"Score {models:,} models, {search} the most promising"
+    else:
+        steps = (
+            "Fit a head to the model" if settings.method == "linear" else "Search for the best way to train the model"
+        )
+    return f"{steps}, then save and test the winner; {duration(settings.budget)} at most, downloads aside."
 
 
 def layers_in_words(trained_share: float) -> str:
@@ -24,3 +41,32 @@ def standing_in_words(candidate: str, images: int, epochs: float | None, metric:
     """Say how a candidate did in validation. A head has no `epochs`."""
     progress = f"from {images:,} images" if epochs is None else f"after {epochs:.1f} epochs"
     return f"{candidate}: {metric.format(value)} in validation {metric.label} {progress}"
+
+
+def search_notes(facts: SearchFacts, trials: Sequence[TrialResult], settings: VerifySettings) -> Iterator[str]:
+    """Yield what a reader should know of how a search went."""
+    if settings.method != "linear" or facts.ended == "budget":
+        yield ENDINGS[facts.ended]
+    if facts.learnt_from < facts.training + facts.unused:
+        advice, available = "", facts.training + facts.validation + facts.unused
+        if settings.max_images and facts.unused and facts.training > 0.9 * settings.max_images:
+            advice = "; a larger --max-images would use more"
+        elif facts.learnt_from < facts.training and facts.ended in ("limit", "budget"):
+            advice = f"; a larger {'--epochs' if facts.ended == 'limit' else '--budget'} would use more"
+        yield f"The winner learnt from {facts.learnt_from:,} of the {available:,} images that it could{advice}."
+    if facts.tested_on < facts.test:
+        yield f"To keep to the budget, {facts.tested_on:,} of the {facts.test:,} test images were used."
+    if facts.untested:
+        yield f"The time went to more promising models, so there is no test result for {abbreviate(facts.untested)}."
+    if facts.without_recipes and settings.recipes:
+        yield f"Only a head is trained for {abbreviate(facts.without_recipes)}: no --recipe that was given suits it."
+    if facts.is_head_preferred:
+        yield "The winner is a head alone, since fine-tuning, as far as it went, was not expected to beat it."
+    for trial in trials:
+        if reason := trial.error:
+            name = cut_name(trial.model, trial.layer)
+            what = candidate_in_words(name, trial.resolution or 0, trial.recipe, trial.trained_share)
+            what += f", at a rate of {trial.learning_rate:g}"
+            yield f"Training diverged for {what}." if reason == DIVERGENCE else f"Training failed for {what}: {reason}."
+    if facts.short_of_memory:
+        yield f"Batches were split further to fit in memory for {abbreviate(facts.short_of_memory)}."

@@ -6,7 +6,7 @@ from typing import Any
 from kiteray.results.ranking import RankingData
 from kiteray.results.target import TargetSummary
 from kiteray.results.verification import VerificationData
-from kiteray.settings import RankSettings, SelectSettings, VerifySettings
+from kiteray.settings import SETTINGS_BY_COMMAND, VerifySettings
 from kiteray.tasks import TASKS
 
 LINE = 88
@@ -40,7 +40,7 @@ def loading_code(ranking: RankingData) -> str:
 def repeating_code(ranking: RankingData) -> str:
     """Write the call of `rank` or `select` that repeats a run, with the settings that differ from their defaults."""
     settings = {name: value for name, value in ranking.settings.items() if name not in ("models", "zoo")}
-    kind = SelectSettings if ranking.command == "select" else RankSettings
+    kind = SETTINGS_BY_COMMAND[ranking.command]
     defaults = kind.of({"preset": settings["preset"]}).model_dump(mode="json") | {"preset": None}
     changed = {name: value for name, value in settings.items() if value != defaults.get(name)}
     models = list(map(_model, ranking.settings["models"]))
@@ -79,7 +79,7 @@ def export_call(winner: str) -> str:
 
 def move_winner(run: RankingData, verification: VerificationData, file: str) -> None:
     """Make one of a run's verifications name `file` as its winner, in its advice and its code too."""
-    old, new = export_call(verification.saved), export_call(file)
+    old, new = export_call(verification.saved), export_call(file)  # in the advice of runs that releases stored
     run.recommendation = run.recommendation.replace(old, new)
     verification.verdict = verification.verdict.replace(old, new)
     verification.usage = verification.usage.replace(repr(verification.saved), repr(file))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from string import ascii_uppercase
 
+from kiteray.report.next_steps import after_training, steps_text
 from kiteray.report.search_text import layers_in_words
 from kiteray.results.verification import VerificationData
 from kiteray.tasks import METRICS
@@ -42,7 +43,7 @@ class Verification(VerificationData):
             (
                 row.model + (f"\n  cut after {row.layer}" if row.layer else ""),
                 row.rank or "-",
-                f"{row.recipe}\n{layers_in_words(row.trained_share)}" if row.recipe else "head",
+                f"{row.recipe}\n{layers_in_words(row.trained_share)}" if row.recipe else "head alone",
                 row.resolution or "-",
                 f"{row.epochs:.1f}",
                 shown(row.validation_accuracy),
@@ -56,13 +57,13 @@ class Verification(VerificationData):
             )
             for row in self.results
         ]
-        headings = ["model", "#", "recipe", "px", "epochs", "val.", "head", "test"]
+        headings = ["model", "#", "recipe", "px", "epochs", "val.", "test\nbefore", "test\nafter"]
         is_finished = (self.learnt_from or 0) > self.images["training"]
         finished = "The winner was then trained on the images that chose it too. " * is_finished
         legend = (
             f"Trained on {self.images['training']:,} images, chosen on {self.images['validation']:,} and tested on "
             f"{self.images['test']:,}. {finished}# is the place in the ranking. The figures are {metric.label}: val. "
-            "on the images that chose, head on the test images before fine-tuning, and test after it, with a 90% "
+            "on the images that chose, and on the test images before fine-tuning and after it, with a 90% "
             f"interval. The run's id is {self.run_id}."
         )
         failed = [paragraph(f"{item.model}: {item.reason}", "  ") for item in self.failed]
@@ -72,6 +73,7 @@ class Verification(VerificationData):
             *self._by_class(),
             "\n".join(["Failed:", *failed]) if failed else "",
             [self.verdict],
+            steps_text(after_training(self)),
             escape_controls(self.usage),
         )
 

@@ -24,11 +24,11 @@ from kiteray.research.layers import open_with_layers
 from kiteray.research.memmap import CHUNK, Activations, extract_to_memmap
 from kiteray.research.svm import Comparison, compare_with_last_layer
 from kiteray.results.target import Skipped
-from kiteray.scores.embedding import Form, Statistics
+from kiteray.scores.embedding import EmbeddingForm, Statistics
 from kiteray.scores.labels import Labels
 from kiteray.scores.thresholds import resolve_rule
 from kiteray.settings import ThresholdedSettings
-from kiteray.store.embeddings import Names, Recipe, read_recipe, write_embedding
+from kiteray.store.embeddings import EmbeddingRecipe, RowNames, read_recipe, write_embedding
 from kiteray.store.outputs import check_output
 from kiteray.tasks.base import PartialTags
 from kiteray.text import sections
@@ -40,7 +40,7 @@ IMAGES_FOR_RENDERING = 500
 class EmbedSettings(ThresholdedSettings):
     """The settings of `embed`."""
 
-    form: Form = "standardised"
+    form: EmbeddingForm = "standardised"
 
 
 class ApplySettings(EmbedSettings):
@@ -55,7 +55,7 @@ class EmbeddingReport(BaseModel):
     format: int = 1
     output: str
     model: str
-    form: Form
+    form: EmbeddingForm
     images: int
     features: int
     features_before_reduction: int
@@ -91,7 +91,7 @@ def embed(
     *,
     output: str | os.PathLike[str],
     like: str | os.PathLike[str] | None = None,
-    form: Form | None = None,
+    form: EmbeddingForm | None = None,
     resolution: int | None = None,
     seed: int | None = None,
     squash: bool | None = None,
@@ -191,7 +191,7 @@ def embed(
         has_classes = opened.task.has_classes
         classes = Labels.of([str(entry.label) for entry in fitted]).classes if has_classes else None
         statistics = Statistics.fit(chosen.form, extracted.layers[: len(fitted)], classes, rule, chosen.seed)
-        recipe = Recipe(
+        recipe = EmbeddingRecipe(
             source.name,
             info.weights,
             chosen.model_dump(include=RECIPE_SETTINGS) | {"precision": info.precision},
@@ -225,7 +225,7 @@ def embed(
     )
 
 
-def _settings(asked: dict[str, Any], recipe: Recipe | None) -> EmbedSettings:
+def _settings(asked: dict[str, Any], recipe: EmbeddingRecipe | None) -> EmbedSettings:
     if recipe is None:
         return EmbedSettings.of(asked)
     if fixed := sorted(asked.keys() & {*RECIPE_SETTINGS, "form", "thresholds"}):
@@ -235,8 +235,8 @@ def _settings(asked: dict[str, Any], recipe: Recipe | None) -> EmbedSettings:
     return ApplySettings.of({"split": "all"} | recipe.settings | asked)
 
 
-def _chunks(extracted: Activations) -> Iterator[tuple[Sequence[Names], np.ndarray]]:
-    def names(entry: Entry) -> Names:
+def _chunks(extracted: Activations) -> Iterator[tuple[Sequence[RowNames], np.ndarray]]:
+    def names(entry: Entry) -> RowNames:
         label: Any = entry.label.present if isinstance(entry.label, PartialTags) else entry.label
         label = json.dumps(label, ensure_ascii=False) if isinstance(label, tuple) else label
         return entry.path, label, entry.split

@@ -7,7 +7,7 @@ from kiteray.research.memmap import Activations
 from kiteray.scores.embedding import Statistics, svm_accuracy
 from kiteray.scores.halves import draw_half
 from kiteray.scores.labels import Labels
-from kiteray.scores.thresholds import Regression
+from kiteray.scores.thresholds import ThresholdRegression
 
 MOST_IMAGES = 4000
 
@@ -23,7 +23,7 @@ class Comparison(BaseModel):
 
 
 def compare_with_last_layer(
-    extracted: Activations, training_rows: int, statistics: Statistics, rule: str | Regression, seed: int
+    extracted: Activations, training_rows: int, statistics: Statistics, rule: str | ThresholdRegression, seed: int
 ) -> Comparison | None:
     """Train and test both SVMs, or return None if too little can be held out.
 

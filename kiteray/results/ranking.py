@@ -1,7 +1,8 @@
 """The result of a run: one document for `--json`, the stored run and Python."""
 
+from collections.abc import Sequence
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -49,7 +50,22 @@ class Row(BaseModel):
         return cut_name(self.model, self.layer)
 
 
-class Work(BaseModel):
+class Alternatives(NamedTuple):
+    """The cheapest of the rows that cannot be told from the best. Either may be the best itself."""
+
+    tied: Sequence[Row]
+    """The best comes first."""
+    smallest: Row
+    fastest: Row
+    speed_up: float
+    """The fastest's speed as a multiple of the best's."""
+
+    @property
+    def names(self) -> TradeOff:
+        return TradeOff(smallest=self.smallest.name, fastest=self.fastest.name)
+
+
+class WorkDone(BaseModel):
     """What a run had to compute, apart from what was cached."""
 
     images_forwarded: int
@@ -77,7 +93,7 @@ class RankingData(BaseModel):
     excluded: list[LeftOut]
     """The models outside a limit, or not reached within `budget`."""
     notes: list[str]
-    work: Work
+    work: WorkDone
     paths: dict[str, str] = {}
     """Where the relative paths and the local models of the settings were, so that any folder can verify the run."""
     verification: VerificationData | None = Field(default=None, exclude_if=lambda value: value is None)

@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel
 
+UNMEASURED = "the race or the time ended before it was measured"  # stored runs hold these words
+
 
 class ScoreValue(BaseModel):
     """A score, with the ends of its 90% interval."""

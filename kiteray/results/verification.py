@@ -1,6 +1,6 @@
 """The result of `verify`."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 CLASSIFIER_FORMAT = 2
 DENSE_FORMAT = 3  # a winner whose head reads feature maps; the others keep the format that earlier releases open
+DIVERGENCE = "it diverged"  # as a trial's `error`
 
 Outcome = Literal["held", "tied", "overturned", "unchecked"]
 Ending = Literal["budget", "converged", "limit", "failed"]
@@ -97,6 +98,25 @@ class Prediction(BaseModel):
     """That of the predicted class."""
     unknown: list[str] = []
     """The tags that the image may or may not have, on which the answer is not judged."""
+
+
+class SearchFacts(NamedTuple):
+    """How a search went, beyond its trials."""
+
+    ended: Ending
+    learnt_from: int
+    training: int
+    validation: int
+    unused: int
+    """With the two before, the images outside the test: to train on, to choose on, and left out of both."""
+    tested_on: int
+    test: int
+    is_head_preferred: bool
+    """Whether a head alone won although there were trials."""
+    untested: list[str]
+    without_recipes: list[str]
+    short_of_memory: list[str]
+    """Like the two before, models' names."""
 
 
 class VerificationData(BaseModel):

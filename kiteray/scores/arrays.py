@@ -14,7 +14,7 @@ from kiteray.scores.inputs import Kernel, Options, Provenance, ScoreInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.signed_ks import signed_ks
 from kiteray.scores.table import find_score
-from kiteray.scores.thresholds import Regression, Thresholds, find_thresholds, resolve_rule
+from kiteray.scores.thresholds import ThresholdRegression, Thresholds, find_thresholds, resolve_rule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ def score(
     dims: int | Literal["full"] | None = 32,
     kernel: Kernel = "linear",
     lambda_: float = 1.0,
-    thresholds: str | Path | Regression = "regression",
+    thresholds: str | Path | ThresholdRegression = "regression",
     groups: ArrayLike | None = None,
     depth: int | None = None,
     source_images: int | None = None,
@@ -113,7 +113,7 @@ def score(
 def discriminativity(
     features: ArrayLike,
     labels: ArrayLike,
-    thresholds: str | Path | Regression = "regression",
+    thresholds: str | Path | ThresholdRegression = "regression",
     *,
     repeats: int = 1,
     seed: int = 0,

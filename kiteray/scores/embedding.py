@@ -7,9 +7,9 @@ import numpy as np
 
 from kiteray.errors import InputError
 from kiteray.scores.signed_ks import signed_ks
-from kiteray.scores.thresholds import Regression, find_thresholds
+from kiteray.scores.thresholds import ThresholdRegression, find_thresholds
 
-Form = Literal["standardised", "discretised", "reduced"]
+EmbeddingForm = Literal["standardised", "discretised", "reduced"]
 
 LOW_ACTIVATION, HIGH_ACTIVATION = -0.25, 0.15
 BLOCK_CELLS = 1 << 22
@@ -19,7 +19,7 @@ BLOCK_CELLS = 1 << 22
 class Statistics:
     """The training split's means, deviations and kept features, which turn any activations into an embedding."""
 
-    form: Form
+    form: EmbeddingForm
     mean: np.ndarray
     deviation: np.ndarray
     kept: np.ndarray
@@ -28,10 +28,10 @@ class Statistics:
     @classmethod
     def fit(
         cls,
-        form: Form,
+        form: EmbeddingForm,
         training: np.ndarray,
         classes: np.ndarray | None = None,
-        rule: str | Regression = "regression",
+        rule: str | ThresholdRegression = "regression",
         seed: int = 0,
     ) -> Self:
         """Fit the statistics. `training` is read a few columns at a time, so it may be a column-major memmap."""

@@ -17,7 +17,7 @@ from kiteray.scores.softmax import best_sharpness, softmax
 
 
 @dataclass(frozen=True)
-class Metric:
+class MetricEstimator:
     """How a metric is estimated from held-out outputs, for one kind of label."""
 
     outputs: Callable[[ScoreInput], np.ndarray]
@@ -44,7 +44,7 @@ def of_guessing(labels: Labels, options: Options) -> float:
     return _find(labels, options).guessing(labels, options)
 
 
-def _find(labels: Labels, options: Options) -> Metric:
+def _find(labels: Labels, options: Options) -> MetricEstimator:
     name = str(options.metric)
     known = OF_CLASSES if labels.has_classes else OF_VALUES
     if labels.has_tags:  # a regression's values may happen to be 0 and 1
@@ -180,15 +180,15 @@ def _mae_saved(predictions: np.ndarray, labels: Labels, _: Options) -> float:
 
 
 OF_CLASSES = {
-    name: Metric(_class_probabilities, value, _guessing_by_shares(value), _most_probable)
+    name: MetricEstimator(_class_probabilities, value, _guessing_by_shares(value), _most_probable)
     for name, value in (("accuracy", _accuracy), ("balanced-accuracy", _accuracy), ("macro-f1", _class_f1))
 }
 OF_TAGS = {
-    "map": Metric(held_out_evidence, _mean_average_precision, _precision_of_random_order, np.asarray),
-    "macro-f1": Metric(_tag_probabilities, _macro_f1, _guessing_by_shares(_macro_f1), _over_half),
-    "micro-f1": Metric(_tag_probabilities, _micro_f1, _guessing_by_shares(_micro_f1), _over_half),
+    "map": MetricEstimator(held_out_evidence, _mean_average_precision, _precision_of_random_order, np.asarray),
+    "macro-f1": MetricEstimator(_tag_probabilities, _macro_f1, _guessing_by_shares(_macro_f1), _over_half),
+    "micro-f1": MetricEstimator(_tag_probabilities, _micro_f1, _guessing_by_shares(_micro_f1), _over_half),
 }
 OF_VALUES = {
-    name: Metric(held_out_predictions, value, lambda labels, options: 0, None)
+    name: MetricEstimator(held_out_predictions, value, lambda labels, options: 0, None)
     for name, value in (("r2", _r2), ("rmse", _rmse_saved), ("mae", _mae_saved))
 }

@@ -8,8 +8,8 @@ from typing import Any, Literal, Self, TypeVar
 import numpy as np
 
 from kiteray.scores.labels import Labels
-from kiteray.scores.linalg import Precision, principal_components
-from kiteray.scores.thresholds import Regression
+from kiteray.scores.linalg import FloatType, principal_components
+from kiteray.scores.thresholds import ThresholdRegression
 
 Kernel = Literal["linear", "gaussian", "laplacian"]
 Result = TypeVar("Result")
@@ -23,7 +23,7 @@ class Options:
     dims: int | None = 32
     kernel: Kernel = "linear"
     lambda_: float = 1.0
-    thresholds: str | Regression = "regression"
+    thresholds: str | ThresholdRegression = "regression"
     seed: int = 0
     metric: str | None = None
     """What `probe` and `probe-accuracy` estimate, by its name in `scores.metrics`."""
@@ -58,7 +58,7 @@ class ScoreInput:
     provenance: Provenance | None = None
     in_sample_order: bool = False
     """Whether the rows are in a sample's order, which is the same for every model however the data is listed."""
-    precision: Precision = np.float64
+    precision: FloatType = np.float64
     """That of the probe's arithmetic. Every other score is always in float64."""
     components: np.ndarray | None = None
     """The leading components of the standardised features. If given, `pca` and the probe start from them."""

@@ -6,7 +6,7 @@ from kiteray.errors import NotApplicable
 
 MAX_PAIRWISE_ROWS = 10_000
 
-Precision = type[np.float32] | type[np.float64]
+FloatType = type[np.float32] | type[np.float64]
 
 
 def require_pairwise(rows: int) -> None:
@@ -37,7 +37,7 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
     return rows / np.where(lengths > 0, lengths, 1)
 
 
-def standardised_rows(features: np.ndarray, precision: Precision) -> np.ndarray:
+def standardised_rows(features: np.ndarray, precision: FloatType) -> np.ndarray:
     """Z-score the columns that vary, scale each row to length 1, and centre again, all in one copy."""
     varying = varying_columns(features)
     rows = np.subtract(varying, varying[0], dtype=np.result_type(varying, precision))

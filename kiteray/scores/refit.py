@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from kiteray.errors import InputError
-from kiteray.scores.thresholds import Regression
+from kiteray.scores.thresholds import ThresholdRegression
 
 
 @dataclass(frozen=True)
 class Refit:
     """A fitted threshold regression, with its leave-one-out R² for each threshold."""
 
-    regression: Regression
+    regression: ThresholdRegression
     r2_minus: float
     r2_plus: float
 
@@ -33,4 +33,4 @@ def refit(images_per_class: np.ndarray, t_minus: np.ndarray, t_plus: np.ndarray)
     r2_minus, r2_plus = (1 - np.mean(held_out_errors**2, axis=0) / measured.var(axis=0)).tolist()
     minus, plus = map(tuple, coefficients.T.tolist())
     fitted_range = (float(images_per_class.min()), float(images_per_class.max()))
-    return Refit(Regression(minus, plus, fitted_range), r2_minus, r2_plus)
+    return Refit(ThresholdRegression(minus, plus, fitted_range), r2_minus, r2_plus)

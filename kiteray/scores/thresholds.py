@@ -17,7 +17,7 @@ CANDIDATES = np.arange(0.0005, 1, 0.001)  # the resolution of the paper's tables
 
 
 @dataclass(frozen=True)
-class Regression:
+class ThresholdRegression:
     """The threshold rule t = a + b / ln I, for a mean of I images a class within `fitted_range`."""
 
     minus: tuple[float, float]
@@ -43,8 +43,8 @@ class Regression:
 
 
 REGRESSIONS = {
-    "regression": Regression((0.05901, -0.79665), (-0.07162, 0.91416)),
-    "regression-balanced": Regression((0.07191, -0.82682), (-0.08506, 0.94591)),
+    "regression": ThresholdRegression((0.05901, -0.79665), (-0.07162, 0.91416)),
+    "regression-balanced": ThresholdRegression((0.07191, -0.82682), (-0.08506, 0.94591)),
 }
 RULES = (*REGRESSIONS, "shuffle", "analytic")
 
@@ -65,19 +65,19 @@ class Thresholds:
         return (distance < self.t_minus) | (distance > self.t_plus)
 
 
-def resolve_rule(rule: str | Path | Regression) -> str | Regression:
+def resolve_rule(rule: str | Path | ThresholdRegression) -> str | ThresholdRegression:
     """Check a threshold rule's name, or load the saved fit that it names."""
-    if isinstance(rule, Regression):
+    if isinstance(rule, ThresholdRegression):
         return rule
     if str(rule) in RULES:
         return str(rule)
     if Path(rule).suffix or Path(rule).exists():
-        return Regression.load(Path(rule))
+        return ThresholdRegression.load(Path(rule))
     raise unknown("threshold rule", str(rule), RULES)
 
 
 def find_thresholds(
-    rule: str | Regression,
+    rule: str | ThresholdRegression,
     distance: np.ndarray,
     features: np.ndarray,
     classes: np.ndarray,

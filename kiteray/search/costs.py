@@ -10,10 +10,9 @@ from kiteray.tasks.base import Task
 GFLOPS_A_CORE_SECOND, GFLOPS_A_GPU_SECOND, PARAMETERS_LOADED_A_SECOND = 25, 5000, 2.5e7
 BACKWARD_PASSES, OPTIMISER_SECONDS_A_PARAMETER, LEAST_GPU_STEP_SECONDS = 2.3, 1.5e-9, 0.015
 FIT_OPERATIONS_A_SECOND = 2e10
-MAP_HEAD_SECONDS_A_PIXEL, LEAST_MAP_STEP_SECONDS = 5e-7, 0.02
+LEAST_HEAD_STEP_SECONDS = 0.02
 SAFETY = 1.25
 CLOSING_SECONDS = 3  # for the result's intervals, and for stopping the workers
-MAP_HEAD_EPOCHS, LEAST_MAP_HEAD_STEPS = 8, 100
 
 
 class ModelCost(NamedTuple):
@@ -50,7 +49,7 @@ class Costs:
     def forward(self, candidate: Candidate) -> float:
         """The time to pass one image through a network."""
         model = self.models[candidate.model]
-        return model.forward_seconds * (candidate.size / model.size) ** 2 + self._map_head(candidate)
+        return model.forward_seconds * (candidate.size / model.size) ** 2 + self._head_forward(candidate)
 
     def image(self, candidate: Candidate) -> float:
         """The time to learn from one more image."""
@@ -71,8 +70,8 @@ class Costs:
     def head(self, candidate: Candidate, images: int) -> float:
         """The time to describe a model at a size, and fit its first head there."""
         head = candidate.head
-        step = LEAST_MAP_STEP_SECONDS + 3 * self.batch * self._map_head(head)
-        steps = map_head_steps(images, self.batch) if self.task.reads_maps else 0
+        step = LEAST_HEAD_STEP_SECONDS + 3 * self.batch * self._head_forward(head)
+        steps = self.task.head_steps(images, self.batch)
         return self.overhead(head) + self.loading(head) + images * self.image(head) + steps * step
 
     def test(self, candidate: Candidate) -> float:
@@ -106,12 +105,8 @@ class Costs:
             return max(passes, LEAST_GPU_STEP_SECONDS)
         return passes + OPTIMISER_SECONDS_A_PARAMETER * self.models[candidate.model].parameters * share
 
-    def _map_head(self, candidate: Candidate) -> float:
-        return MAP_HEAD_SECONDS_A_PIXEL / 3 * candidate.size**2 * (self.task.reads_maps and not self.has_gpu)
-
-
-def map_head_steps(images: int, batch: int) -> int:
-    return max(LEAST_MAP_HEAD_STEPS, MAP_HEAD_EPOCHS * images // batch)
+    def _head_forward(self, candidate: Candidate) -> float:
+        return 0 if self.has_gpu else self.task.head_seconds_a_pixel * candidate.size**2
 
 
 def decoding_seconds(size: tuple[int, int] | None) -> float:

@@ -1,4 +1,4 @@
-"""Heads on frozen networks: linear ones on cached features, and those that are trained on feature maps."""
+"""Work on a frozen network's cached features, such as fitting a linear head."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -10,17 +10,10 @@ from kiteray.data.images.image_files import ImageFiles
 from kiteray.execution.engine import Engine
 from kiteray.models.info import ModelInfo, Network
 from kiteray.search.candidates import Shortlisted
-from kiteray.tasks.base import Head, LinearTask
-
-LEAST_IMAGES, IMAGES_PER_CLASS, MOST_IMAGES = 256, 6, 512  # a picture's maps take about 1.4 MB of disk
+from kiteray.tasks.base import Head
+from kiteray.tasks.linear import LinearTask
 
 Result = TypeVar("Result")
-
-
-def first_head_images(training_images: int, classes: int, reads_maps: bool) -> int:
-    """Count the images of a first head, which is there to compare models and sizes, and to start trials from."""
-    wanted = MOST_IMAGES if reads_maps else min(max(LEAST_IMAGES, IMAGES_PER_CLASS * classes), MOST_IMAGES)
-    return min(training_images, max(wanted, classes))
 
 
 async def on_features(

@@ -7,7 +7,6 @@ from statistics import median
 from kiteray.search.candidates import Candidate
 from kiteray.tasks.base import Metrics, Risk
 
-DIVERGED = "it diverged"
 LEAST_GAIN = 0.02  # in risk, which makes it a share of the mistakes
 RUINOUS = 0.25  # in risk, beyond the noise
 RECOVERY_IMAGES = 500  # a trial that is far behind sooner may still catch up
@@ -28,6 +27,8 @@ class Snapshot:
     seconds: float = 0
     """What the steps since the snapshot before took."""
     halvings: int = 0
+    spread: float | None = None
+    """For a linear head, its `Head.spread`."""
 
 
 @dataclass

@@ -12,11 +12,11 @@ from kiteray.execution.session import cancel
 from kiteray.execution.stages import StageLoop
 from kiteray.models.info import ModelInfo
 from kiteray.report.search_text import candidate_in_words, standing_in_words
-from kiteray.results.verification import Ending
+from kiteray.results.verification import DIVERGENCE, Ending
 from kiteray.search.candidates import Candidate, Shortlisted, candidates_of
 from kiteray.search.costs import SAFETY
 from kiteray.search.forecast import Forecast, Work, priors_of
-from kiteray.search.history import DIVERGED, Snapshot
+from kiteray.search.history import Snapshot
 from kiteray.search.policy import Policy, most_images
 from kiteray.search.records import TrialRecords
 from kiteray.search.runner import Runner, Trained
@@ -85,7 +85,7 @@ class Search:
             refitted = await self.runner.with_file(await self.runner.refit(tested, int(images), seconds))
             self._save(refitted)
 
-        if candidate.recipe or not self.holdout.task.reads_maps:
+        if candidate.recipe or self.holdout.task.has_linear_head:
             await deadline.allows(self._guarded(candidate, go_on()), -OVERRUN_SHARE * deadline.budget)
         is_refitted, self.leader = self.leader is not tested, tested
         return is_refitted
@@ -110,7 +110,7 @@ class Search:
         return self.leader.snapshot if self.leader else None
 
     def _policy(self) -> Policy:
-        forecast = Forecast(self._priors, self.history, self._limits.training_images, self.holdout.task.reads_maps)
+        forecast = Forecast(self._priors, self.history, self._limits.training_images, self.holdout.task)
         return Policy(self._candidates, self.history, forecast, self.costs, self._limits, self.loop.deadline.remaining)
 
     async def _search_and_finish(self) -> None:
@@ -236,7 +236,7 @@ class Search:
             return
         self.history.failures[candidate] = str(error)
         if candidate.recipe:
-            if str(error) != DIVERGED:
+            if str(error) != DIVERGENCE:
                 self.loop.observer.warn(f"{self.in_words(candidate)} failed: {error}")
         elif candidate.size == self.costs.models[candidate.model].size and candidate not in self.history.snapshots:
             untried = (each for each in self._candidates if each.model == candidate.model and not each.recipe)

@@ -33,7 +33,7 @@ OUTCOMES = np.array([-1.53, -0.89, -0.49, -0.16, 0.16, 0.49, 0.89, 1.53]) / 0.92
 
 
 @dataclass(frozen=True)
-class Limits:
+class SearchLimits:
     """What a search may use."""
 
     training_images: int
@@ -65,7 +65,7 @@ class Policy:
     history: History
     forecast: Forecast
     costs: Costs
-    limits: Limits
+    limits: SearchLimits
     seconds: float
     """The time left."""
 
@@ -191,11 +191,8 @@ class Policy:
             return 0
         if not candidate.recipe:
             have = have or limits.head_images
-            return (
-                have
-                if costs.task.reads_maps
-                else int(min(limits.all_images, have + left / costs.image(candidate) / SAFETY))
-            )
+            widest = int(min(limits.all_images, have + left / costs.image(candidate) / SAFETY))
+            return widest if costs.task.has_linear_head else have
         more = (left - (0 if have else costs.overhead(candidate))) / costs.image(candidate)
         if have + more < min(LEAST_STEPS * costs.batch, self._most_images) or more < costs.batch:
             return 0
@@ -274,6 +271,6 @@ class Policy:
         return most_images(self.limits, self.costs.batch)
 
 
-def most_images(limits: Limits, batch: int) -> float:
+def most_images(limits: SearchLimits, batch: int) -> float:
     """Count the images that the user's epochs allow a trial. It takes at least a step before and after validating."""
     return max(2, int(limits.epochs * limits.training_images / batch)) * batch if limits.epochs else math.inf

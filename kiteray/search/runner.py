@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 
 from kiteray.data.holdout import Holdout, Part
+from kiteray.data.images.pixel_file import Pixels
 from kiteray.errors import ModelError
 from kiteray.execution.engine import Engine
 from kiteray.keys import key_of
 from kiteray.models.info import ModelInfo, Network
-from kiteray.results.verification import CLASSIFIER_FORMAT
+from kiteray.results.verification import CLASSIFIER_FORMAT, DIVERGENCE
 from kiteray.search.candidates import Candidate, Shortlisted, is_another_size
-from kiteray.search.costs import map_head_steps
 from kiteray.search.heads import fit_linear_head, linear_outputs, on_features
-from kiteray.search.history import DIVERGED, Snapshot
+from kiteray.search.history import Snapshot
 from kiteray.search.pixel_store import PixelStore, most_at_once
 from kiteray.settings import VerifySettings
 from kiteray.store.checkpoints import MissingCheckpoint
 from kiteray.tasks.base import Head, MapHead
+from kiteray.training.calls import NO_PIXELS, Answer, FitHead, MakeWinnerFile, Predict, Train, TrainerCall
 from kiteray.training.recipes import REVISION
 from kiteray.training.schedules import Schedule, Segment, Stretch, TrainState, batch_rows
 
@@ -77,17 +78,19 @@ class Runner:
     async def fit_head(self, candidate: Candidate, images: int) -> Trained:
         """Fit a head to the first training images, and validate it."""
         training = self._holdout.training.prefix(images)
-        if not self._holdout.task.reads_maps:
-            checkpoint, outputs = await self._fit_linear(candidate, training, self.validation, False)
+        if self._holdout.task.has_linear_head:
+            head, outputs = await self._fit_linear(candidate, training, self.validation, False)
+            spread = Head.from_bytes(head).spread
         else:
             state = await self._state(candidate)
             pixels, [own] = await self._pixels.images(state.info.preprocessing.geometry, training)
-            steps = map_head_steps(len(training), self._batch)
-            weights = await self._call(candidate, state, "fit_head", steps, pixels, own)
-            checkpoint = await self._store(weights)
-            state = replace(state, head=MapHead(len(self._holdout.encoding.names), weights))
+            steps = self._holdout.task.head_steps(len(training), self._batch)
+            spread = None
+            head = await self._call(candidate, state, FitHead(steps, own), pixels)
+            state = replace(state, head=self._head(candidate, state.info, head))
             outputs = await self._predict(candidate, state, self.validation)
-        return Trained(self._validated(candidate, len(training), outputs, checkpoint), len(training))
+        snapshot = self._validated(candidate, len(training), outputs, await self._store(head))
+        return Trained(replace(snapshot, spread=spread), len(training))
 
     async def train(self, start: Snapshot, candidate: Candidate, images: int, seconds: Callable[[], float]) -> Trained:
         """Go on from a trial's snapshot or its head's until it has taken so many images, or the `seconds` are up."""
@@ -143,7 +146,7 @@ class Runner:
             state = replace(await self._state(candidate), checkpoint=trained.model_file, halvings=snapshot.halvings)
             return await self._predict(candidate, state, part, checkpoint)
         state = await self._state(candidate, snapshot)
-        if isinstance(state.head, MapHead):
+        if not isinstance(state.head, Head):
             return await self._predict(candidate, state, part)
         model = self.models[candidate.model]
         return await on_features(self._engine, model, state.info, [part], linear_outputs, state.head)
@@ -155,7 +158,7 @@ class Runner:
         snapshot = trained.snapshot
         candidate, checkpoint = snapshot.candidate, snapshot.checkpoint if snapshot.candidate.recipe else None
         state = await self._state(candidate, None if checkpoint else snapshot)
-        file = await self._call(candidate, state, "export", self._about(candidate), checkpoint=checkpoint)
+        file = await self._call(candidate, state, MakeWinnerFile(self._about(candidate)), NO_PIXELS, checkpoint)
         return replace(trained, model_file=file)
 
     def key(self, model: Shortlisted, info: ModelInfo) -> str:
@@ -168,24 +171,21 @@ class Runner:
 
     async def _fit_linear(
         self, candidate: Candidate, training: Part, validation: Part, joins_validation: bool
-    ) -> tuple[str, np.ndarray]:
+    ) -> tuple[bytes, np.ndarray]:
         model, info = self.models[candidate.model], await self.info(candidate)
         arguments = self._holdout.task, training.labels, validation.labels, joins_validation
-        head, outputs = await on_features(
-            self._engine, model, info, [training, validation], fit_linear_head, *arguments
-        )
-        return await self._store(head), outputs
+        return await on_features(self._engine, model, info, [training, validation], fit_linear_head, *arguments)
 
     async def _widen_head(self, start: Snapshot, parts: list[Part], images: float) -> Trained:
-        """Fit a linear head to about so many images of these parts. One on feature maps stays as it is."""
-        if self._holdout.task.reads_maps:
+        """Fit a linear head to about so many images of these parts. Any other head stays as it is."""
+        if not self._holdout.task.has_linear_head:
             return Trained(start, start.images)
         training, validation, *others = parts
         if images < len(training) + len(validation):
             validation = self.validation  # their features are at hand
             training = training.prefix(max(start.images, int(images) - len(validation)))
-        checkpoint, _ = await self._fit_linear(start.candidate, Part.joined([training, *others]), validation, True)
-        snapshot = replace(start, images=len(training), checkpoint=checkpoint)
+        head, _ = await self._fit_linear(start.candidate, Part.joined([training, *others]), validation, True)
+        snapshot = replace(start, images=len(training), checkpoint=await self._store(head))
         return Trained(snapshot, sum(map(len, (training, validation, *others))))
 
     async def _take(
@@ -219,15 +219,13 @@ class Runner:
                 averages=bool(held_out),
                 is_last=not validation and last == 1,
             )
-            arguments = schedule, stretch, pixels, training, next(iter(checked), None), self._about(candidate)
-            segment: Segment = await self._call(
-                candidate, state, "train", *arguments, checkpoint=checkpoint, alone=not validation
-            )
+            call = Train(schedule, stretch, training, next(iter(checked), None), self._about(candidate))
+            segment = await self._call(candidate, state, call, pixels, checkpoint, alone=not validation)
             self.steps_taken += segment.steps
             if checkpoint and first:
                 self._engine.cache.checkpoints.discard(checkpoint)
             if not segment.model_file:
-                raise ModelError(DIVERGED)
+                raise ModelError(DIVERGENCE)
             assert not isinstance(segment.checkpoint, bytes)
             checkpoint, steps, spent = (
                 segment.checkpoint,
@@ -254,24 +252,23 @@ class Runner:
 
     def _validated(self, candidate: Candidate, images: int, outputs: np.ndarray, checkpoint: Any) -> Snapshot:
         if not np.isfinite(outputs).all():
-            raise ModelError(DIVERGED)
+            raise ModelError(DIVERGENCE)
         task, labels = self._holdout.task, self.validation.labels
         return Snapshot(candidate, images, task.evaluate(outputs, labels), task.risk(outputs, labels), checkpoint)
 
     async def _state(self, candidate: Candidate, head: Snapshot | None = None) -> TrainState:
         """Give the pretrained network with a fitted `head`, or else with a blank one for a checkpoint to fill."""
         model, info, task = self.models[candidate.model], await self.info(candidate), self._holdout.task
-        outputs, data = len(self._holdout.encoding.names), None
+        data = None
         if head:
             if not head.checkpoint:
                 raise MissingCheckpoint("its head was not stored")
             data = await self._engine.executor.with_files(self._engine.cache.checkpoints.read, head.checkpoint)
-        if task.reads_maps:
-            return TrainState(info, None, task, MapHead(outputs, data))
-        blank = np.zeros((1, info.extents[model.output].width))
-        return TrainState(
-            info, model.row.layer, task, Head.from_bytes(data) if data else Head.untrained(blank, outputs)
-        )
+        return TrainState(info, model.row.layer, task, self._head(candidate, info, data))
+
+    def _head(self, candidate: Candidate, info: ModelInfo, data: bytes | None) -> Head | MapHead:
+        width = info.extents[self.models[candidate.model].output].width
+        return self._holdout.task.stored_head(data, width, len(self._holdout.encoding.names))
 
     async def _predict(
         self, candidate: Candidate, state: TrainState, part: Part, checkpoint: str | None = None
@@ -279,11 +276,20 @@ class Runner:
         geometry, outputs = state.info.preprocessing.geometry, []
         for rows in np.array_split(np.arange(len(part)), -(-len(part) // max(1, most_at_once(geometry)))):
             pixels, [images] = await self._pixels.images(geometry, part.take(rows))
-            outputs.append(await self._call(candidate, state, "predict", pixels, images, checkpoint=checkpoint))
+            outputs.append(await self._call(candidate, state, Predict(images), pixels, checkpoint))
         return np.concatenate(outputs)
 
-    async def _call(self, candidate: Candidate, state: TrainState, *arguments: Any, **options: Any) -> Any:
-        return await self._engine.executor.train(self.models[candidate.model].source, state, *arguments, **options)
+    async def _call(
+        self,
+        candidate: Candidate,
+        state: TrainState,
+        call: TrainerCall[Answer],
+        pixels: Pixels,
+        checkpoint: str | None = None,
+        alone: bool = False,
+    ) -> Answer:
+        source = self.models[candidate.model].source
+        return await self._engine.executor.train(source, state, call, pixels, checkpoint, alone)
 
     async def _store(self, data: bytes) -> str:
         return await self._engine.executor.with_files(self._engine.cache.checkpoints.add, data)

@@ -27,6 +27,7 @@ def shortlisted(row: Row, source: ModelSource, ranking: RankingData) -> Shortlis
     """Only `probe` on whole images is an estimate of the error. Of any other score, the order alone counts."""
     own, first = (each.scores[ranking.sort_by].value for each in (row, ranking.ranking[0]))
     first = first if row.probe_size == ranking.ranking[0].probe_size else row.leader_score
-    if ranking.sort_by != "probe" or TASKS[ranking.target.task].reads_maps or own is None or first is None:
+    is_an_error = ranking.sort_by == "probe" and TASKS[ranking.target.task].has_linear_head
+    if not is_an_error or own is None or first is None:
         return Shortlisted(row, source, HANDICAP_A_DOUBLING * math.log2(row.rank or len(ranking.ranking)))
     return Shortlisted(row, source, max(0, math.log((1 + LEAST_ERROR - own) / (1 + LEAST_ERROR - first))))

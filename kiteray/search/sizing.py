@@ -8,8 +8,7 @@ from kiteray.execution.engine import Engine
 from kiteray.models.info import ModelInfo
 from kiteray.search.candidates import Candidate, Shortlisted
 from kiteray.search.costs import GFLOPS_A_CORE_SECOND, GFLOPS_A_GPU_SECOND, Costs, ModelCost, decoding_seconds
-from kiteray.search.heads import first_head_images
-from kiteray.search.policy import FIRST_ANSWER_SHARE, Limits
+from kiteray.search.policy import FIRST_ANSWER_SHARE, SearchLimits
 from kiteray.settings import VerifySettings
 
 USUAL_HELD_OUT, LEAST_HELD_OUT, LEAST_IMAGES = 200, 25, 32
@@ -31,7 +30,7 @@ def size_the_search(
     shortlist: Mapping[Shortlisted, ModelInfo],
     settings: VerifySettings,
     seconds: float,
-) -> tuple[Costs, Limits]:
+) -> tuple[Costs, SearchLimits]:
     """Use fewer images for a first head, to validate and to test only where all would take too much of the time."""
     layout, task, outputs = engine.executor.layout, holdout.task, len(holdout.encoding.names)
     models = {
@@ -56,10 +55,10 @@ def size_the_search(
     costs.validation_images = affordable(len(holdout.validation), VALIDATION_SHARES)
     costs.test_images = affordable(len(holdout.test), TEST_SHARES)
     classes = outputs if task.has_classes else 0  # the training images start with one of each
-    images = first_head_images(len(holdout.training), classes, task.reads_maps)
+    images = min(len(holdout.training), task.first_head_images(outputs))
     while images // 2 >= max(LEAST_IMAGES, classes) and costs.head(heads[0], images) > FIRST_ANSWER_SHARE * seconds:
         images //= 2
-    return costs, Limits(
+    return costs, SearchLimits(
         len(holdout.training),
         len(holdout.training) + len(holdout.validation),
         images,

@@ -9,7 +9,7 @@ from starlette.routing import compile_path
 
 from kiteray.service import page
 from kiteray.service.config import ServiceConfig
-from kiteray.service.job_runner import Runner
+from kiteray.service.job_runner import JobRunner
 from kiteray.service.results import UNEXPECTED
 from kiteray.service.routes import problems, version_one
 from kiteray.service.schemas import Health, InspectionRequest, Refusal, RunRequest, reasons_of
@@ -18,7 +18,7 @@ from kiteray.versions import __version__
 DESCRIPTION = "Find out which pretrained vision model to fine-tune on your images."
 
 
-def create_application(config: ServiceConfig, token_digest: str | None, runner: Runner) -> FastAPI:
+def create_application(config: ServiceConfig, token_digest: str | None, runner: JobRunner) -> FastAPI:
     application = FastAPIOffline(title="kiteray", version=__version__, description=DESCRIPTION, redoc_url=None)
     application.include_router(version_one(config, token_digest, runner))
     application.include_router(page.router)

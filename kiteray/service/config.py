@@ -12,7 +12,7 @@ from kiteray.models.catalogue.zoos import ZOOS, choose_models
 from kiteray.settings import LEAST_BUDGET, Checked, Duration, Names, PathText
 from kiteray.store.location import Location
 
-Count = Annotated[int, Field(ge=1)]
+PositiveCount = Annotated[int, Field(ge=1)]
 
 
 class ServiceConfig(Checked):
@@ -23,14 +23,14 @@ class ServiceConfig(Checked):
     models: Names = ()
     zoo: Names = ()
     """`models` and `zoo` make up the allow-list, which by default is every built-in zoo."""
-    max_queue: Count = 32
-    max_upload_mb: Count = 2000
-    max_work: Count = 1_000_000
+    max_queue: PositiveCount = 32
+    max_upload_mb: PositiveCount = 2000
+    max_work: PositiveCount = 1_000_000
     """The most passes of a 224 px image through a network that one request may need."""
     max_budget: Annotated[Duration, Field(ge=LEAST_BUDGET)] = 4 * 3600
     """The longest budget of a selection."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    actors: Count | None = None
+    actors: PositiveCount | None = None
 
     def resolved(self) -> Self:
         """Check the settings, and return them with the allow-list spelt out and the data root absolute."""

@@ -16,7 +16,7 @@ from kiteray.execution.ray.runtime import connected
 from kiteray.service.application import create_application
 from kiteray.service.config import ServiceConfig, token_digest
 from kiteray.service.guards import is_loopback
-from kiteray.service.job_runner import Runner
+from kiteray.service.job_runner import JobRunner
 from kiteray.store.cache import Cache
 from kiteray.store.home import data_folder
 
@@ -35,7 +35,7 @@ class Service:
         keep_replica_on_the_node_address()
         Cache().require_writable()
         self._config, self._token_digest = config.resolved(), token_digest
-        self._runner = Runner(self._config)
+        self._runner = JobRunner(self._config)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_application(self._config, self._token_digest, self._runner)

@@ -25,7 +25,7 @@ from kiteray.service.schemas import (
     reasons_of,
 )
 from kiteray.service.uploads import KeptUploads, Upload
-from kiteray.settings import RankSettings, SelectSettings, TargetSettings
+from kiteray.settings import SETTINGS_BY_COMMAND, RankSettings, TargetSettings
 from kiteray.store.job_records import JobRecord
 from kiteray.store.location import Location
 from kiteray.store.runs import new_run_id, now
@@ -76,7 +76,7 @@ def target_of(job: JobRecord, config: ServiceConfig) -> Location:
 
 def settings_of(request: dict[str, Any], config: ServiceConfig) -> RankSettings:
     """Make the settings of a job's request, with the operator's choice of machines."""
-    kind = SelectSettings if request.get("command") == "select" else RankSettings
+    kind = SETTINGS_BY_COMMAND[request.get("command") or "rank"]
     own = {name: value for name, value in request.items() if name not in ("command", "models")}
     return kind.of(own | {"device": config.device, "actors": config.actors})
 
@@ -186,7 +186,7 @@ def _checked(request: dict[str, Any], config: ServiceConfig) -> dict[str, Any]:
         settings = settings_of(request, config)
     except InputError as error:
         raise Refusal(422, error.setting, str(error)) from None
-    if isinstance(settings, SelectSettings) and settings.budget > config.max_budget:
+    if settings.training and settings.training.budget > config.max_budget:
         if "budget" in request:
             raise Refusal(422, "budget", f"this service allows a budget of {duration(config.max_budget)} at most")
         request["budget"] = config.max_budget

@@ -10,19 +10,18 @@ from dataclasses import replace
 from kiteray.errors import KiterayError, one_line
 from kiteray.execution.session import Session
 from kiteray.models.heartbeat import listening
-from kiteray.pipeline.image_readers import worker_drawer
-from kiteray.pipeline.ranking import draw_request, execute, open_inputs
-from kiteray.pipeline.selecting import draw_selection, execute_selection
+from kiteray.pipeline.flow import execute
+from kiteray.pipeline.image_readers import worker_reader
+from kiteray.pipeline.request import draw_request, open_inputs
 from kiteray.progress import LogObserver
 from kiteray.report.ranking import Ranking
 from kiteray.service import workload
 from kiteray.service.config import ServiceConfig
 from kiteray.service.intake import settings_of, target_of
-from kiteray.service.monitoring import Metrics
+from kiteray.service.monitoring import ServiceMetrics
 from kiteray.service.results import public_message
 from kiteray.service.schemas import Refusal
 from kiteray.service.uploads import KEPT_PREFIX, KeptUploads
-from kiteray.settings import SelectSettings
 from kiteray.store.job_records import JobRecord, JobRecords, Status
 
 RESIDENT_BYTES = 2 << 30
@@ -68,11 +67,11 @@ class JobObserver(LogObserver):
             raise Cancelled
 
 
-class Runner:
+class JobRunner:
     """Owns the service's jobs and the thread that runs them. It resumes those that a restart interrupted."""
 
     def __init__(self, config: ServiceConfig) -> None:
-        self._config, self._store, self._metrics = config, JobRecords(), Metrics()
+        self._config, self._store, self._metrics = config, JobRecords(), ServiceMetrics()
         self.jobs = {job.run_id: job for job in self._store.all() if not job.dashboard}
         self.current: JobObserver | None = None
         self._queue = [job for job in self.jobs.values() if job.is_open]
@@ -161,10 +160,8 @@ class Runner:
         # The stored run says where its target is, so that a colleague can verify it by its id. Replies leave that out.
         inputs = replace(inputs, paths={} if job.upload else {job.target: target.prefix + target.path})
         # Reading a target reports no progress, but it has a heartbeat.
-        with worker_drawer(settings, observer) as drawer, listening(lambda _: observer.stop_if_cancelled()):
-            if isinstance(settings, SelectSettings):
-                return execute_selection(draw_selection(inputs, settings, observer, drawer, job.run_id), observer)
-            return execute(draw_request(inputs, observer, drawer, job.run_id), observer)
+        with worker_reader(settings, observer) as reader, listening(lambda _: observer.stop_if_cancelled()):
+            return execute(draw_request(inputs, observer, reader, job.run_id), observer)
 
     def _uploads_in_use(self) -> set[str | None]:
         return {job.upload for job in list(self.jobs.values()) if job.is_open}

@@ -3,7 +3,7 @@
 from ray.util.metrics import Counter, Gauge, Histogram
 
 
-class Metrics:
+class ServiceMetrics:
     """Counts of runs and images, the queue's length and the runs' durations."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from kiteray.errors import InputError, KiterayError, one_line
 from kiteray.report.ranking import Ranking
 from kiteray.report.snippets import move_winner
 from kiteray.service.config import ServiceConfig
-from kiteray.service.schemas import Outcome, Refusal
+from kiteray.service.schemas import Refusal, RunFindings
 from kiteray.store.home import data_folder
 from kiteray.store.location import Location
 from kiteray.store.runs import Records
@@ -17,7 +17,7 @@ from kiteray.store.runs import Records
 PATH_SETTINGS = ("labels", "image_root")
 UNEXPECTED = "the service met an unexpected error; its operator will find the cause in the log"
 
-Stamp = tuple[int | None, int | None]
+ResultStamp = tuple[int | None, int | None]
 
 
 class Results:
@@ -35,7 +35,7 @@ class Results:
     def report(self, run_id: str, thumbnails: bool) -> str:
         return self._report(run_id, self._stamp(run_id), thumbnails)
 
-    def outcome(self, run_id: str) -> Outcome | None:
+    def outcome(self, run_id: str) -> RunFindings | None:
         """Summarise a run for its row. One whose result is gone has no outcome."""
         try:
             return self._outcome(run_id, self._stamp(run_id))
@@ -51,25 +51,25 @@ class Results:
             raise Refusal(410, "run_id", "this run's winner is not in the service's store")
         return file
 
-    def _stamp(self, run_id: str) -> Stamp:
+    def _stamp(self, run_id: str) -> ResultStamp:
         info = self._records.location(run_id).info()
         return info.mtime_ns, info.size
 
-    def _read(self, run_id: str, _: Stamp) -> Ranking:
+    def _read(self, run_id: str, _: ResultStamp) -> Ranking:
         try:
             return _without_paths(self._records.read(self._records.location(run_id), Ranking))
         except InputError:
             raise Refusal(410, "run_id", "this run's result is no longer in the store") from None
 
-    def _render(self, run_id: str, stamp: Stamp, thumbnails: bool) -> str:
+    def _render(self, run_id: str, stamp: ResultStamp, thumbnails: bool) -> str:
         return self._ranking(run_id, stamp).to_html(thumbnails)
 
-    def _summarise(self, run_id: str, stamp: Stamp) -> Outcome:
+    def _summarise(self, run_id: str, stamp: ResultStamp) -> RunFindings:
         run = self._ranking(run_id, stamp)
         trained = run.verification
         failed = dict.fromkeys(each.model for each in (*run.failed, *(trained.failed if trained else ())))
         best = trained.results[0] if trained else run.choice
-        return Outcome(best=best.name, is_trained=trained is not None, failed=list(failed))
+        return RunFindings(best=best.name, is_trained=trained is not None, failed=list(failed))
 
 
 def _without_paths(run: Ranking) -> Ranking:

@@ -17,12 +17,11 @@ from kiteray.service.config import ServiceConfig
 from kiteray.service.guards import authorise, limited
 from kiteray.service.inspection import inspect_target
 from kiteray.service.intake import job_for_json, job_for_upload, target_to_inspect, targets_under_root
-from kiteray.service.job_runner import Runner
+from kiteray.service.job_runner import JobRunner
 from kiteray.service.results import Results, without_folders
 from kiteray.service.schemas import (
     Accepted,
     Inspection,
-    Limits,
     ModelList,
     Problem,
     Progress,
@@ -30,6 +29,7 @@ from kiteray.service.schemas import (
     RunEntry,
     RunList,
     RunState,
+    ServiceLimits,
     TargetList,
     Uploaded,
 )
@@ -86,7 +86,7 @@ def chunks_of(file: Location) -> Iterator[bytes]:
         yield from iter(lambda: opened.read(1 << 20), b"")
 
 
-def version_one(config: ServiceConfig, token_digest: str | None, runner: Runner) -> APIRouter:
+def version_one(config: ServiceConfig, token_digest: str | None, runner: JobRunner) -> APIRouter:
     """Build the `/v1` routes, all of which are guarded by the token."""
     bearer = HTTPBearer(auto_error=False, description="KITERAY_TOKEN, where the operator has set one.")
 
@@ -211,8 +211,8 @@ def version_one(config: ServiceConfig, token_digest: str | None, runner: Runner)
         return ModelList(models=list(config.models), zoos=zoos)
 
     @router.get("/limits")
-    async def show_limits() -> Limits:
-        return Limits(**config.model_dump(include=set(Limits.model_fields)))
+    async def show_limits() -> ServiceLimits:
+        return ServiceLimits(**config.model_dump(include=set(ServiceLimits.model_fields)))
 
     @router.get("/targets")
     def list_targets() -> TargetList:

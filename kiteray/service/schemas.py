@@ -131,7 +131,7 @@ class Progress(BaseModel):
     leader: str | None = Field(default=None, description="The best model of a selection so far.")
 
 
-class Outcome(BaseModel):
+class RunFindings(BaseModel):
     """What a finished run found."""
 
     best: str = Field(description="The winner of its fine-tuning, or else the first of its ranking.")
@@ -148,7 +148,7 @@ class RunEntry(BaseModel):
     command: Command
     status: Status
     progress: Progress | None
-    outcome: Outcome | None
+    outcome: RunFindings | None
     error: str | None
 
 
@@ -179,7 +179,7 @@ class TargetList(BaseModel):
     targets: list[str]
 
 
-class Limits(BaseModel):
+class ServiceLimits(BaseModel):
     """What the operator allows a request."""
 
     max_upload_mb: int

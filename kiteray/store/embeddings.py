@@ -17,12 +17,12 @@ from kiteray.store.location import Location
 FORMAT = 1
 METADATA_KEY = b"kiteray"
 
-Names = tuple[str, str | None, str | None]
+RowNames = tuple[str, str | None, str | None]
 """An image's path, label and split."""
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EmbeddingRecipe:
     """How an embedding was made: the model, its settings and layers, and the training split's statistics."""
 
     model: str
@@ -34,7 +34,7 @@ class Recipe:
 
 
 def write_embedding(
-    path: str | os.PathLike[str], recipe: Recipe, chunks: Iterable[tuple[Sequence[Names], np.ndarray]]
+    path: str | os.PathLike[str], recipe: EmbeddingRecipe, chunks: Iterable[tuple[Sequence[RowNames], np.ndarray]]
 ) -> None:
     """Write chunks of raw activations to Parquet, with the recipe's statistics applied."""
     statistics = recipe.statistics
@@ -53,7 +53,7 @@ def write_embedding(
             writer.write_table(pa.table([*map(list, zip(*names, strict=True)), vectors], schema=schema))
 
 
-def read_recipe(path: str | os.PathLike[str]) -> Recipe:
+def read_recipe(path: str | os.PathLike[str]) -> EmbeddingRecipe:
     try:
         with Location.of(path).open() as file:
             saved = json.loads(pq.read_schema(file).metadata[METADATA_KEY])
@@ -63,4 +63,4 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
     statistics = Statistics(
         saved["form"], np.array(saved["mean"]), np.array(saved["deviation"]), np.array(saved["kept"])
     )
-    return Recipe(saved["model"], saved["weights"], saved["settings"], saved["layers"], statistics)
+    return EmbeddingRecipe(saved["model"], saved["weights"], saved["settings"], saved["layers"], statistics)

@@ -4,14 +4,13 @@ import copy
 import io
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from kiteray.errors import InputError
-from kiteray.global_state import ignoring_warnings
 from kiteray.scores.intervals import Interval, bootstrap, lead_interval, score_interval, weighted_count
 from kiteray.tables import Table
 from kiteray.tasks.dense_labels import DenseLabel, Size
@@ -33,7 +32,6 @@ Label = str | tuple[str, ...] | PartialTags | tuple[float, ...] | DenseLabel
 
 CPU_BATCH, GPU_BATCH = 16, 64  # a short run gains from many steps, and a card needs much work in each
 USEFUL_STEPS = 50  # with fewer, a network has hardly left its head behind
-INVERSE_PENALTIES = (3, 30, 300, 3000)  # for rows of unit length
 
 
 class Metrics(NamedTuple):
@@ -78,6 +76,11 @@ class Head(NamedTuple):
         centre = features.mean(axis=0)
         scale = float((features - centre).std()) or 1.0
         return cls(np.zeros((outputs, len(centre))), np.zeros(outputs), centre, scale)
+
+    @property
+    def spread(self) -> float:
+        """The share of the features' mean square that differs between the images."""
+        return float(self.scale**2 / (self.scale**2 + np.mean(self.centre**2)))
 
     def standardise(self, features: np.ndarray) -> np.ndarray:
         return (features - self.centre) / self.scale
@@ -132,8 +135,12 @@ class Task(ABC):
     own_scores: tuple[str, ...] = ()
     """Scores that a ranking adds to the default ones."""
     least_per_stratum = 1
-    head = "linear"
-    """Its name among the Trainer's `MODELS`."""
+    has_linear_head = False
+    """Whether its head is fitted to cached features, to any number of images. Any other is trained once, by steps."""
+    fine_tuning_gain = 1.0
+    """What fine-tuning is expected to take off its head's risk, as a share of what it does for classes."""
+    head_seconds_a_pixel = 0.0
+    """Roughly what a forward pass of its head takes on a CPU, for each pixel of the input."""
     batches = CPU_BATCH, GPU_BATCH
     """The images in a training step."""
     least_steps = USEFUL_STEPS
@@ -151,7 +158,19 @@ class Task(ABC):
 
     def fit_operations(self, images: int, width: int, outputs: int) -> float:
         """Estimate the arithmetic of fitting a linear head to frozen features."""
-        return 1000 * images * width * outputs * (not self.reads_maps)
+        return 0
+
+    def head_steps(self, images: int, batch: int) -> int:
+        """Count the steps that train a head alone on so many images."""
+        return 0
+
+    @abstractmethod
+    def first_head_images(self, outputs: int) -> int:
+        """Count the images of a first head, which is there to compare models and sizes, and to start trials from."""
+
+    @abstractmethod
+    def stored_head(self, data: bytes | None, width: int, outputs: int) -> "Head | MapHead":
+        """Give the head that was stored as `data`, or else a blank one for a checkpoint to fill."""
 
     def find_metric(self, name: str | None) -> Metric:
         """Look up one of this task's metrics. None stands for its default."""
@@ -295,63 +314,3 @@ class Task(ABC):
     ) -> Callable[[np.ndarray], float]:
         own, other = (self.resampled(each, labels) for each in (outputs, rival))
         return lambda rows: self.metric.sign * (own(rows) - other(rows))
-
-
-class LinearTask(Task):
-    """A task whose head is one linear layer on pooled features. An image's outputs are that layer's."""
-
-    shift: np.ndarray | None = None
-    """Added to the outputs in the loss alone, which moves the head's decisions to where the metric wants them."""
-
-    def prediction_columns(self, outputs: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
-        """Turn a saved model's outputs into the columns that `predict` writes, as lists or Arrow arrays."""
-        return {"label": self.decode(outputs, names)}
-
-    @abstractmethod
-    def loss(self, outputs: Any, labels: Any) -> Any:
-        """Give each image's training loss. All three are torch tensors."""
-
-    @abstractmethod
-    def fit_linear(
-        self, features: np.ndarray, labels: np.ndarray, inverse_penalties: Sequence[float]
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the weight and the bias of a linear model for each penalty."""
-
-    def fit_head(
-        self,
-        features: np.ndarray,
-        labels: np.ndarray,
-        validation: np.ndarray,
-        validation_labels: np.ndarray,
-        joins_validation: bool = False,
-    ) -> Head:
-        """Fit a head to frozen features, at the penalty that does best on the validation rows.
-
-        If it `joins_validation`, it is then fitted to those rows too.
-        """
-        blank, penalties = Head.untrained(features, 0), [each / features.shape[1] for each in INVERSE_PENALTIES]
-        features, held_out = blank.standardise(features), blank.standardise(validation)
-
-        def head_of(weight: np.ndarray, bias: np.ndarray, factor: float) -> Head:
-            return blank._replace(
-                weight=factor * weight, bias=factor * bias - (0 if self.shift is None else self.shift)
-            )
-
-        with ignoring_warnings("sklearn"):  # a fit that has not quite converged serves as well
-            fits = list(self.fit_linear(features, labels, penalties))
-            factors = [self.sharpening(held_out @ weight.T + bias, validation_labels) for weight, bias in fits]
-            heads = [head_of(*fit, factor) for fit, factor in zip(fits, factors, strict=True)]
-            best = int(np.argmin([self.risk(head.outputs(validation), validation_labels).value for head in heads]))
-            if not joins_validation:
-                return heads[best]
-            joined = np.concatenate([features, held_out]), np.concatenate([labels, validation_labels])
-            [fit] = self.fit_linear(*joined, [penalties[best]])
-        return head_of(*fit, factors[best])
-
-    def sharpening(self, outputs: np.ndarray, labels: np.ndarray) -> float:
-        """Give the factor by which outputs are best multiplied, where that changes no prediction."""
-        return 1
-
-    def shifted(self, outputs: Any) -> Any:
-        """Add the `shift` to a torch tensor of outputs."""
-        return outputs if self.shift is None else outputs + outputs.new_tensor(self.shift)

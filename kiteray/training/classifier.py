@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from kiteray.models.backbone import Backbone, run_to_cut
 from kiteray.tasks import CLASSIFICATION
-from kiteray.tasks.base import Head, LinearTask
+from kiteray.tasks.base import Head
+from kiteray.tasks.linear import LinearTask
 from kiteray.training.augmentation import augment
 from kiteray.training.recipes import Recipe
 from kiteray.training.schedules import Schedule, TrainState

@@ -15,36 +15,33 @@ from kiteray.models.forward.feature_maps import MapLayer, feature_maps
 from kiteray.results.verification import DENSE_FORMAT
 from kiteray.tasks.base import MapHead
 from kiteray.tasks.dense.head import DenseHead, Window
-from kiteray.tasks.detection.head import BoxHead
-from kiteray.tasks.segmentation.head import MaskHead
+from kiteray.tasks.dense.task import DenseTask
 from kiteray.training.augmentation import LEAST_AREA, generator_for, in_groups, random_crops, resample
 from kiteray.training.recipes import Recipe
 from kiteray.training.schedules import Schedule, TrainState
 from kiteray.training.task_model import TaskModel
 
-HEADS: dict[str, type[DenseHead]] = {"semantic-fpn": MaskHead, "fcos": BoxHead}
-"""By the name that a task gives as its `head`."""
 HEAD_RATE = 2e-3
 CROPPED_SHARE = 0.6  # of the pictures, at the full rate
 
 
 class DenseModel(TaskModel):
-    """A network, as far as its deepest map, and the head that is named `head`."""
+    """A network, as far as its deepest map, and its task's head."""
 
     head: DenseHead
 
-    def __init__(self, backbone: Backbone, layers: Sequence[MapLayer], head: str, classes: int) -> None:
+    def __init__(self, backbone: Backbone, layers: Sequence[MapLayer], task: DenseTask, classes: int) -> None:
         super().__init__(backbone)
         self._backbone, self._layers = backbone, layers
         with torch.random.fork_rng(devices=[]):  # layers draw their first weights from the global generator
             torch.default_generator.manual_seed(0)
-            self.head = HEADS[head]([each.channels for each in layers], classes, self.preprocessing.geometry.size)
+            self.head = task.head_class()([each.channels for each in layers], classes, self.preprocessing.geometry.size)
         self.eval()
 
     @classmethod
     def before_training(cls, backbone: Backbone, state: TrainState) -> Self:
-        assert isinstance(state.head, MapHead)
-        model = cls(backbone, state.info.maps, state.task.head, state.head.classes)
+        assert isinstance(state.head, MapHead) and isinstance(state.task, DenseTask)
+        model = cls(backbone, state.info.maps, state.task, state.head.classes)
         if state.head.weights:
             model.head.load_state_dict(safetensors.torch.load(state.head.weights))
         return model

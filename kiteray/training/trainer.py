@@ -24,7 +24,7 @@ from kiteray.models.forward.optimize import use_layout
 from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import Network
 from kiteray.training.classifier import Classifier
-from kiteray.training.dense_model import HEADS, DenseModel
+from kiteray.training.dense_model import DenseModel
 from kiteray.training.feeding import fetch_ahead
 from kiteray.training.frozen_maps import STANDARDISING_IMAGES, fit_standardisers, train_head
 from kiteray.training.norms import live_statistics, recompute_statistics, unfreeze_batch_norms
@@ -36,8 +36,6 @@ from kiteray.training.task_model import TaskModel
 LEAST_LIVE_BATCH = 8  # the statistics of fewer images are too noisy to train on
 STATISTICS_BATCHES = 8
 STEPS_BETWEEN_WAITS, STEPS_BETWEEN_MEANS = 8, 4
-MODELS: dict[str, type[TaskModel]] = {"linear": Classifier, **dict.fromkeys(HEADS, DenseModel)}
-"""By the name that a task gives as its `head`."""
 
 Result = TypeVar("Result")
 
@@ -48,7 +46,8 @@ class Trainer:
     def __init__(self, source: ModelSource, state: TrainState, device: str, crashes: int = 0) -> None:
         """`crashes` counts the workers that died of this work."""
         self._state, self._device = state, device
-        self._model = model = MODELS[state.task.head].before_training(open_backbone(source, Network(state.info)), state)
+        kind: type[TaskModel] = Classifier if state.task.has_linear_head else DenseModel
+        self._model = model = kind.before_training(open_backbone(source, Network(state.info)), state)
         self._norms = unfreeze_batch_norms(model.net)
         self._saved = safetensors.torch.load(state.checkpoint) if state.checkpoint else {}
         model.load_state_dict(self._saved, strict=False)

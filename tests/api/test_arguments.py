@@ -62,11 +62,11 @@ class Prepared(Exception):
     ],
 )
 def test_only_what_is_given_overrides_defaults_and_presets(name, required, keywords, expected, monkeypatch):
-    def prepare(target, models, observer, settings, drawer=None):
-        raise Prepared(RankSettings.of(settings).model_dump(include=set(expected)))
+    def open_inputs(target, models, settings):
+        raise Prepared(settings.model_dump(include=set(expected)))
 
-    monkeypatch.setattr("kiteray.api.rank.rank_target", prepare)
-    monkeypatch.setattr("kiteray.api.submit.prepare", prepare)
+    monkeypatch.setattr("kiteray.pipeline.flow.open_inputs", open_inputs)
+    monkeypatch.setattr("kiteray.api.submit.open_inputs", open_inputs)
     with pytest.raises(Prepared) as raised:
         getattr(kiteray, name)("data", **required, **keywords)
     assert raised.value.args == (expected,)
@@ -80,7 +80,7 @@ def damaged(shapes, tmp_path):
 
 
 def test_without_an_observer_the_plan_and_warnings_are_logged(damaged, monkeypatch, caplog):
-    monkeypatch.setattr("kiteray.pipeline.ranking.execute", lambda request, observer: None)
+    monkeypatch.setattr("kiteray.pipeline.flow.execute", lambda request, observer: None)
     with caplog.at_level(logging.INFO, "kiteray"):
         kiteray.rank(damaged, observer=kiteray.Observer())
         assert not caplog.records

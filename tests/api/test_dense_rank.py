@@ -9,7 +9,7 @@ import factories
 import kiteray
 from box_pairs import make_box_pairs
 from kiteray.jobs.bundle import pack, unpack
-from kiteray.pipeline.ranking import prepare
+from prepared import request_for
 from samples import QUICK, values_of
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -56,7 +56,7 @@ def test_a_race_drops_a_loser_and_limits_apply(tmp_path, monkeypatch):
 
 @every_task
 def test_a_submitted_ranking_arrives_as_it_left(tmp_path, task):
-    sent = prepare(make_box_pairs(tmp_path / "data", task), MODEL, kiteray.Observer(), {})
+    sent = request_for("rank", make_box_pairs(tmp_path / "data", task), MODEL)
     arrived = unpack(pack(sent, tmp_path), tmp_path)
     assert (arrived.samples[0].key, arrived.drawn_labels) == (sent.samples[0].key, sent.drawn_labels)
     assert (arrived.settings.task, arrived.settings.squash) == (task, True)

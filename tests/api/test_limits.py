@@ -10,6 +10,7 @@ import kiteray
 from kiteray.models.catalogue.licences import why_not_commercial
 from kiteray.ranking.ordering import _falling
 from kiteray.ranking.trade_off import trade_off
+from kiteray.report.recommendation import alternatives_in_words
 from kiteray.results.ranking import Row
 
 HERE = {"resolution": 32, "scores": "probe", "address": "in-process"}
@@ -73,12 +74,12 @@ def test_the_trade_off_names_the_smallest_and_the_fastest_of_the_tied():
         )
 
     rows = [row("best", 80e6, 90), row("small", 5e6, 40), row("fast", 11e6, 30), row("loser", 1e6, 1)]
-    found, sentence = trade_off(rows[:3], rows)
-    assert (found.smallest, found.fastest) == ("small", "fast")
-    assert sentence == (
+    found = trade_off(rows[:3], rows)
+    assert (found.smallest.name, found.fastest.name) == ("small", "fast")
+    assert alternatives_in_words(found) == (
         "Of these, small is the smallest (5.0M parameters against 80.0M), and fast is the fastest (3.0 times as fast)."
     )
-    assert trade_off(rows[:1], rows)[1] == ""
+    assert alternatives_in_words(trade_off(rows[:1], rows)) == ""
 
 
 def test_no_row_has_a_higher_chance_than_one_above_it():

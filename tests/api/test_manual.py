@@ -50,7 +50,7 @@ def run_examples(page, more=None):
 def test_the_examples_run(shapes, tiny_cnn, tiny_vit, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(ZOOS, "default", (tiny_cnn, tiny_vit))
-    monkeypatch.setattr("kiteray.pipeline.selecting.LARGER_DEFAULTS", ())
+    monkeypatch.setattr("kiteray.pipeline.flow.LARGER_DEFAULTS", ())
     for name in ("data", "a"):
         shutil.copytree(shapes, name)
     make_shapes(tmp_path / "b", range(20, 36))
@@ -70,7 +70,7 @@ def test_the_examples_run(shapes, tiny_cnn, tiny_vit, tmp_path, monkeypatch):
 def test_the_examples_with_masks_and_boxes_run(tiny_cnn, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(ZOOS, "default", (tiny_cnn,))
-    monkeypatch.setattr("kiteray.pipeline.selecting.LARGER_DEFAULTS", ())
+    monkeypatch.setattr("kiteray.pipeline.flow.LARGER_DEFAULTS", ())
     make_boxes(tmp_path / "pieces", 24)
     shutil.copytree(make_masks(tmp_path / "cells", 24) / "images", "new")
     shutil.copy("new/0.png", "image.jpg")

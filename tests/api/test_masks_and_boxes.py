@@ -16,9 +16,9 @@ from typer.testing import CliRunner
 import kiteray
 from kiteray import InputError, ModelError
 from kiteray.jobs.holdout_json import holdout_from, holdout_json
-from kiteray.pipeline.selecting import prepare_selection
 from kiteray.tasks.detection.box_metrics import CORNERS
 from kiteray_cli.main import app
+from prepared import request_for
 from scenes import OBJECTS, make_boxes, make_masks, scene
 
 SMALL = {"resolution": 48, "precision": "fp32", "address": "in-process"}
@@ -130,7 +130,7 @@ def test_a_winner_has_its_own_format_is_refused_without_its_head_and_can_be_rank
 
 @pytest.mark.parametrize("kind", ["masks", "boxes"])
 def test_a_holdout_reaches_a_job_with_its_labels(runs, kind, tiny_cnn, tmp_path):
-    sent = prepare_selection(runs[kind].target.source, tiny_cnn, kiteray.Observer(), SMALL).holdout
+    sent = request_for("select", runs[kind].target.source, tiny_cnn, **SMALL).holdout
     for image, data in (file for part in sent.parts for file in part.files.items()):
         (tmp_path / image).write_bytes(data)
     received = holdout_from(json.loads(json.dumps(holdout_json(sent))), sent.summary, None, tmp_path)

@@ -14,7 +14,6 @@ import factories
 import kiteray
 from kiteray.execution.ray.ray_executor import RayExecutor
 from kiteray.progress import Observer
-from kiteray.ranking.recommendation import recommend
 from kiteray.scores import cost
 from kiteray.scores.table import DEFAULT_SCORES, SCORES
 from kiteray.text import chance
@@ -349,12 +348,11 @@ def test_no_model_is_recommended_where_the_labels_cannot_be_learnt():
 def test_the_advice_agrees_with_the_table_and_suggests_only_what_can_be_run(shapes, tiny_cnn, tiny_vit):
     ranking = rank(shapes, [tiny_cnn, tiny_vit], scores="ta")
 
-    def advice(**changes):
-        return recommend(ranking.ranking, "ta", "", "ID", ranking.target.model_copy(update=changes), 0)
-
-    assert advice().startswith(f"Take {ranking.best}:") and chance(ranking.ranking[0].p_best) in advice()
-    assert advice().endswith("run `kiteray verify ID`.")
-    assert advice(in_memory=True).endswith("run `kiteray.verify('ID', target=...)`.")
+    advice = ranking.recommendation
+    assert advice.startswith(f"Take {ranking.best}:") and chance(ranking.ranking[0].p_best) in advice
+    assert str(ranking).endswith(f"\n  kiteray verify {ranking.run_id}")
+    ranking.target.in_memory = True
+    assert str(ranking).endswith(f"\n  kiteray.verify({ranking.run_id!r}, target=...)")
 
 
 def test_scoring_in_pieces_gives_the_same_scores_and_counts_as_progress(shapes, tiny_cnn, home, monkeypatch):

@@ -61,7 +61,7 @@ def prepared(engine, shapes, tiny_cnn, tiny_vit, tmp_path_factory):
         patch.chdir(folder)
         patch.setenv("KITERAY_HOME", str(folder / "home"))
         patch.setitem(ZOOS, "default", (tiny_cnn, tiny_vit))
-        patch.setattr("kiteray.pipeline.selecting.LARGER_DEFAULTS", ())
+        patch.setattr("kiteray.pipeline.flow.LARGER_DEFAULTS", ())
         kiteray.verify(
             kiteray.rank("./data", scores="probe", resolution=64), method="linear", save="winner.safetensors"
         )

@@ -16,9 +16,9 @@ from typer.testing import CliRunner
 import factories
 import kiteray
 from kiteray.models.catalogue.zoos import ZOOS
-from kiteray.pipeline.selecting import prepare_selection
 from kiteray.store.checkpoints import Checkpoints
 from kiteray_cli.main import app
+from prepared import request_for
 from samples import Timekeeper, make_shapes, rows_of
 
 SMALL = {"resolution": 32, "precision": "fp32", "address": "in-process", "epochs": 5}
@@ -71,8 +71,8 @@ def test_one_command_scores_trains_tests_saves_and_stores(data, tiny_cnn, tiny_v
 
 
 def test_the_test_images_have_no_say_in_the_shortlist(data, tiny_cnn):
-    request = prepare_selection(data, tiny_cnn, kiteray.Observer(), {"probe_size": "all"})
-    [sample], holdout = request.ranking.samples, request.holdout
+    request = request_for("select", data, tiny_cnn, probe_size="all")
+    [sample], holdout = request.samples, request.holdout
     assert set(sample.digests) == {*holdout.training.entries, *holdout.validation.entries} and len(holdout.test) == 18
 
 
@@ -108,7 +108,7 @@ def test_a_larger_budget_goes_on_from_a_shorter_runs_trials_on_the_same_splits(d
 def test_the_best_model_so_far_is_saved_whatever_ends_the_run(data, tiny_cnn, tmp_path, monkeypatch, cause):
     own, file = shutil.copytree(data, tmp_path / "data"), tmp_path / "best.safetensors"
     monkeypatch.setattr("kiteray.pipeline.image_readers.MOST_READ_BY_THE_DRIVER", 0)  # images then stay where they are
-    test = prepare_selection(own, tiny_cnn, kiteray.Observer(), {}).holdout.test
+    test = request_for("select", own, tiny_cnn).holdout.test
 
     def fail(*_):
         raise InterruptedError if cause == "interrupt" else OSError(errno.ENOSPC, "No space left on device")
@@ -244,7 +244,7 @@ def test_a_later_training_tells_of_a_better_winner_and_of_a_replaced_file(data, 
     file = tmp_path / "best.safetensors"
     run = kiteray.select(data, models, method="linear", save=file, **SMALL)
     later = kiteray.verify(run.run_id, models={"blind": models["blind"]}, method="linear", address="in-process")
-    assert "did better: module:normed gets" in later.verdict and "To ship module:blind," in later.verdict
+    assert "did better: module:normed gets" in later.verdict and "Take module:blind," in later.verdict
     assert f"An earlier training saved module:normed as {file}" in " ".join(str(kiteray.load_run(run.run_id)).split())
     first, second = (kiteray.select(data, tiny_cnn, method="linear", save=file, **SMALL).run_id for _ in range(2))
     shown = [" ".join(CliRunner().invoke(app, ["runs", "show", each]).stderr.split()) for each in (first, second)]
@@ -273,5 +273,5 @@ def test_larger_models_join_the_default_ones_when_there_is_time(
     data, tiny_cnn, tiny_vit, monkeypatch, budget, zoo, models
 ):
     monkeypatch.setitem(ZOOS, "default", (tiny_cnn,))
-    monkeypatch.setattr("kiteray.pipeline.selecting.LARGER_DEFAULTS", (tiny_vit,))
+    monkeypatch.setattr("kiteray.pipeline.flow.LARGER_DEFAULTS", (tiny_vit,))
     assert len(kiteray.select(data, zoo=zoo, budget=budget, method="linear", device="cpu", **SMALL).ranking) == models

@@ -5,7 +5,7 @@ import pytest
 import kiteray
 from downloads import MASK, files, rows, write
 from kiteray.jobs.bundle import pack, unpack
-from kiteray.pipeline.ranking import prepare
+from prepared import request_for
 
 MODEL, ENGINE = "python:factories:small", {"address": "in-process"}
 SOURCE = "the column animal of truth.csv"
@@ -57,7 +57,7 @@ def test_layers_and_embed_say_it(given, tmp_path):
 
 
 def test_a_submitted_run_needs_its_sheet_no_more(given, tmp_path):
-    request = prepare(given["target"], "timm:resnet18.a1_in1k", kiteray.Observer(), {"labels": given["labels"]})
+    request = request_for("rank", given["target"], "timm:resnet18.a1_in1k", labels=given["labels"])
     for name in ("sent", "received"):
         (tmp_path / name).mkdir()
     pieces = pack(request, tmp_path / "sent")

@@ -128,7 +128,7 @@ def test_a_driver_whose_node_has_its_files_touches_no_image_and_no_feature(
     with kiteray.session():
         monkeypatch.setenv("KITERAY_HOME", str(tmp_path / "first"))
         with monkeypatch.context() as patch:
-            for method in ("target.Target.read", "image_files.Span.read"):
+            for method in ("target.Target.read", "images.image_files.Span.read"):
                 patch.delattr(f"kiteray.data.{method}")
             for method in ("StoredRows.read", "FeatureTable.write"):
                 patch.delattr(f"kiteray.store.features.{method}")

@@ -14,7 +14,7 @@ from kiteray.execution.ray import actor_pool
 from kiteray.execution.ray.actor import Card, ModelActor
 from kiteray.execution.ray.patches import ray
 from kiteray.execution.ray.runtime import connected
-from kiteray.execution.ray.scheduler import Work
+from kiteray.execution.ray.scheduler import WorkKind
 from kiteray.execution.session import Session
 from kiteray.models.catalogue.names import module_source
 from kiteray.models.info import Network
@@ -61,9 +61,11 @@ def test_tasks_and_downloads_go_on_while_every_actor_is_busy_and_small_models_ge
         executor, scheduler = engine.executor, session._pool.scheduler
         assert str(executor.layout) == "CUDA, 2 actors with 0.5 GPU and 4 cores each"
         runs = asyncio.gather(*map(partial(engine.features, outputs=["features"], files=FILES), sources, networks))
-        await until(lambda: scheduler.backlog(Work.SMALL_NETWORK) == 12 - 4)
+        await until(lambda: scheduler.backlog(WorkKind.SMALL_NETWORK) == 12 - 4)
         cards = [slot.actor for slot in scheduler.all if slot.actor]
-        assert len(cards) == 4 and not scheduler.free(Work.SMALL_NETWORK) and len(scheduler.free(Work.TASK)) == 4
+        assert (
+            len(cards) == 4 and not scheduler.free(WorkKind.SMALL_NETWORK) and len(scheduler.free(WorkKind.TASK)) == 4
+        )
 
         assert await executor.compute(ray.get_gpu_ids) == []
         await executor.download("weights", (tmp_path / "weights").touch)
@@ -85,12 +87,12 @@ def test_pixels_are_decoded_while_the_actors_are_held_and_forwarded_while_the_cp
         engine, source = Engine(session, SETTINGS, Observer()), module_source(factories.small(), "small")
         network, scheduler = Network(await engine.info(source)), session._pool.scheduler
         actors_go, workers_go = asyncio.Event(), asyncio.Event()
-        held = [asyncio.create_task(hold(scheduler, Work.DESCRIBING, actors_go)) for _ in range(20)]
-        await until(lambda: not scheduler.free(Work.DESCRIBING))
+        held = [asyncio.create_task(hold(scheduler, WorkKind.DESCRIBING, actors_go)) for _ in range(20)]
+        await until(lambda: not scheduler.free(WorkKind.DESCRIBING))
         stored = asyncio.create_task(engine.store(source, network, ["features"], FILES))
-        await until(lambda: scheduler.backlog(Work.SMALL_NETWORK))  # it asks for an actor once it has its pixels
-        held += [asyncio.create_task(hold(scheduler, Work.TASK, workers_go)) for _ in range(20)]
-        await until(lambda: not scheduler.free(Work.TASK))
+        await until(lambda: scheduler.backlog(WorkKind.SMALL_NETWORK))  # it asks for an actor once it has its pixels
+        held += [asyncio.create_task(hold(scheduler, WorkKind.TASK, workers_go)) for _ in range(20)]
+        await until(lambda: not scheduler.free(WorkKind.TASK))
         actors_go.set()
         rows = (await stored)["features"].read(list(FILES))
         workers_go.set()

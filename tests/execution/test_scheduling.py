@@ -9,7 +9,7 @@ import pytest
 from kiteray.data.images.preprocessing import Geometry
 from kiteray.execution.actor_layout import plan_layout
 from kiteray.execution.ray.actor_pool import SHARED_WORK
-from kiteray.execution.ray.scheduler import Affinity, Scheduler, Slot, Work
+from kiteray.execution.ray.scheduler import Affinity, Scheduler, Slot, WorkKind
 from kiteray.execution.ray.shared_pixels import ReadAhead
 from kiteray.execution.room import Room
 from kiteray.execution.session import Session
@@ -79,7 +79,7 @@ def history(scheduler, networks, **gflops):
 
         async def work(network):
             async with pool.hold(
-                Affinity(network, gflops.get(network, 1), network.lower()) if network else Work.TASK
+                Affinity(network, gflops.get(network, 1), network.lower()) if network else WorkKind.TASK
             ) as slot:
                 ran.setdefault(slot, []).append(network)
                 await asyncio.sleep(0)
@@ -119,8 +119,8 @@ def test_a_large_network_and_training_wait_for_an_actor_with_a_reserved_share():
                 return slot.actor
 
         scheduler.add(sharer)
-        waiting = asyncio.gather(actor_for(Affinity("large", 99)), actor_for(Work.TRAINING))
-        first = await actor_for(Affinity("small", 1, kind=Work.SMALL_NETWORK))
+        waiting = asyncio.gather(actor_for(Affinity("large", 99)), actor_for(WorkKind.TRAINING))
+        first = await actor_for(Affinity("small", 1, kind=WorkKind.SMALL_NETWORK))
         scheduler.add(reserved)
         return [first, *await waiting]
 

@@ -19,6 +19,7 @@ from kiteray.models.devices import copy_stream, open_gpu
 from kiteray.models.info import InputConfig, Network, Twin
 from kiteray.tasks import CLASSIFICATION
 from kiteray.tasks.base import Head
+from kiteray.training.calls import Train
 from kiteray.training.recipes import Recipe
 from kiteray.training.schedules import Images, Schedule, Stretch, TrainState, batch_rows
 from samples import SHAPES, as_if_trained, shape_image
@@ -57,7 +58,7 @@ def trained(worker, model, recipe, precision="fp32"):
         state = TrainState(*start, step, checkpoint)
         stretch = Stretch(batch_rows(len(LABELS), 0, 16 * step, 16 * (end - step)).reshape(-1, 16))
         images = Images(np.arange(len(LABELS)), LABELS)
-        segment = worker.train(model, state, 0, "train", Schedule(recipe, seed=0), stretch, PIXELS, images, images, {})
+        segment = worker.train(model, state, 0, Train(Schedule(recipe, seed=0), stretch, images, images, {}), PIXELS)
         step, checkpoint = end, segment.checkpoint
     return segment.outputs
 

@@ -1,9 +1,8 @@
 """A submitted selection's bundle, and how its result is told from the ranking that it stores first."""
 
-import io
 import json
-import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,19 +13,13 @@ from downloads import files, rows, write
 from kiteray.api.runs import look_up, stored_runs
 from kiteray.jobs.bundle import pack, unpack
 from kiteray.jobs.winner_transfer import SavedWinner, fetch_winner
-from kiteray.pipeline.ranking import prepare
-from kiteray.pipeline.selecting import prepare_selection
 from kiteray.store.job_records import JobRecord, JobRecords
 from kiteray.store.runs import Records
 from kiteray_cli.main import app
+from prepared import request_for
 
 MODEL, MANY = "timm:resnet18.a1_in1k", range(60)
 UNUSED = "not an address"
-
-
-def manifest_of(pieces):
-    with tarfile.open(fileobj=io.BytesIO((pieces[0] / "part").read_bytes())) as archive:
-        return json.load(archive.extractfile("manifest.json"))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +33,7 @@ def manifest_of(pieces):
 def test_a_holdout_arrives_as_it_left(tmp_path, label, settings):
     sheet = rows("id,label,site", f"{{n}}.png,{label},s{{n}}", MANY)
     data = write(tmp_path / "data", files("{n}.png", MANY), {"labels.csv": sheet})
-    sent = prepare_selection(data, MODEL, kiteray.Observer(), settings | {"probe_size": 12})
+    sent = request_for("select", data, MODEL, **settings | {"probe_size": 12})
     pieces = pack(sent, tmp_path)
     contents = [list(part.files.items()) for part in sent.holdout.parts]
     data.rename(tmp_path / "gone")
@@ -55,20 +48,30 @@ def test_a_holdout_arrives_as_it_left(tmp_path, label, settings):
     assert ("epochs" in got.settings.model_fields_set) == ("epochs" in settings)
 
 
-def test_a_released_cluster_can_take_a_ranking_but_no_selection(shapes, tmp_path):
-    """Releases run format 1 alone, and refuse any setting that they do not know."""
-    manifests = []
-    for make in (prepare, prepare_selection):
-        (folder := tmp_path / make.__name__).mkdir()
-        manifests.append(manifest_of(pack(make(shapes, MODEL, kiteray.Observer(), {}), folder)))
-    assert [manifest["format"] for manifest in manifests] == [1, 2]
-    assert manifests[0]["settings"].keys() <= {"address", "scores", "sort_by", "source_images"}
+def test_a_cluster_of_another_version_says_so(shapes, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("kiteray.jobs.bundle.VERSION", "9.9")
+        pieces = pack(request_for("rank", shapes, MODEL), tmp_path)
+    with pytest.raises(
+        kiteray.InputError, match=r"submitted by kiteray 9\.9, and the cluster has .* one version on both"
+    ):
+        unpack(pieces, tmp_path)
+
+
+def test_a_cluster_that_lacks_this_version_says_so(monkeypatch):
+    client = SimpleNamespace(
+        status=lambda _: ("failed", "exit code 1"), logs=lambda _: "python: No module named kiteray.jobs.__main__"
+    )
+    monkeypatch.setattr("kiteray.jobs.tracking.JobClient", lambda _: client)
+    JobRecords().put(JobRecord(run_id="20260101-000000-aaaaaa", created="", target="data", dashboard=UNUSED))
+    with pytest.raises(kiteray.KiterayError, match="another version than this one"):
+        kiteray.load_run("aaaaaa")
 
 
 def test_a_holdout_past_the_limit_is_refused(shapes, tmp_path, monkeypatch):
     monkeypatch.setattr("kiteray.jobs.bundle.MOST_HOLDOUT_BYTES", 1000)
     with pytest.raises(kiteray.InputError, match="smaller --max-images"):
-        pack(prepare_selection(shapes, MODEL, kiteray.Observer(), {}), tmp_path)
+        pack(request_for("select", shapes, MODEL), tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_a_stage_with_as_many_channels_as_rows_is_pooled_over_its_positions():
     info = describe(source, InputConfig(64, precision="fp32"), "cpu")
     cut = load_model(swin, 2, layer="layers.0", resolution=64)
     maps = swin.layers[0](swin.patch_embed(cut.normalise(pixels)))
-    assert maps.shape == (2, 16, 16, 16) and "cut:layers.0" in info.traced_outputs
+    assert maps.shape == (2, 16, 16, 16)
     found = open_network(source, Network(info), "cpu")(pixels.numpy(), ["cut:layers.0"])["cut:layers.0"]
     for features in (torch.tensor(found), cut.features(cut.normalise(pixels))):
         torch.testing.assert_close(features, maps.mean((1, 2)), atol=1e-4, rtol=1e-4)

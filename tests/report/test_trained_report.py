@@ -1,7 +1,9 @@
 """The report of a run that has a trained winner."""
 
 import re
+import shlex
 import shutil
+from html import unescape
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,6 @@ import factories
 import kiteray
 from browser import chromium
 from kiteray.report.mistakes import confusion_matrix
-from kiteray.report.snippets import export_call
 from pages import cells_in, drawings_of, text_in
 from samples import SHAPES, make_shapes, rows_of
 
@@ -50,8 +51,10 @@ def crowded(tmp_path_factory, tiny_cnn):
 def test_the_winner_leads_and_the_tables_agree_with_the_advice(crowded):
     run, page, _ = crowded
     trained = run.verification
-    command = export_call(trained.saved)
-    assert text_in(page, "advice") == run.advice.replace(f"`{command}`", command) and page.count("Take ") == 1
+    assert text_in(page, "advice") == run.advice and page.count("Take ") == 1
+    commands = [shlex.split(unescape(each)) for each in re.findall('class="step">.*<code>(.*)</code>', page)]
+    assert commands[0] == ["kiteray", "export", trained.saved, "--output", "model.onnx"]
+    assert all(command[:3] == ["kiteray", "verify", run.run_id] and len(command) == 5 for command in commands[1:])
     assert text_in(page, "load") == trained.usage and page.index('id="load"') < page.index("<h2>")
     first = cells_in(page, "results")[0]
     assert first[0].startswith(trained.best) and first[7].split()[0] in text_in(page, "advice")

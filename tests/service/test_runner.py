@@ -45,7 +45,7 @@ def test_actors_are_freed_when_a_run_stops_before_its_cancel_has_returned(config
 
     monkeypatch.setattr(job_runner, "Session", Watched)
     monkeypatch.setattr(job_runner, "execute", lambda *_: run_in_session(endless))
-    queue = job_runner.Runner(config)
+    queue = job_runner.JobRunner(config)
     job = accepted(queue)
     assert started.wait(60), job.error
     queue.cancel(job)
@@ -54,7 +54,7 @@ def test_actors_are_freed_when_a_run_stops_before_its_cancel_has_returned(config
 
 @pytest.mark.parametrize("step", ["open_inputs", "draw_request", "execute"])
 def test_a_cancel_before_the_work_has_begun_leaves_the_runner_working(config, step, monkeypatch):
-    real = getattr(runner, step)
+    real = getattr(job_runner, step)
 
     async def first_report(observer):
         observer.progress("Loading", 0, 1)
@@ -63,8 +63,8 @@ def test_a_cancel_before_the_work_has_begun_leaves_the_runner_working(config, st
         queue.cancel(queue.current.job)
         return run_in_session(lambda _: first_report(arguments[1])) if step == "execute" else real(*arguments)
 
-    monkeypatch.setattr(runner, step, cancelled_first)
-    queue = job_runner.Runner(config)
+    monkeypatch.setattr(job_runner, step, cancelled_first)
+    queue = job_runner.JobRunner(config)
     assert ended(accepted(queue)).status == "cancelled"
     assert "no longer on" in ended(accepted(queue, models=["timm:other"])).error
 
@@ -75,8 +75,8 @@ def test_an_unexpected_error_is_logged_and_not_shown(config, monkeypatch, caplog
 
     monkeypatch.setattr(job_runner, "execute", broken)
     monkeypatch.setattr(job_runner.log, "handlers", [caplog.handler])
-    assert "unexpected error" in ended(accepted(job_runner.Runner(config))).error and "on fire" in caplog.text
+    assert "unexpected error" in ended(accepted(job_runner.JobRunner(config))).error and "on fire" in caplog.text
 
 
 def test_a_stored_job_past_the_limit_on_work_fails_and_does_not_start(config):
-    assert "limit is 1,000,000" in ended(accepted(job_runner.Runner(config), seeds=100, twins=100)).error
+    assert "limit is 1,000,000" in ended(accepted(job_runner.JobRunner(config), seeds=100, twins=100)).error

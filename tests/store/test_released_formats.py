@@ -9,7 +9,7 @@ import pytest
 import factories
 import kiteray
 from kiteray.results.diagnostics import stored_diagnostics
-from kiteray.scores.thresholds import Regression
+from kiteray.scores.thresholds import ThresholdRegression
 from kiteray.store.embeddings import read_recipe
 from kiteray.store.features import FeatureTable
 from kiteray.store.job_records import JobRecords
@@ -67,7 +67,7 @@ def test_a_feature_table(stored):
 
 
 def test_users_own_files(stored):
-    assert Regression.load(stored / "fit.json") == Regression((0.06, -0.8), (-0.07, 0.9))
+    assert ThresholdRegression.load(stored / "fit.json") == ThresholdRegression((0.06, -0.8), (-0.07, 0.9))
     assert len(read_recipe(stored / "embedding.parquet").statistics.kept) == 8 + 16
     assert kiteray.load_classifier(stored / "winner.safetensors", factories.small()).classes[0] == "circle"
 

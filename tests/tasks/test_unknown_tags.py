@@ -10,13 +10,13 @@ from torch.nn import functional
 import kiteray
 from downloads import files, write
 from kiteray.jobs.bundle import pack, unpack
-from kiteray.pipeline.selecting import prepare_selection
 from kiteray.report.mistakes import wrong_tags
 from kiteray.scores.inputs import Options, ScoreInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.ridge import probe, probe_accuracy, probe_of_guessing
 from kiteray.tasks import MULTI_LABEL
 from kiteray.tasks.base import Encoding
+from prepared import request_for
 
 GENERATOR = np.random.default_rng(0)
 FEATURES = GENERATOR.normal(size=(600, 6))
@@ -84,7 +84,7 @@ def findings(tmp_path):
 
 
 def test_a_job_carries_them(findings, tmp_path):
-    sent = prepare_selection(findings, "timm:resnet18", kiteray.Observer(), {})
+    sent = request_for("select", findings, "timm:resnet18")
     got = unpack(pack(sent, tmp_path), tmp_path)
     for own, other in zip(got.holdout.parts, sent.holdout.parts, strict=True):
         assert np.isnan(own.labels).any() and own.key == other.key

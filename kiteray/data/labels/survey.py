@@ -51,7 +51,7 @@ NUMBERED_LISTS = ("image_class_labels.txt", "train_test_split.txt")
 
 
 @dataclass
-class Problem:
+class UnreadableSheet:
     """A sheet that seems to name the images, but cannot be read."""
 
     path: str
@@ -136,8 +136,8 @@ class Survey:
         return [each for each in self._examined if isinstance(each, Sheet)]
 
     @property
-    def problems(self) -> list[Problem]:
-        return [each for each in self._examined if isinstance(each, Problem)]
+    def problems(self) -> list[UnreadableSheet]:
+        return [each for each in self._examined if isinstance(each, UnreadableSheet)]
 
     @property
     def unjoined(self) -> list[Table]:
@@ -172,16 +172,16 @@ class Survey:
         )
 
     @cached_property
-    def _examined(self) -> list[Sheet | Problem | Table]:
+    def _examined(self) -> list[Sheet | UnreadableSheet | Table]:
         contents = self.tree.read([path for path in self.documents if not path.lower().endswith(".xml")])
         found = {path: self._examine(path, data) for path, data in contents if isinstance(data, bytes)}
         return [each for path in sorted(found) if (each := found[path])]
 
-    def _examine(self, path: str, data: bytes) -> Sheet | Problem | Table | None:
+    def _examine(self, path: str, data: bytes) -> Sheet | UnreadableSheet | Table | None:
         try:
             data = unpack(path, data)
         except InputError as error:
-            return Problem(path, error)
+            return UnreadableSheet(path, error)
         if dense_format(unpacked_name(path), data):
             return None
         is_text = not path.lower().endswith((".xlsx", ".parquet", *NUMBERED_LISTS))
@@ -193,7 +193,7 @@ class Survey:
             sheet = self.read_sheet(path, data)
         except InputError as error:
             if mentions or (not is_text and self._may_name_images(path, data)):
-                return Problem(path, error)
+                return UnreadableSheet(path, error)
         else:
             if any(sheet.matches):
                 return sheet

@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kiteray.data.images.pixel_file import Pixels
+from kiteray.execution.executor import Result
 from kiteray.execution.ray.allocator import keep_freed_memory
 from kiteray.execution.ray.driver_files import using_files
 from kiteray.execution.ray.patches import ray
@@ -21,6 +23,7 @@ from kiteray.execution.shards import Destination, Stored
 from kiteray.execution.worker import NO_BFLOAT16, OpenSource, Worker, checkpoint_in
 from kiteray.models.heartbeat import beat
 from kiteray.store.checkpoints import Checkpoints
+from kiteray.training.calls import TrainerCall
 from kiteray.training.schedules import TrainState
 
 
@@ -65,21 +68,21 @@ class ModelActor:
     def keep_pixels(self, copy: PixelCopy, start: int, pixels: np.ndarray, in_use: list[PixelCopy]) -> None:
         self._pixels.add(copy, start, pixels, in_use)
 
-    def call(self, heartbeat: str, method: str, *arguments: Any) -> Any:
+    def call(self, heartbeat: str, method: Callable[..., Result], *arguments: Any) -> Result:
         """Call a method of the `Worker`. A failure that has broken the device is raised as a `DeviceError`."""
         worker = self._worker
         from kiteray.models.devices import try_device
 
         with posting_heartbeat(heartbeat):
             try:
-                return getattr(worker, method)(*map(self._pixels.resolve, arguments))
+                return method(worker, *map(self._pixels.resolve, arguments))
             except Exception:
                 try_device(worker.device)  # after a CUDA fault, every kernel of the process fails
                 raise
 
     def extract(self, heartbeat: str, destination: Destination | None, *arguments: Any) -> tuple[Stored, Any]:
         """Compute a shard's features, and write them. Without a `destination` they are the second result."""
-        outputs, loaded, seconds = self.call(heartbeat, "extract", *arguments)
+        outputs, loaded, seconds = self.call(heartbeat, Worker.extract, *arguments)
         if destination is None:
             return Stored({}, loaded, seconds), outputs
         return Stored(using_files(destination.write, outputs), loaded, seconds), None
@@ -92,7 +95,9 @@ class ModelActor:
         checkpoint: Any,
         model: OpenSource,
         state: TrainState,
-        *rest: Any,
+        crashes: int,
+        call: TrainerCall[Any],
+        pixels: Pixels | PixelCopy,
     ) -> tuple[Any, bytes | None]:
         """Call `Worker.train`, with checkpoints that `store` names.
 
@@ -100,10 +105,9 @@ class ModelActor:
         """
         if store and checkpoint:
             checkpoint = using_files(store.read, checkpoint)
+        state = replace(state, checkpoint=checkpoint or state.checkpoint)
         with self._using(threads):
-            result = self.call(
-                heartbeat, "train", model, replace(state, checkpoint=checkpoint or state.checkpoint), *rest
-            )
+            result: Any = self.call(heartbeat, Worker.train, model, state, crashes, call, pixels)
         if not (new := checkpoint_in(result)):
             return result, None
         if not store:

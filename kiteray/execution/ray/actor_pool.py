@@ -7,11 +7,11 @@ from collections import Counter
 from dataclasses import replace
 
 from kiteray.errors import ClusterError, InputError, one_line
-from kiteray.execution.actor_layout import Layout, plan_layout, trials_on
+from kiteray.execution.actor_layout import ActorLayout, plan_layout, trials_on
 from kiteray.execution.ray import runtime
 from kiteray.execution.ray.actor import Card, ModelActor
 from kiteray.execution.ray.patches import ray
-from kiteray.execution.ray.scheduler import ALL_WORK, Scheduler, Slot, Work
+from kiteray.execution.ray.scheduler import ALL_WORK, Scheduler, Slot, WorkKind
 from kiteray.execution.ray.transfers import Transfers
 from kiteray.execution.ray.watchdog import SECONDS_TO_FIRST_BEAT
 from kiteray.progress import Observer
@@ -21,7 +21,7 @@ MOST_FAILED_STARTS = 3
 AUTOSCALER_ANSWERS_IN_SECONDS = 20
 NODES_ARRIVE_IN_SECONDS = 1200
 PATIENCE_SECONDS = 30
-SHARED_WORK = Work.DESCRIBING | Work.SMALL_NETWORK
+SHARED_WORK = WorkKind.DESCRIBING | WorkKind.SMALL_NETWORK
 
 RemoteActor = ray.remote(ModelActor)
 
@@ -62,8 +62,8 @@ class ActorPool:
         """The threads of a task that starts now. On a CPU worker it also uses the cores of those that rest."""
         if not slot.lender:
             return slot.threads
-        workers = sum(each.takes is Work.TASK for each in self.scheduler.all)
-        tasks = workers - len(self.scheduler.free(Work.TASK)) + self.scheduler.backlog(Work.TASK)
+        workers = sum(each.takes is WorkKind.TASK for each in self.scheduler.all)
+        tasks = workers - len(self.scheduler.free(WorkKind.TASK)) + self.scheduler.backlog(WorkKind.TASK)
         return max(1, min(slot.lender.threads, workers // max(1, tasks)))
 
     def training_threads(self, slot: Slot, alone: bool) -> int:
@@ -90,7 +90,7 @@ class ActorPool:
 
     def stop_sharing(self, lender: Slot) -> None:
         """End an actor's sharers that rest, since training needs their memory."""
-        for slot in self.scheduler.free(Work.SMALL_NETWORK):
+        for slot in self.scheduler.free(WorkKind.SMALL_NETWORK):
             if slot.lender is lender:
                 self.kill(slot)
 
@@ -145,7 +145,7 @@ class ActorPool:
 
     def _add(self, slot: Slot, card: Card | None) -> None:
         if card:
-            slot.takes = ALL_WORK & ~Work.TASK
+            slot.takes = ALL_WORK & ~WorkKind.TASK
             if self.layout.sharers(card.memory):
                 self._cards[slot] = card
         self.scheduler.add(slot)
@@ -153,7 +153,7 @@ class ActorPool:
             self._add_cpu_worker(slot)
 
     def _add_cpu_worker(self, lender: Slot) -> None:
-        self.scheduler.add(Slot(None, lender.node, takes=Work.TASK, lender=lender))
+        self.scheduler.add(Slot(None, lender.node, takes=WorkKind.TASK, lender=lender))
 
     def _lent_by(self, lender: Slot) -> list[Slot]:
         return [slot for slot in self.scheduler.all if slot.lender is lender]
@@ -167,7 +167,7 @@ class ActorPool:
         elif self.scheduler.backlog():
             self._start_actors()
 
-    def _plan(self) -> Layout:
+    def _plan(self) -> ActorLayout:
         layout = plan_layout(runtime.nodes(self._unusable_gpus), self._device, self._actors, fixed=self.embedded)
         if not layout.actors and self._device != "auto" and (self.embedded or self._unusable_gpus):
             reason = next(iter(self._unusable_gpus.values()), None)
@@ -230,7 +230,7 @@ class ActorPool:
             node.cancel()
             _kill(actor)
 
-    async def _arrives(self, node: asyncio.Future[str], layout: Layout) -> bool:
+    async def _arrives(self, node: asyncio.Future[str], layout: ActorLayout) -> bool:
         """Wait for an actor to start, or return False if it is no longer wanted. Raise if none can ever run."""
         stalled = hopeful = time.monotonic()
         warned = False

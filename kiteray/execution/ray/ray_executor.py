@@ -10,26 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from kiteray.data.images.pixel_file import PixelFile
+from kiteray.data.images.pixel_file import PixelFile, Pixels
 from kiteray.data.images.preprocessing import Geometry
 from kiteray.errors import DeviceError, KiterayError, ModelError, one_line
-from kiteray.execution.actor_layout import Layout, is_small
-from kiteray.execution.executor import Description, Executor, Result, Training
+from kiteray.execution.actor_layout import ActorLayout, is_small
+from kiteray.execution.executor import Arguments, Executor, Result
 from kiteray.execution.ray import ray_tasks
 from kiteray.execution.ray.actor_pool import ActorPool
 from kiteray.execution.ray.driver_files import FileTrouble, node_with_files, using_files
 from kiteray.execution.ray.patches import delete_value, ray
 from kiteray.execution.ray.payload import ModelPayload
-from kiteray.execution.ray.pixel_copies import PixelSender
-from kiteray.execution.ray.scheduler import Affinity, Need, Scheduler, Slot, Work
+from kiteray.execution.ray.pixel_copies import PixelCopy, PixelSender
+from kiteray.execution.ray.scheduler import Affinity, Scheduler, Slot, SlotNeed, WorkKind
 from kiteray.execution.ray.shared_pixels import Decoder, ReadAhead
 from kiteray.execution.ray.watchdog import Stalled, Watchdog
 from kiteray.execution.shards import Destination, Shard, Stored
-from kiteray.execution.worker import OpenSource
+from kiteray.execution.worker import OpenSource, Worker
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import Network
 from kiteray.settings import ExtractionSettings
 from kiteray.store.cache import Cache
+from kiteray.training.calls import TrainerCall
 from kiteray.training.schedules import Segment, TrainState
 
 TRIES = 3
@@ -61,11 +62,13 @@ class RayExecutor(Executor):
         self._node_with_files: asyncio.Task[str | None] | None = None
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> ActorLayout:
         return self._pool.layout
 
-    async def describe(self, source: ModelSource, method: Description, *arguments: Any) -> Any:
-        return await self._attempt(lambda slot, _: self._call(slot, method, source, *arguments), Work.DESCRIBING)
+    async def describe(
+        self, source: ModelSource, method: Callable[[Worker, OpenSource, *Arguments], Result], *arguments: *Arguments
+    ) -> Result:
+        return await self._attempt(lambda slot, _: self._call(slot, method, source, *arguments), WorkKind.DESCRIBING)
 
     async def download(self, name: str, fetch: Callable[[], object]) -> None:
         nodes = {slot.node for slot in self._pool.scheduler.all}
@@ -77,7 +80,7 @@ class RayExecutor(Executor):
         if not self._pool.scheduler.all:
             async with self._pool.scheduler.hold():  # the first actor settles whether there are GPUs
                 pass
-        kind = Work.SMALL_NETWORK if self.layout.gpus and is_small(network.info) else Work.LARGE_NETWORK
+        kind = WorkKind.SMALL_NETWORK if self.layout.gpus and is_small(network.info) else WorkKind.LARGE_NETWORK
         need = Affinity(network.key, network.gflops, network.info.weights, kind)
         geometry, pixels = network.preprocessing.geometry, None
 
@@ -137,31 +140,32 @@ class RayExecutor(Executor):
         self,
         source: ModelSource,
         state: TrainState,
-        method: Training,
-        *arguments: Any,
+        call: TrainerCall[Result],
+        pixels: Pixels,
         checkpoint: str | None = None,
         alone: bool = False,
-    ) -> Any:
+    ) -> Result:
         store = self._checkpoints
 
         async def attempt(slot: Slot, losses: int) -> Any:
             self._pool.stop_sharing(slot)
             has_files = slot.node == await self._drivers_node()
-            start, sent = checkpoint, list(arguments)
+            start: Any = checkpoint
+            sent: Pixels | PixelCopy = pixels
             if checkpoint and not has_files:
                 start = await self.with_files(store.read, checkpoint, shared=True)
-            if not (has_files or self._pool.embedded):
-                sent = [await self._copied(each, slot, source.name) for each in arguments]
+            if isinstance(pixels, PixelFile) and not (has_files or self._pool.embedded):
+                sent = await self._copied(pixels, slot, source.name)
             where = slot.heartbeat, self._pool.training_threads(slot, alone), store if has_files else None
-            call, new = slot.actor.train.options(num_returns=2).remote(
-                *where, start, self._sent(source), state, losses, method, *sent
+            started, new = slot.actor.train.options(num_returns=2).remote(
+                *where, start, self._sent(source), state, losses, call, sent
             )
-            result = await self._watched(call, slot, source.name, unread=[new])
+            result = await self._watched(started, slot, source.name, unread=[new])
             if isinstance(result, Segment) and result.checkpoint == "":
                 return result._replace(checkpoint=await self.with_files(store.add, new))
             return result
 
-        return await self._attempt(attempt, Work.TRAINING)
+        return await self._attempt(attempt, WorkKind.TRAINING)
 
     def share(self, value: Any) -> Any:
         return ray.put(value)
@@ -176,14 +180,12 @@ class RayExecutor(Executor):
         arguments = files, geometries, self._settings.rendering, self._pool.threads_for(slot)
         return await self._task(slot, "Decoding", ray_tasks.decode, *arguments, kept=len(geometries))
 
-    async def _copied(self, argument: Any, slot: Slot, name: str) -> Any:
-        """Send an actor what it lacks of a pixel file, and name its copy. Any other argument is returned as it is."""
-        if not isinstance(argument, PixelFile):
-            return argument
-        sent = self._pixel_sender.name(argument)
-        for rows in self._pixel_sender.lacking(slot, argument):
+    async def _copied(self, file: PixelFile, slot: Slot, name: str) -> PixelCopy:
+        """Send an actor what it lacks of a pixel file, and name its copy."""
+        sent = self._pixel_sender.name(file)
+        for rows in self._pixel_sender.lacking(slot, file):
             # With a file handle of its own, since blocks for several actors may be read at once.
-            block = await self.with_files(copy(argument).__getitem__, rows, shared=True)
+            block = await self.with_files(copy(file).__getitem__, rows, shared=True)
             await self._watched(
                 slot.actor.keep_pixels.remote(sent, rows.start, block, self._pixel_sender.in_use()), slot, name
             )
@@ -204,7 +206,7 @@ class RayExecutor(Executor):
     async def _attempt(
         self,
         attempt: Attempt[Result],
-        need: Need = Work.TASK,
+        need: SlotNeed = WorkKind.TASK,
         prepare: Callable[[int], Awaitable[None]] | None = None,
         on: Scheduler | None = None,
     ) -> Result:
@@ -228,7 +230,7 @@ class RayExecutor(Executor):
                     if on and isinstance(error, ray.exceptions.ObjectLostError):
                         raise  # only the work that made the object can make it again
                     losses += 1
-                    if on or need is not Work.TASK:
+                    if on or need is not WorkKind.TASK:
                         self._pool.kill(slot)
                 except ray.exceptions.RayTaskError as error:  # its message holds the worker's traceback
                     cause = error.cause
@@ -242,7 +244,7 @@ class RayExecutor(Executor):
             raise ModelError(f"it was tried on {TRIES} workers, and broke their device: {fault.cause}") from fault
         raise ModelError(f"it crashed its worker {TRIES} times; if it lacks memory, try fewer --actors")
 
-    async def _call(self, slot: Slot, method: str, source: ModelSource, *arguments: Any) -> Any:
+    async def _call(self, slot: Slot, method: Callable[..., Any], source: ModelSource, *arguments: Any) -> Any:
         call = slot.actor.call.remote(slot.heartbeat, method, self._sent(source), *arguments)
         return await self._watched(call, slot, source.name)
 

@@ -11,7 +11,7 @@ from enum import IntFlag, auto
 from typing import Any, NamedTuple
 
 
-class Work(IntFlag):  # for its hash, which is much quicker than a Flag's
+class WorkKind(IntFlag):  # for its hash, which is much quicker than a Flag's
     """The kinds of work that a slot may take. The first three go first, in this order."""
 
     TASK = auto()
@@ -22,7 +22,7 @@ class Work(IntFlag):  # for its hash, which is much quicker than a Flag's
     LARGE_NETWORK = auto()
 
 
-ALL_WORK = ~Work(0)
+ALL_WORK = ~WorkKind(0)
 
 
 class Affinity(NamedTuple):
@@ -32,10 +32,10 @@ class Affinity(NamedTuple):
     gflops: float
     model: str = ""
     """Shared by a checkpoint and its twins. An actor that has loaded one of them draws the twins without loading."""
-    kind: Work = Work.LARGE_NETWORK
+    kind: WorkKind = WorkKind.LARGE_NETWORK
 
 
-Need = Work | Affinity
+SlotNeed = WorkKind | Affinity
 
 
 @dataclass(eq=False)
@@ -45,7 +45,7 @@ class Slot:
     actor: Any
     node: str
     threads: int = 1
-    takes: Work = ALL_WORK
+    takes: WorkKind = ALL_WORK
     lender: "Slot | None" = None
     """The slot of the GPU actor that has reserved these cores, if they are lent."""
     resident: Affinity | None = None
@@ -64,14 +64,14 @@ class Scheduler:
     def __init__(self, on_shortage: Callable[[], None] = lambda: None) -> None:
         self.all: list[Slot] = []
         self._free: list[Slot] = []
-        self._waiting: dict[Need, deque[asyncio.Future[Slot]]] = {}
-        self._backlog = Counter[Work]()
+        self._waiting: dict[SlotNeed, deque[asyncio.Future[Slot]]] = {}
+        self._backlog = Counter[WorkKind]()
         self._on_shortage, self._is_due = on_shortage, False
 
-    def backlog(self, kinds: Work = ALL_WORK) -> int:
+    def backlog(self, kinds: WorkKind = ALL_WORK) -> int:
         return sum(count for kind, count in self._backlog.items() if kind in kinds)
 
-    def free(self, kind: Work) -> list[Slot]:
+    def free(self, kind: WorkKind) -> list[Slot]:
         return [slot for slot in self._free if kind in slot.takes]
 
     def add(self, slot: Slot) -> None:
@@ -94,7 +94,7 @@ class Scheduler:
         self._backlog.clear()
 
     @asynccontextmanager
-    async def hold(self, need: Need = Work.TASK, first: bool = False) -> AsyncIterator[Slot]:
+    async def hold(self, need: SlotNeed = WorkKind.TASK, first: bool = False) -> AsyncIterator[Slot]:
         """A slot for work of a kind, or for work on one network."""
         loop = asyncio.get_running_loop()
         granted: asyncio.Future[Slot] = loop.create_future()
@@ -129,7 +129,7 @@ class Scheduler:
         if self._waiting:
             self._on_shortage()
 
-    def _take(self, need: Need, granted: asyncio.Future[Slot]) -> asyncio.Future[Slot]:
+    def _take(self, need: SlotNeed, granted: asyncio.Future[Slot]) -> asyncio.Future[Slot]:
         if granted in (queue := self._waiting.get(need, deque())):
             queue.remove(granted)
             self._backlog[_kind(need)] -= 1
@@ -137,14 +137,14 @@ class Scheduler:
                 del self._waiting[need]
         return granted
 
-    def _best_match(self) -> tuple[Slot, Need] | None:
-        for kind in (Work.TASK, Work.DESCRIBING, Work.TRAINING):
+    def _best_match(self) -> tuple[Slot, SlotNeed] | None:
+        for kind in (WorkKind.TASK, WorkKind.DESCRIBING, WorkKind.TRAINING):
             if kind in self._waiting and (slots := self.free(kind)):
-                return (self._least_busy(slots) if kind is Work.TRAINING else slots[0]), kind
+                return (self._least_busy(slots) if kind is WorkKind.TRAINING else slots[0]), kind
         for slot in self._free:
             if slot.resident is not None and slot.resident in self._waiting:
                 return slot, slot.resident
-        for kind in (Work.LARGE_NETWORK, Work.SMALL_NETWORK):
+        for kind in (WorkKind.LARGE_NETWORK, WorkKind.SMALL_NETWORK):
             for slot in self.free(kind)[:1]:
                 if networks := [need for need in self._waiting if isinstance(need, Affinity) and need.kind is kind]:
                     return slot, self._neediest(slot, networks)
@@ -157,7 +157,7 @@ class Scheduler:
 
     def _neediest(self, slot: Slot, networks: list[Affinity]) -> Affinity:
         """Pick a network that no actor holds, unless one that is held would outlast the rest unhelped."""
-        holders = Counter(each.resident for each in self.all if each.takes is not Work.TASK)
+        holders = Counter(each.resident for each in self.all if each.takes is not WorkKind.TASK)
         left = {need: len(queue) * need.gflops for need, queue in self._waiting.items() if isinstance(need, Affinity)}
         each = {network: left[network] / holders[network] for network in networks if holders[network]}
         fair_share = sum(left.values()) / holders.total()
@@ -171,5 +171,5 @@ class Scheduler:
         return max((network for network in unheld if network.model == model), key=lambda network: network.gflops)
 
 
-def _kind(need: Need) -> Work:
+def _kind(need: SlotNeed) -> WorkKind:
     return need.kind if isinstance(need, Affinity) else need

@@ -24,7 +24,7 @@ MERGE_IT = "merge it into its base with merge_and_unload(), and save the result"
 
 
 @dataclass
-class Part:
+class NetworkCopy:
     """The tensors under one prefix of a checkpoint, by the network's own names."""
 
     prefix: str
@@ -46,7 +46,7 @@ class Part:
 
 def choose_part(
     net: nn.Module, tensors: Mapping[str, Tensor], heads: Collection[str], asked: str | None
-) -> tuple[Part, list[str]]:
+) -> tuple[NetworkCopy, list[str]]:
     """Choose the part that `asked` names, or else the one that its trainer evaluates. Also name the other parts."""
     parts = list(_parts(net, tensors, heads))
     most = max((part.fitting for part in parts), default=0)
@@ -92,7 +92,7 @@ def surplus_keys(net: nn.Module, keys: Iterable[str], heads: Collection[str] = (
     return [key for key in keys if key not in known and not UNUSED_KEY.search(key) and is_on_path(key.split(".")[0])]
 
 
-def keys_beside(part: Part, others: Collection[str], tensors: Mapping[str, Tensor]) -> list[str]:
+def keys_beside(part: NetworkCopy, others: Collection[str], tensors: Mapping[str, Tensor]) -> list[str]:
     """List the weights of the module that wraps a part, such as its pooling or its prompts, by their names in it."""
     wrapper, in_parts = _prefixes(part.name)[-1], (part.prefix, *(f"{other}." for other in others))
     own = {key: each for key, each in tensors.items() if each.is_floating_point() and not key.startswith(in_parts)}
@@ -103,19 +103,19 @@ def under(tensors: Mapping[str, Tensor], prefix: str) -> Tensors:
     return {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
 
 
-def _parts(net: nn.Module, tensors: Mapping[str, Tensor], heads: Collection[str]) -> Iterator[Part]:
+def _parts(net: nn.Module, tensors: Mapping[str, Tensor], heads: Collection[str]) -> Iterator[NetworkCopy]:
     in_head = tuple(f"{head}." for head in heads)
     state = net.state_dict().items()
     shapes = {key: each.shape for key, each in state if each.is_floating_point() and not key.startswith(in_head)}
 
-    def read(prefix: str, own: Tensors, translation: str | None) -> Part:
+    def read(prefix: str, own: Tensors, translation: str | None) -> NetworkCopy:
         fitting = sum(key in own and own[key].shape == shape for key, shape in shapes.items())
         weights = (key for key, tensor in own.items() if tensor.is_floating_point())
-        return Part(prefix, own, translation, fitting, surplus_keys(net, weights, heads))
+        return NetworkCopy(prefix, own, translation, fitting, surplus_keys(net, weights, heads))
 
     sizes = Counter(prefix for key in tensors for prefix in _prefixes(key))
     for prefix in (prefix for prefix, size in sizes.items() if size > len(shapes) / 4):
-        found: list[Part] = []
+        found: list[NetworkCopy] = []
         for own, translation in readings(net, under(tensors, prefix)):
             found.append(read(prefix, own, translation))
             if found[-1].quality == (len(shapes), True):
@@ -127,7 +127,7 @@ def _prefixes(key: str) -> list[str]:
     return ["", *(key[: index + 1] for index, letter in enumerate(key) if letter == ".")]
 
 
-def _repeats(part: Part, other: Part) -> bool:
+def _repeats(part: NetworkCopy, other: NetworkCopy) -> bool:
     is_outer = part is not other and other.prefix.startswith(part.prefix)
     return is_outer and part.translation is not None and other.quality >= part.quality
 
@@ -136,12 +136,12 @@ def _steps(name: str) -> set[str]:
     return set(name.split("."))
 
 
-def _names(asked: str, part: Part) -> bool:
+def _names(asked: str, part: NetworkCopy) -> bool:
     steps = iter(part.name.split("."))
     return all(step in steps for step in asked.split("."))
 
 
-def _preference(part: Part, tensors: Mapping[str, Tensor]) -> tuple[bool, bool, bool]:
+def _preference(part: NetworkCopy, tensors: Mapping[str, Tensor]) -> tuple[bool, bool, bool]:
     """timm and torch's AveragedModel evaluate their average, and self-distillation publishes its teacher."""
     words = set(re.split(r"[._]", part.name.lower()))
     counts = (tensors.get(f"{outer}n_averaged") for outer in _prefixes(part.prefix) if outer or "module" in words)
@@ -162,7 +162,7 @@ def _why_nothing_fits(keys: Collection[str]) -> str:
     return f"none of the file's tensors fits this architecture; it holds {held}"
 
 
-def describe_choice(part: Part, others: Sequence[str], passed_over: Sequence[str]) -> list[str]:
+def describe_choice(part: NetworkCopy, others: Sequence[str], passed_over: Sequence[str]) -> list[str]:
     """Say which part was taken and what was done to it, unless the file held just the network."""
     name = f"part {part.name}" if part.name.isdecimal() else part.name
     notes = [f"its weights are the checkpoint's {name}"] if name else []

@@ -12,7 +12,7 @@ from torchvision.ops import roi_align
 from kiteray.errors import ModelError
 from kiteray.models.backbone import Backbone, forward_hooks, run_to_cut
 from kiteray.models.forward.cuts import trunk_steps
-from kiteray.models.info import Layout, MapLayer
+from kiteray.models.info import MapLayer, MapLayout
 from kiteray.models.pooling import ChannelTracer, needs_tracing
 
 DEPTHS = 3
@@ -70,7 +70,7 @@ def recording_maps(net: nn.Module, layers: Sequence[MapLayer]) -> Iterator[dict[
         yield found
 
 
-def _as_map(output: Tensor, layout: Layout) -> Tensor:
+def _as_map(output: Tensor, layout: MapLayout) -> Tensor:
     if layout == "tokens":
         side = math.isqrt(int(output.shape[1]))
         output = output[:, -side * side :].unflatten(1, (side, side))  # class and register tokens come first
@@ -93,7 +93,7 @@ def _maps_among(backbone: Backbone, names: Iterable[str]) -> list[MapLayer]:
     return list(found.values())
 
 
-def _layout_of(output: Any) -> Layout | None:
+def _layout_of(output: Any) -> MapLayout | None:
     if not isinstance(output, Tensor) or output.ndim not in (3, 4) or len(output) != 1:
         return None
     if output.ndim == 3:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from kiteray.errors import ModelError, one_line
-from kiteray.models.backbone import Backbone, Run, forward_hooks, run_to_head, sample_image, size_error
+from kiteray.models.backbone import Backbone, RunNetwork, forward_hooks, run_to_head, sample_image, size_error
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.checkpoints.hub import Download
 from kiteray.models.loaders import timm_models
@@ -95,7 +95,7 @@ def _transformers_backbone(net: Any, size: int | None) -> Backbone:
     return backbone_of(net, read_preprocessing(net.name_or_path).at(size))
 
 
-def _find_features(net: nn.Module, dummy: Tensor) -> Run:
+def _find_features(net: nn.Module, dummy: Tensor) -> RunNetwork:
     """Take as features the input of a module's final linear layer if it ends in one, or else its pooled output."""
     linears = [(name, module) for name, module in net.named_modules() if isinstance(module, nn.Linear)]
     outputs: list[tuple[str, Tensor]] = []

@@ -10,7 +10,8 @@ import numpy as np
 from kiteray.errors import InputError, abbreviate
 from kiteray.scores.intervals import Interval, accuracy_of, lead_of
 from kiteray.tables import Table, as_number
-from kiteray.tasks.base import Encoding, Label, LinearTask, Risk
+from kiteray.tasks.base import Encoding, Label, Risk
+from kiteray.tasks.linear import LinearTask
 from kiteray.tasks.metrics import ACCURACY, BALANCED_ACCURACY, MACRO_F1, Counts
 
 LEAST_PER_CLASS = 2

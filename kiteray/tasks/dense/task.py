@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,10 +11,15 @@ from kiteray.errors import InputError
 from kiteray.keys import seed_of
 from kiteray.scores.labels import REGION_COLUMNS, UNUSED
 from kiteray.tables import Table
-from kiteray.tasks.base import Encoding, Label, Task
+from kiteray.tasks.base import Encoding, Label, MapHead, Task
 from kiteray.tasks.dense_labels import DenseLabel, Size, label_from_json
 
+if TYPE_CHECKING:
+    from kiteray.tasks.dense.head import DenseHead
+
 REGIONS = 12  # of each picture
+HEAD_IMAGES = 512  # a picture's maps take about 1.4 MB of disk
+HEAD_EPOCHS, LEAST_HEAD_STEPS = 8, 100
 
 Region = tuple[Any, ...]
 """A row of `Labels.values`: four corners, the class as the label numbers it, and an offset."""
@@ -30,6 +35,20 @@ class DenseTask(Task):
     score_caveat = "For masks and boxes, the scores did no better than a fixed order of the models in tests."
     # A new head needs many steps, and each picture holds many answers.
     batches, least_steps, answers_per_image = (8, 8), 300, 8
+    fine_tuning_gain, head_seconds_a_pixel = 0.4, 1.7e-7
+
+    @abstractmethod
+    def head_class(self) -> "type[DenseHead]":
+        """Import the head, which needs torch."""
+
+    def head_steps(self, images: int, batch: int) -> int:
+        return max(LEAST_HEAD_STEPS, HEAD_EPOCHS * images // batch)
+
+    def first_head_images(self, outputs: int) -> int:
+        return HEAD_IMAGES
+
+    def stored_head(self, data: bytes | None, width: int, outputs: int) -> MapHead:
+        return MapHead(outputs, data)
 
     def read_labels(self, table: Table) -> Sequence[Label | None]:
         raise InputError(

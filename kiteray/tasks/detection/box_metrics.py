@@ -54,7 +54,7 @@ class _ClassMatches(NamedTuple):
     """How many each picture has."""
 
 
-class Evaluation:
+class BoxEvaluation:
     """Detections that pycocotools has matched to the true boxes, at IoUs from 0.5 to 0.95."""
 
     def __init__(self, rows: np.ndarray, labels: Sequence[Boxes]) -> None:
@@ -177,15 +177,15 @@ def _evaluator(true: Any, found: Any) -> Any:
     return WithDifficultObjects(true, found, "bbox")
 
 
-def evaluation_of(rows: np.ndarray, labels: np.ndarray) -> Evaluation:
+def evaluation_of(rows: np.ndarray, labels: np.ndarray) -> BoxEvaluation:
     """Match the rows' detections, unless that was done lately, as it is for a value, its interval and its leads."""
     return _evaluation_of(rows.astype(np.float32).tobytes(), tuple(labels), labels[0].classes)
 
 
 @lru_cache(maxsize=16)
-def _evaluation_of(rows: bytes, labels: tuple[Boxes, ...], classes: tuple[str, ...]) -> Evaluation:
+def _evaluation_of(rows: bytes, labels: tuple[Boxes, ...], classes: tuple[str, ...]) -> BoxEvaluation:
     """`classes` is part of the key, since labels are equal whatever theirs are."""
-    return Evaluation(np.frombuffer(rows, np.float32).reshape(len(labels), -1), labels)
+    return BoxEvaluation(np.frombuffer(rows, np.float32).reshape(len(labels), -1), labels)
 
 
 def _annotation(picture: int, corners: Sequence[float], number: float, **more: float) -> dict[str, Any]:

@@ -22,11 +22,15 @@ EDGE_WIDTH = 0.3
 class Detection(DenseTask):
     name = "detection"
     metrics = (MEAN_AVERAGE_PRECISION,)
-    head = "fcos"
     judging_seconds = 0.015
     amount_noun = "boxes"
     region_noun = "boxes"
     own_scores = ("probe-offset",)
+
+    def head_class(self) -> Any:
+        from kiteray.tasks.detection.head import BoxHead
+
+        return BoxHead
 
     def describe(self, names: int) -> str:
         return f"with boxes of {names:,} {'class' if names == 1 else 'classes'}"

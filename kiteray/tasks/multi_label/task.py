@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from kiteray.scores.estimators import mean_average_precision
 from kiteray.tables import Table, text_of
-from kiteray.tasks.base import Encoding, Label, LinearTask, PartialTags
+from kiteray.tasks.base import Encoding, Label, PartialTags
+from kiteray.tasks.linear import LinearTask
 from kiteray.tasks.metrics import MACRO_F1, MEAN_AVERAGE_PRECISION, MICRO_F1, Counts
 from kiteray.tasks.multi_label.flags import read_flags
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from kiteray.scores.intervals import Interval, bootstrap, robust_deviation, unseen_share
 from kiteray.tables import Table
-from kiteray.tasks.base import Encoding, Label, LinearTask
+from kiteray.tasks.base import Encoding, Label
+from kiteray.tasks.linear import LinearTask
 from kiteray.tasks.metrics import MAE, R2, RMSE
 
 RIDGE_FACTOR = 10  # least squares wants a stronger penalty than logistic regression

@@ -17,9 +17,13 @@ GRID = 256  # points are the centres of so many cells a side
 class Segmentation(DenseTask):
     name = "segmentation"
     metrics = (MEAN_IOU,)
-    head = "semantic-fpn"
     amount_noun = "pixels"
     region_noun = "points"
+
+    def head_class(self) -> Any:
+        from kiteray.tasks.segmentation.head import MaskHead
+
+        return MaskHead
 
     def describe(self, names: int) -> str:
         return f"with masks of {names:,} classes"

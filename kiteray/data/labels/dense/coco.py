@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from kiteray.data.labels.dense.class_names import renumbered
-from kiteray.data.labels.dense.coco_boxes import MODES, BoxReader, Form, WrittenBox
+from kiteray.data.labels.dense.coco_boxes import MODES, BoxForm, BoxReader, WrittenBox
 from kiteray.data.labels.dense.geometry import WHOLE_PICTURE, Corners, extent, shares
 from kiteray.data.labels.dense.objects import Annotation, Annotations, Instance
 from kiteray.data.labels.dense.sizes import declared_size, picture_sizes
@@ -52,7 +52,7 @@ def read_coco(survey: Survey, files: Mapping[str, bytes]) -> Annotations:
         found.declared += own.declared
         found.remarks.skipped += own.remarks.skipped
         found.remarks.warnings += own.remarks.warnings
-    form = Form.COCO
+    form = BoxForm.COCO
     for path, (own, objects) in sorted(used.items(), key=lambda item: -len(item[1][1])):  # the fullest shows the most
         boxes = [each.box for each in objects if isinstance(each.box, WrittenBox)]
         reader = BoxReader(path, boxes, form, found.remarks)
@@ -129,7 +129,7 @@ def _box_and_shape(annotation: dict[str, Any], size: Size) -> tuple[WrittenBox |
     outline = None
     if isinstance(shape, dict):
         shape, box = _run_lengths(shape, size)
-        outline = Form.COCO.corners(shares(box, size))
+        outline = BoxForm.COCO.corners(shares(box, size))
     elif shape:
         polygons = shape if isinstance(shape[0], list) else [shape]
         shape = [_numbers(each) for each in polygons if len(each) >= 6 and len(each) % 2 == 0]

@@ -19,7 +19,7 @@ AREA_TOLERANCE = 0.02
 OUTLINE_TOLERANCE = 0.02  # of the picture's side
 
 
-class Form(Enum):
+class BoxForm(Enum):
     """A meaning of a box's four numbers."""
 
     COCO = "left, top, width and height"
@@ -28,13 +28,13 @@ class Form(Enum):
 
     def corners(self, numbers: Sequence[float]) -> Corners:
         x, y, third, fourth = numbers
-        if self is Form.CENTRE:
+        if self is BoxForm.CENTRE:
             return around(x, y, third, fourth)
-        return (x, y, third, fourth) if self is Form.CORNERS else (x, y, x + third, y + fourth)
+        return (x, y, third, fourth) if self is BoxForm.CORNERS else (x, y, x + third, y + fourth)
 
 
 # The values of Detectron2's BoxMode. The last has a fifth number, which is an angle in degrees.
-MODES = {"0": Form.CORNERS, "1": Form.COCO, "2": Form.CORNERS, "3": Form.COCO, "4": Form.CENTRE}
+MODES = {"0": BoxForm.CORNERS, "1": BoxForm.COCO, "2": BoxForm.CORNERS, "3": BoxForm.COCO, "4": BoxForm.CENTRE}
 
 
 class WrittenBox(NamedTuple):
@@ -47,13 +47,13 @@ class WrittenBox(NamedTuple):
     area: float | None = None
     outline: Corners | None = None
     """The extent of the object's outline, in shares of the picture."""
-    stated: Form | None = None
+    stated: BoxForm | None = None
 
 
 class BoxReader:
     """Reads the boxes of one file, all in the form that the file shows."""
 
-    def __init__(self, path: str, boxes: Sequence[WrittenBox], usual: Form, remarks: Remarks) -> None:
+    def __init__(self, path: str, boxes: Sequence[WrittenBox], usual: BoxForm, remarks: Remarks) -> None:
         """`usual` is the form of the data set's other files, which holds where this one's boxes fit it."""
         self._path, self._remarks = path, remarks
         self._are_shares = bool(boxes) and all(abs(value) < 2 for box in boxes for value in box.numbers[:4])
@@ -81,29 +81,31 @@ class BoxReader:
     def degrees(self, box: WrittenBox) -> float:
         return box.rotation or sum(box.numbers[4:]) * (1 if box.stated else self._degrees_per_unit)
 
-    def _unrotated(self, box: WrittenBox, form: Form) -> Corners:
+    def _unrotated(self, box: WrittenBox, form: BoxForm) -> Corners:
         return form.corners(box.numbers[:4] if self._are_shares else shares(box.numbers[:4], box.size))
 
-    def _corners(self, box: WrittenBox, form: Form) -> Corners:
+    def _corners(self, box: WrittenBox, form: BoxForm) -> Corners:
         return rotated(self._unrotated(box, form), self.degrees(box), box.size)
 
-    def _confirmed_form(self, boxes: Sequence[WrittenBox]) -> Form | None:
+    def _confirmed_form(self, boxes: Sequence[WrittenBox]) -> BoxForm | None:
         """The form that the objects' outlines or areas bear out. An area cannot tell a centre from a corner."""
-        outlined = {form: sum(self._has_outline(box, form) for box in boxes) for form in Form}
-        form, witness = max(Form, key=outlined.__getitem__), "outlines"
+        outlined = {form: sum(self._has_outline(box, form) for box in boxes) for form in BoxForm}
+        form, witness = max(BoxForm, key=outlined.__getitem__), "outlines"
         if outlined[form] < CONFIRMING * len(boxes):
-            form, witness = Form.CORNERS, "areas"
+            form, witness = BoxForm.CORNERS, "areas"
             agreeing = sum(self._has_area(box, form) for box in boxes)
-            if agreeing < CONFIRMING * len(boxes) or agreeing <= sum(self._has_area(box, Form.COCO) for box in boxes):
+            if agreeing < CONFIRMING * len(boxes) or agreeing <= sum(
+                self._has_area(box, BoxForm.COCO) for box in boxes
+            ):
                 return None
-        if form is not Form.COCO:
+        if form is not BoxForm.COCO:
             self._remarks.notes.append(f"Each bbox in {self._path} was read as {form.value}, as the {witness} confirm.")
         return form
 
-    def _has_outline(self, box: WrittenBox, form: Form) -> bool:
+    def _has_outline(self, box: WrittenBox, form: BoxForm) -> bool:
         return box.outline is not None and math.dist(self._corners(box, form), box.outline) < OUTLINE_TOLERANCE
 
-    def _has_area(self, box: WrittenBox, form: Form) -> bool:
+    def _has_area(self, box: WrittenBox, form: BoxForm) -> bool:
         if not box.area:
             return False
         left, top, right, bottom = self._unrotated(box, form)
@@ -112,42 +114,42 @@ class BoxReader:
         areas = width * height, (width + 1) * (height + 1), (right - left) * (bottom - top)
         return any(math.isclose(area, box.area, rel_tol=AREA_TOLERANCE) for area in areas)
 
-    def _fitting_form(self, boxes: Sequence[WrittenBox], usual: Form) -> Form:
+    def _fitting_form(self, boxes: Sequence[WrittenBox], usual: BoxForm) -> BoxForm:
         """The form in which the boxes lie inside their pictures."""
-        inside = {form: sum(fits(self._corners(box, form)) for box in boxes) / len(boxes) for form in Form}
-        fitting = [form for form in Form if inside[form] >= NEARLY_ALL]
+        inside = {form: sum(fits(self._corners(box, form)) for box in boxes) / len(boxes) for form in BoxForm}
+        fitting = [form for form in BoxForm if inside[form] >= NEARLY_ALL]
         are_many = len({tuple(box.numbers[:4]) for box in boxes}) >= LEAST_DIFFERENT
-        has_sizes = sum(self._has_area(box, Form.COCO) for box in boxes) >= CONFIRMING * len(boxes)
+        has_sizes = sum(self._has_area(box, BoxForm.COCO) for box in boxes) >= CONFIRMING * len(boxes)
         # A converter may multiply two corners for the area, so an area rules them out only where the boxes are few.
-        if has_sizes and Form.CORNERS in fitting and (not are_many or Form.COCO in fitting):
-            fitting.remove(Form.CORNERS)
-        if usual is not Form.COCO and usual in fitting:
+        if has_sizes and BoxForm.CORNERS in fitting and (not are_many or BoxForm.COCO in fitting):
+            fitting.remove(BoxForm.CORNERS)
+        if usual is not BoxForm.COCO and usual in fitting:
             return usual
         # COCO has neither shares nor angles, so for those its form is no likelier than another.
         is_standard = not (self._are_shares or self._degrees_per_unit)
-        misfit = f"{1 - inside[Form.COCO]:.0%} of the boxes overhang their pictures as {Form.COCO.value}"
-        if is_standard and Form.CORNERS not in fitting and self._are_centres(boxes, inside):
-            fitting = [Form.CENTRE]
-        elif fitting in ([], [Form.COCO]) or (is_standard and inside[Form.COCO] > 1 - LEAST_OVERHANGING):
-            return Form.COCO
-        elif is_standard and fitting == [Form.CENTRE]:
-            self._remarks.warnings.append(f"In {self._path}, {misfit}. They would fit as {Form.CENTRE.value}.")
-            return Form.COCO
-        if len(fitting) == 1 and (are_many or not is_standard or fitting == [Form.CENTRE]):
+        misfit = f"{1 - inside[BoxForm.COCO]:.0%} of the boxes overhang their pictures as {BoxForm.COCO.value}"
+        if is_standard and BoxForm.CORNERS not in fitting and self._are_centres(boxes, inside):
+            fitting = [BoxForm.CENTRE]
+        elif fitting in ([], [BoxForm.COCO]) or (is_standard and inside[BoxForm.COCO] > 1 - LEAST_OVERHANGING):
+            return BoxForm.COCO
+        elif is_standard and fitting == [BoxForm.CENTRE]:
+            self._remarks.warnings.append(f"In {self._path}, {misfit}. They would fit as {BoxForm.CENTRE.value}.")
+            return BoxForm.COCO
+        if len(fitting) == 1 and (are_many or not is_standard or fitting == [BoxForm.CENTRE]):
             self._remarks.warnings.append(f"Each bbox in {self._path} was read as {fitting[0].value}, since {misfit}.")
             return fitting[0]
         what = "rotated boxes" if self._degrees_per_unit else "normalised boxes" if self._are_shares else "boxes"
         raise InputError(
             f"The {what} in {self._path} fit their pictures as {', or as '.join(form.value for form in fitting)}, "
-            f"and nothing shows what they are. Give each annotation a bbox_mode: 1 for COCO's {Form.COCO.value}, 0 for "
+            f"and nothing shows what they are. Give each annotation a bbox_mode: 1 for COCO's {BoxForm.COCO.value}, 0 for "
             "corners, or 4 for a centre, a size and any rotation in degrees."
         )
 
-    def _are_centres(self, boxes: Sequence[WrittenBox], inside: Mapping[Form, float]) -> bool:
+    def _are_centres(self, boxes: Sequence[WrittenBox], inside: Mapping[BoxForm, float]) -> bool:
         """Whether the boxes overhang at the right and the bottom, and stop half a box short of the other two edges."""
         starts = {(axis, box.numbers[axis], box.numbers[axis + 2]) for box in boxes for axis in (0, 1)}
         near = len({(axis, start) for axis, start, side in starts if start < side})
         too_near = sum(start < side / 2 - 1 for _, start, side in starts)
-        as_coco, as_centres = (round((1 - inside[form]) * len(boxes)) for form in (Form.COCO, Form.CENTRE))
+        as_coco, as_centres = (round((1 - inside[form]) * len(boxes)) for form in (BoxForm.COCO, BoxForm.CENTRE))
         are_enough = near >= LEAST_NEAR_EDGES and as_coco > 1 and near + as_coco >= 2 * LEAST_NEAR_EDGES
         return are_enough and max(too_near, as_centres) <= (1 - NEARLY_ALL) * min(near, as_coco)

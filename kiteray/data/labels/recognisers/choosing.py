@@ -7,14 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from kiteray.data.images.decode import unread_format
 from kiteray.data.labels.dense_formats import dense_format
 from kiteray.data.labels.folder_tree import list_by_last_folder
-from kiteray.data.labels.recognisers.reading import Evidence, Reading, command, refusal
-from kiteray.data.labels.recognisers.sheet_sets import SheetSet, add_listed_splits, sheet_sets
-from kiteray.data.labels.recognisers.unread_files import UnreadFiles, find_unread_files
-from kiteray.data.labels.recognisers.unused_lists import unused_list_warnings
-from kiteray.data.labels.sheets.reader import unpack
-from kiteray.data.labels.survey import Survey
-from kiteray.data.listing import Entry, Listing, readable_name
-from kiteray.data.recognisers import (
+from kiteray.data.labels.recognisers import (
     annotations,
     class_folders,
     image_folder,
@@ -23,6 +16,13 @@ from kiteray.data.recognisers import (
     named_files,
     web_dataset,
 )
+from kiteray.data.labels.recognisers.reading import Evidence, Reading, command, refusal
+from kiteray.data.labels.recognisers.sheet_sets import SheetSet, add_listed_splits, sheet_sets
+from kiteray.data.labels.recognisers.unread_files import UnreadFiles, find_unread_files
+from kiteray.data.labels.recognisers.unused_lists import unused_list_warnings
+from kiteray.data.labels.sheets.reader import unpack
+from kiteray.data.labels.survey import Survey
+from kiteray.data.listing import Entry, Listing, readable_name
 from kiteray.errors import InputError, abbreviate
 from kiteray.tasks import CLASSIFICATION, SEGMENTATION
 

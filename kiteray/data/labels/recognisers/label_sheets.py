@@ -21,7 +21,7 @@ from kiteray.data.labels.sheets.columns import (
     names_origin,
 )
 from kiteray.data.labels.sheets.reader import Sheet, is_named_for_labels, same_classes
-from kiteray.data.labels.survey import Problem, Survey
+from kiteray.data.labels.survey import Survey, UnreadableSheet
 from kiteray.data.listing import Listing, split_name
 from kiteray.data.sources.folders import stem_of
 from kiteray.errors import InputError, abbreviate
@@ -203,5 +203,5 @@ def _adds_nothing(found: SheetSet, by_folder: Mapping[str, Hashable]) -> bool:
     return True
 
 
-def _raise(problem: Problem) -> Listing:
+def _raise(problem: UnreadableSheet) -> Listing:
     raise problem.error

@@ -8,7 +8,7 @@ import kiteray
 from kiteray.data.sampling import draw_samples
 from kiteray.data.splits.holding_out import draw_holdout
 from kiteray.models.heartbeat import listening
-from kiteray.pipeline.image_readers import worker_drawer
+from kiteray.pipeline.image_readers import worker_reader
 from kiteray.pipeline.opening import open_target
 from kiteray.settings import VerifySettings
 
@@ -25,16 +25,16 @@ def draw(target, keep):
     return draw_holdout(target, (), 99, 0, keep=keep)
 
 
-def training_files(drawer, data):
-    return drawer.draw(draw, open_target(data, SETTINGS), 99).training.files
+def training_files(reader, data):
+    return reader.draw(draw, open_target(data, SETTINGS), 99).training.files
 
 
 def test_local_files_are_not_copied_and_an_archive_is_until_the_run_ends(shapes, tmp_path, home):
     archive = shutil.make_archive(tmp_path / "data", "zip", shapes)
-    with worker_drawer(SETTINGS, kiteray.Observer()) as drawer:
-        in_place = dict(training_files(drawer, shapes))
+    with worker_reader(SETTINGS, kiteray.Observer()) as reader:
+        in_place = dict(training_files(reader, shapes))
         assert in_place and not list(home.glob("cache/session-*/*"))
-        copied = training_files(drawer, archive)
+        copied = training_files(reader, archive)
         [scratch] = home.glob("cache/session-*/*")
         assert scratch.stat().st_size == sum(file.stat().st_size for file in shapes.glob("*/*"))  # each image once
         (tmp_path / "data.zip").unlink()
@@ -57,8 +57,8 @@ def put_a_folder_in_its_place(file):
 )
 def test_a_file_that_changes_during_a_run_is_named(shapes, tmp_path, change, cause):
     data = shutil.copytree(shapes, tmp_path / "data")
-    with worker_drawer(SETTINGS, kiteray.Observer()) as drawer:
-        files = training_files(drawer, data)
+    with worker_reader(SETTINGS, kiteray.Observer()) as reader:
+        files = training_files(reader, data)
         for file in list(data.glob("square/*")):
             change(file)
         with pytest.raises(kiteray.InputError, match=f"square/.* {cause}"):
@@ -69,9 +69,9 @@ def test_a_run_that_was_cancelled_while_its_target_was_listed_starts_no_worker(s
     def cancelled(_):
         raise CancelledError
 
-    with worker_drawer(VerifySettings(), kiteray.Observer()) as drawer, kiteray.session() as session:
+    with worker_reader(VerifySettings(), kiteray.Observer()) as reader, kiteray.session() as session:
         with listening(cancelled), pytest.raises(CancelledError):
-            training_files(drawer, shapes)
+            training_files(reader, shapes)
         assert not session.is_connected
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from kiteray.pipeline.verdict import judge_ranking
+from kiteray.report.verdict import judge_ranking
 from kiteray.results.values import ScoreValue
 from kiteray.results.verification import FinetuneResult
 from kiteray.tasks import CLASSIFICATION

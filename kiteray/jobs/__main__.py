@@ -1,4 +1,4 @@
-"""What a submitted job runs on the cluster."""
+"""`python -m kiteray.jobs`, which a submitted job runs on the cluster."""
 
 import logging
 import sys
@@ -9,8 +9,7 @@ from kiteray.errors import KiterayError, one_line
 from kiteray.jobs.bundle import PIECE_PREFIX, unpack
 from kiteray.jobs.tracking import DIAGNOSTICS_MARK, ERROR_MARK, RESULT_MARK, WINNER_MARK
 from kiteray.jobs.winner_transfer import SavedWinner
-from kiteray.pipeline.ranking import execute
-from kiteray.pipeline.selecting import SelectRequest, execute_selection
+from kiteray.pipeline.flow import execute
 from kiteray.progress import LOG, LogObserver
 from kiteray.report.ranking import NothingRanked
 from kiteray.results.diagnostics import stored_diagnostics
@@ -24,10 +23,7 @@ def main() -> int:
     try:
         with TemporaryDirectory() as folder:
             request = unpack(pieces, Path(folder))
-            if isinstance(request, SelectRequest):
-                ranking = execute_selection(request, LogObserver(LOG, request.ranking.run_id))
-            else:
-                ranking = execute(request, LogObserver(LOG, request.run_id))
+            ranking = execute(request, LogObserver(LOG, request.run_id))
     except NothingRanked as error:
         ranking = error.ranking
     except KiterayError as error:
@@ -39,3 +35,7 @@ def main() -> int:
         print(f"\n{WINNER_MARK}{SavedWinner.at(ranking.verification.saved).model_dump_json(ensure_ascii=True)}")
     print(f"{ranking}\n{RESULT_MARK}{ranking.model_dump_json(ensure_ascii=True)}")
     return 0 if ranking.ranking else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,12 +1,40 @@
 """The verdict after fine-tuning: whether the ranking held, and what to take."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from kiteray.errors import abbreviate
-from kiteray.ranking.trade_off import in_words
-from kiteray.results.ranking import RankingData
+from kiteray.report.recommendation import alternatives_in_words, in_words
+from kiteray.results.ranking import Alternatives, RankingData
 from kiteray.results.verification import FinetuneResult, Outcome
 from kiteray.tasks.base import Task
+
+REFITTED = "That figure is for the model before --refit. The saved one went on to learn from the test images too."
+NOT_REFITTED = "The model was not refitted, so the saved one is the one that was tested."
+
+
+class Comparison(NamedTuple):
+    """The tested models, the winner first, and the rivals that the test images put level with it and in front."""
+
+    results: list[FinetuneResult]
+    tied: list[FinetuneResult]
+    ahead: list[FinetuneResult]
+    alternatives: Alternatives
+
+
+def write_verdict(
+    run: RankingData, comparison: Comparison, task: Task, is_refitted: bool | None, judges_ranking: bool
+) -> tuple[Outcome, str]:
+    """Give the outcome and the verdict. `is_refitted` is None unless a refit was asked for."""
+    results, tied, ahead, alternatives = comparison
+    outcome, judgement = judge_ranking(results, task)
+    refit = {True: REFITTED, False: NOT_REFITTED, None: ""}[is_refitted]
+    if judges_ranking:
+        sentences = [judgement, refit, compare_with_rivals(tied, [], 0)]
+    else:
+        sentences = [name_the_winner(results[0], task), refit, compare_with_rivals(tied, ahead, len(results) - 1)]
+    sentences += [alternatives_in_words(alternatives), recall_better_winner(run, results, task)]
+    return outcome, " ".join(filter(None, sentences))
 
 
 def judge_ranking(results: list[FinetuneResult], task: Task) -> tuple[Outcome, str]:

@@ -1,0 +1,82 @@
+"""The one flow from a request to its stored run: the ranking and then any search, under one deadline."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from kiteray.errors import abbreviate
+from kiteray.execution.engine import Engine
+from kiteray.execution.session import run_in_session
+from kiteray.execution.stages import Deadline, StageLoop
+from kiteray.models.catalogue.zoos import LARGER_DEFAULTS, choose_models
+from kiteray.pipeline.image_readers import worker_reader
+from kiteray.pipeline.ranking import rank_models, work_of
+from kiteray.pipeline.request import Request, draw_request, open_inputs
+from kiteray.pipeline.training import TrainRequest, train_shortlist
+from kiteray.progress import Observer
+from kiteray.ranking.ordering import ScoredRow
+from kiteray.report.ranking import Ranking
+from kiteray.search.candidates import Shortlisted
+from kiteray.search.shortlist import choose_shortlist, shortlisted
+from kiteray.settings import RankSettings, VerifySettings
+from kiteray.store.outputs import check_output
+from kiteray.store.runs import Records
+
+CORE_SECONDS_FOR_LARGER_MODELS = 2 * 3600
+
+
+def run_on_target(
+    target: Any, models: Any, settings: RankSettings, observer: Observer, save: str | os.PathLike[str] | None = None
+) -> Ranking:
+    """Make a request and execute it, with its images on disk meanwhile."""
+    inputs = open_inputs(target, models, settings)
+    if save:
+        check_output(save, [".safetensors"], [source.path for source in inputs.sources])
+    with worker_reader(settings, observer) as reader:
+        return execute(replace(draw_request(inputs, observer, reader), save=save), observer)
+
+
+def execute(request: Request, observer: Observer) -> Ranking:
+    """Score the models, train and test the best if the request has a holdout, and store and return the run."""
+    loop = StageLoop(Deadline(request.settings.budget, request.started), observer)
+    return run_in_session(lambda session: _run(Engine(session, request.settings, observer), request, loop))
+
+
+async def _run(engine: Engine, request: Request, loop: StageLoop) -> Ranking:
+    holdout, settings, observer = request.holdout, request.settings.training, loop.observer
+    if not (holdout and settings):
+        return (await rank_models(engine, request, loop))[0]
+    ranking, rows = await rank_models(engine, _with_larger_models(engine, request, settings, observer), loop)
+    observer.plan("Leader", f"{ranking.ranking[0].name} by {ranking.sort_by}, before any training")
+    shortlist = _shortlist(ranking, rows, settings.top)
+    observer.plan("Shortlist", abbreviate((each.name for each in shortlist), 8))
+    ranked = [shortlisted(each.row, each.source, ranking) for each in rows]
+    training = TrainRequest(ranking, shortlist, ranked, holdout, settings, request.save)
+    loop = StageLoop(loop.deadline, observer)  # failures in scoring are the ranking's
+    ranking.verification = await train_shortlist(engine, training, loop)
+    ranking.recommendation, ranking.work = ranking.verification.verdict, work_of(engine, loop)
+    Records().save(ranking.model_dump(mode="json"))
+    return ranking
+
+
+def _with_larger_models(engine: Engine, request: Request, settings: VerifySettings, observer: Observer) -> Request:
+    """Add to the default models the larger ones, if there is a GPU or time to train them."""
+    if not request.has_default_models:
+        return request
+    layout = engine.executor.layout
+    if not layout.gpus and settings.budget * layout.actors * layout.cores < CORE_SECONDS_FOR_LARGER_MODELS:
+        return request
+    larger = choose_models(LARGER_DEFAULTS)
+    observer.plan("Models", f"also {abbreviate(each.name for each in larger)}, since there is the time or a GPU")
+    return replace(request, sources=[*request.sources, *larger])
+
+
+def _shortlist(ranking: Ranking, rows: Sequence[ScoredRow], top: int) -> list[Shortlisted]:
+    best_cuts: dict[str, ScoredRow] = {}
+    for each in rows:
+        if each.row.rank:
+            best_cuts.setdefault(each.row.model, each)
+    best = list(best_cuts.values())
+    places = choose_shortlist([each.info for each in best], top)
+    return [shortlisted(best[place].row, best[place].source, ranking) for place in places]

@@ -1,0 +1,139 @@
+"""A run's request: its settings checked, its target opened, and its images drawn."""
+
+import os
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kiteray.data.holdout import Holdout
+from kiteray.data.listing import Entry
+from kiteray.data.sampling import DEFAULT_SIZE, Sample, draw_samples
+from kiteray.data.sources.readable import Keep
+from kiteray.data.target import Target
+from kiteray.errors import abbreviate, unknown
+from kiteray.execution.stages import Deadline
+from kiteray.keys import key_of
+from kiteray.models.catalogue.names import ModelSource, parse_name
+from kiteray.models.catalogue.zoos import choose_models, choose_one
+from kiteray.pipeline.budgeted_holdout import draw_within_budget, most_read
+from kiteray.pipeline.image_readers import ImageReader
+from kiteray.pipeline.opening import announce_samples, open_target
+from kiteray.progress import Observer
+from kiteray.ranking.diagnostics import draw_labels
+from kiteray.report.search_text import plan_in_words
+from kiteray.results.diagnostics import DrawnLabel
+from kiteray.results.target import TargetSummary
+from kiteray.settings import RankSettings
+from kiteray.store.runs import new_run_id
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A request's checked settings, its models and its opened target."""
+
+    started: float
+    settings: RankSettings
+    sources: list[ModelSource]
+    reference: ModelSource | None
+    target: Target
+    paths: dict[str, str]
+    has_default_models: bool
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that a run needs, here or on another machine."""
+
+    run_id: str
+    settings: RankSettings
+    sources: list[ModelSource]
+    reference: ModelSource | None
+    summary: TargetSummary
+    samples: list[Sample]
+    holdout: Holdout | None = None
+    """The images to train and test on. Without them, the run ends with its ranking."""
+    started: float = field(default_factory=lambda: Deadline.clock())
+    as_submitted: dict[str, Any] = field(default_factory=dict)
+    """The submitter's values of the settings that a cluster replaces, for the record."""
+    paths: dict[str, str] = field(default_factory=dict)
+    drawn_labels: list[DrawnLabel] = field(default_factory=list)
+    has_default_models: bool = False
+    save: str | os.PathLike[str] | None = None
+    """The winner's file, if the user has named one."""
+
+
+class DrawnImages(NamedTuple):
+    """What reading a target has given."""
+
+    samples: list[Sample]
+    holdout: Holdout | None
+    summary: TargetSummary
+
+
+def open_inputs(target: Any, models: Any, settings: RankSettings) -> Inputs:
+    started, sources = Deadline.clock(), choose_models(models, settings.zoo)
+    settings = _with_full_names(settings, sources)
+    reference = choose_one(settings.reference_model) if settings.reference_model else None
+    opened = open_target(target, settings)
+    opened.task.find_metric(settings.metric)
+    settings = settings.for_task(opened.task)
+    named = (each for each in (target, settings.labels, settings.image_root) if isinstance(each, str | Path))
+    paths = {
+        str(name): str(Path(name).resolve()) for name in named if not Path(name).is_absolute() and Path(name).exists()
+    }
+    paths |= {source.name: source.path for source in sources if source.path and not source.is_code}
+    return Inputs(started, settings, sources, reference, opened, paths, models is None and not settings.zoo)
+
+
+def draw_request(inputs: Inputs, observer: Observer, reader: ImageReader, run_id: str | None = None) -> Request:
+    """Draw the samples and any holdout, and announce the target, the models and the plan."""
+    settings, target, sources = inputs.settings, inputs.target, inputs.sources
+    images = sys.maxsize if settings.probe_size == "all" else (settings.probe_size or DEFAULT_SIZE) * settings.seeds
+    if training := settings.training:
+        images, keys = images + most_read(training), []
+    else:
+        entries = target.listing.entries
+        known = len(entries), [entry.draw_key for entry in entries[:1]], target.split, settings.probe_size
+        keys = [key_of("drawn", *known, seed) for seed in settings.sample_seeds]
+    samples, holdout, summary = reader.draw(partial(_draw, settings), target, images, keys)
+    settings = settings.rendered(summary.rendering)
+    announce_samples(summary, samples, observer)
+    observer.plan("Models", abbreviate((source.name for source in sources), 8))
+    if holdout and training:
+        holdout.summary = summary
+        observer.plan("Images", str(holdout))
+        observer.plan("Plan", plan_in_words(training, len(sources)))
+    return Request(
+        run_id or new_run_id(),
+        settings,
+        sources,
+        inputs.reference,
+        summary,
+        samples,
+        holdout,
+        inputs.started,
+        paths=inputs.paths,
+        drawn_labels=draw_labels(samples[0], settings),
+        has_default_models=inputs.has_default_models,
+    )
+
+
+def _draw(settings: RankSettings, target: Target, keep: Keep) -> DrawnImages:
+    """Draw a sample for each seed from outside any test split, and sum up the target as reading has shown it."""
+    holdout = draw_within_budget(target, (), settings.training, keep) if settings.training else None
+    avoided: Collection[Entry] = holdout.test_split if holdout else ()
+    samples = draw_samples(target, settings.probe_size, settings.sample_seeds, avoided, keep)
+    return DrawnImages(samples, holdout, target.summary(len(samples[0])))
+
+
+def _with_full_names(settings: RankSettings, sources: Sequence[ModelSource]) -> RankSettings:
+    names, sizes = [source.name for source in sources], {}
+    for given, size in settings.source_images.items():
+        name = given if given in names else parse_name(given).name
+        if name not in names:
+            raise unknown("model in source-images", name, names)
+        sizes[name] = size
+    return settings.model_copy(update={"source_images": sizes})

@@ -1,0 +1,27 @@
+"""What a finished selection prints: the winner, its tested result, what limited it, and the next commands."""
+
+from kiteray.report.next_steps import Step, after_training, labelling, steps_text
+from kiteray.report.ranking_text import left_out
+from kiteray.report.search_text import layers_in_words
+from kiteray.results.ranking import RankingData
+from kiteray.results.verification import VerificationData
+from kiteray.text import sections
+
+
+def summary_text(run: RankingData, trained: VerificationData) -> str:
+    winner = trained.results[0]
+    if winner.recipe:
+        how = f"fine-tuned ({layers_in_words(winner.trained_share)}) for {winner.epochs:.1f} epochs"
+    else:
+        how = "given a head alone"
+    training = (
+        f"The winner was {how} at {winner.resolution} px, on {trained.learnt_from:,} images, and tested on "
+        f"{trained.images['test']:,} others. It is saved as {trained.saved}"
+    )
+    details = Step("For the scores, the other models and each class", f"kiteray runs show {run.run_id}")
+    return sections(
+        [trained.verdict],
+        [training, *trained.notes],
+        *left_out([*run.failed, *trained.failed], run.excluded),
+        steps_text([labelling(trained), *after_training(trained), details]),
+    )

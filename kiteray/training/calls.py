@@ -1,0 +1,60 @@
+"""The work that a worker's Trainer can be asked for, as values that the driver can make without torch."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import numpy as np
+
+from kiteray.data.images.pixel_file import Pixels
+from kiteray.training.schedules import Images, Schedule, Segment, Stretch
+
+if TYPE_CHECKING:
+    from kiteray.training.trainer import Trainer
+
+Answer = TypeVar("Answer")
+NO_PIXELS = np.empty((0, 0, 0, 3), np.uint8)
+
+
+class TrainerCall(ABC, Generic[Answer]):
+    """A call of one of a Trainer's methods. Its pixels are given apart, since a far worker reads its own copy."""
+
+    @abstractmethod
+    def __call__(self, trainer: "Trainer", pixels: Pixels) -> Answer: ...
+
+
+@dataclass(frozen=True, eq=False)
+class FitHead(TrainerCall[bytes]):
+    steps: int
+    training: Images
+
+    def __call__(self, trainer: "Trainer", pixels: Pixels) -> bytes:
+        return trainer.fit_head(self.steps, pixels, self.training)
+
+
+@dataclass(frozen=True, eq=False)
+class Train(TrainerCall[Segment]):
+    schedule: Schedule
+    stretch: Stretch
+    training: Images
+    validation: Images | None
+    about: dict[str, Any]
+
+    def __call__(self, trainer: "Trainer", pixels: Pixels) -> Segment:
+        return trainer.train(self.schedule, self.stretch, pixels, self.training, self.validation, self.about)
+
+
+@dataclass(frozen=True, eq=False)
+class Predict(TrainerCall[np.ndarray]):
+    images: Images
+
+    def __call__(self, trainer: "Trainer", pixels: Pixels) -> np.ndarray:
+        return trainer.predict(pixels, self.images)
+
+
+@dataclass(frozen=True, eq=False)
+class MakeWinnerFile(TrainerCall[bytes]):
+    about: dict[str, Any]
+
+    def __call__(self, trainer: "Trainer", pixels: Pixels) -> bytes:
+        return trainer.export(self.about)

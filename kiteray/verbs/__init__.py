@@ -1,1 +1,0 @@
-"""Holds only the entry point that released versions name in the jobs that they submit."""
