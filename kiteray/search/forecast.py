@@ -3,7 +3,7 @@
 A risk is a sum of terms, each an expected value and a weight on some unknown that is standard normal. Candidates share
 unknowns, so one validation tells of many of them, by Bayes's rule, and a noisy one tells little. The chief unknown is
 how far the target lies from the pretraining's photographs. Far from them more pixels add little to a head, and a new
-head with every layer training adds much. The figures are from the runs that docs/evidence.md describes.
+head with every layer training adds much. The figures are from the targets that docs/results.md names.
 """
 
 import math
@@ -17,16 +17,19 @@ from kiteray.models.info import ModelInfo
 from kiteray.search.candidates import Candidate, Shortlisted
 from kiteray.search.history import History
 from kiteray.settings import FIRST_SIZE
+from kiteray.tasks.base import Task
 
 EXPECTED, DISTANCE = "expected", "distance"
-LARGE_PRETRAINING, SMALL_PRETRAINING_GAIN, MAP_GAIN = 10**7, 0.75, 0.4
+LARGE_PRETRAINING, SMALL_PRETRAINING_GAIN = 10**7, 0.75
 USUAL_HEAD_IMAGES, USUAL_TRIAL_IMAGES, FIRST_TRIAL_IMAGES = 256, 2000, 400
-FITTED_HEAD_EPOCHS, NEW_HEAD_EPOCHS = 4, 12  # after which a trial has had most of its gain
+FITTED_HEAD_EPOCHS, NEW_HEAD_EPOCHS = 8, 12  # after which a trial has had most of its gain
 NEW_HEAD_IMAGES, UNSETTLED_IMAGES = 350, 1500
 # What the usual trial takes off its head's risk: on an average target, and more for each unit of distance.
-GAINS = {"fitted head": (0.72, 0.05), "new head": (0.72, 0.35), "live statistics": (0.4, 0.6)}
-NEW_HEAD_GAINS_WITH_ATTENTION = (0.5, 0.45)  # near their pretraining, transformers lose more at its higher rate
+GAINS = {"fitted head": (0.72, 0.05), "new head": (0.63, 0.35), "live statistics": (0.4, 0.6)}
+NEW_HEAD_GAINS_WITH_ATTENTION = (0.45, 0.45)  # near their pretraining, transformers lose more at its higher rate
 FINISHING_GAIN = 0.15
+# A network tells photographs apart, and gives images that are far from them nearly the same features.
+USUAL_SPREAD, SPREAD_A_UNIT, MOST_DISTANCE, SPREAD_NOISE = 0.62, 0.2, 1.5, 0.7
 
 Terms = Iterator[tuple[Hashable, float]]
 
@@ -48,6 +51,8 @@ class Prior(NamedTuple):
     gain: float = 1
     """What it gains from training, as a share of what a model with large pretraining does."""
     has_attention: bool = False
+    shows_distance: bool = False
+    """Whether its features are centred, as those after a layer norm are, so that their spread tells the distance."""
 
 
 def priors_of(shortlist: Mapping[Shortlisted, ModelInfo]) -> dict[str, Prior]:
@@ -55,24 +60,31 @@ def priors_of(shortlist: Mapping[Shortlisted, ModelInfo]) -> dict[str, Prior]:
         is_large = info.source_images >= LARGE_PRETRAINING if info.source_images else not info.has_batch_norm
         return 1 if is_large else SMALL_PRETRAINING_GAIN
 
-    return {each.name: Prior(each.handicap, gain(info), info.has_attention) for each, info in shortlist.items()}
+    return {
+        each.name: Prior(each.handicap, gain(info), info.has_attention, not (info.has_batch_norm or each.row.layer))
+        for each, info in shortlist.items()
+    }
 
 
 class Forecast:
     """The belief about every candidate's risk, given a search's history."""
 
-    def __init__(self, priors: Mapping[str, Prior], history: History, training_images: int, reads_maps: bool) -> None:
-        self._priors, self._training_images, self._reads_maps = priors, training_images, reads_maps
+    def __init__(self, priors: Mapping[str, Prior], history: History, training_images: int, task: Task) -> None:
+        self._priors, self._training_images, self._task = priors, training_images, task
         self._sums: dict[Work, dict[Hashable, float]] = {}
         seen = list(history.sound())
-        sums = [self._sum(Work(each.candidate, each.images)) for each in seen]
+        self.noise = float(np.median([each.risk.noise for each in seen])) if seen else 0.1
+        readings = [(self._sum(Work(each.candidate, each.images)), each.risk.value, each.risk.noise) for each in seen]
+        # A network's own offset can only lower a spread, so the widest counts.
+        if spreads := [each.spread for each in seen if each.spread and priors[each.candidate.model].shows_distance]:
+            distance = min((USUAL_SPREAD - max(spreads)) / SPREAD_A_UNIT, MOST_DISTANCE)
+            readings.append(({EXPECTED: 0, DISTANCE: 1}, distance, SPREAD_NOISE))
+        sums = [terms for terms, _, _ in readings]
         self._columns = _columns(sums)
         self._seen = _matrix(sums, self._columns)
-        noises = np.array([each.risk.noise for each in seen])
-        self._precision = np.linalg.inv(self._seen @ self._seen.T + np.diag(noises**2))
-        surprises = np.array([each.risk.value - own[EXPECTED] for each, own in zip(seen, sums, strict=True)])
+        self._precision = np.linalg.inv(self._seen @ self._seen.T + np.diag([noise**2 for _, _, noise in readings]))
+        surprises = np.array([value - terms[EXPECTED] for terms, value, _ in readings])
         self._unknowns = self._seen.T @ self._precision @ surprises
-        self.noise = float(np.median(noises)) if seen else 0.1
 
     def mean(self, work: Work) -> float:
         terms = self._sum(work)
@@ -112,7 +124,7 @@ class Forecast:
         yield from _size_terms(candidate)
         if candidate.recipe:
             yield from self._training_terms(work, progress)
-        elif not self._reads_maps:
+        elif self._task.has_linear_head:
             more = math.log(images / min(USUAL_HEAD_IMAGES, self._training_images))
             yield from ((EXPECTED, -0.3 * math.log1p(more) if more > 0 else -0.3 * more), ("more images", 0.08 * more))
 
@@ -123,10 +135,10 @@ class Forecast:
         prior = self._priors[candidate.model]
         is_fragile = prior.has_attention and kind == "new head"
         usual, with_distance = NEW_HEAD_GAINS_WITH_ATTENTION if is_fragile else GAINS[kind]
-        frozen = 2 * (1 - recipe.trained_share) ** 3
-        gain = progress * prior.gain * (MAP_GAIN if self._reads_maps else 1)
-        yield EXPECTED, -gain * (usual - 0.45 * frozen + FINISHING_GAIN * work.is_finished)
-        yield DISTANCE, -gain * (with_distance - 0.25 * frozen)
+        frozen = 4 * (1 - recipe.trained_share) ** 4
+        gain = progress * prior.gain * self._task.fine_tuning_gain
+        yield EXPECTED, -gain * (usual - 0.35 * frozen - 0.2 * frozen**2 + FINISHING_GAIN * work.is_finished)
+        yield DISTANCE, -gain * (with_distance - 0.4 * frozen)
         yield from (("gain", 0.35 * gain), (("gain", kind), 0.08 * gain), ("frozen layers", 0.15 * frozen * gain))
         yield ("gain", candidate.model), 0.06 * gain
         yield ("gain", candidate.model, recipe.kind), 0.04 * gain
@@ -134,13 +146,13 @@ class Forecast:
         if not work.is_finished:  # early steps at the full rate unsettle a network, until its cool-down
             unsettled = math.exp(-work.images / UNSETTLED_IMAGES)
             yield from ((work, 0.2 * unsettled), (("unsettled", candidate), 0.2 * unsettled))
-        if recipe.new_head and not self._reads_maps:
+        if recipe.new_head and self._task.has_linear_head:
             lag = math.exp(-work.images / NEW_HEAD_IMAGES)
             yield from ((EXPECTED, 1.5 * lag), (work, lag))  # how long it lags tells nothing of how it will end
 
     def _progress(self, images: int, new_head: bool) -> float:
         """Give a trial's gain as a share of the usual one. It grows with the logarithm, and ends after some epochs."""
-        epochs = NEW_HEAD_EPOCHS if new_head or self._reads_maps else FITTED_HEAD_EPOCHS
+        epochs = NEW_HEAD_EPOCHS if new_head or not self._task.has_linear_head else FITTED_HEAD_EPOCHS
         useful = 1 / (1 / images + 1 / max(USUAL_TRIAL_IMAGES, epochs * self._training_images))
         return math.log1p(useful / FIRST_TRIAL_IMAGES) / math.log1p(USUAL_TRIAL_IMAGES / FIRST_TRIAL_IMAGES)
 

@@ -10,7 +10,7 @@ from kiteray.search.candidates import Candidate
 from kiteray.search.costs import Costs, ModelCost
 from kiteray.search.forecast import Forecast, Prior, Work
 from kiteray.search.history import History, Snapshot
-from kiteray.search.policy import Limits, Policy
+from kiteray.search.policy import Policy, SearchLimits
 from kiteray.tasks import CLASSIFICATION
 from kiteray.tasks.base import Metrics, Risk
 from kiteray.training.recipes import recipes_for
@@ -20,7 +20,7 @@ MODELS = {
     "rival": ModelCost(128, 0.035, 22_000_000, 384),
     "weak": ModelCost(128, 0.004, 4_000_000, 1280),
 }
-PRIORS = {"strong": Prior(0), "rival": Prior(0.1), "weak": Prior(0.6, 0.75)}
+PRIORS = {"strong": Prior(0, shows_distance=True), "rival": Prior(0.1, has_attention=True), "weak": Prior(0.6, 0.75)}
 CANDIDATES = [
     Candidate(model, size, recipe)
     for model in MODELS
@@ -40,7 +40,7 @@ def true_risk(work, is_far, gains=1):
     return risk - gains * gain * progress - 0.1 * is_finished + 1.2 * recipe.new_head * math.exp(-images / 400)
 
 
-def replay(seconds, is_far, seed=0, epochs=None, gains=1):
+def replay(seconds, is_far, seed=0, epochs=None, gains=1, spread=0.7):
     """Return the work that was done, the finish, and the seconds that are left after it."""
     budget, history, generator, done = seconds, History(), np.random.default_rng(seed), []
     costs = Costs(
@@ -48,8 +48,8 @@ def replay(seconds, is_far, seed=0, epochs=None, gains=1):
     )
 
     def policy():
-        forecast = Forecast(PRIORS, history, 640, reads_maps=False)
-        return Policy(CANDIDATES, history, forecast, costs, Limits(640, 800, 256, budget, epochs), seconds)
+        forecast = Forecast(PRIORS, history, 640, CLASSIFICATION)
+        return Policy(CANDIDATES, history, forecast, costs, SearchLimits(640, 800, 256, budget, epochs), seconds)
 
     def learning(work):
         return (work.images - history.images(work.candidate)) * costs.image(work.candidate)
@@ -57,7 +57,7 @@ def replay(seconds, is_far, seed=0, epochs=None, gains=1):
     while work := policy().next_work():
         seconds -= costs.overhead(work.candidate) + learning(work)
         risk = Risk(true_risk(work, is_far, gains) + generator.normal(0, 0.06), 0.09, False)
-        history.add(Snapshot(*work[:2], Metrics(0, 0), risk))
+        history.add(Snapshot(*work[:2], Metrics(0, 0), risk, spread=None if work.candidate.recipe else spread))
         done.append(work)
     finish = policy().finish()
     return done, finish, seconds - learning(finish.work) - costs.closing(finish.work.candidate)
@@ -99,8 +99,10 @@ def test_one_validation_image_does_not_overrule_a_large_lead_in_the_scores():
 
     def leader(*snapshots):
         history = History({each.candidate: [each] for each in snapshots})
-        forecast, costs = Forecast(PRIORS, history, 640, False), Costs(dict(MODELS), CLASSIFICATION, 2)
-        return Policy(CANDIDATES, history, forecast, costs, Limits(640, 800, 256, 60), 60).best_first(snapshots)[0]
+        forecast, costs = Forecast(PRIORS, history, 640, CLASSIFICATION), Costs(dict(MODELS), CLASSIFICATION, 2)
+        return Policy(CANDIDATES, history, forecast, costs, SearchLimits(640, 800, 256, 60), 60).best_first(snapshots)[
+            0
+        ]
 
     assert leader(head("strong", 16), head("weak", 15)).candidate.model == "strong"
     assert leader(head("strong", 30), head("weak", 8)).candidate.model == "weak"
