@@ -22,7 +22,7 @@ lint: install
 	$(BIN)/lint-imports --no-cache
 
 docs: install
-	$(BIN)/typer kiteray_cli.main utils docs --name kiteray > docs/commands.md
+	$(BIN)/python docs/make_commands.py > docs/commands.md
 	$(BIN)/python docs/make_api.py > docs/api.md
 
 install: .venv/installed

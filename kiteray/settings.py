@@ -148,6 +148,11 @@ class TargetSettings(Checked):
         return self if rendering == self.rendering else self.model_copy(update=rendering._asdict())
 
     @property
+    def time_limit(self) -> float | None:
+        """The seconds that the whole call may take."""
+        return None
+
+    @property
     def names_columns(self) -> bool:
         """Whether some setting says how to read a table."""
         groups = self.group_column and self.group_column.casefold() != "none"
@@ -196,6 +201,10 @@ class VerifySettings(ExtractionSettings):
     mirror: bool = False
     max_images: Annotated[int, Field(ge=4)] | None = None
     refit: bool = False
+
+    @property
+    def time_limit(self) -> float | None:
+        return self.budget
 
     @property
     def first_size(self) -> int | None:
@@ -274,6 +283,10 @@ class RankSettings(SampleSettings):
     def training(self) -> VerifySettings | None:
         """How the best models are trained after the ranking, if they are."""
         return None
+
+    @property
+    def time_limit(self) -> float | None:
+        return self.budget
 
     @property
     def sample_seeds(self) -> range:

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -18,14 +19,18 @@ SLOWEST_FIRST = ["execution", "cli", "api", "store", "research", "report", "serv
 SLOW_FOLDERS = {"cli", "service", "models"}
 
 
+def package_of(item):
+    return item.path.parent.relative_to(Path(__file__).parent.parent).parts[:2][-1]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A folder's tests share their servers, so they stay on one worker."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
-        if "engine" in item.fixturenames or item.path.parent.name in SLOW_FOLDERS:
+        item.add_marker(pytest.mark.xdist_group(package_of(item)))
+        if "engine" in item.fixturenames or package_of(item) in SLOW_FOLDERS:
             item.add_marker(pytest.mark.slow)
-    items.sort(key=lambda item: [*SLOWEST_FIRST, item.path.parent.name].index(item.path.parent.name))
+    items.sort(key=lambda item: [*SLOWEST_FIRST, package_of(item)].index(package_of(item)))
 
 
 @pytest.fixture(autouse=True)

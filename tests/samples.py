@@ -206,3 +206,12 @@ class Heard(Observer):
 
     def warn(self, text):
         self.warnings.append(text)
+
+
+def holds(new, old):
+    """Whether a document has all that an older one did. Later releases may add fields."""
+    if isinstance(old, dict):
+        return all(holds(new[key], value) for key, value in old.items() if key != "format")
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old

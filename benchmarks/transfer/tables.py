@@ -1,4 +1,4 @@
-"""Print the tables of docs/evidence.md from the committed CSV files.
+"""Print the tables of README.md from the committed CSV files.
 
 python benchmarks/transfer/tables.py
 """

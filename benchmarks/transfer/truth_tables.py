@@ -1,4 +1,4 @@
-"""The tables of docs/evidence.md that show the truth and its noise."""
+"""The tables of README.md that show the truth and its noise."""
 
 import numpy as np
 import pandas as pd

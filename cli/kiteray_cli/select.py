@@ -17,6 +17,7 @@ FIRST = ("context", "target", "budget", "save")
 SelectBudgetOption = Annotated[
     str | None, option("The time for everything but downloads, such as 90s or 2h. Default: 30m.", metavar="TIME")
 ]
+SearchedSizeOption = Annotated[int | None, option("Input size. Default: the search chooses it.", metavar="PX")]
 TopOption = Annotated[int | None, option("How many models to train. Default: 4.", metavar="N")]
 SelectRaceOption = Annotated[
     bool | None, option("Drop models that clearly lose on the first images (default), or not.", "--race/--no-race")
@@ -34,6 +35,7 @@ declare(
     signature(rank),
     *(signature(verify).parameters[name] for name in FROM_VERIFY),
     Parameter("budget", Parameter.KEYWORD_ONLY, annotation=SelectBudgetOption, default=None),
+    Parameter("resolution", Parameter.KEYWORD_ONLY, annotation=SearchedSizeOption, default=None),
     Parameter("top", Parameter.KEYWORD_ONLY, annotation=TopOption, default=None),
     Parameter("race", Parameter.KEYWORD_ONLY, annotation=SelectRaceOption, default=None),
     first=FIRST,

@@ -28,6 +28,9 @@ SelectOption = Annotated[bool, option("Go on to a trained winner, as `kiteray se
 JobBudgetOption = Annotated[
     str | None, option("The job's time, such as 90s or 2h. Default with --select: 30m.", metavar="TIME")
 ]
+JobSizeOption = Annotated[
+    int | None, option("Input size. Default: each model's own, or with --select searched.", metavar="PX")
+]
 JobRaceOption = Annotated[
     bool | None,
     option("Drop models that clearly lose on the first images (default with --select).", "--race/--no-race"),
@@ -79,6 +82,7 @@ declare(
     Parameter("select", Parameter.KEYWORD_ONLY, annotation=SelectOption, default=False),
     Parameter("wait", Parameter.KEYWORD_ONLY, annotation=WaitOption, default=False),
     Parameter("budget", Parameter.KEYWORD_ONLY, annotation=JobBudgetOption, default=None),
+    Parameter("resolution", Parameter.KEYWORD_ONLY, annotation=JobSizeOption, default=None),
     Parameter("race", Parameter.KEYWORD_ONLY, annotation=JobRaceOption, default=None),
     first=("context", "target", "address", "select", "wait"),
 )

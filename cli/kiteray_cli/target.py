@@ -33,5 +33,6 @@ def with_plain_target(command: Callable[..., None]) -> Callable[..., None]:
         signature(command),
         Parameter("plain_target", Parameter.KEYWORD_ONLY, annotation=TargetArgument, default=None),
         Parameter("target", Parameter.KEYWORD_ONLY, annotation=NamedTargetOption, default=None),
+        first=("context", "plain_target"),
     )
     return run

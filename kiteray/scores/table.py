@@ -98,7 +98,7 @@ SCORES = {score.name: score for score in (
 IMAGE_SCORES = {name: score for name, score in SCORES.items() if score.needs != "edges"}
 """Those that whole images can have."""
 DEFAULT_SCORES = tuple(score.name for score in SCORES.values() if score.default)
-DEFAULT_ORDER = "probe"  # docs/evidence.md says why
+DEFAULT_ORDER = "probe"  # docs/results.md says why
 
 
 def find_score(name: str) -> Score:

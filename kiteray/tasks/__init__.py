@@ -1,4 +1,4 @@
-"""The kinds of task. To add one, write a module with a subclass of `Task` and list its instance here."""
+"""The kinds of task. To add one, make a folder with a subclass of `Task` and list its instance here."""
 
 from kiteray.tasks.base import Task
 from kiteray.tasks.classification.task import CLASSIFICATION

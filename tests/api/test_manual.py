@@ -6,9 +6,12 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from textwrap import dedent
 
+import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -20,9 +23,11 @@ from scenes import make_boxes, make_masks
 ROOT = Path(__file__).parents[2]
 # These use the first one's run and the second one's winner.
 DENSE = "docs/masks-and-boxes.md"
-ORDER = ["docs/report.md", "docs/verify.md", "docs/storage.md", "docs/research.md"]
+ORDER = ["docs/report.md", "docs/models.md", "docs/storage.md", "docs/research.md"]
 PAGES = {page.relative_to(ROOT).as_posix(): page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md")}
 PAGES["README.md"] = (ROOT / "README.md").read_text(encoding="utf-8")
+OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("benchmarks/**/README.md")]
+TREES = re.findall(r"```text\n([^`]*)```\n\n```console\n\$ kiteray (.*)\n([^`]*)```", PAGES["docs/data.md"])
 
 
 def examples(page):
@@ -87,14 +92,32 @@ def test_the_examples_that_need_a_cluster_parse(arguments):
     assert command.make_context("kiteray", list(arguments)).params
 
 
+def make_tree(tree):
+    """Write the files that a tree lists. Indented lines are the text of the file before them."""
+    for number, (name, text) in enumerate(re.findall(r"^(\S+)\n((?: .*\n)*)", tree, re.MULTILINE)):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        if text:
+            Path(name).write_text(dedent(text))
+        else:
+            colours = np.random.default_rng(number).integers(256, size=(6, 8, 3), dtype="uint8")
+            Image.fromarray(colours).resize((640, 480)).save(name)
+
+
+@pytest.mark.parametrize(("tree", "command", "printed"), TREES, ids=[command for _, command, _ in TREES])
+def test_each_tree_of_folders_is_read_as_shown(tree, command, printed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    make_tree(tree)
+    assert CliRunner().invoke(app, command).stdout == printed
+
+
 def test_the_lists_of_scores_and_commands_are_current():
     assert kiteray_command("scores").stdout in PAGES["docs/scores.md"], "paste `kiteray scores` into docs/scores.md"
-    generate = [sys.executable, "-m", "typer", "kiteray_cli.main", "utils", "docs", "--name", "kiteray"]
+    generate = [sys.executable, ROOT / "docs/make_commands.py"]
     assert subprocess.check_output(generate, text=True) == PAGES["docs/commands.md"], "run `make docs`"
 
 
 def test_links_lead_somewhere():
-    for page, text in PAGES.items():
+    for page, text in (PAGES | {page: page.read_text(encoding="utf-8") for page in OTHER_PAGES}).items():
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
             linked = ROOT / page if not path else (ROOT / page).parent / path
             assert linked.exists(), (page, path)

@@ -48,7 +48,9 @@ def test_rank_offline_then_repeat_then_look_it_up(shapes, tiny_cnn, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--target", "absent"], "absent does not exist"),
+        (["absent"], "absent does not exist"),
+        ([], "give the labelled images once"),
+        (["data", "--target", "one"], "give the labelled images once"),
         (["--target", "data/circle"], "no folders of classes"),
         (["--target", "one"], "only one class"),
         (["--target", "data", "--probe"], "No such option"),
@@ -58,9 +60,9 @@ def test_rank_offline_then_repeat_then_look_it_up(shapes, tiny_cnn, tmp_path):
         (["--target", "data", "--sort-by", "rsa"], "needs --reference-model"),
         (["--target", "data", "--split", "test"], "has no splits"),
         (["--target", "data", "--output", "absent/run.json"], "folder does not exist"),
-        (["--target", "labels.csv", "--output", "labels.csv"], "it is an input"),
+        (["labels.csv", "--output", "labels.csv"], "it is an input"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_bad_input_exits_2_before_ray_is_imported(shapes, tmp_path, arguments, message):
     (tmp_path / "data").symlink_to(shapes)

@@ -1,4 +1,4 @@
-"""The manual's tables and the default order follow from the benchmark's committed results."""
+"""The benchmark's tables and the default order follow from the benchmark's committed results."""
 
 import re
 import subprocess
@@ -16,7 +16,7 @@ def test_the_tables_and_the_default_follow_from_the_results():
     printed = subprocess.check_output(
         [sys.executable, "-X", "utf8", ROOT / "benchmarks/transfer/tables.py"], encoding="utf-8"
     )
-    page = (ROOT / "docs/evidence.md").read_text(encoding="utf-8")
+    page = (ROOT / "benchmarks/transfer/README.md").read_text(encoding="utf-8")
     tables = re.findall(r"(?:^\|.*\n)+", printed, re.MULTILINE)
     assert len(tables) == 10 and [table for table in tables if table not in page] == []
     assert f"Chosen: `{DEFAULT_ORDER}`." in printed

@@ -14,21 +14,12 @@ from kiteray.store.embeddings import read_recipe
 from kiteray.store.features import FeatureTable
 from kiteray.store.job_records import JobRecords
 from kiteray.store.location import Location
-from samples import SHAPES, shape_image
+from samples import SHAPES, holds, shape_image
 
 
 @pytest.fixture(autouse=True)
 def stored(home):
     return shutil.copytree(Path(__file__).with_name("format1"), home)
-
-
-def holds(new, old):
-    """Later releases may add fields."""
-    if isinstance(old, dict):
-        return all(holds(new[key], value) for key, value in old.items() if key != "format")
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds, new, old))
-    return new == old
 
 
 @pytest.mark.parametrize(

@@ -141,8 +141,8 @@ class BoxReader:
         what = "rotated boxes" if self._degrees_per_unit else "normalised boxes" if self._are_shares else "boxes"
         raise InputError(
             f"The {what} in {self._path} fit their pictures as {', or as '.join(form.value for form in fitting)}, "
-            f"and nothing shows what they are. Give each annotation a bbox_mode: 1 for COCO's {BoxForm.COCO.value}, 0 for "
-            "corners, or 4 for a centre, a size and any rotation in degrees."
+            f"and nothing shows what they are. Give each annotation a bbox_mode: 1 for COCO's {BoxForm.COCO.value}, "
+            "0 for corners, or 4 for a centre, a size and any rotation in degrees."
         )
 
     def _are_centres(self, boxes: Sequence[WrittenBox], inside: Mapping[BoxForm, float]) -> bool:

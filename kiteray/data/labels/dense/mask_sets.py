@@ -9,12 +9,14 @@ from kiteray.data.labels.dense.class_names import find_class_names
 from kiteray.data.labels.dense.mask_classes import MaskClasses
 from kiteray.data.labels.dense.mask_runs import read_masks
 from kiteray.data.labels.dense.picture_listing import Remarks, list_labelled
+from kiteray.data.labels.dense.sizes import picture_sizes
 from kiteray.data.labels.mask_search import Masks
 from kiteray.data.labels.survey import Survey
 from kiteray.data.listing import Listing
 from kiteray.data.sources.folder_names import SPLIT_WORDS, words_in
 from kiteray.data.sources.folders import Tree, stem_of
 from kiteray.data.sources.pairing import LOOSELY, closeness, pair
+from kiteray.keys import key_of
 from kiteray.tasks import SEGMENTATION
 from kiteray.tasks.dense_labels import PixelMask
 
@@ -23,6 +25,8 @@ BETTER = re.compile(r"label|class|semantic|index|manual|truth")
 WORSE = re.compile(
     r"instance|object|colou?r|rgb|vis|overlay|edge|bound|contour|panoptic|part|fov|coarse|(?<![a-z])nd\b"
 )
+OPENING_SHARE, SECONDS_A_PIXEL = 0.15, 5e-9  # of the budget; to decode a mask and find its runs
+LEAST_OPENED, MASKS_MEASURED = 200, 8
 
 Kind = tuple[str, ...]
 Kinds = Mapping[Kind, Mapping[str, list[str]]]
@@ -34,6 +38,10 @@ def list_masks(survey: Survey, found: Sequence[Masks]) -> Listing:
     remarks, whole = Remarks(), survey.whole
     survey = survey.without(paths)
     pictures = {mask: own for masks in found for mask, own in pair(masks.paths, survey.tree.images, LOOSELY).items()}
+    if unread := _beyond_the_budget(whole, pictures, survey.settings.time_limit):
+        remarks.left_out.append(f"{len(unread):,} pictures whose masks only a larger --budget leaves time to open")
+        survey, paths = survey.without(unread), [path for path in paths if pictures.get(path) not in unread]
+        pictures = {mask: own for mask, own in pictures.items() if own not in unread}
     kinds: dict[Kind, dict[str, list[str]]] = {}
     for mask, picture in pictures.items():
         kinds.setdefault(_kind(mask, picture), {}).setdefault(picture, []).append(mask)
@@ -47,6 +55,16 @@ def list_masks(survey: Survey, found: Sequence[Masks]) -> Listing:
     labels = joined or _read_labels(survey, whole, chosen, remarks)
     files = {picture: chosen[picture][0] for picture in sorted(labels)}
     return list_labelled(survey, SEGMENTATION, labels, files, remarks, f"masks such as {files[min(files)]}")
+
+
+def _beyond_the_budget(tree: Tree, pictures: Mapping[str, str], seconds: float | None) -> set[str]:
+    """Choose the pictures to leave out, given each mask's. It goes by names and sizes, so a repeat chooses the same."""
+    in_order = sorted(set(pictures.values()), key=lambda picture: key_of("opened", picture))
+    if seconds is None or len(in_order) <= LEAST_OPENED:
+        return set()
+    sizes = [size for size in picture_sizes(tree, list(pictures)[:MASKS_MEASURED]).values() if size]
+    needed = len(pictures) * SECONDS_A_PIXEL * max((width * height for width, height in sizes), default=1)
+    return set(in_order[max(LEAST_OPENED, int(len(in_order) * OPENING_SHARE * seconds / needed)) :])
 
 
 def _read_labels(

@@ -80,7 +80,7 @@ def test_a_cut_winner_keeps_its_cut_at_any_size(shapes, tmp_path, format):
 
 
 def test_a_winner_never_chooses_code_to_run():
-    [path] = (Path(__file__).parents[1] / "store/release_0_1_0/home/winners").iterdir()
+    [path] = (Path(__file__).parents[2] / "store/release_0_1_0/home/winners").iterdir()
     assert "never chooses code to run" in kiteray.list_models(path)[0].problem
 
 

@@ -16,7 +16,7 @@ from kiteray.models.info import InputConfig, Network
 from kiteray.models.loaders import load
 from samples import HF_FAMILIES, as_if_trained, make_hf_folder
 
-ZOOS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/zoos.py"))
+ZOOS = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks/zoos.py"))
 FAMILIES = [
     "timm:test_resnet", "timm:mobilenetv3_small_050", "timm:mobilenetv4_conv_small_035", "timm:test_efficientnet",
     "timm:test_convnext", "timm:convnextv2_atto", "timm:regnety_002", "timm:test_vit", "timm:tiny_vit_5m_224",

@@ -254,7 +254,7 @@ def test_a_submitted_run_is_cancelled(cluster):
 
 
 def test_the_serve_configuration_ranks_alike(cluster, shapes, expected, tmp_path):
-    config, [port] = yaml.safe_load((Path(__file__).parents[2] / "deploy/serve.yaml").read_text()), free_ports(1)
+    config, [port] = yaml.safe_load((Path(__file__).parents[3] / "deploy/serve.yaml").read_text()), free_ports(1)
     config["http_options"] |= {"host": "127.0.0.1", "port": port}
     config["applications"][0]["args"]["data_root"] = str(shapes.parent)
     (tmp_path / "serve.yaml").write_text(yaml.safe_dump(config))

@@ -13,7 +13,7 @@ import kiteray
 from downloads import encoded, labels_by_path, write
 from kiteray.tasks.dense_labels import label_from_json
 
-SHARED = Path(__file__).parents[3] / "shared/targets/dense"
+SHARED = Path(__file__).parents[4] / "shared/targets/dense"
 NUMBERS = range(8)
 SIZE = WIDTH, HEIGHT = 80, 60
 COLOURS = [(0, 0, 0), (128, 0, 0), (0, 128, 64), (224, 224, 192)]
