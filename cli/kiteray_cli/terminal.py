@@ -45,8 +45,8 @@ class Terminal(Observer):
     def plan(self, topic: str, text: str) -> None:
         from kiteray.text import paragraph
 
-        if not (topic == "Leader" and text == self._last_text):  # a trial that takes the lead has just been shown
-            self._bar.console.out(paragraph(text, f"{topic:10}"), highlight=False)
+        shown = "the trial above" if topic == "Leader" and text == self._last_text else text
+        self._bar.console.out(paragraph(shown, f"{topic:10}"), highlight=False)
         self._last_text = text
 
     def warn(self, text: str) -> None:

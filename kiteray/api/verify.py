@@ -217,6 +217,6 @@ def _holdout(
     holdout, before, after = reader.draw(draw, target, most_read(settings))
     holdout.summary = after
     if all((each.images, each.classes) != (then.images, then.classes) for each in (before, after)):
-        observer.warn(f"{target.source} does not hold the images that were ranked.")
+        observer.warn(f"The images that are now read from {target.source} are not all those that were ranked.")
     announce_reading(after, str(holdout), observer)
     return holdout

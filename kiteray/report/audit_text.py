@@ -51,6 +51,6 @@ def audit_hint(counts: Mapping[str, int], target: TargetSummary, only: int | Non
     subject = f"A quick audit, which looked at {only:,} labels," if only else "An audit of the images in use"
     if not any(counts.values()):
         return f"{subject} {'found' if only else 'would find'} nothing."
-    call = "kiteray.audit(...)" if target.in_memory else f"kiteray audit --target {shlex.quote(target.source)}"
+    call = "kiteray.audit(...)" if target.in_memory else f"kiteray audit {shlex.quote(target.source)}"
     verb = "found" if only else "would find about"
     return f"{subject} {verb} {in_a_list(counts)}; no label was changed. See `{call}`."

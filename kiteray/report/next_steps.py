@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kiteray.report.snippets import export_call, verify_call
 from kiteray.results.ranking import RankingData
 from kiteray.results.verification import VerificationData
+from kiteray.tasks import TASKS
 from kiteray.text import escape_controls, paragraph
 
 
@@ -22,12 +23,13 @@ def after_run(run: RankingData) -> list[Step]:
         return after_training(run.verification)
     if not run.ranking or run.is_unfinished:
         return []
-    return [Step("To train and save the best model", verify_call(run.run_id, run.target))]
+    step = Step("To fine-tune the first rows and save the winner", verify_call(run.run_id, run.target))
+    return _not_in(run.recommendation, [step])
 
 
 def after_training(verification: VerificationData) -> list[Step]:
     winner, choice, target = verification.results[0], verification.trade_off, verification.target
-    steps = [Step("To ship the winner", export_call(verification.saved))]
+    steps = _using_the_file(verification, "To ship the winner", export_call(verification.saved))
     if choice and target:
         cheaper = choice.smallest if choice.fastest == winner.name else choice.fastest
         steps += [
@@ -35,11 +37,26 @@ def after_training(verification: VerificationData) -> list[Step]:
             for row in verification.results[1:]
             if row.name == cheaper and not row.model.startswith("module:")
         ]
-    return steps
+    return _not_in(verification.verdict, steps)
 
 
-def labelling(verification: VerificationData) -> Step:
-    return Step("To label new images", f"kiteray predict {shlex.quote(verification.saved)} FOLDER")
+def labelling(verification: VerificationData) -> list[Step]:
+    output = "labelled" if TASKS[verification.task].reads_maps else "labels.csv"
+    command = f"kiteray predict {shlex.quote(verification.saved)} FOLDER --output {output}"
+    return _using_the_file(verification, "To label new images", command)
+
+
+def _using_the_file(verification: VerificationData, purpose: str, command: str) -> list[Step]:
+    """A winner's file never names code to run, so a command needs the factory again, and cannot take a module."""
+    model = verification.results[0].model
+    if model.startswith("module:"):
+        return []
+    return [Step(purpose, command + f" --model {shlex.quote(model)}" * model.startswith("python:"))]
+
+
+def _not_in(advice: str, steps: Iterable[Step]) -> list[Step]:
+    """Leave out the steps that `advice` gives already, as that of a run which a release stored does."""
+    return [step for step in steps if step.command not in advice]
 
 
 def steps_text(steps: Iterable[Step]) -> str:

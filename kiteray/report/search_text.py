@@ -11,7 +11,7 @@ from kiteray.text import duration
 
 SHARES = {1: "all layers", 0.5: "last half", 0.25: "last quarter"}
 ENDINGS: dict[Ending, str] = {
-    "budget": "The search ended because its budget was spent. A larger --budget goes on from these trials.",
+    "budget": "The search ended because its budget was spent. A larger --budget would train for longer.",
     "converged": "The search ended before its budget, because more training had stopped helping.",
     "limit": "The search ended before its budget, because the leader had reached the limit of --epochs.",
     "failed": "The search ended because its best trial could not go on. The winner is that trial as it stood before.",
@@ -57,7 +57,7 @@ def search_notes(facts: SearchFacts, trials: Sequence[TrialResult], settings: Ve
     if facts.tested_on < facts.test:
         yield f"To keep to the budget, {facts.tested_on:,} of the {facts.test:,} test images were used."
     if facts.untested:
-        yield f"The time went to more promising models, so there is no test result for {abbreviate(facts.untested)}."
+        yield f"The time went to the winner, so there is no test result for {abbreviate(facts.untested)}."
     if facts.without_recipes and settings.recipes:
         yield f"Only a head is trained for {abbreviate(facts.without_recipes)}: no --recipe that was given suits it."
     if facts.is_head_preferred:

@@ -10,18 +10,16 @@ from kiteray.text import sections
 
 def summary_text(run: RankingData, trained: VerificationData) -> str:
     winner = trained.results[0]
-    if winner.recipe:
-        how = f"fine-tuned ({layers_in_words(winner.trained_share)}) for {winner.epochs:.1f} epochs"
-    else:
-        how = "given a head alone"
+    how = f"fine-tuned ({layers_in_words(winner.trained_share)})" if winner.recipe else "given a head alone"
     training = (
         f"The winner was {how} at {winner.resolution} px, on {trained.learnt_from:,} images, and tested on "
         f"{trained.images['test']:,} others. It is saved as {trained.saved}"
     )
     details = Step("For the scores, the other models and each class", f"kiteray runs show {run.run_id}")
+    unused = [f"Left out: {'; '.join(run.target.left_out)}."] if run.target.left_out else []
     return sections(
         [trained.verdict],
-        [training, *trained.notes],
+        [training, *unused, *trained.notes],
         *left_out([*run.failed, *trained.failed], run.excluded),
-        steps_text([labelling(trained), *after_training(trained), details]),
+        steps_text([*labelling(trained), *after_training(trained), details]),
     )

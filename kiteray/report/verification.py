@@ -63,8 +63,8 @@ class Verification(VerificationData):
         legend = (
             f"Trained on {self.images['training']:,} images, chosen on {self.images['validation']:,} and tested on "
             f"{self.images['test']:,}. {finished}# is the place in the ranking. The figures are {metric.label}: val. "
-            "on the images that chose, and on the test images before fine-tuning and after it, with a 90% "
-            f"interval. The run's id is {self.run_id}."
+            "is on the images that chose, test before is that of a head alone, and test after is the trained "
+            f"model's, with a 90% interval. The run's id is {self.run_id}."
         )
         failed = [paragraph(f"{item.model}: {item.reason}", "  ") for item in self.failed]
         return sections(

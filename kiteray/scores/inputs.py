@@ -26,7 +26,7 @@ class Options:
     thresholds: str | ThresholdRegression = "regression"
     seed: int = 0
     metric: str | None = None
-    """What `probe` and `probe-accuracy` estimate, by its name in `scores.metrics`."""
+    """What `probe` and `probe-accuracy` estimate, by its name in `scores.estimators`."""
     class_shares: tuple[float, ...] | None = None
     """Each class's share of the whole training split, by class number. Without it, the sample's own shares count."""
 

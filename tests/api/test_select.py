@@ -44,7 +44,8 @@ class Lines(kiteray.Observer):
         self.texts.append(text)
 
 
-def test_the_terminal_gives_the_answer_first_and_commands_that_run(data, tiny_cnn, tmp_path):
+def test_the_terminal_gives_the_answer_first_and_commands_that_run(data, tiny_cnn, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     file = tmp_path / "it's best.safetensors"
     options = ["-m", tiny_cnn, "--resolution", 32, "--epochs", 1, "--save", file, "--address", "in-process"]
     result = CliRunner().invoke(app, list(map(str, ["select", data, *options])), catch_exceptions=False)
@@ -52,7 +53,8 @@ def test_the_terminal_gives_the_answer_first_and_commands_that_run(data, tiny_cn
     assert lines[0].startswith(f"Take {tiny_cnn}") and len(lines) < 25 and "probe" not in result.stdout
     assert "Search for the best way to train the model" in result.stderr
     predict, export, show = (shlex.split(line)[1:] for line in lines if line.startswith("  kiteray "))
-    assert CliRunner().invoke(app, [*predict[:-1], str(data)]).stdout.startswith("path,label,probability")
+    CliRunner().invoke(app, [str(data) if word == "FOLDER" else word for word in predict], catch_exceptions=False)
+    assert (tmp_path / "labels.csv").read_text().startswith("path,label,probability")
     assert export[:2] == ["export", str(file)] and "probe" in CliRunner().invoke(app, show).stdout
 
 

@@ -53,7 +53,8 @@ def test_the_winner_leads_and_the_tables_agree_with_the_advice(crowded):
     trained = run.verification
     assert text_in(page, "advice") == run.advice and page.count("Take ") == 1
     commands = [shlex.split(unescape(each)) for each in re.findall('class="step">.*<code>(.*)</code>', page)]
-    assert commands[0] == ["kiteray", "export", trained.saved, "--output", "model.onnx"]
+    factory = ["--model", BLIND] * (trained.best == BLIND)
+    assert commands[0] == ["kiteray", "export", trained.saved, "--output", "model.onnx", *factory]
     assert all(command[:3] == ["kiteray", "verify", run.run_id] and len(command) == 5 for command in commands[1:])
     assert text_in(page, "load") == trained.usage and page.index('id="load"') < page.index("<h2>")
     first = cells_in(page, "results")[0]

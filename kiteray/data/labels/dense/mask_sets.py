@@ -62,9 +62,14 @@ def _beyond_the_budget(tree: Tree, pictures: Mapping[str, str], seconds: float |
     in_order = sorted(set(pictures.values()), key=lambda picture: key_of("opened", picture))
     if seconds is None or len(in_order) <= LEAST_OPENED:
         return set()
-    sizes = [size for size in picture_sizes(tree, list(pictures)[:MASKS_MEASURED]).values() if size]
-    needed = len(pictures) * SECONDS_A_PIXEL * max((width * height for width, height in sizes), default=1)
-    return set(in_order[max(LEAST_OPENED, int(len(in_order) * OPENING_SHARE * seconds / needed)) :])
+    opened = [mask for mask, own in pictures.items() if not WORSE.search(" ".join(_kind(mask, own)))] or list(pictures)
+    sizes = [size for size in picture_sizes(tree, opened[:MASKS_MEASURED]).values() if size]
+    needed = len(opened) * SECONDS_A_PIXEL * max((width * height for width, height in sizes), default=1)
+    share = OPENING_SHARE * seconds / needed
+    splits: dict[frozenset[str], list[str]] = {}
+    for picture in in_order:
+        splits.setdefault(frozenset(SPLIT_WORDS.keys() & words_in(picture)), []).append(picture)
+    return {picture for own in splits.values() for picture in own[max(LEAST_OPENED, int(len(own) * share)) :]}
 
 
 def _read_labels(
