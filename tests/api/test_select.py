@@ -50,7 +50,7 @@ def test_the_terminal_gives_the_answer_first_and_commands_that_run(data, tiny_cn
     options = ["-m", tiny_cnn, "--resolution", 32, "--epochs", 1, "--save", file, "--address", "in-process"]
     result = CliRunner().invoke(app, list(map(str, ["select", data, *options])), catch_exceptions=False)
     lines = result.stdout.splitlines()
-    assert lines[0].startswith(f"Take {tiny_cnn}") and len(lines) < 25 and "probe" not in result.stdout
+    assert result.stdout.split()[:2] == ["Take", f"{tiny_cnn},"] and len(lines) < 25 and "probe" not in result.stdout
     assert "Search for the best way to train the model" in result.stderr
     predict, export, show = (shlex.split(line)[1:] for line in lines if line.startswith("  kiteray "))
     CliRunner().invoke(app, [str(data) if word == "FOLDER" else word for word in predict], catch_exceptions=False)
@@ -61,7 +61,7 @@ def test_the_terminal_gives_the_answer_first_and_commands_that_run(data, tiny_cn
 @pytest.mark.usefixtures("engine")
 def test_one_command_scores_trains_tests_saves_and_stores(data, tiny_cnn, tiny_vit, tmp_path):
     options = ["--resolution", 32, "--epochs", 5, "--save", tmp_path / "best.safetensors", "--metric", "macro-f1"]
-    command = ["select", "-t", data, "-m", tiny_cnn, "-m", tiny_vit, "--json", *options]
+    command = ["select", "-t", data, "-m", tiny_cnn, "-m", tiny_vit, "--json", "--precision", "fp32", *options]
     result = CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False)
     document, run = json.loads(result.stdout), kiteray.load_run("latest")
     verification = run.verification

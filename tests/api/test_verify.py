@@ -192,7 +192,8 @@ def test_multi_label_and_regression_targets_are_trained_and_predicted_in_their_o
 
     def trained(columns):
         ranking = kiteray.rank(frame, module, label_column=columns, **SMALL, **HERE)
-        result = kiteray.verify(ranking, target=frame, models=module, method="full", epochs=16, **HERE)
+        options = {"method": "full", "epochs": 16, "augmentation": "none"}  # a margin would change the mean colour
+        result = kiteray.verify(ranking, target=frame, models=module, **options, **HERE)
         score, model = result.results[0].test_accuracy, kiteray.load_classifier(result.saved, module)
         assert result.steps and 0.3 < score.low <= score.value <= score.high <= 1 and score.value > 0.7
         assert f"in {METRICS[result.metric].label} on the test images" in result.verdict

@@ -88,7 +88,7 @@ def test_a_job_carries_them(findings, tmp_path):
     got = unpack(pack(sent, tmp_path), tmp_path)
     for own, other in zip(got.holdout.parts, sent.holdout.parts, strict=True):
         assert np.isnan(own.labels).any() and own.key == other.key
-    assert got.ranking.samples[0].key == sent.ranking.samples[0].key
+    assert got.samples[0].key == sent.samples[0].key
 
 
 @pytest.mark.slow

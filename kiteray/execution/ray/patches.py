@@ -1,7 +1,7 @@
 """Every patch of Ray's internals, and the import of Ray itself.
 
 The patches keep Ray off the network, so none has a fallback. pyproject.toml pins the tested version instead, and
-tests/execution/test_ray_internals.py fails when one of these names moves.
+tests/execution/ray/test_patches.py fails when one of these names moves.
 """
 
 import faulthandler

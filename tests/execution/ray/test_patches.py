@@ -1,4 +1,4 @@
-"""What ray_internals.py patches. When one of these fails, Ray has moved it: mend the patch before raising the pin."""
+"""What patches.py changes in Ray. When one of these fails, Ray has moved it: mend the patch before raising the pin."""
 
 import os
 import re
@@ -40,9 +40,7 @@ def test_ray_still_reads_what_is_patched(file, use):
 def test_no_other_module_reaches_into_ray():
     package = Path(kiteray.__file__).parent
     private = re.compile(r"\bray\.[\w.]*_private")
-    assert [file.name for file in package.rglob("*.py") if private.search(file.read_text("utf-8"))] == [
-        "ray_internals.py"
-    ]
+    assert [file.name for file in package.rglob("*.py") if private.search(file.read_text("utf-8"))] == ["patches.py"]
 
 
 @pytest.mark.parametrize(("thread", "starts"), [("kiteray", 0), ("kiteray-ray_0", 0), ("the caller's", 1)])
