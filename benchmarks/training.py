@@ -9,6 +9,7 @@ import copy
 import sys
 import tempfile
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import timm
@@ -63,7 +64,9 @@ def own_step(net: torch.nn.Module, device: str, precision: str):
 
 def print_host_work(batches: int = 100) -> None:
     """Time reading and augmenting batches on torch's meta device, which leaves out all that a GPU would do."""
-    with tempfile.TemporaryFile() as file:
+    # A GPU takes `grid_sample` as one launch, but the meta device imitates it with 90 operations in Python.
+    one_launch = patch("torch.nn.functional.grid_sample", lambda images, *_, **__: images.clone())
+    with tempfile.TemporaryFile() as file, one_launch:
         pixels = PixelFile(file, SIZE)
         for _ in range(batches):
             pixels.append(PIXELS)
