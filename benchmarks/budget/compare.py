@@ -23,8 +23,8 @@ import kiteray
 
 HERE = Path(__file__).parent
 RESULTS, CASE = HERE / "results.csv", ["minutes", "target", "side", "machine"]
-TUNED_ON = ["blood_pbc", "cifar100", "dtd10", "gtsrb", "omniglot"]
-HELD_BACK = ["cifar10", "clothing", "flowers17", "neu_steel"]
+TUNED_ON = ["blood_pbc", "cifar10", "cifar100", "clothing", "dtd10", "gtsrb", "omniglot"]
+HELD_BACK = ["flowers17", "neu_steel"]
 
 
 def machine() -> str:
