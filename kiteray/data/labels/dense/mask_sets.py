@@ -59,15 +59,14 @@ def list_masks(survey: Survey, found: Sequence[Masks]) -> Listing:
 
 def _beyond_the_budget(tree: Tree, pictures: Mapping[str, str], seconds: float | None) -> set[str]:
     """Choose the pictures to leave out, given each mask's. It goes by names and sizes, so a repeat chooses the same."""
-    in_order = sorted(set(pictures.values()), key=lambda picture: key_of("opened", picture))
-    if seconds is None or len(in_order) <= LEAST_OPENED:
+    if seconds is None or len(distinct := set(pictures.values())) <= LEAST_OPENED:
         return set()
     opened = [mask for mask, own in pictures.items() if not WORSE.search(" ".join(_kind(mask, own)))] or list(pictures)
     sizes = [size for size in picture_sizes(tree, opened[:MASKS_MEASURED]).values() if size]
     needed = len(opened) * SECONDS_A_PIXEL * max((width * height for width, height in sizes), default=1)
     share = OPENING_SHARE * seconds / needed
     splits: dict[frozenset[str], list[str]] = {}
-    for picture in in_order:
+    for picture in sorted(distinct, key=lambda picture: key_of("opened", picture)):
         splits.setdefault(frozenset(SPLIT_WORDS.keys() & words_in(picture)), []).append(picture)
     return {picture for own in splits.values() for picture in own[max(LEAST_OPENED, int(len(own) * share)) :]}
 
