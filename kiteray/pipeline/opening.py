@@ -7,6 +7,7 @@ from kiteray.data.sampling import Sample, known_limits
 from kiteray.data.target import Target
 from kiteray.errors import InputError
 from kiteray.progress import Observer
+from kiteray.report.target_text import unused_in_words
 from kiteray.results.target import TargetSummary
 from kiteray.settings import TargetSettings
 from kiteray.store.cache import Cache
@@ -45,7 +46,7 @@ def announce_reading(summary: TargetSummary, use: str, observer: Observer) -> No
     """Say how a target was read. `use` says what the run takes of it."""
     observer.plan("Target", f"{summary.headline()}; {use}; labels from {summary.labels_from}")
     if summary.left_out:
-        observer.plan("", f"Left out: {'; '.join(summary.left_out)}.")
+        observer.plan("", unused_in_words(summary.left_out))
     for note in (*summary.notes, *summary.limits):
         observer.plan("", note)
     for warning in summary.warnings:

@@ -3,6 +3,7 @@
 from kiteray.report.next_steps import Step, after_training, labelling, steps_text
 from kiteray.report.ranking_text import left_out
 from kiteray.report.search_text import layers_in_words
+from kiteray.report.target_text import unused_in_words
 from kiteray.results.ranking import RankingData
 from kiteray.results.verification import VerificationData
 from kiteray.text import sections
@@ -16,7 +17,7 @@ def summary_text(run: RankingData, trained: VerificationData) -> str:
         f"{trained.images['test']:,} others. It is saved as {trained.saved}"
     )
     details = Step("For the scores, the other models and each class", f"kiteray runs show {run.run_id}")
-    unused = [f"Left out: {'; '.join(run.target.left_out)}."] if run.target.left_out else []
+    unused = [unused_in_words(run.target.left_out)] if run.target.left_out else []
     return sections(
         [trained.verdict],
         [training, *unused, *trained.notes],

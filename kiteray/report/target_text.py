@@ -1,10 +1,16 @@
 """What was understood of a target, as text."""
 
+from collections.abc import Sequence
+
 from kiteray.results.target import TargetSummary
 from kiteray.tasks import TASKS
 from kiteray.text import paragraph, sections, table
 
 MOST_LISTED = 40
+
+
+def unused_in_words(left_out: Sequence[str]) -> str:
+    return f"Left out: {'; '.join(left_out)}."
 
 
 def target_text(target: TargetSummary) -> str:

@@ -20,6 +20,7 @@ from kiteray.models.catalogue.zoos import choose_one
 from kiteray.models.info import LAYER
 from kiteray.pipeline.opening import open_target, require_classes
 from kiteray.progress import LogObserver, Meter, Observer
+from kiteray.report.target_text import unused_in_words
 from kiteray.research.layers import open_with_layers
 from kiteray.research.memmap import CHUNK, Activations, extract_to_memmap
 from kiteray.research.svm import Comparison, compare_with_last_layer
@@ -168,7 +169,7 @@ def embed(
     use = f"{len(training) + len(others):,} images; statistics from {like or f'{len(training):,} of them'}"
     observer.plan("Target", use + (f"; labels from {labels_from}" if labels_from else ""))
     if left_out:
-        observer.plan("", f"Left out: {'; '.join(left_out)}.")
+        observer.plan("", unused_in_words(left_out))
     warnings = [*opened.split_warnings(), *opened.reading_warnings([])]
     for warning in warnings:
         observer.warn(warning)
