@@ -1,6 +1,7 @@
 """Small real files and models for the tests."""
 
 import io
+import ipaddress
 import os
 import socket
 import subprocess
@@ -173,6 +174,14 @@ def alive(processes):
         with suppress(psutil.NoSuchProcess):
             living += [process] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
     return living
+
+
+def listens_on_loopback_alone(processes):
+    hosts = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):  # Ray's idle workers come and go
+            hosts |= {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"}
+    return bool(hosts) and all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts)
 
 
 def values_of(ranking):

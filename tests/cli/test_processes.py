@@ -1,6 +1,5 @@
 """What an embedded Ray leaves behind, listens on and survives."""
 
-import ipaddress
 import json
 import os
 import signal
@@ -9,7 +8,7 @@ import subprocess
 import psutil
 import pytest
 
-from samples import KITERAY, alive, make_shapes, wait_until
+from samples import KITERAY, alive, listens_on_loopback_alone, make_shapes, wait_until
 
 IMAGES, PASSES = 150, 9
 
@@ -66,12 +65,12 @@ def document(process):
 def test_it_listens_on_loopback_and_ctrl_c_leaves_nothing(start, home):
     process = start()
     family = family_in_mid_run(process, home)
-    sockets = [each for member in (process, *family) for each in member.net_connections() if each.status == "LISTEN"]
+    is_private = listens_on_loopback_alone([process, *family])
     os.killpg(process.pid, signal.SIGINT)
     _, errors = process.communicate(timeout=60)
     assert process.returncode == 130 and "Traceback" not in errors
     assert len(family) > 3 and alive(family) == []
-    assert sockets and all(ipaddress.ip_address(each.laddr.ip.removeprefix("::ffff:")).is_loopback for each in sockets)
+    assert is_private
 
 
 def test_ctrl_c_while_ray_starts_leaves_nothing(start):

@@ -1,7 +1,6 @@
 """`kiteray serve`, as a separate process with an embedded Ray."""
 
 import io
-import ipaddress
 import os
 import shutil
 import signal
@@ -14,7 +13,7 @@ import kiteray
 from box_pairs import make_box_pairs
 from downloads import files, rows, write
 from nodes import ray_token
-from samples import QUICK, alive, kiteray_command, make_shapes, wait_until, write_files
+from samples import QUICK, alive, kiteray_command, listens_on_loopback_alone, make_shapes, wait_until, write_files
 from servers import MODEL, SLOW, Server
 
 SELECT = {"command": "select", "budget": "20m", "epochs": 1, "recipes": "gentle"}
@@ -245,13 +244,7 @@ def test_metrics_logs_and_listeners(server):
     wait_until(lambda: f"run {run_id}: done" in server.log.read_text())
     metrics = f"http://127.0.0.1:{server.metrics_port}/metrics"
     wait_until(lambda: "ray_kiteray_runs_total" in requests.get(metrics, headers=ray_token()).text, 40)
-    hosts = {
-        each.laddr.ip
-        for process in alive(server.process.children(recursive=True))
-        for each in process.net_connections()
-        if each.status == "LISTEN"
-    }
-    assert hosts and all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts)
+    assert listens_on_loopback_alone(server.process.children(recursive=True))
 
 
 @pytest.mark.slow

@@ -61,16 +61,22 @@ def test_tasks_and_downloads_go_on_while_every_actor_is_busy_and_small_models_ge
         executor, scheduler = engine.executor, session._pool.scheduler
         assert str(executor.layout) == "CUDA, 2 actors with 0.5 GPU and 4 cores each"
         runs = asyncio.gather(*map(partial(engine.features, outputs=["features"], files=FILES), sources, networks))
-        await until(lambda: scheduler.backlog(WorkKind.SMALL_NETWORK) == 12 - 4)
-        cards = [slot.actor for slot in scheduler.all if slot.actor]
-        assert (
-            len(cards) == 4 and not scheduler.free(WorkKind.SMALL_NETWORK) and len(scheduler.free(WorkKind.TASK)) == 4
-        )
 
-        assert await executor.compute(ray.get_gpu_ids) == []
-        await executor.download("weights", (tmp_path / "weights").touch)
-        assert (tmp_path / "weights").exists()
-        stall.unlink()
+        def actors():
+            return [slot.actor for slot in scheduler.all if slot.actor]
+
+        try:
+            # Eight also wait for a moment while the queue fills, before the further actors have started.
+            await until(lambda: len(actors()) >= 4 and scheduler.backlog(WorkKind.SMALL_NETWORK) == 12 - 4)
+            await until(lambda: len(scheduler.free(WorkKind.TASK)) == 4)
+            cards = actors()
+            assert len(cards) == 4 and not scheduler.free(WorkKind.SMALL_NETWORK)
+
+            assert await executor.compute(ray.get_gpu_ids) == []
+            await executor.download("weights", (tmp_path / "weights").touch)
+            assert (tmp_path / "weights").exists()
+        finally:
+            stall.unlink()  # the next test needs the actors
         await runs
         return [await actor.card.remote() for actor in cards]
 
