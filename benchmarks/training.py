@@ -23,8 +23,9 @@ from kiteray.models.describe import describe
 from kiteray.models.devices import best_precision, has_gpu, open_gpu
 from kiteray.models.info import FEATURES, InputConfig
 from kiteray.tasks import CLASSIFICATION
-from kiteray.tasks.base import Head
-from kiteray.training.augmentation import augment
+from kiteray.tasks.base import HeadState
+from kiteray.tasks.linear.fitted import FittedHead
+from kiteray.training.augmentation import StepAugmenter
 from kiteray.training.feeding import fetch_ahead
 from kiteray.training.recipes import Recipe
 from kiteray.training.schedules import Images, Schedule, Stretch, TrainState
@@ -55,8 +56,8 @@ def plain_step(net: torch.nn.Module, device: str):
 def own_step(net: torch.nn.Module, device: str, precision: str):
     source = module_source(net, "net")
     info = describe(source, InputConfig(SIZE, precision=precision, twin_resolution="full"), device)
-    head = Head.untrained(np.random.default_rng(0).normal(size=(8, info.extents[FEATURES].width)), CLASSES)
-    trainer = Trainer(source, TrainState(info, None, CLASSIFICATION, head), device)
+    head = FittedHead.untrained(np.random.default_rng(0).normal(size=(8, info.extents[FEATURES].width)), CLASSES)
+    trainer = Trainer(source, TrainState(info, None, CLASSIFICATION, HeadState(CLASSES, head.to_bytes())), device)
     optimiser, rows = trainer._optimiser(SCHEDULE.recipe), np.arange(BATCH)
     stretch = Stretch(rows[None], averages=False)
     return partial(trainer._take_steps, SCHEDULE, stretch, optimiser, PIXELS, Images(rows, LABELS))
@@ -74,7 +75,7 @@ def print_host_work(batches: int = 100) -> None:
 
         def feed() -> None:
             for step, images in enumerate(fetch_ahead(pixels, order, "meta")):
-                augment(images, SCHEDULE, step)
+                StepAugmenter(SCHEDULE, step).altered(images)
 
         [seconds] = fastest(feed, rounds=3)
     print(f"The host's own work for a batch of {BATCH} at {SIZE} px: {1000 * seconds / batches:.1f} ms")

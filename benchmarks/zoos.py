@@ -24,9 +24,10 @@ from kiteray.models.describe import describe, open_network
 from kiteray.models.info import FEATURES, InputConfig, ModelInfo, Network, Twin
 from kiteray.models.loaders import load
 from kiteray.models.twins import redraw
-from kiteray.results.verification import CLASSIFIER_FORMAT
+from kiteray.store.winners import sealed
 from kiteray.tasks import CLASSIFICATION
-from kiteray.tasks.base import Head
+from kiteray.tasks.base import HeadState
+from kiteray.tasks.linear.fitted import FittedHead
 from kiteray.training.recipes import Recipe
 from kiteray.training.schedules import Images, Schedule, Stretch, TrainState
 from kiteray.training.trainer import Trainer
@@ -74,17 +75,20 @@ def exercise(source: ModelSource, folder: Path) -> dict[str, Any]:
     twin = open_network(source, Network(info, Twin("he-normal", 0)), "cpu")(pixels, list(info.extents))
     assert all(np.ptp(rows, axis=0).any() for rows in twin.values()), "the twin cannot tell images apart"
 
-    head = Head.untrained(own[FEATURES], IMAGES)._replace(weight=np.eye(IMAGES, widths[FEATURES]))
-    trainer = Trainer(source, TrainState(info, None, CLASSIFICATION, head), "cpu")
+    head = FittedHead.untrained(own[FEATURES], IMAGES)._replace(weight=np.eye(IMAGES, widths[FEATURES]))
+    trainer = Trainer(source, TrainState(info, None, CLASSIFICATION, HeadState(IMAGES, head.to_bytes())), "cpu")
     schedule = Schedule(Recipe("gentle", 1e-4), seed=0, augmentation="none")
     images, stretch = Images(np.arange(IMAGES), np.arange(IMAGES)), Stretch(np.arange(IMAGES)[None])
-    before, segment = trainer.predict(pixels, images), trainer.train(schedule, stretch, pixels, images, images, {})
+    before, segment = (
+        trainer.examine(pixels, images).outputs,
+        trainer.train(schedule, stretch, pixels, images, images, {}),
+    )
     assert segment.checkpoint and np.isfinite(segment.outputs).all(), "training diverged"
     assert not np.array_equal(segment.outputs, before), "training changed nothing"
 
-    about = {"format": CLASSIFIER_FORMAT, "model": source.name, "layer": None, "classes": ["a", "b"]}
+    about = {"model": source.name, "layer": None, "classes": ["a", "b"]}
     about |= {"folder": source.path if source.loader == "hf" else None, "pixel_range": None}
-    (folder / "winner.safetensors").write_bytes(trainer.export(about))
+    (folder / "winner.safetensors").write_bytes(sealed(trainer.export(about), {}, {}))
     load(parse_name(str(folder / "winner.safetensors")))  # which checks the outputs that were saved
     return {"size": size, "width": widths[FEATURES], "layers": len(info.layers), "cuts": cuts}
 

@@ -28,6 +28,11 @@ spec:
               num_cpus: 0
               resources:
                 node:__internal_head__: 0.001
+          - name: predictions
+            ray_actor_options:
+              num_cpus: 0
+              resources:
+                node:__internal_head__: 0.001
   rayClusterConfig:
     rayVersion: "2.61.0"
     authOptions:

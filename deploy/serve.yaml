@@ -21,3 +21,8 @@ applications:
           # On the head, so that the queue outlives workers that are scaled away.
           resources:
             node:__internal_head__: 0.001
+      - name: predictions
+        ray_actor_options:
+          num_cpus: 0
+          resources:
+            node:__internal_head__: 0.001

@@ -16,13 +16,15 @@ if TYPE_CHECKING:
     from kiteray.api.runs import load_run
     from kiteray.api.select import select
     from kiteray.api.submit import submit
+    from kiteray.api.test import test
     from kiteray.api.verify import verify
     from kiteray.errors import ClusterError, InputError, KiterayError, ModelError, NotApplicable
     from kiteray.execution.session import session
+    from kiteray.pipeline.run import NothingRanked, Ranking
     from kiteray.progress import Observer
     from kiteray.report.audit import Audit
-    from kiteray.report.ranking import NothingRanked, Ranking
     from kiteray.report.verification import Verification
+    from kiteray.report.winner_test import WinnerTest
     from kiteray.research.embed import embed
     from kiteray.research.evaluate import evaluate
     from kiteray.research.layers import layers
@@ -44,6 +46,7 @@ __all__ = [
     "Predictions",
     "Ranking",
     "Verification",
+    "WinnerTest",
     "audit",
     "discriminativity",
     "embed",
@@ -62,6 +65,7 @@ __all__ = [
     "select",
     "session",
     "submit",
+    "test",
     "verify",
 ]
 
@@ -70,10 +74,11 @@ _HOMES = {
     "Audit": "report.audit",
     "Export": "results.export",
     "Observer": "progress",
-    "NothingRanked": "report.ranking",
+    "NothingRanked": "pipeline.run",
     "Predictions": "results.predictions",
-    "Ranking": "report.ranking",
+    "Ranking": "pipeline.run",
     "Verification": "report.verification",
+    "WinnerTest": "report.winner_test",
     "audit": "api.audit",
     "discriminativity": "scores.arrays",
     "embed": "research.embed",
@@ -92,6 +97,7 @@ _HOMES = {
     "select": "api.select",
     "session": "execution.session",
     "submit": "api.submit",
+    "test": "api.test",
     "verify": "api.verify",
 }
 

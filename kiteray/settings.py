@@ -38,6 +38,7 @@ BACKGROUNDS: dict[Background, tuple[int, int, int]] = {
     "green": (0, 177, 64),
 }
 LEAST_BUDGET = 15
+CATALOGUE = "all"  # as a zoo
 SEARCHED_SIZES, FIRST_SIZE = (64, 96, 128, 160, 224), 128
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
@@ -58,6 +59,22 @@ def _milliseconds(value: Any) -> Any:
     return float(parts[1]) * (1000 if parts[2] == "s" else 1)
 
 
+def _count(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (parts := re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?|\.\d+) ?([kmb]?)", value.strip().lower().replace("_", ""))):
+        raise PydanticCustomError("count", "a number such as 30M or 500k")
+    return float(parts[1]) * {"": 1, "k": 1e3, "m": 1e6, "b": 1e9}[parts[2]]
+
+
+def _bytes(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (parts := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(?:([kmg])(i?))?b", value.strip().lower())):
+        raise PydanticCustomError("size", "a size with a unit, such as 10MB or 2GB")
+    return float(parts[1]) * (1024 if parts[3] else 1000) ** " kmg".index(parts[2] or " ")
+
+
 def _several(value: Any) -> Any:
     return (value,) if isinstance(value, str | float) else value
 
@@ -65,6 +82,10 @@ def _several(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(_several)]
 Duration = Annotated[Positive, BeforeValidator(_seconds)]
 """Seconds, or text with a unit."""
+Count = Annotated[Positive, BeforeValidator(_count)]
+"""A number, or text such as 2.5M."""
+ByteSize = Annotated[Positive, BeforeValidator(_bytes)]
+"""Bytes, or text with a unit."""
 LatencyLimit = Annotated[Positive, BeforeValidator(_milliseconds)]
 """Milliseconds, or text with a unit."""
 
@@ -74,6 +95,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "squash": True,
         "probe_size": 500,
         "seeds": 3,
+        "twin": "own",
         "twins": 5,
         "twin_resolution": "full",
         "precision": "fp32",
@@ -230,8 +252,10 @@ class RankSettings(SampleSettings):
     default_scores: ClassVar[tuple[str, ...]] = DEFAULT_SCORES
 
     zoo: Names = ()
-    max_params: Positive | None = None
+    max_params: Count | None = None
+    max_size: ByteSize | None = None
     max_gflops: Positive | None = None
+    max_download: ByteSize = 5e9
     max_latency: LatencyLimit | None = None
     licence: LicenceRule = "any"
     metric: MetricName | None = None
@@ -245,6 +269,7 @@ class RankSettings(SampleSettings):
     preset: Literal["paper"] | None = None
     kernel: Kernel = "linear"
     init: Init = "he-normal"
+    twin: Literal["own", "shared"] = "shared"
     twins: Annotated[int, Field(ge=1, le=100)] = 5
     twin_resolution: Resolution | Literal["full"] = 64
     dims: Annotated[int, Field(ge=1)] | Literal["full"] = 32
@@ -289,6 +314,16 @@ class RankSettings(SampleSettings):
         return self.budget
 
     @property
+    def named_zoos(self) -> list[str]:
+        """The zoos whose models are all taken. From the catalogue, a run picks some."""
+        return [zoo for zoo in self.zoo if zoo != CATALOGUE]
+
+    @property
+    def limits_cost(self) -> bool:
+        """Whether some limit may leave out the larger models."""
+        return bool(self.max_params or self.max_size or self.max_gflops or self.max_latency)
+
+    @property
     def sample_seeds(self) -> range:
         return range(self.seed, self.seed + self.seeds)
 
@@ -300,6 +335,10 @@ class RankSettings(SampleSettings):
     def runs_twins(self) -> bool:
         needed = any(SCORES[name].needs == "random_features" for name in self.scores)
         return needed and self.init != "gaussian-noise"
+
+    @property
+    def runs_own_twins(self) -> bool:
+        return self.runs_twins and self.twin == "own"
 
     def score_options(self, seed: int) -> Options:
         dims = None if self.dims == "full" else self.dims

@@ -23,7 +23,7 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference dat
 
 SHAPES = ("circle", "square", "stripe")
 KITERAY = [sys.executable, "-m", "kiteray_cli"]
-QUICK = {"resolution": 32, "twins": 2, "precision": "fp32"}
+QUICK = {"resolution": 32, "twin": "own", "twins": 2, "precision": "fp32"}
 
 TRANSFORMER = {
     "hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2, "intermediate_size": 48,

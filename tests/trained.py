@@ -1,4 +1,4 @@
-"""Saved winners without the wait for `verify`: a real network under a random head."""
+"""Saved winners without the wait for `verify`: a real network under a random head, in format 2."""
 
 import json
 from dataclasses import asdict
@@ -6,10 +6,11 @@ from dataclasses import asdict
 import safetensors.torch
 import torch
 
-from kiteray.models.backbone import sample_image
+from kiteray.models.backbone import run_to_cut, sample_image
 from kiteray.models.catalogue.names import parse_name
 from kiteray.models.loaders import load
-from kiteray.training.classifier import Classifier
+from kiteray.tasks import CLASSIFICATION
+from kiteray.training.task_model import TaskModel
 from samples import SHAPES
 
 
@@ -19,10 +20,10 @@ def save_winner(path, name, classes=SHAPES, size=None, layer=None, squash=False,
     backbone = load(source, size)
     backbone.preprocessing = backbone.preprocessing.at(None, squash)
     image = sample_image(backbone.preprocessing)
-    features = Classifier(backbone, layer, 1, 1).features(torch.cat([image, image * 0 - 1, image / 4 + 1]))
-    model = Classifier(backbone, layer, len(classes), features.shape[1])
-    model.centre.copy_(features.mean(0))
-    model.scale.copy_((features - model.centre).std())
+    run = run_to_cut(layer, backbone.run) if layer else backbone.run
+    features = run(backbone.net, torch.cat([image, image * 0 - 1, image / 4 + 1]))[0]
+    model = TaskModel(backbone, CLASSIFICATION.new_head([features.shape[1]], len(classes), 0), layer)
+    model.head.renew(features.numpy())
     for tensor in model.head.parameters():
         tensor.normal_(0, features.shape[1] ** -0.5, generator=generator)
     about = {
@@ -31,5 +32,6 @@ def save_winner(path, name, classes=SHAPES, size=None, layer=None, squash=False,
         "preprocessing": asdict(model.preprocessing),
     } | about  # fmt: skip
     tensors = {key: tensor.clone().contiguous() for key, tensor in model.state_dict().items()}
+    tensors |= {name: tensors.pop(f"head.{name}") for name in ("centre", "scale")}  # as format 2 has them
     safetensors.torch.save_file(tensors, path, {"kiteray": json.dumps(about)})
     return path

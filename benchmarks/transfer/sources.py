@@ -29,8 +29,7 @@ def make(source: str) -> None:
         verification = kiteray.verify(ranking, save=f"{folder}/winner.safetensors", address=IN_PROCESS, **TRAINING)
         trained = kiteray.load_classifier(verification.saved).requires_grad_(False)
     # The new head becomes the checkpoint's own classifier, which leep and nce read.
-    weight = trained.head.weight / trained.scale
-    head = {"fc.weight": weight, "fc.bias": trained.head.bias - weight @ trained.centre}
+    head = dict(zip(("fc.weight", "fc.bias"), trained.head.as_one_layer(), strict=True))
     save_file(dict(trained.net.state_dict()) | head, CHECKPOINTS / f"{source}.safetensors")
     print(f"{source}: {verification.results[0].test_accuracy.value:.1%}", flush=True)
 

@@ -17,9 +17,23 @@ def export(
         option("A .onnx file, or a folder for timm, transformers or torchvision.", "--output", "-o", metavar="PATH"),
     ],
     model: Factory = None,
+    quantize: Annotated[
+        str | None, option("fp16 or int8: store an ONNX file's weights in fewer bytes.", metavar="KIND")
+    ] = None,
+    max_loss: Annotated[
+        float | None, option("The most points that quantising may lose. Default: 1.", metavar="POINTS")
+    ] = None,
+    target: Annotated[
+        str | None,
+        option(
+            "Labelled images to measure that on. Default: the run's held-out ones.", "--target", "-t", metavar="PATH"
+        ),
+    ] = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Write a saved winner in a form that runs without kiteray."""
     with Terminal() as terminal:
-        exported = kiteray.export(model_file, output, model=model, observer=terminal)
+        exported = kiteray.export(
+            model_file, output, model=model, quantize=quantize, max_loss=max_loss, target=target, observer=terminal
+        )
     show(exported, as_json)

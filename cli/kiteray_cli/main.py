@@ -27,6 +27,7 @@ from kiteray_cli import (
     select,
     serve,
     submit,
+    test,
     thresholds,
     verify,
 )
@@ -40,7 +41,7 @@ for command in (select.select, rank.rank, verify.verify, demo.demo, inspect.insp
     app.command()(command)
 for listing_command in (models.models, scores.scores):
     app.command()(listing_command)
-for shipping_command in (predict.predict, export.export):
+for shipping_command in (predict.predict, test.test, export.export):
     app.command(rich_help_panel="Using the winner")(shipping_command)
 for research_command in (layers.layers, embed.embed, thresholds.thresholds, evaluate.evaluate):
     app.command(rich_help_panel="Research")(research_command)

@@ -1,13 +1,13 @@
 """`kiteray models`: models' size, cost and licence."""
 
 import json
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import kiteray
 from kiteray_cli import options
-from kiteray_cli.options import given
+from kiteray_cli.options import given, option
 from kiteray_cli.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -18,10 +18,13 @@ def models(
     context: typer.Context,
     names: options.ModelsOption = None,
     zoo: options.ZooOption = None,
+    top: Annotated[int | None, option("List only the most promising, each with the reason.", metavar="N")] = None,
     resolution: options.ResolutionOption = None,
     as_json: options.JsonOption = False,
     max_params: options.MaxParamsOption = None,
+    max_size: options.MaxSizeOption = None,
     max_gflops: options.MaxGflopsOption = None,
+    max_latency: options.MaxLatencyOption = None,
     licence: options.LicenceOption = None,
 ) -> None:
     """List models' size, cost and licence, and whether their weights are at hand."""
@@ -36,7 +39,8 @@ def models(
     else:
         headings = ["model", "params", "GFLOPs", "px", "licence", "weights"]
         problems = [f"{model.model}: {model.problem}" for model in listed if model.problem]
-        print(sections(table(headings, map(_cells, listed)), problems))
+        reasons = [f"{model.model}: {model.reason}." for model in listed if top and model.reason]
+        print(sections(table(headings, map(_cells, listed)), reasons, problems))
 
 
 def _cells(model: "ListedModel") -> list[object]:

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 
 DATA, MODELS, ENGINE, RESEARCH = "Reading the target", "Choosing models", "Engine", "Research"
-SUFFIXES = {"k": 1e3, "m": 1e6, "b": 1e9}
 
 
 def option(help: str, *names: str, panel: str | None = None, metavar: str | None = None, **more: Any) -> Any:
@@ -26,17 +25,15 @@ def given(context: typer.Context, *own: str) -> dict[str, Any]:
     }
 
 
-def declare(command: Any, like: Signature, *more: Parameter, first: Sequence[str] = ()) -> None:
+def declare(
+    command: Any, like: Signature, *more: Parameter, first: Sequence[str] = (), without: Sequence[str] = ()
+) -> None:
     """Show Typer the parameters of `like` as a command's own, with `more` added or put in their namesakes' place."""
-    by_name = {each.name: each.replace(kind=Parameter.KEYWORD_ONLY) for each in (*like.parameters.values(), *more)}
+    wanted = (each for each in (*like.parameters.values(), *more) if each.name not in without)
+    by_name = {each.name: each.replace(kind=Parameter.KEYWORD_ONLY) for each in wanted}
     by_name = {name: by_name[name] for name in first} | by_name
     command.__signature__ = like.replace(parameters=list(by_name.values()))
     command.__annotations__ = {name: each.annotation for name, each in by_name.items()}
-
-
-def _count(text: str) -> float:
-    factor = SUFFIXES.get(text[-1:].lower())
-    return float(text[:-1]) * factor if factor else float(text)
 
 
 TARGET_HELP = (
@@ -57,7 +54,8 @@ ModelsOption = Annotated[
     ),
 ]
 ZooOption = Annotated[
-    list[str] | None, option("default, starter, mobile, modern, classic, or a file of names.", metavar="NAME")
+    list[str] | None,
+    option("default, starter, mobile, modern, classic, a file of names, or all.", metavar="NAME"),
 ]
 SampleSizeOption = Annotated[str | None, option("Images to score on. Default: 500, or 5 a class.", metavar="N|all")]
 ResolutionOption = Annotated[int | None, option("Input size. Default: each model's own.", metavar="PX")]
@@ -73,15 +71,18 @@ RankingOutputOption = Annotated[
 NoThumbnailsOption = Annotated[bool, option("Leave your pictures out of the report.", "--no-thumbnails")]
 
 MaxParamsOption = Annotated[
-    float | None,
-    option("Leave out models with more parameters, such as 30M.", panel=MODELS, metavar="N", parser=_count),
+    str | None, option("Leave out models with more parameters, such as 30M.", panel=MODELS, metavar="N")
+]
+MaxSizeOption = Annotated[
+    str | None,
+    option("Leave out models whose export is larger even as int8, such as 10MB.", panel=MODELS, metavar="SIZE"),
 ]
 MaxGflopsOption = Annotated[
     float | None, option("Leave out models that cost more an image.", panel=MODELS, metavar="N")
 ]
 MaxLatencyOption = Annotated[
     str | None,
-    option("Leave out models that take longer for one image here, such as 30ms.", panel=MODELS, metavar="TIME"),
+    option("Leave out models that take longer for one image on one core, such as 30ms.", panel=MODELS, metavar="TIME"),
 ]
 LicenceOption = Annotated[
     str | None,

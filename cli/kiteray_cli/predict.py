@@ -15,6 +15,7 @@ Factory = Annotated[
     str | None,
     option("The python: factory that the winner was trained from, if any.", "--model", "-m", metavar="NAME"),
 ]
+Device = Annotated[str, option("auto, cpu or cuda. Default: auto, which takes a GPU.", metavar="NAME")]
 
 
 def predict(
@@ -30,14 +31,26 @@ def predict(
         ),
     ] = None,
     model: Factory = None,
-    threshold: Annotated[float | None, option("The least probability of a box. Default: 0.5.", metavar="P")] = None,
-    device: Annotated[str, option("auto, cpu or cuda. Default: auto, which takes a GPU.", metavar="NAME")] = "auto",
+    threshold: Annotated[
+        float | None, option("The least probability of a tag or a box. Default: the winner's own.", metavar="P")
+    ] = None,
+    min_precision: Annotated[
+        float | None, option("Mark as accepted what can be promised this precision, such as 0.95.", metavar="P")
+    ] = None,
+    device: Device = "auto",
 ) -> None:
     """Label images with a saved winner."""
     # Rows that scroll by on the terminal show the progress, and a bar would draw over them.
     rows = output or sys.stdout  # taken first, since the terminal sends whatever else is printed to standard error
     with Terminal(bar=bool(output) or not sys.stdout.isatty()) as terminal:
         predictions = kiteray.predict(
-            model_file, images, output=rows, model=model, threshold=threshold, device=device, observer=terminal
+            model_file,
+            images,
+            output=rows,
+            model=model,
+            threshold=threshold,
+            min_precision=min_precision,
+            device=device,
+            observer=terminal,
         )
     print(predictions, file=sys.stdout if output else sys.stderr)

@@ -13,7 +13,7 @@ from kiteray_cli.options import RESEARCH, given, option
 from kiteray_cli.terminal import Terminal, check_ranking_output, show
 
 if TYPE_CHECKING:
-    from kiteray.report.ranking import Ranking
+    from kiteray.pipeline.run import Ranking
 
 
 def rank(
@@ -25,7 +25,9 @@ def rank(
         list[str] | None,
         option("A score that `kiteray scores` lists, or all; repeat for more.", "--score", metavar="NAME"),
     ] = None,
-    sort_by: Annotated[str | None, option("The score that orders the models. Default: probe.", metavar="NAME")] = None,
+    sort_by: Annotated[
+        str | None, option("The score that orders the models. Default: overall.", metavar="NAME")
+    ] = None,
     metric: options.MetricOption = None,
     probe_size: options.SampleSizeOption = None,
     resolution: options.ResolutionOption = None,
@@ -38,6 +40,7 @@ def rank(
     as_json: options.JsonOption = False,
     output: options.RankingOutputOption = None,
     no_thumbnails: options.NoThumbnailsOption = False,
+    track: Annotated[str | None, option("mlflow: log the run to MLflow.", metavar="NAME")] = None,
     labels: options.LabelsOption = None,
     labels_from: options.LabelsFromOption = None,
     split: options.SplitOption = None,
@@ -49,8 +52,12 @@ def rank(
     pixel_range: options.PixelRangeOption = None,
     background: options.BackgroundOption = None,
     max_params: options.MaxParamsOption = None,
+    max_size: options.MaxSizeOption = None,
     max_gflops: options.MaxGflopsOption = None,
     max_latency: options.MaxLatencyOption = None,
+    max_download: Annotated[
+        str | None, option("The most that --zoo all may fetch. Default: 5GB.", panel=options.MODELS, metavar="SIZE")
+    ] = None,
     licence: options.LicenceOption = None,
     precision: options.PrecisionOption = None,
     address: options.AddressOption = None,
@@ -74,6 +81,9 @@ def rank(
             metavar="NAME",
         ),
     ] = None,
+    twin: Annotated[
+        str | None, option("shared (default) by all models, or each one's own.", panel=RESEARCH, metavar="WHOSE")
+    ] = None,
     twins: Annotated[int | None, option("Untrained twins to average. Default: 5.", panel=RESEARCH, metavar="N")] = None,
     twin_resolution: Annotated[
         str | None, option("Twins' input size. Default: about 64.", panel=RESEARCH, metavar="PX|full")
@@ -91,7 +101,7 @@ def rank(
     ] = None,
     source_images: Annotated[
         list[str] | None,
-        option("The size of a model's source data set, for heuristic.", panel=RESEARCH, metavar="MODEL=N"),
+        option("The size of a model's source data set, for the prior.", panel=RESEARCH, metavar="MODEL=N"),
     ] = None,
 ) -> None:
     """Rank pretrained models for your labelled images."""

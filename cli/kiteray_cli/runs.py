@@ -12,7 +12,7 @@ from kiteray_cli.options import option
 from kiteray_cli.terminal import Terminal, check_ranking_output, show
 
 if TYPE_CHECKING:
-    from kiteray.report.ranking import Ranking
+    from kiteray.pipeline.run import Ranking
     from kiteray.store.job_records import JobRecord
 
 RunArgument = Annotated[str, typer.Argument(help="A run's id, a part of it, or latest.")]

@@ -9,7 +9,7 @@ import typer
 import kiteray
 from kiteray_cli.options import declare, option
 from kiteray_cli.rank import present, rank, ranking_arguments
-from kiteray_cli.verify import verify
+from kiteray_cli.verify import TRAINING, verify
 
 FROM_VERIFY = ("save", "method", "epochs", "recipes", "learning_rates", "augmentation", "mirror", "max_images", "refit")
 FIRST = ("context", "target", "budget", "save")
@@ -19,6 +19,18 @@ SelectBudgetOption = Annotated[
 ]
 SearchedSizeOption = Annotated[int | None, option("Input size. Default: the search chooses it.", metavar="PX")]
 TopOption = Annotated[int | None, option("How many models to train. Default: 4.", metavar="N")]
+TeacherOption = Annotated[
+    str | None,
+    option(
+        "A model that is trained first and teaches the others, or none. Default: one only with --unlabelled.",
+        panel=TRAINING,
+        metavar="NAME",
+    ),
+]
+UnlabelledOption = Annotated[
+    list[str] | None,
+    option("Images for the teacher to label.", "--unlabelled", "--unlabeled", panel=TRAINING, metavar="PATH"),
+]
 SelectRaceOption = Annotated[
     bool | None, option("Drop models that clearly lose on the first images (default), or not.", "--race/--no-race")
 ]
@@ -38,5 +50,7 @@ declare(
     Parameter("resolution", Parameter.KEYWORD_ONLY, annotation=SearchedSizeOption, default=None),
     Parameter("top", Parameter.KEYWORD_ONLY, annotation=TopOption, default=None),
     Parameter("race", Parameter.KEYWORD_ONLY, annotation=SelectRaceOption, default=None),
+    Parameter("teacher", Parameter.KEYWORD_ONLY, annotation=TeacherOption, default=None),
+    Parameter("unlabelled", Parameter.KEYWORD_ONLY, annotation=UnlabelledOption, default=None),
     first=FIRST,
 )

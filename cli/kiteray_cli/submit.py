@@ -16,7 +16,7 @@ from kiteray_cli.rank import ranking_arguments, show_ranking
 from kiteray_cli.terminal import Terminal
 
 if TYPE_CHECKING:
-    from kiteray.report.ranking import Ranking
+    from kiteray.pipeline.run import Ranking
 
 SECONDS_BETWEEN_POLLS = 2
 
@@ -85,4 +85,5 @@ declare(
     Parameter("resolution", Parameter.KEYWORD_ONLY, annotation=JobSizeOption, default=None),
     Parameter("race", Parameter.KEYWORD_ONLY, annotation=JobRaceOption, default=None),
     first=("context", "target", "address", "select", "wait"),
+    without=("teacher", "unlabelled", "track"),
 )

@@ -6,8 +6,8 @@ import numpy as np
 
 from kiteray.api.select import select
 from kiteray.data.formats.in_memory import encode
+from kiteray.pipeline.run import Ranking
 from kiteray.progress import Observer
-from kiteray.report.ranking import Ranking
 from kiteray.store.home import scratch_folder
 from kiteray.store.location import Location
 

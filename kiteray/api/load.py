@@ -8,15 +8,15 @@ from typing import Any
 import torch
 
 from kiteray.errors import unknown
-from kiteray.inference.predictor import DensePredictor, ImageClassifier, classifier_of, trained_backbone
-from kiteray.models.backbone import sample_image
+from kiteray.inference.predictor import Predictor, load_predictor
+from kiteray.models.backbone import run_to_cut
 from kiteray.models.catalogue.zoos import choose_one
-from kiteray.models.checkpoints.winner_file import read_winner
 from kiteray.models.info import note_on
 from kiteray.models.loaders import load
 from kiteray.progress import LogObserver
 from kiteray.settings import PixelRange, TargetSettings
-from kiteray.training.classifier import Classifier
+from kiteray.tasks import CLASSIFICATION
+from kiteray.tasks.head import untrained_head
 
 
 def load_model(
@@ -28,7 +28,7 @@ def load_model(
     squash: bool = True,
     pixel_range: PixelRange = None,
     background: str | None = None,
-) -> ImageClassifier:
+) -> Predictor:
     """Load a pretrained network as `rank` saw it, with an untrained head, to train it yourself.
 
     Args:
@@ -64,14 +64,16 @@ def load_model(
         raise unknown("layer", layer, modules)
     names = list(map(str, range(classes) if isinstance(classes, int) else classes))
     with torch.no_grad():
-        width = Classifier(backbone, layer, 1, 1).features(sample_image(backbone.preprocessing)).shape[1]
-    classifier = ImageClassifier(backbone, layer, len(names), width)
-    classifier.head.reset_parameters()
+        run = run_to_cut(layer, backbone.run) if layer else backbone.run
+        width = run(backbone.net, backbone.dummy_input())[0].shape[1]
+    head: Any = untrained_head(CLASSIFICATION, [width], len(names), backbone.preprocessing.geometry.size)
+    head.reset_parameters()
+    classifier = Predictor(backbone, head, layer)
     classifier.classes, classifier.rendering = names, rendering
     return classifier.requires_grad_(True)
 
 
-def load_classifier(path: str | os.PathLike[str], model: Any = None) -> ImageClassifier | DensePredictor:
+def load_classifier(path: str | os.PathLike[str], model: Any = None) -> Predictor:
     """Load the winner that `select` or `verify` saved.
 
     Args:
@@ -80,8 +82,8 @@ def load_classifier(path: str | os.PathLike[str], model: Any = None) -> ImageCla
             names code to run.
 
     Returns:
-        An `nn.Module` in eval mode, with `classes`, `preprocess(images)` and `predict(images)`. A winner for masks
-        or boxes [predicts those](masks-and-boxes.md#predicting).
+        An `nn.Module` in eval mode, with `classes`, `preprocess(images)`, `predict(images)` and, for classes and
+        tags, `predict_proba(images)`. A winner for masks or boxes [predicts those](masks-and-boxes.md#predicting).
 
     Raises:
         InputError: The file is missing, damaged or from a newer kiteray, or `model` is needed.
@@ -94,5 +96,4 @@ def load_classifier(path: str | os.PathLike[str], model: Any = None) -> ImageCla
         >>> label in model.classes
         True
     """
-    winner = read_winner(path)
-    return classifier_of(winner, trained_backbone(winner, model))
+    return load_predictor(path, model)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from kiteray.errors import InputError, KiterayError
 from kiteray.jobs.tracking import refreshed
+from kiteray.pipeline.run import Ranking
 from kiteray.progress import Observer
-from kiteray.report.ranking import Ranking
 from kiteray.store.job_records import JobRecord, JobRecords, all_run_ids
 from kiteray.store.location import Location
 from kiteray.store.runs import Records, match_run

@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 from kiteray.api.arguments import given, public
 from kiteray.pipeline.flow import run_on_target
+from kiteray.pipeline.run import Ranking
+from kiteray.pipeline.tracking import tracker
 from kiteray.progress import LogObserver, Observer
-from kiteray.report.ranking import Ranking
 from kiteray.scores.inputs import Kernel
 from kiteray.settings import Init, LicenceRule, SelectSettings
 
@@ -20,6 +21,9 @@ def select(
     *,
     budget: float | str | None = None,
     save: str | os.PathLike[str] | None = None,
+    teacher: Any = None,
+    unlabelled: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    track: Literal["mlflow"] | None = None,
     top: int | None = None,
     method: str | None = None,
     epochs: float | None = None,
@@ -38,9 +42,11 @@ def select(
     race: bool | None = None,
     seed: int | None = None,
     thumbnails: bool | None = None,
-    max_params: float | None = None,
+    max_params: float | str | None = None,
+    max_size: float | str | None = None,
     max_gflops: float | None = None,
     max_latency: float | str | None = None,
+    max_download: float | str | None = None,
     licence: LicenceRule | None = None,
     metric: str | None = None,
     labels: str | Path | None = None,
@@ -62,6 +68,7 @@ def select(
     seeds: int | None = None,
     kernel: Kernel | None = None,
     init: Init | None = None,
+    twin: Literal["own", "shared"] | None = None,
     twins: int | None = None,
     twin_resolution: int | Literal["full"] | None = None,
     dims: int | Literal["full"] | None = 32,
@@ -82,18 +89,22 @@ def select(
             models join it if there is a GPU or much time.
         budget: The time for everything but downloads, in seconds or as text such as `2h`. The default is 30 minutes.
         save: The `.safetensors` file for the winner. By default it lies beside the runs.
+        teacher: A model that is trained first, within the budget, and whose answers the others then learn. It may be
+            outside every limit but `licence`. By default there is one only with `unlabelled`; `none` refuses one.
+        unlabelled: Files, folders and archives of further images, which the teacher labels.
+        track: `mlflow` logs the run to the MLflow store that its own settings name. It needs the extra `mlflow`.
         top: How many models the search may train. The default is 4.
         method, epochs, recipes, learning_rates, augmentation, mirror, max_images, refit: How they are trained, as in
             `verify`.
-        metric, max_params, max_gflops, max_latency, licence: What the best model is best at, and within which limits,
-            as in `rank`.
+        metric, max_params, max_size, max_gflops, max_latency, licence: What the best model is best at, and within which
+            limits, as in `rank`.
         scores: The scores to compute. The default is those of `rank` that need no twins.
         race: Whether to drop the models that clearly lose on the first images. The default is True.
-        zoo, sort_by, probe_size, resolution, layers, seed, thumbnails: What is scored and how, as in `rank`.
+        zoo, max_download, sort_by, probe_size, resolution, layers, seed, thumbnails: What is scored, as in `rank`.
         labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range,
             background: How the target is read, as in `inspect`.
         precision, address, device, actors, batch_size: Where and how the work runs, as in `rank`.
-        preset, seeds, kernel, init, twins, twin_resolution, dims, lambda_, squash, thresholds, reference_model,
+        preset, seeds, kernel, init, twin, twins, twin_resolution, dims, lambda_, squash, thresholds, reference_model,
             source_images: The settings of the scores, as in `rank`.
         observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
 
@@ -113,4 +124,5 @@ def select(
         ['circle', 'square', 'stripe']
     """
     settings = given(locals(), SelectSettings) | {"dims": dims}  # None is a value of dims, and not its default
-    return run_on_target(target, models, SelectSettings.of(settings), observer or LogObserver(), save)
+    log = tracker(track, observer := observer or LogObserver())
+    return log(run_on_target(target, models, SelectSettings.of(settings), observer, save, teacher, unlabelled))

@@ -48,9 +48,11 @@ def submit(
     budget: float | str | None = None,
     seed: int | None = None,
     thumbnails: bool | None = None,
-    max_params: float | None = None,
+    max_params: float | str | None = None,
+    max_size: float | str | None = None,
     max_gflops: float | None = None,
     max_latency: float | str | None = None,
+    max_download: float | str | None = None,
     licence: LicenceRule | None = None,
     metric: str | None = None,
     labels: str | Path | None = None,
@@ -71,6 +73,7 @@ def submit(
     seeds: int | None = None,
     kernel: Kernel | None = None,
     init: Init | None = None,
+    twin: Literal["own", "shared"] | None = None,
     twins: int | None = None,
     twin_resolution: int | Literal["full"] | None = None,
     dims: int | Literal["full"] | None = 32,
@@ -94,12 +97,12 @@ def submit(
         top, method, epochs, recipes, learning_rates, augmentation, mirror, max_images, refit: How a selection trains,
             as in `select`.
         zoo, scores, sort_by, probe_size, resolution, layers, race, budget, seed, thumbnails, max_params, max_gflops,
-            max_latency, licence, metric: What is ranked and how, as in `rank`. Latency is measured on the node that
-            runs the job.
+            max_size, max_latency, max_download, licence, metric: What is ranked and how, as in `rank`. Latency is
+            measured on the node that runs the job.
         labels, labels_from, split, image_column, label_column, group_column, image_root, task, pixel_range,
             background: How the target is read, as in `inspect`.
         precision, device, actors, batch_size: How the models run on the cluster, as in `rank`.
-        preset, seeds, kernel, init, twins, twin_resolution, dims, lambda_, squash, thresholds, reference_model,
+        preset, seeds, kernel, init, twin, twins, twin_resolution, dims, lambda_, squash, thresholds, reference_model,
             source_images: The settings of the scores, as in `rank`.
         observer: Receives the plan, warnings and progress. By default they go to the `kiteray` logger.
 

@@ -6,8 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from kiteray.api.arguments import given, public
 from kiteray.api.runs import load_run
+from kiteray.data.formats.dispatch import is_at_hand
 from kiteray.data.holdout import Holdout
 from kiteray.data.sampling import draw_samples
 from kiteray.data.sources.readable import Keep
@@ -16,14 +19,15 @@ from kiteray.errors import InputError, abbreviate, unknown
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import run_in_session
 from kiteray.execution.stages import Deadline, StageLoop
-from kiteray.models.catalogue.names import ModelSource, parse_name
+from kiteray.models.catalogue.names import ModelSource, is_code_name, parse_name
 from kiteray.models.catalogue.zoos import choose_models
 from kiteray.pipeline.budgeted_holdout import draw_within_budget, most_read
 from kiteray.pipeline.image_readers import ImageReader, worker_reader
 from kiteray.pipeline.opening import announce_reading, open_target
+from kiteray.pipeline.run import Ranking
+from kiteray.pipeline.seen_images import avoided_by_samples, marks_seen_by
 from kiteray.pipeline.training import TrainRequest, train_shortlist
 from kiteray.progress import LogObserver, Observer
-from kiteray.report.ranking import Ranking
 from kiteray.report.verification import Verification
 from kiteray.results.target import TargetSummary
 from kiteray.search.candidates import Shortlisted
@@ -122,19 +126,21 @@ def verify(
     ranking = run if isinstance(run, Ranking) else load_run(run)
     replaced = LABEL_SOURCES if asked.keys() & LABEL_SOURCES else ()
     inherited = {name: ranking.settings.get(name) for name in INHERITED if name not in replaced}
-    inherited |= {name: _located(path, ranking) for name in PATHS if (path := inherited.get(name))}
+    inherited |= {name: ranking.located(path) for name in PATHS if (path := inherited.get(name))}
     settings = VerifySettings.of(inherited | asked)
     shortlist = _shortlist(ranking, models, settings.top)
     if save:
         check_output(save, [".safetensors"], [candidate.source.path for candidate in shortlist])
     opened = _open_target(ranking, target, settings)
     with worker_reader(settings, observer) as reader:
-        holdout = _holdout(ranking, opened, settings, reader, observer)
+        ranked = _loadable(ranking, shortlist)
+        marks = marks_seen_by((each.source for each in ranked), observer)
+        holdout = _holdout(ranking, opened, settings, marks, reader, observer)
         assert holdout.summary
         settings = settings.for_task(holdout.task).rendered(holdout.summary.rendering)
         observer.plan("Models", abbreviate((candidate.name for candidate in shortlist), 8))
         loop = StageLoop(Deadline(settings.budget, started), observer)
-        request = TrainRequest(ranking, shortlist, _loadable(ranking, shortlist), holdout, settings, save, True)
+        request = TrainRequest(ranking, shortlist, ranked, holdout, settings, save, True)
         verification = run_in_session(
             lambda session: train_shortlist(Engine(session, settings, observer), request, loop)
         )
@@ -152,12 +158,6 @@ def _store(verification: Verification) -> None:
         run.earlier_verifications.append(earlier)
     run.verification = verification
     records.save(run.model_dump(mode="json"))
-
-
-def _located(path: str, ranking: Ranking) -> str:
-    """Find a path of the run where it was then, or else leave it to count from this folder."""
-    then = ranking.paths.get(path)
-    return then if then and Path(then).exists() and Path(path).resolve() != Path(then) else path
 
 
 def _source(name: str, ranking: Ranking) -> ModelSource:
@@ -184,17 +184,15 @@ def _shortlist(ranking: Ranking, models: Any, top: int) -> list[Shortlisted]:
 def _loadable(ranking: Ranking, shortlist: list[Shortlisted]) -> list[Shortlisted]:
     """List the run's rows, other than those of code that is not to be trained."""
     given = {each.row.model: each.source for each in shortlist}
-    rows = (row for row in ranking.ranking if row.model in given or not row.model.startswith(("module:", "python:")))
+    rows = (row for row in ranking.ranking if row.model in given or not is_code_name(row.model))
     return [Shortlisted(row, given.get(row.model) or _source(row.model, ranking)) for row in rows]
 
 
 def _open_target(ranking: Ranking, target: Any, settings: VerifySettings) -> Target:
-    source = _located(ranking.target.source, ranking)
+    source = ranking.located(ranking.target.source)
     if target is None and ranking.target.in_memory:
         raise InputError(f"the run's target ({source}) was not stored with it; in Python, pass it again as `target`")
-    if target is None and not (
-        "://" in source or source.startswith("torchvision:") or Path(source).expanduser().exists()
-    ):
+    if target is None and not is_at_hand(source):
         raise InputError(f"the run's target, {source}, is not here; run this where it was ranked, or give --target")
     opened = open_target(source if target is None else target, settings)
     opened.task.find_metric(settings.metric)
@@ -202,14 +200,21 @@ def _open_target(ranking: Ranking, target: Any, settings: VerifySettings) -> Tar
 
 
 def _holdout(
-    ranking: Ranking, target: Target, settings: VerifySettings, reader: ImageReader, observer: Observer
+    ranking: Ranking,
+    target: Target,
+    settings: VerifySettings,
+    marks: np.ndarray,
+    reader: ImageReader,
+    observer: Observer,
 ) -> Holdout:
     ranked, then = ranking.settings, ranking.target
     # The samples of `select` were drawn around its test split, so that split is drawn again as it was.
     seeds = range(ranked["seed"], ranked["seed"] + ranked["seeds"]) if ranking.command == "rank" else ()
 
     def draw(target: Target, keep: Keep) -> tuple[Holdout, TargetSummary, TargetSummary]:
-        samples = draw_samples(target, ranked["probe_size"], seeds, keep=lambda _: b"")  # only their entries count
+        target.mark_seen(marks)
+        avoided = avoided_by_samples(target, (), models=1)
+        samples = draw_samples(target, ranked["probe_size"], seeds, avoided, lambda _: b"")  # only their entries count
         sampled, before = {entry for sample in samples for entry in sample.entries}, target.summary(0)
         holdout = draw_within_budget(target, sampled, settings, keep)
         return holdout, before, target.summary(then.probe_size)  # reading more may have found bad files

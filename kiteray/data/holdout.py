@@ -1,6 +1,6 @@
 """Training, validation and test images that share no picture and no group."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -13,6 +13,7 @@ from kiteray.errors import abbreviate
 from kiteray.keys import key_of
 from kiteray.results.target import TargetSummary
 from kiteray.tasks.base import Encoding, Task
+from kiteray.tasks.linear.task import LinearTask
 
 LEAST_TEST_GROUPS = 8
 
@@ -78,10 +79,22 @@ class Holdout:
     """How many could not be read."""
     unused: int = 0
     """How many more training images the target has, which a limit or the time has left out."""
+    seen_before: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The marks of the images that the winners among the run's models have learnt from."""
+    taught: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """By their images' digests, the soft labels that a teacher has given."""
 
     @property
     def parts(self) -> tuple[Part, Part, Part]:
         return self.training, self.validation, self.test
+
+    def training_labels(self, part: Part) -> np.ndarray:
+        """Give what a network learns of a part's images: their labels, or soft ones if there is a teacher."""
+        if not self.taught:
+            return part.labels
+        assert isinstance(self.task, LinearTask)
+        own = self.task.soft_labels(part.labels, len(self.encoding.names))
+        return np.array([self.taught.get(image, row) for image, row in zip(part.entries, own, strict=True)], np.float32)
 
     def shortened(self, training_images: int) -> "Holdout":
         """Keep only the first training images."""

@@ -13,7 +13,7 @@ from kiteray.data.images.image_files import ImageFiles, Span
 from kiteray.data.listing import Entry, readable_name
 from kiteray.data.sources.readable import Keep, in_memory
 from kiteray.data.splits.image_groups import Content, find_groups
-from kiteray.data.target import Target
+from kiteray.data.target import LEAST_IMAGES, Target
 from kiteray.errors import abbreviate
 from kiteray.keys import key_of
 from kiteray.scores.halves import why_no_halves
@@ -103,6 +103,12 @@ def draw_samples(
     """Draw one sample for each seed, with none of the `avoided` images."""
     images: dict[Entry, _Read | None] = {}  # shared, so that an image in several samples is read once
     return [_draw(target, size, seed, images, avoided, keep) for seed in seeds]
+
+
+def can_sample(target: Target, avoided: Collection[Entry]) -> bool:
+    """Whether enough images are left for a sample without the `avoided`."""
+    left = [entry for queue in _without(_queues(target, 0), avoided) for entry in queue]
+    return len(left) >= LEAST_IMAGES and len({entry.label for entry in left}) > 1
 
 
 def _draw(

@@ -5,6 +5,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any
 
+import numpy as np
+
 from kiteray.data.formats.dispatch import is_named, list_target, source_name
 from kiteray.data.images.bands import BandWarnings
 from kiteray.data.images.exposure import choose_background, choose_range, exposure_warning
@@ -15,9 +17,11 @@ from kiteray.data.listing import SPLIT_NAMES, Entry, Unreadable, readable_name, 
 from kiteray.data.sources.folder_names import is_train_and_val
 from kiteray.data.sources.readable import REVISION, ImageFile, ImageStats, read_images
 from kiteray.errors import InputError, abbreviate, unknown
+from kiteray.keys import digest
 from kiteray.results.target import Duplicate, Sizes, Skipped, TargetSummary
 from kiteray.settings import PLAIN, Rendering, TargetSettings
 from kiteray.store.cache import Cache
+from kiteray.store.winners import mark_of
 from kiteray.tasks.dense_labels import DenseLabel, Size
 
 LEAST_IMAGES = 4
@@ -43,9 +47,11 @@ class Target:
         self._unreadable = {entry: "no such file" for entry in self.listing.entries if entry.locator in missing}
         self._upright_sizes: dict[Entry, Size] = {}
         self.group_notes, self.group_warnings, self._compared = list[str](), list[str](), 0
+        self.seen: set[Entry] = set()
+        """The images that a winner among the run's models has learnt from, with the rest of their groups."""
         self._turned: set[str] = set()
         self._bands = BandWarnings()
-        self._seen: dict[str, tuple[ImageStats, dict[Entry, None]]] = {}
+        self._read: dict[str, tuple[ImageStats, dict[Entry, None]]] = {}
         classes = len(self.strata(self._in_split()))
         if classes > MAX_CLASSES:
             raise InputError(f"{self.source} has {classes:,} classes; the limit is {MAX_CLASSES:,}")
@@ -58,10 +64,19 @@ class Target:
             elif misfit := self._misfit(entry, image):
                 self._unreadable[entry] = misfit
             else:
-                if image.digest not in self._seen:
+                if image.digest not in self._read:
                     self._bands.check(entry.path, image.data)
-                self._seen.setdefault(image.digest, (image.stats, {}))[1][entry] = None
+                self._read.setdefault(image.digest, (image.stats, {}))[1][entry] = None
                 yield entry, image
+
+    def mark_seen(self, marks: np.ndarray) -> None:
+        """Find the images that winners have recorded. Every file is read for that, but none is decoded."""
+        if marks.size:
+            entries, known = self.listing.entries, set(marks.tolist())
+            files = self.listing.read(list(dict.fromkeys(entry.locator for entry in entries)))
+            found = {locator for locator, data in files if isinstance(data, bytes) and mark_of(digest(data)) in known}
+            groups = {entry.group for entry in entries if entry.locator in found} - {None}
+            self.seen = {entry for entry in entries if entry.locator in found or entry.group in groups}
 
     def _misfit(self, entry: Entry, image: ImageFile) -> str | None:
         """Say why a mask or some boxes were not made for their picture."""
@@ -77,7 +92,7 @@ class Target:
 
     def rendering(self) -> Rendering:
         """The pixel range and the background that were given, or else those that suit the images read so far."""
-        seen, given = [stats for stats, _ in self._seen.values()], self._settings
+        seen, given = [stats for stats, _ in self._read.values()], self._settings
         return Rendering(
             given.pixel_range or self.listing.pixel_range or choose_range([stats.levels for stats in seen]),
             given.background or choose_background([int(stats.hiding) for stats in seen]),
@@ -177,7 +192,7 @@ class Target:
             warnings.append(
                 f"The same image has conflicting labels; a sample uses it once: {abbreviate(conflicts, 3)}."
             )
-        levels = [stats.levels for stats, _ in self._seen.values()]
+        levels = [stats.levels for stats, _ in self._read.values()]
         if exposure := exposure_warning(levels, self.rendering().pixel_range):
             warnings.append(exposure)
         return [*map(readable_name, warnings), *self._bands.warnings()]
@@ -218,7 +233,7 @@ class Target:
                 paths=sorted(entry.path for entry in same),
                 labels=sorted({str(entry.label) for entry in same if entry.label is not None}),
             )
-            for _, same in self._seen.values()
+            for _, same in self._read.values()
             if len(same) > 1
         )
         return sorted(duplicates, key=lambda same: same.paths)
@@ -261,6 +276,6 @@ class Target:
         return self.task.label_warnings(named, [entry.label for entry in self._labelled()])
 
     def _sizes(self) -> Sizes | None:
-        sizes = [(int(stats.width), int(stats.height)) for stats, _ in self._seen.values()]
+        sizes = [(int(stats.width), int(stats.height)) for stats, _ in self._read.values()]
         sizes.sort(key=lambda size: (size[0] * size[1], size))
         return Sizes(smallest=sizes[0], median=sizes[len(sizes) // 2], largest=sizes[-1]) if sizes else None

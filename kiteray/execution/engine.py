@@ -9,8 +9,9 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakValueDictionary, finalize
 
 import numpy as np
@@ -26,6 +27,7 @@ from kiteray.execution.session import Session, gather
 from kiteray.execution.shards import Destination, Shard, Stored
 from kiteray.execution.worker import Worker
 from kiteray.keys import key_of
+from kiteray.models.catalogue.entries import catalogue
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.checkpoints.local_files import local_files
 from kiteray.models.info import (
@@ -46,8 +48,12 @@ from kiteray.store.features import FeatureTable, MissingRows, StoredRows
 from kiteray.store.location import naming_a_full_disk
 from kiteray.versions import versions
 
+if TYPE_CHECKING:
+    from kiteray.models.checkpoints.hub import Download
+
 KEPT_TABLES = 512
 REPEATS = 2
+AHEAD = 2  # downloads
 MODEL_INFO = TypeAdapter(ModelInfo)
 
 Result = TypeVar("Result")
@@ -76,7 +82,9 @@ class Engine:
         """By model, how its weights were read, if there is anything to say."""
         self._session, self._settings, self._observer = session, settings, observer
         self._config = input_config(settings)
+        self._pending: dict[ModelSource, Download] = {}
         self._downloads: dict[ModelSource, asyncio.Task[None]] = {}
+        self._sizes: dict[ModelSource, int | None] = {}
         self._tables: OrderedDict[str, FeatureTable] = OrderedDict()
         self._speeds: dict[str, float] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -96,8 +104,7 @@ class Engine:
         """Describe a model at the run's input size, or else as `near` to one as the model allows."""
         info = self.cached_info(source, near)
         if info is None:
-            if download := self._downloads.pop(source, None):
-                await download
+            await self._downloaded(source)
             own = stamps(list(map(str, local_files(source).values())))
             info = await self.executor.describe(source, Worker.info, self._config_for(near))
             # Files that only a worker can see are checked there, by the weights' digest.
@@ -111,7 +118,9 @@ class Engine:
         return info
 
     async def facts(self, source: ModelSource) -> ModelFacts:
-        key = key_of("facts", source.loader, source.reference, self._config.resolution, versions())
+        if source.is_from_catalogue and (listed := catalogue().get(source.name)):
+            return ModelFacts.of(listed, self._config.resolution)
+        key = key_of("facts", INFO_REVISION, source.loader, source.reference, self._config.resolution, versions())
         entry = None if source.path or source.is_code else self.cache.get(key)
         if entry:
             return ModelFacts(**entry)
@@ -120,13 +129,13 @@ class Engine:
         return facts
 
     async def download_bytes(self, source: ModelSource) -> int | None:
-        """Give the size of the download that a model needs, if any, and start it."""
-        if source.is_code or self.cached_info(source):
-            return None
-        pending = await self.executor.describe(source, Worker.pending_download)
-        if pending and source not in self._downloads:
-            self._downloads[source] = asyncio.create_task(self._download(source, pending.fetch))
-        return pending and pending.size
+        """Give the size of the download that a model needs, if any. It starts when the model's turn is near."""
+        if source not in self._sizes and not source.is_code and not self.cached_info(source):
+            pending = await self.executor.describe(source, Worker.pending_download)
+            self._sizes[source] = pending and pending.size
+            if pending:
+                self._pending[source] = pending
+        return self._sizes.get(source)
 
     def speed(self, info: ModelInfo) -> float | None:
         """Images a second on one actor, in the last run that computed its features."""
@@ -217,6 +226,15 @@ class Engine:
             for number, shard in enumerate(shards)
         )
         pixels.count(len(files))
+
+    async def _downloaded(self, source: ModelSource) -> None:
+        """Wait for a model's download, and start those of the next few meanwhile."""
+        ahead = islice((each for each in self._pending if each != source), max(0, AHEAD - len(self._downloads)))
+        for each in [source, *ahead]:
+            if pending := self._pending.pop(each, None):
+                self._downloads[each] = asyncio.create_task(self._download(each, pending.fetch))
+        if download := self._downloads.pop(source, None):
+            await download
 
     async def _download(self, source: ModelSource, fetch: Callable[[], object]) -> None:
         with suppress(ModelError):  # the loader tries again, and says what is wrong

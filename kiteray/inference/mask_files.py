@@ -28,7 +28,7 @@ def output_files(
 ) -> tuple[str | os.PathLike[str], Path]:
     """Check an output, and name its table and the folder for any masks. Only masks and boxes may go into a folder."""
     path = Path(output).expanduser()
-    if not task.reads_maps or (path.suffix and not path.is_dir()):
+    if Path(task.usual_output).suffix or (path.suffix and not path.is_dir()):
         check_output(output, inputs=inputs)
         return output, path.with_name(f"{path.stem}-masks")
     if "://" in os.fspath(output) or path.is_file():

@@ -10,8 +10,8 @@ from kiteray.jobs.bundle import PIECE_PREFIX, unpack
 from kiteray.jobs.tracking import DIAGNOSTICS_MARK, ERROR_MARK, RESULT_MARK, WINNER_MARK
 from kiteray.jobs.winner_transfer import SavedWinner
 from kiteray.pipeline.flow import execute
+from kiteray.pipeline.run import NothingRanked
 from kiteray.progress import LOG, LogObserver
-from kiteray.report.ranking import NothingRanked
 from kiteray.results.diagnostics import stored_diagnostics
 
 

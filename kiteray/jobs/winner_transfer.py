@@ -1,7 +1,8 @@
 """Fetching a job's winner from a cluster that shares no store with the submitter.
 
 Ray's Jobs API returns nothing but logs, and reads each one whole. So a short job prints each piece of the file, and
-the dashboard never holds more than one.
+the dashboard never holds more than one. Anyone may read logs, so a piece is encrypted (HPKE, RFC 9180) for a key whose
+private half never leaves the process that asked.
 """
 
 import base64
@@ -12,6 +13,9 @@ import sys
 import time
 from pathlib import PurePosixPath
 
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives import hpke
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from pyarrow import fs
 from pydantic import BaseModel
 
@@ -22,6 +26,7 @@ from kiteray.store.location import Location
 
 PIECE_BYTES = 48 << 20
 PIECE_MARK = "kiteray piece: "
+SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 SECONDS_BETWEEN_POLLS, MOST_SECONDS_A_PIECE = 0.5, 300
 
 
@@ -57,7 +62,9 @@ def fetch_winner(winner: SavedWinner, run_id: str, client: JobClient) -> Locatio
 
 
 def _fetch_piece(winner: SavedWinner, start: int, job_id: str, client: JobClient) -> bytes:
-    client.submit(job_id, __name__, [], {"KITERAY_PIECE": f"{start} {PIECE_BYTES} {winner.file}"})
+    key = X25519PrivateKey.generate()
+    wanted = f"{key.public_key().public_bytes_raw().hex()} {start} {PIECE_BYTES} {winner.file}"
+    client.submit(job_id, __name__, [], {"KITERAY_PIECE": wanted})
     deadline = time.monotonic() + MOST_SECONDS_A_PIECE
     while client.status(job_id)[0] in ("queued", "running"):
         if time.monotonic() > deadline:
@@ -67,7 +74,11 @@ def _fetch_piece(winner: SavedWinner, start: int, job_id: str, client: JobClient
     lines = client.logs(job_id).splitlines()
     if client.status(job_id)[0] != "done":
         raise _not_fetched(winner, "".join(lines[-1:]) or "the job that sends it failed")
-    return b"".join(base64.b64decode(line.removeprefix(PIECE_MARK)) for line in lines if line.startswith(PIECE_MARK))
+    sent = "".join(line.removeprefix(PIECE_MARK) for line in lines if line.startswith(PIECE_MARK))
+    try:
+        return SUITE.decrypt(base64.b64decode(sent), key)
+    except (InvalidTag, ValueError):
+        raise _not_fetched(winner, "it arrived damaged") from None
 
 
 def _not_fetched(winner: SavedWinner, reason: str) -> ClusterError:
@@ -78,11 +89,12 @@ def _not_fetched(winner: SavedWinner, reason: str) -> ClusterError:
 
 
 def _print_piece() -> None:
-    start, size, file = os.environ["KITERAY_PIECE"].split(" ", 2)
+    key, start, size, file = os.environ["KITERAY_PIECE"].split(" ", 3)
     try:
         with Location.of(file).open() as opened:
             opened.seek(int(start))
-            print(f"\n{PIECE_MARK}{base64.b64encode(opened.read(int(size))).decode()}")
+            piece = SUITE.encrypt(opened.read(int(size)), X25519PublicKey.from_public_bytes(bytes.fromhex(key)))
+            print(f"\n{PIECE_MARK}{base64.b64encode(piece).decode()}")
     except OSError as error:
         sys.exit(one_line(error))
 

@@ -136,23 +136,6 @@ def last_linear(net: nn.Module) -> str | None:
     return next((name for name, module in reversed(list(net.named_modules())) if isinstance(module, nn.Linear)), None)
 
 
-def source_images_in(description: str) -> int | None:
-    """Return the size of the largest training set that a checkpoint's tag or name mentions."""
-    text = description.lower().replace("_", "").replace("-", "")
-    return max((size for marker, size in SOURCE_SIZES.items() if marker in text), default=None)
-
-
-SOURCE_SIZES = {
-    "in1k": 1_281_167,
-    "imagenet1k": 1_281_167,
-    "in21k": 14_197_122,
-    "in22k": 14_197_122,
-    "lvd142m": 142_000_000,
-    "laion400m": 400_000_000,
-    "laion2b": 2_320_000_000,
-}
-
-
 def normaliser(preprocessing: Preprocessing, device: str | torch.device) -> Callable[[Tensor], Tensor]:
     """Make the function that turns n × size × size × 3 bytes on `device` into the network's input."""
     mean, std = (

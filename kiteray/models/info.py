@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from kiteray.data.images.preprocessing import Preprocessing
 from kiteray.keys import key_of
+from kiteray.models.catalogue.entries import CatalogueEntry
 from kiteray.settings import ExtractionSettings
 
 FEATURES = "features"
@@ -14,7 +15,7 @@ PROBABILITIES = "probabilities"
 LAYER = "layer:"
 CUT = "cut:"
 REVISION = 4  # raise it when decoding, loading or twins change any feature's value
-INFO_REVISION = 5  # raise it when models must be described again, though their cached features still hold
+INFO_REVISION = 6  # raise it when models must be described again, though their cached features still hold
 
 Precision = Literal["fp32", "bf16"]
 MapLayout = Literal["channels-first", "channels-last", "tokens"]
@@ -42,9 +43,8 @@ class MapConfig(InputConfig):
 
 def input_config(settings: ExtractionSettings) -> InputConfig:
     kind = MapConfig if settings.dense_task else InputConfig
-    # Finding the twins' size costs a second pass, which a search would pay at every size.
-    is_needless = settings.first_size and not getattr(settings, "runs_twins", False)
-    twins: Any = "full" if is_needless else getattr(settings, "twin_resolution", 64)
+    # Finding the size of a model's own twins costs another pass.
+    twins: Any = getattr(settings, "twin_resolution", 64) if getattr(settings, "runs_own_twins", False) else "full"
     return kind(settings.resolution, settings.squash, settings.precision, twins, settings.first_size)
 
 
@@ -140,6 +140,11 @@ class ModelFacts:
     gflops: float
     input_size: int
     licence: str | None
+
+    @classmethod
+    def of(cls, entry: CatalogueEntry, resolution: int | None) -> "ModelFacts":
+        """Take them from the catalogue. At another size than its own, its GFLOPs are scaled by the pixels."""
+        return cls(entry.parameters, entry.gflops_at(resolution), resolution or entry.input_size, entry.licence)
 
 
 def note_on(model: str, clauses: list[str]) -> str:

@@ -1,23 +1,27 @@
 """The winner's test results in detail: by class, as a confusion matrix, and for each image."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kiteray.data.holdout import Holdout
 from kiteray.data.listing import readable_name
+from kiteray.results.reliability import Reliability
 from kiteray.results.verification import ClassResult, Prediction
+from kiteray.tasks.base import Task
+from kiteray.tasks.calibration import THRESHOLD, Scaling
 
 MOST_CLASSES_IN_A_MATRIX = 200
 
 
-def per_class(holdout: Holdout, outputs: np.ndarray) -> list[ClassResult]:
-    """Give each class's or tag's precision, recall and F1 from the winner's `outputs` for the test images."""
-    counts = holdout.task.counts(outputs, holdout.test.labels)
+def per_class(task: Task, names: Sequence[str], outputs: np.ndarray, labels: np.ndarray) -> list[ClassResult]:
+    """Give each class's or tag's precision, recall and F1 from a model's `outputs` for some images."""
+    counts = task.counts(outputs, labels)
     if counts is None:
         return []
-    names, shares = holdout.encoding.names, (counts.precision, counts.recall, counts.f1)
-    images, values = holdout.task.by_class(outputs, holdout.test.labels) or (counts.true, [None] * len(names))
+    names, shares = names[: len(counts.true)], (counts.precision, counts.recall, counts.f1)
+    images, values = task.by_class(outputs, labels) or (counts.true, [None] * len(names))
     columns = zip(names, images, values, *counts[:2], *shares, strict=True)
     return [
         ClassResult(
@@ -41,9 +45,14 @@ def confusion_matrix(holdout: Holdout, outputs: np.ndarray) -> Any:
     return np.bincount(cells, minlength=classes**2).reshape(classes, classes).tolist()
 
 
-def predictions(holdout: Holdout, outputs: np.ndarray) -> list[Prediction]:
+def predictions(holdout: Holdout, outputs: np.ndarray, reliability: Reliability | None) -> list[Prediction]:
+    """List what the saved winner predicts, from its outputs before calibration."""
     task, encoding = holdout.task, holdout.encoding
-    predicted = task.decode(outputs.astype(float) * encoding.deviation + encoding.mean, encoding.names)
+    scaling = (
+        Scaling(reliability.gain, reliability.offset) if reliability else Scaling(encoding.deviation, encoding.mean)
+    )
+    outputs, threshold = task.rescaled(outputs, scaling), (reliability and reliability.threshold) or THRESHOLD
+    predicted = task.decode(outputs, encoding.names, threshold)
     rows = zip(holdout.test.entries.values(), predicted, task.confidence(outputs), strict=True)
     return [
         Prediction(

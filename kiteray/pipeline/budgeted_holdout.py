@@ -10,6 +10,7 @@ from kiteray.data.sources.readable import Keep
 from kiteray.data.splits.assignment import MOST_HELD_OUT
 from kiteray.data.splits.holding_out import draw_holdout
 from kiteray.data.target import Target
+from kiteray.results.target import Sizes
 from kiteray.search.costs import decoding_seconds
 from kiteray.settings import VerifySettings
 from kiteray.store.home import scratch_folder
@@ -24,14 +25,16 @@ def most_read(settings: VerifySettings) -> int:
     return settings.max_images + 2 * MOST_HELD_OUT if settings.max_images else sys.maxsize
 
 
+def most_within(budget: float, sizes: Sizes | None) -> int:
+    """Count the images of these sizes that a run has the time to read."""
+    return int(READING_SHARE * budget / (decoding_seconds(sizes.median if sizes else None) + GROUPING_SECONDS))
+
+
 def draw_within_budget(target: Target, sampled: Collection[Entry], settings: VerifySettings, keep: Keep) -> Holdout:
     """Split a target by its images' names, and read all of each part, or as long a prefix as time and disk allow."""
     usable = target.usable()
     few = [image for _, image in target.read(usable[:: max(1, len(usable) // 16)])]  # they tell the images' size
-    sizes = target.summary(0).sizes
-    affordable = (
-        READING_SHARE * settings.budget / (decoding_seconds(sizes.median if sizes else None) + GROUPING_SECONDS)
-    )
+    affordable: float = most_within(settings.budget, target.summary(0).sizes)
     if copied := sum(len(image.data) for image in few if not image.path):
         affordable = min(affordable, DISK_SHARE * shutil.disk_usage(scratch_folder()).free * len(few) / copied)
     held_out = MOST_HELD_OUT if affordable >= len(usable) else min(MOST_HELD_OUT, max(LEAST_READ, int(affordable / 6)))

@@ -1,13 +1,15 @@
 """The result of a search: each tested model's row, the trials, and the verdict."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from kiteray.data.holdout import Part
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.pipeline import breakdown
+from kiteray.pipeline.testing import Tested, TestOutcome
 from kiteray.ranking.trade_off import trade_off
+from kiteray.report.reliability_text import more_labels_in_words
 from kiteray.report.search_text import search_notes
 from kiteray.report.verdict import Comparison, write_verdict
 from kiteray.report.verification import Verification
@@ -15,35 +17,14 @@ from kiteray.results.ranking import RankingData
 from kiteray.results.values import ScoreValue
 from kiteray.results.verification import FinetuneResult, Round, SearchFacts, TrialResult
 from kiteray.search.loop import Search
-from kiteray.search.runner import Trained
 from kiteray.settings import VerifySettings
 from kiteray.store.location import Location
 from kiteray.versions import versions
 
 
-@dataclass(eq=False)
-class Tested:
-    """A model with its outputs for the test images, and those of its head alone if there was time."""
-
-    model: Trained
-    outputs: np.ndarray
-    head_outputs: np.ndarray | None = None
-
-    @property
-    def name(self) -> str:
-        return self.model.snapshot.candidate.model
-
-
-def conclude(
-    search: Search,
-    ranking: RankingData,
-    test: Part,
-    tested: list[Tested],
-    notes: list[str],
-    is_refitted: bool,
-    judges_ranking: bool,
-) -> Verification:
+def conclude(search: Search, ranking: RankingData, found: TestOutcome, judges_ranking: bool) -> Verification:
     """Make the result from the tested models, the winner first."""
+    test, tested, is_refitted = found.test, found.tested, found.is_refitted
     holdout, file, (winner, *losers) = replace(search.holdout, test=test), search.file.location, tested
     assert file
     rows = {each.name: search.runner.models[each.name].row for each in tested}
@@ -56,7 +37,11 @@ def conclude(
     comparison, refit = Comparison(results, tied, ahead, alternatives), is_refitted if search.settings.refit else None
     outcome, verdict = write_verdict(ranking, comparison, holdout.task, refit, judges_ranking)
     trials = _trials(search)
-    notes = [*notes, *search_notes(_facts(search, test, tested), trials, search.settings)]
+    facts, task = _facts(search, test, tested), holdout.task
+    notes = [*found.notes, *search_notes(facts, trials, search.settings)]
+    if found.curve:
+        error, uses_all = task.error_of(results[0].test_accuracy.value or 0), facts.learnt_from >= facts.available
+        notes.append(more_labels_in_words(found.curve, error, task.metric, uses_all))
     return Verification(
         run_id=ranking.run_id,
         task=holdout.task.name,
@@ -70,9 +55,9 @@ def conclude(
         results=results,
         trials=trials,
         trade_off=alternatives.names,
-        per_class=breakdown.per_class(holdout, winner.outputs),
+        per_class=breakdown.per_class(task, holdout.encoding.names, winner.outputs, test.labels),
         confusion_matrix=breakdown.confusion_matrix(holdout, winner.outputs),
-        predictions=breakdown.predictions(holdout, winner.outputs),
+        predictions=breakdown.predictions(holdout, found.raw_outputs, found.reliability),
         failed=search.loop.failed,
         notes=[*holdout.notes, *holdout.caveats(), *notes],
         saved=str(file),
@@ -82,6 +67,8 @@ def conclude(
         ended=search.ended,
         learnt_from=winner.model.learnt_from,
         is_refitted=is_refitted,
+        reliability=found.reliability,
+        learning_curve=found.curve,
     )
 
 

@@ -19,7 +19,9 @@ from kiteray.execution.engine import Engine
 from kiteray.execution.stages import StageLoop
 from kiteray.models.info import ModelInfo
 from kiteray.report.audit_text import audit_hint
+from kiteray.results.reliability import LearningCurve
 from kiteray.scores.labels import Labels
+from kiteray.scores.learning_curve import learning_curve
 from kiteray.search.candidates import Shortlisted
 from kiteray.search.heads import on_features
 from kiteray.search.sizing import forward_seconds
@@ -52,10 +54,17 @@ async def audit_in_a_line(
 ) -> str:
     """Count what an audit would find among the images of these parts, whose features a head has needed."""
     assert holdout.summary
-    found = {} if holdout.task.reads_maps else await _on_features(engine, model, info, parts, _count_findings)
+    found = await _on_features(engine, model, info, parts, _count_findings) if holdout.task.has_linear_head else {}
     found |= {"near-copy": holdout.near_copies, "unreadable": holdout.unreadable}
     seen = sum(map(len, parts))
     return audit_hint(found, holdout.summary, seen if seen < len(holdout.training) + len(holdout.validation) else None)
+
+
+async def learning_curve_of(
+    engine: Engine, model: Shortlisted, info: ModelInfo, holdout: Holdout, parts: Sequence[Part]
+) -> LearningCurve | None:
+    """Fit a linear probe to more and more of these parts' images, if a head has needed their features."""
+    return await _on_features(engine, model, info, parts, _learning_curve) if holdout.task.has_linear_head else None
 
 
 async def _checked(
@@ -129,6 +138,13 @@ def _clusters(features: np.ndarray, classes: np.ndarray, names: list[str]) -> np
 def _flattered(features: np.ndarray, classes: np.ndarray, names: list[str]) -> Accuracies | None:
     try:
         return flattered_accuracy(features, classes, join_groups(names), _clusters(features, classes, names))
+    except NotApplicable:
+        return None
+
+
+def _learning_curve(features: np.ndarray, labels: np.ndarray, names: list[str]) -> LearningCurve | None:
+    try:
+        return LearningCurve(*learning_curve(features, Labels.of(labels, join_groups(names))))
     except NotApplicable:
         return None
 

@@ -49,11 +49,11 @@ class ImageReader:
     """Draws images in this process."""
 
     def __init__(self, keep: Keep = in_memory) -> None:
-        self._keep = keep
+        self.keep = keep
 
     def draw(self, draw: Draw[Drawn], target: Target, images: int, keys: Sequence[str] = ()) -> Drawn:
         """Make a draw that reads up to about so many `images`. `keys` name one whose repeat may need no worker."""
-        return draw(target, self._keep)
+        return draw(target, self.keep)
 
 
 class WorkerReader(ImageReader):

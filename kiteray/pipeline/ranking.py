@@ -6,17 +6,18 @@ from kiteray.errors import ModelError
 from kiteray.execution.engine import Engine
 from kiteray.execution.stages import StageLoop
 from kiteray.pipeline.request import Request
+from kiteray.pipeline.run import NothingRanked, Ranking
 from kiteray.ranking import ordering
 from kiteray.ranking.diagnostics import diagnose_leaders
 from kiteray.ranking.ordering import ScoredRow
 from kiteray.ranking.scorer import options_for
 from kiteray.ranking.scoring import Scoring
 from kiteray.ranking.trade_off import trade_off
-from kiteray.report.ranking import NothingRanked, Ranking
 from kiteray.report.recommendation import OUT_OF_TIME, UNFINISHED, ranking_notes, recommend
 from kiteray.results.ranking import Alternatives, Row, WorkDone
 from kiteray.results.values import LeftOut
 from kiteray.scores.ridge import probe_of_guessing
+from kiteray.settings import CATALOGUE
 from kiteray.store.runs import Records, now
 from kiteray.versions import versions
 
@@ -34,7 +35,8 @@ async def rank_models(engine: Engine, request: Request, loop: StageLoop) -> tupl
     for row in rows:
         row.latency_ms = scoring.limits.latencies.get(row.model)
         if row.probe_size < rows[0].probe_size:
-            row.leader_score = scoring.earlier_score(ordered[0], row.probe_size)
+            row.leader_score = scoring.earlier_score(ordered[0], row.probe_size, chosen.sort_by)
+            row.leader_probe = scoring.earlier_score(ordered[0], row.probe_size, "probe")
     if not any(row.rank for row in rows):
         loop.errors |= {
             row.name: ModelError(f"no {chosen.sort_by}: {row.scores[chosen.sort_by].reason}") for row in rows
@@ -48,7 +50,7 @@ async def rank_models(engine: Engine, request: Request, loop: StageLoop) -> tupl
         sort_by=chosen.sort_by,
         recommendation=_advice(request, scoring, rows, alternatives),
         settings={
-            "models": [source.name for source in request.sources],
+            "models": [source.name for source in scoring.sources],
             **chosen.model_dump(mode="json"),
             **request.as_submitted,
         },
@@ -59,7 +61,8 @@ async def rank_models(engine: Engine, request: Request, loop: StageLoop) -> tupl
         trade_off=alternatives.names if alternatives else None,
         failed=loop.failed,
         excluded=[
-            LeftOut(model=name, reason=why) for name, why in (scoring.limits.reasons | scoring.unreached).items()
+            LeftOut(model=name, reason=why)
+            for name, why in (scoring.limits.reasons | scoring.unreached | scoring.unavailable).items()
         ],
         notes=[*scoring.notes, *ranking_notes(rows, ordering.why_no_intervals(samples))],
         work=work_of(engine, loop),
@@ -80,6 +83,10 @@ def _advice(request: Request, scoring: Scoring, rows: Sequence[Row], alternative
     if not alternatives:
         if scoring.unreached:
             return OUT_OF_TIME
+        if CATALOGUE in request.settings.zoo and not scoring.sources:
+            return "No checkpoint of the catalogue " + (
+                "can be had." if scoring.unavailable else "is within the limits."
+            )
         return scoring.limits.closest() if scoring.limits.reasons else "No model could be ranked."
     if request.holdout:  # the verdict replaces this
         return UNFINISHED

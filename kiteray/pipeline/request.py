@@ -2,31 +2,35 @@
 
 import os
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kiteray.data.holdout import Holdout
-from kiteray.data.listing import Entry
 from kiteray.data.sampling import DEFAULT_SIZE, Sample, draw_samples
 from kiteray.data.sources.readable import Keep
 from kiteray.data.target import Target
 from kiteray.errors import abbreviate, unknown
 from kiteray.execution.stages import Deadline
 from kiteray.keys import key_of
+from kiteray.models.catalogue.entries import catalogue
 from kiteray.models.catalogue.names import ModelSource, parse_name
-from kiteray.models.catalogue.zoos import choose_models, choose_one
+from kiteray.models.catalogue.zoos import SMALLER_DEFAULTS, choose_models, choose_one
 from kiteray.pipeline.budgeted_holdout import draw_within_budget, most_read
 from kiteray.pipeline.image_readers import ImageReader
 from kiteray.pipeline.opening import announce_samples, open_target
+from kiteray.pipeline.seen_images import avoided_by_samples, marks_seen_by
+from kiteray.pipeline.teaching import Teaching, with_teacher
 from kiteray.progress import Observer
 from kiteray.ranking.diagnostics import draw_labels
 from kiteray.report.search_text import plan_in_words
 from kiteray.results.diagnostics import DrawnLabel
 from kiteray.results.target import TargetSummary
-from kiteray.settings import RankSettings
+from kiteray.settings import CATALOGUE, RankSettings
 from kiteray.store.runs import new_run_id
 
 
@@ -41,6 +45,7 @@ class Inputs:
     target: Target
     paths: dict[str, str]
     has_default_models: bool
+    teaching: Teaching | None = None
 
 
 @dataclass(frozen=True)
@@ -57,12 +62,13 @@ class Request:
     """The images to train and test on. Without them, the run ends with its ranking."""
     started: float = field(default_factory=lambda: Deadline.clock())
     as_submitted: dict[str, Any] = field(default_factory=dict)
-    """The submitter's values of the settings that a cluster replaces, for the record."""
+    """For the record, what the settings lack: any teacher, and the submitter's values that a cluster replaces."""
     paths: dict[str, str] = field(default_factory=dict)
     drawn_labels: list[DrawnLabel] = field(default_factory=list)
     has_default_models: bool = False
     save: str | os.PathLike[str] | None = None
     """The winner's file, if the user has named one."""
+    teaching: Teaching | None = None
 
 
 class DrawnImages(NamedTuple):
@@ -74,7 +80,11 @@ class DrawnImages(NamedTuple):
 
 
 def open_inputs(target: Any, models: Any, settings: RankSettings) -> Inputs:
-    started, sources = Deadline.clock(), choose_models(models, settings.zoo)
+    started, is_catalogue_alone = Deadline.clock(), models is None and settings.zoo and not settings.named_zoos
+    sources = [] if is_catalogue_alone else choose_models(models, settings.named_zoos)
+    has_default_models = models is None and not settings.zoo
+    if has_default_models and settings.limits_cost:
+        sources += choose_models(SMALLER_DEFAULTS)
     settings = _with_full_names(settings, sources)
     reference = choose_one(settings.reference_model) if settings.reference_model else None
     opened = open_target(target, settings)
@@ -85,7 +95,7 @@ def open_inputs(target: Any, models: Any, settings: RankSettings) -> Inputs:
         str(name): str(Path(name).resolve()) for name in named if not Path(name).is_absolute() and Path(name).exists()
     }
     paths |= {source.name: source.path for source in sources if source.path and not source.is_code}
-    return Inputs(started, settings, sources, reference, opened, paths, models is None and not settings.zoo)
+    return Inputs(started, settings, sources, reference, opened, paths, has_default_models)
 
 
 def draw_request(inputs: Inputs, observer: Observer, reader: ImageReader, run_id: str | None = None) -> Request:
@@ -98,14 +108,18 @@ def draw_request(inputs: Inputs, observer: Observer, reader: ImageReader, run_id
         entries = target.listing.entries
         known = len(entries), [entry.draw_key for entry in entries[:1]], target.split, settings.probe_size
         keys = [key_of("drawn", *known, seed) for seed in settings.sample_seeds]
-    samples, holdout, summary = reader.draw(partial(_draw, settings), target, images, keys)
+    teaching, models = inputs.teaching, len(sources) + (len(catalogue()) if CATALOGUE in settings.zoo else 0)
+    marks = marks_seen_by(with_teacher(sources, teaching), observer)
+    samples, holdout, summary = reader.draw(partial(_draw, settings, marks, models), target, images, keys)
     settings = settings.rendered(summary.rendering)
     announce_samples(summary, samples, observer)
-    observer.plan("Models", abbreviate((source.name for source in sources), 8))
+    if sources:
+        observer.plan("Models", abbreviate((source.name for source in sources), 8))
     if holdout and training:
         holdout.summary = summary
         observer.plan("Images", str(holdout))
-        observer.plan("Plan", plan_in_words(training, len(sources)))
+        teaching = teaching and teaching.with_images(holdout, training.budget, reader.keep, observer)
+        observer.plan("Plan", plan_in_words(training, None if models > len(sources) else models))
     return Request(
         run_id or new_run_id(),
         settings,
@@ -118,13 +132,16 @@ def draw_request(inputs: Inputs, observer: Observer, reader: ImageReader, run_id
         paths=inputs.paths,
         drawn_labels=draw_labels(samples[0], settings),
         has_default_models=inputs.has_default_models,
+        teaching=teaching,
+        as_submitted=teaching.settings if teaching else {},
     )
 
 
-def _draw(settings: RankSettings, target: Target, keep: Keep) -> DrawnImages:
+def _draw(settings: RankSettings, marks: np.ndarray, models: int, target: Target, keep: Keep) -> DrawnImages:
     """Draw a sample for each seed from outside any test split, and sum up the target as reading has shown it."""
+    target.mark_seen(marks)
     holdout = draw_within_budget(target, (), settings.training, keep) if settings.training else None
-    avoided: Collection[Entry] = holdout.test_split if holdout else ()
+    avoided = avoided_by_samples(target, holdout.test_split if holdout else (), models)
     samples = draw_samples(target, settings.probe_size, settings.sample_seeds, avoided, keep)
     return DrawnImages(samples, holdout, target.summary(len(samples[0])))
 

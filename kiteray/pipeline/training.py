@@ -3,17 +3,20 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kiteray.data.holdout import Holdout, Part
+from kiteray.data.holdout import Holdout
 from kiteray.errors import InputError, ModelError
 from kiteray.execution.engine import Engine
 from kiteray.execution.stages import Stage, StageLoop
 from kiteray.models.info import ModelInfo
-from kiteray.pipeline.conclusion import Tested, conclude
-from kiteray.pipeline.data_checks import audit_in_a_line, without_easy_images
+from kiteray.pipeline.conclusion import conclude
+from kiteray.pipeline.data_checks import audit_in_a_line, learning_curve_of, without_easy_images
+from kiteray.pipeline.seen_images import marks_seen_by
+from kiteray.pipeline.teaching import Teaching, with_teacher
+from kiteray.pipeline.testing import Tested, TestOutcome, record_seen, save_refitted, test_winner
 from kiteray.report.verification import Verification
 from kiteray.results.ranking import RankingData
 from kiteray.search.candidates import Shortlisted
@@ -40,6 +43,7 @@ class TrainRequest:
     save: str | os.PathLike[str] | None = None
     judges_ranking: bool = False
     """Whether the verdict says if the ranking held."""
+    teaching: Teaching | None = None
 
 
 async def train_shortlist(engine: Engine, request: TrainRequest, loop: StageLoop) -> Verification:
@@ -54,7 +58,9 @@ async def train_shortlist(engine: Engine, request: TrainRequest, loop: StageLoop
 
 
 async def _train(engine: Engine, request: TrainRequest, loop: StageLoop, file: WinnerFile) -> Verification:
-    settings, holdout = request.settings, request.holdout
+    settings, teaching = request.settings, request.teaching
+    sources = with_teacher((each.source for each in request.ranked), teaching)
+    holdout = replace(request.holdout, seen_before=marks_seen_by(sources))
     loading = Stage[Shortlisted, ModelInfo]("Loading", lambda model, _: engine.info(model.source))
 
     async def prepare() -> None:
@@ -64,40 +70,44 @@ async def _train(engine: Engine, request: TrainRequest, loop: StageLoop, file: W
 
     if not await loop.deadline.allows(prepare()) or not loading.results:
         raise _nothing_trained(loop, settings)
+    labelled, notes = holdout, list[str]()
+    if teaching:
+        holdout = await teaching.taught(engine, holdout, settings, loop, notes)
+    file.about["max_size"] = request.ranking.settings.get("max_size")
+    record_seen(file, holdout, holdout.parts[:2])
     search = Search(engine, loop, settings, holdout, loading.results, file)
     await search.run()
     if not search.leader:
         raise _nothing_trained(loop, settings)
     # The test images are first looked at here, when every choice has been made.
-    test = holdout.test.prefix(search.costs.test_images)
     loop.observer.progress("Testing", 0, 1)
-    tested = [Tested(search.leader, await search.runner.outputs(search.leader, test))]
-    notes = list[str]()
+    outcome = await test_winner(search, search.leader, notes)
     kept = CLOSING_SECONDS + REFIT_SHARE * settings.refit * max(0, settings.budget - search.started)
     await loop.deadline.allows(
-        _test_others(search, test, tested, notes), kept + len(test) * holdout.task.judging_seconds
+        _test_others(search, labelled, outcome), kept + len(outcome.test) * holdout.task.judging_seconds
     )
-    is_refitted = settings.refit and await search.refit()
-    return conclude(search, request.ranking, test, tested, notes, is_refitted, request.judges_ranking)
+    if settings.refit and (refitted := await search.refit()):
+        await save_refitted(search, refitted, outcome)
+    return conclude(search, request.ranking, outcome, request.judges_ranking)
 
 
-async def _test_others(search: Search, test: Part, tested: list[Tested], notes: list[str]) -> None:
+async def _test_others(search: Search, labelled: Holdout, outcome: TestOutcome) -> None:
     """Add what else there is to show, the most useful first, since the deadline may cut this short."""
-    winner, runner = tested[0].model.snapshot.candidate, search.runner
+    tested, runner = outcome.tested, search.runner
+    winner = tested[0].model.snapshot.candidate
 
     async def outputs_of(snapshot: Snapshot | None) -> np.ndarray | None:
         with suppress(ModelError):  # the winner stands without it
-            return await runner.outputs(Trained(snapshot, 0), test) if snapshot else None
+            if snapshot:
+                return runner.decided(await runner.outputs(Trained(snapshot, 0), outcome.test), snapshot)
         return None
 
     if head := search.history.latest(winner.head):
         with suppress(ModelError):
             model, info = runner.models[winner.model], await runner.info(winner)
-            parts = (
-                search.holdout.training.prefix(head.images),
-                runner.validation,
-            )
-            notes.append(await audit_in_a_line(search.engine, model, info, search.holdout, parts))
+            parts = labelled.training.prefix(head.images), runner.validation
+            outcome.curve = await learning_curve_of(search.engine, model, info, labelled, parts)
+            outcome.notes.append(await audit_in_a_line(search.engine, model, info, labelled, parts))
     for rival in search.standings():
         if rival.candidate.model != winner.model and (outputs := await outputs_of(rival)) is not None:
             tested.append(Tested(Trained(rival, 0), outputs))

@@ -1,7 +1,7 @@
 """From measurements to ordered rows with intervals, ties and chances."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kiteray.data.sampling import Sample
 from kiteray.models.catalogue.names import ModelSource
@@ -35,6 +35,8 @@ def scored_rows(
     samples: Sequence[Sample],
     settings: RankSettings,
     speed: float | None,
+    prior: float,
+    twin_size: int | None,
 ) -> Iterator[ScoredRow]:
     """Make a row for the whole network, and one for each cut that was measured."""
     overlap, no_halves = overlap_of([sample.digests for sample in samples]), why_no_intervals(samples)
@@ -45,24 +47,37 @@ def scored_rows(
             for name, seeds in by_score.items()
             if all(seed.value is not None for seed in seeds)
         }
-        row = Row(
-            rank=None,
-            tier=None,
-            model=source.name,
-            layer=None if output == FEATURES else output.removeprefix(CUT),
-            p_best=None,
-            parameters=info.extents[output].parameters,
-            probe_size=len(samples[0]),
-            width=info.extents[output].width,
-            gflops=float(f"{info.extents[output].gflops:.4g}"),
-            images_per_second=float(f"{speed:.3g}") if speed and output == FEATURES else None,
-            licence=info.licence,
-            resolution=info.preprocessing.geometry.size,
-            twin_resolution=info.twin_preprocessing.geometry.size if settings.runs_twins else None,
-            precision=info.precision,
-            scores={name: _value(name, estimates.get(name), seeds, no_halves) for name, seeds in by_score.items()},
-        )
+        estimates = {
+            name: replace(each, value=each.value + SCORES[name].prior_weight * prior)
+            for name, each in estimates.items()
+        }
+        row = unscored_row(source, info, output)
+        row.probe_size = len(samples[0])
+        row.images_per_second = float(f"{speed:.3g}") if speed and output == FEATURES else None
+        row.twin_resolution, row.prior = twin_size, round(prior, 3)
+        row.scores = {name: _value(name, estimates.get(name), seeds, no_halves) for name, seeds in by_score.items()}
         yield ScoredRow(source, info, output, row, estimates)
+
+
+def unscored_row(source: ModelSource, info: ModelInfo, output: str = FEATURES) -> Row:
+    """Make the row of a model, or of one of its cuts, with all that its description tells."""
+    return Row(
+        rank=None,
+        tier=None,
+        model=source.name,
+        layer=None if output == FEATURES else output.removeprefix(CUT),
+        p_best=None,
+        parameters=info.extents[output].parameters,
+        probe_size=0,
+        width=info.extents[output].width,
+        gflops=float(f"{info.extents[output].gflops:.4g}"),
+        images_per_second=None,
+        licence=info.licence,
+        resolution=info.preprocessing.geometry.size,
+        twin_resolution=None,
+        precision=info.precision,
+        scores={},
+    )
 
 
 def why_no_intervals(samples: Sequence[Sample]) -> str | None:

@@ -14,7 +14,7 @@ from kiteray.execution.engine import Engine, row_names
 from kiteray.execution.session import gather
 from kiteray.execution.stages import CountDone
 from kiteray.keys import key_of, seed_of
-from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.catalogue.names import SHARED_TWIN, ModelSource
 from kiteray.models.info import FEATURES, PROBABILITIES, ModelInfo, Network, Twin
 from kiteray.ranking.stored_inputs import StoredInput
 from kiteray.scores.cost import plan_pieces
@@ -29,6 +29,7 @@ Measured = dict[str, list[dict[str, Measurement]]]
 References = dict[ModelSource, ModelInfo | ModelError]
 """The model that rsa and dds compare with, if any: its description, or the reason that it failed."""
 
+FULL_TWIN_SIZE = 224
 MOST_MODELS_AT_ONCE = 128
 MOST_TWINS_AT_ONCE = 32  # of one model; seeds times twins may be 10,000, each with a call for every shard
 
@@ -66,8 +67,21 @@ class Scorer:
         self._regions = {image: corners for sample in samples for image, corners in sample.regions.items()}
         self._twins_of: dict[tuple[int, int], list[Network]] = {}
         self._shared_samples: dict[int, list[Any]] = {}
+        self._shared_twin: ModelInfo | None = None
         self.losses: set[str] = set()
         """A sentence for each twin or reference whose failure has cost scores."""
+
+    async def describe_shared_twin(self) -> None:
+        """Describe the twin that all models share, if there is one. Call this before anything else."""
+        settings = self.settings
+        if settings.runs_twins and not settings.runs_own_twins and not self._shared_twin:
+            info = await self._engine.info(SHARED_TWIN, FULL_TWIN_SIZE)
+            full = info.preprocessing.geometry.size
+            size = full if settings.twin_resolution == "full" else min(settings.twin_resolution, full)
+            self._shared_twin = replace(info, twin_preprocessing=info.preprocessing.at(size))
+
+    def twin_size(self, info: ModelInfo) -> int | None:
+        return (self._shared_twin or info).twin_preprocessing.geometry.size if self.settings.runs_twins else None
 
     async def measure_model(self, source: ModelSource, info: ModelInfo, count: CountDone) -> Measured:
         """Measure every score of a model, or of each of its cuts, on each sample."""
@@ -118,6 +132,8 @@ class Scorer:
             def on_images(images: int, forwarded: bool) -> None:
                 count(images * network.gflops, forwarded)
 
+            if network.info is self._shared_twin:  # its work is no one model's
+                return self._engine.store(SHARED_TWIN, network, [FEATURES], files, regions=self._regions)
             return self._engine.store(source, network, outputs, files, on_images, self._regions)
 
         unmet: dict[str | None, str] = {}
@@ -150,7 +166,7 @@ class Scorer:
         async def score(output: str, index: int) -> None:
             sample, found = self.samples[index], measured[output][index]
             stored = StoredInput(own[output], self._options[index], self._provenance(source, info, output))
-            stored.twins = [each[output] for each in of_twins.get(sample.seed, [])]
+            stored.twins = [each[self._twin_output(output)] for each in of_twins.get(sample.seed, [])]
             if "random_features" in needs and not twins:
                 stored.noise_seed = seed_of("noise", sample.seed)
             if with_probabilities and output == FEATURES:
@@ -217,7 +233,7 @@ class Scorer:
         score, sample, table_key = SCORES[name], self.samples[index], self._engine.table_key
         needed: object = None
         if score.needs == "random_features":
-            needed = [table_key(twin, output) for twin in self._twins(info, sample)]
+            needed = [table_key(twin, self._twin_output(output)) for twin in self._twins(info, sample)]
         elif score.needs == "reference_features" and self._references:
             [reference] = self._references.values()
             needed = table_key(Network(reference), FEATURES) if isinstance(reference, ModelInfo) else "failed"
@@ -226,7 +242,11 @@ class Scorer:
         options = self._options[index].key(score.follows_metric)
         return key_of("score", name, score.revision, options, sample.key, table_key(Network(info), output), needed)
 
+    def _twin_output(self, output: str) -> str:
+        return FEATURES if self._shared_twin else output
+
     def _twins(self, info: ModelInfo, sample: Sample) -> list[Network]:
+        info = self._shared_twin or info
         # They are kept, since a network's key is slow to make. Each holds `info`, so its id is not used again.
         if (key := (id(info), sample.seed)) not in self._twins_of:
             count = self.settings.twins if self.settings.runs_twins else 0
@@ -243,7 +263,8 @@ class Scorer:
         return info.gflops * len(self._files) + self._twins_work(info) + self._scoring_work(info)
 
     def _twins_work(self, info: ModelInfo) -> float:
-        return sum(twin.gflops * len(sample) for sample in self.samples for twin in self._twins(info, sample))
+        samples = [] if self._shared_twin else self.samples
+        return sum(twin.gflops * len(sample) for sample in samples for twin in self._twins(info, sample))
 
     def _scoring_work(self, info: ModelInfo, measured: Measured | None = None) -> float:
         """Count the work of all scores, or of those that `measured` lacks."""

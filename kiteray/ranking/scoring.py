@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from kiteray.data.sampling import Sample
+from kiteray.errors import abbreviate
 from kiteray.execution.downloads import announce_downloads, open_model
 from kiteray.execution.engine import Engine
 from kiteray.execution.room import Room
@@ -16,12 +17,15 @@ from kiteray.models.info import ModelInfo
 from kiteray.ranking import ordering
 from kiteray.ranking.model_limits import ModelLimits
 from kiteray.ranking.ordering import ScoredRow
+from kiteray.ranking.picks import Picker
+from kiteray.ranking.priors import model_priors
 from kiteray.ranking.scorer import Measured, References, Scorer
 from kiteray.results.target import TargetSummary
 from kiteray.scores.race import contenders, stage_sizes
 from kiteray.scores.table import SCORES
-from kiteray.settings import RankSettings
+from kiteray.settings import CATALOGUE, RankSettings
 
+MOST_LOADED_FIRST = 16
 KEPT_FOR_TRAINING = (0.2, 0.45, 0.6)  # of the budget, while no model, some models and all models have a first score
 # Of the budget: all that scoring may take while the first place is open, and a further stage once it is not.
 DECIDING_SHARE, REFINING_SHARE = 0.045, 0.01
@@ -45,31 +49,47 @@ class Scoring:
         self._infos: dict[ModelSource, ModelInfo] = {}
         self._references: References = {}
         self._stages: list[tuple[Scorer, Stage[ModelSource, Measured]]] = []
-        self.limits = ModelLimits(engine, settings, loop.observer)
+        self.limits = ModelLimits(engine, settings, loop.observer, target)
+        self._picker: Picker | None = None
+        self._priors: dict[ModelSource, float] = {}
+        self._wanted: dict[str, int] = {}
+        """The bytes of each model's download, by its name."""
+        self.sources: list[ModelSource] = []
+        """The models that were named, and those that were picked from the catalogue."""
         self.notes: list[str] = []
         self.unreached: dict[str, str] = {}
         """The models that the time did not reach, each with what to do about it."""
 
     async def run(self, sources: Sequence[ModelSource], reference: ModelSource | None) -> None:
         """Score the models for as long as the deadline allows. `reference` is the model that rsa and dds need."""
+        self.sources = list(sources)
+        # With every model described first, the time left can be told. With many, the first scores would come late.
+        self._is_lazy = self._settings.is_staged or CATALOGUE in self._settings.zoo or len(sources) > MOST_LOADED_FIRST
         self._plan_stages()
 
         async def all_stages() -> None:
+            if CATALOGUE in self._settings.zoo:
+                await self._pick()
             # The limits come first, since latency is timed while the workers rest.
-            within = await self._loop.through(self.limits.stages(), sources)
+            within = await self._loop.through(self.limits.stages(), self.sources)
             if reference:
                 await self._open_reference(reference)
             left = await self._loop.through(self._preparations(), within)
-            for number, (_, stage) in enumerate(self._stages):
+            for number, (scorer, stage) in enumerate(self._stages):
                 if number and not self._is_worth_its_time(number, left):
                     break
-                left = await self._loop.through([stage], left)
+                if left:
+                    await scorer.describe_shared_twin()
+                candidates, left = left, await self._loop.through([stage], left)
+                while not number and (more := await self._replace_failed_picks()):
+                    candidates = [*(each for each in candidates if each in stage.results), *more]
+                    left = await self._loop.through([stage], candidates)
 
         if not await self._loop.deadline.allows(all_stages(), self._reserve):
-            self._note_the_time(sources)
+            self._note_the_time(self.sources)
         elif self._settings.race and not self._before_training and not self.notes and len(self.results()) < 2:
             self.notes.append("The race dropped no model: none clearly lost on part of the sample.")
-        self.notes += self.limits.notes
+        self.notes += [*self.limits.notes, *([f"From the catalogue came {self._picker}."] if self._picker else [])]
         named = dict.fromkeys(source.name for source in (*sources, *self._references))
         self.notes += [self._engine.notes[name] for name in named if name in self._engine.notes]
         for loss in dict.fromkeys(loss for scorer, _ in self._stages[::-1] for loss in sorted(scorer.losses)):
@@ -84,17 +104,44 @@ class Scoring:
             placed |= stage.results.keys()
         return list(filter(None, groups))
 
-    def earlier_score(self, scored: ScoredRow, images: int) -> float | None:
-        """Give a row's ordering score on the prefix of so many images."""
+    @property
+    def unavailable(self) -> dict[str, str]:
+        """The picks from the catalogue that gave their places to others, each with the reason."""
+        return self._picker.unavailable if self._picker else {}
+
+    def earlier_score(self, scored: ScoredRow, images: int, name: str) -> float | None:
+        """Give one of a row's scores on the prefix of so many images."""
         stages = ((scorer, stage) for scorer, stage in self._stages if len(scorer.samples[0]) == images)
         rows = (
-            each
+            each.row
             for scorer, stage in stages
             for each in self._rows(scorer, stage.results, stage.results.keys() & {scored.source})
+            if each.output == scored.output and name in each.row.scores
         )
-        return next(
-            (each.row.scores[self._settings.sort_by].value for each in rows if each.output == scored.output), None
+        return next((row.scores[name].value for row in rows), None)
+
+    async def _pick(self) -> None:
+        images, named = sum(map(len, self._samples)), {source.name for source in self.sources}
+        seconds = self._loop.deadline.remaining
+        self._picker = Picker(self._engine, self._settings, images, seconds, named, self.limits.head_parameters)
+        with self._loop.deadline.paused() if self._before_training else nullcontext():
+            self.sources += await self._picker.pick()
+        self._loop.observer.plan(
+            "Catalogue", f"{self._picker}: {abbreviate(each.name for each in self._picker.picked)}"
         )
+        if unavailable := self._picker.unavailable:
+            self._loop.observer.plan("", f"{len(unavailable):,} others cannot be had, and gave up their places.")
+
+    async def _replace_failed_picks(self) -> Sequence[ModelSource]:
+        picker, errors = self._picker, self._loop.errors
+        if not picker or not (failed := [source for source in picker.picked if source.name in errors]):
+            return []
+        for source in failed:
+            picker.give_up(source, errors.pop(source.name))
+            self.sources.remove(source)
+            self._infos.pop(source, None)
+        self.sources += (more := await picker.pick())
+        return await self._loop.through([*self.limits.stages(), *self._preparations()], more) if more else []
 
     def _is_worth_its_time(self, number: int, sources: Sequence[ModelSource]) -> bool:
         """Before training, a race goes on only while that is cheap, unless the user has chosen its sample or twins."""
@@ -124,24 +171,13 @@ class Scoring:
             self._references[reference] = self._loop.errors[reference.name]
 
     def _preparations(self) -> list[Stage[ModelSource, Any]]:
-        engine, settings, wanted = self._engine, self._settings, dict[str, int]()
-
         def announced(sizes: dict[ModelSource, int | None]) -> list[ModelSource]:
-            wanted.update({each.name: size for each, size in sizes.items() if size is not None})
+            self._wanted |= (wanted := {each.name: size for each, size in sizes.items() if size is not None})
             announce_downloads(wanted, self._loop.observer)
             return list(sizes)
 
-        async def download(source: ModelSource, _: CountDone) -> None:
-            if source.name in wanted:
-                with self._loop.deadline.paused():
-                    await engine.info(source)
-
-        stages = [Stage[ModelSource, Any](None, lambda source, _: engine.download_bytes(source), survivors=announced)]
-        if self._before_training:
-            stages.append(Stage("Download", download, lambda source: wanted.get(source.name, 0)))
-        if not settings.is_staged:  # with every model's cost known, the time left can be told
-            stages.append(Stage("Loading", lambda source, _: self._load(source)))
-        return stages
+        stages = [Stage[ModelSource, Any](None, lambda each, _: self._engine.download_bytes(each), survivors=announced)]
+        return stages if self._is_lazy else [*stages, Stage("Loading", lambda source, _: self._load(source))]
 
     def _plan_stages(self) -> None:
         settings, samples = self._settings, self._samples
@@ -178,14 +214,17 @@ class Scoring:
             lambda source, count: scorer.measure_model(source, self._infos[source], count),
             lambda source: scorer.work(self._infos[source]),
         )
-        if settings.is_staged and not self._stages:
-            stage = Stage("Loading", load_and_score)
+        if self._is_lazy and not self._stages:
+            stage = Stage("Loading" if settings.is_staged else name, load_and_score)
         if settings.race and len(samples[0]) < len(self._samples[0]):
             stage.survivors = lambda measured: self._contenders(scorer, measured)
         self._stages.append((scorer, stage))
 
     async def _load(self, source: ModelSource) -> ModelInfo:
-        self._infos[source] = await self._engine.info(source)
+        is_free = self._before_training and source.name in self._wanted  # a selection's budget leaves out downloads
+        with self._loop.deadline.paused() if is_free else nullcontext():
+            self._infos[source] = await self._engine.info(source)
+        self._priors = {}
         return self._infos[source]
 
     def _contenders(self, scorer: Scorer, measured: dict[ModelSource, Measured]) -> list[ModelSource]:
@@ -214,12 +253,20 @@ class Scoring:
     def _rows(
         self, scorer: Scorer, measured: dict[ModelSource, Measured], sources: Collection[ModelSource]
     ) -> list[ScoredRow]:
+        self._priors = self._priors or model_priors(self._infos, self._settings.source_images)
         return [
             row
             for source, info in self._infos.items()
             if source in sources
             for row in ordering.scored_rows(
-                source, info, measured[source], scorer.samples, scorer.settings, self._engine.speed(info)
+                source,
+                info,
+                measured[source],
+                scorer.samples,
+                scorer.settings,
+                self._engine.speed(info),
+                self._priors[source],
+                scorer.twin_size(info),
             )
         ]
 

@@ -29,8 +29,8 @@ class StoredInput:
         inputs = ScoreInput(self.features.read(rows), labels, self.options, in_sample_order=True)
         inputs.provenance = self.provenance
         if self.twins:
-            total = np.zeros(inputs.features.shape)
-            for twin in self.twins:
+            total = self.twins[0].read(rows).astype(float)
+            for twin in self.twins[1:]:
                 total += twin.read(rows)
             inputs.random_features = total / len(self.twins)
         elif self.noise_seed is not None:

@@ -41,7 +41,7 @@ def after_training(verification: VerificationData) -> list[Step]:
 
 
 def labelling(verification: VerificationData) -> list[Step]:
-    output = "labelled" if TASKS[verification.task].reads_maps else "labels.csv"
+    output = TASKS[verification.task].usual_output
     command = f"kiteray predict {shlex.quote(verification.saved)} FOLDER --output {output}"
     return _using_the_file(verification, "To label new images", command)
 

@@ -16,6 +16,7 @@ from kiteray.text import chance, millions, paragraph, sections, table
 
 SCORES_PER_TABLE = 6
 GLOSSES = {
+    "overall": "probe and logme on your images, plus a prior from the size of the model and of its pretraining",
     "probe": "how well a linear model on the features predicts held-out labels",
     "probe-accuracy": "the plain result of that linear model",
     "probe-offset": "how well a linear model tells how far a box's edge is off its object",
@@ -29,6 +30,8 @@ GLOSSES = {
 def ranking_text(ranking: RankingData) -> str:
     rows = ranking.finalists
     names = shown_scores(ranking)
+    if len(names) == SCORES_PER_TABLE + 1 and {"kite", "ta", "ra"} <= set(names[1:]):  # it follows from the other two
+        names.remove("ra")
     has_chances = any(row.p_best is not None for row in rows)
     tables = [
         _table(rows, block, with_chance=has_chances and not index)
@@ -77,8 +80,7 @@ def _earlier_training(verification: VerificationData) -> str:
 def glosses(ranking: RankingData, names: Sequence[str], has_chances: bool) -> dict[str, str]:
     """Say in a plain phrase what each column of scores holds."""
     chances = {"best": f"the chance of still leading on {ranking.sort_by} with more images"} if has_chances else {}
-    # The probe of masks and boxes is the same for any metric.
-    metric = None if TASKS[ranking.target.task].reads_maps else METRICS.get(ranking.settings.get("metric") or "")
+    metric = METRICS.get(ranking.settings.get("metric") or "") if len(TASKS[ranking.target.task].metrics) > 1 else None
     return chances | {
         name: GLOSSES.get(name, SCORES[name].summary)
         + (f", by {metric.label}" if metric and SCORES[name].follows_metric else "")

@@ -25,8 +25,9 @@ def recommend(
     ranked = [row for row in rows if row.rank]
     first = ranked[0]
     caveat = f"This leaves out {abbreviate(unreached, 3)}, which the time did not reach." if unreached else ""
-    best = first.scores[sort_by]
-    if sort_by == "probe" and ((best.value or 0) if best.low is None else best.low) <= guessing:
+    probes = [probe for row in ranked if (probe := row.scores.get("probe")) and probe.value is not None]
+    least = max(((probe.value or 0) if probe.low is None else probe.low for probe in probes), default=None)
+    if sort_by in ("probe", "overall") and least is not None and least <= guessing:
         sentences = [
             f"No model's probe does better than guessing by a clear margin, so {in_words(first)} may lead by chance.",
             "Check the labels, or try a larger --probe-size or --resolution.",

@@ -18,10 +18,11 @@ ENDINGS: dict[Ending, str] = {
 }
 
 
-def plan_in_words(settings: VerifySettings, models: int) -> str:
-    if models > 1:
+def plan_in_words(settings: VerifySettings, models: int | None) -> str:
+    """`models` is None if they are still to be picked from the catalogue."""
+    if models != 1:
         search = "fit heads to" if settings.method == "linear" else "search for the best way to train"
-        steps = f"Score {models:,} models, {search} the most promising"
+        steps = f"Score {f'{models:,}' if models else 'the picked'} models, {search} the most promising"
     else:
         steps = (
             "Fit a head to the model" if settings.method == "linear" else "Search for the best way to train the model"
@@ -47,7 +48,7 @@ def search_notes(facts: SearchFacts, trials: Sequence[TrialResult], settings: Ve
     """Yield what a reader should know of how a search went."""
     if settings.method != "linear" or facts.ended == "budget":
         yield ENDINGS[facts.ended]
-    if facts.learnt_from < facts.training + facts.unused:
+    if facts.learnt_from < facts.available:
         advice, available = "", facts.training + facts.validation + facts.unused
         if settings.max_images and facts.unused and facts.training > 0.9 * settings.max_images:
             advice = "; a larger --max-images would use more"

@@ -18,7 +18,7 @@ def loading_code(ranking: RankingData) -> str:
     outputs = len(ranking.target.classes) or max(1, len(settings["label_column"]))
     options = {name: settings.get(name) for name in ("resolution", "pixel_range", "background")} | {"layer": best.layer}
     options = {name: value for name, value in options.items() if value}
-    if TASKS[ranking.target.task].reads_maps:
+    if not TASKS[ranking.target.task].has_linear_head:  # which is the only kind that load_model makes
         call = _call("verification = kiteray.verify", ranking.run_id, models=_model(best.model))
         return f"import kiteray\n\n{call}  # trains its head\nmodel = kiteray.load_classifier(verification.saved)"
     if best.model.startswith("timm:") and "@" not in best.model and not options:

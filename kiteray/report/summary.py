@@ -2,6 +2,7 @@
 
 from kiteray.report.next_steps import Step, after_training, labelling, steps_text
 from kiteray.report.ranking_text import left_out
+from kiteray.report.reliability_text import acceptance_in_words
 from kiteray.report.search_text import layers_in_words
 from kiteray.report.target_text import unused_in_words
 from kiteray.results.ranking import RankingData
@@ -20,7 +21,7 @@ def summary_text(run: RankingData, trained: VerificationData) -> str:
     unused = [unused_in_words(run.target.left_out)] if run.target.left_out else []
     return sections(
         [trained.verdict],
-        [training, *unused, *trained.notes],
+        filter(None, [training, *unused, *trained.notes, acceptance_in_words(trained.reliability)]),
         *left_out([*run.failed, *trained.failed], run.excluded),
         steps_text([*labelling(trained), *after_training(trained), details]),
     )

@@ -76,7 +76,9 @@ def judge_ranking(results: list[FinetuneResult], task: Task) -> tuple[Outcome, s
 def name_the_winner(winner: FinetuneResult, task: Task) -> str:
     result, shown = winner.test_accuracy, task.metric.format
     ends = "" if result.low is None or result.high is None else f" ({shown(result.low)} to {shown(result.high)})"
-    return f"Take {in_words(winner)}, which {task.describe_result(result.value)}{ends}."
+    is_retrained = winner.model.startswith("kiteray:")  # that name is the earlier winner's
+    name = f"the new model that was trained from {in_words(winner)}" if is_retrained else in_words(winner)
+    return f"Take {name}, which {task.describe_result(result.value)}{ends}."
 
 
 def recall_better_winner(run: RankingData, results: Sequence[FinetuneResult], task: Task) -> str:

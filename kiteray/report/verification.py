@@ -1,12 +1,14 @@
 """The verification that callers get: its document, with the text that shows it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from string import ascii_uppercase
 
 from kiteray.report.next_steps import after_training, steps_text
+from kiteray.report.reliability_text import acceptance_table
 from kiteray.report.search_text import layers_in_words
-from kiteray.results.verification import VerificationData
+from kiteray.results.verification import ClassResult, VerificationData
 from kiteray.tasks import METRICS
+from kiteray.tasks.metrics import Metric
 from kiteray.text import escape_controls, paragraph, sections, table
 
 MOST_CLASSES = 20
@@ -33,6 +35,9 @@ class Verification(VerificationData):
             its leader `failed` to go on.
         learnt_from, is_refitted: How many different images the tested winner was trained on, and whether the saved
             file then went on with the test images too.
+        reliability: The winner's calibration, its `threshold` for tags or boxes, and its `acceptance`: the `precision`
+            on the test images against the `share` of answers that have at least some `confidence`.
+        learning_curve: The `errors` of a linear head on the winner's frozen features, for several numbers of `images`.
         format, run_id, settings, versions: The document's version, the run, and what repeats this verification.
     """
 
@@ -71,6 +76,7 @@ class Verification(VerificationData):
             table(headings, rows, gap=1),
             [legend, *self.notes],
             *self._by_class(),
+            acceptance_table(self.reliability),
             "\n".join(["Failed:", *failed]) if failed else "",
             [self.verdict],
             steps_text(after_training(self)),
@@ -81,23 +87,26 @@ class Verification(VerificationData):
 
     def _by_class(self) -> Iterator[str]:
         """Lay out the winner's test results by class, or only its worst classes, and a small confusion matrix."""
-        rows, heading = self.per_class, "The winner on the test images:"
-        if len(rows) > MOST_CLASSES:
-            heading = f"The winner's {MOST_CLASSES} worst of {len(rows):,} labels on the test images; --json has all:"
-            rows = sorted(rows, key=lambda row: 1 if row.f1 is None else row.f1)[:MOST_CLASSES]
-        fields = {"precision": "precision", "recall": "recall", "F1": "f1"}
-        if any(row.value is not None for row in rows):
-            fields[METRICS[self.metric].class_label] = "value"
-        cells = [
-            (row.name, f"{row.images:,}", *(_share(getattr(row, name)) for name in fields.values())) for row in rows
-        ]
-        if cells:
-            yield f"{heading}\n{table(['label', 'images', *fields], cells)}"
+        rows = self.per_class
+        if rows:
+            yield f"The winner on the test images:\n{class_table(rows, METRICS[self.metric])}"
         if self.confusion_matrix and len(rows) <= MOST_CLASSES_IN_A_MATRIX:
             letters = ascii_uppercase[: len(rows)]  # numbers could be taken for the names of classes
             counts = zip(letters, rows, self.confusion_matrix, strict=True)
             lines = [(f"{letter}: {row.name}", *own) for letter, row, own in counts]
             yield table(["true, and predicted as", *letters], lines)
+
+
+def class_table(rows: Sequence[ClassResult], metric: Metric) -> str:
+    """Lay out results by class, or only those of the worst classes."""
+    rest = f"\nThese are the {MOST_CLASSES} worst of {len(rows):,} labels; --json has all." * (len(rows) > MOST_CLASSES)
+    if rest:
+        rows = sorted(rows, key=lambda row: 1 if row.f1 is None else row.f1)[:MOST_CLASSES]
+    fields = {"precision": "precision", "recall": "recall", "F1": "f1"}
+    if any(row.value is not None for row in rows):
+        fields[metric.class_label] = "value"
+    cells = [(row.name, f"{row.images:,}", *(_share(getattr(row, name)) for name in fields.values())) for row in rows]
+    return table(["label", "images", *fields], cells) + rest
 
 
 def _share(value: float | None) -> str:

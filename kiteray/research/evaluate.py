@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from kiteray.api.runs import load_run
 from kiteray.errors import InputError, abbreviate
-from kiteray.report.ranking import Ranking
+from kiteray.pipeline.run import Ranking
 from kiteray.research.truth import Scored, Truth, read_truth, scores_in_run, scores_in_table, sign_of
 from kiteray.scores.judging import judge, static_order
 from kiteray.text import figure, sections, table

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from kiteray.errors import InputError
-from kiteray.report.ranking import Ranking
+from kiteray.pipeline.run import Ranking
 from kiteray.scores.table import SCORES
 from kiteray.tables import Table, plain_name, read_table
 

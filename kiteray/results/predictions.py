@@ -1,10 +1,14 @@
 """What `predict` returns."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from kiteray.errors import InputError
 from kiteray.text import escape_controls
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PREDICTIONS_FORMAT = 1
 
@@ -17,12 +21,14 @@ class SkippedFile(BaseModel):
 
 
 class Predictions(BaseModel):
-    """What `predict` did.
+    """What `predict` did. Its length is the number of images.
 
     Attributes:
         images: The number of images that have a prediction.
         rows: A dictionary for each of them, with `path`, `label` and, except in regression, `probability`. It is empty
             if the rows were written to an `output`. Masks and boxes have [their own](masks-and-boxes.md#predicting).
+        unfamiliar: How many images are unlike those that the winner was trained on.
+        accepted: With a `min_precision`, how many rows meet it.
         skipped: The `path` of each file that could not be read, and the `reason`.
         saved: The file that was written, or None.
         masks: The folder that masks were written to, or None.
@@ -33,12 +39,27 @@ class Predictions(BaseModel):
     skipped: list[SkippedFile]
     saved: str | None
     masks: str | None = None
+    unfamiliar: int = 0
+    accepted: int | None = None
+
+    def __len__(self) -> int:
+        return self.images
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """Make a table of the `rows`."""
+        import pandas as pd
+
+        if not self.rows:
+            raise InputError("the rows were written to the output and not kept; read that, or give no output")
+        return pd.DataFrame(self.rows)
 
     def __str__(self) -> str:
         saved = f" and wrote {escape_controls(self.saved)}" if self.saved else ""
         saved += f", with the masks in {escape_controls(self.masks)}" if self.masks else ""
         skipped = f" Skipped {_count(len(self.skipped), 'file')} that could not be read." if self.skipped else ""
-        return f"Predicted {_count(self.images, 'image')}{saved}.{skipped}"
+        accepted = "" if self.accepted is None else f" Accepted {_count(self.accepted, 'prediction')}."
+        unfamiliar = f" Marked {_count(self.unfamiliar, 'image')} as unfamiliar." if self.unfamiliar else ""
+        return f"Predicted {_count(self.images, 'image')}{saved}.{accepted}{unfamiliar}{skipped}"
 
 
 def _count(number: int, noun: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import takewhile
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
@@ -31,6 +32,10 @@ class Row(BaseModel):
     """How many images it was scored on. A race or a budget leaves rows with fewer, whose scores do not compare."""
     leader_score: float | None = None
     """For a row that was scored on fewer images than the first, the first row's ordering score on the same ones."""
+    leader_probe: float | None = None
+    """As `leader_score`, for `probe`."""
+    prior: float | None = None
+    """What its pretraining and its size lead one to expect, of which `overall` holds a share. ResNet-18 has 0."""
     width: int
     """How many features were scored."""
     gflops: float | None
@@ -130,8 +135,23 @@ class RankingData(BaseModel):
         """The rows that were scored on the most images. Without a race or a budget, that is all of them."""
         return list(takewhile(lambda row: row.probe_size == self.ranking[0].probe_size, self.ranking))
 
+    def located(self, path: str) -> str:
+        """Find a path that the run was given where it was then, or else leave it to count from this folder.
+
+        Args:
+            path: The target or another path, as the run's settings spell it.
+
+        Returns:
+            The path to open from here.
+        """
+        then = self.paths.get(path)
+        return then if then and Path(then).exists() and Path(path).resolve() != Path(then) else path
+
     def to_pandas(self) -> "pd.DataFrame":
-        """Make a DataFrame with a row for each model, and columns for each score and the ends of its interval."""
+        """Make a DataFrame with a row for each model, and columns for each score and the ends of its interval.
+
+        Once models have been trained, it has their `test_accuracy`, how they were trained, and which `is_winner`.
+        """
         import pandas as pd
 
         records = []
@@ -139,5 +159,7 @@ class RankingData(BaseModel):
             record = row.model_dump(exclude={"scores"})
             for name, score in row.scores.items():
                 record |= score.columns(name)
+            if self.verification:
+                record |= self.verification.columns_of(row.name)
             records.append(record | {"target": self.target.source, "run_id": self.run_id})
         return pd.DataFrame(records).astype({"rank": "Int64", "tier": "Int64"} if records else {})

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from kiteray.results.reliability import LearningCurve, Reliability
 from kiteray.results.target import TargetSummary
 from kiteray.results.values import LeftOut, ScoreValue, TradeOff, cut_name
 from kiteray.settings import TaskName
@@ -11,8 +12,6 @@ from kiteray.settings import TaskName
 if TYPE_CHECKING:
     import pandas as pd
 
-CLASSIFIER_FORMAT = 2
-DENSE_FORMAT = 3  # a winner whose head reads feature maps; the others keep the format that earlier releases open
 DIVERGENCE = "it diverged"  # as a trial's `error`
 
 Outcome = Literal["held", "tied", "overturned", "unchecked"]
@@ -118,6 +117,11 @@ class SearchFacts(NamedTuple):
     short_of_memory: list[str]
     """Like the two before, models' names."""
 
+    @property
+    def available(self) -> int:
+        """The images that a winner could learn from before it is finished."""
+        return self.training + self.unused
+
 
 class VerificationData(BaseModel):
     """The document that `verify --json` prints."""
@@ -152,11 +156,24 @@ class VerificationData(BaseModel):
     """How many different images the tested winner was trained on."""
     is_refitted: bool = False
     """Whether the saved file went on to train on the test images, so that the figures are of the model before that."""
+    reliability: Reliability | None = None
+    learning_curve: LearningCurve | None = None
 
     @property
     def best(self) -> str:
         """The name of the winner."""
         return self.results[0].model
+
+    def columns_of(self, name: str) -> dict[str, Any]:
+        """Give what a ranking's table adds for one of its rows. One that was not tested has no values."""
+        row = next((each for each in self.results if each.name == name), None)
+        return {
+            "is_winner": row is self.results[0],
+            "metric": self.metric,
+            **(row.test_accuracy if row else ScoreValue(value=None)).columns("test_accuracy"),
+            "trained_resolution": row and row.resolution,
+            **{field: row and getattr(row, field) for field in ("recipe", "trained_share", "epochs")},
+        }
 
     def to_pandas(self) -> "pd.DataFrame":
         """Make a table with one row for each model."""

@@ -23,6 +23,14 @@ def accuracy_of(right: np.ndarray, groups: Sequence[str]) -> Interval:
     return Interval(share, min(share, max(0, centre - margin)), max(share, min(1, centre + margin)))
 
 
+def least_share(right: np.ndarray, groups: Any) -> float:
+    """The lower end of Clopper and Pearson's interval. Unlike Wilson's, it holds near 1, where promises are made."""
+    from scipy.special import betaincinv
+
+    share, count = float(right.mean()), _effective_count(right, groups)
+    return float(betaincinv(share * count, (1 - share) * count + 1, 0.05)) if share else 0.0
+
+
 def lead_of(right: np.ndarray, others_right: np.ndarray, groups: Sequence[str]) -> Interval:
     """Agresti and Min's interval for the difference of two accuracies on the same images."""
     differences = right.astype(float) - others_right

@@ -10,13 +10,17 @@ LOG_PENALTIES = np.arange(-30, 15, 0.01)  # of α/β, relative to the largest ei
 
 
 def logme(inputs: ScoreInput) -> float:
+    return log_evidence(inputs.pca, inputs.labels.matrix)
+
+
+def log_evidence(components: np.ndarray, targets: np.ndarray, least_unexplained: float = 0) -> float:
+    """LogME on principal components. It has a value for an exact fit only if some share is taken to be unexplained."""
     # Given α/β the best β has a closed form, which leaves a search in one dimension. Directions without
     # variance cancel out of it, so zero columns cannot move the score.
-    targets, n = inputs.labels.matrix, len(inputs.labels)
-    eigenvalues = np.sum(inputs.pca**2, axis=0)
-    explained = (inputs.pca.T @ targets) ** 2 / eigenvalues[:, None]
+    n, eigenvalues = len(targets), np.sum(components**2, axis=0)
+    explained = (components.T @ targets) ** 2 / eigenvalues[:, None]
     totals = np.sum(targets**2, axis=0)
-    unexplained = totals - explained.sum(axis=0)
+    unexplained = np.maximum(totals - explained.sum(axis=0), least_unexplained * totals)
     if (unexplained < 1e-9 * totals).any():
         raise NotApplicable("the features fit the labels exactly, so the evidence has no maximum")
     ratios = eigenvalues / eigenvalues.max() / np.exp(LOG_PENALTIES)[:, None]

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from kiteray.errors import NotApplicable, unknown
-from kiteray.scores import classifiers, kite, ks, ridge, separation, similarity, source
+from kiteray.scores import classifiers, kite, ks, overall, ridge, separation, similarity, source
 from kiteray.scores.inputs import ScoreInput
 
 Need = Literal["random_features", "probabilities", "reference_features", "provenance", "edges"]
@@ -39,6 +39,8 @@ class Score:
     higher_is_better: bool = True
     default: bool = False
     follows_metric: bool = False
+    prior_weight: float = 0
+    """A ranking adds each checkpoint's prior to the score, times this."""
     widening: float = 1
     """How much further the score varies between samples than its halves show; benchmarks/transfer/coverage.py."""
     separation: float = 1
@@ -64,6 +66,8 @@ TWINS: Need = "random_features"
 
 # fmt: off
 SCORES = {score.name: score for score in (
+    Score("overall", overall.overall, "probe and logme, with a prior from pretraining and size", default=True,
+          follows_metric=True, prior_weight=overall.PRIOR_WEIGHT),
     Score("kite", kite.kite, "ta divided by ra", POSITIVE, TWINS, default=True, widening=1.5, separation=4),
     Score("ta", kite.ta, "alignment of the features with the labels", UNIT, default=True, widening=1.15, separation=4),
     Score("ra", kite.ra, "alignment with untrained twins", UNIT, TWINS, higher_is_better=False, default=True,
@@ -98,7 +102,7 @@ SCORES = {score.name: score for score in (
 IMAGE_SCORES = {name: score for name, score in SCORES.items() if score.needs != "edges"}
 """Those that whole images can have."""
 DEFAULT_SCORES = tuple(score.name for score in SCORES.values() if score.default)
-DEFAULT_ORDER = "probe"  # docs/results.md says why
+DEFAULT_ORDER = "overall"  # docs/results.md says why
 
 
 def find_score(name: str) -> Score:

@@ -1,5 +1,6 @@
 """What a search chooses among: the shortlisted models, each at several input sizes and by several recipes."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -19,7 +20,9 @@ class Shortlisted:
     row: Row
     source: ModelSource
     handicap: float = 0
-    """The risk that the ranking leads one to expect of its head, beyond that of the first row."""
+    """The risk that the ranking leads one to expect of its head, beyond that of the best head."""
+    most_size: float = math.inf
+    """The largest input size at which it stays within a limit on latency."""
 
     @property
     def name(self) -> str:
@@ -44,14 +47,14 @@ class Candidate:
         return Candidate(self.model, self.size)
 
 
-def candidates_of(model: str, info: ModelInfo, settings: VerifySettings) -> Iterator[Candidate]:
+def candidates_of(model: Shortlisted, info: ModelInfo, settings: VerifySettings) -> Iterator[Candidate]:
     """Yield a model's candidates that the settings allow, starting with its head at the size of `info`."""
     sizes = [info.preprocessing.geometry.size]
     for size in (info.largest_size, *SEARCHED_SIZES) if settings.first_size else ():
-        if size <= info.largest_size and all(is_another_size(size, other) for other in sizes):
+        if size <= min(info.largest_size, model.most_size) and all(is_another_size(size, other) for other in sizes):
             sizes.append(size)
     recipes = [] if settings.method == "linear" else recipes_for(info, settings.recipes, settings.learning_rates)
-    return (Candidate(model, size, recipe) for size in sizes for recipe in (None, *recipes))
+    return (Candidate(model.name, size, recipe) for size in sizes for recipe in (None, *recipes))
 
 
 def is_another_size(size: int, other: int) -> bool:

@@ -37,6 +37,8 @@ class Costs:
     """For one image."""
     validation_images: int = 0
     test_images: int = 0
+    reference_images: int = 0
+    """The training images whose embeddings the winner keeps, where the test images are few."""
     spare_seconds: float = 0
     """The most that is kept for testing other models than the winner."""
     _step_ratios: dict[Candidate, float] = field(default_factory=dict)
@@ -81,7 +83,8 @@ class Costs:
         """The time to keep once the winner is saved: for its test, for some others' and for the result."""
         judging = self.test_images * self.task.judging_seconds
         others = min(self.spare_seconds, len(self.models) * (self.test(candidate) + judging))
-        return SAFETY * (self.test(candidate) + judging) + others + CLOSING_SECONDS
+        references = self.reference_images * self.forward(candidate)
+        return SAFETY * (self.test(candidate) + judging) + references + others + CLOSING_SECONDS
 
     def observe_features(self, head: Candidate, forward_seconds: float) -> None:
         """Take in a model's timed forward pass at its first size, unless its steps have been timed against the old."""

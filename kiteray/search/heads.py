@@ -10,8 +10,8 @@ from kiteray.data.images.image_files import ImageFiles
 from kiteray.execution.engine import Engine
 from kiteray.models.info import ModelInfo, Network
 from kiteray.search.candidates import Shortlisted
-from kiteray.tasks.base import Head
-from kiteray.tasks.linear import LinearTask
+from kiteray.tasks.linear.fitted import FittedHead
+from kiteray.tasks.linear.task import LinearTask
 
 Result = TypeVar("Result")
 
@@ -44,5 +44,5 @@ def fit_linear_head(
     return head.to_bytes(), head.outputs(validation)
 
 
-def linear_outputs(features: np.ndarray, head: Head) -> np.ndarray:
-    return head.outputs(features)
+def linear_outputs(features: np.ndarray, head: bytes) -> np.ndarray:
+    return FittedHead.from_bytes(head).outputs(features)

@@ -28,7 +28,9 @@ class Snapshot:
     """What the steps since the snapshot before took."""
     halvings: int = 0
     spread: float | None = None
-    """For a linear head, its `Head.spread`."""
+    """For a linear head, its `FittedHead.spread`."""
+    cut: float = 0
+    """For tags and boxes, the logit from which it predicts best on the validation images."""
 
 
 @dataclass

@@ -24,6 +24,7 @@ from kiteray.search.saving import WinnerFile
 from kiteray.search.sizing import forward_seconds, size_the_search
 from kiteray.settings import VerifySettings
 from kiteray.store.checkpoints import MissingCheckpoint
+from kiteray.tasks.calibration import sigmoid
 
 OVERRUN_SHARE = 0.03  # of the budget, which late work may take before it is cancelled
 MOST_LOST_CHECKPOINTS = 3
@@ -46,8 +47,8 @@ class Search:
         self.engine, self.loop, self.settings, self.file = engine, loop, settings, file
         self.costs, self._limits = size_the_search(engine, holdout, shortlist, settings, loop.deadline.remaining)
         self.holdout, self.started = holdout, loop.deadline.elapsed
-        self.runner = Runner(engine, holdout, self.costs.validation_images, settings, shortlist, file.run_id)
-        self._candidates = [own for each, info in shortlist.items() for own in candidates_of(each.name, info, settings)]
+        self.runner = Runner(engine, holdout, self.costs.validation_images, settings, shortlist)
+        self._candidates = [own for each, info in shortlist.items() for own in candidates_of(each, info, settings)]
         self._priors = priors_of(shortlist)
         keys = {each.name: self.runner.key(each, info) for each, info in shortlist.items()}
         self._records = TrialRecords(engine.cache, keys, holdout.training, self.runner.validation, engine.machine)
@@ -71,24 +72,22 @@ class Search:
 
         await deadline.allows(self._search_and_finish(), reserve)
 
-    async def refit(self) -> bool:
-        """Let the tested leader go on with the test images too, and save it. Return False if that was not possible."""
-        tested, deadline = self.leader, self.loop.deadline
+    async def refit(self) -> Trained | None:
+        """Let the tested leader go on with the test images too, if that is possible, and give the new model."""
+        tested, deadline, refitted = self.leader, self.loop.deadline, list[Trained]()
         assert tested
         candidate = tested.snapshot.candidate
 
         def seconds() -> float:
-            return deadline.remaining - 2 * self.costs.loading(candidate)
+            return deadline.remaining - 2 * self.costs.loading(candidate) - self.costs.test(candidate)
 
         async def go_on() -> None:
             images = min(REFIT_EPOCHS * sum(map(len, self.holdout.parts)), seconds() / self.costs.image(candidate))
-            refitted = await self.runner.with_file(await self.runner.refit(tested, int(images), seconds))
-            self._save(refitted)
+            refitted.append(await self.runner.with_file(await self.runner.refit(tested, int(images), seconds)))
 
         if candidate.recipe or self.holdout.task.has_linear_head:
             await deadline.allows(self._guarded(candidate, go_on()), -OVERRUN_SHARE * deadline.budget)
-        is_refitted, self.leader = self.leader is not tested, tested
-        return is_refitted
+        return next(iter(refitted), None)
 
     def standings(self) -> list[Snapshot]:
         """Give the best snapshot of each model that can still be tested, the best first."""
@@ -216,6 +215,8 @@ class Search:
 
     def _save(self, trained: Trained) -> None:
         assert trained.model_file
+        if self.holdout.task.has_threshold:
+            self.file.about["threshold"] = float(sigmoid(trained.snapshot.cut))
         self.file.save(trained.model_file)
         self.leader = trained
 

@@ -12,19 +12,21 @@ from kiteray.data.holdout import Holdout, Part
 from kiteray.data.images.pixel_file import Pixels
 from kiteray.errors import ModelError
 from kiteray.execution.engine import Engine
-from kiteray.keys import key_of
+from kiteray.keys import digest, key_of
 from kiteray.models.info import ModelInfo, Network
-from kiteray.results.verification import CLASSIFIER_FORMAT, DIVERGENCE
+from kiteray.results.verification import DIVERGENCE
 from kiteray.search.candidates import Candidate, Shortlisted, is_another_size
 from kiteray.search.heads import fit_linear_head, linear_outputs, on_features
 from kiteray.search.history import Snapshot
 from kiteray.search.pixel_store import PixelStore, most_at_once
 from kiteray.settings import VerifySettings
 from kiteray.store.checkpoints import MissingCheckpoint
-from kiteray.tasks.base import Head, MapHead
-from kiteray.training.calls import NO_PIXELS, Answer, FitHead, MakeWinnerFile, Predict, Train, TrainerCall
+from kiteray.tasks.base import HeadState
+from kiteray.tasks.calibration import Scaling
+from kiteray.tasks.linear.fitted import FittedHead
+from kiteray.training.calls import NO_PIXELS, Answer, Examine, FitHead, MakeWinnerFile, Train, TrainerCall
 from kiteray.training.recipes import REVISION
-from kiteray.training.schedules import Schedule, Segment, Stretch, TrainState, batch_rows
+from kiteray.training.schedules import Examined, Schedule, Segment, Stretch, TrainState, batch_rows
 
 COOLING_SHARE = 0.4  # of a finished trial's steps
 REFIT_RATE = 0.5
@@ -52,10 +54,9 @@ class Runner:
         validation_images: int,
         settings: VerifySettings,
         shortlist: Mapping[Shortlisted, ModelInfo],
-        run_id: str,
     ) -> None:
         """Only the first `validation_images` are validated on."""
-        self._engine, self._holdout, self._settings, self._run_id = engine, holdout, settings, run_id
+        self._engine, self._holdout, self._settings = engine, holdout, settings
         self.validation, self._pixels = holdout.validation.prefix(validation_images), PixelStore(engine)
         self._batch = holdout.task.batch_on(bool(engine.executor.layout.gpus))
         self.models = {model.name: model for model in shortlist}
@@ -80,15 +81,15 @@ class Runner:
         training = self._holdout.training.prefix(images)
         if self._holdout.task.has_linear_head:
             head, outputs = await self._fit_linear(candidate, training, self.validation, False)
-            spread = Head.from_bytes(head).spread
+            spread = FittedHead.from_bytes(head).spread
         else:
             state = await self._state(candidate)
             pixels, [own] = await self._pixels.images(state.info.preprocessing.geometry, training)
             steps = self._holdout.task.head_steps(len(training), self._batch)
             spread = None
             head = await self._call(candidate, state, FitHead(steps, own), pixels)
-            state = replace(state, head=self._head(candidate, state.info, head))
-            outputs = await self._predict(candidate, state, self.validation)
+            state = replace(state, head=state.head._replace(weights=head))
+            outputs = (await self._examine(candidate, state, self.validation)).outputs
         snapshot = self._validated(candidate, len(training), outputs, await self._store(head))
         return Trained(replace(snapshot, spread=spread), len(training))
 
@@ -107,7 +108,7 @@ class Runner:
         new = self._validated(
             trial.candidate, trial.images, await self.outputs(Trained(trial, 0), self.validation), None
         )
-        return replace(trial, metrics=new.metrics, risk=new.risk)
+        return replace(trial, metrics=new.metrics, risk=new.risk, cut=new.cut)
 
     async def finish(self, start: Snapshot, images: int, seconds: Callable[[], float]) -> Trained:
         """Train a candidate on the validation images too, up to so many images, and let a trial's rate fall to zero."""
@@ -139,17 +140,24 @@ class Runner:
         return Trained(self._after(start, segment.steps), len(part), segment.model_file)
 
     async def outputs(self, trained: Trained, part: Part) -> np.ndarray:
-        """Give a model's outputs for a part's images."""
-        snapshot = trained.snapshot
-        candidate, checkpoint = snapshot.candidate, None if trained.model_file else snapshot.checkpoint
-        if candidate.recipe or trained.model_file:
-            state = replace(await self._state(candidate), checkpoint=trained.model_file, halvings=snapshot.halvings)
-            return await self._predict(candidate, state, part, checkpoint)
-        state = await self._state(candidate, snapshot)
-        if not isinstance(state.head, Head):
-            return await self._predict(candidate, state, part)
-        model = self.models[candidate.model]
-        return await on_features(self._engine, model, state.info, [part], linear_outputs, state.head)
+        """Give a model's outputs for a part's images. A linear head alone needs only cached features for that."""
+        snapshot, candidate = trained.snapshot, trained.snapshot.candidate
+        if candidate.recipe or trained.model_file or not self._holdout.task.has_linear_head:
+            return (await self.examine(trained, part)).outputs
+        state, model = await self._state(candidate, snapshot), self.models[candidate.model]
+        return await on_features(self._engine, model, state.info, [part], linear_outputs, state.head.weights)
+
+    async def examine(self, trained: Trained, part: Part) -> Examined:
+        """Give a model's outputs for a part's images, and their embeddings."""
+        snapshot, candidate = trained.snapshot, trained.snapshot.candidate
+        if not candidate.recipe and not trained.model_file:
+            return await self._examine(candidate, await self._state(candidate, snapshot), part)
+        state = replace(await self._state(candidate), checkpoint=trained.model_file, halvings=snapshot.halvings)
+        return await self._examine(candidate, state, part, None if trained.model_file else snapshot.checkpoint)
+
+    def decided(self, outputs: np.ndarray, snapshot: Snapshot) -> np.ndarray:
+        """Move the threshold that validation has chosen for a model to where the task's metrics expect it."""
+        return self._holdout.task.rescaled(outputs, Scaling(offset=-snapshot.cut)) if snapshot.cut else outputs
 
     async def with_file(self, trained: Trained) -> Trained:
         """Give a model with its winner's file."""
@@ -167,7 +175,8 @@ class Runner:
         features = self._engine.table_key(Network(info), model.output)
         data = task.name, task.metric.name, self._holdout.encoding.names, self._holdout.training.prefix(self._batch).key
         schedule = settings.seed, settings.augmentation, settings.mirror, bool(self._engine.executor.layout.gpus)
-        return key_of("trials", REVISION, features, data, schedule)
+        taught = digest(b"".join(row.tobytes() for row in self._holdout.taught.values()))
+        return key_of("trials", REVISION, features, data, schedule, taught)
 
     async def _fit_linear(
         self, candidate: Candidate, training: Part, validation: Part, joins_validation: bool
@@ -211,7 +220,8 @@ class Runner:
         for own, first, last in calls:
             rows, places = np.unique(own, return_inverse=True)
             held_out = [validation] if validation and last == 1 else []
-            pixels, [training, *checked] = await self._pixels.images(geometry, part.take(rows), *held_out)
+            pixels, [training, *checked] = await self._pixels.images(geometry, taken := part.take(rows), *held_out)
+            training = training._replace(labels=self._holdout.training_labels(taken))
             stretch = Stretch(
                 places.reshape(own.shape),
                 max(1e-3, seconds() * (last - first) / (1 - first)),
@@ -254,7 +264,8 @@ class Runner:
         if not np.isfinite(outputs).all():
             raise ModelError(DIVERGENCE)
         task, labels = self._holdout.task, self.validation.labels
-        return Snapshot(candidate, images, task.evaluate(outputs, labels), task.risk(outputs, labels), checkpoint)
+        metrics, risk = task.evaluate(outputs, labels), task.risk(outputs, labels)
+        return Snapshot(candidate, images, metrics, risk, checkpoint, cut=task.choose_cut(outputs, labels))
 
     async def _state(self, candidate: Candidate, head: Snapshot | None = None) -> TrainState:
         """Give the pretrained network with a fitted `head`, or else with a blank one for a checkpoint to fill."""
@@ -264,20 +275,16 @@ class Runner:
             if not head.checkpoint:
                 raise MissingCheckpoint("its head was not stored")
             data = await self._engine.executor.with_files(self._engine.cache.checkpoints.read, head.checkpoint)
-        return TrainState(info, model.row.layer, task, self._head(candidate, info, data))
+        return TrainState(info, model.row.layer, task, HeadState(len(self._holdout.encoding.names), data))
 
-    def _head(self, candidate: Candidate, info: ModelInfo, data: bytes | None) -> Head | MapHead:
-        width = info.extents[self.models[candidate.model].output].width
-        return self._holdout.task.stored_head(data, width, len(self._holdout.encoding.names))
-
-    async def _predict(
+    async def _examine(
         self, candidate: Candidate, state: TrainState, part: Part, checkpoint: str | None = None
-    ) -> np.ndarray:
-        geometry, outputs = state.info.preprocessing.geometry, []
+    ) -> Examined:
+        geometry, found = state.info.preprocessing.geometry, []
         for rows in np.array_split(np.arange(len(part)), -(-len(part) // max(1, most_at_once(geometry)))):
             pixels, [images] = await self._pixels.images(geometry, part.take(rows))
-            outputs.append(await self._call(candidate, state, Predict(images), pixels, checkpoint))
-        return np.concatenate(outputs)
+            found.append(await self._call(candidate, state, Examine(images), pixels, checkpoint))
+        return Examined(*map(np.concatenate, zip(*found, strict=True)))
 
     async def _call(
         self,
@@ -297,16 +304,13 @@ class Runner:
     def _about(self, candidate: Candidate) -> dict[str, Any]:
         model, holdout = self.models[candidate.model], self._holdout
         return {
-            "format": CLASSIFIER_FORMAT,
-            "run_id": self._run_id,
             "model": model.source.name,
             "folder": model.source.path if model.source.loader == "hf" else None,  # it holds the architecture
             "licence": self._infos[candidate.head].licence,
             "layer": model.row.layer,
             "task": holdout.task.name,
             "classes": holdout.encoding.names,
-            "mean": np.asarray(holdout.encoding.mean).tolist(),
-            "deviation": np.asarray(holdout.encoding.deviation).tolist(),
+            "scaling": [np.asarray(each).tolist() for each in (holdout.encoding.deviation, holdout.encoding.mean)],
             **self._settings.rendering._asdict(),
         }
 

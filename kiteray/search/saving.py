@@ -1,12 +1,15 @@
 """The winner's file, which holds the best model so far from the first answer on."""
 
 import os
+from typing import Any
 
+import numpy as np
 from pyarrow import fs
 
 from kiteray.keys import digest
 from kiteray.store.home import data_folder
 from kiteray.store.location import Location
+from kiteray.store.winners import sealed
 
 
 class WinnerFile:
@@ -16,8 +19,12 @@ class WinnerFile:
         self.run_id, self._path = run_id, path
         self._own: Location | None = None
         self.location: Location | None = None
+        self.about: dict[str, Any] = {"run_id": run_id}
+        self.arrays: dict[str, np.ndarray] = {}
+        """With `about`, what every file that is saved from now on holds beside its model."""
 
-    def save(self, data: bytes) -> None:
+    def save(self, model_file: bytes) -> None:
+        data = sealed(model_file, self.about, self.arrays)
         if self._path:
             (location := Location.of(self._path)).write(data)
         else:  # named for its content, since an earlier training of this run may have a winner there too

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.info import ModelInfo
 from kiteray.results.ranking import RankingData, Row
+from kiteray.scores.overall import log_error
 from kiteray.search.candidates import Shortlisted
 from kiteray.tasks import TASKS
 
 CHEAP_SHARE = 0.25  # of the leader's GFLOPs
 HANDICAP_A_DOUBLING = 0.12  # of the rank
-LEAST_ERROR = 0.02
 
 
 def choose_shortlist(best_first: Sequence[ModelInfo], top: int) -> list[int]:
@@ -24,10 +24,24 @@ def choose_shortlist(best_first: Sequence[ModelInfo], top: int) -> list[int]:
 
 
 def shortlisted(row: Row, source: ModelSource, ranking: RankingData) -> Shortlisted:
+    limit = ranking.settings.get("max_latency")
+    # Time grows more slowly than the pixels, so this errs on the safe side.
+    most_size = row.resolution * math.sqrt(limit / row.latency_ms) if limit and row.latency_ms else math.inf
+    return Shortlisted(row, source, _handicap(row, ranking), most_size)
+
+
+def _handicap(row: Row, ranking: RankingData) -> float:
     """Only `probe` on whole images is an estimate of the error. Of any other score, the order alone counts."""
-    own, first = (each.scores[ranking.sort_by].value for each in (row, ranking.ranking[0]))
-    first = first if row.probe_size == ranking.ranking[0].probe_size else row.leader_score
-    is_an_error = ranking.sort_by == "probe" and TASKS[ranking.target.task].has_linear_head
-    if not is_an_error or own is None or first is None:
-        return Shortlisted(row, source, HANDICAP_A_DOUBLING * math.log2(row.rank or len(ranking.ranking)))
-    return Shortlisted(row, source, max(0, math.log((1 + LEAST_ERROR - own) / (1 + LEAST_ERROR - first))))
+    behind = {each.name: _behind_the_first(each, ranking) for each in ranking.ranking}
+    is_an_error = ranking.sort_by in ("probe", "overall") and TASKS[ranking.target.task].has_linear_head
+    if not is_an_error or (own := behind[row.name]) is None:
+        return HANDICAP_A_DOUBLING * math.log2(row.rank or len(ranking.ranking))
+    return own - min(each for each in behind.values() if each is not None)
+
+
+def _behind_the_first(row: Row, ranking: RankingData) -> float | None:
+    """Give the logarithm of a row's probe's error against that of the first row, on the same images."""
+    own, first = (score.value if (score := each.scores.get("probe")) else None for each in (row, ranking.ranking[0]))
+    if row.probe_size != ranking.ranking[0].probe_size:
+        first = row.leader_score if ranking.sort_by == "probe" else row.leader_probe
+    return None if own is None or first is None else log_error(own) - log_error(first)

@@ -15,6 +15,7 @@ USUAL_HELD_OUT, LEAST_HELD_OUT, LEAST_IMAGES = 200, 25, 32
 # Shares of the time left: for one pass over all the images, and for one over the usual number.
 VALIDATION_SHARES, TEST_SHARES = (0.02, 0.08), (0.08, 0.2)
 SPARE_SHARE = 0.025
+USUAL_REFERENCES, REFERENCE_SHARE = 256, 0.01
 
 
 def forward_seconds(engine: Engine, info: ModelInfo) -> float:
@@ -54,6 +55,8 @@ def size_the_search(
 
     costs.validation_images = affordable(len(holdout.validation), VALIDATION_SHARES)
     costs.test_images = affordable(len(holdout.test), TEST_SHARES)
+    wanted = min(len(holdout.training), max(0, USUAL_REFERENCES - costs.test_images))
+    costs.reference_images = min(wanted, int(REFERENCE_SHARE * seconds / costs.forward(heads[0])))
     classes = outputs if task.has_classes else 0  # the training images start with one of each
     images = min(len(holdout.training), task.first_head_images(outputs))
     while images // 2 >= max(LEAST_IMAGES, classes) and costs.head(heads[0], images) > FIRST_ANSWER_SHARE * seconds:

@@ -11,16 +11,18 @@ from kiteray.service import page
 from kiteray.service.config import ServiceConfig
 from kiteray.service.job_runner import JobRunner
 from kiteray.service.results import UNEXPECTED
-from kiteray.service.routes import problems, version_one
+from kiteray.service.routes import AskLabeller, problems, version_one
 from kiteray.service.schemas import Health, InspectionRequest, Refusal, RunRequest, reasons_of
 from kiteray.versions import __version__
 
 DESCRIPTION = "Find out which pretrained vision model to fine-tune on your images."
 
 
-def create_application(config: ServiceConfig, token_digest: str | None, runner: JobRunner) -> FastAPI:
+def create_application(
+    config: ServiceConfig, token_digest: str | None, runner: JobRunner, label: AskLabeller
+) -> FastAPI:
     application = FastAPIOffline(title="kiteray", version=__version__, description=DESCRIPTION, redoc_url=None)
-    application.include_router(version_one(config, token_digest, runner))
+    application.include_router(version_one(config, token_digest, runner, label))
     application.include_router(page.router)
     for kind in (Refusal, RequestValidationError, HTTPException, Exception):
         application.add_exception_handler(kind, _as_problem)

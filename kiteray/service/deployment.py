@@ -17,6 +17,7 @@ from kiteray.service.application import create_application
 from kiteray.service.config import ServiceConfig, token_digest
 from kiteray.service.guards import is_loopback
 from kiteray.service.job_runner import JobRunner
+from kiteray.service.predictions import Labeller
 from kiteray.store.cache import Cache
 from kiteray.store.home import data_folder
 
@@ -29,16 +30,16 @@ NAME = "kiteray"
 class Service:
     """The replica, which owns the queue of runs and answers the HTTP requests."""
 
-    def __init__(self, config: ServiceConfig, token_digest: str | None, home: str | None) -> None:
+    def __init__(self, config: ServiceConfig, token_digest: str | None, home: str | None, labeller: Any) -> None:
         if home:
             os.environ["KITERAY_HOME"] = home
         keep_replica_on_the_node_address()
         Cache().require_writable()
         self._config, self._token_digest = config.resolved(), token_digest
-        self._runner = JobRunner(self._config)
+        self._runner, self._labeller = JobRunner(self._config), labeller
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return create_application(self._config, self._token_digest, self._runner)
+        return create_application(self._config, self._token_digest, self._runner, self._labeller.label.remote)
 
     def check_health(self) -> None:
         if not self._runner.thread.is_alive():
@@ -49,7 +50,7 @@ def build(arguments: dict[str, Any]) -> Any:
     """The `import_path` of a Serve configuration. That may bind any address, so the token is required."""
     if not token_digest():
         raise InputError("set KITERAY_TOKEN where Ray runs: a Serve configuration may listen on any address")
-    return Service.bind(ServiceConfig.of(arguments), token_digest(), None)  # type: ignore[attr-defined]
+    return Service.bind(ServiceConfig.of(arguments), token_digest(), None, Labeller.bind())  # type: ignore[attr-defined]
 
 
 @contextmanager
@@ -74,11 +75,13 @@ def serving(
             logging_config={"enable_access_log": False},
         )
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # where the data root and the store are
-        service = Service.options(  # type: ignore[attr-defined]
-            ray_actor_options={"num_cpus": 0, "label_selector": here}, logging_config={"enable_access_log": False}
-        )
+        options = {
+            "ray_actor_options": {"num_cpus": 0, "label_selector": here},
+            "logging_config": {"enable_access_log": False},
+        }
+        service, labeller = (each.options(**options) for each in (Service, Labeller))  # type: ignore[union-attr]
         try:
-            serve.run(service.bind(config, token_digest(), home), name=NAME)
+            serve.run(service.bind(config, token_digest(), home, labeller.bind()), name=NAME)
             yield
         finally:
             if not embedded:

@@ -13,8 +13,8 @@ from kiteray.models.heartbeat import listening
 from kiteray.pipeline.flow import execute
 from kiteray.pipeline.image_readers import worker_reader
 from kiteray.pipeline.request import draw_request, open_inputs
+from kiteray.pipeline.run import Ranking
 from kiteray.progress import LogObserver
-from kiteray.report.ranking import Ranking
 from kiteray.service import workload
 from kiteray.service.config import ServiceConfig
 from kiteray.service.intake import settings_of, target_of

@@ -6,7 +6,7 @@ from pathlib import PurePath
 from pyarrow import fs
 
 from kiteray.errors import InputError, KiterayError, one_line
-from kiteray.report.ranking import Ranking
+from kiteray.pipeline.run import Ranking
 from kiteray.report.snippets import move_winner
 from kiteray.service.config import ServiceConfig
 from kiteray.service.schemas import Refusal, RunFindings

@@ -1,7 +1,7 @@
 """The HTTP routes."""
 
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -12,17 +12,21 @@ from fastapi.responses import HTMLResponse, StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.datastructures import UploadFile
 
+from kiteray.errors import KiterayError
 from kiteray.models.catalogue.zoos import ZOOS
+from kiteray.results.predictions import SkippedFile
 from kiteray.service.config import ServiceConfig
 from kiteray.service.guards import authorise, limited
 from kiteray.service.inspection import inspect_target
 from kiteray.service.intake import job_for_json, job_for_upload, target_to_inspect, targets_under_root
 from kiteray.service.job_runner import JobRunner
-from kiteray.service.results import Results, without_folders
+from kiteray.service.predictions import MOST_WAITING, Labelled, Question
+from kiteray.service.results import Results, public_message, without_folders
 from kiteray.service.schemas import (
     Accepted,
     Inspection,
     ModelList,
+    PredictionList,
     Problem,
     Progress,
     Refusal,
@@ -42,6 +46,11 @@ MOST_INSPECTIONS_AT_ONCE = 2
 FILE_FIELD = {"file": {"type": "string", "format": "binary", "description": "A zip or tar archive."}}
 SETTINGS_FIELD = {"settings": {"type": "string", "description": "RunRequest without target and upload, as JSON."}}
 PAGE_HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:"}
+
+
+MOST_IMAGES, MOST_IMAGE_BYTES = 64, 50_000_000  # of one request for predictions
+IMAGES_FIELD = {"file": {"type": "array", "items": {"type": "string", "format": "binary"}, "description": "Images."}}
+AskLabeller = Callable[[Question], Awaitable[Labelled | KiterayError]]
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -81,12 +90,24 @@ async def form_of(request: Request, config: ServiceConfig, *fields: str) -> Asyn
         yield file, settings
 
 
+async def images_of(request: Request, most_bytes: int) -> list[tuple[str, bytes]]:
+    """Receive the files of a form, or one image that is the whole body."""
+    bounded = limited(request, most_bytes, "file")
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        return [("image", await bounded.body())]
+    async with bounded.form(max_files=MOST_IMAGES, max_fields=4) as form:
+        files = [each for _, each in form.multi_items() if isinstance(each, UploadFile)]
+        if not files or len(files) < len(form.multi_items()):
+            raise Refusal(422, "file", "send each image as a file named `file`, and any setting in the query")
+        return [(each.filename or "image", await each.read()) for each in files]
+
+
 def chunks_of(file: Location) -> Iterator[bytes]:
     with file.open() as opened:
         yield from iter(lambda: opened.read(1 << 20), b"")
 
 
-def version_one(config: ServiceConfig, token_digest: str | None, runner: JobRunner) -> APIRouter:
+def version_one(config: ServiceConfig, token_digest: str | None, runner: JobRunner, label: AskLabeller) -> APIRouter:
     """Build the `/v1` routes, all of which are guarded by the token."""
     bearer = HTTPBearer(auto_error=False, description="KITERAY_TOKEN, where the operator has set one.")
 
@@ -95,6 +116,8 @@ def version_one(config: ServiceConfig, token_digest: str | None, runner: JobRunn
 
     router = APIRouter(prefix="/v1", dependencies=[Depends(guard)], responses=problems(401, 403, 422))
     results, inspections = Results(), threading.Semaphore(MOST_INSPECTIONS_AT_ONCE)
+
+    waiting = threading.Semaphore(MOST_WAITING)
 
     async def job_of(run_id: str) -> JobRecord:
         if run_id not in runner.jobs:
@@ -176,6 +199,33 @@ def version_one(config: ServiceConfig, token_digest: str | None, runner: JobRunn
             "Content-Length": str(file.info().size),
         }
         return StreamingResponse(chunks_of(file), media_type=BINARY, headers=headers)
+
+    @router.post(
+        "/runs/{run_id}/predictions",
+        responses=no_result | problems(400, 413, 429),
+        openapi_extra=body_of(**IMAGES_FIELD),
+    )
+    async def predict(
+        request: Request,
+        run_id: Annotated[str, Depends(finished)],
+        min_precision: Annotated[float | None, Query(gt=0, le=1)] = None,
+    ) -> PredictionList:
+        """Label up to 64 images with a run's winner, as `kiteray predict` does."""
+        if not waiting.acquire(blocking=False):
+            raise Refusal(429, None, "too many predictions are waiting; try again in a moment", {"Retry-After": "1"})
+        try:
+            file = await run_in_threadpool(results.winner, run_id)
+            images = await images_of(request, min(MOST_IMAGE_BYTES, config.max_upload_mb * 10**6))
+            found = await label(Question(str(file), images, min_precision))
+        finally:
+            waiting.release()
+        if isinstance(found, KiterayError):
+            setting = getattr(found, "setting", None)
+            raise Refusal(422 if setting else 410, setting or "run_id", public_message(found, config))
+        if not found.rows:
+            raise Refusal(422, "file", f"no image can be read: {found.skipped[0][1]}")
+        skipped = [SkippedFile(path=path, reason=reason) for path, reason in found.skipped]
+        return PredictionList(predictions=found.rows, skipped=skipped)
 
     @router.post(
         "/uploads", status_code=201, responses=problems(400, 413, 415, 429), openapi_extra=body_of(**FILE_FIELD)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
 from kiteray.models.catalogue.zoos import ZOOS
-from kiteray.report.ranking import Ranking
+from kiteray.pipeline.run import Ranking
+from kiteray.results.predictions import SkippedFile
 from kiteray.results.target import TargetSummary
 from kiteray.scores.table import SCORES
 from kiteray.scores.thresholds import RULES
@@ -15,7 +16,7 @@ from kiteray.settings import Positive, RankSettings, RecipeName, SelectSettings,
 from kiteray.store.job_records import Status
 
 # A request cannot give these settings, which name files or decide how the operator's machines are used.
-OPERATOR_SETTINGS = {"address", "device", "actors", "batch_size", "image_root"}
+OPERATOR_SETTINGS = {"address", "device", "actors", "batch_size", "image_root", "max_download"}
 SELECT_SETTINGS = SelectSettings.model_fields.keys() - RankSettings.model_fields.keys()
 
 Command = Literal["rank", "select"]
@@ -46,6 +47,8 @@ _KINDS: dict[str, Any] = {
     "label_column": _one_or_list_of(Text),
     "budget": Positive | Text,
     "max_latency": Positive | Text,
+    "max_params": Positive | Text,
+    "max_size": Positive | Text,
     "recipes": _one_or_list_of(RecipeName),
     "learning_rates": _one_or_list_of(float),
     "command": Command,
@@ -164,6 +167,13 @@ class RunList(BaseModel):
 
     runs: list[RunEntry] = Field(description="Newest first.")
     older: str | None = Field(description="The `before` that gives the next page, if there is one.")
+
+
+class PredictionList(BaseModel):
+    """A winner's predictions, in the columns of `kiteray predict`."""
+
+    predictions: list[dict[str, Any]] = Field(description="A row for each image, or for each box.")
+    skipped: list[SkippedFile] = Field(description="The images that cannot be read.")
 
 
 class ModelList(BaseModel):

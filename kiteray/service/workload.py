@@ -26,9 +26,9 @@ def passes(settings: RankSettings, models: int, target: Target | None = None) ->
         return PASSES_TO_BUILD_A_NETWORK + count * (max(side, LEAST_SIDE) / USUAL_SIDE) ** 2
 
     each = of_a_network(settings.seeds * sample, side)
-    if twins:
-        each += settings.seeds * twins * of_a_network(sample, twin_side)
-    return (models + bool(settings.reference_model)) * each  # a selection's budget bounds its training
+    of_twins = settings.seeds * twins * of_a_network(sample, twin_side) if twins else 0
+    models += bool(settings.reference_model)
+    return models * each + (models if settings.runs_own_twins else 1) * of_twins  # a budget bounds any training
 
 
 def require_within(most: int, settings: RankSettings, models: int, target: Target) -> None:

@@ -1,20 +1,23 @@
 """The interface of a kind of task: its labels, how they are sampled, its head, its loss and its metric."""
 
 import copy
-import io
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from kiteray.errors import InputError
 from kiteray.scores.intervals import Interval, bootstrap, lead_interval, score_interval, weighted_count
 from kiteray.tables import Table
+from kiteray.tasks.calibration import THRESHOLD, Answers, Scaling
 from kiteray.tasks.dense_labels import DenseLabel, Size
 from kiteray.tasks.metrics import Counts, Metric
+
+if TYPE_CHECKING:
+    from kiteray.tasks.head import TaskHead
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class PartialTags:
 
 Label = str | tuple[str, ...] | PartialTags | tuple[float, ...] | DenseLabel
 
+SaveMask = Callable[[str, np.ndarray], str | None]
+"""Takes a picture's path and its mask, and gives the file that it wrote, if any."""
 CPU_BATCH, GPU_BATCH = 16, 64  # a short run gains from many steps, and a card needs much work in each
 USEFUL_STEPS = 50  # with fewer, a network has hardly left its head behind
 
@@ -62,46 +67,10 @@ class Risk(NamedTuple):
         return cls(float(value), 0.55 / (mistakes + 1) ** 0.5, bool(error <= 0 and loss < 2 * floor))
 
 
-class Head(NamedTuple):
-    """A linear layer on centred and scaled features."""
+class HeadState(NamedTuple):
+    """A head's number of outputs, and its weights as safetensors once it has been fitted."""
 
-    weight: np.ndarray
-    bias: np.ndarray
-    centre: np.ndarray
-    scale: float
-    """One for all features: scaling each by itself would magnify any dead one that training wakes."""
-
-    @classmethod
-    def untrained(cls, features: np.ndarray, outputs: int) -> "Head":
-        centre = features.mean(axis=0)
-        scale = float((features - centre).std()) or 1.0
-        return cls(np.zeros((outputs, len(centre))), np.zeros(outputs), centre, scale)
-
-    @property
-    def spread(self) -> float:
-        """The share of the features' mean square that differs between the images."""
-        return float(self.scale**2 / (self.scale**2 + np.mean(self.centre**2)))
-
-    def standardise(self, features: np.ndarray) -> np.ndarray:
-        return (features - self.centre) / self.scale
-
-    def outputs(self, features: np.ndarray) -> np.ndarray:
-        return self.standardise(features) @ self.weight.T + self.bias
-
-    def to_bytes(self) -> bytes:
-        np.savez(file := io.BytesIO(), *self)
-        return file.getvalue()
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> "Head":
-        weight, bias, centre, scale = np.load(io.BytesIO(data)).values()
-        return cls(weight, bias, centre, float(scale))
-
-
-class MapHead(NamedTuple):
-    """A head on feature maps, with its weights as safetensors once it has been trained."""
-
-    classes: int
+    outputs: int
     weights: bytes | None = None
 
 
@@ -137,6 +106,10 @@ class Task(ABC):
     least_per_stratum = 1
     has_linear_head = False
     """Whether its head is fitted to cached features, to any number of images. Any other is trained once, by steps."""
+    has_threshold = False
+    """Whether it predicts what is more likely than some threshold, and not the likeliest."""
+    usual_output = "labels.csv"
+    """Where `predict` is advised to write. A name without a suffix is a folder, which the task then allows."""
     fine_tuning_gain = 1.0
     """What fine-tuning is expected to take off its head's risk, as a share of what it does for classes."""
     head_seconds_a_pixel = 0.0
@@ -160,6 +133,10 @@ class Task(ABC):
         """Estimate the arithmetic of fitting a linear head to frozen features."""
         return 0
 
+    def head_parameters(self, outputs: int) -> int:
+        """Estimate the size of a head, before its network's width is known."""
+        return 1280 * outputs
+
     def head_steps(self, images: int, batch: int) -> int:
         """Count the steps that train a head alone on so many images."""
         return 0
@@ -169,8 +146,8 @@ class Task(ABC):
         """Count the images of a first head, which is there to compare models and sizes, and to start trials from."""
 
     @abstractmethod
-    def stored_head(self, data: bytes | None, width: int, outputs: int) -> "Head | MapHead":
-        """Give the head that was stored as `data`, or else a blank one for a checkpoint to fill."""
+    def new_head(self, widths: Sequence[int], outputs: int, size: int) -> "TaskHead":
+        """Make an untrained head on inputs of these widths, for pictures of this size. This imports torch."""
 
     def find_metric(self, name: str | None) -> Metric:
         """Look up one of this task's metrics. None stands for its default."""
@@ -239,8 +216,38 @@ class Task(ABC):
         """Turn labels into what `loss` and `measure` compare a head's outputs with."""
 
     @abstractmethod
-    def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
-        """Turn a saved model's outputs into one prediction for each image."""
+    def decode(self, outputs: np.ndarray, names: Sequence[str], threshold: float = THRESHOLD) -> list[Any]:
+        """Turn each held-out image's row into its prediction."""
+
+    def predicted(self, predictions: Any, names: Sequence[str], threshold: float) -> list[Any]:
+        """Turn a head's `predictions` into what a loaded model's `predict` gives."""
+        return self.decode(predictions, names, threshold)
+
+    @abstractmethod
+    def prediction_columns(
+        self, paths: Sequence[str], predictions: Any, names: Sequence[str], threshold: float, save_mask: SaveMask
+    ) -> tuple[dict[str, Any], Sequence[float | None]]:
+        """Turn a head's `predictions` into the columns that `predict` writes, and give each row's confidence."""
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        """Turn a loaded model's outputs into the probability of each class or tag."""
+        raise InputError(f"predict_proba is for classes and tags, and this model's task is {self.name}; use predict")
+
+    def calibration(self, outputs: np.ndarray, labels: np.ndarray) -> Scaling | None:
+        """Fit the map of the logits that makes probabilities true on held-out images, where there are any."""
+        return None
+
+    def choose_cut(self, outputs: np.ndarray, labels: np.ndarray) -> float:
+        """Choose on held-out images the logit from which to predict, for a task that `has_threshold`."""
+        return 0
+
+    def rescaled(self, outputs: np.ndarray, scaling: Scaling) -> np.ndarray:
+        """Give the held-out rows that a model would have had with this map of its logits."""
+        return scaling(outputs.astype(float))
+
+    def answers(self, outputs: np.ndarray, labels: np.ndarray, threshold: float = THRESHOLD) -> Answers | None:
+        """List the predictions that can each be accepted or passed to a person, where they have a confidence."""
+        return None
 
     def label_to_json(self, label: Any) -> Any:
         return label

@@ -1,6 +1,7 @@
 """Augmentation of whole batches, on the device that holds them. It depends on the seed and the step alone."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -8,28 +9,52 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 from kiteray.keys import seed_of
+from kiteray.tasks.head import Window
 from kiteray.training.schedules import Schedule
 
 LEAST_AREA = {"light": 0.7, "strong": 0.35}  # of a random crop
+CROPPED_SHARE = 0.6  # of the pictures whose labels have places, at the full rate
 MOST_MARGIN = 0.1  # of a side
 GROUPS = 8  # of a batch, whose images share a change of colours
 
 
-def generator_for(schedule: Schedule, step: int) -> np.random.Generator:
-    return np.random.default_rng(seed_of("augment", schedule.seed, step))
+@dataclass(frozen=True)
+class StepAugmenter:
+    """The `Augmenter` of one step of a schedule, at a `rate` that is a share of the peak."""
 
+    schedule: Schedule
+    step: int
+    rate: float = 1
 
-def augment(images: Tensor, schedule: Schedule, step: int) -> Tensor:
-    """Randomly alter a batch of n × size × size × 3 bytes."""
-    generator, windows = generator_for(schedule, step), np.tile([0.0, 0, 1, 1], (len(images), 1))
-    if schedule.augmentation == "light":  # a crop would move the picture too, but can cut off the mark that labels it
-        windows += generator.uniform(0, MOST_MARGIN, windows.shape) * [-1, -1, 1, 1]
-    elif schedule.augmentation == "strong":
-        windows = random_crops(generator, len(images), LEAST_AREA["strong"])
-    elif not schedule.mirror:
-        return images
-    images = resample(images, windows, generator.random(len(images)) < 0.5 * schedule.mirror)
-    return in_groups(images, v2.TrivialAugmentWide(), generator) if schedule.augmentation == "strong" else images
+    def altered(self, pixels: Tensor) -> Tensor:
+        schedule, generator, windows = self.schedule, self._generator(), np.tile([0.0, 0, 1, 1], (len(pixels), 1))
+        if schedule.augmentation == "light":  # a crop would move the picture too, but can cut off what labels it
+            windows += generator.uniform(0, MOST_MARGIN, windows.shape) * [-1, -1, 1, 1]
+        elif schedule.augmentation == "strong":
+            windows = random_crops(generator, len(pixels), LEAST_AREA["strong"])
+        elif not schedule.mirror:
+            return pixels
+        images = resample(pixels, windows, generator.random(len(pixels)) < 0.5 * schedule.mirror)
+        return in_groups(images, v2.TrivialAugmentWide(), generator) if schedule.augmentation == "strong" else images
+
+    def cropped(self, pixels: Tensor) -> tuple[Tensor, list[Window]]:
+        schedule, generator, (count, size) = self.schedule, self._generator(), pixels.shape[:2]
+        corners = np.tile([0, 0, size, size], (count, 1))
+        if area := LEAST_AREA.get(schedule.augmentation):
+            # A crop changes the objects' sizes, which can tell their classes. So fewer are cropped as the rate falls.
+            is_cropped = generator.random(count) < CROPPED_SHARE * self.rate
+            corners[is_cropped] = np.rint(size * random_crops(generator, count, area))[is_cropped]
+        mirrored = generator.random(count) < 0.5 * schedule.mirror
+        images = resample(pixels, corners / size, mirrored)
+        if schedule.augmentation == "strong":  # a box cannot be turned or sheared, so only the colours change
+            images = in_groups(images, v2.ColorJitter(0.4, 0.4, 0.4, 0.05), generator)
+        return images, [
+            Window(top, left, bottom - top, right - left, mirrored=is_mirrored)
+            for (left, top, right, bottom), is_mirrored in zip(corners.tolist(), mirrored.tolist(), strict=True)
+        ]
+
+    def _generator(self) -> np.random.Generator:
+        return np.random.default_rng(seed_of("augment", self.schedule.seed, self.step))
 
 
 def random_crops(generator: np.random.Generator, count: int, least_area: float) -> np.ndarray:

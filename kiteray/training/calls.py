@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from kiteray.data.images.pixel_file import Pixels
-from kiteray.training.schedules import Images, Schedule, Segment, Stretch
+from kiteray.training.schedules import Examined, Images, Schedule, Segment, Stretch
 
 if TYPE_CHECKING:
     from kiteray.training.trainer import Trainer
@@ -45,11 +45,11 @@ class Train(TrainerCall[Segment]):
 
 
 @dataclass(frozen=True, eq=False)
-class Predict(TrainerCall[np.ndarray]):
+class Examine(TrainerCall[Examined]):
     images: Images
 
-    def __call__(self, trainer: "Trainer", pixels: Pixels) -> np.ndarray:
-        return trainer.predict(pixels, self.images)
+    def __call__(self, trainer: "Trainer", pixels: Pixels) -> Examined:
+        return trainer.examine(pixels, self.images)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,13 +19,6 @@ STANDARDISING_IMAGES = 32
 LARGEST = torch.finfo(torch.float16).max
 
 
-@torch.no_grad()
-def fit_standardisers(head: DenseHead, batches: Iterable[list[Tensor]]) -> None:
-    """Take each map's statistics from these batches of maps."""
-    for standardiser, maps in zip(head.standardisers, zip(*batches, strict=True), strict=True):
-        standardiser.fit(torch.cat(maps))  # type: ignore[operator]
-
-
 def train_head(head: DenseHead, batches: Iterable[list[Tensor]], labels: np.ndarray, steps: int, batch: int) -> None:
     """Train a head on batches of maps, which together have a row for each label."""
     device = next(head.parameters()).device

@@ -8,7 +8,7 @@ import numpy as np
 
 from kiteray.models.info import ModelInfo
 from kiteray.settings import Augmentation
-from kiteray.tasks.base import Head, MapHead, Task
+from kiteray.tasks.base import HeadState, Task
 from kiteray.training.recipes import Recipe
 
 WARM_UP_STEPS = 10
@@ -61,7 +61,7 @@ class TrainState:
     info: ModelInfo
     layer: str | None
     task: Task
-    head: Head | MapHead
+    head: HeadState
     """The head before any step."""
     step: int = 0
     checkpoint: bytes | None = None
@@ -83,6 +83,14 @@ class Segment(NamedTuple):
     step_seconds: float
     halvings: int
     """How often the batch had to be halved to fit in memory."""
+
+
+class Examined(NamedTuple):
+    """What a model makes of some images."""
+
+    outputs: np.ndarray
+    """A row for each, as a `Segment` has them."""
+    embeddings: np.ndarray
 
 
 def batch_rows(images: int, seed: int, first: int, count: int) -> np.ndarray:

@@ -1,37 +1,50 @@
-"""What the Trainer needs of a backbone with a task's head."""
+"""A network with a task's head, as it is trained, saved and loaded."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import numpy as np
+import torch
 from torch import Tensor, nn
 
-from kiteray.models.backbone import Backbone, normaliser
+from kiteray.models.backbone import Backbone, normaliser, run_to_cut, sample_image
 from kiteray.models.checkpoints.winner_file import BLUEPRINT, blueprint_tensor
-from kiteray.training.recipes import Recipe
-from kiteray.training.schedules import Schedule, TrainState
+from kiteray.models.forward.complexity import leaves_of
+from kiteray.models.forward.feature_maps import head_inputs
+from kiteray.models.info import MapLayer
+from kiteray.tasks.head import TaskHead
 
-Apply = Callable[[Callable[[Tensor], Tensor]], np.ndarray]
-"""Runs a function of normalised images on some of the training images."""
 
+class TaskModel(nn.Module):
+    """A network, cut after `layer` if one is given, and a head on its pooled features or else on its `maps`."""
 
-class TaskModel(nn.Module, ABC):
-    """A network and a head. Calling it gives the head's outputs for normalised images."""
-
-    head: nn.Module
-
-    def __init__(self, backbone: Backbone) -> None:
+    def __init__(
+        self, backbone: Backbone, head: TaskHead, layer: str | None = None, maps: Sequence[MapLayer] = ()
+    ) -> None:
         super().__init__()
-        self.net, self.preprocessing = backbone.net, backbone.preprocessing
+        self.net, self.head, self.preprocessing, self.maps = backbone.net, head, backbone.preprocessing, maps
+        self._run = run_to_cut(layer, backbone.run) if layer else backbone.run
         self._normalisers: dict[object, Callable[[Tensor], Tensor]] = {}
         if backbone.blueprint:
             self.register_buffer(BLUEPRINT, blueprint_tensor(backbone.blueprint))
+        self.eval()
 
-    @classmethod
-    @abstractmethod
-    def before_training(cls, backbone: Backbone, state: TrainState) -> Self:
-        """Put the head that a trial starts with on a pretrained network."""
+    def forward(self, pixels: Tensor) -> Any:
+        """Compute the head's outputs from normalised images."""
+        return self.read(self.inputs(pixels))
+
+    def features(self, pixels: Tensor) -> Tensor:
+        return self._run(self.net, pixels)[0]
+
+    def inputs(self, pixels: Tensor) -> list[Tensor]:
+        """Compute what the head reads."""
+        return head_inputs(self.net, self._run, self.maps, pixels)
+
+    def read(self, inputs: Sequence[Tensor]) -> Tensor:
+        with torch.autocast(inputs[0].device.type, enabled=False):
+            return self.head.read(inputs)
+
+    def signature(self, pixels: Tensor) -> Tensor:
+        return self.head.signature(self.inputs(pixels))
 
     def normalise(self, images: Tensor) -> Tensor:
         """Turn n × size × size × 3 bytes into the network's input."""
@@ -40,31 +53,25 @@ class TaskModel(nn.Module, ABC):
             self._normalisers[device] = normaliser(self.preprocessing, device)
         return self._normalisers[device](images.to(device)).contiguous()
 
-    @abstractmethod
-    def head_rate(self, recipe: Recipe) -> float:
-        """Give the head's peak learning rate."""
+    def as_backbone(self) -> Backbone:
+        """Give the network with its cut and its preprocessing, so that it can be ranked like any other."""
+        run = self._run
+        return Backbone(self.net, lambda net, pixels: (run(net, pixels)[0], None), self.preprocessing, None)
 
-    def renew_head(self, apply: Apply | None) -> None:
-        """Prepare for a recipe that wants a new head. `apply` is given if the features have changed."""
-
-    @abstractmethod
-    def training_batch(
-        self, pixels: Tensor, labels: np.ndarray, schedule: Schedule, step: int, rate: float
-    ) -> tuple[Tensor, Tensor]:
-        """Augment a step's images, and give them with the answers that `loss` takes. `rate` is a share of the peak."""
-
-    @abstractmethod
-    def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
-        """Sum the loss over the images."""
-
-    def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
-        """Reduce each held-out image's outputs to the row of numbers that its task measures."""
-        return outputs
-
-    def signature(self, pixels: Tensor) -> Tensor:
-        """Give a row for each image that depends on all of the network that is in use."""
-        return self(pixels)
-
-    def about(self) -> dict[str, Any]:
-        """Give what a saved winner records of this kind of model."""
-        return {}
+    def state_in_use(self) -> dict[str, Tensor]:
+        """Give the state without the last layers that no feature depends on, such as the old classifier."""
+        image, parameters = sample_image(self.preprocessing), dict(self.net.named_parameters("net"))
+        with torch.enable_grad():
+            self.net.requires_grad_(True)
+            reached = set(leaves_of(features := self.features(image)))
+        used = [place for place, each in enumerate(parameters.values()) if each in reached]
+        unused = dict(list(parameters.items())[max(used, default=len(parameters)) + 1 :])
+        # A layer can matter and still pass no gradient, so the features must be the same without these.
+        kept = {name: each.data for name, each in unused.items()}
+        for each in unused.values():
+            each.data = torch.zeros_like(each)
+        with torch.no_grad():
+            is_same = torch.allclose(self.features(image), features, 1e-3, 1e-4)
+        for name, each in unused.items():
+            each.data = kept[name]
+        return {name: each for name, each in self.state_dict().items() if not (is_same and name in unused)}

@@ -22,15 +22,16 @@ from kiteray.models.devices import claim_memory, free_memory, is_out_of_memory
 from kiteray.models.forward.extraction import PIXELS_PER_BATCH
 from kiteray.models.forward.optimize import use_layout
 from kiteray.models.heartbeat import allowance_for, beat
-from kiteray.models.info import Network
-from kiteray.training.classifier import Classifier
-from kiteray.training.dense_model import DenseModel
+from kiteray.models.info import CUT, FEATURES, Network
+from kiteray.tasks.dense.head import DenseHead
+from kiteray.tasks.head import embedding_of, untrained_head
+from kiteray.training.augmentation import StepAugmenter
 from kiteray.training.feeding import fetch_ahead
-from kiteray.training.frozen_maps import STANDARDISING_IMAGES, fit_standardisers, train_head
+from kiteray.training.frozen_maps import STANDARDISING_IMAGES, train_head
 from kiteray.training.norms import live_statistics, recompute_statistics, unfreeze_batch_norms
 from kiteray.training.optimiser import Optimiser, rates_of
 from kiteray.training.recipes import Recipe
-from kiteray.training.schedules import Images, Schedule, Segment, Stretch, TrainState
+from kiteray.training.schedules import Examined, Images, Schedule, Segment, Stretch, TrainState
 from kiteray.training.task_model import TaskModel
 
 LEAST_LIVE_BATCH = 8  # the statistics of fewer images are too noisy to train on
@@ -46,8 +47,7 @@ class Trainer:
     def __init__(self, source: ModelSource, state: TrainState, device: str, crashes: int = 0) -> None:
         """`crashes` counts the workers that died of this work."""
         self._state, self._device = state, device
-        kind: type[TaskModel] = Classifier if state.task.has_linear_head else DenseModel
-        self._model = model = kind.before_training(open_backbone(source, Network(state.info)), state)
+        self._model = model = _before_training(source, state)
         self._norms = unfreeze_batch_norms(model.net)
         self._saved = safetensors.torch.load(state.checkpoint) if state.checkpoint else {}
         model.load_state_dict(self._saved, strict=False)
@@ -58,18 +58,18 @@ class Trainer:
 
     def fit_head(self, steps: int, pixels: Pixels, training: Images) -> bytes:
         """Train a head on the frozen network's maps, and serialise the head."""
-        model, labels = self._model, training.labels
-        assert isinstance(model, DenseModel)
+        model, head = self._model, self._model.head
+        assert isinstance(head, DenseHead)
         self._move_to_device()
 
         def maps(rows: np.ndarray) -> Iterator[list[Tensor]]:
-            return (self._forward(model.maps, batch) for batch in self._split(pixels, rows, self._batching(None)[1]))
+            return (self._forward(model.inputs, batch) for batch in self._split(pixels, rows, self._batching(None)[1]))
 
-        self._within_memory(lambda: fit_standardisers(model.head, maps(training.rows[:STANDARDISING_IMAGES])))
+        self._within_memory(lambda: head.fit_standardisers(maps(training.rows[:STANDARDISING_IMAGES])))
         self._within_memory(
-            lambda: train_head(model.head, maps(training.rows), labels, steps, self._batch >> self._halvings)
+            lambda: train_head(head, maps(training.rows), training.labels, steps, self._batch >> self._halvings)
         )
-        return _serialise(model.head.state_dict())
+        return _serialise(head.state_dict())
 
     def train(
         self,
@@ -88,7 +88,9 @@ class Trainer:
         optimiser = self._optimiser(recipe)
         if not self._state.checkpoint and recipe.new_head:
             self._recompute_statistics(recipe, pixels, sample)
-            self._model.renew_head((lambda read: self._apply(read, pixels, sample)) if recipe.live_statistics else None)
+            is_changed = recipe.live_statistics and self._state.task.has_linear_head
+            images = Images(sample, training.labels[np.resize(stretch.batches, len(sample))])
+            self._model.head.renew(self._examine(pixels, images).embeddings if is_changed else None)
         steps, step_seconds = self._take_steps(schedule, stretch, optimiser, pixels, training)
         checkpoint, model_file, outputs = None, None, np.array(np.nan)
         if not optimiser.has_diverged():
@@ -98,25 +100,26 @@ class Trainer:
             self._model.zero_grad()
             self._recompute_statistics(recipe, pixels, sample)
             # A last step can ruin a network whose gradients were all finite.
-            outputs = self._predict(pixels, validation or Images(training.rows[:2], training.labels[:2]))
+            outputs = self._examine(pixels, validation or Images(training.rows[:2], training.labels[:2])).outputs
             if np.isfinite(outputs).all():
                 checkpoint = None if stretch.is_last else _serialise(self._model.state_dict() | state)
                 model_file = self.export(about)
         return Segment(checkpoint, model_file, outputs, steps, step_seconds, self._halvings)
 
-    def predict(self, pixels: Pixels, images: Images) -> np.ndarray:
-        """Give a row for each image. A head on feature maps needs their labels for that."""
+    def examine(self, pixels: Pixels, images: Images) -> Examined:
+        """Give each image's row and its embedding. A head on feature maps needs their labels for that."""
         self._move_to_device()
-        return self._predict(pixels, images)
+        return self._examine(pixels, images)
 
     @torch.no_grad()
     def export(self, about: dict[str, Any]) -> bytes:
-        """Serialise the model for `load_classifier`."""
+        """Serialise the model as a winner's file that is still to be sealed."""
         model = self._model.cpu()
         # By the outputs for a fixed image, a loader can tell that it has rebuilt the same network.
         sample_logits = model.signature(sample_image(model.preprocessing))[0].tolist()
-        about = about | model.about() | {"preprocessing": asdict(model.preprocessing), "sample_logits": sample_logits}
-        return _serialise(model.state_dict(), {"kiteray": json.dumps(about)})
+        about = about | {"preprocessing": asdict(model.preprocessing), "sample_logits": sample_logits}
+        about["maps"] = [layer._asdict() for layer in model.maps]
+        return _serialise(model.state_in_use(), {"kiteray": json.dumps(about)})
 
     def _optimiser(self, recipe: Recipe) -> Optimiser:
         """Make the optimiser, and leave gradients on only for the parameters that it trains."""
@@ -124,7 +127,7 @@ class Trainer:
         self._within_memory(lambda: self._choose_layout(lambda signature: signature.sum().backward()))
         # An old classifier and the layers past a cut get no gradient.
         rates = rates_of([each for each in model.net.parameters() if each.grad is not None], recipe, self._device)
-        rates |= dict.fromkeys(model.head.parameters(), model.head_rate(recipe))
+        rates |= dict.fromkeys(model.head.parameters(), model.head.rate(recipe.new_head))
         model.zero_grad()
         for parameter in model.parameters():
             parameter.requires_grad_(parameter in rates)
@@ -157,12 +160,12 @@ class Trainer:
     def _add_gradients(self, schedule: Schedule, step: int, rate: float, pixels: Tensor, labels: np.ndarray) -> None:
         def accumulate() -> None:
             self._model.zero_grad()
-            images, answers = self._model.training_batch(pixels, labels, schedule, step, rate)
+            images, answers = self._model.head.training_batch(StepAugmenter(schedule, step, rate), pixels, labels)
             answers = answers.to(self._device, non_blocking=self._device == "cuda")
             norms, size = self._batching(schedule.recipe)
             with live_statistics(norms):
                 for own, wanted in zip(images.split(size), answers.split(size), strict=True):
-                    (self._model.loss(self._forward(self._model, own), wanted) / len(images)).backward()
+                    (self._model.head.loss(self._forward(self._model, own), wanted) * len(own) / len(images)).backward()
 
         self._within_memory(accumulate)
 
@@ -175,28 +178,17 @@ class Trainer:
 
         self._within_memory(recompute)
 
-    def _predict(self, pixels: Pixels, images: Images) -> np.ndarray:
-        def rows(outputs: Tensor, start: int) -> Tensor:
-            return self._model.held_out_rows(outputs, images.labels[start : start + len(outputs)])
-
-        return self._apply(self._model, pixels, images.rows, rows)
-
     @torch.no_grad()
-    def _apply(
-        self,
-        function: Callable[[Tensor], Tensor],
-        pixels: Pixels,
-        rows: np.ndarray,
-        reduce: Callable[[Tensor, int], Tensor] = lambda outputs, start: outputs,
-    ) -> np.ndarray:
-        """Run `function` a batch at a time. `reduce` takes each batch's outputs and the number of its first image."""
+    def _examine(self, pixels: Pixels, images: Images) -> Examined:
+        def examine() -> list[Tensor]:
+            model, size, rows, embeddings = self._model, self._batching(None)[1], [], []
+            for index, batch in enumerate(self._split(pixels, images.rows, size)):
+                inputs, labels = self._forward(model.inputs, batch), images.labels[index * size :][:size]
+                rows.append(model.head.held_out_rows(model.read(inputs), labels))
+                embeddings.append(embedding_of(inputs))
+            return [torch.cat(rows), torch.cat(embeddings)]
 
-        def apply() -> Tensor:
-            size = self._batching(None)[1]
-            batches = enumerate(self._split(pixels, rows, size))
-            return torch.cat([reduce(self._forward(function, batch), index * size) for index, batch in batches])
-
-        return self._within_memory(apply).float().cpu().numpy()
+        return Examined(*(each.float().cpu().numpy() for each in self._within_memory(examine)))
 
     def _split(self, pixels: Pixels, rows: np.ndarray, size: int) -> Iterator[Tensor]:
         return fetch_ahead(pixels, map(np.array, batched(rows.tolist(), size)), self._device)
@@ -241,6 +233,17 @@ class Trainer:
             except RuntimeError:  # code that calls .view cannot take channels-last
                 if layout == torch.contiguous_format:
                     raise
+
+
+def _before_training(source: ModelSource, state: TrainState) -> TaskModel:
+    """Put the head that a trial starts with on the pretrained network."""
+    info, backbone = state.info, open_backbone(source, Network(state.info))
+    width = info.extents[CUT + state.layer if state.layer else FEATURES].width
+    widths = [each.channels for each in info.maps] or [width]
+    head = untrained_head(state.task, widths, state.head.outputs, backbone.preprocessing.geometry.size)
+    if state.head.weights:
+        head.load_state_dict(safetensors.torch.load(state.head.weights))
+    return TaskModel(backbone, head, state.layer, info.maps)
 
 
 def _serialise(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:

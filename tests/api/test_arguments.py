@@ -15,8 +15,8 @@ from kiteray.research.thresholds import ThresholdSettings
 from kiteray.settings import RankSettings, SampleSettings, SelectSettings, TargetSettings, VerifySettings
 
 SETTINGS = {
-    "rank": (RankSettings, "target models"),
-    "select": (SelectSettings, "target models save"),
+    "rank": (RankSettings, "target models track"),
+    "select": (SelectSettings, "target models save teacher unlabelled track"),
     "submit": (SelectSettings, "target models select"),
     "verify": (VerifySettings, "run target models save"),
     "inspect": (TargetSettings, "target"),
@@ -54,9 +54,9 @@ class Prepared(Exception):
 @pytest.mark.parametrize(
     ("keywords", "expected"),
     [
-        ({}, {"dims": 32, "thumbnails": True, "sort_by": "probe", "address": None}),
+        ({}, {"dims": 32, "thumbnails": True, "sort_by": "overall", "twin": "shared", "address": None}),
         ({"dims": None, "seed": None}, {"dims": "full", "seed": 0}),
-        ({"preset": "paper"}, {"squash": True, "seeds": 3, "sort_by": "kite"}),
+        ({"preset": "paper"}, {"squash": True, "seeds": 3, "twin": "own", "sort_by": "kite"}),
         ({"preset": "paper", "squash": False, "seeds": 1}, {"squash": False, "seeds": 1, "resolution": 224}),
         ({"scores": "ta"}, {"sort_by": "ta"}),
     ],

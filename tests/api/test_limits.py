@@ -16,40 +16,37 @@ from kiteray.results.ranking import Row
 HERE = {"resolution": 32, "scores": "probe", "address": "in-process"}
 
 
-class Delay(nn.Module):
-    """Moves a clock on by so many seconds at each pass."""
-
-    def __init__(self, clock, seconds):
-        super().__init__()
-        self.tick = lambda: clock.append(clock[-1] + seconds)
+class Waits(nn.Module):
+    """Takes long in PyTorch, as a model does on a busy machine, and adds nothing to an export."""
 
     def forward(self, maps):
-        self.tick()
+        time.sleep(0.2)
         return maps
 
 
-@pytest.fixture
-def timed(monkeypatch):
-    clock = [0]
-    monkeypatch.setattr("kiteray.models.latency.time", type(time)("time"))
-    monkeypatch.setattr("kiteray.models.latency.time.perf_counter", lambda: clock[-1], raising=False)
-    seconds = {"quick": 0.02, "slow": 0.05}
-    return {name: nn.Sequential(factories.small(), Delay(clock, each)) for name, each in seconds.items()}
+def test_latency_is_that_of_the_export_and_a_model_that_is_too_slow_is_left_out_unscored(shapes):
+    models = {"quick": nn.Sequential(factories.small(), Waits()), "slow": nn.Conv2d(3, 20_000, 31, padding=15)}
+    ranking = kiteray.rank(shapes, models, max_latency="100ms", **HERE)
+    [row], [left_out] = ranking.ranking, ranking.excluded
+    assert row.model == "module:quick" and 0 < row.latency_ms < 100 and f"{row.latency_ms:.1f} ms" in str(ranking)
+    assert left_out.model == "module:slow" and left_out.reason.endswith("by its GFLOPs, past the limit of 100 ms")
+    assert ranking.work.images_forwarded == 36 and any("onnxruntime on one thread" in note for note in ranking.notes)
 
 
-def test_a_slow_model_is_left_out_before_it_is_scored(shapes, timed):
-    ranking = kiteray.rank(shapes, timed, max_latency="30ms", **HERE)
-    assert [(row.model, row.latency_ms) for row in ranking.ranking] == [("module:quick", 20)]
-    assert [(each.model, each.reason) for each in ranking.excluded] == [
-        ("module:slow", "50.0 ms an image, past the limit of 30 ms")
-    ]
-    assert ranking.work.images_forwarded == 36 and "20.0 ms" in str(ranking)
-    assert any(note.startswith("Latency was measured on this machine") for note in ranking.notes)
+def test_a_reading_that_the_gflops_contradict_is_not_believed(shapes, tiny_cnn, monkeypatch):
+    monkeypatch.setattr("kiteray.inference.latency._time", lambda *_: 0.814)
+    monkeypatch.setattr("kiteray.inference.export.onnx_file.has_onnx", lambda: False)
+    ranking = kiteray.rank(shapes, tiny_cnn, max_latency=30, **HERE)
+    assert ranking.ranking[0].latency_ms < 30 and any("814 ms is not believed" in note for note in ranking.notes)
 
 
-def test_if_no_model_fits_the_closest_is_named(shapes, timed):
-    with pytest.raises(kiteray.NothingRanked, match=r"module:quick came closest, with 20\.0 ms"):
-        kiteray.rank(shapes, timed, max_latency=10, **HERE)
+def test_if_no_model_fits_the_closest_is_named(shapes, tiny_cnn):
+    with pytest.raises(
+        kiteray.NothingRanked, match=r"module:Sequential came closest, with about 2\d\d\.\d kB even as int8"
+    ):
+        kiteray.rank(shapes, [tiny_cnn, factories.small()], max_size="0.1MB", **HERE)
+    with pytest.raises(kiteray.InputError, match="max-size must be a size with a unit"):
+        kiteray.rank(shapes, tiny_cnn, max_size="10")
 
 
 def test_commercial_use_leaves_out_non_commercial_and_unknown_licences(shapes):

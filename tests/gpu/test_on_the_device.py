@@ -18,7 +18,8 @@ from kiteray.models.catalogue.names import module_source
 from kiteray.models.devices import copy_stream, open_gpu
 from kiteray.models.info import InputConfig, Network, Twin
 from kiteray.tasks import CLASSIFICATION
-from kiteray.tasks.base import Head
+from kiteray.tasks.base import HeadState
+from kiteray.tasks.linear.fitted import FittedHead
 from kiteray.training.calls import Train
 from kiteray.training.recipes import Recipe
 from kiteray.training.schedules import Images, Schedule, Stretch, TrainState, batch_rows
@@ -52,8 +53,8 @@ def info_of(model, precision="fp32"):
 
 def trained(worker, model, recipe, precision="fp32"):
     """Train in two calls, so that the optimiser's state leaves the device and comes back."""
-    head = Head(np.random.default_rng(0).normal(size=(3, 16)), np.zeros(3), np.zeros(16), 1.0)
-    start, step, checkpoint = (info_of(model, precision), None, CLASSIFICATION, head), 0, None
+    head = FittedHead(np.random.default_rng(0).normal(size=(3, 16)), np.zeros(3), np.zeros(16), 1.0)
+    start, step, checkpoint = (info_of(model, precision), None, CLASSIFICATION, HeadState(3, head.to_bytes())), 0, None
     for end in (3, 6):
         state = TrainState(*start, step, checkpoint)
         stretch = Stretch(batch_rows(len(LABELS), 0, 16 * step, 16 * (end - step)).reshape(-1, 16))

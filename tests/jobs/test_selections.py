@@ -1,6 +1,10 @@
 """A submitted selection's bundle, and how its result is told from the ranking that it stores first."""
 
+import base64
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -117,3 +121,28 @@ def test_a_winner_in_a_shared_store_is_not_fetched_and_a_damaged_one_is_not_kept
     with pytest.raises(kiteray.ClusterError, match="arrived damaged"):
         fetch_winner(remote, "run", EmptyLogs())
     assert not list(shared.parent.iterdir())
+
+
+class LocalJobs:
+    """Runs each job here, and keeps what anyone could read of it."""
+
+    def __init__(self):
+        self.public = []
+
+    def submit(self, _, module, __, environment):
+        log = subprocess.check_output([sys.executable, "-m", module], env=os.environ | environment, text=True)
+        self.public += [str(environment), log]
+
+    def status(self, _):
+        return "done", ""
+
+    def logs(self, _):
+        return self.public[-1]
+
+
+def test_a_winner_is_of_no_use_to_whoever_reads_the_clusters_logs(tmp_path):
+    (file := tmp_path / "run-2.safetensors").write_bytes(weights := b"secret weights " * 99)
+    jobs = LocalJobs()
+    assert fetch_winner(SavedWinner.at(str(file)), "run", jobs).read() == weights
+    sent = base64.b64decode(jobs.public[-1].rpartition(" ")[2])
+    assert len(sent) > len(weights) and b"secret" not in sent and "secret" not in "".join(jobs.public)

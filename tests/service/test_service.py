@@ -4,6 +4,7 @@ import io
 import os
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,7 @@ def server(tmp_path_factory):
 def test_every_v1_route_needs_the_token(server):
     paths = server.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in paths if path.startswith("/v1") for method in paths[path]]
-    assert len(routes) == 12
+    assert len(routes) == 13
     for method, path in routes:
         for headers in ({}, {"Authorization": "Bearer wrong"}):
             reply = requests.request(method, server.url + path, headers=headers)
@@ -164,6 +165,31 @@ def test_a_selection_of_an_upload_gives_its_winner_and_shows_no_path_of_the_serv
     predicted = kiteray.load_classifier(tmp_path / trained["saved"]).predict(tested)
     assert predicted == [each["predicted"] for each in trained["predictions"]]
     assert str(server.home.parent) not in server.get(url).text + server.get(f"{url}/report").text
+
+
+def test_a_runs_winner_answers_predictions_alone_and_in_batches(server, tmp_path):
+    run_id = server.ended(server.post(**SELECT, method="linear"))["run_id"]
+    url, images = f"{server.url}/v1/runs/{run_id}/predictions", sorted((server.root / "more").glob("*/*"))
+    (tmp_path / "w.safetensors").write_bytes(server.get(f"/v1/runs/{run_id}/winner").content)
+    expected = kiteray.predict(tmp_path / "w.safetensors", images).rows
+
+    def ask(image):
+        return requests.post(url, image.read_bytes(), headers=server.client.headers).json()["predictions"][0]
+
+    with ThreadPoolExecutor(6) as threads:
+        alone = list(threads.map(ask, images))
+    files = [("file", (image.name, image.read_bytes())) for image in images]
+    together = server.client.post(url, files=[*files, ("file", ("notes.png", b"text"))]).json()
+    for found in (alone, together["predictions"]):
+        assert [row["label"] for row in found] == [row["label"] for row in expected]
+        assert [row["probability"] for row in found] == pytest.approx([row["probability"] for row in expected], abs=1e-3)
+    assert together["predictions"][0]["path"] == images[0].name and together["skipped"][0]["path"] == "notes.png"
+    for reply, status, field in (
+        (server.client.post(url, b"text"), 422, "file"),
+        (server.client.post(url, b"x" * 1_100_000), 413, "file"),
+        (server.client.post(f"{url}?min_precision=0.999", files=files), 422, "min_precision"),
+    ):
+        assert (reply.status_code, reply.json()["field"]) == (status, field)
 
 
 def test_a_colleagues_verification_is_shown_but_a_file_of_theirs_is_not_handed_out(server, tmp_path, monkeypatch):

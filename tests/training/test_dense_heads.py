@@ -11,10 +11,11 @@ from kiteray.models.catalogue.names import parse_name
 from kiteray.models.describe import describe
 from kiteray.models.info import MapConfig
 from kiteray.tasks import DETECTION, SEGMENTATION
-from kiteray.tasks.base import MapHead
-from kiteray.tasks.dense.head import Window
+from kiteray.tasks.base import HeadState
 from kiteray.tasks.detection.head import IGNORED, BoxHead
+from kiteray.tasks.head import Window
 from kiteray.tasks.segmentation.head import MaskHead
+from kiteray.training.augmentation import StepAugmenter
 from kiteray.training.recipes import Recipe
 from kiteray.training.schedules import Images, Schedule, Stretch, TrainState, batch_rows
 from kiteray.training.trainer import Trainer
@@ -34,7 +35,7 @@ def trainer_of(name, task, device="cpu"):
     source, classes = parse_name(name), len(LABELS[task][0].classes)
     info = describe(source, MapConfig(SIDE, True, "fp32" if device == "cpu" else "auto", "full"), device)
     return lambda weights=None, **state: Trainer(
-        source, TrainState(info, None, task, MapHead(classes, weights), **state), device
+        source, TrainState(info, None, task, HeadState(classes, weights), **state), device
     )
 
 
@@ -47,9 +48,9 @@ def trainer_of(name, task, device="cpu"):
 def test_a_head_learns_alone_and_then_with_its_network(task, network, least, device, request):
     trainer, labels = trainer_of(request.getfixturevalue(network), task, device), LABELS[task]
     before, held_out = torch.get_rng_state(), (PIXELS, Images(np.arange(32, len(labels)), labels[32:]))
-    untrained = task.evaluate(trainer().predict(*held_out), labels[32:])
+    untrained = task.evaluate(trainer().examine(*held_out).outputs, labels[32:])
     head = trainer().fit_head(60, PIXELS, training := Images(np.arange(32), labels[:32]))
-    alone = task.evaluate(trainer(head).predict(*held_out), labels[32:])
+    alone = task.evaluate(trainer(head).examine(*held_out).outputs, labels[32:])
     assert alone.value > least > untrained.value and alone.log_likelihood > untrained.log_likelihood
     schedule, batches = (
         Schedule(Recipe("live", 1e-3, live_statistics=True), 0),
@@ -59,7 +60,7 @@ def test_a_head_learns_alone_and_then_with_its_network(task, network, least, dev
     first = trainer(head).train(schedule, Stretch(batches[:10]), *data)
     last = trainer(head, step=10, checkpoint=first.checkpoint).train(schedule, Stretch(batches[10:]), *data)
     assert task.measure(last.outputs, labels[32:]) > least and torch.equal(before, torch.get_rng_state())
-    assert trainer(head, checkpoint=last.checkpoint).predict(*held_out) == pytest.approx(last.outputs, abs=0.05)
+    assert trainer(head, checkpoint=last.checkpoint).examine(*held_out).outputs == pytest.approx(last.outputs, abs=0.05)
 
 
 @pytest.mark.parametrize("augmentation", ["none", "light", "strong"])
@@ -69,7 +70,9 @@ def test_labels_move_with_their_pictures(augmentation, tiny_cnn, monkeypatch):
     )  # colours tell the class
     schedule = Schedule(Recipe("gentle", 0), 0, augmentation, mirror=True)
     (images, masks), (same, boxes) = (
-        trainer_of(tiny_cnn, task)()._model.training_batch(torch.tensor(PIXELS[:8]), LABELS[task][:8], schedule, 0, 1)
+        trainer_of(tiny_cnn, task)()._model.head.training_batch(
+            StepAugmenter(schedule, 0), torch.tensor(PIXELS[:8]), LABELS[task][:8]
+        )
         for task in LABELS
     )
     colours = torch.nn.functional.avg_pool2d(images.permute(0, 3, 1, 2).float(), 2)

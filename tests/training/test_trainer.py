@@ -16,8 +16,9 @@ from kiteray.models.describe import describe
 from kiteray.models.info import InputConfig
 from kiteray.tasks import CLASSIFICATION
 from kiteray.tasks.base import CPU_BATCH as BATCH
-from kiteray.tasks.base import Head
-from kiteray.training.augmentation import augment
+from kiteray.tasks.base import HeadState
+from kiteray.tasks.linear.fitted import FittedHead
+from kiteray.training.augmentation import StepAugmenter
 from kiteray.training.recipes import Recipe, recipes_for
 from kiteray.training.schedules import Images, Schedule, Stretch, TrainState, batch_rows
 from kiteray.training.trainer import Trainer
@@ -35,7 +36,8 @@ def info_of(module):
 
 def trainer(module, layer=None, width=16, **state):
     source = module_source(module, "net")
-    head = Head(np.random.default_rng(0).normal(size=(3, width)), np.zeros(3), np.zeros(width), 1.0)
+    fitted = FittedHead(np.random.default_rng(0).normal(size=(3, width)), np.zeros(3), np.zeros(width), 1.0)
+    head = HeadState(3, fitted.to_bytes())
     return Trainer(source, TrainState(info_of(module), layer, CLASSIFICATION, head, **state), "cpu")
 
 
@@ -160,7 +162,7 @@ def test_images_are_mirrored_only_if_that_is_allowed_and_the_callers_generator_i
     before = torch.get_rng_state()
 
     def augmented(strength, mirror=False):
-        return augment(torch.tensor(ramp), Schedule(LIVE, 0, strength, mirror), 0).numpy().astype(int)
+        return StepAugmenter(Schedule(LIVE, 0, strength, mirror), 0).altered(torch.tensor(ramp)).numpy().astype(int)
 
     def flipped(images):
         return np.mean(images[:, 16, 0, 0] > images[:, 16, -1, 0])
@@ -173,5 +175,5 @@ def test_images_are_mirrored_only_if_that_is_allowed_and_the_callers_generator_i
 def test_the_default_augmentation_cuts_off_no_corner():
     pixels = np.zeros((BATCH, 64, 64, 3), np.uint8)
     pixels[:, 1:4, 1:4, 0] = pixels[:, -4:-1, -4:-1, 1] = 255
-    images = augment(torch.tensor(pixels), Schedule(LIVE, 0, "light", False), 0).numpy()
+    images = StepAugmenter(Schedule(LIVE, 0, "light", False), 0).altered(torch.tensor(pixels)).numpy()
     assert (images[..., :2].max(axis=(1, 2)) > 200).all() and len(np.unique(images, axis=0)) > BATCH / 2

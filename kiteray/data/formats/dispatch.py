@@ -146,3 +146,8 @@ def _require_own_labels(source: str, settings: TargetSettings) -> None:
     if settings.labels or settings.labels_from:
         option = "labels" if settings.labels else "labels-from"
         raise InputError(f"{source} holds its own labels; --{option} is for a folder or an archive of images")
+
+
+def is_at_hand(source: str) -> bool:
+    """Whether a target that a run has named may still be opened from here."""
+    return "://" in source or source.startswith("torchvision:") or Path(source).expanduser().exists()

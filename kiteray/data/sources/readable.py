@@ -68,16 +68,24 @@ def read_images(
     by_locator: dict[Any, list[Entry]] = {}
     for entry in entries:
         by_locator.setdefault(entry.locator, []).append(entry)
+    for locator, result in read_contents(read(list(by_locator)), stats_cache):
+        if isinstance(result, ImageFile) and isinstance(read, FileReader):
+            result = result._replace(path=read.local_path(locator))
+        yield from ((entry, result) for entry in by_locator[locator])
+
+
+def read_contents(
+    contents: Iterable[tuple[Any, bytes | Unreadable]], stats_cache: FeatureTable | None = None
+) -> Iterator[tuple[Any, ImageFile | Unreadable]]:
+    """Decode files that come with their names, a batch at a time."""
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        for batch in batched(read(list(by_locator)), BATCH):
-            digests = {locator: digest(data) for locator, data in batch if isinstance(data, bytes)}
-            files = {digests[locator]: data for locator, data in batch if isinstance(data, bytes)}
+        for batch in batched(contents, BATCH):
+            digests = {name: digest(data) for name, data in batch if isinstance(data, bytes)}
+            files = {digests[name]: data for name, data in batch if isinstance(data, bytes)}
             decoded = _decode_files(files, stats_cache, pool)
-            for locator, data in batch:
-                result = data if isinstance(data, Unreadable) else decoded[digests[locator]]
-                if isinstance(result, ImageFile) and isinstance(read, FileReader):
-                    result = result._replace(path=read.local_path(locator))
-                yield from ((entry, result) for entry in by_locator[locator])
+            yield from (
+                (name, data if isinstance(data, Unreadable) else decoded[digests[name]]) for name, data in batch
+            )
 
 
 def _decode_files(

@@ -18,6 +18,12 @@ SHARED_VALIDATION = (
 )
 
 
+SEEN_VALIDATION = (
+    "Too few images are new to the earlier winner to hold some out for validation too, so those figures are too high "
+    "for it. The test images are new to it."
+)
+
+
 @dataclass
 class Parts:
     """The entries of each of `PARTS`, while they are being decided."""
@@ -32,16 +38,20 @@ class Parts:
     groups: Mapping[Entry, str] = field(default_factory=dict)
     """Groups that replace the entries' own."""
     notes: list[str] = field(default_factory=list)
+    barred: Collection[Entry] = ()
+    """Entries that some model has learnt from. Their groups are never tested on."""
 
     def group(self, entry: Entry) -> str | None:
         return self.groups.get(entry) or entry.group
 
-    def drop_seen(self, reason: str) -> None:
-        """Take out of the target's own splits each entry whose group is also in an earlier part, and say so."""
+    def drop_seen(self, reason: str, also: Collection[Entry] = ()) -> None:
+        """Take out of the target's own splits each entry whose group is in an earlier part, or else those of `also`."""
         seen = set(map(self.group, self._pool()))
         for name in (name for name in (VALIDATION, TEST) if name not in self.drawn):
             own = self.entries[name]
-            leaks = dict.fromkeys(entry for entry in own if self.group(entry) and self.group(entry) in seen)
+            leaks = dict.fromkeys(
+                entry for entry in own if (entry in also if also else self.group(entry) and self.group(entry) in seen)
+            )
             self.entries[name] = [entry for entry in own if entry not in leaks]
             if leaks:
                 example = readable_name(min(entry.path for entry in leaks))
@@ -65,7 +75,11 @@ class Parts:
             had = len(self.entries[name])
             share = had / before if had else min(HELD_OUT_SHARE, MOST_HELD_OUT / max(1, len(rest)))
             before -= had
-            aside = self._set_aside(rest, share, self.avoided if name == TEST else ())
+            free = self._without_barred(rest)
+            aside = self._set_aside(free, share * len(rest) / max(1, len(free)), self.avoided if name == TEST else ())
+            if len(free) < len(rest) and not _is_enough(aside):
+                aside = dict.fromkeys(free) if name == TEST else self._set_aside(rest, share, ())
+                self.notes += [SEEN_VALIDATION] * (name == VALIDATION and SEEN_VALIDATION not in self.notes)
             if name == VALIDATION and not _is_enough(aside):
                 # With two clips or patients for each class, one can still test, and the other trains and validates.
                 mixed = self._set_aside(rest, share, (), in_groups=False)
@@ -83,6 +97,10 @@ class Parts:
 
     def _pool(self) -> list[Entry]:
         return [entry for name in PARTS if name == TRAINING or name in self.drawn for entry in self.entries[name]]
+
+    def _without_barred(self, entries: list[Entry]) -> list[Entry]:
+        groups = {self.group(entry) or entry for entry in entries if entry in self.barred}
+        return [entry for entry in entries if (self.group(entry) or entry) not in groups]
 
     def _place(self, entry: Entry) -> str:
         return key_of("holdout", self.seed, self.group(entry) or entry.draw_key)

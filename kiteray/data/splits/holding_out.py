@@ -23,9 +23,11 @@ from kiteray.data.splits.assignment import (
 from kiteray.data.splits.image_groups import Content, find_groups
 from kiteray.data.target import Target
 from kiteray.errors import InputError
+from kiteray.store.winners import mark_of
 from kiteray.tasks.base import Encoding, Task
 
 SHARES_A_GROUP = "share a group with images that train or choose the model"
+WAS_LEARNT = "trained an earlier winner that is among the models"
 IS_A_COPY = "are copies or near-copies of images that train or choose the model"
 
 
@@ -42,6 +44,9 @@ def draw_holdout(
     usable = target.usable()
     own = {name: _own_split(target, split, usable) for name, split in ((VALIDATION, "val"), (TEST, "test"))}
     parts = Parts(target.task, seed, {TRAINING: usable, **own}, {name for name in own if not own[name]}, sampled)
+    parts.barred = target.seen
+    if target.seen:
+        parts.drop_seen(WAS_LEARNT, target.seen)
     parts.drop_seen(SHARES_A_GROUP)
     parts.draw()
     kept_for_test = set(parts.entries[TEST])
@@ -64,8 +69,9 @@ def draw_holdout(
     labels = [entry.label for entry in parts.entries[TRAINING]]
     encoding = target.task.encoding(labels, target.listing.label_columns) if len(set(labels)) > 1 else None
     if not (encoding and (built := _build(parts, encoding, digests, ImageFiles(files)))):
+        new = " that the earlier winner was not trained on," * bool(target.seen)
         raise InputError(
-            f"{target.source} has too few different images or groups to hold {LEAST_HELD_OUT} images out for "
+            f"{target.source} has too few different images or groups{new} to hold {LEAST_HELD_OUT} images out for "
             f"validation and {LEAST_HELD_OUT} more for a test. {' '.join([*target.group_notes, *parts.notes])}".strip()
         )
     if seen := sum(entry in sampled for entry in parts.entries[TEST]):
@@ -95,7 +101,9 @@ def regroup(holdout: Holdout, numbers: np.ndarray, seed: int) -> Holdout | None:
     entries = {name: list(part.entries.values()) for name, part in zip(PARTS, holdout.parts, strict=True)}
     in_pool = {entry for name in (TRAINING, *holdout.drawn) for entry in entries[name]}
     groups = {entry: name for entry, name in _named_groups(digests, numbers).items() if entry in in_pool}
-    parts = Parts(holdout.task, seed, entries, set(holdout.drawn), groups=groups)
+    marks = set(holdout.seen_before.tolist())
+    barred = {entry for entry, image in digests.items() if mark_of(image) in marks}
+    parts = Parts(holdout.task, seed, entries, set(holdout.drawn), groups=groups, barred=barred)
     parts.draw()
     built = _build(parts, holdout.encoding, digests, ImageFiles.joined(part.files for part in holdout.parts))
     if not built or parts.notes or len(set(built[0].labels.tolist())) < len(holdout.encoding.names):

@@ -1,6 +1,5 @@
 """Checking an export against the original, by loading it as its user would."""
 
-from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
@@ -18,18 +17,17 @@ TOLERANCE = 0.005
 SHAPES = ((300, 300), (600, 300), (200, 400), (61, 61), (450, 450))
 
 
-def check(
-    model: TrainedModel, written: Written, path: Path, original: Callable[[list[Image.Image]], np.ndarray]
-) -> float:
+def check(model: TrainedModel, written: Written, path: Path) -> float:
     """Run the export, with its own preprocessing, and return how far its outputs are from the original's."""
     transform, run = import_module(f"{standalone.__name__}.{written.loader}").load(str(path))
     images = [_pattern(shape, seed) for seed, shape in enumerate(SHAPES)]
     pixels = torch.stack([torch.as_tensor(transform(image)) for image in images])
     with torch.no_grad():  # two batch sizes, of which a trace may have fixed one
         found = np.concatenate([np.asarray(run(batch)) for batch in (pixels[:1], pixels[1:])])
-    expected = original(images)
+    expected = torch.cat(model.predictor.exact(model.predictor.preprocess(images)), dim=-1).numpy()
     # A regression's columns have units of their own, and float32 rounds each by its size.
-    mean, deviation = model.winner.units
+    head = model.predictor.head
+    deviation, mean = map(np.array, head.scaling) if head.as_one_layer() else (1, 0)
     errors = np.maximum(np.abs(found - expected) - 2 * np.spacing(np.abs(found)), 0) / deviation
     difference = float(errors.max() / max(np.abs((expected - mean) / deviation).max(), 1e-6))
     if not difference <= TOLERANCE:

@@ -7,12 +7,13 @@ from pathlib import Path
 from kiteray.errors import InputError
 from kiteray.inference.export import standalone
 from kiteray.inference.export.trained import NoPlainForm, TrainedModel, Written, write_json
+from kiteray.store.location import PARTIAL_SUFFIX
 
 MANIFEST = "kiteray.json"
 
 
 def write(model: TrainedModel, folder: Path) -> Written:
-    model.require_plain_form()
+    model.head_as_layer()  # any other head is refused before the library is asked
     folder.mkdir()
     written = _write_model(model, folder)
     (folder / "load.py").write_bytes((files(standalone) / f"{written.loader}.py").read_bytes())
@@ -24,7 +25,7 @@ def write(model: TrainedModel, folder: Path) -> Written:
 
 def earlier_export(folder: Path) -> list[Path]:
     """List the files that an export into `folder` replaces. Refuse a folder that holds files, but no export."""
-    present = list(folder.iterdir()) if folder.is_dir() else []
+    present = [each for each in folder.iterdir() if each.suffix != PARTIAL_SUFFIX] if folder.is_dir() else []
     try:
         listed = [MANIFEST, *json.loads((folder / MANIFEST).read_bytes())["files"]] if present else []
     except (OSError, ValueError, LookupError, TypeError):

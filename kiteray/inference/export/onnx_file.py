@@ -2,10 +2,11 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,23 +35,35 @@ class _Graph(nn.Module):
         return self.model(normalised)
 
 
+def has_onnx() -> bool:
+    return all(map(find_spec, PACKAGES))
+
+
 def require_onnx() -> None:
-    if not all(map(find_spec, PACKAGES)):
+    if not has_onnx():
         raise InputError(f"ONNX needs {', '.join(PACKAGES)}; install them with: pip install 'kiteray[onnx]'")
 
 
 def write(model: TrainedModel, file: Path) -> Written:
     """Write the graph, for any batch size. Weights of over 2 GB go into a second file beside it."""
-    whole, preprocessing = model.whole(), model.backbone.preprocessing
+    head = model.predictor.head
+    write_graph(model.predictor, model.backbone.preprocessing, head.output_names, model.metadata(), file)
+    return Written("onnxruntime", "with_onnxruntime", tuple(filter(None, [head.output_note(model.winner.threshold)])))
+
+
+def write_graph(
+    module: nn.Module, preprocessing: Preprocessing, output_names: Sequence[str], metadata: dict[str, Any], file: Path
+) -> None:
+    """Write a module that takes normalised images."""
     size = preprocessing.geometry.size
     try:
         # A fused kernel lays out its result otherwise than the plain form that ONNX gets, which breaks Swin's views.
         with _quiet_exporter(), sdpa_kernel(SDPBackend.MATH):
             program = torch.onnx.export(
-                _Graph(whole.module, preprocessing).eval(),
+                _Graph(module, preprocessing).eval(),
                 (torch.zeros(2, 3, size, size),),
                 input_names=["pixels"],
-                output_names=list(whole.output_names),
+                output_names=list(output_names),
                 dynamic_shapes=[{0: "n"}],
                 opset_version=OPSET,
                 verbose=False,
@@ -61,9 +74,8 @@ def write(model: TrainedModel, file: Path) -> Written:
     graph = program.model.graph
     for part in (graph, *graph.all_nodes()):
         part.metadata_props.clear()  # stack traces, with this machine's paths
-    program.model.metadata_props.update({key: json.dumps(value) for key, value in model.metadata().items()})
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
     program.save(file)
-    return Written("onnxruntime", "with_onnxruntime", whole.notes)
 
 
 @contextmanager

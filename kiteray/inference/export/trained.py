@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from kiteray.errors import ModelError
+from kiteray.inference.predictor import Predictor
 from kiteray.models.backbone import Backbone
 from kiteray.models.checkpoints.winner_file import Winner
-from kiteray.training.dense_model import DenseModel
 from kiteray.versions import __version__
 
 EXPORT_FORMAT = 1
@@ -31,40 +30,28 @@ class Written(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-class Whole(NamedTuple):
-    """A module that takes normalised images, with the names of its outputs and notes on how to read them."""
-
-    module: nn.Module
-    output_names: tuple[str, ...]
-    notes: tuple[str, ...] = ()
-
-
 @dataclass
 class TrainedModel:
-    """A saved winner with its network built, and its linear head folded into `weight` and `bias`."""
+    """A saved winner with its network built, and the `predictor` that it loads as."""
 
     winner: Winner
     backbone: Backbone
     licence: str | None
+    predictor: Predictor
 
-    @cached_property
-    def _folded_head(self) -> tuple[Tensor, Tensor]:
-        return self.winner.folded_head()
+    def head_as_layer(self) -> tuple[Tensor, Tensor]:
+        """Give the head as the weight and the bias of one linear layer, as a library's own classifier holds it."""
+        if not (layer := self.predictor.head.as_one_layer()):
+            raise NoPlainForm(f"its library has no architecture with this head for {self.winner.task.name}")
+        return layer
 
     @property
     def weight(self) -> Tensor:
-        return self._folded_head[0]
+        return self.head_as_layer()[0]
 
     @property
     def bias(self) -> Tensor:
-        return self._folded_head[1]
-
-    def whole(self) -> Whole:
-        """Give the network with its head."""
-        return Whole(_WithLinearHead(self), ("logits",))
-
-    def require_plain_form(self) -> None:
-        """Refuse a head that no library's own architecture has."""
+        return self.head_as_layer()[1]
 
     @property
     def classes(self) -> list[str]:
@@ -85,6 +72,8 @@ class TrainedModel:
             "preprocessing": preprocessing.pop("geometry") | self.winner.rendering._asdict(),
             "normalisation": preprocessing,
             "licence": self.licence,
+            "threshold": self.winner.threshold if self.winner.task.has_threshold else None,
+            "acceptance": self.winner.about.get("acceptance", []),
         }
 
     def no_cut(self, library: str) -> NoPlainForm:
@@ -99,36 +88,6 @@ class TrainedModel:
         missing = layer.weight[0].numel() - width  # DINOv2's classifier also reads the mean of the patches
         layer.weight.copy_(nn.functional.pad(self.weight, (0, missing)).view_as(layer.weight))
         layer.bias.copy_(self.bias)
-
-
-@dataclass
-class TrainedDenseModel(TrainedModel):
-    """A saved winner whose head reads feature maps."""
-
-    model: DenseModel
-
-    def whole(self) -> Whole:
-        return Whole(self.model, self.model.head.output_names, (self.model.head.output_note,))
-
-    def require_plain_form(self) -> None:
-        raise NoPlainForm(f"its library has no architecture with this head for {self.winner.task.name}")
-
-
-class _WithLinearHead(nn.Module):
-    def __init__(self, model: TrainedModel) -> None:
-        super().__init__()
-        self.net, self._run = model.backbone.net, model.backbone.run
-        self.weight, self.bias = nn.Buffer(model.weight), nn.Buffer(model.bias)
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return nn.functional.linear(self._run(self.net, pixels)[0], self.weight, self.bias)
-
-
-def trained_model(winner: Winner, backbone: Backbone, licence: str | None, loaded: nn.Module) -> TrainedModel:
-    """Describe a winner for the exporters. `loaded` is the module that it loads as."""
-    if isinstance(loaded, DenseModel):
-        return TrainedDenseModel(winner, backbone, licence, loaded)
-    return TrainedModel(winner, backbone, licence)
 
 
 def copy_weights(state: Mapping[str, Tensor], net: nn.Module) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kiteray.errors import InputError, unknown
+from kiteray.models.catalogue.entries import catalogue
 
 PREFIXES = ("timm", "hf", "torchvision", "open_clip", "kiteray", "python")
 FOLDER_LOADERS = ("hf", "open_clip")
@@ -30,11 +31,21 @@ class ModelSource:
     """Which of the networks in a weights file to take."""
     options: dict[str, Any] = field(default_factory=dict, compare=False)
     """How the loader had built the network that a saved winner was trained from."""
+    is_from_catalogue: bool = field(default=False, compare=False)
+    """Whether a wildcard or the whole catalogue has brought it, so that the user has not named it."""
 
     @property
     def is_code(self) -> bool:
         """Whether the model is a factory or a module, whose weights are known only by running it."""
         return self.loader in ("python", "module")
+
+
+SHARED_TWIN = ModelSource("the shared twin", "twin", "timm:resnet18.a1_in1k")
+
+
+def is_code_name(name: str) -> bool:
+    """Whether a name that a result holds is that of a factory or a module."""
+    return name.startswith(("python:", "module:"))
 
 
 def parse_name(text: str) -> ModelSource:
@@ -81,7 +92,8 @@ def _loader_of(name: str) -> str:
     file = name.partition(PART)[0]
     if Path(_absolute(file)).is_file() and is_winner(Path(_absolute(file))):
         return "kiteray"
-    if "@" not in name and file.endswith(WEIGHT_SUFFIXES):
+    is_tag = bool(re.fullmatch(r"\w+\.pt", file)) and f"timm:{file}" in catalogue()  # timm has a tag named pt
+    if "@" not in name and file.endswith(WEIGHT_SUFFIXES) and not is_tag:
         if file.endswith(".safetensors") and not Path(_absolute(file)).exists():
             raise InputError(f"there is no file {file}; one that is no saved winner also needs its architecture")
         raise InputError(f"{name} needs its architecture, as in timm:resnet50@{name}")

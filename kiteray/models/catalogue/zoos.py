@@ -1,12 +1,16 @@
 """From names, wildcards, zoos and modules to the list of models that a run considers."""
 
+import fnmatch
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kiteray.errors import InputError, unknown
+from kiteray.models.catalogue.entries import catalogue
 from kiteray.models.catalogue.names import ModelSource, module_source, parse_name
+from kiteray.settings import CATALOGUE
 
 ZOOS = {
     # The two that did best on most targets once trained, and a small CNN for short budgets and tight limits.
@@ -51,6 +55,7 @@ ZOOS = {
         "torchvision:resnet50.IMAGENET1K_V1",
     ),
 }
+SMALLER_DEFAULTS = ("timm:mobilenetv3_large_100.ra_in1k", "timm:mobilenetv3_small_100.lamb_in1k")
 LARGER_DEFAULTS = ("hf:facebook/dinov2-base", "hf:google/vit-base-patch16-224")
 AUDIT_MODEL = "hf:facebook/dinov2-small"  # it is in the default zoo, so a ranking has cached some of its features
 
@@ -66,7 +71,10 @@ def choose_models(models: Any, zoos: Sequence[str] = ()) -> list[ModelSource]:
             raise InputError("the list of models is empty")
         zoos = ["default"]
     chosen = [*named, *(source for zoo in zoos for source in _zoo(zoo))]
-    return list({source.name: source for source in chosen}.values())
+    distinct: dict[str, ModelSource] = {}
+    for source in chosen:
+        distinct[source.name] = distinct.get(source.name, source) if source.is_from_catalogue else source
+    return list(distinct.values())
 
 
 def choose_one(model: Any) -> ModelSource:
@@ -105,20 +113,33 @@ def _named(model: str | Path) -> list[ModelSource]:
 def _expand(source: ModelSource) -> list[ModelSource]:
     if source.loader != "timm" or source.path or not set("*?[") & set(source.reference):
         return [source]
-    import timm
+    # As in timm, a pattern without a tag stands for all tags.
+    pattern = f"timm:{source.reference}" + ".*" * ("." not in source.reference)
+    matches = {*fnmatch.filter(catalogue(), pattern), *fnmatch.filter(catalogue(), source.name)}
+    if not matches:
+        import timm  # it may be newer than the catalogue
 
-    matches = timm.list_models(source.reference, pretrained=True)
+        matches = {f"timm:{name}" for name in timm.list_models(source.reference, pretrained=True)}
     if not matches:
         raise InputError(f"no pretrained timm model matches {source.reference!r}")
-    return [parse_name(match) for match in matches]
+    return list(map(from_catalogue, sorted(matches)))
+
+
+def from_catalogue(name: str) -> ModelSource:
+    source = parse_name(name)
+    if source.is_code:
+        raise InputError(f"the catalogue names {name}, and a file never chooses code to run")
+    return replace(source, is_from_catalogue=True)
 
 
 def _zoo(zoo: str) -> list[ModelSource]:
+    if zoo == CATALOGUE:
+        return list(map(from_catalogue, catalogue()))
     if zoo in ZOOS:
         return [parse_name(name) for name in ZOOS[zoo]]
     path = Path(zoo).expanduser()
     if not (path.suffix or path.is_file()):
-        raise unknown("zoo", zoo, ZOOS)
+        raise unknown("zoo", zoo, [*ZOOS, CATALOGUE])
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeDecodeError) as error:

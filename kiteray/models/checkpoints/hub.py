@@ -15,6 +15,9 @@ from huggingface_hub.utils import parse_ratelimit_headers
 from kiteray.errors import ModelError, did_you_mean, one_line
 from kiteray.models.catalogue.zoos import ZOOS
 
+USUAL_WEIGHTS = [
+    f"{prefix}{name}" for prefix in ("", "open_clip_") for name in ("model.safetensors", "pytorch_model.bin")
+]
 TIMEOUT_SECONDS = 5
 ATTEMPTS = 4
 LONGEST_WAIT_SECONDS = 310  # the Hub counts requests in windows of five minutes
@@ -45,6 +48,11 @@ def local_file(repo: str, choices: Sequence[str], revision: str | None = None) -
         if isinstance(found, str) and all(path.exists() for path in shards(Path(found))):
             return Path(found)
     return None
+
+
+def is_downloaded(repo: str | None) -> bool:
+    """Whether the cache has some weights of a repository. This asks no one."""
+    return bool(repo and local_file(repo, USUAL_WEIGHTS))
 
 
 def remote_file(repo: str, choices: Sequence[str]) -> tuple[str, int]:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
 from huggingface_hub import metadata_load
 
 from kiteray.errors import ModelError, one_line
+from kiteray.models.catalogue.licences import joined
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.checkpoints import hub
 from kiteray.models.checkpoints.hub import Download
@@ -33,11 +35,13 @@ def pending_download(source: ModelSource, choices: Sequence[str]) -> Download | 
 
 
 def licence(source: ModelSource) -> str | None:
-    """Return the licence that the model card declares."""
+    """Return the licence that the model card declares. Several all count, and a card that is damaged declares none."""
     try:
-        return (metadata_load(file(source, ["README.md"])) or {}).get("license")
-    except (ModelError, ValueError):
+        declared = (metadata_load(file(source, ["README.md"])) or {}).get("license")
+    except (ModelError, ValueError, yaml.YAMLError):
         return None
+    listed = declared if isinstance(declared, list) else [declared]
+    return joined(*(each if isinstance(each, str) else None for each in listed))
 
 
 def files_beside(source: ModelSource, config: Path) -> list[Path]:

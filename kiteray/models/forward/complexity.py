@@ -39,14 +39,19 @@ def measure_network(backbone: Backbone, cuts: Sequence[str] = ()) -> tuple[float
     return gflops[FEATURES], {name: _output_info(net, output, gflops[name]) for name, output in outputs.items()}
 
 
-def _output_info(net: nn.Module, output: Tensor, gflops: float) -> OutputInfo:
+def leaves_of(output: Tensor) -> list[Tensor]:
+    """Find the parameters that a gradient of `output` would reach, without computing it."""
     pending: list[Any] = [output.grad_fn]
     visited = set()
     while pending:
         if (node := pending.pop()) is not None and node not in visited:
             visited.add(node)
             pending += [following for following, _ in node.next_functions]
-    used = {id(leaf): leaf.numel() for leaf in map(leaf_of, visited) if leaf is not None}
+    return [leaf for leaf in map(leaf_of, visited) if leaf is not None]
+
+
+def _output_info(net: nn.Module, output: Tensor, gflops: float) -> OutputInfo:
+    used = {id(leaf): leaf.numel() for leaf in leaves_of(output)}
     stem = next((module for module in net.modules() if isinstance(module, nn.Conv2d)), None)
     if not used or (stem and isinstance(stem.weight, nn.Parameter) and id(stem.weight) not in used):
         used = {id(tensor): tensor.numel() for tensor in net.parameters()}  # it runs under no_grad, leaving no graph

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torchvision.ops import roi_align
 
 from kiteray.errors import ModelError
-from kiteray.models.backbone import Backbone, forward_hooks, run_to_cut
+from kiteray.models.backbone import Backbone, RunNetwork, forward_hooks, run_to_cut
 from kiteray.models.forward.cuts import trunk_steps
 from kiteray.models.info import MapLayer, MapLayout
 from kiteray.models.pooling import ChannelTracer, needs_tracing
@@ -39,8 +39,15 @@ def find_maps(backbone: Backbone, depths: int = DEPTHS) -> list[MapLayer]:
 
 def feature_maps(backbone: Backbone, layers: Sequence[MapLayer], pixels: Tensor) -> list[Tensor]:
     """Compute each layer's n × channels × height × width map of normalised images. Nothing after the last is run."""
-    with recording_maps(backbone.net, layers) as found:
-        run_to_cut(layers[-1].name, backbone.run, trace_channels=False)(backbone.net, pixels)
+    return head_inputs(backbone.net, backbone.run, layers, pixels)
+
+
+def head_inputs(net: nn.Module, run: RunNetwork, layers: Sequence[MapLayer], pixels: Tensor) -> list[Tensor]:
+    """Compute what a head reads: the maps of these layers or, without any, the pooled features."""
+    if not layers:
+        return [run(net, pixels)[0]]
+    with recording_maps(net, layers) as found:
+        run_to_cut(layers[-1].name, run, trace_channels=False)(net, pixels)
     return [found[layer.name] for layer in layers]
 
 

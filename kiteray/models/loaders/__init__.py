@@ -21,6 +21,7 @@ MODULES = {
     "kiteray": "saved_winners",
     "python": "own_modules",
     "module": "own_modules",
+    "twin": "shared_twin",
 }
 
 # Loaders change the process's state and then put it back, which two threads must not interleave.

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from kiteray.data.images.preprocessing import Preprocessing
 from kiteray.errors import ModelError
-from kiteray.models.backbone import Backbone, last_linear, run_to_head, source_images_in
+from kiteray.models.backbone import Backbone, last_linear, run_to_head
+from kiteray.models.catalogue.pretraining import source_images_in
 from kiteray.models.pooling import pooled
 
 # Their classifiers read the CLS token; the pooler that AutoModel adds is on no path that is fine-tuned.

@@ -9,6 +9,7 @@ from typing import Any
 from kiteray.data.images.preprocessing import Preprocessing
 from kiteray.errors import ModelError
 from kiteray.models.backbone import Backbone
+from kiteray.models.catalogue.licences import joined
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.checkpoints import adapters, hub, repositories
 from kiteray.models.checkpoints.hub import Download
@@ -31,7 +32,16 @@ def pending_download(source: ModelSource) -> Download | None:
 
 
 def licence(source: ModelSource) -> str | None:
-    return repositories.licence(source)
+    """An adapter is merged into its base, so the licences of both bind it."""
+    own = repositories.licence(source)
+    try:
+        config = repositories.file(source, CONFIG + adapters.CONFIG)
+        if not config.with_name(adapters.CONFIG[0]).exists():
+            return own
+        base = adapters.read_adapter(source, has_base=config.name in CONFIG and _has_weights(config.parent)).base
+    except ModelError:  # `load` reports it
+        return own
+    return joined(own, repositories.licence(base))
 
 
 def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from kiteray.data.images.preprocessing import Geometry, Preprocessing
 from kiteray.errors import ModelError, did_you_mean
-from kiteray.models.backbone import Backbone, source_images_in
+from kiteray.models.backbone import Backbone
 from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.catalogue.pretraining import source_images_in
 from kiteray.models.checkpoints import repositories
 from kiteray.models.checkpoints.hub import Download
 from kiteray.models.checkpoints.reader import read_checkpoint, require_file, side_of

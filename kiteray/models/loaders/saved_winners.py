@@ -6,7 +6,7 @@ from dataclasses import replace
 from torch import Tensor, nn
 
 from kiteray.errors import InputError, ModelError
-from kiteray.keys import digest
+from kiteray.keys import digest, key_of
 from kiteray.models.backbone import Backbone
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.checkpoints.hub import Download
@@ -49,20 +49,19 @@ def load(source: ModelSource, size: int | None, pretrained: bool) -> Backbone:
             "kiteray.load_classifier(file, model) as a module, or return that from a python: factory"
         )
     trained = winner.restore(loader_for(base).load(base, winner.preprocessing.geometry.size, False), base.name)
-    winner.tensors = winner.head  # the network has its own copy of the rest
-    backbone = trained.at(size)
+    head, has_classes, backbone = winner.head, winner.task.has_classes, trained.at(size)
 
     def run(net: nn.Module, pixels: Tensor) -> tuple[Tensor, Callable[[], Tensor] | None]:
         features = trained.run(net, pixels)[0]
-        return features, (lambda: winner.outputs(features)) if winner.task.has_classes else None
+        return features, (lambda: head.finish(head.to(features.device).read([features]))[0]) if has_classes else None
 
     layer = trained.blueprint["layer"]
     # The head lies outside the network, so the weights' digest does not cover it.
-    head = digest(b"".join(tensor.numpy().tobytes() for tensor in winner.tensors.values()))
+    head_key = key_of([digest(tensor.numpy().tobytes()) for tensor in head.state_dict().values()], head.scaling)
     return replace(
         backbone,
         run=run,
-        architecture=["kiteray", backbone.architecture, layer, head],
+        architecture=["kiteray", backbone.architecture, layer, head_key],
         files=[file],
         source_images=None,
         notes=[f"it was fine-tuned from {base.name}" + (f" and is cut after {layer}" if layer else "")],

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from kiteray.data.images.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Geometry, Preprocessing
 from kiteray.errors import ModelError, did_you_mean
-from kiteray.models.backbone import Backbone, source_images_in
+from kiteray.models.backbone import Backbone
 from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.catalogue.pretraining import source_images_in
 from kiteray.models.checkpoints import hub
 from kiteray.models.checkpoints.hub import Download
 from kiteray.models.checkpoints.network_copies import choose_part, under

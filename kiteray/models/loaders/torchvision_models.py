@@ -14,8 +14,9 @@ from torchvision.models.vision_transformer import interpolate_embeddings
 
 from kiteray.data.images.preprocessing import Geometry, Preprocessing
 from kiteray.errors import ModelError, did_you_mean
-from kiteray.models.backbone import Backbone, last_linear, run_to_head, source_images_in
+from kiteray.models.backbone import Backbone, last_linear, run_to_head
 from kiteray.models.catalogue.names import ModelSource
+from kiteray.models.catalogue.pretraining import source_images_in
 from kiteray.models.checkpoints.hub import OFFLINE, TIMEOUT_SECONDS, Download
 from kiteray.models.checkpoints.reader import as_trained, describe_args, read_checkpoint, require_file
 from kiteray.models.checkpoints.weights import SkipRandomInit, fill, require_coverage

@@ -10,8 +10,9 @@ import numpy as np
 from kiteray.errors import InputError, abbreviate
 from kiteray.scores.intervals import Interval, accuracy_of, lead_of
 from kiteray.tables import Table, as_number
-from kiteray.tasks.base import Encoding, Label, Risk
-from kiteray.tasks.linear import LinearTask
+from kiteray.tasks.base import Encoding, Label, Risk, SaveMask
+from kiteray.tasks.calibration import THRESHOLD, Answers, Scaling, cautious_loss, fit_temperature
+from kiteray.tasks.linear.task import LinearTask
 from kiteray.tasks.metrics import ACCURACY, BALANCED_ACCURACY, MACRO_F1, Counts
 
 LEAST_PER_CLASS = 2
@@ -77,17 +78,39 @@ class Classification(LinearTask):
         numbers = {name: number for number, name in enumerate(encoding.names)}
         return np.array([numbers[str(label)] for label in labels])
 
-    def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
+    def decode(self, outputs: np.ndarray, names: Sequence[str], threshold: float = THRESHOLD) -> list[Any]:
         return [names[number] for number in outputs.argmax(axis=1)]
 
     def plain(self, label: Any) -> Any:
         return str(label)
 
-    def prediction_columns(self, outputs: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
-        return {"label": self.decode(outputs, names), "probability": np.array(self.confidence(outputs)).round(6)}
+    def prediction_columns(
+        self, paths: Sequence[str], predictions: Any, names: Sequence[str], threshold: float, save_mask: SaveMask
+    ) -> tuple[dict[str, Any], Sequence[float | None]]:
+        confidence = self.confidence(predictions)
+        columns = {"label": self.decode(predictions, names), "probability": np.array(confidence).round(6)}
+        return {"path": paths} | columns, confidence
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        return np.exp(outputs - np.logaddexp.reduce(outputs, axis=1, keepdims=True))
+
+    def calibration(self, outputs: np.ndarray, labels: np.ndarray) -> Scaling:
+        return fit_temperature(outputs.astype(float), labels)
+
+    def answers(self, outputs: np.ndarray, labels: np.ndarray, threshold: float = THRESHOLD) -> Answers:
+        return Answers(np.array(self.confidence(outputs)), outputs.argmax(axis=1) == labels, np.arange(len(labels)))
+
+    def soft_labels(self, labels: np.ndarray, outputs: int) -> np.ndarray:
+        return labels[:, None] == np.arange(outputs)
+
+    def taught_labels(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        shifted = outputs if self.shift is None else outputs + self.shift  # as the loss shifts the student's
+        return shifted.argmax(axis=1), self.probabilities(shifted)
 
     def loss(self, outputs: Any, labels: Any) -> Any:
         each = -self.shifted(outputs).log_softmax(dim=1)
+        if labels.ndim == 2:
+            return (labels * each).sum(dim=1)
         # Smoothing towards equal shares would, once the shift is taken out, favour a rare class for every image.
         spread = self.shifted(outputs.new_zeros(outputs.shape[1])).softmax(dim=0)
         return (1 - SMOOTHING) * each.gather(1, labels[:, None])[:, 0] + SMOOTHING * each @ spread
@@ -118,12 +141,7 @@ class Classification(LinearTask):
         return Risk.of(error, loss, len(labels), error * len(labels))
 
     def sharpening(self, outputs: np.ndarray, labels: np.ndarray) -> float:
-        def loss(factor: float) -> float:
-            """As if one more image were wrong, so that a few right answers do not make a head certain."""
-            each = np.logaddexp.reduce(factor * outputs, axis=1, keepdims=True) - factor * outputs
-            return each[np.arange(len(labels)), labels].sum() + each.mean()
-
-        return min(FACTORS, key=loss)
+        return min(FACTORS, key=lambda factor: cautious_loss(factor * outputs, labels))
 
     def fit_operations(self, images: int, width: int, outputs: int) -> float:
         if outputs <= MOST_LOGISTIC_CLASSES:

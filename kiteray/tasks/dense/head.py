@@ -1,29 +1,23 @@
 """What the heads for masks and for boxes share: a feature pyramid, which is the same on every backbone."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torchvision.ops import FeaturePyramidNetwork
 
+from kiteray.tasks.dense_labels import Size
+from kiteray.tasks.head import Augmenter, TaskHead, Window, embedding_of
+
 WIDTH = 64
+RATE = 2e-3
 STRIDES = (8, 16, 32)
 GroupNorm = partial(nn.GroupNorm, 8)
-
-
-class Window(NamedTuple):
-    """The part of a network's input that a training image is cropped to, in pixels."""
-
-    top: int
-    left: int
-    height: int
-    width: int
-    mirrored: bool = False
 
 
 class Standardiser(nn.Module):
@@ -43,14 +37,10 @@ class Standardiser(nn.Module):
         return (maps.float() - self.centre) / self.scale
 
 
-class DenseHead(nn.Module, ABC):
+class DenseHead(TaskHead):
     """A head that takes standardised maps, the shallowest first, of a network whose input is `size` pixels wide."""
 
-    output_names: tuple[str, ...]
-    """Those of `finish`'s tensors."""
-    output_note: str
-    """How to read those, for whoever runs an export."""
-    has_threshold = False
+    needs_sizes = True
 
     def __init__(self, channels: Sequence[int], classes: int, size: int) -> None:
         super().__init__()
@@ -58,6 +48,25 @@ class DenseHead(nn.Module, ABC):
         self.sides = [math.ceil(size / stride) for stride in STRIDES]
         self.standardisers = nn.ModuleList(map(Standardiser, channels))
         self.pyramid = FeaturePyramidNetwork(_one_for_each_stride(channels), WIDTH, norm_layer=GroupNorm)
+
+    def read(self, inputs: Sequence[Tensor]) -> Tensor:
+        return self(self.standardise(inputs))
+
+    def signature(self, inputs: Sequence[Tensor]) -> Tensor:
+        return embedding_of(inputs)
+
+    def rate(self, is_new: bool) -> float:
+        return RATE
+
+    def training_batch(self, augmenter: Augmenter, pixels: Tensor, labels: np.ndarray) -> tuple[Tensor, Tensor]:
+        images, windows = augmenter.cropped(pixels)
+        return images, self.answers(labels, windows)
+
+    @torch.no_grad()
+    def fit_standardisers(self, batches: Iterable[list[Tensor]]) -> None:
+        """Take each map's statistics from these batches of maps."""
+        for standardiser, maps in zip(self.standardisers, zip(*batches, strict=True), strict=True):
+            standardiser.fit(torch.cat(maps))  # type: ignore[operator]
 
     def standardise(self, maps: Sequence[Tensor]) -> list[Tensor]:
         return [standardiser(each) for standardiser, each in zip(self.standardisers, maps, strict=True)]
@@ -77,17 +86,13 @@ class DenseHead(nn.Module, ABC):
     def whole_answers(self, labels: np.ndarray) -> Tensor:
         return self.answers(labels, [Window(0, 0, self.size, self.size)] * len(labels))
 
-    @abstractmethod
-    def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
-        """Give a batch's mean loss."""
-
-    @abstractmethod
-    def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
-        """Reduce each picture's outputs to the row of numbers that its task measures."""
-
-    @abstractmethod
-    def finish(self, outputs: Tensor) -> tuple[Tensor, ...]:
-        """Turn the outputs into those of a loaded or an exported model."""
+    def predictions(
+        self, outputs: Tensor, sizes: Sequence[Size | None], names: Sequence[str], threshold: float
+    ) -> Iterator[Any]:
+        """Yield them one by one, since a mask is as large as its picture."""
+        for own, size in zip(outputs, sizes, strict=True):
+            assert size
+            yield self.prediction(own, size, names, threshold)
 
     @abstractmethod
     def prediction(self, outputs: Tensor, size: tuple[int, int], names: Sequence[str], threshold: float) -> Any:

@@ -2,8 +2,8 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +11,8 @@ from kiteray.errors import InputError
 from kiteray.keys import seed_of
 from kiteray.scores.labels import REGION_COLUMNS, UNUSED
 from kiteray.tables import Table
-from kiteray.tasks.base import Encoding, Label, MapHead, Task
+from kiteray.tasks.base import Encoding, Label, Task
 from kiteray.tasks.dense_labels import DenseLabel, Size, label_from_json
-
-if TYPE_CHECKING:
-    from kiteray.tasks.dense.head import DenseHead
 
 REGIONS = 12  # of each picture
 HEAD_IMAGES = 512  # a picture's maps take about 1.4 MB of disk
@@ -23,8 +20,6 @@ HEAD_EPOCHS, LEAST_HEAD_STEPS = 8, 100
 
 Region = tuple[Any, ...]
 """A row of `Labels.values`: four corners, the class as the label numbers it, and an offset."""
-SaveMask = Callable[[str, np.ndarray], str | None]
-"""Takes a picture's path and its mask, and gives the file that it wrote, if any."""
 
 
 class DenseTask(Task):
@@ -32,23 +27,20 @@ class DenseTask(Task):
 
     label_noun = "class"
     reads_maps = True
+    usual_output = "labelled"
     score_caveat = "For masks and boxes, the scores did no better than a fixed order of the models in tests."
     # A new head needs many steps, and each picture holds many answers.
     batches, least_steps, answers_per_image = (8, 8), 300, 8
     fine_tuning_gain, head_seconds_a_pixel = 0.4, 1.7e-7
 
-    @abstractmethod
-    def head_class(self) -> "type[DenseHead]":
-        """Import the head, which needs torch."""
+    def head_parameters(self, outputs: int) -> int:
+        return 400_000 + 600 * outputs
 
     def head_steps(self, images: int, batch: int) -> int:
         return max(LEAST_HEAD_STEPS, HEAD_EPOCHS * images // batch)
 
     def first_head_images(self, outputs: int) -> int:
         return HEAD_IMAGES
-
-    def stored_head(self, data: bytes | None, width: int, outputs: int) -> MapHead:
-        return MapHead(outputs, data)
 
     def read_labels(self, table: Table) -> Sequence[Label | None]:
         raise InputError(
@@ -101,11 +93,8 @@ class DenseTask(Task):
     def label_from_json(self, saved: Any, encoding: Encoding) -> Label:
         return label_from_json(saved, tuple(encoding.names))
 
-    @abstractmethod
-    def prediction_columns(
-        self, predictions: Iterable[tuple[str, Any]], names: Sequence[str], save_mask: SaveMask
-    ) -> dict[str, Any]:
-        """Turn each picture's path and prediction into the columns that `predict` writes."""
+    def predicted(self, predictions: Any, names: Sequence[str], threshold: float) -> list[Any]:
+        return list(predictions)
 
 
 def dealt_over_classes(numbers: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:

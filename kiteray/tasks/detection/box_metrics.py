@@ -11,12 +11,11 @@ import numpy as np
 
 from kiteray.batches import batched
 from kiteray.keys import digest
+from kiteray.tasks.calibration import THRESHOLD, Answers
 from kiteray.tasks.dense_labels import EVERY_CLASS, Boxes, Size
 from kiteray.tasks.metrics import Counts
 
 MOST_BOXES = 100  # of a picture, as in COCO
-THRESHOLD = 0.5
-"""The score from which a box is predicted. Mean average precision does not depend on it."""
 CORNERS = ("x_min", "y_min", "x_max", "y_max")
 
 _SILENCING = threading.Lock()
@@ -96,14 +95,23 @@ class BoxEvaluation:
     def value(self) -> float:
         return _mean(self.by_class[self.by_class >= 0].tolist())
 
-    def counts(self) -> Counts:
-        """Count each class's true boxes, those predicted at the `THRESHOLD`, and those of them right at IoU 0.5."""
+    def counts(self, threshold: float = THRESHOLD) -> Counts:
+        """Count each class's true boxes, those predicted at the threshold, and those of them right at IoU 0.5."""
         columns = []
         for each in self._matches:
-            sure = each.scores > THRESHOLD
+            sure = each.scores > threshold
             right, ignored = (flags[0, sure[each.places]].sum() for flags in (each.right, each.ignored))
             columns.append((each.objects.sum(), sure.sum() - ignored, right))
         return Counts(*np.array(columns).T)
+
+    def answers(self, threshold: float) -> Answers:
+        """List the boxes that are predicted at a threshold and not ignored. One is right at an IoU of 0.5."""
+        columns = []
+        for each in self._matches:
+            is_right, is_kept = np.zeros(len(each.scores), bool), each.scores > threshold
+            is_right[each.places], is_kept[each.places[each.ignored[0]]] = each.right[0], False
+            columns.append((each.scores[is_kept], is_right[is_kept], each.pictures[is_kept]))
+        return Answers(*map(np.concatenate, zip(*columns, strict=True)))
 
     def resampled(self, pictures: np.ndarray) -> float:
         """Give the `value` of some pictures, which may repeat. pycocotools would take minutes for a bootstrap.

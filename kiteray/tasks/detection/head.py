@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from torchvision.models.detection.fcos import FCOSHead
 from torchvision.ops import batched_nms, generalized_box_iou_loss, sigmoid_focal_loss
 
-from kiteray.tasks.dense.head import WIDTH, DenseHead, Window
+from kiteray.tasks.calibration import Scaling, logit, sigmoid
+from kiteray.tasks.dense.head import WIDTH, DenseHead
 from kiteray.tasks.dense_labels import EVERY_CLASS
-from kiteray.tasks.detection.box_metrics import MOST_BOXES, THRESHOLD, box_row, named_boxes
+from kiteray.tasks.detection.box_metrics import MOST_BOXES, box_row, named_boxes
+from kiteray.tasks.head import Window
 
 CONVOLUTIONS = 2
 CENTRE_RADIUS, REACH = 1.5, 8  # in strides: how near to a box's centre a point answers for it, and how far it sees
@@ -24,11 +26,7 @@ class BoxHead(DenseHead):
     """Its outputs are, for each point of the pyramid, a box's corners from 0 to 1, its centre-ness and its logits."""
 
     output_names = ("boxes", "scores")
-    output_note = (
-        "Its `boxes` are the corners of every candidate, as shares of the picture, and its `scores` have a column for "
-        f"each class. Keep those from {THRESHOLD}, and suppress each class's overlaps of an IoU above {MOST_OVERLAP}."
-    )
-    has_threshold = True
+    class_axis = 2
 
     def __init__(self, channels: Sequence[int], classes: int, size: int) -> None:
         super().__init__(channels, classes, size)
@@ -73,23 +71,36 @@ class BoxHead(DenseHead):
     def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
         pictures = zip(outputs.split(1), self.whole_answers(labels).to(outputs.device).split(1), strict=True)
         losses = torch.stack([self.loss(own, wanted) for own, wanted in pictures]).tolist()
-        rows = [box_row(self._detections(own), loss) for own, loss in zip(outputs.cpu(), losses, strict=True)]
-        return torch.from_numpy(np.stack(rows))
+        return self._rows(self.finish(outputs), losses)
 
     def finish(self, outputs: Tensor) -> tuple[Tensor, ...]:
-        return outputs[..., :4].clamp(0, 1), (outputs[..., 4:5].sigmoid() * outputs[..., 5:].sigmoid()).sqrt()
+        scores = (outputs[..., 4:5].sigmoid() * outputs[..., 5:].sigmoid()).sqrt()
+        if self.scaling != Scaling():
+            scores = (scores.logit(1e-6) * float(self.scaling.gain) + float(self.scaling.offset)).sigmoid()
+        return outputs[..., :4].clamp(0, 1), scores
+
+    def finished_rows(self, finished: Sequence[Tensor], labels: np.ndarray) -> Tensor:
+        return self._rows(finished, [0] * len(labels))
+
+    def output_note(self, threshold: float) -> str:
+        return (
+            "Its `boxes` are the corners of every candidate, as shares of the picture, and its `scores` have a column "
+            f"for each class. Keep those from {threshold:.3g}, and suppress each class's overlaps of an IoU above "
+            f"{MOST_OVERLAP}."
+        )
 
     def prediction(
         self, outputs: Tensor, size: tuple[int, int], names: Sequence[str], threshold: float
     ) -> list[dict[str, Any]]:
-        return named_boxes(self._detections(outputs.cpu(), threshold), names, size)
+        corners, scores = self.finish(outputs.cpu())
+        return named_boxes(_detections(corners, scores, threshold), names, size)
 
-    def _detections(self, outputs: Tensor, threshold: float = LEAST_SCORE) -> np.ndarray:
-        """Give one picture's boxes after non-maximum suppression, the surest first, as corners, score and class."""
-        corners, scores = self.finish(outputs)
-        best, places = scores.flatten().topk(min(MOST_CANDIDATES, scores.numel()))
-        found = torch.column_stack([corners[places // self.classes], best, places % self.classes])[best >= threshold]
-        return found[batched_nms(found[:, :4], found[:, 4], found[:, 5], MOST_OVERLAP)[:MOST_BOXES]].numpy()
+    def _rows(self, finished: Sequence[Tensor], losses: Sequence[float]) -> Tensor:
+        pictures = zip(*(each.cpu() for each in finished), losses, strict=True)
+        least = float(sigmoid(self.scaling(logit(LEAST_SCORE))))
+        return torch.from_numpy(
+            np.stack([box_row(_detections(own, scores, least), loss) for own, scores, loss in pictures])
+        )
 
     def _assign(self, answers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Give each point the smallest box that it answers for with its class, and the classes that it ignores."""
@@ -107,6 +118,13 @@ class BoxHead(DenseHead):
         excused = (codes == IGNORED) | (codes == IGNORED - 1 - torch.arange(self.classes, device=codes.device))
         ignored = inside.float() @ excused.float() > 0
         return own[..., :4], torch.where(area.isfinite(), own[..., 4], PADDING), ignored
+
+
+def _detections(corners: Tensor, scores: Tensor, threshold: float) -> np.ndarray:
+    """Give one picture's boxes after non-maximum suppression, the surest first, as corners, score and class."""
+    (best, places), classes = scores.flatten().topk(min(MOST_CANDIDATES, scores.numel())), scores.shape[1]
+    found = torch.column_stack([corners[places // classes], best, places % classes])[best >= threshold]
+    return found[batched_nms(found[:, :4], found[:, 4], found[:, 5], MOST_OVERLAP)[:MOST_BOXES]].numpy()
 
 
 def _area(corners: Any) -> Any:

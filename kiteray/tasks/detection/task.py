@@ -1,15 +1,17 @@
 """Detection: each image has any number of boxes, each with one class."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from kiteray.scores.labels import BACKGROUND, EDGE
-from kiteray.tasks.dense.task import DenseTask, Region, SaveMask, dealt_over_classes
+from kiteray.tasks.base import SaveMask
+from kiteray.tasks.calibration import THRESHOLD, Answers, Scaling, best_cut, fit_platt, logit, sigmoid
+from kiteray.tasks.dense.task import DenseTask, Region, dealt_over_classes
 from kiteray.tasks.dense_labels import Boxes
-from kiteray.tasks.detection.box_metrics import CORNERS, THRESHOLD, detections_in, evaluation_of, named_boxes
+from kiteray.tasks.detection.box_metrics import CORNERS, detections_in, evaluation_of, named_boxes
 from kiteray.tasks.metrics import MEAN_AVERAGE_PRECISION, Counts
 
 OBJECTS, BACKGROUNDS, EDGES = 5, 3, 4  # of each picture's regions
@@ -22,15 +24,16 @@ EDGE_WIDTH = 0.3
 class Detection(DenseTask):
     name = "detection"
     metrics = (MEAN_AVERAGE_PRECISION,)
+    has_threshold = True
     judging_seconds = 0.015
     amount_noun = "boxes"
     region_noun = "boxes"
     own_scores = ("probe-offset",)
 
-    def head_class(self) -> Any:
+    def new_head(self, widths: Sequence[int], outputs: int, size: int) -> Any:
         from kiteray.tasks.detection.head import BoxHead
 
-        return BoxHead
+        return BoxHead(widths, outputs, size)
 
     def describe(self, names: int) -> str:
         return f"with boxes of {names:,} {'class' if names == 1 else 'classes'}"
@@ -62,19 +65,37 @@ class Detection(DenseTask):
         values = evaluation_of(outputs, labels).by_class
         return np.bincount(np.hstack([np.unique(each.numbers) for each in labels]), minlength=len(values)), values
 
-    def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
-        return [named_boxes(detections_in(row, THRESHOLD), names) for row in outputs]
+    def calibration(self, outputs: np.ndarray, labels: np.ndarray) -> Scaling:
+        found = evaluation_of(outputs, labels).answers(0)
+        return fit_platt(logit(found.confidence), found.is_right)
+
+    def choose_cut(self, outputs: np.ndarray, labels: np.ndarray) -> float:
+        evaluation = evaluation_of(outputs, labels)
+        return best_cut(lambda cut: (counts := evaluation.counts(sigmoid(cut))).macro(counts.f1))
+
+    def rescaled(self, outputs: np.ndarray, scaling: Scaling) -> np.ndarray:
+        rows = outputs.copy()
+        scores = rows[:, 5::6]
+        scores[scores > 0] = sigmoid(scaling(logit(scores[scores > 0])))
+        return rows
+
+    def answers(self, outputs: np.ndarray, labels: np.ndarray, threshold: float = THRESHOLD) -> Answers:
+        return evaluation_of(outputs, labels).answers(threshold)
+
+    def decode(self, outputs: np.ndarray, names: Sequence[str], threshold: float = THRESHOLD) -> list[Any]:
+        return [named_boxes(detections_in(row, threshold), names) for row in outputs]
 
     def plain(self, label: Boxes) -> list[dict[str, Any]]:
         return named_boxes(np.c_[label.corners, np.ones(len(label.numbers)), label.numbers], label.classes)
 
     def prediction_columns(
-        self, predictions: Iterable[tuple[str, Any]], names: Sequence[str], save_mask: SaveMask
-    ) -> dict[str, Any]:
+        self, paths: Sequence[str], predictions: Any, names: Sequence[str], threshold: float, save_mask: SaveMask
+    ) -> tuple[dict[str, Any], Sequence[float | None]]:
         """Give a row for each box, and one with a path alone for a picture that has none."""
-        rows = [{"path": path} | box for path, boxes in predictions for box in boxes or [{}]]
+        rows = [{"path": path} | box for path, boxes in zip(paths, predictions, strict=True) for box in boxes or [{}]]
         types = dict.fromkeys(("path", "label"), pa.string()) | dict.fromkeys(("probability", *CORNERS), pa.float64())
-        return {name: pa.array([row.get(name) for row in rows], kind) for name, kind in types.items()}
+        columns = {name: pa.array([row.get(name) for row in rows], kind) for name, kind in types.items()}
+        return columns, [row.get("probability") for row in rows]
 
 
 def _background_boxes(label: Boxes, generator: np.random.Generator) -> np.ndarray:

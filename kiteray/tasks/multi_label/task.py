@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from kiteray.scores.estimators import mean_average_precision
 from kiteray.tables import Table, text_of
-from kiteray.tasks.base import Encoding, Label, PartialTags
-from kiteray.tasks.linear import LinearTask
+from kiteray.tasks.base import Encoding, Label, PartialTags, SaveMask
+from kiteray.tasks.calibration import THRESHOLD, Answers, Scaling, best_cut, fit_platt, logit, sigmoid
+from kiteray.tasks.linear.task import LinearTask
 from kiteray.tasks.metrics import MACRO_F1, MEAN_AVERAGE_PRECISION, MICRO_F1, Counts
 from kiteray.tasks.multi_label.flags import read_flags
 
@@ -23,6 +24,7 @@ F1_THRESHOLD = 1 / 3  # the probability that is best for F1 is half of the best 
 class MultiLabel(LinearTask):
     name = "multi-label"
     metrics = (MEAN_AVERAGE_PRECISION, MACRO_F1, MICRO_F1)
+    has_threshold = True
 
     def adapt_to_metric(self, encoding: Encoding, training_labels: np.ndarray) -> None:
         if self.metric != MEAN_AVERAGE_PRECISION:
@@ -72,15 +74,40 @@ class MultiLabel(LinearTask):
     def plain(self, label: Any) -> Any:
         return list(self.names_in(label))
 
-    def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
-        return [list(compress(names, row > 0)) for row in outputs]
+    def decode(self, outputs: np.ndarray, names: Sequence[str], threshold: float = THRESHOLD) -> list[Any]:
+        return [list(compress(names, row)) for row in outputs > logit(threshold)]
 
-    def prediction_columns(self, outputs: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
-        probabilities = [(1 / (1 + np.exp(-row[row > 0]))).round(6) for row in outputs]
-        return {  # the types are stated, since a batch may have no tag at all
-            "label": pa.array(self.decode(outputs, names), pa.list_(pa.string())),
+    def prediction_columns(
+        self, paths: Sequence[str], predictions: Any, names: Sequence[str], threshold: float, save_mask: SaveMask
+    ) -> tuple[dict[str, Any], Sequence[float | None]]:
+        probabilities = [sigmoid(row[row > logit(threshold)]).round(6) for row in predictions]
+        columns = {  # the types are stated, since a batch may have no tag at all
+            "path": paths,
+            "label": pa.array(self.decode(predictions, names, threshold), pa.list_(pa.string())),
             "probability": pa.array(probabilities, pa.list_(pa.float64())),
         }
+        return columns, _chance_of_all(predictions, threshold).tolist()
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        return sigmoid(outputs)
+
+    def calibration(self, outputs: np.ndarray, labels: np.ndarray) -> Scaling:
+        return fit_platt(outputs[~np.isnan(labels)].astype(float), labels[~np.isnan(labels)])
+
+    def choose_cut(self, outputs: np.ndarray, labels: np.ndarray) -> float:
+        return best_cut(lambda cut: self._f1(outputs - cut, labels))
+
+    def answers(self, outputs: np.ndarray, labels: np.ndarray, threshold: float = THRESHOLD) -> Answers:
+        """An image's answer is right if it has all of its known tags right."""
+        is_right = ((outputs > logit(threshold)) == (labels > 0)) | np.isnan(labels)
+        return Answers(_chance_of_all(outputs, threshold), is_right.all(axis=1), np.arange(len(labels)))
+
+    def soft_labels(self, labels: np.ndarray, outputs: int) -> np.ndarray:
+        return labels
+
+    def taught_labels(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chances = sigmoid(outputs if self.shift is None else outputs + self.shift)  # as the loss shifts the student's
+        return (chances > 0.5).astype(np.float32), chances
 
     def loss(self, outputs: Any, labels: Any) -> Any:
         outputs = self.shifted(outputs)
@@ -90,6 +117,9 @@ class MultiLabel(LinearTask):
     def measure(self, outputs: np.ndarray, labels: np.ndarray) -> float:
         if self.metric == MEAN_AVERAGE_PRECISION:
             return mean_average_precision(outputs, labels)
+        return self._f1(outputs, labels)
+
+    def _f1(self, outputs: np.ndarray, labels: np.ndarray) -> float:
         counts = self.counts(outputs, labels)
         return counts.macro(counts.f1) if self.metric == MACRO_F1 else float(Counts(*np.sum(counts, axis=1)).f1)
 
@@ -118,6 +148,11 @@ class MultiLabel(LinearTask):
             # With no hidden layer this is one logistic regression for each tag, all fitted at once.
             fitted = MLPClassifier((), solver="lbfgs", alpha=1 / inverse_penalty, random_state=0).fit(features, labels)
             yield fitted.coefs_[0].T, fitted.intercepts_[0]
+
+
+def _chance_of_all(outputs: np.ndarray, threshold: float) -> np.ndarray:
+    """Give each image's probability that every tag is rightly given or withheld, as if tags were independent."""
+    return sigmoid(np.where(outputs > logit(threshold), outputs, -outputs)).prod(axis=1)
 
 
 def _fit_known(features: np.ndarray, flags: np.ndarray, inverse_penalties: Sequence[float]) -> Iterator[np.ndarray]:

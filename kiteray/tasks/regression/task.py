@@ -7,8 +7,9 @@ import numpy as np
 
 from kiteray.scores.intervals import Interval, bootstrap, robust_deviation, unseen_share
 from kiteray.tables import Table
-from kiteray.tasks.base import Encoding, Label
-from kiteray.tasks.linear import LinearTask
+from kiteray.tasks.base import Encoding, Label, SaveMask
+from kiteray.tasks.calibration import THRESHOLD
+from kiteray.tasks.linear.task import LinearTask
 from kiteray.tasks.metrics import MAE, R2, RMSE
 
 RIDGE_FACTOR = 10  # least squares wants a stronger penalty than logistic regression
@@ -48,14 +49,20 @@ class Regression(LinearTask):
         values = self.sample_labels(labels).reshape(-1, len(encoding.names))
         return ((values - encoding.mean) / encoding.deviation).astype(np.float32)
 
-    def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
+    def decode(self, outputs: np.ndarray, names: Sequence[str], threshold: float = THRESHOLD) -> list[Any]:
         return (outputs if len(names) > 1 else outputs[:, 0]).tolist()
 
     def plain(self, label: Any) -> Any:
         return list(label) if len(label) > 1 else label[0]
 
-    def prediction_columns(self, outputs: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
-        return dict(zip([f"label_{name}" for name in names] if len(names) > 1 else ["label"], outputs.T, strict=True))
+    def prediction_columns(
+        self, paths: Sequence[str], predictions: Any, names: Sequence[str], threshold: float, save_mask: SaveMask
+    ) -> tuple[dict[str, Any], Sequence[float | None]]:
+        headings = [f"label_{name}" for name in names] if len(names) > 1 else ["label"]
+        return {"path": paths} | dict(zip(headings, predictions.T, strict=True)), self.confidence(predictions)
+
+    def soft_labels(self, labels: np.ndarray, outputs: int) -> np.ndarray:
+        return labels
 
     def loss(self, outputs: Any, labels: Any) -> Any:
         errors = (outputs - labels).abs() if self.metric == MAE else (outputs - labels).square() / 2

@@ -1,6 +1,7 @@
 """The head for masks: Semantic FPN (Kirillov et al., 2019), trained by cross-entropy and the Dice loss."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,19 +10,18 @@ from torchvision.models.detection.mask_rcnn import MaskRCNNPredictor
 from torchvision.ops import Conv2dNormActivation
 
 from kiteray.batches import batched
-from kiteray.tasks.dense.head import WIDTH, DenseHead, GroupNorm, Window, resized
+from kiteray.tasks.dense.head import WIDTH, DenseHead, GroupNorm, resized
 from kiteray.tasks.dense_labels import VOID
-from kiteray.tasks.segmentation.mask_metrics import GRID, pixel_counts
+from kiteray.tasks.head import Window
+from kiteray.tasks.segmentation.mask_metrics import GAINS, GRID, pixel_counts
 
 MOST_LOGITS_AT_ONCE = 1 << 25
 LEAST_PRIOR = 1e-3
+CALIBRATING_STEP = 8  # between the points that a temperature is chosen on
 
 
 class MaskHead(DenseHead):
     """Its outputs are each class's logits at a quarter of the input's size."""
-
-    output_names = ("logits",)
-    output_note = "Its `logits` are n × classes × size × size. Resize them to the picture, and take each pixel's best."
 
     def __init__(self, channels: Sequence[int], classes: int, size: int) -> None:
         super().__init__(channels, classes, size)
@@ -57,17 +57,23 @@ class MaskHead(DenseHead):
         return entropy + 1 - dice.sum() / (areas > 0).sum().clamp(min=1)
 
     def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
-        rows, step = [], max(1, MOST_LOGITS_AT_ONCE // (self.classes * GRID**2))
+        classes = outputs.shape[1]
+        rows, step = [], max(1, MOST_LOGITS_AT_ONCE // (classes * GRID**2))
         for some, own in zip(outputs.split(step), batched(labels, step), strict=True):
             true, logits = np.stack([label.array((GRID, GRID)) for label in own]), resized(some, GRID)
             wanted = torch.from_numpy(true).to(logits.device).long()
-            losses = nn.functional.cross_entropy(logits, wanted, ignore_index=VOID, reduction="none").sum(dim=(1, 2))
-            pictures = zip(true, logits.max(dim=1).indices.cpu().numpy(), losses.tolist(), strict=True)
-            rows += [pixel_counts(each, predicted, self.classes, loss) for each, predicted, loss in pictures]
+            few: Any = (..., *[slice(CALIBRATING_STEP // 2, None, CALIBRATING_STEP)] * 2)
+            by_gain = (_losses(gain * logits[few], wanted[few]) for gain in GAINS.tolist())
+            losses = torch.column_stack([_losses(logits, wanted), *by_gain]).tolist()
+            pictures = zip(true, logits.max(dim=1).indices.cpu().numpy(), losses, strict=True)
+            rows += [pixel_counts(each, predicted, classes, *loss) for each, predicted, loss in pictures]
         return torch.from_numpy(np.stack(rows))
 
     def finish(self, outputs: Tensor) -> tuple[Tensor, ...]:
-        return (resized(outputs, self.size),)
+        return (resized(float(self.scaling.gain) * outputs, self.size),)
+
+    def output_note(self, threshold: float) -> str:
+        return "Its `logits` are n × classes × size × size. Resize them to the picture, and take each pixel's best."
 
     def prediction(self, outputs: Tensor, size: tuple[int, int], names: Sequence[str], threshold: float) -> np.ndarray:
         """Give the height × width array of class numbers. A large picture takes a few classes at a time."""
@@ -78,3 +84,8 @@ class MaskHead(DenseHead):
             values, indices = logits[0].max(dim=0)
             numbers, best = torch.where(values > best, indices.short() + first, numbers), torch.maximum(values, best)
         return numbers.cpu().numpy()
+
+
+def _losses(logits: Tensor, wanted: Tensor) -> Tensor:
+    """Sum each picture's cross-entropy."""
+    return nn.functional.cross_entropy(logits, wanted, ignore_index=VOID, reduction="none").sum(dim=(1, 2))

@@ -9,17 +9,24 @@ from kiteray.tasks.metrics import Counts
 
 GRID = 256
 """Masks are compared at so many points a side, whatever the picture's size and the network's."""
+GAINS = (2 ** np.linspace(-1.25, 1.25, 11)).round(3)
+"""The factors on the logits at which a row has the loss of some of its points, for calibration."""
 
 
-def pixel_counts(true: np.ndarray, predicted: np.ndarray, classes: int, loss: float) -> np.ndarray:
-    """Make a picture's row: its summed loss, and each class's true, predicted and correct pixels outside the void."""
+def pixel_counts(true: np.ndarray, predicted: np.ndarray, classes: int, loss: float, *by_gain: float) -> np.ndarray:
+    """Make a picture's row: its summed losses, and each class's true, predicted and correct pixels outside the void."""
     true, predicted = true[true != VOID], predicted[true != VOID]
     counts = (np.bincount(numbers, minlength=classes) for numbers in (true, predicted, true[true == predicted]))
-    return np.hstack([loss, *counts], dtype=np.float32)
+    return np.hstack([loss, by_gain or np.zeros(len(GAINS)), *counts], dtype=np.float32)
 
 
 def total_counts(rows: np.ndarray) -> Counts:
-    return Counts(*rows[:, 1:].sum(axis=0, dtype=float).reshape(3, -1))
+    return Counts(*rows[:, 1 + len(GAINS) :].sum(axis=0, dtype=float).reshape(3, -1))
+
+
+def best_gain(rows: np.ndarray) -> float:
+    """Give the one of `GAINS` at which the pixels' labels are likeliest."""
+    return float(GAINS[rows[:, 1 : 1 + len(GAINS)].sum(axis=0).argmin()])
 
 
 def iou(counts: Counts) -> np.ndarray:

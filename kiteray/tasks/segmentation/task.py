@@ -1,12 +1,14 @@
 """Segmentation: each pixel has one class, or is void."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from kiteray.tasks.dense.task import REGIONS, DenseTask, Region, SaveMask, dealt_over_classes
+from kiteray.tasks.base import SaveMask
+from kiteray.tasks.calibration import THRESHOLD, Scaling
+from kiteray.tasks.dense.task import REGIONS, DenseTask, Region, dealt_over_classes
 from kiteray.tasks.dense_labels import Mask
 from kiteray.tasks.metrics import MEAN_IOU, Counts
 from kiteray.tasks.segmentation import mask_metrics
@@ -20,10 +22,10 @@ class Segmentation(DenseTask):
     amount_noun = "pixels"
     region_noun = "points"
 
-    def head_class(self) -> Any:
+    def new_head(self, widths: Sequence[int], outputs: int, size: int) -> Any:
         from kiteray.tasks.segmentation.head import MaskHead
 
-        return MaskHead
+        return MaskHead(widths, outputs, size)
 
     def describe(self, names: int) -> str:
         return f"with masks of {names:,} classes"
@@ -57,7 +59,14 @@ class Segmentation(DenseTask):
         rows, classes = np.nonzero([mask_metrics.total_counts(row[None]).true for row in outputs])
         return rows, classes
 
-    def decode(self, outputs: np.ndarray, names: Sequence[str]) -> list[Any]:
+    def calibration(self, outputs: np.ndarray, labels: np.ndarray) -> Scaling:
+        return Scaling(mask_metrics.best_gain(outputs))
+
+    def rescaled(self, outputs: np.ndarray, scaling: Scaling) -> np.ndarray:
+        """No temperature changes a pixel's class."""
+        return outputs
+
+    def decode(self, outputs: np.ndarray, names: Sequence[str], threshold: float = THRESHOLD) -> list[Any]:
         return [_shares(mask_metrics.total_counts(row[None]).predicted, names) for row in outputs]
 
     def plain(self, label: Mask) -> dict[str, float]:
@@ -65,17 +74,19 @@ class Segmentation(DenseTask):
         return _shares(np.bincount(numbers[numbers >= 0]), label.classes)
 
     def prediction_columns(
-        self, predictions: Iterable[tuple[str, Any]], names: Sequence[str], save_mask: SaveMask
-    ) -> dict[str, Any]:
+        self, paths: Sequence[str], predictions: Any, names: Sequence[str], threshold: float, save_mask: SaveMask
+    ) -> tuple[dict[str, Any], Sequence[float | None]]:
         """Give a row for each picture: its mask's file, its classes and their shares of it."""
-        rows = [(path, save_mask(path, mask), _shares(np.bincount(mask.ravel()), names)) for path, mask in predictions]
-        paths, files, shares = zip(*rows, strict=True)
-        return {
-            "path": list(paths),
+        masks = zip(paths, predictions, strict=True)
+        rows = [(save_mask(path, mask), _shares(np.bincount(mask.ravel()), names)) for path, mask in masks]
+        files, shares = zip(*rows, strict=True)
+        columns = {
+            "path": paths,
             "mask": pa.array(files, pa.string()),
             "label": [list(each) for each in shares],
             "share": [list(each.values()) for each in shares],
         }
+        return columns, [None] * len(paths)
 
 
 def _shares(pixels: np.ndarray, names: Sequence[str]) -> dict[str, float]:

@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyarrow import fs
 
+from kiteray.data.formats.in_memory import encode
 from kiteray.data.images.decode import unread_format
 from kiteray.data.listing import Reader, Unreadable
 from kiteray.data.sources.archives import ARCHIVE_SUFFIXES, list_archive
 from kiteray.data.sources.folders import FileReader, Tree, list_folder
 from kiteray.errors import InputError
+from kiteray.settings import PixelRange
 from kiteray.store.location import Location
 
 
@@ -25,9 +27,18 @@ class _Group(NamedTuple):
 class UnlabelledImages:
     """A listing that holds only names. Iterating yields each image's path with its bytes, or why it has none."""
 
-    def __init__(self, sources: Sequence[str | os.PathLike[str]]) -> None:
+    def __init__(self, sources: Sequence[Any], pixel_range: PixelRange = None) -> None:
+        """A source is a path, or else an image in memory, which is read by the `pixel_range`."""
         self.warnings: list[str] = []
-        self._groups = [group for source in sources for group in self._list(os.fspath(source))]
+        self._groups = [
+            group
+            for number, source in enumerate(sources)
+            for group in (
+                self._list(os.fspath(source))
+                if isinstance(source, str | os.PathLike)
+                else [_in_memory(f"image {number}", source, pixel_range)]
+            )
+        ]
 
     def __len__(self) -> int:
         return sum(len(group.paths) for group in self._groups)
@@ -69,6 +80,10 @@ def _is_archive(path: str) -> bool:
 def _images(tree: Tree) -> list[str]:
     """List a tree's images, with those in formats that are not read, so that they are reported and not passed over."""
     return [*tree.images, *filter(unread_format, tree.others)]
+
+
+def _in_memory(name: str, image: Any, pixel_range: PixelRange) -> _Group:
+    return _Group("", [name], lambda _: iter([(name, encode(image, pixel_range))]))
 
 
 def _unreadable(name: str, reason: str) -> _Group:

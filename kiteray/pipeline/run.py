@@ -1,18 +1,41 @@
-"""`Ranking`, which adds to the run document the ways to show and save it."""
+"""`Ranking`, which adds to the run document the ways to show it, to save it and to use its winner."""
 
 import os
+from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
-from kiteray.errors import KiterayError
+from kiteray.errors import InputError, KiterayError
+from kiteray.models.catalogue.names import run_of_winner
+from kiteray.progress import LogObserver
 from kiteray.report.ranking_text import ranking_text
 from kiteray.report.verification import Verification
 from kiteray.results.diagnostics import stored_diagnostics
+from kiteray.results.export import Export
+from kiteray.results.predictions import Predictions
 from kiteray.results.ranking import RankingData
 from kiteray.store.location import Location
 from kiteray.store.outputs import RANKING_SUFFIXES, check_output, save_result
+
+if TYPE_CHECKING:
+    from kiteray.inference.predictor import Predictor
+
+
+@dataclass
+class InProcess:
+    """What a run's own process knows and its document cannot hold. It has no part in comparing runs."""
+
+    code: Any = field(default=None, compare=False)
+    """The factory's name or the module that the winner was trained from."""
+    target: Any = field(default=None, compare=False)
+    """The target, if it was an object in memory."""
+    model: "Predictor | None" = field(default=None, compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InProcess, ()  # none of it need be fit for pickling
 
 
 class Ranking(RankingData):
@@ -37,6 +60,63 @@ class Ranking(RankingData):
     """
 
     verification: Verification | None = Field(default=None, exclude_if=lambda value: value is None)
+
+    _in_process: InProcess = PrivateAttr(default_factory=InProcess)
+
+    @property
+    def winner_file(self) -> str:
+        """The file that holds the run's trained model."""
+        if not self.verification:
+            raise InputError(f"run {self.run_id} has trained no model; use `select`, or `verify` it and load it again")
+        if (saver := run_of_winner(Path(self.verification.saved))) not in (None, self.run_id):
+            raise InputError(f"{self.verification.saved} now holds the winner of run {saver}, and not this run's")
+        return self.verification.saved
+
+    @property
+    def model(self) -> "Predictor":
+        """The trained winner, as `load_classifier` gives it."""
+        from kiteray.inference.predictor import load_predictor
+
+        if self._in_process.model is None:
+            self._in_process.model = load_predictor(self.winner_file, self._in_process.code)
+        return self._in_process.model
+
+    def predict(
+        self, images: Any, *, output: Any = None, threshold: float | None = None, min_precision: float | None = None
+    ) -> Predictions:
+        """Label images with the trained winner.
+
+        Args:
+            images, output, threshold, min_precision: As in `kiteray.predict`.
+
+        Returns:
+            The `Predictions`.
+        """
+        from kiteray.inference.labelling import label_images
+
+        return label_images(self.model, images, output, threshold, min_precision, LogObserver())
+
+    def export(
+        self,
+        output: str | os.PathLike[str],
+        *,
+        quantize: str | None = None,
+        max_loss: float | None = None,
+        target: Any = None,
+    ) -> Export:
+        """Write the trained winner in a form that runs without kiteray.
+
+        Args:
+            output, quantize, max_loss, target: As in `kiteray.export`.
+
+        Returns:
+            What was written.
+        """
+        from kiteray.inference.export.exporting import ExportSettings, export_winner
+
+        settings, known = ExportSettings.of({"quantize": quantize, "max_loss": max_loss}), self._in_process
+        target = known.target if target is None else target
+        return export_winner(self.winner_file, output, known.code, target, settings, LogObserver())
 
     def to_html(self, thumbnails: bool = True) -> str:
         """Render the report as one HTML page that needs no network.
@@ -86,6 +166,6 @@ class NothingRanked(KiterayError):
 
     def __init__(self, ranking: Ranking) -> None:
         reasons = "".join(f"\n  {failure.model}: {failure.reason}" for failure in (*ranking.failed, *ranking.excluded))
-        closest = f"\n{ranking.recommendation}" if ranking.excluded else ""
+        closest = f"\n{ranking.recommendation}" if ranking.excluded or not reasons else ""
         super().__init__(f"no model could be ranked{reasons}{closest}")
         self.ranking = ranking

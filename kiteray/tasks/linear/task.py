@@ -1,4 +1,4 @@
-"""What the tasks share whose head is one linear layer on pooled features."""
+"""`LinearTask`, whose head is fitted to cached features and then trained with its network."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from kiteray.global_state import ignoring_warnings
-from kiteray.tasks.base import Head, Task
+from kiteray.tasks.base import Task
+from kiteray.tasks.linear.fitted import FittedHead
 
 INVERSE_PENALTIES = (3, 30, 300, 3000)  # for rows of unit length
 LEAST_HEAD_IMAGES, HEAD_IMAGES_PER_CLASS, MOST_HEAD_IMAGES = 256, 6, 512
@@ -27,12 +28,18 @@ class LinearTask(Task):
         classes = outputs if self.has_classes else 0  # the training images start with one of each
         return max(classes, min(max(LEAST_HEAD_IMAGES, HEAD_IMAGES_PER_CLASS * classes), MOST_HEAD_IMAGES))
 
-    def stored_head(self, data: bytes | None, width: int, outputs: int) -> Head:
-        return Head.from_bytes(data) if data else Head.untrained(np.zeros((1, width)), outputs)
+    def new_head(self, widths: Sequence[int], outputs: int, size: int) -> Any:
+        from kiteray.tasks.linear.head import LinearHead
 
-    def prediction_columns(self, outputs: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
-        """Turn a saved model's outputs into the columns that `predict` writes, as lists or Arrow arrays."""
-        return {"label": self.decode(outputs, names)}
+        return LinearHead(widths[0], outputs, self.loss)
+
+    @abstractmethod
+    def soft_labels(self, labels: np.ndarray, outputs: int) -> np.ndarray:
+        """Give encoded labels as the rows that a perfect model's `probabilities` or numbers would be."""
+
+    def taught_labels(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Turn a teacher's outputs into encoded labels, and into soft ones, which `loss` takes too."""
+        return outputs.astype(np.float32), outputs
 
     @abstractmethod
     def loss(self, outputs: Any, labels: Any) -> Any:
@@ -51,15 +58,15 @@ class LinearTask(Task):
         validation: np.ndarray,
         validation_labels: np.ndarray,
         joins_validation: bool = False,
-    ) -> Head:
+    ) -> FittedHead:
         """Fit a head to frozen features, at the penalty that does best on the validation rows.
 
         If it `joins_validation`, it is then fitted to those rows too.
         """
-        blank, penalties = Head.untrained(features, 0), [each / features.shape[1] for each in INVERSE_PENALTIES]
+        blank, penalties = FittedHead.untrained(features, 0), [each / features.shape[1] for each in INVERSE_PENALTIES]
         features, held_out = blank.standardise(features), blank.standardise(validation)
 
-        def head_of(weight: np.ndarray, bias: np.ndarray, factor: float) -> Head:
+        def head_of(weight: np.ndarray, bias: np.ndarray, factor: float) -> FittedHead:
             return blank._replace(
                 weight=factor * weight, bias=factor * bias - (0 if self.shift is None else self.shift)
             )

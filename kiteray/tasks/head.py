@@ -1,0 +1,108 @@
+"""The interface of a task's head as a torch module, which is all that training and prediction know of a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from kiteray.tasks.calibration import Scaling
+from kiteray.tasks.dense_labels import Size
+
+
+class Window(NamedTuple):
+    """The part of a network's input that a training image is cropped to, in pixels."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+    mirrored: bool = False
+
+
+class Augmenter(Protocol):
+    """One step's random changes to a batch of n × size × size × 3 bytes."""
+
+    def altered(self, pixels: Tensor) -> Tensor:
+        """Change pictures in any way that leaves their labels true."""
+
+    def cropped(self, pixels: Tensor) -> tuple[Tensor, list[Window]]:
+        """Change pictures only in ways that labels with places can follow, and say what is left of each."""
+
+
+class TaskHead(nn.Module, ABC):
+    """A head on a network's `inputs`, which are its pooled features alone or else several of its feature maps."""
+
+    output_names: tuple[str, ...] = ("logits",)
+    """Those of `finish`'s tensors."""
+    class_axis = 1
+    """The axis of `finish`'s last tensor that has an entry for each class."""
+    needs_sizes = False
+    """Whether its predictions are in the pixels of each picture."""
+    scaling = Scaling()
+    """What `finish` applies: a winner's calibration, or a regression's units."""
+
+    @abstractmethod
+    def read(self, inputs: Sequence[Tensor]) -> Tensor:
+        """Compute the outputs that are trained."""
+
+    @abstractmethod
+    def signature(self, inputs: Sequence[Tensor]) -> Tensor:
+        """Give a row for each image that depends on all of the network that is in use."""
+
+    @abstractmethod
+    def rate(self, is_new: bool) -> float:
+        """Give the peak learning rate, for a recipe that does or does not start with a new head."""
+
+    def renew(self, features: np.ndarray | None) -> None:
+        """Prepare for a recipe that wants a new head. Some images' `features` are given if those have changed."""
+
+    @abstractmethod
+    def training_batch(self, augmenter: Augmenter, pixels: Tensor, labels: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Augment a step's images, and give them with the answers that `loss` takes."""
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
+        """Give a batch's mean loss."""
+
+    def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
+        """Reduce each image's outputs to the row of numbers that its task measures."""
+        return outputs
+
+    @abstractmethod
+    def finish(self, outputs: Tensor) -> tuple[Tensor, ...]:
+        """Turn the outputs into those of a loaded or an exported model."""
+
+    def finished_rows(self, finished: Sequence[Tensor], labels: np.ndarray) -> Tensor:
+        """Do as `held_out_rows` does, for what a loaded or an exported model gives."""
+        return self.held_out_rows(finished[0], labels)
+
+    def exact(self, outputs: Tensor) -> tuple[Tensor, ...]:
+        """Do as `finish` does, with all the precision that the labels' units need."""
+        return self.finish(outputs)
+
+    @abstractmethod
+    def predictions(self, outputs: Tensor, sizes: Sequence[Size | None], names: Sequence[str], threshold: float) -> Any:
+        """Turn the outputs for pictures of these sizes into what the task's `prediction_columns` takes."""
+
+    def as_one_layer(self) -> tuple[Tensor, Tensor] | None:
+        """Give the weight and the bias of a linear layer that does what `read` and `finish` do, if there is one."""
+        return None
+
+    def output_note(self, threshold: float) -> str:
+        """Say how to read `finish`'s tensors, for whoever runs an export, unless they are plain logits."""
+        return ""
+
+
+def embedding_of(inputs: Sequence[Tensor]) -> Tensor:
+    """Join a head's inputs into one row for each image, with each feature map averaged over its places."""
+    return torch.cat([each.float().reshape(*each.shape[:2], -1).mean(dim=2) for each in inputs], dim=1)
+
+
+def untrained_head(task: Any, widths: Sequence[int], outputs: int, size: int) -> TaskHead:
+    """Make a task's head, with the same first weights every time and without a draw from the caller's generator."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return task.new_head(widths, outputs, size).eval()

@@ -1,0 +1,1 @@
+"""What the tasks share whose head is one linear layer on pooled features."""
