@@ -29,7 +29,7 @@ from kiteray.models.loaders.torchvision_models import options_for
 
 LEAST_PUBLISHED_GFLOPS = 0.2  # they have two decimals
 # timm keeps many lines of work in one module. These words of a checkpoint's name tell them apart.
-FAMILIES = "dinov2|dinov3|siglip|eva02|_pe_|aimv2|clip|efficientnetv2|mobilenetv4|convnextv2|resnext"
+FAMILIES = "dinov2|dinov3|siglip|eva02|^eva|_pe_|aimv2|clip|efficientnetv2|mobilenetv4|convnextv2|resnext"
 APACHE, MIT = "apache-2.0", "mit"
 # The usual checkpoints of the other libraries: timm's copy of each, its card's licence, and any other input size.
 COPIES = {

@@ -37,10 +37,18 @@ def models(
     elif not listed:
         print("No model is within the limits.")
     else:
-        headings = ["model", "params", "GFLOPs", "px", "licence", "weights"]
         problems = [f"{model.model}: {model.problem}" for model in listed if model.problem]
-        reasons = [f"{model.model}: {model.reason}." for model in listed if top and model.reason]
-        print(sections(table(headings, map(_cells, listed)), reasons, problems))
+        headings = ["model", "params", "GFLOPs", "px", "licence", "weights"]
+        print(sections(*(map(_with_reason, listed) if top else [table(headings, map(_cells, listed))]), problems))
+
+
+def _with_reason(model: "ListedModel") -> str:
+    """Give a name a line of its own, from which it can be copied."""
+    from kiteray.text import escape_controls, paragraph
+
+    _, parameters, gflops, size, _, weights = _cells(model)
+    costs = f"{parameters} parameters, {gflops} GFLOPs at {size} px, {model.licence or 'unknown licence'}, {weights}."
+    return "\n".join([escape_controls(model.model), *(paragraph(each, "  ") for each in (costs, model.reason) if each)])
 
 
 def _cells(model: "ListedModel") -> list[object]:

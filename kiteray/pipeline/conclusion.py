@@ -69,6 +69,7 @@ def conclude(search: Search, ranking: RankingData, found: TestOutcome, judges_ra
         is_refitted=is_refitted,
         reliability=found.reliability,
         learning_curve=found.curve,
+        findings=found.findings,
     )
 
 

@@ -49,15 +49,16 @@ async def without_easy_images(
     return holdout
 
 
-async def audit_in_a_line(
+async def quick_audit(
     engine: Engine, model: Shortlisted, info: ModelInfo, holdout: Holdout, parts: Sequence[Part]
-) -> str:
-    """Count what an audit would find among the images of these parts, whose features a head has needed."""
+) -> tuple[dict[str, int], str]:
+    """Count what an audit would find among these parts' images, whose features a head has needed, and word that."""
     assert holdout.summary
     found = await _on_features(engine, model, info, parts, _count_findings) if holdout.task.has_linear_head else {}
     found |= {"near-copy": holdout.near_copies, "unreadable": holdout.unreadable}
     seen = sum(map(len, parts))
-    return audit_hint(found, holdout.summary, seen if seen < len(holdout.training) + len(holdout.validation) else None)
+    is_partial = seen < len(holdout.training) + len(holdout.validation)
+    return found, audit_hint(found, holdout.summary, seen if is_partial else None)
 
 
 async def learning_curve_of(

@@ -1,7 +1,7 @@
 """Testing a search's winner, and adding to its file what the test has shown."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -40,6 +40,9 @@ class TestOutcome:
     reliability: Reliability | None
     notes: list[str]
     curve: LearningCurve | None = None
+    findings: dict[str, int] | None = None
+    places: dict[int, np.ndarray | None] = field(default_factory=dict)
+    """By their rows, the test images that a report shows, each with the winner's map of it once there is one."""
     is_refitted: bool = False
 
 

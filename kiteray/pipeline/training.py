@@ -13,8 +13,9 @@ from kiteray.execution.engine import Engine
 from kiteray.execution.stages import Stage, StageLoop
 from kiteray.models.info import ModelInfo
 from kiteray.pipeline.conclusion import conclude
-from kiteray.pipeline.data_checks import audit_in_a_line, learning_curve_of, without_easy_images
+from kiteray.pipeline.data_checks import learning_curve_of, quick_audit, without_easy_images
 from kiteray.pipeline.seen_images import marks_seen_by
+from kiteray.pipeline.shown_images import SHOWN_IMAGES, store_shown_images
 from kiteray.pipeline.teaching import Teaching, with_teacher
 from kiteray.pipeline.testing import Tested, TestOutcome, record_seen, save_refitted, test_winner
 from kiteray.report.verification import Verification
@@ -61,6 +62,7 @@ async def _train(engine: Engine, request: TrainRequest, loop: StageLoop, file: W
     settings, teaching = request.settings, request.teaching
     sources = with_teacher((each.source for each in request.ranked), teaching)
     holdout = replace(request.holdout, seen_before=marks_seen_by(sources))
+    ends = {"reading and scoring": loop.deadline.elapsed}
     loading = Stage[Shortlisted, ModelInfo]("Loading", lambda model, _: engine.info(model.source))
 
     async def prepare() -> None:
@@ -70,25 +72,37 @@ async def _train(engine: Engine, request: TrainRequest, loop: StageLoop, file: W
 
     if not await loop.deadline.allows(prepare()) or not loading.results:
         raise _nothing_trained(loop, settings)
+    ends["checking the split"] = loop.deadline.elapsed
     labelled, notes = holdout, list[str]()
     if teaching:
         holdout = await teaching.taught(engine, holdout, settings, loop, notes)
+        ends["the teacher"] = loop.deadline.elapsed
     file.about["max_size"] = request.ranking.settings.get("max_size")
     record_seen(file, holdout, holdout.parts[:2])
     search = Search(engine, loop, settings, holdout, loading.results, file)
     await search.run()
     if not search.leader:
         raise _nothing_trained(loop, settings)
+    ends |= {"searching": search.finish_started or loop.deadline.elapsed, "finishing": loop.deadline.elapsed}
     # The test images are first looked at here, when every choice has been made.
     loop.observer.progress("Testing", 0, 1)
     outcome = await test_winner(search, search.leader, notes)
+    if request.ranking.settings.get("thumbnails", True):
+        rows = holdout.task.worth_showing(outcome.tested[0].outputs, outcome.test.labels, SHOWN_IMAGES)
+        outcome.places = dict.fromkeys(rows)
     kept = CLOSING_SECONDS + REFIT_SHARE * settings.refit * max(0, settings.budget - search.started)
     await loop.deadline.allows(
         _test_others(search, labelled, outcome), kept + len(outcome.test) * holdout.task.judging_seconds
     )
+    ends["testing"] = loop.deadline.elapsed
     if settings.refit and (refitted := await search.refit()):
         await save_refitted(search, refitted, outcome)
-    return conclude(search, request.ranking, outcome, request.judges_ranking)
+        ends["refitting"] = loop.deadline.elapsed
+    verification = conclude(search, request.ranking, outcome, request.judges_ranking)
+    verification.spent = dict(zip(ends, np.diff([0, *ends.values()]).round(1).tolist(), strict=True))
+    geometry = (await search.runner.info(search.leader.snapshot.candidate)).preprocessing.geometry
+    store_shown_images(verification, outcome.test, outcome.places, geometry, settings.rendering)
+    return verification
 
 
 async def _test_others(search: Search, labelled: Holdout, outcome: TestOutcome) -> None:
@@ -107,7 +121,13 @@ async def _test_others(search: Search, labelled: Holdout, outcome: TestOutcome) 
             model, info = runner.models[winner.model], await runner.info(winner)
             parts = labelled.training.prefix(head.images), runner.validation
             outcome.curve = await learning_curve_of(search.engine, model, info, labelled, parts)
-            outcome.notes.append(await audit_in_a_line(search.engine, model, info, labelled, parts))
+            outcome.findings, line = await quick_audit(search.engine, model, info, labelled, parts)
+            outcome.notes.append(line)
+    if rows := list(outcome.places):
+        with suppress(ModelError):
+            outcome.places |= zip(
+                rows, await runner.places(tested[0].model, outcome.test.take(np.array(rows))), strict=True
+            )
     for rival in search.standings():
         if rival.candidate.model != winner.model and (outputs := await outputs_of(rival)) is not None:
             tested.append(Tested(Trained(rival, 0), outputs))

@@ -60,7 +60,7 @@ class Picker:
             if self._download(each) <= self._bytes / LEAST_PICKS
         ]
         cheapest = sorted(self.within, key=self._time)[:LEAST_PICKS]
-        self._waiting = most_promising_first(affordable or cheapest)
+        self._waiting = list(most_promising_first(affordable or cheapest))
         self.picked: dict[ModelSource, CatalogueEntry] = {}
         self.unavailable: dict[str, str] = {}
 
@@ -84,16 +84,17 @@ class Picker:
         )
 
     def _reserve(self) -> list[ModelSource]:
-        batch: list[ModelSource] = []
+        batch, passed = list[ModelSource](), []
         room = MOST_UNAVAILABLE + len(self.picked) - len(self.unavailable)
-        while self._seconds >= SECONDS_A_MODEL or not self.picked:
-            if (room > 0 and len(batch) >= room) or not (entry := next(self._waiting, None)):
-                break
+        for entry in self._waiting:
             fits = (self._time(entry) <= self._seconds or not self.picked) and self._download(entry) <= self._bytes
-            if fits and (room > 0 or not self._download(entry)):
+            if fits and (len(batch) < room if room > 0 else not self._download(entry)):
                 batch.append(source := from_catalogue(entry.model))
                 self.picked[source] = entry
                 self._seconds, self._bytes = self._seconds - self._time(entry), self._bytes - self._download(entry)
+            else:
+                passed.append(entry)
+        self._waiting = passed
         return batch
 
     async def _confirm(self, source: ModelSource) -> None:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from pathlib import PurePath
 from typing import NamedTuple
 
 from kiteray.report import leader_plots, mistakes, ranking_plots, ranking_text, snippets, training_plots
-from kiteray.report.next_steps import after_run
+from kiteray.report.next_steps import after_run, with_a_copy
+from kiteray.report.reliability_text import shown_acceptance
 from kiteray.report.search_text import layers_in_words
 from kiteray.report.templates import template
+from kiteray.report.trained_models import trained_rows
 from kiteray.results.diagnostics import Diagnostics, RunDiagnostics
 from kiteray.results.ranking import RankingData, Row
 from kiteray.results.target import Skipped
@@ -33,6 +36,11 @@ def ranking_page(ranking: RankingData, stored: RunDiagnostics | None, thumbnails
         run=ranking,
         trained=trained,
         steps=after_run(ranking),
+        trained_rows=trained_rows(ranking, rows),
+        colleagues_steps=with_a_copy(trained) if trained else [],
+        shown=stored.shown if stored and thumbnails and trained and stored.shown_for == trained.key else [],
+        acceptance=shown_acceptance(trained.reliability) if trained else [],
+        file_name=lambda path: PurePath(path).name,
         failed=ranking.failed + (trained.failed if trained else []),
         skipped=_skipped(ranking),
         rows=rows,

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable
+from pathlib import PurePath
 from typing import NamedTuple
 
 from kiteray.report.snippets import export_call, verify_call
@@ -44,6 +45,12 @@ def labelling(verification: VerificationData) -> list[Step]:
     output = TASKS[verification.task].usual_output
     command = f"kiteray predict {shlex.quote(verification.saved)} FOLDER --output {output}"
     return _using_the_file(verification, "To label new images", command)
+
+
+def with_a_copy(verification: VerificationData) -> list[Step]:
+    """Give the steps of someone who has nothing of the run but the winner's file, in the folder where they work."""
+    copy = verification.model_copy(update={"saved": PurePath(verification.saved).name})
+    return [*labelling(copy), *_using_the_file(copy, "To run it without kiteray", export_call(copy.saved))]
 
 
 def _using_the_file(verification: VerificationData, purpose: str, command: str) -> list[Step]:

@@ -1,6 +1,8 @@
 """Plots of all the models, each marked with its rank."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,7 +10,6 @@ from matplotlib.ticker import EngFormatter, Locator, LogLocator, NullFormatter
 
 from kiteray.report.figures import BLUE, GREY, ORANGE, PANEL, Plot, as_url, drawing
 from kiteray.results.ranking import Row
-from kiteray.scores.table import SCORES
 
 MOST_NUMBERED = 12
 COSTS = (
@@ -32,25 +33,34 @@ def with_speeds(rows: Sequence[Row]) -> list[Row]:
     return [row.model_copy(update={"images_per_second": speeds.get(row.model)}) for row in rows]
 
 
-def cost_plots(ranked: Sequence[Row], score: str) -> Iterator[Plot]:
-    """Draw a score against each cost. Rows that were scored on fewer images are shown, but make no Pareto front."""
+class CostPlot(NamedTuple):
+    """A plot of quality against one cost, and whether its Pareto front has enough points to be a line."""
+
+    plot: Plot
+    has_line: bool
+
+
+def cost_plots(ranked: Sequence[Row], score: str, sign: int, name: str) -> Iterator[CostPlot]:
+    """Draw a score, as `name`, against each cost. Rows that were scored on fewer images make no Pareto front."""
     for field, label, direction in COSTS:
         if not (rows := [row for row in ranked if getattr(row, field)]):
             continue
         costs, values = np.array([getattr(row, field) for row in rows]), _values(rows, score)
         is_raced = np.array([row.probe_size < ranked[0].probe_size for row in rows])
         finalists = np.flatnonzero(~is_raced)
-        front = finalists[pareto_front(direction * costs[finalists], SCORES[score].sign * values[finalists])]
+        front = finalists[pareto_front(direction * costs[finalists], sign * values[finalists])]
         with drawing(*PANEL) as figure:
             axes = figure.subplots()
             axes.plot(costs[front], values[front], color=BLUE, drawstyle="steps-post", linewidth=1)
-            axes.set(xscale="log", xlabel=label, ylabel=score, xlim=(costs.min() / 1.7, costs.max() * 1.7))
+            axes.set(
+                xscale="log", xlabel=label, ylabel=textwrap.fill(name, 24), xlim=(costs.min() / 1.7, costs.max() * 1.7)
+            )
             axes.xaxis.set_major_locator(_ticks(*axes.get_xlim()))
             axes.xaxis.set_major_formatter(EngFormatter(sep="") if costs.max() > 1e4 else "{x:g}")
             axes.xaxis.set_minor_formatter(NullFormatter())
             _mark(axes, rows, costs, values, front.tolist(), is_raced)
-            plot = Plot(as_url(figure), f"{score} against {label}")
-        yield plot
+            plot = Plot(as_url(figure), f"{name} against {label}")
+        yield CostPlot(plot, len(front) > 1)
 
 
 def alignment_plot(ranked: Sequence[Row]) -> Plot | None:

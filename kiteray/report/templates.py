@@ -1,5 +1,6 @@
 """The pages' templates, in which users' text stays text."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -9,6 +10,8 @@ from markupsafe import Markup
 
 from kiteray.results.values import ScoreValue
 from kiteray.text import chance, duration, escape_controls, millions
+
+LONGEST_WORD = 16
 
 
 @cache
@@ -25,6 +28,7 @@ def template(name: str) -> Template:
         lstrip_blocks=True,
     )
     environment.filters |= {
+        "breakable": _breakable,
         "chance": chance,
         "count": "{:,}".format,
         "duration": duration,
@@ -34,6 +38,13 @@ def template(name: str) -> Template:
         "span": _span,
     }
     return environment.get_template(name)
+
+
+def _breakable(name: Any) -> Markup:
+    """Let a name wrap after its punctuation. A word is broken only if it is too long for any cell."""
+    text = re.sub(rf"[._/:@#]+|[^\s._/:@#]{{{LONGEST_WORD}}}", "\\g<0>\0", escape_controls(str(name)))
+    parts = re.sub(r"\0(?=\s|$)", "", text).split("\0")
+    return Markup("<wbr>").join(filter(None, parts))
 
 
 def _span(scores: Iterable[ScoreValue]) -> tuple[float, float]:

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from kiteray.report.figures import BLUE, COLOURS, GREY, PANEL, SHAPES, Mark, Plot, as_url, drawing, shortened
+from kiteray.results.reliability import Acceptance
 from kiteray.results.verification import TrialResult, VerificationData
 from kiteray.tasks import METRICS
 
@@ -60,3 +61,16 @@ def prediction_plot(name: str, true: Sequence[float], predicted: Sequence[float]
         axes.set(xlabel=f"true {shortened(name, 28)}", ylabel="predicted")
         axes.xaxis.set_major_locator(MaxNLocator(4))
         return Plot(as_url(figure), f"The predicted against the true {name} of the test images")
+
+
+def acceptance_plot(acceptance: Sequence[Acceptance]) -> Plot:
+    """Draw precision against the share of answers that are accepted, with the band down to what can be promised."""
+    shares, precisions, lows = zip(*((each.share, each.precision, each.low) for each in acceptance), strict=True)
+    with drawing(*PANEL) as figure:
+        axes = figure.subplots()
+        axes.plot(shares, precisions, color=BLUE, marker="o", ms=3)
+        axes.fill_between(shares, lows, precisions, color=BLUE, alpha=0.15, linewidth=0)
+        axes.set(xlabel="answers accepted", ylabel="precision", xlim=(0, 1.02))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(PercentFormatter(1, decimals=0))
+        return Plot(as_url(figure), "Precision against the share of answers that are accepted")

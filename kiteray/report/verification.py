@@ -38,6 +38,7 @@ class Verification(VerificationData):
         reliability: The winner's calibration, its `threshold` for tags or boxes, and its `acceptance`: the `precision`
             on the test images against the `share` of answers that have at least some `confidence`.
         learning_curve: The `errors` of a linear head on the winner's frozen features, for several numbers of `images`.
+        findings, spent: How many images of each issue an audit would list, and the seconds of each phase of the run.
         format, run_id, settings, versions: The document's version, the run, and what repeats this verification.
     """
 

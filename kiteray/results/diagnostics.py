@@ -51,6 +51,16 @@ class DrawnLabel(BaseModel):
     """The colour of each class that is drawn."""
 
 
+class ShownImage(BaseModel):
+    """A test image twice: as it is labelled, and with what the winner made of it."""
+
+    row: int
+    """Its place among the verification's `predictions`."""
+    plain: DrawnLabel
+    answered: DrawnLabel | None = None
+    """With the predicted mask or boxes, or else a heat map. None if there was no time for that."""
+
+
 class RunDiagnostics(BaseModel):
     """The diagnostics of a run's leaders, with the names and thumbnails that they refer to."""
 
@@ -64,6 +74,9 @@ class RunDiagnostics(BaseModel):
     paths: dict[int, str] = {}
     """The file names of the confusions' examples, by row of the sample."""
     labels: list[DrawnLabel] = []
+    shown: list[ShownImage] = []
+    shown_for: str | None = None
+    """The `key` of the verification whose test images those are."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from kiteray.keys import key_of
 from kiteray.results.reliability import LearningCurve, Reliability
 from kiteray.results.target import TargetSummary
 from kiteray.results.values import LeftOut, ScoreValue, TradeOff, cut_name
@@ -158,6 +159,15 @@ class VerificationData(BaseModel):
     """Whether the saved file went on to train on the test images, so that the figures are of the model before that."""
     reliability: Reliability | None = None
     learning_curve: LearningCurve | None = None
+    findings: dict[str, int] | None = None
+    """How many images of each issue an audit would list, among those whose features the winner's head needed."""
+    spent: dict[str, float] = {}
+    """The seconds of each phase of the run, in their order."""
+
+    @property
+    def key(self) -> str:
+        """A digest of the winner's test results, which stays the same wherever its file is moved."""
+        return key_of([each.model_dump() for each in (self.results[0], *self.predictions)])
 
     @property
     def best(self) -> str:

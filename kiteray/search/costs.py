@@ -12,6 +12,7 @@ BACKWARD_PASSES, OPTIMISER_SECONDS_A_PARAMETER, LEAST_GPU_STEP_SECONDS = 2.3, 1.
 FIT_OPERATIONS_A_SECOND = 2e10
 LEAST_HEAD_STEP_SECONDS = 0.02
 SAFETY = 1.25
+SHOWN_PASSES = 100  # for the heat maps of a report
 CLOSING_SECONDS = 3  # for the result's intervals, and for stopping the workers
 
 
@@ -82,7 +83,8 @@ class Costs:
     def closing(self, candidate: Candidate) -> float:
         """The time to keep once the winner is saved: for its test, for some others' and for the result."""
         judging = self.test_images * self.task.judging_seconds
-        others = min(self.spare_seconds, len(self.models) * (self.test(candidate) + judging))
+        shown = self.loading(candidate) + SHOWN_PASSES * self.forward(candidate)
+        others = min(self.spare_seconds, shown + len(self.models) * (self.test(candidate) + judging))
         references = self.reference_images * self.forward(candidate)
         return SAFETY * (self.test(candidate) + judging) + references + others + CLOSING_SECONDS
 

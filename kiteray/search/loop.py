@@ -60,6 +60,7 @@ class Search:
         self._choosing = asyncio.Lock()
         self.leader: Trained | None = None
         self.ended: Ending = "budget"
+        self.finish_started: float | None = None
 
     async def run(self) -> None:
         """Search until the time is up or nothing more is to be gained, and finish the leader."""
@@ -183,6 +184,7 @@ class Search:
 
     async def _finish(self, work: Work, follows_the_clock: bool) -> None:
         candidate, start = work.candidate, self.history.snapshots[work.candidate][-1]
+        self.finish_started = self.loop.deadline.elapsed
         self.loop.observer.plan("Finish", self.in_words(candidate))
         seconds = self._until(self.loop.deadline.elapsed + self._policy().training_seconds(candidate))
         images = work.images

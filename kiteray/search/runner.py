@@ -24,7 +24,7 @@ from kiteray.store.checkpoints import MissingCheckpoint
 from kiteray.tasks.base import HeadState
 from kiteray.tasks.calibration import Scaling
 from kiteray.tasks.linear.fitted import FittedHead
-from kiteray.training.calls import NO_PIXELS, Answer, Examine, FitHead, MakeWinnerFile, Train, TrainerCall
+from kiteray.training.calls import NO_PIXELS, Answer, Examine, FitHead, MakeWinnerFile, MapPlaces, Train, TrainerCall
 from kiteray.training.recipes import REVISION
 from kiteray.training.schedules import Examined, Schedule, Segment, Stretch, TrainState, batch_rows
 
@@ -154,6 +154,13 @@ class Runner:
             return await self._examine(candidate, await self._state(candidate, snapshot), part)
         state = replace(await self._state(candidate), checkpoint=trained.model_file, halvings=snapshot.halvings)
         return await self._examine(candidate, state, part, None if trained.model_file else snapshot.checkpoint)
+
+    async def places(self, winner: Trained, part: Part) -> list[np.ndarray | None]:
+        """Give a report's map of each of a few images, by a model that has its file."""
+        candidate = winner.snapshot.candidate
+        state = replace(await self._state(candidate), checkpoint=winner.model_file, halvings=winner.snapshot.halvings)
+        pixels, [images] = await self._pixels.images(state.info.preprocessing.geometry, part)
+        return await self._call(candidate, state, MapPlaces(images), pixels)
 
     def decided(self, outputs: np.ndarray, snapshot: Snapshot) -> np.ndarray:
         """Move the threshold that validation has chosen for a model to where the task's metrics expect it."""

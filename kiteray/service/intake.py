@@ -9,12 +9,14 @@ from pydantic import BaseModel, ValidationError
 
 from kiteray.data.formats.dispatch import TARGET_SUFFIXES
 from kiteray.data.sources.folders import is_clutter
+from kiteray.data.splits.holding_out import require_enough_to_hold_out
 from kiteray.data.target import Target
 from kiteray.errors import InputError, did_you_mean
 from kiteray.models.catalogue.names import PREFIXES
 from kiteray.models.catalogue.zoos import ZOOS
 from kiteray.service import workload
 from kiteray.service.config import ServiceConfig
+from kiteray.service.results import public_message
 from kiteray.service.schemas import (
     SELECT_SETTINGS,
     InspectionRequest,
@@ -119,9 +121,9 @@ def _named_target(asked: NamedTarget, config: ServiceConfig, uploads: KeptUpload
 
 
 def _require_within_limit(job: JobRecord, config: ServiceConfig) -> None:
-    """Refuse a job that is too much work. Its target is listed only if its settings leave that in doubt."""
+    """Refuse a job that is too much work, or too small to train on. A ranking's target is listed only if need be."""
     settings, models = settings_of(job.request, config), len(job.request["models"])
-    if workload.passes(settings, models) <= config.max_work:
+    if not settings.training and workload.passes(settings, models) <= config.max_work:
         return
     try:
         target = Target(target_of(job, config), settings)
@@ -130,8 +132,10 @@ def _require_within_limit(job: JobRecord, config: ServiceConfig) -> None:
         return  # its run fails with the reason, as that of any unusable target does
     try:
         workload.require_within(config.max_work, settings, models, target)
+        if settings.training:
+            require_enough_to_hold_out(target, settings.seed)
     except InputError as error:
-        raise Refusal(422, None, str(error)) from None
+        raise Refusal(422, None, public_message(error, config)) from None
 
 
 def _parsed(kind: type[Body], text: str | bytes, whole: str) -> Body:

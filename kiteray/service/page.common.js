@@ -1,5 +1,7 @@
 // What the page's parts share: making elements, asking the service, and showing what went wrong.
 // Names come from users, so they enter the page only as text nodes and properties, never as markup.
+import { plain } from "./page.words.js";
+
 export const WRONG_TOKEN = "That is not this service's token.";
 export const $ = (selector) => document.querySelector(selector);
 
@@ -40,7 +42,7 @@ export const because = (what) => (error) => {
   throw error;
 };
 
-export const sentence = (text) => text.replace(/[^.?!]$/, "$&.");
+export const sentence = (text) => plain(text).replace(/[^.?!]$/, "$&.");
 
 function credentials() {
   const token = sessionStorage.getItem("token");

@@ -1,6 +1,7 @@
 // The form: choosing images, showing how they were read, and sending a run.
 import { $, Problem, Silence, action, ask, because, element, sentence, upload } from "./page.common.js";
 import { refresh, showNewest } from "./page.runs.js";
+import { plain } from "./page.words.js";
 
 const SOURCES = { folders: "the folders' names", names: "the files' names" };
 const MOST_CLASSES_SHOWN = 8;
@@ -46,7 +47,9 @@ async function take(source) {
   [how, reading] = [{}, undefined];
   $("#reading").hidden = $("#sending").hidden = true;
   $("#task").value = $("#sent").textContent = "";
-  $(source.file ? "#target" : "#file").value = "";
+  $("#file").value = ""; // or choosing a file of the same name again would be no change
+  $("#chosen").textContent = source.file?.name ?? "";
+  if (source.file) $("#target").value = "";
   if (images) await inspect();
 }
 
@@ -114,8 +117,8 @@ function showReading({ target, headline, problem, choices, sheets, splits, metri
   $("#read").className = problem ? "bad" : "";
   const remarks = target ? [...target.left_out.map((what) => `Left out: ${what}.`), ...target.notes] : [];
   $("#remarks").replaceChildren(
-    ...(target?.warnings ?? []).map((text) => element("li", { className: "bad" }, text)),
-    ...remarks.map((text) => element("li", {}, text)),
+    ...(target?.warnings ?? []).map((text) => element("li", { className: "bad" }, plain(text))),
+    ...remarks.map((text) => element("li", {}, plain(text))),
   );
   const choice = ({ description, settings }) =>
     element("button", { type: "button", onclick: action(() => readAs({ ...how, ...settings })) }, description);
@@ -150,15 +153,21 @@ function settingsFor(command) {
   const models = [...document.querySelectorAll("#models :checked")].map((box) => box.value);
   if (!images) throw new Problem("Drop a zip or choose a data set first.");
   if (!models.length) throw new Problem("Choose at least one model.");
-  const number = (selector, unit) => ($(selector).value ? $(selector).value * unit : undefined);
+  const number = (selector, unit, name) => {
+    const field = $(selector);
+    if (field.checkValidity()) return field.value ? field.value * unit : undefined;
+    field.focus();
+    throw new Problem(`No run was sent. Check “${name}”: ${field.validationMessage}`);
+  };
   return {
     command,
     models,
     ...how,
-    ...(command === "select" ? { budget: number("#budget", 60) } : { race: $("#race").checked }),
+    ...(command === "select" ? { budget: number("#budget", 60, "minutes") } : { race: $("#race").checked }),
     metric: $("#metric").value || undefined,
-    max_latency: number("#latency", 1),
-    max_params: number("#parameters", 1e6),
+    max_latency: number("#latency", 1, "Most ms an image"),
+    max_params: number("#parameters", 1e6, "Most parameters"),
+    max_size: number("#size", 1e6, "Largest export"),
     licence: $("#licence").value || undefined,
     thumbnails: $("#thumbnails").checked,
   };
@@ -168,7 +177,8 @@ async function start(command) {
   const [own, settings] = [images, settingsFor(command)];
   const found = await (reading ?? inspect()).catch(because("No run was sent."));
   if (own !== images || !found) throw new Problem("No run was sent, since the images were changed.");
-  if (found.problem) throw new Problem("No run was sent. Say under Images how the labels are to be read.");
+  if (found.choices.length) throw new Problem("No run was sent. Say under Images how the labels are to be read.");
+  if (found.problem) throw new Problem(`No run was sent: ${sentence(found.problem)}`);
   const asked = JSON.stringify(settings);
   if (lastRun?.own === own && lastRun.asked === asked) {
     const { status } = await ask(`runs/${lastRun.id}`).catch(because("No run was sent."));
@@ -196,6 +206,10 @@ $("#request").onsubmit = action(async ({ submitter }) => {
     submitter.textContent = label;
   }
 });
+// A run takes minutes of a shared machine, so only its button starts one.
+$("#request").onkeydown = (event) => {
+  if (event.key === "Enter" && event.target.matches("input:not([type=file]), select")) event.preventDefault();
+};
 $("#target").onchange = action(() => take({ target: $("#target").value }));
 $("#file").onchange = action(() => take({ file: $("#file").files[0] }));
 $("#labels").onchange = action(() => {
@@ -206,9 +220,10 @@ $("#column").onchange = action(() => readAs({ ...how, label_column: JSON.parse($
 $("#split").onchange = action(() => readAs({ ...how, split: $("#split").value || undefined }));
 $("#task").onchange = action(() => readAs({ ...how, task: $("#task").value || undefined }));
 window.onpagehide = giveUpImages;
+// A page that the browser has kept for Back no longer has its upload.
+window.onpageshow = ({ persisted }) => persisted && images?.file && take({});
 document.ondragover = (event) => event.preventDefault();
 document.ondrop = action(({ dataTransfer: { files } }) => {
   if (files.length !== 1 || $("main").hidden) throw new Problem("Drop one zip or tar archive.");
-  $("#file").files = files;
   return take({ file: files[0] });
 });

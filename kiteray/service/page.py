@@ -8,7 +8,7 @@ POLICY = (
     "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; "
     "frame-ancestors 'none'"
 )
-PARTS = ("css", "js", "common.js", "form.js", "runs.js")
+PARTS = ("css", "js", "common.js", "form.js", "runs.js", "trying.js", "words.js")
 
 router = APIRouter(include_in_schema=False)
 

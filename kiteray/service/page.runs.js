@@ -1,14 +1,18 @@
 // The list of runs, and the run that the address names.
 import { $, Silence, action, ask, because, element, sentence } from "./page.common.js";
+import { offerTrying } from "./page.trying.js";
+import { plain, settingsInWords } from "./page.words.js";
 
 const PAGE_ROWS = 10;
 const PATIENCE_MILLISECONDS = 20000;
+const REPORT_MILLISECONDS = 120000;
 
 const pages = []; // the `before` of each page that was turned to
 let rows = new Map();
 let older, shown, report;
 let isPointedAt = false;
 let refreshes = 0;
+let loads = 0;
 
 const isOpen = ({ status }) => status === "queued" || status === "running";
 const namedRun = () => location.hash.match(/^#run=([\w-]+)$/)?.[1];
@@ -24,7 +28,7 @@ function state({ status, progress, outcome }) {
 
 function result({ outcome, progress, error }) {
   if (outcome) return `${outcome.is_trained ? "Winner" : "First"}: ${outcome.best}`;
-  return progress?.leader ? `Leader: ${progress.leader}` : (error?.split("\n")[0] ?? "");
+  return progress?.leader ? `Leader: ${progress.leader}` : plain(error?.split("\n")[0] ?? "");
 }
 
 async function cancel({ run_id: id, target }) {
@@ -38,7 +42,11 @@ async function cancel({ run_id: id, target }) {
 function newRow(run) {
   const started = new Date(run.created).toLocaleString([], { dateStyle: "short", timeStyle: "short" });
   const link = element("a", { href: `#run=${run.run_id}`, title: "Open this run" }, run.run_id);
-  link.onclick = () => $("#run").scrollIntoView();
+  const settings = settingsInWords(run.settings);
+  // The address does not change if it names this run already, as it does after a load that failed.
+  link.onclick = (event) => {
+    if (namedRun() === run.run_id) action(openRun)(event);
+  };
   return element(
     "li",
     {},
@@ -46,6 +54,7 @@ function newRow(run) {
     element("span", { className: "state" }),
     element("span", { className: "outcome" }),
     element("span", { className: "id" }, link, ` ${started}`),
+    element("span", { className: "settings", title: settings }, settings),
     element("button", { type: "button", onclick: action(() => cancel(run)) }, "Cancel"),
   );
 }
@@ -86,24 +95,47 @@ export function showNewest() {
 async function showRun() {
   const id = namedRun();
   const run = id && (await read(`runs/${id}`));
-  const page = run?.result && (await ask(`runs/${id}/report`, { form: "text" }));
   if (id !== namedRun()) return;
-  [shown, report] = [run, page];
+  shown = run;
   $("#run").hidden = !run;
   if (!run) return;
   const trained = run.result?.verification;
   const failed = [...(run.result?.failed ?? []), ...(trained?.failed ?? [])];
   $("#run h2").textContent = `Run ${id}: ${run.command} ${run.target}`;
   if ($("#link").value !== location.href) $("#link").value = location.href;
-  const words = run.error ? sentence(run.error) : (trained?.verdict ?? result(run));
+  const words = run.error ? sentence(run.error) : plain(trained?.verdict ?? result(run));
   $("#state").replaceChildren(...state(run), words && `\n${words}`);
   $("#details").replaceChildren(
-    ...failed.map(({ model, reason }) => element("li", { className: "bad" }, `${model} failed: ${reason}`)),
-    ...run.plan.map((line) => element("li", {}, line)),
+    ...failed.map(({ model, reason }) => element("li", { className: "bad" }, `${model} failed: ${plain(reason)}`)),
+    ...run.plan.map((line) => element("li", {}, plain(line))),
+    element("li", {}, `Settings: ${settingsInWords(run.settings) || "the defaults"}`),
   );
   $("#winner").hidden = !trained;
-  $("#downloads").hidden = $("iframe").hidden = !page;
-  if (page) $("iframe").srcdoc = page;
+  $("#downloads").hidden = !run.result;
+  offerTrying(trained && id);
+  loadReport(); // no poll waits for it
+}
+
+async function loadReport() {
+  const turn = ++loads;
+  const say = (words, hasFailed = false) => {
+    $("#loading").hidden = !words;
+    $("#loading span").textContent = words;
+    $("#loading button").hidden = !hasFailed;
+  };
+  $("#save").disabled = $("iframe").hidden = true;
+  say(shown.result ? "Loading the report…" : "");
+  if (!shown.result) return;
+  try {
+    const options = { form: "text", signal: AbortSignal.timeout(REPORT_MILLISECONDS) };
+    const page = await ask(`runs/${shown.run_id}/report`, options);
+    if (turn !== loads) return;
+    $("iframe").srcdoc = report = page;
+    $("#save").disabled = $("iframe").hidden = false;
+    say("");
+  } catch (error) {
+    if (turn === loads) say(`The report was not loaded. ${error.message}`, true);
+  }
 }
 
 export async function openRun() {
@@ -130,6 +162,7 @@ $("#winner").onclick = action(async ({ target: button }) => {
     Object.assign(button, { disabled: false, textContent: label });
   }
 });
+$("#loading button").onclick = loadReport;
 $("#save").onclick = action(() => save(report, `kiteray-${shown.run_id}.html`));
 $("#older").onclick = action(() => {
   if (older && older !== pages.at(-1)) pages.push(older);

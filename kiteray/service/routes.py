@@ -138,7 +138,9 @@ def version_one(config: ServiceConfig, token_digest: str | None, runner: JobRunn
             pace, leader = observer.pace, observer.leader
             stage = pace.stage or "Starting"
             progress = Progress(stage=stage, fraction=pace.share, seconds_left=pace.seconds_left, leader=leader)
-        return RunEntry(**fields, command=job.request.get("command", "rank"), progress=progress, outcome=outcome)
+        settings = {name: value for name, value in job.request.items() if name != "command"}
+        command = job.request.get("command", "rank")
+        return RunEntry(**fields, command=command, settings=settings, progress=progress, outcome=outcome)
 
     @router.post(
         "/runs",

@@ -149,6 +149,7 @@ class RunEntry(BaseModel):
     created: str
     target: str
     command: Command
+    settings: dict[str, Any] = Field(description="Those that its request gave, with its models.")
     status: Status
     progress: Progress | None
     outcome: RunFindings | None

@@ -249,6 +249,15 @@ class Task(ABC):
         """List the predictions that can each be accepted or passed to a person, where they have a confidence."""
         return None
 
+    @abstractmethod
+    def badness(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Say how wrong each held-out image's prediction is. It is 0 for one that is right."""
+
+    def worth_showing(self, outputs: np.ndarray, labels: np.ndarray, count: int) -> list[int]:
+        """Choose the held-out images that a report shows, the worst first."""
+        badness = self.badness(outputs, labels)
+        return [row for row in np.argsort(-badness, kind="stable")[:count].tolist() if badness[row] > 0]
+
     def label_to_json(self, label: Any) -> Any:
         return label
 

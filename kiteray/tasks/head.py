@@ -1,7 +1,7 @@
 """The interface of a task's head as a torch module, which is all that training and prediction know of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -86,6 +86,10 @@ class TaskHead(nn.Module, ABC):
     @abstractmethod
     def predictions(self, outputs: Tensor, sizes: Sequence[Size | None], names: Sequence[str], threshold: float) -> Any:
         """Turn the outputs for pictures of these sizes into what the task's `prediction_columns` takes."""
+
+    def places(self, run: Callable[[Tensor], Tensor], pixels: Tensor) -> np.ndarray | None:
+        """Give a map of one picture for a report, unless its held-out row says all. `run` takes a batch of bytes."""
+        return None
 
     def as_one_layer(self) -> tuple[Tensor, Tensor] | None:
         """Give the weight and the bias of a linear layer that does what `read` and `finish` do, if there is one."""

@@ -53,6 +53,14 @@ class Examine(TrainerCall[Examined]):
 
 
 @dataclass(frozen=True, eq=False)
+class MapPlaces(TrainerCall[list[np.ndarray | None]]):
+    images: Images
+
+    def __call__(self, trainer: "Trainer", pixels: Pixels) -> list[np.ndarray | None]:
+        return trainer.places(pixels, self.images)
+
+
+@dataclass(frozen=True, eq=False)
 class MakeWinnerFile(TrainerCall[bytes]):
     about: dict[str, Any]
 

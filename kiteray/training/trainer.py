@@ -112,6 +112,17 @@ class Trainer:
         return self._examine(pixels, images)
 
     @torch.no_grad()
+    def places(self, pixels: Pixels, images: Images) -> list[np.ndarray | None]:
+        """Give each image's map for a report: a heat map, or a predicted mask."""
+        self._move_to_device()
+
+        def run(batch: Tensor) -> Tensor:
+            return torch.cat([self._forward(self._model, each) for each in batch.split(self._batching(None)[1])])
+
+        pictures = torch.from_numpy(pixels[images.rows])
+        return self._within_memory(lambda: [self._model.head.places(run, each) for each in pictures])
+
+    @torch.no_grad()
     def export(self, about: dict[str, Any]) -> bytes:
         """Serialise the model as a winner's file that is still to be sealed."""
         model = self._model.cpu()

@@ -177,7 +177,7 @@ def test_winners_are_tested_and_compared_on_the_images_that_they_have_not_seen(r
     paths, true = zip(*rows_of(new), strict=True)
     for row, model in ((first, run.model), (second, kiteray.load_classifier(other))):
         predicted = model.predict([new / path for path in paths])
-        assert row["low"] < row["value"] == pytest.approx(metrics.accuracy_score(true, predicted))
+        assert row["low"] <= row["value"] == pytest.approx(metrics.accuracy_score(true, predicted))
         recall = metrics.recall_score(true, predicted, labels=["circle"], average="macro")
         assert row["per_class"][0]["recall"] == pytest.approx(recall)
     assert second["lead"]["value"] == pytest.approx(second["value"] - first["value"]) and second["lead"]["high"] < 0

@@ -182,7 +182,9 @@ def test_a_runs_winner_answers_predictions_alone_and_in_batches(server, tmp_path
     together = server.client.post(url, files=[*files, ("file", ("notes.png", b"text"))]).json()
     for found in (alone, together["predictions"]):
         assert [row["label"] for row in found] == [row["label"] for row in expected]
-        assert [row["probability"] for row in found] == pytest.approx([row["probability"] for row in expected], abs=1e-3)
+        assert [row["probability"] for row in found] == pytest.approx(
+            [row["probability"] for row in expected], abs=1e-3
+        )
     assert together["predictions"][0]["path"] == images[0].name and together["skipped"][0]["path"] == "notes.png"
     for reply, status, field in (
         (server.client.post(url, b"text"), 422, "file"),

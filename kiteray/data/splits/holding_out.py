@@ -41,14 +41,7 @@ def draw_holdout(
     keep: Keep = in_memory,
 ) -> Holdout:
     """Split a target, by its own splits where it has them. A test split that is set aside avoids the `sampled`."""
-    usable = target.usable()
-    own = {name: _own_split(target, split, usable) for name, split in ((VALIDATION, "val"), (TEST, "test"))}
-    parts = Parts(target.task, seed, {TRAINING: usable, **own}, {name for name in own if not own[name]}, sampled)
-    parts.barred = target.seen
-    if target.seen:
-        parts.drop_seen(WAS_LEARNT, target.seen)
-    parts.drop_seen(SHARES_A_GROUP)
-    parts.draw()
+    usable, parts = target.usable(), _split_by_names(target, sampled, seed)
     kept_for_test = set(parts.entries[TEST])
 
     # The parts were drawn by names alone, so that only the images in use are read. Their content may move some.
@@ -69,11 +62,7 @@ def draw_holdout(
     labels = [entry.label for entry in parts.entries[TRAINING]]
     encoding = target.task.encoding(labels, target.listing.label_columns) if len(set(labels)) > 1 else None
     if not (encoding and (built := _build(parts, encoding, digests, ImageFiles(files)))):
-        new = " that the earlier winner was not trained on," * bool(target.seen)
-        raise InputError(
-            f"{target.source} has too few different images or groups{new} to hold {LEAST_HELD_OUT} images out for "
-            f"validation and {LEAST_HELD_OUT} more for a test. {' '.join([*target.group_notes, *parts.notes])}".strip()
-        )
+        raise _too_few(target, parts)
     if seen := sum(entry in sampled for entry in parts.entries[TEST]):
         notes.append(
             f"{seen:,} of the {len(built[2]):,} test images were in the ranking's sample, so they had a say in the "
@@ -89,6 +78,33 @@ def draw_holdout(
         near_copies=int(np.count_nonzero(found.copies.agreement)),
         unreadable=len(target.unreadable()),
         unused=unused,
+    )
+
+
+def require_enough_to_hold_out(target: Target, seed: int) -> None:
+    """Refuse a target whose names alone show that it is too small to train on. No image is read."""
+    parts = _split_by_names(target, (), seed)
+    if min(len(parts.entries[VALIDATION]), len(parts.entries[TEST])) < LEAST_HELD_OUT:
+        raise _too_few(target, parts)
+
+
+def _split_by_names(target: Target, sampled: Collection[Entry], seed: int) -> Parts:
+    usable = target.usable()
+    own = {name: _own_split(target, split, usable) for name, split in ((VALIDATION, "val"), (TEST, "test"))}
+    drawn = {name for name in own if not own[name]}
+    parts = Parts(target.task, seed, {TRAINING: usable, **own}, drawn, sampled, barred=target.seen)
+    if target.seen:
+        parts.drop_seen(WAS_LEARNT, target.seen)
+    parts.drop_seen(SHARES_A_GROUP)
+    parts.draw()
+    return parts
+
+
+def _too_few(target: Target, parts: Parts) -> InputError:
+    new = " that the earlier winner was not trained on," * bool(target.seen)
+    return InputError(
+        f"{target.source} has too few different images or groups{new} to hold {LEAST_HELD_OUT} images out for "
+        f"validation and {LEAST_HELD_OUT} more for a test. {' '.join([*target.group_notes, *parts.notes])}".strip()
     )
 
 

@@ -100,6 +100,9 @@ class Classification(LinearTask):
     def answers(self, outputs: np.ndarray, labels: np.ndarray, threshold: float = THRESHOLD) -> Answers:
         return Answers(np.array(self.confidence(outputs)), outputs.argmax(axis=1) == labels, np.arange(len(labels)))
 
+    def badness(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return (outputs.argmax(axis=1) != labels) * np.array(self.confidence(outputs))
+
     def soft_labels(self, labels: np.ndarray, outputs: int) -> np.ndarray:
         return labels[:, None] == np.arange(outputs)
 

@@ -93,6 +93,12 @@ class DenseTask(Task):
     def label_from_json(self, saved: Any, encoding: Encoding) -> Label:
         return label_from_json(saved, tuple(encoding.names))
 
+    def worth_showing(self, outputs: np.ndarray, labels: np.ndarray, count: int) -> list[int]:
+        """Few predictions are perfect, so the worst are followed by some from all along the rest."""
+        worst, rest = np.split(np.argsort(-self.badness(outputs, labels), kind="stable"), [count // 2])
+        spread = (each[len(each) // 2] for each in np.array_split(rest, count - count // 2) if len(each))
+        return list(map(int, [*worst, *spread]))
+
     def predicted(self, predictions: Any, names: Sequence[str], threshold: float) -> list[Any]:
         return list(predictions)
 

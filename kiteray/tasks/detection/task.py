@@ -65,6 +65,12 @@ class Detection(DenseTask):
         values = evaluation_of(outputs, labels).by_class
         return np.bincount(np.hstack([np.unique(each.numbers) for each in labels]), minlength=len(values)), values
 
+    def badness(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Give one less each picture's F1."""
+        found, true = self.answers(outputs, labels), np.array([len(label.numbers) for label in labels])
+        predicted, right = (np.bincount(found.rows, weights, len(labels)) for weights in (None, found.is_right))
+        return (true + predicted - 2 * right) / np.maximum(true + predicted, 1)
+
     def calibration(self, outputs: np.ndarray, labels: np.ndarray) -> Scaling:
         found = evaluation_of(outputs, labels).answers(0)
         return fit_platt(logit(found.confidence), found.is_right)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import product
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from kiteray.tasks.linear.fitted import FittedHead
 
 # The features have unit variance, so these are divided by the root of their number.
 FITTED_HEAD_RATE, NEW_HEAD_RATE = 0.02, 0.05
+COVERS, COVERED_SHARE = 4, 0.34  # along each side, for a heat map
 
 
 class LinearHead(nn.Linear, TaskHead):
@@ -60,6 +62,15 @@ class LinearHead(nn.Linear, TaskHead):
         self, outputs: Tensor, sizes: Sequence[Size | None], names: Sequence[str], threshold: float
     ) -> np.ndarray:
         return self.exact(outputs)[0].numpy()
+
+    def places(self, run: Callable[[Tensor], Tensor], pixels: Tensor) -> np.ndarray:
+        """Cover each part of the picture in turn, and give how far that moves the outputs. It suits any network."""
+        side, covered = pixels.shape[0], pixels.repeat(1 + COVERS**2, 1, 1, 1)
+        starts = np.linspace(0, side - (width := round(COVERED_SHARE * side)), COVERS).astype(int).tolist()
+        for image, (top, left) in zip(covered[1:], product(starts, starts), strict=True):
+            image[top : top + width, left : left + width] = pixels.float().mean(dim=(0, 1)).byte()
+        outputs = run(covered)
+        return (outputs[1:] - outputs[0]).norm(dim=1).reshape(COVERS, COVERS).cpu().numpy()
 
     @torch.no_grad()
     def as_one_layer(self) -> tuple[Tensor, Tensor]:

@@ -102,6 +102,9 @@ class MultiLabel(LinearTask):
         is_right = ((outputs > logit(threshold)) == (labels > 0)) | np.isnan(labels)
         return Answers(_chance_of_all(outputs, threshold), is_right.all(axis=1), np.arange(len(labels)))
 
+    def badness(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return (((outputs > 0) != (labels > 0)) & ~np.isnan(labels)).sum(axis=1)
+
     def soft_labels(self, labels: np.ndarray, outputs: int) -> np.ndarray:
         return labels
 

@@ -61,6 +61,9 @@ class Regression(LinearTask):
         headings = [f"label_{name}" for name in names] if len(names) > 1 else ["label"]
         return {"path": paths} | dict(zip(headings, predictions.T, strict=True)), self.confidence(predictions)
 
+    def badness(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.square(outputs - labels).sum(axis=1)
+
     def soft_labels(self, labels: np.ndarray, outputs: int) -> np.ndarray:
         return labels
 

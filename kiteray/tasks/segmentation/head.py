@@ -1,6 +1,6 @@
 """The head for masks: Semantic FPN (Kirillov et al., 2019), trained by cross-entropy and the Dice loss."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,9 @@ class MaskHead(DenseHead):
 
     def finish(self, outputs: Tensor) -> tuple[Tensor, ...]:
         return (resized(float(self.scaling.gain) * outputs, self.size),)
+
+    def places(self, run: Callable[[Tensor], Tensor], pixels: Tensor) -> np.ndarray:
+        return self.prediction(run(pixels[None])[0], (GRID, GRID), (), 0)
 
     def output_note(self, threshold: float) -> str:
         return "Its `logits` are n × classes × size × size. Resize them to the picture, and take each pixel's best."

@@ -59,6 +59,9 @@ class Segmentation(DenseTask):
         rows, classes = np.nonzero([mask_metrics.total_counts(row[None]).true for row in outputs])
         return rows, classes
 
+    def badness(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.array([1 - self.measure(row[None], labels) for row in outputs])
+
     def calibration(self, outputs: np.ndarray, labels: np.ndarray) -> Scaling:
         return Scaling(mask_metrics.best_gain(outputs))
 

@@ -1,8 +1,9 @@
-"""Drawing masks, boxes and single regions over their pictures, so that a misreading shows."""
+"""Drawing masks, boxes, heat maps and single regions over their pictures, so that a misreading shows."""
 
 import io
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
@@ -11,10 +12,13 @@ from kiteray.data.images.decode import decode
 from kiteray.results.diagnostics import DrawnLabel
 from kiteray.settings import Rendering
 from kiteray.tasks.dense_labels import VOID, Boxes, DenseLabel, Mask
+from kiteray.tasks.detection.box_metrics import CORNERS
 
 EXAMPLES = 6
 SIDE = 360
-REGION_SIDE = 96
+REGION_SIDE, HEAT_SIDE = 96, 160
+HOT, MOST_TINT = (255, 30, 0), 0.7
+LONGEST_NAME = 16
 CONTEXT = 0.08  # of the picture, on each side of a region
 COLOURS = """dodgerblue red lime yellow magenta cyan orange blueviolet teal pink saddlebrown olive navy tan
     maroon""".split()  # noqa: SIM905
@@ -31,22 +35,74 @@ def choose_examples(labels: Sequence[DenseLabel]) -> list[int]:
 
 
 def draw_label(path: str, data: bytes, label: DenseLabel, rendering: Rendering) -> DrawnLabel:
-    image = decode(data, rendering, SIDE)
-    image = image.resize([max(1, round(side * SIDE / max(image.size))) for side in image.size])
-    colours = [_colour(number) for number in range(len(label.classes))]
+    image = _reduced(data, rendering)
     if isinstance(label, Mask):
-        numbers = label.array(image.size)
-        is_clear = (numbers == VOID) | (np.array(label.classes) == "background")[numbers]
-        tinted = Image.blend(image, Image.fromarray(np.array(colours, np.uint8)[numbers]), 0.5)
-        pixels = np.where(is_clear[..., None], np.asarray(image), np.asarray(tinted))
-        pixels[(numbers == VOID) & (np.indices(numbers.shape).sum(axis=0) % 6 < 2)] = 255
-        image = Image.fromarray(pixels)
-    elif isinstance(label, Boxes):
-        outlines = [*(colours[number] for number in label.numbers), *[(255, 255, 255)] * len(label.ignored)]
-        for corners, colour in zip([*label.corners, *label.ignored], outlines, strict=True):
-            ImageDraw.Draw(image).rectangle((corners * np.tile(image.size, 2)).tolist(), outline=colour, width=2)
-    names = [name for name in label.names if name != "background" or isinstance(label, Boxes)]
-    legend = {name: f"#{bytes(colours[label.classes.index(name)]).hex()}" for name in names}
+        return _with_mask(path, image, label.array(image.size), label.classes)
+    assert isinstance(label, Boxes)
+    for corners in label.ignored:
+        ImageDraw.Draw(image).rectangle((corners * np.tile(image.size, 2)).tolist(), outline="white", width=2)
+    return _with_boxes(path, image, zip(label.corners, label.numbers.tolist(), strict=True), label.classes)
+
+
+def draw_prediction(
+    path: str, data: bytes, label: DenseLabel, predicted: Any, mask: np.ndarray | None, rendering: Rendering
+) -> DrawnLabel | None:
+    """Draw a picture's predicted `mask`, or its `predicted` boxes, in the colours of its label."""
+    image = _reduced(data, rendering)
+    if isinstance(label, Boxes):
+        boxes = ((np.array([box[name] for name in CORNERS]), label.classes.index(box["label"])) for box in predicted)
+        return _with_boxes(path, image, boxes, label.classes)
+    if mask is None:
+        return None
+    numbers = Image.fromarray(mask.astype(np.int32)).resize(image.size, Image.Resampling.NEAREST)
+    return _with_mask(path, image, np.asarray(numbers), label.classes)
+
+
+def draw_heat(path: str, pixels: np.ndarray, heat: np.ndarray | None = None) -> DrawnLabel:
+    """Show a network's input. With a coarse `heat` map, it is grey where that is lowest and red where it is highest."""
+    image = Image.fromarray(pixels).resize((HEAT_SIDE, HEAT_SIDE), Image.Resampling.BICUBIC)
+    if heat is not None:
+        shares = Image.fromarray(((heat - heat.min()) / (np.ptp(heat) or 1)).astype(np.float32))
+        share = np.asarray(shares.resize(image.size, Image.Resampling.BICUBIC)).clip(0, 1)[..., None] ** 2 * MOST_TINT
+        image = Image.fromarray(
+            (np.asarray(image.convert("L"))[..., None] * (1 - share) + share * HOT).astype(np.uint8)
+        )
+    return DrawnLabel(path=path, jpeg=b64encode(_jpeg(image)).decode(), legend={})
+
+
+def _reduced(data: bytes, rendering: Rendering) -> Image.Image:
+    image = decode(data, rendering, SIDE)
+    return image.resize([max(1, round(side * SIDE / max(image.size))) for side in image.size])
+
+
+def _with_mask(path: str, image: Image.Image, numbers: np.ndarray, classes: Sequence[str]) -> DrawnLabel:
+    colours = np.array([_colour(number) for number in range(len(classes))], np.uint8)
+    is_clear = (numbers == VOID) | (np.array(classes) == "background")[numbers]
+    tinted = Image.blend(image, Image.fromarray(colours[numbers]), 0.5)
+    pixels = np.where(is_clear[..., None], np.asarray(image), np.asarray(tinted))
+    pixels[(numbers == VOID) & (np.indices(numbers.shape).sum(axis=0) % 6 < 2)] = 255
+    return _drawn(path, Image.fromarray(pixels), np.unique(numbers[~is_clear]).tolist(), classes)
+
+
+def _with_boxes(
+    path: str, image: Image.Image, boxes: Iterable[tuple[np.ndarray, int]], classes: Sequence[str]
+) -> DrawnLabel:
+    pen, placed = (
+        ImageDraw.Draw(image),
+        [((corners * np.tile(image.size, 2)).tolist(), number) for corners, number in boxes],
+    )
+    for corners, number in placed:
+        pen.rectangle(corners, outline=_colour(number), width=2)
+    for (left, top, *_), number in placed:  # afterwards, so that no outline crosses a name
+        name, colour = " ".join(classes[number].split())[:LONGEST_NAME], _colour(number)
+        place = max(0, min(left, image.width - pen.textlength(name))), max(0, top - 12)
+        pen.rectangle(pen.textbbox(place, name), fill=colour)
+        pen.text(place, name, "black" if np.dot(colour, [0.3, 0.6, 0.1]) > 110 else "white")
+    return _drawn(path, image, sorted({number for _, number in placed}), classes)
+
+
+def _drawn(path: str, image: Image.Image, numbers: Sequence[int], classes: Sequence[str]) -> DrawnLabel:
+    legend = {classes[number]: f"#{bytes(_colour(number)).hex()}" for number in numbers}
     return DrawnLabel(path=path, jpeg=b64encode(_jpeg(image)).decode(), legend=legend)
 
 
