@@ -28,8 +28,7 @@ from kiteray.execution.actor_layout import ActorLayout, plan_layout
 from kiteray.models.catalogue.names import parse_name
 from kiteray.models.catalogue.zoos import ZOOS
 from kiteray.models.describe import describe, open_network
-from kiteray.models.info import FEATURES, InputConfig, Network, Twin
-from kiteray.models.skeletons import Skeletons
+from kiteray.models.info import FEATURES, InputConfig, Network
 from kiteray.ranking.stored_inputs import StoredInput
 from kiteray.scores.labels import Labels
 from kiteray.scores.measure import measure
@@ -52,23 +51,24 @@ def model_costs(names: tuple[str, ...]) -> Counter:
         yield
         costs[name] += (time.process_time() - started) / len(names)
 
+    # The shared twins are drawn once in a run, but every model's scores read their features.
+    shared = [Cache().features(f"twin {seed}", "twin", FEATURES) for seed in range(DEFAULTS.twins)]
+    for table in shared:
+        table.add(rows, RANDOM.standard_normal((IMAGES, 512), np.float32))
+    twins = [table.stored(rows) for table in shared]
     for source in map(parse_name, names):
         with step("describing"):
             info = describe(source, InputConfig(precision="bf16"), "cpu")
-        networks = [Network(info), *(Network(info, Twin(DEFAULTS.init, seed)) for seed in range(DEFAULTS.twins))]
-        skeletons, stored = Skeletons(), []
-        for network in networks:
-            with step("drawing twins" if network.twin else "loading"):
-                open_network(source, network, "cpu", skeletons=skeletons)
-            table = Cache().features(network.key, source.name, FEATURES)
-            features = RANDOM.standard_normal((IMAGES, info.extents[FEATURES].width), np.float32)
-            with step("storing"):
-                table.add(rows, features)
-            stored.append(table.stored(rows))
+        with step("loading"):
+            open_network(source, network := Network(info), "cpu")
+        table = Cache().features(network.key, source.name, FEATURES)
+        features = RANDOM.standard_normal((IMAGES, info.extents[FEATURES].width), np.float32)
+        with step("storing"):
+            table.add(rows, features)
         with step("scoring"):
-            measure(StoredInput(stored[0], twins=stored[1:]).read(rows, Labels.of(LABELS)), DEFAULTS.scores)
-        geometries |= {network.preprocessing.geometry for network in networks}
-        costs["GFLOPs"] += 2 * IMAGES * sum(network.gflops for network in networks) / len(names)  # 2 a multiply-add
+            measure(StoredInput(table.stored(rows), twins=twins).read(rows, Labels.of(LABELS)), DEFAULTS.scores)
+        geometries.add(network.preprocessing.geometry)
+        costs["GFLOPs"] += 2 * IMAGES * network.gflops / len(names)  # 2 a multiply-add
     Image.fromarray(RANDOM.integers(256, size=(375, 500, 3), dtype=np.uint8)).save(file := io.BytesIO(), "JPEG")
     with step("decoding"):
         for geometry in geometries:
@@ -78,7 +78,7 @@ def model_costs(names: tuple[str, ...]) -> Counter:
 
 
 def driver_seconds(count: int) -> float:
-    """With the real scheduler and a GPU's shards. The features have a real model's width, and no twin is shared."""
+    """With the real scheduler and a GPU's shards. The features have a real model's width."""
     images = RANDOM.integers(256, size=(IMAGES, 16, 16, 3), dtype=np.uint8)
     models = [nn.Sequential(nn.Conv2d(3, 1024 + number, 8, stride=8), nn.ReLU()) for number in range(count)]
     with (
@@ -97,7 +97,7 @@ def print_row(gpus: int, cores_per_gpu: int, costs: Counter, driver: float, gpu_
     sharers = layout.sharers(GPU_MEMORY)
     actors, cpu_workers = layout.actors * (1 + sharers), layout.actors * (layout.lent - sharers)
     describing = MODELS * costs["describing"] / actors
-    of_actors = MODELS * (costs["loading"] + costs["drawing twins"] + costs["storing"] + gpu_seconds) / actors
+    of_actors = MODELS * (costs["loading"] + costs["storing"] + gpu_seconds) / actors
     of_cpu_workers, of_gpus = MODELS * (costs["decoding"] + costs["scoring"]) / cpu_workers, MODELS * gpu_seconds / gpus
     total = max(describing + max(of_actors, of_cpu_workers, of_gpus), MODELS * driver)
     times = " | ".join(f"{each:.0f} s" for each in (describing, of_actors, of_cpu_workers, MODELS * driver, total))

@@ -30,6 +30,11 @@ def cells_in(page, name):
     ]
 
 
+def words_of(page):
+    """The page without the marks at which a long name may wrap."""
+    return page.replace("<wbr>", "")
+
+
 def _inside(page, name):
     return re.search(rf'<(\w+) [^>]*id="{name}"[^>]*>(.*?)</\1>', page, re.DOTALL)[2]
 

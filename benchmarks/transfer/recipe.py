@@ -10,6 +10,8 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock
 
+from kiteray.scores.table import IMAGE_SCORES
+
 HERE = Path(__file__).parent
 DATA = Path(os.environ.get("TRANSFER_TARGETS", HERE.parents[2] / "shared/targets"))
 CHECKPOINTS = HERE / "checkpoints"
@@ -20,6 +22,7 @@ UNSOLVED = TARGETS[:-1]  # every model nearly solves neu_steel
 SOURCES = (*TARGETS, "fashion-mnist")
 SEEDS = (0, 1, 2)
 KITE = ("kite", "ta", "ra")
+MEASURED = {name: score for name, score in IMAGE_SCORES.items() if name != "overall"}  # which follows from two of them
 PARENT = "timm:resnet18.a1_in1k"
 PAPER_VARIANTS = {"--preset paper": {}, "the same, twins at 64 px": {"twin_resolution": 64}}
 

@@ -9,19 +9,18 @@ import time
 from dataclasses import replace
 
 import pandas as pd
-from recipe import HERE, UNSOLVED
+from recipe import HERE, MEASURED, UNSOLVED
 from threadpoolctl import threadpool_limits
 
 import kiteray
 from kiteray.execution.ray.allocator import keep_freed_memory
 from kiteray.scores.inputs import ScoreInput
-from kiteray.scores.table import IMAGE_SCORES
 from scores import Scorer
 
 
 def seconds(name: str, inputs: ScoreInput) -> float:
     started = time.thread_time()
-    IMAGE_SCORES[name](replace(inputs))  # a copy shares no work with the score before it
+    MEASURED[name](replace(inputs))  # a copy shares no work with the score before it
     return time.thread_time() - started
 
 
@@ -32,5 +31,5 @@ if __name__ == "__main__":
         for target in UNSOLVED:
             scorer = Scorer(session, "sources", target, "from-imagenet")
             inputs = scorer.inputs(scorer.samples[0])
-            rows.append({"target": target} | {name: seconds(name, inputs) for name in IMAGE_SCORES})
+            rows.append({"target": target} | {name: seconds(name, inputs) for name in MEASURED})
     pd.DataFrame(rows).to_csv(HERE / "times.csv", index=False, float_format="%.3g")

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 from extraction import TWINS, Extraction
-from recipe import KITE, PAPER_VARIANTS, PARENT, POOLS, SEEDS, TARGETS, append, lacking, target_path
+from recipe import KITE, MEASURED, PAPER_VARIANTS, PARENT, POOLS, SEEDS, TARGETS, append, lacking, target_path
 from threadpoolctl import threadpool_limits
 
 import kiteray
@@ -22,7 +22,6 @@ from kiteray.execution.session import IN_PROCESS, Session
 from kiteray.models.info import FEATURES, PROBABILITIES, Network, Twin
 from kiteray.pipeline.opening import open_target
 from kiteray.scores.inputs import Options, Provenance, ScoreInput
-from kiteray.scores.table import IMAGE_SCORES
 from kiteray.settings import RankSettings
 
 BY_SIZE = (*KITE, "ks", "probe", "probe-accuracy")
@@ -53,7 +52,7 @@ class Scorer:
 def variants(scorer: Scorer, sample: Sample) -> Iterator[tuple[str, ScoreInput, tuple]]:
     """The default and each ablation, with the scores that it changes."""
     inputs, seed = scorer.inputs(sample), sample.seed
-    yield "default", inputs, tuple(IMAGE_SCORES)
+    yield "default", inputs, tuple(MEASURED)
     for size in (100, 200, 300, 400):
         yield f"probe of {size}", inputs.take(np.arange(size)), BY_SIZE
     for kernel in ("gaussian", "laplacian"):
@@ -70,10 +69,10 @@ def variants(scorer: Scorer, sample: Sample) -> Iterator[tuple[str, ScoreInput, 
 
 
 def values(inputs: ScoreInput, names: tuple) -> dict[str, float | None]:
-    found = dict.fromkeys(IMAGE_SCORES)
+    found = dict.fromkeys(MEASURED)
     for name in names:
         with suppress(kiteray.NotApplicable):
-            found[name] = IMAGE_SCORES[name](inputs)
+            found[name] = MEASURED[name](inputs)
     return found
 
 

@@ -3,7 +3,6 @@
 python benchmarks/transfer/tables.py
 """
 
-from collections import Counter
 from collections.abc import Collection
 from itertools import pairwise
 
@@ -13,11 +12,10 @@ import truth_tables
 from accuracies import CASE, TRUTHS
 from evidence import SIZES, by_seed, judged, scores, standard_error, static
 from markdown_tables import show
-from recipe import KITE, PAPER_VARIANTS, POOLS, TARGETS, UNSOLVED, read
-
-from kiteray.scores.table import IMAGE_SCORES
+from recipe import KITE, MEASURED, PAPER_VARIANTS, POOLS, TARGETS, UNSOLVED, read
 
 DEPTHS = {"`probe`": "probe", "`probe` on two depths": "two_depths", "`probe` on four depths": "four_depths"}
+TWINS = ("default", "relative ra", "shared twin", "shared twin, gaussian kernel", "shared twin, laplacian kernel")
 COARSE = ("cifar10", "cifar100", "dtd10")
 ABLATIONS = (
     *("default", "gaussian kernel", "laplacian kernel", "8 dimensions", "128 dimensions", "all dimensions"),
@@ -25,6 +23,10 @@ ABLATIONS = (
     *(f"probe of {size}" for size in (100, 200, 300, 400)),
     *PAPER_VARIANTS,
 )
+
+
+def titled(variant: str) -> str:
+    return variant.replace("probe of", "sample of").replace("default", "own twins")
 
 
 def mean(by_case: pd.Series, digits: int = 2, spread: bool = True) -> str:
@@ -44,7 +46,7 @@ def results_row(name: str, results: pd.DataFrame) -> list[str]:
 
 
 def results() -> None:
-    found = {name: judged(score.sign * scores()[name]) for name, score in IMAGE_SCORES.items()}
+    found = {name: judged(score.sign * scores()[name]) for name, score in MEASURED.items()}
     seconds = read("times.csv").mean(numeric_only=True)
     rows = [
         [*results_row(f"`{name}`", found[name]), f"{1000 * seconds[name]:.0f}"]
@@ -56,50 +58,49 @@ def results() -> None:
     print(f"Twins add, in a model's own forward work:\n{(SIZES.twin_gflops / SIZES.gflops).groupby('pool').mean()}\n")
 
 
-def leads() -> None:
-    """What `probe` gains on the static order, by pool, and among families with the features of several depths."""
+def depths() -> None:
+    """What `probe` gains on the static order among families, with the features of several depths."""
     probes, baseline = read("probes.csv").assign(pool="families").set_index([*CASE, "seed"]), judged(static())
-    orders = {f"families: {name}": probes[column] for name, column in DEPTHS.items()}
-    orders |= {"sources: `probe`": choice.PROBE.loc[["sources"]], "both: `probe`": choice.PROBE}
-    gains = {name: (judged(own) - baseline).dropna() for name, own in orders.items()}
+    gains = {name: (judged(probes[column]) - baseline).dropna() for name, column in DEPTHS.items()}
     rows = ([name, with_error(own.tau), with_error(-own.regret)] for name, own in gains.items())
     show(["against the static order", "τ gained", "regret saved"], rows)
-    regrets = judged(choice.PROBE).regret.groupby(["pool", "target"])
-    print(f"`probe`'s regret:\n{regrets.agg(['mean', 'max']).round(1)}\n")
 
 
 def rules() -> None:
-    def row(name: str, weight: str, own: pd.DataFrame) -> list[str]:
+    def row(name: str, weights: choice.Weights, own: pd.DataFrame) -> list[str]:
         by_pool = [mean(own.tau[pool], spread=False) for pool in POOLS]
-        return [name, weight, *by_pool, with_error(own.tau), with_error(own.regret)]
+        return [name, ", ".join(map(str, weights)), *by_pool, with_error(own.tau), with_error(own.regret)]
 
-    rows = [
-        row(rule, f"{choice.fitted(rule, TARGETS):g}" if len(weights) > 1 else "", choice.held_out(rule))
-        for rule, (_, weights) in choice.RULES.items()
-    ]
-    nested, picks = choice.choice_held_out()
-    rows += [row("static order", "", judged(static())), row("the whole choice, held out", "", nested)]
-    show(["rule", "w", "families: τ", "sources: τ", "both: τ", "regret"], rows)
-    print(f"Chosen: {choice.choose()}. With a target left out: {dict(Counter(picks))}")
-    best = choice.best_rule()
-    for rule in (best, "`probe` on the whole training split"):
-        print(f"{rule} over `probe`:\n{choice.lead(rule, '`probe`').round(2)}")
-    print()
+    rows = [row(rule, choice.fitted(rule), choice.held_out(rule)) for rule in choice.RULES]
+    rows.append(row("static order", (), judged(static())))
+    show(["rule", "weights", "families: τ", "sources: τ", "both: τ", "regret"], rows)
+
+
+def twins() -> None:
+    """Kite's ways to compare across architectures, on the first sample, which all of them have."""
+
+    def cells(variant: str, pool: str) -> list[str]:
+        # The sources have one architecture, so their own twins are shared.
+        values = scores(variant.removeprefix("shared twin, ") if pool == "sources" else variant).kite.dropna()
+        if pool not in values.index:
+            return ["", ""]
+        own = judged(values).loc[pool].xs(0, level="seed")
+        return [with_error(own.tau), f"{own.regret.mean():.1f}"]
+
+    rows = ([titled(variant), *(cell for pool in POOLS for cell in cells(variant, pool))] for variant in TWINS)
+    show(["`kite`", "families: τ", "regret", "sources: τ", "regret"], rows)
 
 
 def ablations() -> None:
     def cell(variant: str, pool: str, name: str, targets: Collection[str] = TARGETS) -> str:
-        values = IMAGE_SCORES[name].sign * choice.on(scores(variant)[name].dropna(), targets)
+        values = MEASURED[name].sign * choice.on(scores(variant)[name].dropna(), targets)
         return mean(judged(values).loc[pool].pearson, spread=False) if pool in values.index else ""
 
     columns = [(pool, name) for pool in POOLS for name in (*KITE, "probe")]
     header = [f"{pool}: `{name}`" if name == "kite" else f"`{name}`" for pool, name in columns]
     show(
         ["Pearson", *header],
-        (
-            [variant.replace("probe of", "sample of"), *(cell(variant, *each) for each in columns)]
-            for variant in ABLATIONS
-        ),
+        ([titled(variant), *(cell(variant, *each) for each in columns)] for variant in ABLATIONS),
     )
     for targets in (COARSE, [target for target in UNSOLVED if target not in COARSE]):
         print(f"sources, {targets}:", {name: cell("default", "sources", name, targets) for name in KITE})
@@ -120,5 +121,5 @@ def uncertainty() -> None:
 
 
 if __name__ == "__main__":
-    for table in (*truth_tables.TABLES, results, leads, rules, ablations, uncertainty):
+    for table in (*truth_tables.TABLES, results, depths, rules, twins, ablations, uncertainty):
         table()

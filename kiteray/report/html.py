@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from kiteray.report import leader_plots, mistakes, ranking_plots, ranking_text, snippets, training_plots
+from kiteray.report.audit_text import in_a_list
 from kiteray.report.next_steps import after_run, with_a_copy
 from kiteray.report.reliability_text import shown_acceptance
 from kiteray.report.search_text import layers_in_words
@@ -55,6 +56,7 @@ def ranking_page(ranking: RankingData, stored: RunDiagnostics | None, thumbnails
         thumbnails=stored.thumbnails if stored and thumbnails else {},
         layers_in_words=layers_in_words,
         METRICS=METRICS,
+        in_a_list=in_a_list,
         SCORES=SCORES,
         leader_plots=leader_plots,
         mistakes=mistakes,

@@ -27,6 +27,11 @@ ORDER = ["docs/report.md", "docs/models.md", "docs/storage.md", "docs/research.m
 PAGES = {page.relative_to(ROOT).as_posix(): page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md")}
 PAGES["README.md"] = (ROOT / "README.md").read_text(encoding="utf-8")
 OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("benchmarks/**/README.md")]
+NEEDING_DATA = [
+    shlex.split(line)
+    for block in re.findall("```text\n([^`]*)```", "".join(PAGES.values()))
+    for line in re.findall("^kiteray (.*)", block, re.MULTILINE)
+]
 TREES = re.findall(r"```text\n([^`]*)```\n\n```console\n\$ kiteray (.*)\n([^`]*)```", PAGES["docs/data.md"])
 
 
@@ -35,7 +40,7 @@ def examples(page):
     for language, block in re.findall(r"^```(\w*)\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE):
         if language == "python":
             yield block
-        else:
+        elif language != "text":  # that is output, or needs more data than a test has
             lines = re.findall(r"^(?:\.venv/bin/)?kiteray (.*)", block, re.MULTILINE)
             yield from (shlex.split(line, comments=True) for line in lines)
 
@@ -56,6 +61,7 @@ def test_the_examples_run(shapes, tiny_cnn, tiny_vit, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(ZOOS, "default", (tiny_cnn, tiny_vit))
     monkeypatch.setattr("kiteray.pipeline.flow.LARGER_DEFAULTS", ())
+    monkeypatch.setattr("kiteray.pipeline.request.SMALLER_DEFAULTS", (tiny_cnn,))
     for name in ("data", "a"):
         shutil.copytree(shapes, name)
     make_shapes(tmp_path / "b", range(20, 36))
@@ -84,8 +90,8 @@ def test_the_examples_with_masks_and_boxes_run(tiny_cnn, tmp_path, monkeypatch):
     assert len(list(Path("new-masks").glob("*.png"))) == 24 and Path("pieces.onnx").exists()
 
 
-@pytest.mark.parametrize("arguments", list(examples("docs/team.md")), ids=" ".join)
-def test_the_examples_that_need_a_cluster_parse(arguments):
+@pytest.mark.parametrize("arguments", [*examples("docs/team.md"), *NEEDING_DATA], ids=" ".join)
+def test_the_examples_that_need_a_cluster_or_much_data_parse(arguments):
     command = get_command(app)
     while hasattr(command, "commands"):
         command, arguments = command.commands[arguments[0]], arguments[1:]

@@ -35,6 +35,13 @@ new MutationObserver((_, observer) => {
   runs.querySelector("button").click();
 }).observe(runs, { childList: true });
 """
+HOLD_THE_REPORT = """
+const send = window.fetch;
+window.fetch = (url, options) =>
+  url.endsWith("/report") && !window.failTheReport
+    ? new Promise((_, reject) => (window.failTheReport = () => reject(new TypeError("Failed to fetch"))))
+    : send(url, options);
+"""
 OLD_RUNS = 25
 WITH_A_FAILURE = "20200101-000000-000024"
 
@@ -175,6 +182,55 @@ def test_an_upload_shows_its_reading_and_is_selected_by_the_chosen_column(page, 
     page.shows("body", MODEL, "budget=300", "max_params=20000000")
     assert all(image.get_property("naturalWidth") for image in page.browser.find_elements("tag name", "img"))
     page.browser.switch_to.default_content()
+    assert "5 minutes" in page.find("#runs .settings").get_attribute("title")
+    image = next((tmp_path / "zoo/owl").glob("*.png"))
+    page.browser.execute_script(DROP.replace("#drop", "#try"), list(image.read_bytes()), "<b>one.png")
+    label = kiteray.predict(next(tmp_path.glob("*.safetensors")), image).rows[0]["label"]
+    page.shows("#tried", "<b>one.png", f"{label} (")
+    page.browser.execute_script(DROP.replace("#drop", "#try"), list(b"text"), "notes.png")
+    page.shows("#problem", "no prediction for notes.png")
+
+
+def test_a_mended_archive_of_the_same_name_is_read_again_and_a_bad_one_gives_its_reason(page, tmp_path):
+    before, folder = page.ids(), write(tmp_path / "zoo", files("cat/{n}.png", range(4)))
+    page.find("#file").send_keys(shutil.make_archive(folder, "zip", folder))
+    page.shows("#read.bad", "class")
+    page.click("#start")
+    page.shows("#problem", "No run was sent: ", "class")
+    assert "`" not in page.find("#problem").text and "--" not in page.find("#problem").text
+    write(folder, files("dog/{n}.png", range(4, 5)) | files("owl/{n}.png", range(5, 7)))
+    page.find("#file").send_keys(shutil.make_archive(folder, "zip", folder))
+    page.shows("#read", "7 images in 3 classes")
+    page.click("#select")
+    page.shows("#problem", "The run was not started", "too few")
+    page.browser.get(f"{page.browser.current_url}docs")
+    page.browser.back()
+    page.shows("#start", "Rank")
+    assert not page.find("#chosen").text and page.ids() == before
+
+
+def test_enter_starts_no_run_and_a_malformed_constraint_is_named(page):
+    before = page.ids()
+    page.choose("#target", "shapes")
+    page.shows("#read", "12 images")
+    page.find("#latency").send_keys("30\n")
+    page.find("#parameters").send_keys("1e")
+    page.click("#start")
+    page.shows("#problem", "No run was sent", "Most parameters")
+    assert not page.find("#sent").text and page.ids() == before
+
+
+def test_a_report_that_hangs_or_fails_holds_nothing_up_and_can_be_asked_for_again(page, server):
+    page.browser.execute_script(HOLD_THE_REPORT)
+    page.browser.get(f"{server.url}/#run={WITH_A_FAILURE}")
+    page.shows("#loading", "Loading the report")
+    later = server.post(scores="ta", seed=7).json()["run_id"]
+    ActionChains(page.browser).move_to_element(page.find("#run h2")).perform()
+    page.shows("#runs li", later, "done")
+    page.browser.execute_script("window.failTheReport()")
+    page.shows("#loading", "was not loaded")
+    page.click("#loading button")
+    wait_until(lambda: page.find("iframe").is_displayed())
 
 
 def test_an_upload_with_two_readings_is_not_sent_until_one_is_chosen(page, tmp_path):
