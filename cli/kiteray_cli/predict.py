@@ -37,6 +37,10 @@ def predict(
     min_precision: Annotated[
         float | None, option("Mark as accepted what can be promised this precision, such as 0.95.", metavar="P")
     ] = None,
+    formats: Annotated[
+        list[str] | None,
+        option("For masks and boxes, also write coco, yolo or pictures; repeat for more.", "--format", metavar="NAME"),
+    ] = None,
     device: Device = "auto",
 ) -> None:
     """Label images with a saved winner."""
@@ -50,6 +54,7 @@ def predict(
             model=model,
             threshold=threshold,
             min_precision=min_precision,
+            formats=formats or (),
             device=device,
             observer=terminal,
         )

@@ -1,6 +1,7 @@
 """`predict`: a winner's labels for new images."""
 
 import os
+from collections.abc import Sequence
 from typing import Any, TextIO
 
 from kiteray.api.arguments import public
@@ -25,6 +26,7 @@ def predict(
     model: Any = None,
     threshold: float | None = None,
     min_precision: float | None = None,
+    formats: str | Sequence[str] = (),
     device: str = "auto",
     observer: Observer | None = None,
 ) -> Predictions:
@@ -39,6 +41,7 @@ def predict(
         model: The factory's name or the module that the winner was trained from, if it came from one.
         threshold: For tags and boxes, the least probability of one that is kept. The default is the winner's own.
         min_precision: Adds the column `accepted`, which marks as many predictions as can be promised this precision.
+        formats: For masks and boxes, what else to write into the `output` folder: `coco`, `yolo` or `pictures`.
         device: `auto`, which takes a GPU if torch can use one, `cpu`, `cuda` or `mps`. Under `auto`, a model that is
             loaded already stays where it is.
         observer: Receives the progress, and a warning for each file that is skipped.
@@ -63,7 +66,7 @@ def predict(
     predictor = as_predictor(model_file, model)
     if device != "auto" or predictor is not model_file:
         predictor.to(choose_device(device, observer))
-    return label_images(predictor, images, output, threshold, min_precision, observer)
+    return label_images(predictor, images, output, threshold, min_precision, formats, observer)
 
 
 def as_predictor(winner: Any, model: Any) -> Predictor:

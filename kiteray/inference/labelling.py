@@ -2,8 +2,9 @@
 
 import copy
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import compress
 from typing import Any, TextIO
 
@@ -14,6 +15,7 @@ from kiteray.data.formats.unlabelled import UnlabelledImages
 from kiteray.data.listing import Unreadable
 from kiteray.errors import InputError, abbreviate
 from kiteray.global_state import ignoring_warnings
+from kiteray.inference.annotation_files import AnnotationFiles, check_formats
 from kiteray.inference.mask_files import MaskFolder, output_files
 from kiteray.inference.prediction_files import save_predictions, write_csv
 from kiteray.inference.predictor import Picture, Predictor, is_one_image
@@ -29,6 +31,7 @@ def label_images(
     output: str | os.PathLike[str] | TextIO | None,
     threshold: float | None,
     min_precision: float | None,
+    formats: str | Collection[str],
     observer: Observer,
 ) -> Predictions:
     """Do as `kiteray.predict` describes. The predictor is left as it is."""
@@ -38,17 +41,21 @@ def label_images(
     least_confidence = None if min_precision is None else predictor.least_confidence(min_precision)
     if threshold is not None:
         predictor = _with_threshold(predictor, threshold, min_precision)
+    check_formats(formats := [formats] if isinstance(formats, str) else formats, predictor.task, output)
     folder = None
     if isinstance(output, str | os.PathLike):
         output, folder = output_files(output, sources, predictor.task)
     masks = MaskFolder(folder, predictor.classes, observer)
+    annotations = AnnotationFiles(folder, formats, predictor, observer) if folder and formats else None
     listing = UnlabelledImages(sources, predictor.rendering.pixel_range)
     for warning in listing.warnings:
         observer.warn(warning)
     result = Predictions(images=0, rows=[], skipped=[], saved=None, accepted=None if min_precision is None else 0)
-    batches = _predict_batches(predictor, listing, masks, least_confidence, result, observer)
+    batches = _predict_batches(predictor, listing, masks, annotations, least_confidence, result, observer)
     if isinstance(output, str | os.PathLike):
         save_predictions(batches, result.skipped, output)
+        if annotations:
+            annotations.finish()
         result.saved, result.masks = os.fspath(output), masks.written
     elif output is not None:
         write_csv(batches, output)
@@ -74,6 +81,7 @@ def _predict_batches(
     predictor: Predictor,
     listing: UnlabelledImages,
     masks: MaskFolder,
+    annotations: AnnotationFiles | None,
     least_confidence: float | None,
     result: Predictions,
     observer: Observer,
@@ -93,17 +101,19 @@ def _predict_batches(
         for files in batched(listing, predictor.task.batch_on(next(predictor.parameters()).device.type != "cpu")):
             with ignoring_warnings("PIL"):  # Pillow warns of damaged metadata, which is harmless
                 found = list(pool.map(decoded, (content for _, content in files)))
-            paths, pictures = [], []
-            for (path, _), each in zip(files, found, strict=True):
+            paths, pictures, contents = [], [], list[Any]()
+            for (path, content), each in zip(files, found, strict=True):
                 if isinstance(each, str):
                     result.skipped.append(SkippedFile(path=path, reason=each))
                     observer.warn(f"Skipped {path}: {each}.")
                 else:
                     paths.append(path)
                     pictures.append(each)
+                    contents.append(content)
             if paths:
                 result.images += len(paths)
-                columns = predictor.columns(paths, pictures, masks.save, least_confidence)
+                also = partial(annotations.add, paths, contents, pictures) if annotations else None
+                columns = predictor.columns(paths, pictures, masks.save, least_confidence, also)
                 result.unfamiliar += len({*map(str, compress(columns["path"], columns.get("unfamiliar", ())))})
                 if result.accepted is not None:
                     result.accepted += int(columns["accepted"].sum())

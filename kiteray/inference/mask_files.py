@@ -44,13 +44,12 @@ class MaskFolder:
 
     def __init__(self, folder: Path | None, classes: Sequence[str], observer: Observer) -> None:
         self._folder, self._classes, self._observer = folder, classes, observer
-        self._names = Counter[str]()
-        self._has_begun = False
+        self._stems, self._has_begun = UniqueStems(), False
 
     @property
     def written(self) -> str | None:
         """The folder, once it holds a mask."""
-        return str(self._folder) if self._names else None
+        return str(self._folder) if self._folder and self._has_begun else None
 
     def save(self, path: str, mask: np.ndarray) -> str | None:
         """Write a picture's mask and return its file, unless there is no folder."""
@@ -61,7 +60,7 @@ class MaskFolder:
         image = Image.fromarray(mask.astype(np.uint8 if len(self._classes) <= 256 else np.uint16))
         if image.mode == "L":
             image.putpalette(PALETTE)
-        image.save(file := self._folder / self._unused_name(path))
+        image.save(file := self._folder / f"{self._stems.take(path)}.png")
         return str(file)
 
     def _begin(self) -> None:
@@ -73,13 +72,24 @@ class MaskFolder:
         self._folder.mkdir(exist_ok=True)
         (self._folder / LEGEND).write_text(json.dumps({"format": PREDICTIONS_FORMAT, "classes": self._classes}))
 
-    def _unused_name(self, path: str) -> str:
-        name = stem = PurePosixPath(path.replace("\\", "/")).stem.encode()[:LONGEST_STEM].decode(errors="ignore")
+
+class UniqueStems:
+    """Gives each picture its own name without the suffix, and a number after that if an earlier one has taken it."""
+
+    def __init__(self) -> None:
+        self._names = Counter[str]()
+
+    def take(self, path: str) -> str:
+        name = stem = stem_of(path)
         while self._names[name.casefold()]:  # some file systems ignore case
             self._names[stem.casefold()] += 1
             name = f"{stem}-{self._names[stem.casefold()]}"
         self._names[name.casefold()] = 1
-        return f"{name}.png"
+        return name
+
+
+def stem_of(path: str) -> str:
+    return PurePosixPath(path.replace("\\", "/")).stem.encode()[:LONGEST_STEM].decode(errors="ignore")
 
 
 def _check_folder(folder: Path) -> None:

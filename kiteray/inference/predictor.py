@@ -1,8 +1,9 @@
 """A loaded model that takes images as users have them, and making one from a saved winner."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,10 +108,19 @@ class Predictor(TaskModel):
         return found.confidence
 
     def columns(
-        self, paths: list[str], pictures: list[Picture], save_mask: SaveMask, least_confidence: float | None = None
+        self,
+        paths: list[str],
+        pictures: list[Picture],
+        save_mask: SaveMask,
+        least_confidence: float | None = None,
+        also: Callable[[int, Any], Any] | None = None,
     ) -> dict[str, Any]:
-        """Predict these pictures, and give the columns that `kiteray.predict` writes."""
+        """Predict these pictures, and give the columns that `kiteray.predict` writes.
+
+        `also` is given each picture's place and its prediction, which it hands back.
+        """
         predictions, embeddings = self._predictions(pictures)
+        predictions = starmap(also, enumerate(predictions)) if also else predictions
         columns, confidence = self.task.prediction_columns(paths, predictions, self.classes, self.threshold, save_mask)
         is_unfamiliar = np.zeros(len(confidence), bool)
         if self.familiarity:

@@ -22,6 +22,7 @@ def per_class(task: Task, names: Sequence[str], outputs: np.ndarray, labels: np.
         return []
     names, shares = names[: len(counts.true)], (counts.precision, counts.recall, counts.f1)
     images, values = task.by_class(outputs, labels) or (counts.true, [None] * len(names))
+    details = task.class_details(outputs, labels)
     columns = zip(names, images, values, *counts[:2], *shares, strict=True)
     return [
         ClassResult(
@@ -31,8 +32,9 @@ def per_class(task: Task, names: Sequence[str], outputs: np.ndarray, labels: np.
             precision=precision if predicted else None,
             recall=recall if true else None,
             f1=f1 if true or predicted else None,
+            **{field: own[number] for field, own in details.items() if true},
         )
-        for name, having, value, true, predicted, precision, recall, f1 in columns
+        for number, (name, having, value, true, predicted, precision, recall, f1) in enumerate(columns)
     ]
 
 

@@ -9,6 +9,7 @@ from kiteray.models.catalogue.names import ModelSource
 from kiteray.pipeline import breakdown
 from kiteray.pipeline.testing import Tested, TestOutcome
 from kiteray.ranking.trade_off import trade_off
+from kiteray.report.class_text import class_notes
 from kiteray.report.reliability_text import more_labels_in_words
 from kiteray.report.search_text import search_notes
 from kiteray.report.verdict import Comparison, write_verdict
@@ -39,6 +40,10 @@ def conclude(search: Search, ranking: RankingData, found: TestOutcome, judges_ra
     trials = _trials(search)
     facts, task = _facts(search, test, tested), holdout.task
     notes = [*found.notes, *search_notes(facts, trials, search.settings)]
+    per_class = breakdown.per_class(task, holdout.encoding.names, winner.outputs, test.labels)
+    size = search.runner.size_of(winner.model.snapshot.candidate)
+    small = task.too_small(holdout.training.labels, size)
+    notes[:0] = class_notes(per_class, found.reliability, small, size)
     if found.curve:
         error, uses_all = task.error_of(results[0].test_accuracy.value or 0), facts.learnt_from >= facts.available
         notes.append(more_labels_in_words(found.curve, error, task.metric, uses_all))
@@ -55,7 +60,7 @@ def conclude(search: Search, ranking: RankingData, found: TestOutcome, judges_ra
         results=results,
         trials=trials,
         trade_off=alternatives.names,
-        per_class=breakdown.per_class(task, holdout.encoding.names, winner.outputs, test.labels),
+        per_class=per_class,
         confusion_matrix=breakdown.confusion_matrix(holdout, winner.outputs),
         predictions=breakdown.predictions(holdout, found.raw_outputs, found.reliability),
         failed=search.loop.failed,

@@ -1,6 +1,7 @@
 """`Ranking`, which adds to the run document the ways to show it, to save it and to use its winner."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
@@ -82,19 +83,25 @@ class Ranking(RankingData):
         return self._in_process.model
 
     def predict(
-        self, images: Any, *, output: Any = None, threshold: float | None = None, min_precision: float | None = None
+        self,
+        images: Any,
+        *,
+        output: Any = None,
+        threshold: float | None = None,
+        min_precision: float | None = None,
+        formats: str | Sequence[str] = (),
     ) -> Predictions:
         """Label images with the trained winner.
 
         Args:
-            images, output, threshold, min_precision: As in `kiteray.predict`.
+            images, output, threshold, min_precision, formats: As in `kiteray.predict`.
 
         Returns:
             The `Predictions`.
         """
         from kiteray.inference.labelling import label_images
 
-        return label_images(self.model, images, output, threshold, min_precision, LogObserver())
+        return label_images(self.model, images, output, threshold, min_precision, formats, LogObserver())
 
     def export(
         self,

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import NamedTuple
 
+from kiteray.report.class_text import never_found
 from kiteray.report.snippets import export_call, verify_call
 from kiteray.results.ranking import RankingData
 from kiteray.results.verification import VerificationData
@@ -30,7 +31,9 @@ def after_run(run: RankingData) -> list[Step]:
 
 def after_training(verification: VerificationData) -> list[Step]:
     winner, choice, target = verification.results[0], verification.trade_off, verification.target
-    steps = _using_the_file(verification, "To ship the winner", export_call(verification.saved))
+    missed = never_found(verification.per_class)
+    purpose = f"To ship the winner, although it finds nothing of {missed}" if missed else "To ship the winner"
+    steps = _using_the_file(verification, purpose, export_call(verification.saved))
     if choice and target:
         cheaper = choice.smallest if choice.fastest == winner.name else choice.fastest
         steps += [

@@ -107,6 +107,10 @@ def class_table(rows: Sequence[ClassResult], metric: Metric) -> str:
     if any(row.value is not None for row in rows):
         fields[metric.class_label] = "value"
     cells = [(row.name, f"{row.images:,}", *(_share(getattr(row, name)) for name in fields.values())) for row in rows]
+    if any(row.ap50 is not None for row in rows):
+        errors = ("n/a" if row.count_error is None else f"{row.count_error:.2f}" for row in rows)
+        cells = [(*own, _share(row.ap50), error) for own, row, error in zip(cells, rows, errors, strict=True)]
+        return table(["label", "images", *fields, "AP50", "count\nerror"], cells) + rest
     return table(["label", "images", *fields], cells) + rest
 
 

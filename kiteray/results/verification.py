@@ -83,6 +83,9 @@ class ClassResult(BaseModel):
     f1: float | None
     value: float | None = None
     """Its IoU for masks, whose precision and recall count pixels, or its average precision for boxes."""
+    ap50: float | None = None
+    count_error: float | None = None
+    """For boxes: its average precision at an IoU of 0.5, and by how many a picture's count is wrong on average."""
 
 
 class Prediction(BaseModel):

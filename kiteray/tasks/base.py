@@ -110,6 +110,8 @@ class Task(ABC):
     """Whether it predicts what is more likely than some threshold, and not the likeliest."""
     usual_output = "labels.csv"
     """Where `predict` is advised to write. A name without a suffix is a folder, which the task then allows."""
+    annotation_formats: tuple[str, ...] = ()
+    """What `predict` can write into such a folder, beside its table."""
     fine_tuning_gain = 1.0
     """What fine-tuning is expected to take off its head's risk, as a share of what it does for classes."""
     head_seconds_a_pixel = 0.0
@@ -279,6 +281,18 @@ class Task(ABC):
     def by_class(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Where the `counts` are not of images, give the images that have each class, and its value of the metric."""
         return None
+
+    def class_details(self, outputs: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
+        """Give any further figures for each class, by their fields in a class's result."""
+        return {}
+
+    def too_small(self, labels: np.ndarray, size: int) -> dict[str, float]:
+        """Name the classes whose objects are hard to find at an input size, with their usual side in its pixels."""
+        return {}
+
+    def coco_objects(self, prediction: Any, names: Sequence[str]) -> list[dict[str, Any]]:
+        """Give one picture's prediction as COCO's annotations, if the task has `annotation_formats`."""
+        return []
 
     def confidence(self, outputs: np.ndarray) -> Sequence[float | None]:
         """Give the probability of each image's predicted label, where it has exactly one."""

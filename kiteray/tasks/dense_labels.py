@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from base64 import b64decode, b64encode
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from kiteray.keys import key_of
 
 VOID = -1
 EVERY_CLASS = -1
+MOST_DRAWN_MASKS = 8192  # of a few kB each
 
 Size = tuple[int, int]
 """A width and a height."""
@@ -107,6 +108,11 @@ class Outlines(Mask):
     """Each class number with its polygons, as lists x, y, x, y in shares of the picture, or with COCO's RLE."""
 
     def array(self, size: Size) -> np.ndarray:
+        return np.frombuffer(bytearray(zlib.decompress(self._drawn(size))), np.int16).reshape(size[::-1])
+
+    @lru_cache(maxsize=MOST_DRAWN_MASKS)  # noqa: B019  # by content, since each call to a worker brings new labels
+    def _drawn(self, size: Size) -> bytes:
+        """Draw the shapes, which for run lengths takes the picture's full size, and compress the result."""
         from pycocotools import mask as coco
 
         numbers = np.zeros(size[::-1], np.int16)
@@ -114,7 +120,7 @@ class Outlines(Mask):
             with ignoring_warnings("pycocotools"):  # it uses a form that NumPy 2 deprecates
                 inside = coco.decode(encoded)
             numbers[_resized(inside, size) > 0] = number
-        return numbers
+        return zlib.compress(numbers.tobytes(), 1)
 
     def amounts(self, size: Size) -> dict[int, int]:
         """Pixels where shapes of different classes overlap count for each."""

@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 
 import numpy as np
 import onnxruntime
@@ -14,12 +15,15 @@ from torchvision.ops import box_iou
 from typer.testing import CliRunner
 
 import kiteray
+from downloads import labels_by_path
 from kiteray import InputError, ModelError
+from kiteray.inference.export.standalone import with_onnxruntime
 from kiteray.jobs.holdout_json import holdout_from, holdout_json
+from kiteray.tasks import DETECTION
 from kiteray.tasks.detection.box_metrics import CORNERS
 from kiteray_cli.main import app
 from prepared import request_for
-from scenes import OBJECTS, make_boxes, make_masks, scene
+from scenes import OBJECTS, SIZE, box_label, make_boxes, make_masks, scene
 
 SMALL = {"resolution": 48, "precision": "fp32", "address": "in-process"}
 TRAINING = {"epochs": 10, "recipes": "gentle"}
@@ -103,6 +107,52 @@ def test_predict_writes_a_row_for_each_box_in_its_pictures_pixels(runs, new):
         kiteray.predict(winner, new, threshold=50)
 
 
+def test_a_detector_has_no_limit_on_boxes_and_reports_ap50_and_its_counts(runs):
+    result, loaded = runs["boxes"].verification, runs["boxes"].model
+    assert len(kiteray.predict(loaded, NEW[0][0], threshold=0).rows) == len(
+        with_onnxruntime.boxes_of(loaded.outputs(loaded.preprocess([NEW[0][0]]))[0], SIZE, 0)
+    )
+    corners = torch.arange(150)[:, None] / 150 + torch.tensor([0, 0, 0.005, 0.005])
+    crowd = torch.column_stack([corners, torch.full((150, 2), 9.0), torch.full((150,), -9.0)])
+    assert len(loaded.head.prediction(crowd, SIZE, loaded.classes, 0.5)) == 150
+    for row in result.per_class:
+        counts = [
+            [sum(box["label"] == row.name for box in side) for side in (each.label, each.predicted)]
+            for each in result.predictions
+        ]
+        assert row.count_error == pytest.approx(np.abs(np.diff(counts)).mean()) and row.ap50 >= row.value
+    assert f"AP50 is {np.mean([row.ap50 for row in result.per_class]):.1%}" in " ".join(result.notes)
+    blind = result.model_copy(update={"per_class": [result.per_class[0].model_copy(update={"recall": 0})]})
+    assert "although it finds nothing of disc" in str(blind) and "although" not in str(result)
+    assert set(DETECTION.too_small(np.array([box_label(NEW[0][2])]), 16)) == {OBJECTS[each[0]] for each in NEW[0][2]}
+
+
+@pytest.mark.parametrize(("kind", "name"), [("boxes", "coco"), ("boxes", "yolo"), ("masks", "coco")])
+def test_predicted_annotations_are_read_back_as_a_target_and_never_written_over(runs, kind, name, tmp_path):
+    images = make_masks(tmp_path / "new", 8) / "images"
+    shutil.rmtree(tmp_path / "new/masks")
+    command = ["predict", runs[kind].winner_file, str(images), "-o", str(out := tmp_path / "out"), "--format", name]
+    assert CliRunner().invoke(app, [*command, "--format", "pictures"], catch_exceptions=False).exit_code == 0
+    for each in {"coco": ["coco.json"], "yolo": ["labels", "classes.txt"]}[name]:
+        (shutil.copytree if each == "labels" else shutil.copy)(out / each, images.parent / each)
+    read, model = labels_by_path(images.parent), runs[kind].model
+    assert len(read) == 8
+    for path, label in read.items():
+        [predicted] = model.predict([images.parent / path])
+        if kind == "masks":
+            names = np.array(["background", *model.classes[1:]])
+            assert (np.array(label.classes)[label.array(SIZE)] == names[predicted])[predicted > 0].all()
+        else:
+            corners = np.reshape([[box[each] for each in CORNERS] for box in predicted], (-1, 4))
+            assert label.corners * (SIZE * 2) == pytest.approx(corners, abs=0.11)
+            assert [label.classes[each] for each in label.numbers] == [box["label"] for box in predicted]
+    assert len(list(out.glob("drawn/*.jpg"))) == 8
+    with pytest.raises(InputError, match="may hold corrections"):
+        kiteray.predict(model, images, output=out, formats=name)
+    with pytest.raises(InputError, match="into a folder"):
+        kiteray.predict(model, images, output=tmp_path / "rows.csv", formats=name)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "names"), [("masks", ["logits"]), ("boxes", ["boxes", "scores"])])
 def test_an_onnx_export_gives_the_loaded_models_outputs(runs, kind, names, tmp_path):
@@ -112,6 +162,15 @@ def test_an_onnx_export_gives_the_loaded_models_outputs(runs, kind, names, tmp_p
     images = [image.resize((48, 48)) for image, *_ in NEW]
     found = session.run(names, {"pixels": np.float32(images).transpose(0, 3, 1, 2) / 255})
     assert np.concatenate(found, -1) == pytest.approx(loaded.outputs(loaded.preprocess(images)), abs=1e-3)
+    if kind == "boxes":
+        transform, model = with_onnxruntime.load(exported.path)
+        for image, *_ in NEW:
+            boxes = with_onnxruntime.boxes_of(model(transform(image)[None])[0], image.size, loaded.threshold)
+            expected = [
+                [*(box[each] for each in (*CORNERS, "probability")), loaded.classes.index(box["label"])]
+                for box in loaded.predict([image])[0]
+            ]
+            assert boxes == pytest.approx(np.reshape(expected, (-1, 6)), abs=0.1)
     with pytest.raises(ModelError, match="export it to ONNX"):
         kiteray.export(winner, tmp_path / "folder")
 
@@ -120,7 +179,7 @@ def test_a_winner_has_its_own_format_is_refused_without_its_head_and_can_be_rank
     winner = runs["boxes"].verification.saved
     with safetensors.safe_open(winner, "pt") as file:
         metadata, tensors = file.metadata(), safetensors.torch.load_file(winner)
-    assert json.loads(metadata["kiteray"])["format"] == 3
+    assert json.loads(metadata["kiteray"])["format"] == 4
     assert kiteray.rank(shapes, f"kiteray:{winner}", scores="ta", **SMALL).ranking[0].scores["ta"].value > 0
     del tensors["head.fcos.regression_head.bbox_reg.bias"]
     safetensors.torch.save_file(tensors, tmp_path / "cut.safetensors", metadata)

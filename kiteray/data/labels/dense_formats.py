@@ -32,7 +32,7 @@ FORMATS = (
     DenseFormat("Label Studio", "segmentation", (b'"polygonlabels"',)),
     DenseFormat("Label Studio", "segmentation", (b'"brushlabels"',)),
     DenseFormat("CVAT", "detection", (b"<annotations", b"<box ")),
-    DenseFormat("CVAT", "segmentation", (b"<annotations", b"<polygon ")),
+    *(DenseFormat("CVAT", "segmentation", (b"<annotations", tag)) for tag in (b"<polygon ", b"<mask ", b"<ellipse ")),
     DenseFormat("VIA", "segmentation", (b'"shape_attributes"',)),
     DenseFormat("Create ML", "detection", (b'"annotations"', b'"coordinates"')),
 )

@@ -86,6 +86,8 @@ class BoxEvaluation:
             result.accumulate()
         self.by_class: np.ndarray = result.eval["precision"].mean(axis=(0, 1)).ravel()
         """Each class's average precision, or -1 if no picture has it."""
+        self.ap50: np.ndarray = result.eval["precision"][0].mean(axis=0).ravel()
+        """The same at an IoU of 0.5 alone."""
         self._recalls, thresholds = result.params.recThrs, len(result.params.iouThrs)
         self._matches = [
             self._matches_of(list(filter(None, own)), thresholds) for own in batched(result.evalImgs, len(labels))
@@ -112,6 +114,15 @@ class BoxEvaluation:
             is_right[each.places], is_kept[each.places[each.ignored[0]]] = each.right[0], False
             columns.append((each.scores[is_kept], is_right[is_kept], each.pictures[is_kept]))
         return Answers(*map(np.concatenate, zip(*columns, strict=True)))
+
+    def count_errors(self) -> np.ndarray:
+        """Give each class's mean distance between a picture's true and predicted numbers of boxes."""
+        errors = []
+        for each in self._matches:
+            is_kept = each.scores > THRESHOLD
+            is_kept[each.places[each.ignored[0]]] = False
+            errors.append(np.abs(np.bincount(each.pictures[is_kept], minlength=self._pictures) - each.objects).mean())
+        return np.array(errors)
 
     def resampled(self, pictures: np.ndarray) -> float:
         """Give the `value` of some pictures, which may repeat. pycocotools would take minutes for a bootstrap.

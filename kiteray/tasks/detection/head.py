@@ -86,21 +86,20 @@ class BoxHead(DenseHead):
         return (
             "Its `boxes` are the corners of every candidate, as shares of the picture, and its `scores` have a column "
             f"for each class. Keep those from {threshold:.3g}, and suppress each class's overlaps of an IoU above "
-            f"{MOST_OVERLAP}."
+            f"{MOST_OVERLAP}. `boxes_of` in kiteray's with_onnxruntime.py does that."
         )
 
     def prediction(
         self, outputs: Tensor, size: tuple[int, int], names: Sequence[str], threshold: float
     ) -> list[dict[str, Any]]:
         corners, scores = self.finish(outputs.cpu())
-        return named_boxes(_detections(corners, scores, threshold), names, size)
+        return named_boxes(_detections(corners, scores, threshold, scores.numel()), names, size)
 
     def _rows(self, finished: Sequence[Tensor], losses: Sequence[float]) -> Tensor:
         pictures = zip(*(each.cpu() for each in finished), losses, strict=True)
         least = float(sigmoid(self.scaling(logit(LEAST_SCORE))))
-        return torch.from_numpy(
-            np.stack([box_row(_detections(own, scores, least), loss) for own, scores, loss in pictures])
-        )
+        found = ((_detections(own, scores, least, MOST_CANDIDATES), loss) for own, scores, loss in pictures)
+        return torch.from_numpy(np.stack([box_row(boxes[:MOST_BOXES], loss) for boxes, loss in found]))
 
     def _assign(self, answers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Give each point the smallest box that it answers for with its class, and the classes that it ignores."""
@@ -120,11 +119,11 @@ class BoxHead(DenseHead):
         return own[..., :4], torch.where(area.isfinite(), own[..., 4], PADDING), ignored
 
 
-def _detections(corners: Tensor, scores: Tensor, threshold: float) -> np.ndarray:
+def _detections(corners: Tensor, scores: Tensor, threshold: float, candidates: int) -> np.ndarray:
     """Give one picture's boxes after non-maximum suppression, the surest first, as corners, score and class."""
-    (best, places), classes = scores.flatten().topk(min(MOST_CANDIDATES, scores.numel())), scores.shape[1]
+    (best, places), classes = scores.flatten().topk(min(candidates, scores.numel())), scores.shape[1]
     found = torch.column_stack([corners[places // classes], best, places % classes])[best >= threshold]
-    return found[batched_nms(found[:, :4], found[:, 4], found[:, 5], MOST_OVERLAP)[:MOST_BOXES]].numpy()
+    return found[batched_nms(found[:, :4], found[:, 4], found[:, 5], MOST_OVERLAP)].numpy()
 
 
 def _area(corners: Any) -> Any:

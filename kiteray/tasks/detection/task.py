@@ -19,12 +19,14 @@ TRIES = 50
 MOST_BACKGROUND_IOU = 0.3
 MOST_OFFSET = 0.3  # of the box's side
 EDGE_WIDTH = 0.3
+LEAST_SIDE = 8  # in the input's pixels; the head's finest stride
 
 
 class Detection(DenseTask):
     name = "detection"
     metrics = (MEAN_AVERAGE_PRECISION,)
     has_threshold = True
+    annotation_formats = ("coco", "yolo", "pictures")
     judging_seconds = 0.015
     amount_noun = "boxes"
     region_noun = "boxes"
@@ -64,6 +66,25 @@ class Detection(DenseTask):
     def by_class(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values = evaluation_of(outputs, labels).by_class
         return np.bincount(np.hstack([np.unique(each.numbers) for each in labels]), minlength=len(values)), values
+
+    def class_details(self, outputs: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
+        evaluation = evaluation_of(outputs, labels)
+        return {"ap50": evaluation.ap50, "count_error": evaluation.count_errors()}
+
+    def too_small(self, labels: np.ndarray, size: int) -> dict[str, float]:
+        corners, numbers = (np.concatenate([getattr(each, name) for each in labels]) for name in ("corners", "numbers"))
+        sides = size * np.sqrt((corners[:, 2:] - corners[:, :2]).prod(axis=1))
+        usual = {labels[0].classes[each]: float(np.median(sides[numbers == each])) for each in np.unique(numbers)}
+        return {name: side for name, side in usual.items() if side < LEAST_SIDE}
+
+    def coco_objects(self, prediction: Any, names: Sequence[str]) -> list[dict[str, Any]]:
+        def annotation(box: dict[str, Any]) -> dict[str, Any]:
+            left, top, right, bottom = (box[name] for name in CORNERS)
+            width, height = round(right - left, 1), round(bottom - top, 1)
+            place = {"bbox": [left, top, width, height], "area": round(width * height, 2)}
+            return {"category_id": names.index(box["label"]) + 1, "score": box["probability"], **place}
+
+        return [each for each in map(annotation, prediction) if each["area"]]
 
     def badness(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Give one less each picture's F1."""

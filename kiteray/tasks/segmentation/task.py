@@ -19,6 +19,7 @@ GRID = 256  # points are the centres of so many cells a side
 class Segmentation(DenseTask):
     name = "segmentation"
     metrics = (MEAN_IOU,)
+    annotation_formats = ("coco", "pictures")
     amount_noun = "pixels"
     region_noun = "points"
 
@@ -71,6 +72,17 @@ class Segmentation(DenseTask):
 
     def decode(self, outputs: np.ndarray, names: Sequence[str], threshold: float = THRESHOLD) -> list[Any]:
         return [_shares(mask_metrics.total_counts(row[None]).predicted, names) for row in outputs]
+
+    def coco_objects(self, prediction: Any, names: Sequence[str]) -> list[dict[str, Any]]:
+        """Give one object for each class in a mask but the background, as run lengths."""
+        from pycocotools import mask as coco
+
+        def annotation(number: int) -> dict[str, Any]:
+            runs: Any = coco.encode(np.asfortranarray(prediction == number, np.uint8))
+            place = {"bbox": coco.toBbox(runs).tolist(), "area": int(coco.area(runs))}
+            return {"category_id": number + 1, "segmentation": runs | {"counts": runs["counts"].decode()}, **place}
+
+        return [annotation(each) for each in np.unique(prediction).tolist() if names[each] != "background"]
 
     def plain(self, label: Mask) -> dict[str, float]:
         numbers = label.array((mask_metrics.GRID, mask_metrics.GRID))

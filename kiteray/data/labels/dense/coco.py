@@ -42,7 +42,7 @@ def read_coco(survey: Survey, files: Mapping[str, bytes]) -> Annotations:
             objects = _read_file(survey, path, json.loads(text), own)
         except MALFORMED as error:
             require_utf8(path, [text])
-            raise InputError(f"{path} cannot be read as COCO annotations: {_cause(error)}") from error
+            raise InputError(f"{path} cannot be read as COCO annotations: {cause_of(error)}") from error
         if 2 * len(own.by_picture.keys() & found.by_picture.keys()) > len(own.by_picture):
             found.remarks.left_out.append(f"{path}, which labels the same pictures again")
             continue
@@ -65,7 +65,7 @@ def read_coco(survey: Survey, files: Mapping[str, bytes]) -> Annotations:
     return found
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     if isinstance(error, KeyError):
         return f"it lacks {error}"
     return str(error) if type(error) is ValueError else one_line(error)
@@ -74,7 +74,7 @@ def _cause(error: Exception) -> str:
 def _read_file(survey: Survey, path: str, content: Any, found: Annotations) -> list[_Object]:
     names = {str(each["id"]): str(each["name"]) for each in content["categories"]}
     require_utf8(path, names.values())
-    pictures = _find_pictures(survey, path, content["images"], found)
+    pictures = find_pictures(survey, path, content["images"], found)
     annotations = [each for each in content["annotations"] if str(each["image_id"]) in pictures]
     used = {str(each.get("category_id")) for each in annotations}
     if all(map(str.isdecimal, [*names, *used])):
@@ -93,14 +93,14 @@ def _read_file(survey: Survey, path: str, content: Any, found: Annotations) -> l
         try:
             box, shape = _box_and_shape(each, found.by_picture[picture].size or (1, 1))
         except MALFORMED as error:
-            objects.append(_Object(picture, name, WHOLE_PICTURE, fault=f"is malformed: {_cause(error)}"))
+            objects.append(_Object(picture, name, WHOLE_PICTURE, fault=f"is malformed: {cause_of(error)}"))
         else:
             fault = f"is malformed: there is no category {category}" if name is None else None
             objects.append(_Object(picture, name, box, shape, bool(each.get("iscrowd")), fault))
     return objects
 
 
-def _find_pictures(survey: Survey, path: str, images: Any, found: Annotations) -> dict[str, str]:
+def find_pictures(survey: Survey, path: str, images: Any, found: Annotations) -> dict[str, str]:
     """Give each image's picture by its id, and start its annotation."""
     written = [str(each.get("file_name") or each["coco_url"]).replace("\\", "/") for each in images]
     require_utf8(path, written)

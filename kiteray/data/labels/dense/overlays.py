@@ -1,7 +1,7 @@
 """Drawing masks, boxes, heat maps and single regions over their pictures, so that a misreading shows."""
 
 import io
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,13 +9,15 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
 from kiteray.data.images.decode import decode
+from kiteray.data.labels.dense.coco_boxes import BoxForm
+from kiteray.data.labels.dense.geometry import shares
 from kiteray.results.diagnostics import DrawnLabel
 from kiteray.settings import Rendering
-from kiteray.tasks.dense_labels import VOID, Boxes, DenseLabel, Mask
+from kiteray.tasks.dense_labels import VOID, Boxes, DenseLabel, Mask, Outlines, Size
 from kiteray.tasks.detection.box_metrics import CORNERS
 
 EXAMPLES = 6
-SIDE = 360
+SIDE, LARGE_SIDE = 360, 1024
 REGION_SIDE, HEAT_SIDE = 96, 160
 HOT, MOST_TINT = (255, 30, 0), 0.7
 LONGEST_NAME = 16
@@ -58,21 +60,35 @@ def draw_prediction(
     return _with_mask(path, image, np.asarray(numbers), label.classes)
 
 
+def draw_objects(
+    data: bytes, size: Size, objects: Sequence[dict[str, Any]], classes: Sequence[str], rendering: Rendering
+) -> bytes:
+    """Give a JPEG of a picture of this size with COCO's annotations drawn on it, whose categories count from 1."""
+    image = _reduced(data, rendering, max(SIDE, min(max(size), LARGE_SIDE)))
+    if shapes := [(each["category_id"], each["segmentation"]) for each in objects if "segmentation" in each]:
+        numbers = Outlines(("background", *classes), size, shapes).array(image.size) - 1
+        colours = np.array([_colour(number) for number in range(len(classes))], np.uint8)
+        tinted = Image.blend(image, Image.fromarray(colours[numbers]), 0.5)
+        image = Image.composite(tinted, image, Image.fromarray(numbers >= 0))
+    boxes = ((BoxForm.COCO.corners(shares(each["bbox"], size)), each["category_id"] - 1) for each in objects)
+    return b64decode(_with_boxes("", image, ((np.array(own), number) for own, number in boxes), classes).jpeg)
+
+
 def draw_heat(path: str, pixels: np.ndarray, heat: np.ndarray | None = None) -> DrawnLabel:
     """Show a network's input. With a coarse `heat` map, it is grey where that is lowest and red where it is highest."""
     image = Image.fromarray(pixels).resize((HEAT_SIDE, HEAT_SIDE), Image.Resampling.BICUBIC)
     if heat is not None:
-        shares = Image.fromarray(((heat - heat.min()) / (np.ptp(heat) or 1)).astype(np.float32))
-        share = np.asarray(shares.resize(image.size, Image.Resampling.BICUBIC)).clip(0, 1)[..., None] ** 2 * MOST_TINT
+        scaled = Image.fromarray(((heat - heat.min()) / (np.ptp(heat) or 1)).astype(np.float32))
+        share = np.asarray(scaled.resize(image.size, Image.Resampling.BICUBIC)).clip(0, 1)[..., None] ** 2 * MOST_TINT
         image = Image.fromarray(
             (np.asarray(image.convert("L"))[..., None] * (1 - share) + share * HOT).astype(np.uint8)
         )
     return DrawnLabel(path=path, jpeg=b64encode(_jpeg(image)).decode(), legend={})
 
 
-def _reduced(data: bytes, rendering: Rendering) -> Image.Image:
-    image = decode(data, rendering, SIDE)
-    return image.resize([max(1, round(side * SIDE / max(image.size))) for side in image.size])
+def _reduced(data: bytes, rendering: Rendering, longest: int = SIDE) -> Image.Image:
+    image = decode(data, rendering, longest)
+    return image.resize([max(1, round(side * longest / max(image.size))) for side in image.size])
 
 
 def _with_mask(path: str, image: Image.Image, numbers: np.ndarray, classes: Sequence[str]) -> DrawnLabel:

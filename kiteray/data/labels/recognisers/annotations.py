@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from kiteray.data.labels.dense.coco import read_coco
+from kiteray.data.labels.dense.cvat import read_cvat
+from kiteray.data.labels.dense.labelme import read_labelme
 from kiteray.data.labels.dense.objects import list_objects
 from kiteray.data.labels.dense.voc import read_voc
 from kiteray.data.labels.dense.yolo import read_yolo
@@ -18,7 +20,7 @@ from kiteray.errors import InputError, abbreviate
 
 SHOWN, SHOWN_IF_EMPTY = 40, 2000
 FOR_ONE_IMAGE = ("Pascal VOC", "LabelMe", "YOLO")
-SIDECAR_READERS = {"Pascal VOC": read_voc, "YOLO": read_yolo}
+SIDECAR_READERS = {"Pascal VOC": read_voc, "LabelMe": read_labelme, "YOLO": read_yolo}
 
 
 def recognise(survey: Survey, sets: Sequence[SheetSet]) -> Iterator[Reading]:
@@ -61,22 +63,30 @@ def list_coco(survey: Survey, files: dict[str, bytes]) -> Listing:
     return list_objects(survey, read_coco(survey, files))
 
 
+def _list_cvat(survey: Survey, files: dict[str, bytes]) -> Listing:
+    return list_objects(survey, read_cvat(survey, files))
+
+
+LISTERS = {"COCO": list_coco, "CVAT": _list_cvat}
+
+
 def _file_for_many_images(survey: Survey) -> Iterator[Reading]:
     found: dict[tuple[str, str], list[str]] = {}
-    agreeing, coco_files = set(), dict[str, bytes]()
+    agreeing, files = set(), {name: dict[str, bytes]() for name in LISTERS}
     documents = [path for path in survey.documents if path.lower().endswith((".json", ".xml"))]
     for path, data in survey.tree.read(documents) if documents else ():
         kind = dense_format(path, data) if isinstance(data, bytes) else None
         if kind and kind.name not in FOR_ONE_IMAGE and isinstance(data, bytes) and names_images(survey, data):
             found.setdefault((kind.name, kind.task), []).append(path)
-            coco_files |= {path: data} if kind.name == "COCO" else {}
+            if kind.name in files:
+                files[kind.name][path] = data
             if survey.has_plain_classes and _agrees_with_folders(survey, path, data):
                 agreeing.add(path)
     for (name, task), paths in found.items():
         paths.sort(key=lambda path: ("train" not in path.lower(), path))
         options = ("--labels", survey.argument_for(paths[0])) if name in ("COCO", "Label Studio") else ()
         evidence = Evidence.DOUBTFUL if paths[0] in agreeing else Evidence.PLAIN
-        listing = partial(list_coco, survey, coco_files) if name == "COCO" else None
+        listing = partial(LISTERS[name], survey, files[name]) if name in LISTERS else None
         saw = f"{name} annotations in {abbreviate(paths, 3)}"
         yield Reading(saw, evidence, listing, options, task, len(survey.tree.images))
 

@@ -33,3 +33,19 @@ def load(file: str) -> tuple[Any, Any]:
         return np.concatenate(session.run(None, {"pixels": np.asarray(pixels)}), axis=-1)
 
     return transform, model
+
+
+def boxes_of(outputs: np.ndarray, size: tuple[int, int], threshold: float, most_overlap: float = 0.6) -> np.ndarray:
+    """Turn a detector's outputs for one picture of this width and height into its boxes, the surest first.
+
+    A row has the left, top, right and bottom in pixels, the probability and the class's number.
+    """
+    places, classes = np.nonzero(outputs[:, 4:] >= threshold)
+    rows = np.c_[outputs[places, :4] * (size * 2), outputs[places, 4 + classes], classes]
+    rows, kept = rows[np.argsort(-rows[:, 4], kind="stable")], []
+    while len(rows):
+        kept.append(best := rows[0])
+        shared = (np.minimum(rows[:, 2:4], best[2:4]) - np.maximum(rows[:, :2], best[:2])).clip(0).prod(axis=1)
+        areas = (rows[:, 2:4] - rows[:, :2]).prod(axis=1)
+        rows = rows[1:][((shared <= most_overlap * (areas + areas[0] - shared)) | (rows[:, 5] != best[5]))[1:]]
+    return np.array(kept).reshape(-1, 6)

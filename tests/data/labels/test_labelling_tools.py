@@ -1,0 +1,81 @@
+"""The files of LabelMe and CVAT, against the boxes and the masks that they mean."""
+
+import json
+from base64 import b64encode
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import kiteray
+from downloads import encoded, labels_by_path, write
+
+SIZE, NUMBERS = (120, 80), range(8)
+PICTURES = {f"{n}.jpg": encoded(Image.new("RGB", SIZE, (9 * n, 0, 0)), "JPEG") for n in NUMBERS}
+Y, X = np.indices(SIZE[::-1]) + 0.5
+TRIANGLE = (X > 10) & (Y > 10) & (X - 10 + 2 * (Y - 10) < 80)
+STEP = (X > 20) & (X < 24) & (Y > 30) & (Y < 32) & ((X < 22) | (Y > 31))
+STEP_PNG = b64encode(encoded(Image.fromarray(STEP[30:32, 20:24]))).decode()
+
+
+def labelme(*shapes, **more):
+    own = [{"label": "weed", "points": points, "shape_type": kind, "flags": {}} | more for kind, points in shapes]
+    content = {"version": "5.4.1", "imageData": None, "imageWidth": SIZE[0], "imageHeight": SIZE[1]}
+    return {f"{n}.json": json.dumps(content | {"shapes": own * (n < 7)}, indent=2) for n in NUMBERS}
+
+
+def cvat(*shapes):
+    own = "".join(f'<{tag} label="weed" occluded="0" {fields}></{tag}>' for tag, fields in shapes)
+    images = "".join(f'<image id="{n}" name="{n}.jpg" width="120" height="80">{own * (n < 7)}</image>' for n in NUMBERS)
+    meta = "<meta><task><labels><label><name>weed</name></label></labels></task></meta>"
+    return {"annotations.xml": f'<?xml version="1.0" encoding="utf-8"?><annotations>{meta}{images}</annotations>'}
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        labelme(("rectangle", [[50, 30], [10, 10]]), ("point", [[5, 5]])),
+        labelme(("rectangle", [[10, 10], [50, 10], [50, 30], [10, 30]])),
+        cvat(("box", 'xtl="10.00" ytl="10.00" xbr="50.00" ybr="30.00"'), ("polyline", 'points="1,1;9,9"')),
+        cvat(("box", 'xtl="20" ytl="0" xbr="40" ybr="40" rotation="90.00"')),
+    ],
+)
+def test_boxes(tmp_path, labels):
+    found = labels_by_path(write(tmp_path, PICTURES, labels))
+    assert len(found) == len(NUMBERS) and found["3.jpg"].classes == ("weed",)
+    assert found["3.jpg"].corners * (SIZE * 2) == pytest.approx(np.array([[10, 10, 50, 30]]), abs=1e-3)
+    assert not len(found["3.jpg"].ignored)
+
+
+@pytest.mark.parametrize(
+    ("labels", "inside", "least"),
+    [
+        (labelme(("polygon", [[10, 10], [90, 10], [10, 50]])), TRIANGLE, 0.95),
+        (labelme(("circle", [[40, 40], [52, 56]])), np.hypot(X - 40, Y - 40) < 20, 0.95),
+        (labelme(("mask", [[20, 30], [23, 31]]), mask=STEP_PNG), STEP, 1),
+        (cvat(("polygon", 'points="10.0,10.0;90.0,10.0;10.0,50.0"')), TRIANGLE, 0.95),
+        (cvat(("ellipse", 'cx="60" cy="40" rx="30" ry="15" rotation="90"')), np.hypot(2 * X - 120, Y - 40) < 30, 0.95),
+        (cvat(("mask", 'rle="0, 2, 2, 4" left="20" top="30" width="4" height="2"')), STEP, 1),
+    ],
+)
+def test_masks(tmp_path, labels, inside, least):
+    label = labels_by_path(write(tmp_path, PICTURES, labels))["3.jpg"]
+    found = label.array(SIZE) == 1
+    assert label.classes == ("background", "weed") and (found & inside).sum() / (found | inside).sum() >= least
+    assert len(labels_by_path(tmp_path, task="detection")["3.jpg"].corners) == 1
+
+
+def test_a_damaged_file_or_shape_is_listed_and_the_rest_is_read(tmp_path):
+    labels = labelme(("rectangle", [[10, 10], [50, 30]]))
+    labels["0.json"] = labels["0.json"][:-20]
+    labels["1.json"] = labelme(("rectangle", [[10, "x"], [50, 30]]))["1.json"]
+    summary = kiteray.inspect(write(tmp_path, PICTURES, labels))
+    assert summary.images == 6 and "LabelMe's JSON" in str(summary) and "malformed" in str(summary)
+
+
+def test_cvats_export_for_video_and_a_cut_file_are_refused(tmp_path):
+    track = '<annotations><meta><source>0.jpg 1.jpg</source></meta><track><box frame="0"/></track></annotations>'
+    with pytest.raises(kiteray.InputError):
+        kiteray.inspect(write(tmp_path, PICTURES, {"annotations.xml": track}))
+    with pytest.raises(kiteray.InputError, match="cannot be read as XML"):
+        kiteray.inspect(write(tmp_path, {"annotations.xml": cvat(("box", ""))["annotations.xml"][:-9]}))
