@@ -18,7 +18,7 @@ def export(
     ],
     model: Factory = None,
     quantize: Annotated[
-        str | None, option("fp16 or int8: store an ONNX file's weights in fewer bytes.", metavar="KIND")
+        str | None, option("fp16, int8 or none: how an ONNX file stores its weights.", metavar="KIND")
     ] = None,
     max_loss: Annotated[
         float | None, option("The most points that quantising may lose. Default: 1.", metavar="POINTS")

@@ -46,7 +46,7 @@ class Terminal(Observer):
         from kiteray.text import paragraph
 
         shown = "the trial above" if topic == "Leader" and text == self._last_text else text
-        self._bar.console.out(paragraph(shown, f"{topic:10}"), highlight=False)
+        self._bar.console.out(paragraph(shown, f"{topic:9} "), highlight=False)
         self._last_text = text
 
     def warn(self, text: str) -> None:

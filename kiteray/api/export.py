@@ -28,8 +28,8 @@ def export(
         output: A `.onnx` file, or a folder for the model's own library: timm, transformers or torchvision. Masks and
             boxes need ONNX. An earlier export there is replaced, but only by one that has passed the check.
         model: The factory's name or the module that the winner was trained from, if it came from one.
-        quantize: `fp16` or `int8`, which store an ONNX file's weights in a half or a quarter of the bytes. By default
-            they are float32, unless the winner was selected with a `max_size` that needs less.
+        quantize: `fp16` or `int8`, which store an ONNX file's weights in a half or a quarter of the bytes. They are
+            float32 with `none`, and by default unless the winner was selected with a `max_size` that needs less.
         max_loss: The most points of its metric that a quantised export may lose. The default is 1.
         target: Labelled images on which to measure that loss. The default is the held-out images of the winner's run.
         observer: Receives a line as each step begins.

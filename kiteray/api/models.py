@@ -112,8 +112,10 @@ def list_models(
         or (source.name not in measured and _is_within(ModelFacts.of(known[source.name], chosen.resolution), chosen))
     ]
     if chosen.top or len(unlisted) < len(sources):
-        ordered = most_promising_first(known[name] for name in names if name in known)
-        names = [*(name for name in names if name not in known), *(each.model for each in islice(ordered, chosen.top))]
+        # One that was named beside a zoo or a wildcard comes first, so that it can be compared with their best.
+        named = [name for name in names if name not in known or (name in measured and len(unlisted) < len(sources))]
+        ordered = most_promising_first(known[name] for name in names if name in known and name not in named)
+        names = [*named, *(each.model for each in islice(ordered, chosen.top))]
     listed = (measured.get(name) or _from_catalogue(known[name], chosen) for name in names[: chosen.top])
     return [each.model_copy(update=_published(known[each.model])) if each.model in known else each for each in listed]
 

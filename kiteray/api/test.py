@@ -52,7 +52,7 @@ def test(
         labels, labels_from, image_column, label_column, group_column, image_root: How the target is read, as in
             `inspect`.
         device: `auto`, which takes a GPU if torch can use one, `cpu`, `cuda` or `mps`.
-        observer: Receives the warnings and the progress. By default they go to the `kiteray` logger.
+        observer: Receives the progress. By default that goes to the `kiteray` logger. The warnings are in the result.
 
     Returns:
         The `WinnerTest`, whose `results` are in the order of `model_files`.
@@ -78,8 +78,6 @@ def test(
     ]
     predictors = {name: as_predictor(each, model) for name, each in zip(names, winners, strict=True)}
     images = TestSet(target, settings, predictors, metric, observer)
-    for warning in images.warnings:
-        observer.warn(warning)
     task, truth, device = images.task, images.labels, choose_device(device, observer)
     results, decided = list[TestedWinner](), list[np.ndarray]()
     for name, winner in zip(names, winners, strict=True):

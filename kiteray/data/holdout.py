@@ -81,6 +81,10 @@ class Holdout:
     """How many more training images the target has, which a limit or the time has left out."""
     seen_before: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """The marks of the images that the winners among the run's models have learnt from."""
+    learnt: Sequence[str] = ()
+    """The digests of the images here that those winners have learnt from, with their groups."""
+    hashes: Mapping[str, int] = field(default_factory=dict)
+    """By their digests, the images' perceptual hashes, if those tell them apart."""
     taught: Mapping[str, np.ndarray] = field(default_factory=dict)
     """By their images' digests, the soft labels that a teacher has given."""
 
@@ -95,6 +99,11 @@ class Holdout:
         assert isinstance(self.task, LinearTask)
         own = self.task.soft_labels(part.labels, len(self.encoding.names))
         return np.array([self.taught.get(image, row) for image, row in zip(part.entries, own, strict=True)], np.float32)
+
+    def unlearnt(self, part: Part) -> Part:
+        """Leave out of a part the images that an earlier winner has learnt from."""
+        learnt = set(self.learnt)
+        return part.take(np.flatnonzero([image not in learnt for image in part.entries])) if learnt else part
 
     def shortened(self, training_images: int) -> "Holdout":
         """Keep only the first training images."""

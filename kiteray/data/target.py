@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kiteray.auditing.perceptual_hashes import hashes_near
 from kiteray.data.formats.dispatch import is_named, list_target, source_name
 from kiteray.data.images.bands import BandWarnings
 from kiteray.data.images.exposure import choose_background, choose_range, exposure_warning
@@ -69,12 +70,16 @@ class Target:
                 self._read.setdefault(image.digest, (image.stats, {}))[1][entry] = None
                 yield entry, image
 
-    def mark_seen(self, marks: np.ndarray) -> None:
-        """Find the images that winners have recorded. Every file is read for that, but none is decoded."""
+    def mark_seen(self, marks: np.ndarray, by_looks: bool = True) -> None:
+        """Find the images that winners have recorded: by their bytes, and the others by their perceptual hashes."""
         if marks.size:
             entries, known = self.listing.entries, set(marks.tolist())
             files = self.listing.read(list(dict.fromkeys(entry.locator for entry in entries)))
             found = {locator for locator, data in files if isinstance(data, bytes) and mark_of(digest(data)) in known}
+            others = [entry for entry in entries if by_looks and entry.label is not None and entry.locator not in found]
+            for entry, image in self.read(others) if others else ():
+                if not known.isdisjoint(hashes_near(image.fingerprint[None])[0].tolist()):
+                    found.add(entry.locator)
             groups = {entry.group for entry in entries if entry.locator in found} - {None}
             self.seen = {entry for entry in entries if entry.locator in found or entry.group in groups}
 

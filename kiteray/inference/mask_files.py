@@ -45,6 +45,8 @@ class MaskFolder:
     def __init__(self, folder: Path | None, classes: Sequence[str], observer: Observer) -> None:
         self._folder, self._classes, self._observer = folder, classes, observer
         self._stems, self._has_begun = UniqueStems(), False
+        # Other files of this call may be written there before the first mask.
+        self._was_empty = bool(folder and folder.is_dir() and not any(folder.iterdir()))
 
     @property
     def written(self) -> str | None:
@@ -68,7 +70,8 @@ class MaskFolder:
         if not self._folder:
             self._observer.warn("No masks are written without an --output, such as a new folder.")
             return
-        _check_folder(self._folder)
+        if not self._was_empty:
+            _check_folder(self._folder)
         self._folder.mkdir(exist_ok=True)
         (self._folder / LEGEND).write_text(json.dumps({"format": PREDICTIONS_FORMAT, "classes": self._classes}))
 

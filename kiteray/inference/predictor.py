@@ -151,7 +151,7 @@ class Predictor(TaskModel):
 
         try:
             return [self.picture(content(image)) for image in _several(images)]
-        except Unreadable as error:
+        except (Unreadable, OSError) as error:
             raise InputError(f"an image cannot be read: {error}") from error
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kiteray.auditing.perceptual_hashes import hashes_near
 from kiteray.batches import batched
 from kiteray.data.listing import Entry
 from kiteray.data.splits.assignment import can_measure
@@ -92,7 +93,7 @@ class TestSet:
         marks = {name: each.seen for name, each in predictors.items() if each.seen is not None}
         every_mark = np.concatenate([np.zeros(0, np.int64), *marks.values()])
         if most_images and len(entries) > most_images:  # so that a large target is not decoded whole
-            target.mark_seen(every_mark)
+            target.mark_seen(every_mark, by_looks=False)
             entries.sort(key=lambda entry: (entry in target.seen, key_of(entry.path)))
             entries = entries[:most_images]
         contents = {entry: Content(image.digest, image.fingerprint) for entry, image in self._read(entries)}
@@ -100,8 +101,9 @@ class TestSet:
             raise InputError(f"{target.source} has fewer than two readable images with labels")
         self.warnings += target.reading_warnings(target.unreadable())
         numbers, own = find_groups(target, contents).numbers, marks_of(each.digest for each in contents.values())
-        is_seen = np.isin(numbers, numbers[np.isin(own, every_mark)])
-        self.seen, who = int(is_seen.sum()), abbreviate(name for name in marks if np.isin(own, marks[name]).any())
+        own = np.c_[own, hashes_near(np.array([each.fingerprint for each in contents.values()]))]
+        is_seen = np.isin(numbers, numbers[np.isin(own, every_mark).any(axis=1)])
+        self.seen, who = int(is_seen.sum()), " or ".join(name for name in marks if np.isin(own, marks[name]).any())
         if len(contents) - self.seen < 2:
             self.warnings.append(f"{who} was trained on these images, so the figures are too high for new ones.")
             is_seen[:] = False

@@ -20,7 +20,8 @@ def holdout_json(holdout: Holdout) -> dict[str, Any]:
         "mean": np.asarray(encoding.mean).tolist(),
         "deviation": np.asarray(encoding.deviation).tolist(),
         "findings": {
-            name: getattr(holdout, name) for name in ("notes", "drawn", "near_copies", "unreadable", "unused")
+            name: getattr(holdout, name)
+            for name in ("notes", "drawn", "near_copies", "unreadable", "unused", "learnt", "hashes")
         },
         "parts": [
             [

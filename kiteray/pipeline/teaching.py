@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import numpy as np
+from pyarrow.fs import FileType
 
 from kiteray.auditing.near_copies import find_near_copies
 from kiteray.data.formats.unlabelled import UnlabelledImages
@@ -32,6 +33,7 @@ from kiteray.search.loop import Search
 from kiteray.search.saving import WinnerFile
 from kiteray.settings import RankSettings, VerifySettings
 from kiteray.store.cache import Cache
+from kiteray.store.location import Location
 from kiteray.tasks.base import Task
 from kiteray.tasks.linear.task import LinearTask
 
@@ -62,6 +64,8 @@ class Teaching:
             raise InputError(f"a teacher can give classes, tags or numbers, and not labels for {task.name}", "teacher")
         if not all(isinstance(path, str | os.PathLike) for path in paths):
             raise InputError("give the unlabelled images as paths of files, folders or archives", "unlabelled")
+        if missing := [path for path in paths if Location.of(path).info().type == FileType.NotFound]:
+            raise InputError(f"{missing[0]} does not exist", "unlabelled")
         source = None if teacher is None else choose_one(teacher)
         return cls(source, list(map(os.fspath, paths)), settings.licence == "commercial")
 
@@ -85,7 +89,9 @@ class Teaching:
         new = np.flatnonzero(sets[len(fingerprints) - len(entries) :] >= len(fingerprints) - len(entries))
         if not new.size:
             raise InputError(f"{', '.join(self.paths)} has no readable image that the target lacks", "unlabelled")
-        observer.plan("Unlabelled", f"{len(new):,} of {len(listing):,} images are readable, new, and within the budget")
+        observer.plan(
+            "Teacher", f"{len(new):,} of {len(listing):,} unlabelled images are readable, new, and within the budget"
+        )
         order = np.random.default_rng(0).permutation(new)  # folders are often sorted by kind or by date
         return replace(self, unlabelled=Part(ImageFiles(files), entries, np.zeros(len(entries))).take(order))
 

@@ -48,7 +48,9 @@ class TestOutcome:
 
 def record_seen(file: WinnerFile, holdout: Holdout, parts: Iterable[Part]) -> None:
     """Have a winner's file record these parts' images, with those that any winner among the models had seen."""
-    file.arrays[SEEN] = np.union1d(holdout.seen_before, marks_of(image for part in parts for image in part.entries))
+    images = [image for part in parts for image in part.entries]
+    hashes = np.array([holdout.hashes[image] for image in images if image in holdout.hashes], np.int64)
+    file.arrays[SEEN] = np.union1d(holdout.seen_before, np.r_[marks_of(images), hashes])
 
 
 async def test_winner(search: Search, winner: Trained, notes: list[str]) -> TestOutcome:

@@ -119,10 +119,11 @@ async def _test_others(search: Search, labelled: Holdout, outcome: TestOutcome) 
     if head := search.history.latest(winner.head):
         with suppress(ModelError):
             model, info = runner.models[winner.model], await runner.info(winner)
-            parts = labelled.training.prefix(head.images), runner.validation
-            outcome.curve = await learning_curve_of(search.engine, model, info, labelled, parts)
-            outcome.findings, line = await quick_audit(search.engine, model, info, labelled, parts)
-            outcome.notes.append(line)
+            used = labelled.training.prefix(head.images), runner.validation
+            if parts := list(filter(len, map(labelled.unlearnt, used))):
+                outcome.curve = await learning_curve_of(search.engine, model, info, labelled, parts)
+                outcome.findings, line = await quick_audit(search.engine, model, info, labelled, parts)
+                outcome.notes.append(line)
     if rows := list(outcome.places):
         with suppress(ModelError):
             outcome.places |= zip(

@@ -15,7 +15,8 @@ def trade_off(tied: Sequence[Row], rows: Sequence[Row]) -> Alternatives:
         min(tied, key=lambda row: (time(row), row.parameters)),
     )
     smallest = smallest if best.parameters >= LEAST_GAIN * smallest.parameters else best
-    fastest = fastest if time(best) >= LEAST_GAIN * time(fastest) else best
+    is_a_copy = (fastest.parameters, fastest.gflops) == (best.parameters, best.gflops)  # so its lead is noise
+    fastest = fastest if time(best) >= LEAST_GAIN * time(fastest) and not is_a_copy else best
     return Alternatives(tied, smallest, fastest, time(best) / time(fastest))
 
 

@@ -38,7 +38,7 @@ def ranking_page(ranking: RankingData, stored: RunDiagnostics | None, thumbnails
         trained=trained,
         steps=after_run(ranking),
         trained_rows=trained_rows(ranking, rows),
-        colleagues_steps=with_a_copy(trained) if trained else [],
+        colleagues_steps=with_a_copy(trained, bool(ranking.settings.get("max_size"))) if trained else [],
         shown=stored.shown if stored and thumbnails and trained and stored.shown_for == trained.key else [],
         acceptance=shown_acceptance(trained.reliability) if trained else [],
         file_name=lambda path: PurePath(path).name,

@@ -50,10 +50,11 @@ def labelling(verification: VerificationData) -> list[Step]:
     return _using_the_file(verification, "To label new images", command)
 
 
-def with_a_copy(verification: VerificationData) -> list[Step]:
+def with_a_copy(verification: VerificationData, has_size_limit: bool) -> list[Step]:
     """Give the steps of someone who has nothing of the run but the winner's file, in the folder where they work."""
     copy = verification.model_copy(update={"saved": PurePath(verification.saved).name})
-    return [*labelling(copy), *_using_the_file(copy, "To run it without kiteray", export_call(copy.saved))]
+    export = export_call(copy.saved) + " --quantize none" * has_size_limit  # shrinking is checked on the images
+    return [*labelling(copy), *_using_the_file(copy, "To run it without kiteray", export)]
 
 
 def _using_the_file(verification: VerificationData, purpose: str, command: str) -> list[Step]:

@@ -72,7 +72,7 @@ def how_to_compare(ranking: RankingData, dropped: Row) -> str:
 def _earlier_training(verification: VerificationData) -> str:
     winner, metric = verification.results[0], METRICS[verification.metric]
     return (
-        f"An earlier training saved {winner.name} as {verification.saved}, with "
+        f"An earlier training started from {winner.name}, and saved {verification.saved} with "
         f"{metric.format(winner.test_accuracy.value or 0)} in {metric.label} on its test images."
     )
 

@@ -39,10 +39,12 @@ def acceptance_in_words(reliability: Reliability | None) -> str:
 def why_no_promise(acceptance: list[Acceptance], precision: float) -> str:
     """Say why a precision cannot be promised, and which can."""
     best = int(100 * max(row.low for row in acceptance)) / 100
-    if any(row.precision >= precision for row in acceptance):
+    if any(row.precision >= precision and row.share >= SHOWN_SHARES[0] for row in acceptance):
         problem = f"the held-out images are too few to promise a precision of {precision:g}"
         return f"{problem}; the most that they can promise is {best:g}, so ask for that or label more images"
-    return f"even its surest held-out answers fall short of a precision of {precision:g}; it can promise {best:g}"
+    return (
+        f"even the surest quarter of its answers falls short of a precision of {precision:g}; it can promise {best:g}"
+    )
 
 
 def more_labels_in_words(curve: LearningCurve, error: float, metric: Metric, uses_all: bool) -> str:

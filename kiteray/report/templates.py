@@ -42,7 +42,7 @@ def template(name: str) -> Template:
 
 def _breakable(name: Any) -> Markup:
     """Let a name wrap after its punctuation. A word is broken only if it is too long for any cell."""
-    text = re.sub(rf"[._/:@#]+|[^\s._/:@#]{{{LONGEST_WORD}}}", "\\g<0>\0", escape_controls(str(name)))
+    text = re.sub(rf"[._/:@#]+(?!(?<=\d\.)\d)|[^\s._/:@#]{{{LONGEST_WORD}}}", "\\g<0>\0", escape_controls(str(name)))
     parts = re.sub(r"\0(?=\s|$)", "", text).split("\0")
     return Markup("<wbr>").join(filter(None, parts))
 

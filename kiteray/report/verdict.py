@@ -42,7 +42,7 @@ def judge_ranking(results: list[FinetuneResult], task: Task) -> tuple[Outcome, s
     winner, first_pick = results[0], next(row for row in results if row.lead is None)
     take = name_the_winner(winner, task)
     if len(results) == 1:
-        return "unchecked", f"{take} No other model was tested, so the ranking was not put to the test."
+        return "unchecked", f"{take} No other model was tested with it, so the ranking was not put to the test."
 
     def lead(row: FinetuneResult) -> str:
         assert row.lead and row.lead.value is not None and row.lead.low is not None and row.lead.high is not None

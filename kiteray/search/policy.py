@@ -249,8 +249,10 @@ class Policy:
         return not {work.candidate, work.candidate.head} & {*running}
 
     def _is_short_of_time(self) -> bool:
-        """Whether some model could be trained, but has not been for want of time."""
+        """Whether no trial has begun, or one has stopped short, for want of time."""
         trials = [each for each in self.candidates if each.recipe and self.history.can_go_on(each)]
+        if any(self._reach(each) < self._reach(each, math.inf) for each in trials if each in self.history.snapshots):
+            return True
         return bool(trials) and not any(each.recipe for each in (*self.history.snapshots, *self.history.failures))
 
     def _seconds_of(self, work: Work) -> float:

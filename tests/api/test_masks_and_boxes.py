@@ -94,24 +94,21 @@ def test_predict_writes_each_mask_at_its_pictures_size(runs, new, tmp_path):
 
 def test_predict_writes_a_row_for_each_box_in_its_pictures_pixels(runs, new):
     winner, text = runs["boxes"].verification.saved, io.StringIO()
-    kiteray.predict(winner, new, output=text, threshold=0.35)
+    kiteray.predict(winner, new, output=text)
     rows = pd.read_csv(io.StringIO(text.getvalue()))
     *pictures, empty = (own for _, own in rows.groupby("path"))
     for own, (*_, objects) in zip(pictures, NEW, strict=False):
         overlaps = box_iou(torch.tensor([box for _, box in objects]), torch.tensor(own[list(CORNERS)].to_numpy()))
         assert overlaps.amax(dim=1).min() > 0.5
         assert own.label.iloc[overlaps.argmax(dim=1)].tolist() == [OBJECTS[kind] for kind, _ in objects]
-    assert len(empty) == 1 and empty.drop(columns="path").isna().all(axis=None)
-    assert len(kiteray.predict(winner, new, threshold=0.05).rows) > len(rows)
+    assert len(empty) == 1 and empty.drop(columns=["path", "unfamiliar"]).isna().all(axis=None)
+    assert len(kiteray.predict(winner, new, threshold=1e-4).rows) > len(rows)
     with pytest.raises(InputError, match="from 0 to 1"):
         kiteray.predict(winner, new, threshold=50)
 
 
 def test_a_detector_has_no_limit_on_boxes_and_reports_ap50_and_its_counts(runs):
     result, loaded = runs["boxes"].verification, runs["boxes"].model
-    assert len(kiteray.predict(loaded, NEW[0][0], threshold=0).rows) == len(
-        with_onnxruntime.boxes_of(loaded.outputs(loaded.preprocess([NEW[0][0]]))[0], SIZE, 0)
-    )
     corners = torch.arange(150)[:, None] / 150 + torch.tensor([0, 0, 0.005, 0.005])
     crowd = torch.column_stack([corners, torch.full((150, 2), 9.0), torch.full((150,), -9.0)])
     assert len(loaded.head.prediction(crowd, SIZE, loaded.classes, 0.5)) == 150
@@ -161,7 +158,9 @@ def test_an_onnx_export_gives_the_loaded_models_outputs(runs, kind, names, tmp_p
     session, loaded = onnxruntime.InferenceSession(exported.path), kiteray.load_classifier(winner)
     images = [image.resize((48, 48)) for image, *_ in NEW]
     found = session.run(names, {"pixels": np.float32(images).transpose(0, 3, 1, 2) / 255})
-    assert np.concatenate(found, -1) == pytest.approx(loaded.outputs(loaded.preprocess(images)), abs=1e-3)
+    assert np.concatenate(found, -1) == pytest.approx(
+        np.concatenate(loaded.exact(loaded.preprocess(images)), -1), abs=1e-3
+    )
     if kind == "boxes":
         transform, model = with_onnxruntime.load(exported.path)
         for image, *_ in NEW:

@@ -37,7 +37,7 @@ def test_a_ranking_has_every_default_score_with_its_interval(shapes, tiny_cnn, t
     ranking = rank(shapes, [tiny_cnn, tiny_vit])
     first, second = ranking.ranking
     assert (ranking.best, first.rank, second.rank) == (first.model, 1, 2)
-    assert ranking.sort_by == "probe" and first.scores["probe"].value > second.scores["probe"].value
+    assert ranking.sort_by == "overall" and first.scores["overall"].value > second.scores["overall"].value
     assert first.p_best + second.p_best == pytest.approx(1)
     for row in ranking.ranking:
         assert tuple(row.scores) == DEFAULT_SCORES

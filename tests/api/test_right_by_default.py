@@ -51,7 +51,7 @@ def test_the_manuals_onnx_example_agrees_with_predict(marked_at_an_end, squash, 
     model = kiteray.load_classifier(run.verification.saved)
     for file in sorted(marked_at_an_end.glob("*/*"))[::17]:
         exec(example.replace("image.jpg", str(file)), found := {})
-        assert found["logits"] == pytest.approx(model.outputs(model.preprocess([file])), abs=0.02)
+        assert found["logits"] == pytest.approx(model(model.preprocess([file])).detach().numpy(), abs=0.02)
 
 
 def test_a_winner_keeps_the_range_of_its_measurements(tmp_path):

@@ -52,7 +52,7 @@ def outputs_of(export, images=IMAGES):
 
 def assert_agrees(export, winner):
     original = kiteray.load_classifier(winner)
-    expected = original.outputs(original.preprocess(IMAGES))
+    expected = original.exact(original.preprocess(IMAGES))[0].numpy()
     np.testing.assert_allclose(outputs_of(export), expected, rtol=1e-6, atol=np.ptp(expected, axis=0).max() / 200)
 
 

@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 import kiteray
 from kiteray import InputError, ModelError
+from kiteray.auditing.perceptual_hashes import telling_hashes
 from kiteray.inference.export.standalone import with_onnxruntime
 from kiteray.inference.reliability import acceptance_of
 from kiteray.results.reliability import most_accepted
@@ -201,6 +202,36 @@ def test_what_an_earlier_winner_has_seen_is_kept_out_of_every_held_out_figure(ru
         (grown / path).unlink()
     with pytest.raises(InputError, match="too few to compare it fairly"):
         kiteray.rank(grown, [run.winner_file, MODEL], address="in-process")
+
+
+def test_a_new_class_is_tested_in_its_share_and_copies_that_were_saved_again_are_known(tiny_cnn, tmp_path):
+    def photographs(folder, label, numbers, suffix="png"):
+        (tmp_path / folder / label).mkdir(parents=True, exist_ok=True)
+        for number in numbers:
+            colours = np.random.default_rng(number).integers(256, size=(8, 8, 3), dtype=np.uint8)
+            Image.fromarray(colours).resize((96, 64)).save(tmp_path / folder / label / f"{number}.{suffix}")
+
+    for place, label in enumerate("ab"):
+        photographs("old", label, range(100 * place, 100 * place + 50))
+        photographs("again", label, range(100 * place, 100 * place + 50), "jpg")
+    first = kiteray.select(tmp_path / "old", tiny_cnn, **SMALL)
+    assert 76 <= kiteray.test(first, tmp_path / "again").seen <= first.verification.learnt_from == 80
+    photographs("again", "c", range(200, 250))
+    second = kiteray.select(tmp_path / "again", first.winner_file, **SMALL).verification
+    tested = [row.images for row in second.per_class]
+    assert max(tested) - min(tested) <= 1 and second.learnt_from == 150 - sum(tested)
+
+
+def test_hashes_that_a_fixed_camera_makes_alike_are_not_recorded():
+    generator = np.random.default_rng(0)
+    scenes = generator.uniform(0, 255, (50, 32 * 32))
+    assert len(telling_hashes(scenes, range(50))) == 50 and not telling_hashes(scenes[0] + scenes / 50, range(50))
+
+
+def test_someone_without_the_run_can_export_a_winner_that_has_a_size_limit(run, tmp_path, monkeypatch):
+    assert "--quantize none" in run.to_html()
+    monkeypatch.setenv("KITERAY_HOME", str(tmp_path / "elsewhere"))
+    assert kiteray.export(run.winner_file, tmp_path / "model.onnx", quantize="none").size > 40e6
 
 
 def test_tags_are_predicted_and_tested_at_the_threshold_that_validation_chose(data, tiny_cnn):

@@ -1,5 +1,6 @@
 """Deciding which entries train, validate and test, so that no group lies in two of those parts."""
 
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -76,7 +77,11 @@ class Parts:
             share = had / before if had else min(HELD_OUT_SHARE, MOST_HELD_OUT / max(1, len(rest)))
             before -= had
             free = self._without_barred(rest)
-            aside = self._set_aside(free, share * len(rest) / max(1, len(free)), self.avoided if name == TEST else ())
+            avoided = self.avoided if name == TEST else ()
+            if len(free) < len(rest):
+                aside = self._set_aside(self._in_the_mix(free, rest, 2 * share, avoided), 0.5, avoided)
+            else:
+                aside = self._set_aside(rest, share, avoided)
             if len(free) < len(rest) and not _is_enough(aside):
                 aside = dict.fromkeys(free) if name == TEST else self._set_aside(rest, share, ())
                 self.notes += [SEEN_VALIDATION] * (name == VALIDATION and SEEN_VALIDATION not in self.notes)
@@ -95,6 +100,11 @@ class Parts:
         classes = [self.task.stratum(entry.label) for entry in entries]
         return [entries[row] for row in in_proportion(classes, starts_with_each=name == TRAINING)]
 
+    def skew(self, name: str) -> float:
+        """Give the share of a part's images that would have to change class for it to have the whole's mix."""
+        own, whole = self._strata(self.entries[name]), self._strata(self._pool())
+        return sum(max(0, count / own.total() - whole[each] / whole.total()) for each, count in own.items())
+
     def _pool(self) -> list[Entry]:
         return [entry for name in PARTS if name == TRAINING or name in self.drawn for entry in self.entries[name]]
 
@@ -108,12 +118,34 @@ class Parts:
     def _set_aside(
         self, entries: Iterable[Entry], share: float, avoided: Collection[Entry], in_groups: bool = True
     ) -> dict[Entry, None]:
+        groups = self._groups_in_turn(entries, avoided, in_groups)
+        classes = [[self.task.stratum(entry.label) for entry in group] for group in groups]
+        return dict.fromkeys(entry for number in set_aside(classes, share) for entry in groups[number])
+
+    def _groups_in_turn(
+        self, entries: Iterable[Entry], avoided: Collection[Entry], in_groups: bool = True
+    ) -> list[list[Entry]]:
         by_name: dict[Hashable, list[Entry]] = {}
         for entry in sorted(entries, key=lambda entry: (self._place(entry), entry.path)):
             by_name.setdefault((in_groups and self.group(entry)) or entry, []).append(entry)
-        groups = sorted(by_name.values(), key=lambda group: any(entry in avoided for entry in group))
-        classes = [[self.task.stratum(entry.label) for entry in group] for group in groups]
-        return dict.fromkeys(entry for number in set_aside(classes, share) for entry in groups[number])
+        return sorted(by_name.values(), key=lambda group: any(entry in avoided for entry in group))
+
+    def _in_the_mix(
+        self, free: list[Entry], pool: list[Entry], share: float, avoided: Collection[Entry]
+    ) -> list[Entry]:
+        """Take groups of the `free` entries that hold up to `share` of each class of the pool, as evenly as can be."""
+        sizes, available = self._strata(pool), self._strata(free)
+        scarcest = min((available[name] / sizes[name] for name in available), default=0)
+        share, taken, kept = min(share, max(scarcest, share / 4)), Counter[Hashable](), []
+        for group in self._groups_in_turn(free, avoided):
+            name = self.task.stratum(group[0].label)
+            if taken[name] < max(2, share * sizes[name]):
+                taken[name] += len(group)
+                kept += group
+        return kept
+
+    def _strata(self, entries: Iterable[Entry]) -> Counter[Hashable]:
+        return Counter(self.task.stratum(entry.label) for entry in entries)
 
 
 def can_measure(entries: Iterable[Entry]) -> bool:

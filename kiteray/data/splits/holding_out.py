@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from kiteray.auditing.perceptual_hashes import telling_hashes
 from kiteray.data.holdout import Holdout, Part
 from kiteray.data.images.image_files import ImageFiles, Span
 from kiteray.data.listing import Entry
@@ -23,11 +24,15 @@ from kiteray.data.splits.assignment import (
 from kiteray.data.splits.image_groups import Content, find_groups
 from kiteray.data.target import Target
 from kiteray.errors import InputError
-from kiteray.store.winners import mark_of
 from kiteray.tasks.base import Encoding, Task
 
 SHARES_A_GROUP = "share a group with images that train or choose the model"
 WAS_LEARNT = "trained an earlier winner that is among the models"
+MOST_SKEW = 0.15
+SKEWED_TEST = (
+    "The images that are new to the earlier winner have another mix of classes than the target, and so has the test. "
+    "Judge the winner by its results for each class."
+)
 IS_A_COPY = "are copies or near-copies of images that train or choose the model"
 
 
@@ -56,6 +61,8 @@ def draw_holdout(
     if not is_settled:
         parts.draw()
     notes = [*parts.notes, *target.group_warnings]
+    if target.seen and TEST in parts.drawn and parts.skew(TEST) > MOST_SKEW:
+        notes.append(SKEWED_TEST)
     if drawn := [name for name in (TEST, VALIDATION) if name in parts.drawn]:
         notes.append(f"The {' and '.join(drawn)} images were set aside from the rest.")
 
@@ -68,6 +75,7 @@ def draw_holdout(
             f"{seen:,} of the {len(built[2]):,} test images were in the ranking's sample, so they had a say in the "
             "shortlist. A test split or a smaller --probe-size avoids that."
         )
+    hashes = telling_hashes(np.array([each.fingerprint for each in contents.values()]), found.numbers.tolist())
     return Holdout(
         target.task.judged_by(metric, encoding, built[0].labels),
         encoding,
@@ -78,6 +86,8 @@ def draw_holdout(
         near_copies=int(np.count_nonzero(found.copies.agreement)),
         unreadable=len(target.unreadable()),
         unused=unused,
+        learnt=[image for entry, image in digests.items() if entry in target.seen],
+        hashes=dict(zip(digests.values(), hashes, strict=False)),
     )
 
 
@@ -101,9 +111,13 @@ def _split_by_names(target: Target, sampled: Collection[Entry], seed: int) -> Pa
 
 
 def _too_few(target: Target, parts: Parts) -> InputError:
-    new = " that the earlier winner was not trained on," * bool(target.seen)
+    if target.seen:
+        return InputError(
+            f"{target.source} has too few images that are new to the earlier winner: a test needs {LEAST_HELD_OUT} or "
+            "more, whose labels differ. Add new images of the old classes too, or leave that winner out."
+        )
     return InputError(
-        f"{target.source} has too few different images or groups{new} to hold {LEAST_HELD_OUT} images out for "
+        f"{target.source} has too few different images or groups to hold {LEAST_HELD_OUT} images out for "
         f"validation and {LEAST_HELD_OUT} more for a test. {' '.join([*target.group_notes, *parts.notes])}".strip()
     )
 
@@ -117,8 +131,8 @@ def regroup(holdout: Holdout, numbers: np.ndarray, seed: int) -> Holdout | None:
     entries = {name: list(part.entries.values()) for name, part in zip(PARTS, holdout.parts, strict=True)}
     in_pool = {entry for name in (TRAINING, *holdout.drawn) for entry in entries[name]}
     groups = {entry: name for entry, name in _named_groups(digests, numbers).items() if entry in in_pool}
-    marks = set(holdout.seen_before.tolist())
-    barred = {entry for entry, image in digests.items() if mark_of(image) in marks}
+    learnt = set(holdout.learnt)
+    barred = {entry for entry, image in digests.items() if image in learnt}
     parts = Parts(holdout.task, seed, entries, set(holdout.drawn), groups=groups, barred=barred)
     parts.draw()
     built = _build(parts, holdout.encoding, digests, ImageFiles.joined(part.files for part in holdout.parts))

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -15,7 +15,6 @@ from kiteray.global_state import ignoring_warnings
 from kiteray.inference.export import library_folders, onnx_file
 from kiteray.inference.export.check import check
 from kiteray.inference.export.shrinking import Shrunk, shrink
-from kiteray.inference.export.sizes import Quantization
 from kiteray.inference.export.trained import TrainedModel, Written
 from kiteray.inference.predictor import predictor_of, trained_backbone
 from kiteray.keys import digest
@@ -39,7 +38,7 @@ OTHER_FORMATS = (
 class ExportSettings(Checked):
     """How an export is shrunk."""
 
-    quantize: Quantization | None = None
+    quantize: Literal["fp16", "int8", "none"] | None = None
     max_loss: Annotated[float, Field(ge=0)] = 1
 
 
@@ -59,7 +58,7 @@ def export_winner(
     if is_onnx:
         check_output(output, [".onnx"], [model_file])
         onnx_file.require_onnx()
-    elif settings.quantize:
+    elif settings.quantize not in (None, "none"):
         raise InputError("only an ONNX export can be quantised; give --output model.onnx", "quantize")
     replaced = [] if is_onnx else _check_folder(Path(output).expanduser())
     winner = read_winner(model_file)
@@ -69,7 +68,9 @@ def export_winner(
     with _scratch_for(path, folder if folder.is_dir() else folder.parent) as scratch:
         draft = scratch / (path.name if is_onnx else "model")
         written, difference = _write_and_check(trained, draft, is_onnx, observer)
-        shrunk = shrink(trained, draft, settings.quantize, target, settings.max_loss, observer) if is_onnx else Shrunk()
+        shrunk = Shrunk()
+        if is_onnx and settings.quantize != "none":
+            shrunk = shrink(trained, draft, settings.quantize, target, settings.max_loss, observer)
         files = list((scratch if is_onnx else draft).iterdir())
         size = sum(file.stat().st_size for file in files)
         (plain := scratch / ".plain").touch()

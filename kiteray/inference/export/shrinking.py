@@ -52,7 +52,7 @@ def shrink(
         notes.append(f"{relation} the --max-size of {byte_size(limit)} that it was selected for.")
     if not (images := _images(model, target, observer)):
         if kind == "int8":
-            raise InputError(f"an int8 export is checked on real images, but {NO_IMAGES}", "target")
+            raise InputError(f"an int8 export is checked on real images, but {NO_IMAGES}, or --quantize none", "target")
         return Shrunk(kind, None, [*notes, f"What {kind} loses was not measured, since {NO_IMAGES}."])
     observer.plan("Checking", f"what {kind} loses on {len(images.labels):,} images of {images.target.source}")
     before, after = _measure(model, data, images)
@@ -91,15 +91,17 @@ def _images(model: TrainedModel, target: Any, observer: Observer) -> TestSet | N
     about, records, predictors = model.winner.about, Records(), {"the winner": model.predictor}
     run = records.read(records.location(about["run_id"]), RankingData) if about.get("run_id") in records.ids() else None
     trained = run.verification if run else None
-    reading = {name: trained.settings.get(name) for name in TargetSettings.model_fields} if trained else {}
-    if run and trained and trained.target and (target is None or trained.target.in_memory):
-        source, settings = trained.target.source, TargetSettings.of(reading | {"split": None})
-        if target is None and (trained.target.in_memory or not is_at_hand(source := run.located(source))):
-            return None
-        paths = {name: run.located(path) for name in ("labels", "image_root") if (path := reading[name])}
-        target, settings = source if target is None else target, settings.model_copy(update=paths)
-    elif target is None:
+    if not (run and trained and trained.target):
+        return None if target is None else TestSet(target, TargetSettings(), predictors, None, observer, MOST_IMAGES)
+    reading, source = {name: trained.settings.get(name) for name in TargetSettings.model_fields}, trained.target.source
+    own = None if trained.target.in_memory else run.located(source)
+    if target is None and not (own and is_at_hand(target := own)):
         return None
-    else:
-        settings = TargetSettings()
-    return TestSet(target, settings, predictors, trained.metric if trained else None, observer, MOST_IMAGES)
+    is_own = trained.target.in_memory or (
+        isinstance(target, str | Path) and Path(target).resolve() == Path(own or "").resolve()
+    )
+    paths = {
+        name: run.located(path) if is_own else None for name in ("labels", "image_root") if (path := reading[name])
+    }
+    settings = TargetSettings.of(reading | paths | {"split": None})
+    return TestSet(target, settings, predictors, trained.metric, observer, MOST_IMAGES)

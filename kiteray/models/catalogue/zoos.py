@@ -111,17 +111,17 @@ def _named(model: str | Path) -> list[ModelSource]:
 
 
 def _expand(source: ModelSource) -> list[ModelSource]:
-    if source.loader != "timm" or source.path or not set("*?[") & set(source.reference):
+    if source.path or source.is_code or not set("*?[") & set(source.reference):
         return [source]
     # As in timm, a pattern without a tag stands for all tags.
-    pattern = f"timm:{source.reference}" + ".*" * ("." not in source.reference)
+    pattern = f"{source.loader}:{source.reference}" + ".*" * ("." not in source.reference)
     matches = {*fnmatch.filter(catalogue(), pattern), *fnmatch.filter(catalogue(), source.name)}
-    if not matches:
+    if not matches and source.loader == "timm":
         import timm  # it may be newer than the catalogue
 
         matches = {f"timm:{name}" for name in timm.list_models(source.reference, pretrained=True)}
     if not matches:
-        raise InputError(f"no pretrained timm model matches {source.reference!r}")
+        raise InputError(f"no pretrained {source.loader} model matches {source.reference!r}")
     return list(map(from_catalogue, sorted(matches)))
 
 
