@@ -42,7 +42,9 @@ def entries(section: str) -> Iterator[tuple[list[str], str]]:
 def members(kind: type) -> dict[str, Any]:
     """Find the public methods and properties that kiteray gives a class."""
     own = [base for base in reversed(kind.__mro__) if base.__module__.startswith("kiteray")]
-    found = {name: member for base in own for name, member in vars(base).items() if not name.startswith("_")}
+    found = {
+        name: member for base in own for name, member in vars(base).items() if not name.startswith(("_", "model_"))
+    }
     return {
         name: member for name, member in found.items() if inspect.isfunction(member) or isinstance(member, property)
     }

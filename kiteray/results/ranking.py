@@ -160,6 +160,6 @@ class RankingData(BaseModel):
             for name, score in row.scores.items():
                 record |= score.columns(name)
             if self.verification:
-                record |= self.verification.columns_of(row.name)
+                record |= trained_columns(self.verification, row.name)
             records.append(record | {"target": self.target.source, "run_id": self.run_id})
         return pd.DataFrame(records).astype({"rank": "Int64", "tier": "Int64"} if records else {})

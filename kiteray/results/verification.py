@@ -177,17 +177,6 @@ class VerificationData(BaseModel):
         """The name of the winner."""
         return self.results[0].model
 
-    def columns_of(self, name: str) -> dict[str, Any]:
-        """Give what a ranking's table adds for one of its rows. One that was not tested has no values."""
-        row = next((each for each in self.results if each.name == name), None)
-        return {
-            "is_winner": row is self.results[0],
-            "metric": self.metric,
-            **(row.test_accuracy if row else ScoreValue(value=None)).columns("test_accuracy"),
-            "trained_resolution": row and row.resolution,
-            **{field: row and getattr(row, field) for field in ("recipe", "trained_share", "epochs")},
-        }
-
     def to_pandas(self) -> "pd.DataFrame":
         """Make a table with one row for each model."""
         import pandas as pd
@@ -198,3 +187,15 @@ class VerificationData(BaseModel):
             record |= row.test_accuracy.columns("test_accuracy") | (row.lead or ScoreValue(value=None)).columns("lead")
             records.append(record | {"run_id": self.run_id})
         return pd.DataFrame(records)
+
+
+def trained_columns(verification: VerificationData, name: str) -> dict[str, Any]:
+    """Give what a ranking's table adds for one of its rows. One that was not tested has no values."""
+    row = next((each for each in verification.results if each.name == name), None)
+    return {
+        "is_winner": row is verification.results[0],
+        "metric": verification.metric,
+        **(row.test_accuracy if row else ScoreValue(value=None)).columns("test_accuracy"),
+        "trained_resolution": row and row.resolution,
+        **{field: row and getattr(row, field) for field in ("recipe", "trained_share", "epochs")},
+    }

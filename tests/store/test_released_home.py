@@ -16,7 +16,9 @@ RELEASE = Path(__file__).with_name("release_0_1_0")
 EXPECTED = json.loads((RELEASE / "expected.json").read_bytes())
 [RUN] = (RELEASE / "home/runs").iterdir()
 # At 16 px some of its stripes are near-copies, which the halves of `logistic` now keep together.
-UNREVISED = [name for name, score in table.IMAGE_SCORES.items() if score.revision == 1 and name != "logistic"]
+UNREVISED = [
+    name for name, score in table.IMAGE_SCORES.items() if score.revision == 1 and name not in ("logistic", "overall")
+]
 SCORES = {
     (row["model"], name): score["value"]
     for row in json.loads(RUN.read_bytes())["ranking"]
@@ -45,7 +47,7 @@ def test_the_winner_predicts_what_it_did(stored):
 
 
 def test_the_releases_cache_changes_no_score(engine):
-    assert scores_of(kiteray.rank(**EXPECTED["rank"], squash=False)) == pytest.approx(SCORES, rel=1e-3)
+    assert scores_of(kiteray.rank(**EXPECTED["rank"], squash=False, twin="own")) == pytest.approx(SCORES, rel=1e-3)
 
 
 def test_the_run_is_verified_without_the_results_of_the_releases_recipe(engine):
@@ -58,6 +60,6 @@ def test_the_run_is_verified_without_the_results_of_the_releases_recipe(engine):
 
 def test_an_empty_cache_gives_the_releases_scores(engine, stored):
     shutil.rmtree(stored / "cache")
-    ranking = kiteray.rank(**EXPECTED["rank"], squash=False)
+    ranking = kiteray.rank(**EXPECTED["rank"], squash=False, twin="own")
     assert ranking.work.images_forwarded == 144  # 24 images through two models and two twins of each
     assert scores_of(ranking) == pytest.approx(SCORES, rel=1e-3)
