@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from kiteray.results.target import TargetSummary
 from kiteray.results.values import LeftOut, ScoreValue, TradeOff, cut_name
-from kiteray.results.verification import FinetuneResult, VerificationData
+from kiteray.results.verification import FinetuneResult, VerificationData, trained_columns
 from kiteray.store.runs import FORMAT
 
 if TYPE_CHECKING:
