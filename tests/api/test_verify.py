@@ -211,7 +211,9 @@ def test_multi_label_and_regression_targets_are_trained_and_predicted_in_their_o
     logits = model(model.preprocess(test.path)).detach()
     flags = [[name in tags for name in model.classes] for tags in test.tags]
     assert average_precision_score(flags, logits) == pytest.approx(value, 1e-3)
-    assert model.predict(test.path) == [list(np.compress(row > 0, model.classes)) for row in logits]
+    assert model.predict(test.path) == [
+        list(np.compress(row.sigmoid() > model.threshold, model.classes)) for row in logits
+    ]
 
 
 def test_a_trial_is_validated_anew_on_other_images_and_outlives_a_shorter_run(data, tiny_cnn, tmp_path):

@@ -13,7 +13,7 @@ from browser import chromium
 from kiteray.report.ranking_plots import pareto_front
 from kiteray.report.snippets import loading_code
 from kiteray.results.diagnostics import stored_diagnostics
-from pages import plots_of, text_in
+from pages import plots_of, text_in, words_of
 from samples import QUICK, kiteray_command, rows_of, values_of
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -33,7 +33,7 @@ def mislabelled(shapes, tmp_path):
 def test_the_report_tells_it_all_and_names_stay_text(mislabelled, tiny_cnn, tiny_vit, tmp_path):
     ranking = kiteray.rank(mislabelled, [tiny_cnn, tiny_vit, "timm:<u>absent"], **QUICK)
     ranking.save(tmp_path / "report.html")
-    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    page = words_of((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert re.findall("<h2>(.*?)</h2>", page) == SECTIONS
     assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]*)', page))
     assert {"parameters", "GFLOPs an image", "images a second"} <= set.union(*plots_of(page))
@@ -73,7 +73,7 @@ def test_pictures_can_be_left_out_of_a_report_or_never_stored(mislabelled, tiny_
     assert not stored_diagnostics(private.run_id).thumbnails and "image/jpeg" not in private.to_html()
     assert "image/jpeg" in unescape(kiteray.rank(mislabelled, tiny_cnn, scores="probe")._repr_html_())
     kiteray_command("runs", "show", "--no-thumbnails", "-o", tmp_path / "shown.html")
-    page = (tmp_path / "shown.html").read_text(encoding="utf-8")
+    page = words_of((tmp_path / "shown.html").read_text(encoding="utf-8"))
     assert "taken for" in page and ".png</div>" in page and "image/jpeg" not in page
 
 

@@ -201,7 +201,7 @@ def test_bad_arguments_are_named(name, change, message):
 def test_scoring_arrays_loads_neither_torch_nor_ray():
     code = (
         "import sys, kiteray; kiteray.score('ta', [[0], [1], [2], [4]], [0, 0, 1, 1]);"
-        "running_a_model = {'load_model', 'load_classifier', 'predict', 'export'};"
+        "running_a_model = {'load_model', 'load_classifier', 'predict', 'export', 'test'};"
         "[getattr(kiteray, name) for name in set(kiteray.__all__) - running_a_model];"
         "print({'torch', 'ray'} & set(sys.modules))"
     )
