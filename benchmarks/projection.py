@@ -25,6 +25,7 @@ from torch import nn
 import kiteray
 from kiteray.data.images.resizing import pixel_batch
 from kiteray.execution.actor_layout import ActorLayout, plan_layout
+from kiteray.models.catalogue.entries import catalogue
 from kiteray.models.catalogue.names import parse_name
 from kiteray.models.catalogue.zoos import ZOOS
 from kiteray.models.describe import describe, open_network
@@ -36,13 +37,14 @@ from kiteray.settings import RankSettings
 from kiteray.store.cache import Cache
 
 MODELS, IMAGES, CLASSES = 1000, 500, 17
+GEOMETRIES = 2 * len({each.input_size for each in catalogue().values()})  # each size, bilinear and bicubic
 ASSUMED_GFLOPS_A_SECOND = 50_000
 GPUS_PER_NODE, GPU_MEMORY, MEMORY_PER_GPU = 8, 79 << 30, 128 << 30
 DEFAULTS, LABELS, RANDOM = RankSettings(), np.arange(IMAGES) % CLASSES, np.random.default_rng(0)
 
 
 def model_costs(names: tuple[str, ...]) -> Counter:
-    """The mean model's CPU seconds by step, and its GFLOPs. Models with the same geometry share a decoding."""
+    """The mean model's CPU seconds by step, and its GFLOPs. Decoding is that of one geometry, which models share."""
     costs, geometries, rows = Counter(), set(), list(map(str, range(IMAGES)))
 
     @contextmanager
@@ -73,7 +75,7 @@ def model_costs(names: tuple[str, ...]) -> Counter:
     with step("decoding"):
         for geometry in geometries:
             pixel_batch([file.getvalue()] * (IMAGES // 10), geometry)
-    costs["decoding"] *= 10
+    costs["decoding"] *= 10 * len(names) / len(geometries)
     return costs
 
 
@@ -98,7 +100,8 @@ def print_row(gpus: int, cores_per_gpu: int, costs: Counter, driver: float, gpu_
     actors, cpu_workers = layout.actors * (1 + sharers), layout.actors * (layout.lent - sharers)
     describing = MODELS * costs["describing"] / actors
     of_actors = MODELS * (costs["loading"] + costs["storing"] + gpu_seconds) / actors
-    of_cpu_workers, of_gpus = MODELS * (costs["decoding"] + costs["scoring"]) / cpu_workers, MODELS * gpu_seconds / gpus
+    of_cpu_workers = (GEOMETRIES * costs["decoding"] + MODELS * costs["scoring"]) / cpu_workers
+    of_gpus = MODELS * gpu_seconds / gpus
     total = max(describing + max(of_actors, of_cpu_workers, of_gpus), MODELS * driver)
     times = " | ".join(f"{each:.0f} s" for each in (describing, of_actors, of_cpu_workers, MODELS * driver, total))
     print(f"| {gpus} | {cores_per_gpu} | {actors} + {cpu_workers} | {times} | {of_gpus / total:.0%} |")

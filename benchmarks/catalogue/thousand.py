@@ -28,7 +28,9 @@ def drive(address: str) -> None:
     run = kiteray.rank((images, np.arange(IMAGES) % 2), zoo="all", budget="1h", address=address)
     seconds, used = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF)
     print(f"{len(run.ranking):,} ranked and {len(run.failed) + len(run.excluded)} left out in {seconds:.0f} s")
-    print(f"the driver: {used.ru_utime + used.ru_stime:.0f} s of CPU, {used.ru_maxrss / 1024:.0f} MiB at its peak")
+    # getrusage's peak would be the parent's, which a process inherits.
+    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    print(f"the driver: {used.ru_utime + used.ru_stime:.0f} s of CPU, {peak / 1024:.0f} MiB at its peak")
 
 
 def main(count: int) -> None:

@@ -58,8 +58,13 @@ class Backbone:
     @torch.no_grad()
     def require_running(self) -> Tensor:
         """Return the features of the dummy input, and refuse a network that cannot take it."""
+        return self.trial_run()[0]
+
+    @torch.no_grad()
+    def trial_run(self) -> tuple[Tensor, Tensor | None]:
+        """Do as `require_running` does, and give any logits too."""
         try:
-            return self.features(self.dummy_input())
+            return self.run(self.net, self.dummy_input())
         except ModelError:
             raise
         except Exception as error:  # each architecture reports a wrong size in its own way

@@ -39,10 +39,9 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
     # A forward pass may change a network, as a small image shrinks a Swin's windows for good.
     unused = sharing_weights(backbone) if _can_be_copied(source) and not backbone.resized else None
     preprocessing = backbone.preprocessing.at(None, config.squash)
-    backbone.require_running()
     layers: dict[str, Tensor] = {}
     with recording_activations(backbone.net, 1, layers):
-        features, logits = backbone.run(backbone.net, backbone.dummy_input())
+        features, logits = backbone.trial_run()
     if features.isfinite().all():  # then NaN marks a layer that the checkpoint lacks, such as a ViT's pooler
         layers = {name: activations for name, activations in layers.items() if activations.isfinite().all()}
     cuts = find_cuts(backbone)

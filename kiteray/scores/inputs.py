@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property, wraps
+from functools import cached_property, lru_cache, wraps
 from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
+from kiteray.keys import digest
 from kiteray.scores.labels import Labels
 from kiteray.scores.linalg import FloatType, principal_components
 from kiteray.scores.thresholds import ThresholdRegression
@@ -14,6 +15,7 @@ from kiteray.scores.thresholds import ThresholdRegression
 Kernel = Literal["linear", "gaussian", "laplacian"]
 Result = TypeVar("Result")
 ARRAYS = ("features", "random_features", "probabilities", "reference_features", "components")
+KEPT_COMPONENTS, MOST_KEPT_ROWS = 100, 2000  # shared twins are the same for every model, on a sample and on its halves
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,35 @@ class ScoreInput:
     @cached_property
     def random_pca(self) -> np.ndarray:
         assert self.random_features is not None
-        return principal_components(self.random_features, self.options.dims, "twins' features")
+        if len(self.random_features) > MOST_KEPT_ROWS or not self.options.dims:
+            return principal_components(self.random_features, self.options.dims, "twins' features")
+        return _twins_components(_ByContent(self.random_features), self.options.dims)
 
     @cached_property
     def reference_pca(self) -> np.ndarray:
         assert self.reference_features is not None
         return principal_components(self.reference_features, self.options.dims, "reference features")
+
+
+class _ByContent:
+    """An array as a cache's key. It gives the array up once, so that the cache keeps only its digest."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._arrays, self._key = [array], (array.shape, digest(array.tobytes()))
+
+    def take(self) -> np.ndarray:
+        return self._arrays.pop()
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByContent) and self._key == other._key
+
+
+@lru_cache(maxsize=KEPT_COMPONENTS)
+def _twins_components(features: _ByContent, dims: int | None) -> np.ndarray:
+    return principal_components(features.take(), dims, "twins' features")
 
 
 def shared(compute: Callable[[ScoreInput], Result]) -> Callable[[ScoreInput], Result]:

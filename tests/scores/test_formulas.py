@@ -182,11 +182,17 @@ def test_logistic_equals_a_penalised_softmax_fit_on_one_half():
     assert SCORES["logistic"](ScoreInput(X, labels, in_sample_order=True)) == expected
 
 
+def test_overall_joins_the_probe_and_logme():
+    expected = -np.log(1.02 - kiteray.score("probe", X, Y)) + 4 * kiteray.score("logme", X, Y, dims=N // 4)
+    assert kiteray.score("overall", X, Y) == pytest.approx(expected)
+
+
 def test_every_score_has_a_formula():
     assert set(SCORES) == {
         *FORMULAS,
         *KITE_AND_PARTS,
         "logistic",
+        "overall",
         *IN_TEST_DEFINITIONS,
         "probe-offset",
     }  # test_regions.py
