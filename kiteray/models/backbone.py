@@ -61,8 +61,8 @@ class Backbone:
         return self.trial_run()[0]
 
     @torch.no_grad()
-    def trial_run(self) -> tuple[Tensor, Tensor | None]:
-        """Do as `require_running` does, and give any logits too."""
+    def trial_run(self) -> tuple[Tensor, Callable[[], Tensor] | None]:
+        """Do as `require_running` does, and give the way to any logits too."""
         try:
             return self.run(self.net, self.dummy_input())
         except ModelError:
