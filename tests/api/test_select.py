@@ -260,7 +260,8 @@ def test_a_later_training_tells_of_a_better_winner_and_of_a_replaced_file(data, 
     run = kiteray.select(data, models, method="linear", save=file, **SMALL)
     later = kiteray.verify(run.run_id, models={"blind": models["blind"]}, method="linear", address="in-process")
     assert "did better: module:normed gets" in later.verdict and "Take module:blind," in later.verdict
-    assert f"An earlier training saved module:normed as {file}" in " ".join(str(kiteray.load_run(run.run_id)).split())
+    earlier = f"An earlier training started from module:normed, and saved {file}"
+    assert earlier in " ".join(str(kiteray.load_run(run.run_id)).split())
     first, second = (kiteray.select(data, tiny_cnn, method="linear", save=file, **SMALL).run_id for _ in range(2))
     shown = [" ".join(CliRunner().invoke(app, ["runs", "show", each]).stderr.split()) for each in (first, second)]
     assert f"now holds the winner of run {second}" in shown[0] and not shown[1]

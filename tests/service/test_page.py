@@ -198,9 +198,9 @@ def test_a_mended_archive_of_the_same_name_is_read_again_and_a_bad_one_gives_its
     page.click("#start")
     page.shows("#problem", "No run was sent: ", "class")
     assert "`" not in page.find("#problem").text and "--" not in page.find("#problem").text
-    write(folder, files("dog/{n}.png", range(4, 5)) | files("owl/{n}.png", range(5, 7)))
+    write(folder, files("owl/{n}.png", range(4, 6)))
     page.find("#file").send_keys(shutil.make_archive(folder, "zip", folder))
-    page.shows("#read", "7 images in 3 classes")
+    page.shows("#read", "6 images in 2 classes")
     page.click("#select")
     page.shows("#problem", "The run was not started", "too few")
     page.browser.get(f"{page.browser.current_url}docs")
