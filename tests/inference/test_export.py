@@ -118,7 +118,7 @@ transform, model = with_onnxruntime.load("../m.onnx")
 print([outputs[0].tolist(), model([transform(Image.open("image.jpg"))])[0].tolist()])"""
     found = json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "out"))
     original = kiteray.load_classifier(winner)
-    np.testing.assert_allclose(found, original.outputs(original.preprocess([image] * 2)), atol=1e-3)
+    np.testing.assert_allclose(found, original.exact(original.preprocess([image] * 2))[0], atol=1e-3)
 
 
 def test_onnx_holds_what_is_before_the_cut_and_describes_itself(tmp_path):
@@ -133,7 +133,7 @@ def test_onnx_holds_what_is_before_the_cut_and_describes_itself(tmp_path):
     assert (about["classes"], about["licence"], about["preprocessing"]["size"]) == (list(SHAPES), "cc-by-nc-4.0", 64)
     assert [each.name for each in (*model.graph.input, *model.graph.output)] == ["pixels", "logits"]
     weights = " ".join(each.name for each in model.graph.initializer)
-    assert "stages.1" in weights and "stages.2" not in weights and "head" not in weights
+    assert "stages.1" in weights and "stages.2" not in weights and "net.head" not in weights
     assert b"backbone.py" not in file.read_bytes() and not (tmp_path / "out").exists()
 
 

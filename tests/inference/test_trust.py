@@ -195,7 +195,8 @@ def test_what_an_earlier_winner_has_seen_is_kept_out_of_every_held_out_figure(ru
     seen = {path for path, _ in rows_of(data)} - {each.path for each in run.verification.predictions}
     again = kiteray.select(grown, run.winner_file, seed=1, **SMALL | {"probe_size": "all"})
     assert not seen & {each.path for each in again.verification.predictions}
-    assert again.target.probe_size + again.verification.images["test"] == 360 - len(seen)
+    # A few of the new shapes look like ones that it has seen, and are left out with those.
+    assert 105 < again.target.probe_size + again.verification.images["test"] <= 360 - len(seen) == 120
     assert again.advice.startswith("Take the new model that was trained from kiteray:")
     assert kiteray.test(again, grown).images == again.verification.images["test"]
     for path in {path for path, _ in rows_of(grown)} - seen:
@@ -241,6 +242,7 @@ def test_tags_are_predicted_and_tested_at_the_threshold_that_validation_chose(da
     tested, threshold = tags.verification.predictions, tags.verification.reliability.threshold
     assert tags.model.threshold == threshold != 0.5
     assert tags.model.predict([each.path for each in tested]) == [each.predicted for each in tested]
-    again = kiteray.test(tags, frame, metric="micro-f1").results[0]
+    (model := tags.model).seen = None  # or test images that look like training images would be left out
+    again = kiteray.test(model, frame[frame.image.isin([each.path for each in tested])], metric="micro-f1").results[0]
     assert again.value == pytest.approx(tags.verification.results[0].test_accuracy.value)
     assert all(len(row["label"]) == 4 for row in tags.predict(rows[0][0], threshold=0).rows)
