@@ -40,6 +40,7 @@ BACKGROUNDS: dict[Background, tuple[int, int, int]] = {
 LEAST_BUDGET = 15
 CATALOGUE = "all"  # as a zoo
 SEARCHED_SIZES, FIRST_SIZE = (64, 96, 128, 160, 224), 128
+SIZES_FOR_OBJECTS = (160, 224, 320, 448, 640)  # for masks and boxes
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 

@@ -283,4 +283,8 @@ class Target:
     def _sizes(self) -> Sizes | None:
         sizes = [(int(stats.width), int(stats.height)) for stats, _ in self._read.values()]
         sizes.sort(key=lambda size: (size[0] * size[1], size))
-        return Sizes(smallest=sizes[0], median=sizes[len(sizes) // 2], largest=sizes[-1]) if sizes else None
+        if not sizes:
+            return None
+        upright = self._upright_sizes.values() or sizes
+        aspect = np.clip(1, *np.quantile([width / height for width, height in upright], [0.1, 0.9]))
+        return Sizes(smallest=sizes[0], median=sizes[len(sizes) // 2], largest=sizes[-1], aspect=round(aspect, 3))

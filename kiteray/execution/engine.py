@@ -42,7 +42,7 @@ from kiteray.models.info import (
     stamps,
 )
 from kiteray.progress import Observer
-from kiteray.settings import SEARCHED_SIZES, ExtractionSettings
+from kiteray.settings import SEARCHED_SIZES, SIZES_FOR_OBJECTS, ExtractionSettings
 from kiteray.store.cache import Cache
 from kiteray.store.features import FeatureTable, MissingRows, StoredRows
 from kiteray.store.location import naming_a_full_disk
@@ -244,7 +244,7 @@ class Engine:
         try:
             stored = await self.executor.extract(source, network, shard, destination)
         except StaleModelInfo:
-            for near in (None, *SEARCHED_SIZES):
+            for near in (None, *SEARCHED_SIZES, *SIZES_FOR_OBJECTS):
                 self.cache.delete(self._info_key(source, near))
             raise
         self.images_forwarded += len(shard.files)

@@ -179,6 +179,7 @@ def trained_backbone(winner: Winner, model: Any) -> Backbone:
 def predictor_of(winner: Winner, backbone: Backbone) -> Predictor:
     """Put a winner's head on its trained network."""
     model, about = Predictor(replace(backbone, blueprint={}), winner.head, maps=winner.maps), winner.about
+    model.preprocessing = model.preprocessing.at(winner.head.tile.picture_size(model.preprocessing.geometry.size))
     model.task, model.classes, model.rendering = winner.task, about["classes"], winner.rendering
     model.threshold, model.acceptance = winner.threshold, [Acceptance(**each) for each in about.get("acceptance", ())]
     if SEEN in winner.tensors:

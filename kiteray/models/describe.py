@@ -2,6 +2,7 @@
 
 import hashlib
 import statistics
+import sys
 from contextlib import suppress
 from dataclasses import replace
 
@@ -35,7 +36,7 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
     backbone = _load(source, config.resolution)
     largest_size = backbone.preprocessing.geometry.size
     if config.near and not config.resolution:
-        backbone = _near(source, backbone, config.near) or backbone
+        backbone = _near(source, backbone, config.near, isinstance(config, MapConfig)) or backbone
     # A forward pass may change a network, as a small image shrinks a Swin's windows for good.
     unused = sharing_weights(backbone) if _can_be_copied(source) and not backbone.resized else None
     preprocessing = backbone.preprocessing.at(None, config.squash)
@@ -141,10 +142,10 @@ def _weight_scale(backbone: Backbone) -> float:
     )  # a layer that the checkpoint lacks is NaN
 
 
-def _near(source: ModelSource, backbone: Backbone, wanted: int) -> Backbone | None:
-    """Open a model at the size nearest to `wanted` that it takes, if that is below its own."""
+def _near(source: ModelSource, backbone: Backbone, wanted: int, may_grow: bool) -> Backbone | None:
+    """Open a model at the size nearest to `wanted` that it takes, if that is below its own or `may_grow`."""
     is_reusable = _can_be_copied(source) and not backbone.resized
-    for size in sizes_near(backbone.net, wanted, backbone.preprocessing.geometry.size):
+    for size in sizes_near(backbone.net, wanted, sys.maxsize if may_grow else backbone.preprocessing.geometry.size):
         with suppress(Exception):  # an architecture refuses a size in any way that it likes
             trial = sharing_weights(backbone).at(size) if is_reusable else _load(source, size)
             trial.features(trial.dummy_input())

@@ -42,8 +42,8 @@ def conclude(search: Search, ranking: RankingData, found: TestOutcome, judges_ra
     notes = [*found.notes, *search_notes(facts, trials, search.settings)]
     per_class = breakdown.per_class(task, holdout.encoding.names, winner.outputs, test.labels)
     size = search.runner.size_of(winner.model.snapshot.candidate)
-    small = task.too_small(holdout.training.labels, size)
-    notes[:0] = class_notes(per_class, found.reliability, small, size)
+    small = task.too_small(holdout.training.labels, size * search.framing.tile.magnification)
+    notes[:0] = class_notes(per_class, found.reliability, small, size, search.framing.tile.grid)
     if found.curve:
         error, uses_all = task.error_of(results[0].test_accuracy.value or 0), facts.learnt_from >= facts.available
         notes.append(more_labels_in_words(found.curve, error, task.metric, uses_all))
@@ -106,6 +106,7 @@ def _result(search: Search, tested: Tested, first_pick: Tested, test: Part) -> F
         recipe=recipe.name if recipe else None,
         learning_rate=recipe.learning_rate if recipe else None,
         resolution=search.runner.size_of(snapshot.candidate),
+        tiles=search.framing.tiles,
         trained_share=recipe.trained_share if recipe else 0,
         epochs=snapshot.images / len(search.holdout.training) if recipe else 0,
         validation_accuracy=task.metric.sign * snapshot.metrics.value,

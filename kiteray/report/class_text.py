@@ -16,13 +16,20 @@ def never_found(rows: Sequence[ClassResult]) -> str:
 
 
 def class_notes(
-    rows: Sequence[ClassResult], reliability: Reliability | None, small: Mapping[str, float], size: int
+    rows: Sequence[ClassResult],
+    reliability: Reliability | None,
+    small: Mapping[str, float],
+    size: int,
+    grid: tuple[int, int],
 ) -> Iterator[str]:
     """`small` has the usual side, in the input's pixels, of each class whose objects are too small for that input."""
     if missed := never_found(rows):
         yield f"On the test images, the winner found nothing of {missed}."
+    if grid != (1, 1):
+        yield "It sees a picture in {} × {} overlapping tiles; with a --resolution it would see it whole.".format(*grid)
     if small:
         sides = abbreviate([f"{name} ({side:.0f} px)" for name, side in small.items()], 5)
-        yield f"At an input of {size} px, these objects are hard to find: {sides}. A larger --resolution should help."
+        advice = "A larger --resolution should help, or more --budget where that is not fixed."
+        yield f"At an input of {size} px, these objects are hard to find: {sides}. {advice}"
     if (ap50 := [row.ap50 for row in rows if row.ap50 is not None]) and reliability and reliability.threshold:
         yield f"Its AP50 is {mean(ap50):.1%}. It predicts a box from a probability of {reliability.threshold:.2f}."

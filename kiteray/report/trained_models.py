@@ -39,7 +39,7 @@ def _results(run: RankingData) -> Iterator[tuple[VerificationData, FinetuneResul
 def _at_its_size(result: FinetuneResult, rows: Sequence[Row], number: int, metric: str) -> Row:
     """Scale what was measured at the ranking's input size by the pixels."""
     row = next(each for each in rows if each.name == result.name)
-    pixels = ((result.resolution or row.resolution) / row.resolution) ** 2
+    pixels = result.tiles * ((result.resolution or row.resolution) / row.resolution) ** 2
     return row.model_copy(
         update={
             "rank": number,

@@ -26,6 +26,8 @@ class Sizes(BaseModel):
     smallest: tuple[int, int]
     median: tuple[int, int]
     largest: tuple[int, int]
+    aspect: float = 1
+    """The width over the height that is nearest to 1, of all but the tallest and the widest tenth of the images."""
 
 
 class TargetSummary(BaseModel):

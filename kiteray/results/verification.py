@@ -55,6 +55,8 @@ class FinetuneResult(BaseModel):
     """None, like `learning_rate`, for a head alone."""
     learning_rate: float | None
     resolution: int | None = None
+    tiles: int = 1
+    """The overlapping parts in which it sees a picture, each at that resolution."""
     trained_share: float = 1
     epochs: float
     validation_accuracy: float

@@ -1,7 +1,7 @@
 """What a search chooses among: the shortlisted models, each at several input sizes and by several recipes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kiteray.models.catalogue.names import ModelSource
@@ -22,7 +22,7 @@ class Shortlisted:
     handicap: float = 0
     """The risk that the ranking leads one to expect of its head, beyond that of the best head."""
     most_size: float = math.inf
-    """The largest input size at which it stays within a limit on latency."""
+    """The largest input size at which it stays within the limits on latency and GFLOPs."""
 
     @property
     def name(self) -> str:
@@ -47,11 +47,14 @@ class Candidate:
         return Candidate(self.model, self.size)
 
 
-def candidates_of(model: Shortlisted, info: ModelInfo, settings: VerifySettings) -> Iterator[Candidate]:
+def candidates_of(
+    model: Shortlisted, info: ModelInfo, settings: VerifySettings, more_sizes: Sequence[int]
+) -> Iterator[Candidate]:
     """Yield a model's candidates that the settings allow, starting with its head at the size of `info`."""
     sizes = [info.preprocessing.geometry.size]
-    for size in (info.largest_size, *SEARCHED_SIZES) if settings.first_size else ():
-        if size <= min(info.largest_size, model.most_size) and all(is_another_size(size, other) for other in sizes):
+    up_to_its_own = (each for each in (info.largest_size, *SEARCHED_SIZES) if each <= info.largest_size)
+    for size in up_to_its_own if settings.first_size else more_sizes:
+        if size <= model.most_size and all(is_another_size(size, other) for other in sizes):
             sizes.append(size)
     recipes = [] if settings.method == "linear" else recipes_for(info, settings.recipes, settings.learning_rates)
     return (Candidate(model.name, size, recipe) for size in sizes for recipe in (None, *recipes))

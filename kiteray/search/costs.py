@@ -42,6 +42,8 @@ class Costs:
     """The training images whose embeddings the winner keeps, where the test images are few."""
     spare_seconds: float = 0
     """The most that is kept for testing other models than the winner."""
+    tiles: int = 1
+    """Of a picture. Training takes one of them, and predicting all."""
     _step_ratios: dict[Candidate, float] = field(default_factory=dict)
     _call_ratio: float = 1
 
@@ -50,15 +52,14 @@ class Costs:
         return self.task.batch_on(self.has_gpu)
 
     def forward(self, candidate: Candidate) -> float:
-        """The time to pass one image through a network."""
-        model = self.models[candidate.model]
-        return model.forward_seconds * (candidate.size / model.size) ** 2 + self._head_forward(candidate)
+        """The time to predict one image."""
+        return self.tiles * self._one_pass(candidate)
 
     def image(self, candidate: Candidate) -> float:
         """The time to learn from one more image."""
         if not candidate.recipe:
             fit = self.task.fit_operations(1000, self.models[candidate.model].width, self.outputs) / 1000
-            return self.forward(candidate) + self.decoding_seconds + fit / FIT_OPERATIONS_A_SECOND
+            return self._one_pass(candidate) + self.decoding_seconds + fit / FIT_OPERATIONS_A_SECOND
         ratios = self._step_ratios
         own = [ratio for each, ratio in ratios.items() if each.model == candidate.model] or [1]
         return self._estimated_step(candidate) * ratios.get(candidate, own[-1]) / self.batch
@@ -105,10 +106,14 @@ class Costs:
     def _estimated_step(self, candidate: Candidate) -> float:
         assert candidate.recipe
         share = candidate.recipe.trained_share
-        passes = self.batch * self.forward(candidate) * (1 + BACKWARD_PASSES * share)
+        passes = self.batch * self._one_pass(candidate) * (1 + BACKWARD_PASSES * share)
         if self.has_gpu:
             return max(passes, LEAST_GPU_STEP_SECONDS)
         return passes + OPTIMISER_SECONDS_A_PARAMETER * self.models[candidate.model].parameters * share
+
+    def _one_pass(self, candidate: Candidate) -> float:
+        model = self.models[candidate.model]
+        return model.forward_seconds * (candidate.size / model.size) ** 2 + self._head_forward(candidate)
 
     def _head_forward(self, candidate: Candidate) -> float:
         return 0 if self.has_gpu else self.task.head_seconds_a_pixel * candidate.size**2

@@ -30,6 +30,7 @@ NEW_HEAD_GAINS_WITH_ATTENTION = (0.45, 0.45)  # near their pretraining, transfor
 FINISHING_GAIN = 0.15
 # A network tells photographs apart, and gives images that are far from them nearly the same features.
 USUAL_SPREAD, SPREAD_A_UNIT, MOST_DISTANCE, SPREAD_NOISE = 0.62, 0.2, 1.5, 0.7
+EDGE_PIXELS, USUAL_SIZE = 12, 224
 
 Terms = Iterator[tuple[Hashable, float]]
 
@@ -69,7 +70,16 @@ def priors_of(shortlist: Mapping[Shortlisted, ModelInfo]) -> dict[str, Prior]:
 class Forecast:
     """The belief about every candidate's risk, given a search's history."""
 
-    def __init__(self, priors: Mapping[str, Prior], history: History, training_images: int, task: Task) -> None:
+    def __init__(
+        self,
+        priors: Mapping[str, Prior],
+        history: History,
+        training_images: int,
+        task: Task,
+        object_side: float | None = None,
+    ) -> None:
+        """`object_side` is the usual object's, as a share of the input, where labels have places."""
+        self._object_side = object_side
         self._priors, self._training_images, self._task = priors, training_images, task
         self._sums: dict[Work, dict[Hashable, float]] = {}
         seen = list(history.sound())
@@ -121,7 +131,7 @@ class Forecast:
         kept = 1 - 0.5 * min(progress, 1) * (prior.gain == 1)  # only large pretraining makes up for a poor head
         yield EXPECTED, kept * prior.handicap
         yield candidate.model, kept * 0.2
-        yield from _size_terms(candidate)
+        yield from _object_terms(candidate, self._object_side) if self._object_side else _size_terms(candidate)
         if candidate.recipe:
             yield from self._training_terms(work, progress)
         elif self._task.has_linear_head:
@@ -152,7 +162,7 @@ class Forecast:
 
     def _progress(self, images: int, new_head: bool) -> float:
         """Give a trial's gain as a share of the usual one. It grows with the logarithm, and ends after some epochs."""
-        epochs = NEW_HEAD_EPOCHS if new_head or not self._task.has_linear_head else FITTED_HEAD_EPOCHS
+        epochs = max(NEW_HEAD_EPOCHS if new_head else FITTED_HEAD_EPOCHS, 2 * self._task.least_epochs)
         useful = 1 / (1 / images + 1 / max(USUAL_TRIAL_IMAGES, epochs * self._training_images))
         return math.log1p(useful / FIRST_TRIAL_IMAGES) / math.log1p(USUAL_TRIAL_IMAGES / FIRST_TRIAL_IMAGES)
 
@@ -162,6 +172,17 @@ def _size_terms(candidate: Candidate) -> Terms:
     yield from ((EXPECTED, 0.38 * smallness), (DISTANCE, -0.2 * smallness), ("size", 0.08 * smallness))
     yield ("size", candidate.model), 0.08 * smallness
     yield "fine detail", 0.3 * min(smallness, 0)
+    yield ("head", candidate.head), 0.04
+
+
+def _object_terms(candidate: Candidate, side: float) -> Terms:
+    """An edge is found to within a few pixels of the input, so the error grows as the objects shrink."""
+    own, usual = (math.log1p(EDGE_PIXELS / (side * size)) for size in (candidate.size, USUAL_SIZE))
+    yield from (
+        (EXPECTED, own - usual),
+        ("size", 0.3 * (own - usual)),
+        (("size", candidate.model), 0.1 * (own - usual)),
+    )
     yield ("head", candidate.head), 0.04
 
 

@@ -16,6 +16,7 @@ from kiteray.results.verification import DIVERGENCE, Ending
 from kiteray.search.candidates import Candidate, Shortlisted, candidates_of
 from kiteray.search.costs import SAFETY
 from kiteray.search.forecast import Forecast, Work, priors_of
+from kiteray.search.framing import framing_of
 from kiteray.search.history import Snapshot
 from kiteray.search.policy import Policy, most_images
 from kiteray.search.records import TrialRecords
@@ -45,10 +46,15 @@ class Search:
         file: WinnerFile,
     ) -> None:
         self.engine, self.loop, self.settings, self.file = engine, loop, settings, file
-        self.costs, self._limits = size_the_search(engine, holdout, shortlist, settings, loop.deadline.remaining)
+        self.framing = framing = framing_of(holdout, shortlist, settings)
+        self.costs, self._limits = size_the_search(
+            engine, holdout, shortlist, settings, loop.deadline.remaining, framing.tiles
+        )
         self.holdout, self.started = holdout, loop.deadline.elapsed
-        self.runner = Runner(engine, holdout, self.costs.validation_images, settings, shortlist)
-        self._candidates = [own for each, info in shortlist.items() for own in candidates_of(each, info, settings)]
+        self.runner = Runner(engine, holdout, self.costs.validation_images, settings, shortlist, framing.tile)
+        self._candidates = [
+            own for each, info in shortlist.items() for own in candidates_of(each, info, settings, framing.sizes)
+        ]
         self._priors = priors_of(shortlist)
         keys = {each.name: self.runner.key(each, info) for each, info in shortlist.items()}
         self._records = TrialRecords(engine.cache, keys, holdout.training, self.runner.validation, engine.machine)
@@ -110,7 +116,9 @@ class Search:
         return self.leader.snapshot if self.leader else None
 
     def _policy(self) -> Policy:
-        forecast = Forecast(self._priors, self.history, self._limits.training_images, self.holdout.task)
+        forecast = Forecast(
+            self._priors, self.history, self._limits.training_images, self.holdout.task, self.framing.object_side
+        )
         return Policy(self._candidates, self.history, forecast, self.costs, self._limits, self.loop.deadline.remaining)
 
     async def _search_and_finish(self) -> None:

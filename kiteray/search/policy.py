@@ -19,7 +19,7 @@ from kiteray.search.forecast import Forecast, Work
 from kiteray.search.history import LEAST_GAIN, History, Snapshot
 
 TRUNK_SHARE, FIRST_PIECE_SHARE = 0.55, 0.3  # of a trial's images
-COOL_DOWN_SHARE, COOL_DOWN_EPOCHS, LEAST_EPOCHS = 0.3, 2, 4
+COOL_DOWN_SHARE, COOL_DOWN_EPOCHS, FIRST_PIECE_EPOCHS = 0.3, 2, 4
 MOST_PIECE_SECONDS = 600  # the most that a killed run loses of a trial
 LEAST_PIECE_OVERHEADS = 4
 LEAST_STEPS = 8  # that are worth starting a trial for, unless the user's limit is lower
@@ -219,7 +219,7 @@ class Policy:
         steps = costs.task.least_steps  # on a small target, the first piece would otherwise be many epochs
         first = costs.batch * min(
             max(FIRST_PIECE_STEPS, 2 * steps // 3),
-            max(steps // 5, LEAST_EPOCHS * self.limits.training_images // costs.batch),
+            max(steps // 5, FIRST_PIECE_EPOCHS * self.limits.training_images // costs.batch),
         )
         wanted = max(first, (3 if have < 4 * first else 2) * have, have + worthwhile / 2 * costs.has_gpu)
         wanted = min(wanted, have + max(MOST_PIECE_SECONDS / costs.image(candidate), worthwhile))
@@ -265,7 +265,9 @@ class Policy:
         )
 
     def _has_converged(self, candidate: Candidate) -> bool:
-        least = max(self.costs.task.least_steps * self.costs.batch, LEAST_EPOCHS * self.limits.training_images)
+        least = max(
+            self.costs.task.least_steps * self.costs.batch, self.costs.task.least_epochs * self.limits.training_images
+        )
         return self.history.has_converged(candidate, least)
 
     @property

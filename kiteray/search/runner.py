@@ -24,6 +24,7 @@ from kiteray.store.checkpoints import MissingCheckpoint
 from kiteray.tasks.base import HeadState
 from kiteray.tasks.calibration import Scaling
 from kiteray.tasks.linear.fitted import FittedHead
+from kiteray.tasks.tiles import Tile
 from kiteray.training.calls import NO_PIXELS, Answer, Examine, FitHead, MakeWinnerFile, MapPlaces, Train, TrainerCall
 from kiteray.training.recipes import REVISION
 from kiteray.training.schedules import Examined, Schedule, Segment, Stretch, TrainState, batch_rows
@@ -54,9 +55,10 @@ class Runner:
         validation_images: int,
         settings: VerifySettings,
         shortlist: Mapping[Shortlisted, ModelInfo],
+        tile: Tile,
     ) -> None:
         """Only the first `validation_images` are validated on."""
-        self._engine, self._holdout, self._settings = engine, holdout, settings
+        self._engine, self._holdout, self._settings, self._tile = engine, holdout, settings, tile
         self.validation, self._pixels = holdout.validation.prefix(validation_images), PixelStore(engine)
         self._batch = holdout.task.batch_on(bool(engine.executor.layout.gpus))
         self.models = {model.name: model for model in shortlist}
@@ -84,7 +86,7 @@ class Runner:
             spread = FittedHead.from_bytes(head).spread
         else:
             state = await self._state(candidate)
-            pixels, [own] = await self._pixels.images(state.info.preprocessing.geometry, training)
+            pixels, [own] = await self._pixels.images(state.geometry, training)
             steps = self._holdout.task.head_steps(len(training), self._batch)
             spread = None
             head = await self._call(candidate, state, FitHead(steps, own), pixels)
@@ -159,7 +161,7 @@ class Runner:
         """Give a report's map of each of a few images, by a model that has its file."""
         candidate = winner.snapshot.candidate
         state = replace(await self._state(candidate), checkpoint=winner.model_file, halvings=winner.snapshot.halvings)
-        pixels, [images] = await self._pixels.images(state.info.preprocessing.geometry, part)
+        pixels, [images] = await self._pixels.images(state.geometry, part)
         return await self._call(candidate, state, MapPlaces(images), pixels)
 
     def decided(self, outputs: np.ndarray, snapshot: Snapshot) -> np.ndarray:
@@ -183,7 +185,7 @@ class Runner:
         data = task.name, task.metric.name, self._holdout.encoding.names, self._holdout.training.prefix(self._batch).key
         schedule = settings.seed, settings.augmentation, settings.mirror, bool(self._engine.executor.layout.gpus)
         taught = digest(b"".join(row.tobytes() for row in self._holdout.taught.values()))
-        return key_of("trials", REVISION, features, data, schedule, taught)
+        return key_of("trials", REVISION, features, data, schedule, taught, self._tile)
 
     async def _fit_linear(
         self, candidate: Candidate, training: Part, validation: Part, joins_validation: bool
@@ -222,7 +224,7 @@ class Runner:
         state = await self._state(candidate, start if is_new else None)
         state = replace(state, step=0 if model_file else start.steps, checkpoint=model_file, halvings=start.halvings)
         checkpoint, steps, spent = None if is_new else start.checkpoint, 0, 0.0
-        batches, geometry = order[: len(order) // self._batch * self._batch], state.info.preprocessing.geometry
+        batches, geometry = order[: len(order) // self._batch * self._batch], state.geometry
         calls, allowed = list(_split(batches.reshape(-1, self._batch), most_at_once(geometry))), seconds()
         for own, first, last in calls:
             rows, places = np.unique(own, return_inverse=True)
@@ -282,12 +284,12 @@ class Runner:
             if not head.checkpoint:
                 raise MissingCheckpoint("its head was not stored")
             data = await self._engine.executor.with_files(self._engine.cache.checkpoints.read, head.checkpoint)
-        return TrainState(info, model.row.layer, task, HeadState(len(self._holdout.encoding.names), data))
+        return TrainState(info, model.row.layer, task, HeadState(len(self._holdout.encoding.names), data, self._tile))
 
     async def _examine(
         self, candidate: Candidate, state: TrainState, part: Part, checkpoint: str | None = None
     ) -> Examined:
-        geometry, found = state.info.preprocessing.geometry, []
+        geometry, found = state.geometry, []
         for rows in np.array_split(np.arange(len(part)), -(-len(part) // max(1, most_at_once(geometry)))):
             pixels, [images] = await self._pixels.images(geometry, part.take(rows))
             found.append(await self._call(candidate, state, Examine(images), pixels, checkpoint))

@@ -24,10 +24,10 @@ def choose_shortlist(best_first: Sequence[ModelInfo], top: int) -> list[int]:
 
 
 def shortlisted(row: Row, source: ModelSource, ranking: RankingData) -> Shortlisted:
-    limit = ranking.settings.get("max_latency")
+    limits = (ranking.settings.get("max_latency"), row.latency_ms), (ranking.settings.get("max_gflops"), row.gflops)
     # Time grows more slowly than the pixels, so this errs on the safe side.
-    most_size = row.resolution * math.sqrt(limit / row.latency_ms) if limit and row.latency_ms else math.inf
-    return Shortlisted(row, source, _handicap(row, ranking), most_size)
+    sizes = (row.resolution * math.sqrt(limit / own) for limit, own in limits if limit and own)
+    return Shortlisted(row, source, _handicap(row, ranking), min(sizes, default=math.inf))
 
 
 def _handicap(row: Row, ranking: RankingData) -> float:

@@ -31,6 +31,7 @@ def size_the_search(
     shortlist: Mapping[Shortlisted, ModelInfo],
     settings: VerifySettings,
     seconds: float,
+    tiles: int,
 ) -> tuple[Costs, SearchLimits]:
     """Use fewer images for a first head, to validate and to test only where all would take too much of the time."""
     layout, task, outputs = engine.executor.layout, holdout.task, len(holdout.encoding.names)
@@ -42,7 +43,7 @@ def size_the_search(
     }
     sizes = holdout.summary and holdout.summary.sizes
     decoding = decoding_seconds(sizes.median if sizes else None) / max(1, layout.actors * layout.threads)
-    costs = Costs(models, task, outputs, bool(layout.gpus), decoding, spare_seconds=SPARE_SHARE * seconds)
+    costs = Costs(models, task, outputs, bool(layout.gpus), decoding, spare_seconds=SPARE_SHARE * seconds, tiles=tiles)
     heads = [Candidate(name, model.size) for name, model in models.items()]
 
     def affordable(images: int, shares: tuple[float, float]) -> int:

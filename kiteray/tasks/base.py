@@ -15,6 +15,7 @@ from kiteray.tables import Table
 from kiteray.tasks.calibration import THRESHOLD, Answers, Scaling
 from kiteray.tasks.dense_labels import DenseLabel, Size
 from kiteray.tasks.metrics import Counts, Metric
+from kiteray.tasks.tiles import WHOLE, Tile
 
 if TYPE_CHECKING:
     from kiteray.tasks.head import TaskHead
@@ -72,6 +73,7 @@ class HeadState(NamedTuple):
 
     outputs: int
     weights: bytes | None = None
+    tile: Tile = WHOLE
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,10 @@ class Task(ABC):
     """The images in a training step."""
     least_steps = USEFUL_STEPS
     """A trial is not judged to have stopped gaining before so many steps."""
+    least_epochs = 4
+    """Nor before so many epochs."""
+    least_side = 0
+    """In the input's pixels, that of the smallest objects that its head finds well."""
     answers_per_image = 1
     """Roughly how many independent answers one validation image holds."""
     judging_seconds = 0.0
@@ -286,9 +292,17 @@ class Task(ABC):
         """Give any further figures for each class, by their fields in a class's result."""
         return {}
 
-    def too_small(self, labels: np.ndarray, size: int) -> dict[str, float]:
-        """Name the classes whose objects are hard to find at an input size, with their usual side in its pixels."""
+    def object_sides(self, labels: np.ndarray) -> dict[str, float]:
+        """Give the usual width of each class's objects as a share of the picture, if labels have places."""
         return {}
+
+    def choose_tile(self, labels: np.ndarray, picture: Size, aspect: float) -> Tile:
+        """Choose how much a network sees at once of pictures of about this size, and of this width over height."""
+        return WHOLE
+
+    def too_small(self, labels: np.ndarray, size: float) -> dict[str, float]:
+        """Name the classes whose objects are hard to find at an input size, with their usual side in its pixels."""
+        return {name: size * side for name, side in self.object_sides(labels).items() if size * side < self.least_side}
 
     def coco_objects(self, prediction: Any, names: Sequence[str]) -> list[dict[str, Any]]:
         """Give one picture's prediction as COCO's annotations, if the task has `annotation_formats`."""

@@ -10,26 +10,30 @@ from torch import Tensor, nn
 
 from kiteray.tasks.calibration import Scaling
 from kiteray.tasks.dense_labels import Size
+from kiteray.tasks.tiles import WHOLE, Tile
 
 
 class Window(NamedTuple):
-    """The part of a network's input that a training image is cropped to, in pixels."""
+    """The part of a picture that fills a network's input, in shares of the picture. It may reach beyond the edges."""
 
-    top: int
-    left: int
-    height: int
-    width: int
+    left: float = 0
+    top: float = 0
+    right: float = 1
+    bottom: float = 1
     mirrored: bool = False
 
 
 class Augmenter(Protocol):
     """One step's random changes to a batch of n × size × size × 3 bytes."""
 
+    def generator(self, purpose: str) -> np.random.Generator:
+        """Give the step's random numbers for a purpose."""
+
     def altered(self, pixels: Tensor) -> Tensor:
         """Change pictures in any way that leaves their labels true."""
 
-    def cropped(self, pixels: Tensor) -> tuple[Tensor, list[Window]]:
-        """Change pictures only in ways that labels with places can follow, and say what is left of each."""
+    def cropped(self, pixels: Tensor, frames: np.ndarray, size: int) -> tuple[Tensor, list[Window]]:
+        """Fill inputs of a size with about these corners of each picture, in ways that labels with places follow."""
 
 
 class TaskHead(nn.Module, ABC):
@@ -43,6 +47,12 @@ class TaskHead(nn.Module, ABC):
     """Whether its predictions are in the pixels of each picture."""
     scaling = Scaling()
     """What `finish` applies: a winner's calibration, or a regression's units."""
+    tile = WHOLE
+    """The part of a picture that its network sees at once."""
+
+    def gather(self, run: Callable[[Tensor], list[Tensor]], pixels: Tensor) -> list[Tensor]:
+        """Compute its inputs for normalised images. `run` does so for images of the network's own size."""
+        return run(pixels)
 
     @abstractmethod
     def read(self, inputs: Sequence[Tensor]) -> Tensor:
@@ -105,8 +115,10 @@ def embedding_of(inputs: Sequence[Tensor]) -> Tensor:
     return torch.cat([each.float().reshape(*each.shape[:2], -1).mean(dim=2) for each in inputs], dim=1)
 
 
-def untrained_head(task: Any, widths: Sequence[int], outputs: int, size: int) -> TaskHead:
+def untrained_head(task: Any, widths: Sequence[int], outputs: int, size: int, tile: Tile = WHOLE) -> TaskHead:
     """Make a task's head, with the same first weights every time and without a draw from the caller's generator."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        return task.new_head(widths, outputs, size).eval()
+        head = task.new_head(widths, outputs, size).eval()
+    head.tile = tile
+    return head

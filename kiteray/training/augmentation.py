@@ -27,7 +27,11 @@ class StepAugmenter:
     rate: float = 1
 
     def altered(self, pixels: Tensor) -> Tensor:
-        schedule, generator, windows = self.schedule, self._generator(), np.tile([0.0, 0, 1, 1], (len(pixels), 1))
+        schedule, generator, windows = (
+            self.schedule,
+            self.generator("augment"),
+            np.tile([0.0, 0, 1, 1], (len(pixels), 1)),
+        )
         if schedule.augmentation == "light":  # a crop would move the picture too, but can cut off what labels it
             windows += generator.uniform(0, MOST_MARGIN, windows.shape) * [-1, -1, 1, 1]
         elif schedule.augmentation == "strong":
@@ -37,24 +41,22 @@ class StepAugmenter:
         images = resample(pixels, windows, generator.random(len(pixels)) < 0.5 * schedule.mirror)
         return in_groups(images, v2.TrivialAugmentWide(), generator) if schedule.augmentation == "strong" else images
 
-    def cropped(self, pixels: Tensor) -> tuple[Tensor, list[Window]]:
-        schedule, generator, (count, size) = self.schedule, self._generator(), pixels.shape[:2]
-        corners = np.tile([0, 0, size, size], (count, 1))
+    def cropped(self, pixels: Tensor, frames: np.ndarray, size: int) -> tuple[Tensor, list[Window]]:
+        schedule, generator, count = self.schedule, self.generator("augment"), len(pixels)
+        crops = np.tile([0.0, 0, 1, 1], (count, 1))
         if area := LEAST_AREA.get(schedule.augmentation):
             # A crop changes the objects' sizes, which can tell their classes. So fewer are cropped as the rate falls.
             is_cropped = generator.random(count) < CROPPED_SHARE * self.rate
-            corners[is_cropped] = np.rint(size * random_crops(generator, count, area))[is_cropped]
+            crops[is_cropped] = random_crops(generator, count, area)[is_cropped]
+        corners = np.tile(frames[:, :2], 2) + np.tile(frames[:, 2:] - frames[:, :2], 2) * crops
         mirrored = generator.random(count) < 0.5 * schedule.mirror
-        images = resample(pixels, corners / size, mirrored)
+        images = resample(pixels, corners, mirrored, size)
         if schedule.augmentation == "strong":  # a box cannot be turned or sheared, so only the colours change
             images = in_groups(images, v2.ColorJitter(0.4, 0.4, 0.4, 0.05), generator)
-        return images, [
-            Window(top, left, bottom - top, right - left, mirrored=is_mirrored)
-            for (left, top, right, bottom), is_mirrored in zip(corners.tolist(), mirrored.tolist(), strict=True)
-        ]
+        return images, list(map(Window, *corners.T.tolist(), mirrored.tolist()))
 
-    def _generator(self) -> np.random.Generator:
-        return np.random.default_rng(seed_of("augment", self.schedule.seed, self.step))
+    def generator(self, purpose: str) -> np.random.Generator:
+        return np.random.default_rng(seed_of(purpose, self.schedule.seed, self.step))
 
 
 def random_crops(generator: np.random.Generator, count: int, least_area: float) -> np.ndarray:
@@ -65,12 +67,13 @@ def random_crops(generator: np.random.Generator, count: int, least_area: float) 
     return np.hstack([corners, corners + sides])
 
 
-def resample(images: Tensor, windows: np.ndarray, mirrored: np.ndarray) -> Tensor:
+def resample(images: Tensor, windows: np.ndarray, mirrored: np.ndarray, size: int | None = None) -> Tensor:
     """Fill each image with a window of it: left, top, right and bottom, as shares. Its edges repeat beyond it."""
-    size, windows = images.shape[1], np.where(mirrored[:, None], windows[:, [2, 1, 0, 3]], windows)
+    size, edge = size or images.shape[1], 0.5 / images.shape[1]
+    windows = np.where(mirrored[:, None], windows[:, [2, 1, 0, 3]], windows)
     centres = (np.arange(size) + 0.5) / size
     places = windows[:, :2, None] + (windows[:, 2:] - windows[:, :2])[..., None] * centres
-    on_grid = torch.from_numpy(2 * places.clip(centres[0], centres[-1]) - 1).float()
+    on_grid = torch.from_numpy(2 * places.clip(edge, 1 - edge) - 1).float()
     columns, rows = on_grid.to(images.device, non_blocking=True).unbind(dim=1)
     grid = torch.stack(torch.broadcast_tensors(columns[:, None, :], rows[:, :, None]), dim=-1)
     moved = torch.nn.functional.grid_sample(images.permute(0, 3, 1, 2).float(), grid, align_corners=False)

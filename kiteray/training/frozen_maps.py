@@ -11,6 +11,7 @@ from kiteray.errors import ModelError
 from kiteray.models.heartbeat import beat
 from kiteray.store.location import naming_a_full_disk
 from kiteray.tasks.dense.head import DenseHead
+from kiteray.tasks.head import Window
 from kiteray.training.optimiser import Optimiser
 from kiteray.training.schedules import Stretch, batch_rows
 
@@ -19,18 +20,23 @@ STANDARDISING_IMAGES = 32
 LARGEST = torch.finfo(torch.float16).max
 
 
-def train_head(head: DenseHead, batches: Iterable[list[Tensor]], labels: np.ndarray, steps: int, batch: int) -> None:
-    """Train a head on batches of maps, which together have a row for each label."""
+def train_head(
+    head: DenseHead, batches: Iterable[tuple[list[Tensor], list[Window]]], labels: np.ndarray, steps: int, batch: int
+) -> None:
+    """Train a head on batches of maps and of the windows that they show, which together have a row for each label."""
+    windows: list[Window] = []
     device = next(head.parameters()).device
     with naming_a_full_disk(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
         with torch.no_grad():
-            for maps in map(head.standardise, batches):
+            for raw, own in batches:
+                maps = head.standardise(raw)
+                windows += own
                 shapes = [each.shape[1:] for each in maps]
                 rows = torch.cat([each.flatten(1) for each in maps], dim=1)
                 file.write(rows.clamp(-LARGEST, LARGEST).half().cpu().numpy().data)
         file.flush()
         stored = np.memmap(file, np.float16, "r").reshape(len(labels), -1)
-        answers = head.whole_answers(labels)
+        answers = head.answers(labels, windows)
         head.set_prior(answers)
         optimiser = Optimiser(dict.fromkeys(head.parameters(), RATE))
         stretch = Stretch(batch_rows(len(labels), 0, 0, steps * batch).reshape(steps, batch), rates=(1.5, 0))

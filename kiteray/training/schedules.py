@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kiteray.data.images.preprocessing import Geometry
 from kiteray.models.info import ModelInfo
 from kiteray.settings import Augmentation
 from kiteray.tasks.base import HeadState, Task
@@ -68,6 +69,12 @@ class TrainState:
     """The model as safetensors, with what its training needs in order to go on."""
     halvings: int = 0
     """How often the batch has been halved so far to fit in memory."""
+
+    @property
+    def geometry(self) -> Geometry:
+        """That of the pictures which it is given, of which the network may see one tile at a time."""
+        own = self.info.preprocessing.geometry
+        return own.at(self.head.tile.picture_size(own.size))
 
 
 class Segment(NamedTuple):

@@ -1,6 +1,7 @@
 """A network with a task's head, as it is trained, saved and loaded."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -37,7 +38,7 @@ class TaskModel(nn.Module):
 
     def inputs(self, pixels: Tensor) -> list[Tensor]:
         """Compute what the head reads."""
-        return head_inputs(self.net, self._run, self.maps, pixels)
+        return self.head.gather(partial(head_inputs, self.net, self._run, self.maps), pixels)
 
     def read(self, inputs: Sequence[Tensor]) -> Tensor:
         with torch.autocast(inputs[0].device.type, enabled=False):

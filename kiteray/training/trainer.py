@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict
+from itertools import starmap
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,7 +25,7 @@ from kiteray.models.forward.optimize import use_layout
 from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import CUT, FEATURES, Network
 from kiteray.tasks.dense.head import DenseHead
-from kiteray.tasks.head import embedding_of, untrained_head
+from kiteray.tasks.head import Augmenter, Window, embedding_of, untrained_head
 from kiteray.training.augmentation import StepAugmenter
 from kiteray.training.feeding import fetch_ahead
 from kiteray.training.frozen_maps import STANDARDISING_IMAGES, train_head
@@ -37,6 +38,7 @@ from kiteray.training.task_model import TaskModel
 LEAST_LIVE_BATCH = 8  # the statistics of fewer images are too noisy to train on
 STATISTICS_BATCHES = 8
 STEPS_BETWEEN_WAITS, STEPS_BETWEEN_MEANS = 8, 4
+UNCHANGED = Schedule(Recipe("gentle", 0), 0, "none")
 
 Result = TypeVar("Result")
 
@@ -62,12 +64,14 @@ class Trainer:
         assert isinstance(head, DenseHead)
         self._move_to_device()
 
-        def maps(rows: np.ndarray) -> Iterator[list[Tensor]]:
-            return (self._forward(model.inputs, batch) for batch in self._split(pixels, rows, self._batching(None)[1]))
+        def maps(count: int) -> Iterator[tuple[list[Tensor], list[Window]]]:
+            first = Images(training.rows[:count], training.labels[:count])
+            for images, windows in starmap(head.cropped, self._unchanged(pixels, first, self._batching(None)[1])):
+                yield self._forward(model.inputs, images), windows
 
-        self._within_memory(lambda: head.fit_standardisers(maps(training.rows[:STANDARDISING_IMAGES])))
+        self._within_memory(lambda: head.fit_standardisers(each for each, _ in maps(STANDARDISING_IMAGES)))
         self._within_memory(
-            lambda: train_head(head, maps(training.rows), training.labels, steps, self._batch >> self._halvings)
+            lambda: train_head(head, maps(len(training.rows)), training.labels, steps, self._batch >> self._halvings)
         )
         return _serialise(head.state_dict())
 
@@ -81,16 +85,13 @@ class Trainer:
         about: dict[str, Any],
     ) -> Segment:
         """Take a stretch of steps, predict the validation images, and make a winner's file that is `about` this."""
-        recipe, sample = (
-            schedule.recipe,
-            training.rows[np.resize(stretch.batches, STATISTICS_BATCHES * stretch.batches.shape[1])],
-        )
+        recipe, places = schedule.recipe, np.resize(stretch.batches, STATISTICS_BATCHES * stretch.batches.shape[1])
+        sample = Images(training.rows[places], training.labels[places])
         optimiser = self._optimiser(recipe)
         if not self._state.checkpoint and recipe.new_head:
             self._recompute_statistics(recipe, pixels, sample)
             is_changed = recipe.live_statistics and self._state.task.has_linear_head
-            images = Images(sample, training.labels[np.resize(stretch.batches, len(sample))])
-            self._model.head.renew(self._examine(pixels, images).embeddings if is_changed else None)
+            self._model.head.renew(self._examine(pixels, sample).embeddings if is_changed else None)
         steps, step_seconds = self._take_steps(schedule, stretch, optimiser, pixels, training)
         checkpoint, model_file, outputs = None, None, np.array(np.nan)
         if not optimiser.has_diverged():
@@ -129,7 +130,7 @@ class Trainer:
         # By the outputs for a fixed image, a loader can tell that it has rebuilt the same network.
         sample_logits = model.signature(sample_image(model.preprocessing))[0].tolist()
         about = about | {"preprocessing": asdict(model.preprocessing), "sample_logits": sample_logits}
-        about["maps"] = [layer._asdict() for layer in model.maps]
+        about |= {"maps": [layer._asdict() for layer in model.maps], "tile": model.head.tile}
         return _serialise(model.state_in_use(), {"kiteray": json.dumps(about)})
 
     def _optimiser(self, recipe: Recipe) -> Optimiser:
@@ -180,12 +181,12 @@ class Trainer:
 
         self._within_memory(accumulate)
 
-    def _recompute_statistics(self, recipe: Recipe, pixels: Pixels, rows: np.ndarray) -> None:
+    def _recompute_statistics(self, recipe: Recipe, pixels: Pixels, sample: Images) -> None:
         def recompute() -> None:
             norms, size = self._batching(recipe)
             if norms:
-                batches = self._split(pixels, rows, size)
-                recompute_statistics(norms, lambda batch: self._forward(self._model, batch), batches)
+                batches = (self._model.head.training_batch(*each)[0] for each in self._unchanged(pixels, sample, size))
+                recompute_statistics(norms, lambda batch: self._forward(self._model.inputs, batch), batches)
 
         self._within_memory(recompute)
 
@@ -200,6 +201,11 @@ class Trainer:
             return [torch.cat(rows), torch.cat(embeddings)]
 
         return Examined(*(each.float().cpu().numpy() for each in self._within_memory(examine)))
+
+    def _unchanged(self, pixels: Pixels, images: Images, size: int) -> Iterator[tuple[Augmenter, Tensor, np.ndarray]]:
+        """Yield batches with their labels, each with an augmenter that changes nothing but can draw a tile."""
+        for step, batch in enumerate(self._split(pixels, images.rows, size)):
+            yield StepAugmenter(UNCHANGED, step), batch, images.labels[step * size :][:size]
 
     def _split(self, pixels: Pixels, rows: np.ndarray, size: int) -> Iterator[Tensor]:
         return fetch_ahead(pixels, map(np.array, batched(rows.tolist(), size)), self._device)
@@ -251,7 +257,8 @@ def _before_training(source: ModelSource, state: TrainState) -> TaskModel:
     info, backbone = state.info, open_backbone(source, Network(state.info))
     width = info.extents[CUT + state.layer if state.layer else FEATURES].width
     widths = [each.channels for each in info.maps] or [width]
-    head = untrained_head(state.task, widths, state.head.outputs, backbone.preprocessing.geometry.size)
+    size = backbone.preprocessing.geometry.size
+    head = untrained_head(state.task, widths, state.head.outputs, size, state.head.tile)
     if state.head.weights:
         head.load_state_dict(safetensors.torch.load(state.head.weights))
     return TaskModel(backbone, head, state.layer, info.maps)

@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from torchvision.models.detection import FCOS
-from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import masks_to_boxes
 
 from kiteray.models.catalogue.names import parse_name
@@ -12,14 +10,15 @@ from kiteray.models.describe import describe
 from kiteray.models.info import MapConfig
 from kiteray.tasks import DETECTION, SEGMENTATION
 from kiteray.tasks.base import HeadState
-from kiteray.tasks.detection.head import IGNORED, BoxHead
-from kiteray.tasks.head import Window
+from kiteray.tasks.detection.assignment import IGNORED
+from kiteray.tasks.detection.box_metrics import CORNERS
+from kiteray.tasks.detection.head import BoxHead
 from kiteray.tasks.segmentation.head import MaskHead
 from kiteray.training.augmentation import StepAugmenter
 from kiteray.training.recipes import Recipe
 from kiteray.training.schedules import Images, Schedule, Stretch, TrainState, batch_rows
 from kiteray.training.trainer import Trainer
-from scenes import box_label, mask_label, scene
+from scenes import OBJECTS, SIZE, box_label, mask_label, scene
 
 SIDE = 96
 SCENES = [scene(number) for number in range(40)]
@@ -84,25 +83,19 @@ def test_labels_move_with_their_pictures(augmentation, tiny_cnn, monkeypatch):
             assert squares[0, :4] * len(mask) == pytest.approx(drawn, abs=1.3)
 
 
-def test_the_box_loss_is_that_of_torchvisions_fcos():
-    torch.manual_seed(0)
-    head, labels = BoxHead([8, 8, 8], 2, 256), LABELS[DETECTION][7:11]  # one of them has no object
-    maps, answers = [torch.randn(4, 8, side, side) for side in head.sides], head.whole_answers(labels)
-    answers[0, 0, :4] = torch.tensor([0.03, 0.05, 0.71, 0.93])  # large enough for a coarser level
-    head.pyramid.out_channels = 64
-    plain = FCOS(head.pyramid, 2, anchor_generator=AnchorGenerator([(8,), (16,), (32,)], [(1,)] * 3), head=head.fcos)
-    anchors = 256 * torch.cat([head.points - head.strides / 2, head.points + head.strides / 2], dim=1)
-    targets = [{"boxes": 256 * own[own[:, 4] >= 0, :4], "labels": own[own[:, 4] >= 0, 4].long()} for own in answers]
-    losses = plain.compute_loss(targets, head.fcos(head.levels(maps)), [anchors] * 4, [side**2 for side in head.sides])
-    assert head.loss(head(maps), answers).item() == pytest.approx(sum(losses.values()).item(), rel=0.01)
-
-
 def test_a_box_between_the_points_is_learnt_and_an_ignored_one_costs_nothing():
-    head, whole = BoxHead([8], 2, 96), [Window(0, 0, 96, 96)]
+    head = BoxHead([8], 2, 96)
     tiny, nothing, crowd = box_label([(1, [13, 10, 17, 13])]), box_label([]), box_label([], [[0, 0, 96, 72]])
-    assert (head._assign(head.answers([tiny], whole))[1] == 1).sum() == 1
-    outputs = head([torch.zeros(1, 8, 12, 12)])
-    assert head.loss(outputs, head.answers([nothing], whole)) > 0 == head.loss(outputs, head.answers([crowd], whole))
+    outputs = head([torch.zeros(1, 8, 12, 12)]).detach()
+    assert head.loss(outputs, head.whole_answers([nothing])) > 0 == head.loss(outputs, head.whole_answers([crowd]))
+    optimiser = torch.optim.Adam([{"params": [corners := outputs[..., :4].clone().requires_grad_()], "lr": 0.002}])
+    optimiser.add_param_group({"params": [logits := outputs[..., 4:].clone().requires_grad_()], "lr": 0.1})
+    for _ in range(200):
+        optimiser.zero_grad()
+        head.loss(outputs := torch.cat([corners, logits], dim=2), head.whole_answers([tiny])).backward()
+        optimiser.step()
+    [found] = head.prediction(outputs[0].detach(), SIZE, OBJECTS, 0.5)
+    assert found["label"] == "square" and [found[each] for each in CORNERS] == pytest.approx([13, 10, 17, 13], abs=0.5)
 
 
 def test_void_pixels_teach_nothing_and_a_large_mask_is_made_a_few_classes_at_a_time(monkeypatch):

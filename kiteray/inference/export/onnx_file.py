@@ -47,7 +47,7 @@ def require_onnx() -> None:
 def write(model: TrainedModel, file: Path) -> Written:
     """Write the graph, for any batch size. Weights of over 2 GB go into a second file beside it."""
     head = model.predictor.head
-    write_graph(model.predictor, model.backbone.preprocessing, head.output_names, model.metadata(), file)
+    write_graph(model.predictor, model.predictor.preprocessing, head.output_names, model.metadata(), file)
     return Written("onnxruntime", "with_onnxruntime", tuple(filter(None, [head.output_note(model.winner.threshold)])))
 
 

@@ -63,7 +63,7 @@ class TrainedModel:
 
     def metadata(self) -> dict[str, Any]:
         """Describe the model for whoever runs the export. It names no file of this machine."""
-        preprocessing = asdict(self.backbone.preprocessing)
+        preprocessing = asdict(self.predictor.preprocessing)
         return {
             "format": EXPORT_FORMAT,
             "kiteray": __version__,

@@ -21,6 +21,7 @@ from kiteray.tasks import CLASSIFICATION, TASKS
 from kiteray.tasks.base import Task
 from kiteray.tasks.calibration import THRESHOLD, Scaling
 from kiteray.tasks.head import TaskHead, untrained_head
+from kiteray.tasks.tiles import Tile
 
 BLUEPRINT = "blueprint"
 RENAMED = {"centre": "head.centre", "scale": "head.scale"}  # since format 4
@@ -73,7 +74,8 @@ class Winner:
         """The trained head, with its calibration or its regression's units."""
         state = {name.removeprefix("head."): each for name, each in self.tensors.items() if name.startswith("head.")}
         widths = [layer.channels for layer in self.maps] or [state["weight"].shape[1]]
-        head = untrained_head(self.task, widths, len(self.about["classes"]), self.preprocessing.geometry.size)
+        tile = Tile(*self.about.get("tile", ()))
+        head = untrained_head(self.task, widths, len(self.about["classes"]), self.preprocessing.geometry.size, tile)
         head.load_state_dict(state)
         units = self.about.get("deviation", 1.0), self.about.get("mean", 0.0)  # before format 4
         head.scaling = Scaling(*self.about.get("scaling", units))

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,10 +13,13 @@ from torchvision.ops import FeaturePyramidNetwork
 
 from kiteray.tasks.dense_labels import Size
 from kiteray.tasks.head import Augmenter, TaskHead, Window, embedding_of
+from kiteray.tasks.tiles import WHOLE
 
 WIDTH = 64
 RATE = 2e-3
 STRIDES = (8, 16, 32)
+FOCUSED_SHARE = 0.75  # of the tiles in training, which are placed on an object
+TILES_AT_ONCE = 8
 GroupNorm = partial(nn.GroupNorm, 8)
 
 
@@ -38,7 +41,10 @@ class Standardiser(nn.Module):
 
 
 class DenseHead(TaskHead):
-    """A head that takes standardised maps, the shallowest first, of a network whose input is `size` pixels wide."""
+    """A head that takes standardised maps, the shallowest first, of a network whose input is `size` pixels wide.
+
+    The maps of a tiled picture are n × channels × tiles × height × width, and its outputs n × tiles × the usual rest.
+    """
 
     needs_sizes = True
 
@@ -49,8 +55,24 @@ class DenseHead(TaskHead):
         self.standardisers = nn.ModuleList(map(Standardiser, channels))
         self.pyramid = FeaturePyramidNetwork(_one_for_each_stride(channels), WIDTH, norm_layer=GroupNorm)
 
+    @property
+    def picture_size(self) -> int:
+        return self.tile.picture_size(self.size)
+
+    def gather(self, run: Callable[[Tensor], list[Tensor]], pixels: Tensor) -> list[Tensor]:
+        if self.tile == WHOLE or pixels.shape[-1] == self.size:
+            return run(pixels)
+        spans = self.tile.spans(self.size)
+        parts = (pixels[..., rows.start : rows.end, columns.start : columns.end] for rows, columns in spans)
+        tiles = torch.stack([resized(each, self.size) for each in parts], dim=1).flatten(0, 1)
+        batches = [tiles] if torch.compiler.is_exporting() else tiles.split(TILES_AT_ONCE)
+        maps = map(torch.cat, zip(*map(run, batches), strict=True))
+        return [each.unflatten(0, (-1, len(spans))).transpose(1, 2) for each in maps]
+
     def read(self, inputs: Sequence[Tensor]) -> Tensor:
-        return self(self.standardise(inputs))
+        if inputs[0].ndim == 4:
+            return self(self.standardise(inputs))
+        return self.read([each.transpose(1, 2).flatten(0, 1) for each in inputs]).unflatten(0, (-1, inputs[0].shape[2]))
 
     def signature(self, inputs: Sequence[Tensor]) -> Tensor:
         return embedding_of(inputs)
@@ -59,8 +81,22 @@ class DenseHead(TaskHead):
         return RATE
 
     def training_batch(self, augmenter: Augmenter, pixels: Tensor, labels: np.ndarray) -> tuple[Tensor, Tensor]:
-        images, windows = augmenter.cropped(pixels)
+        images, windows = self.cropped(augmenter, pixels, labels)
         return images, self.answers(labels, windows)
+
+    def cropped(self, augmenter: Augmenter, pixels: Tensor, labels: np.ndarray) -> tuple[Tensor, list[Window]]:
+        """Make the network's inputs from a random tile of each picture."""
+        generator, sides = augmenter.generator("tiles"), np.array(self.tile, float)
+        places = generator.random((len(labels), 2))
+        for place, label in zip(places, labels, strict=True):
+            if self.tile != WHOLE and generator.random() < FOCUSED_SHARE:
+                place[:] = self.focus(label, generator)
+        corners = (places - sides * generator.uniform(0.1, 0.9, places.shape)).clip(0, 1 - sides)
+        return augmenter.cropped(pixels, np.hstack([corners, corners + sides]), self.size)
+
+    @abstractmethod
+    def focus(self, label: Any, generator: np.random.Generator) -> np.ndarray:
+        """Draw a point on an object of any of a picture's classes, as x and y in shares of it."""
 
     @torch.no_grad()
     def fit_standardisers(self, batches: Iterable[list[Tensor]]) -> None:
@@ -84,7 +120,7 @@ class DenseHead(TaskHead):
         """Crop each label to its window, and put them into one tensor."""
 
     def whole_answers(self, labels: np.ndarray) -> Tensor:
-        return self.answers(labels, [Window(0, 0, self.size, self.size)] * len(labels))
+        return self.answers(labels, [Window()] * len(labels))
 
     def predictions(
         self, outputs: Tensor, sizes: Sequence[Size | None], names: Sequence[str], threshold: float
@@ -99,8 +135,9 @@ class DenseHead(TaskHead):
         """Turn the outputs for one picture of this width and height into its prediction."""
 
 
-def resized(maps: Tensor, side: int) -> Tensor:
-    return maps if maps.shape[-1] == side else nn.functional.interpolate(maps, (side, side), mode="bilinear")
+def resized(maps: Tensor, height: int, width: int | None = None) -> Tensor:
+    shape = height, width or height
+    return maps if maps.shape[-2:] == shape else nn.functional.interpolate(maps, shape, mode="bilinear")
 
 
 def _one_for_each_stride(maps: Sequence[Any]) -> list[Any]:

@@ -13,6 +13,7 @@ from kiteray.scores.labels import REGION_COLUMNS, UNUSED
 from kiteray.tables import Table
 from kiteray.tasks.base import Encoding, Label, Task
 from kiteray.tasks.dense_labels import DenseLabel, Size, label_from_json
+from kiteray.tasks.tiles import Tile, choose_tile, usual_side
 
 REGIONS = 12  # of each picture
 HEAD_IMAGES = 512  # a picture's maps take about 1.4 MB of disk
@@ -30,7 +31,7 @@ class DenseTask(Task):
     usual_output = "labelled"
     score_caveat = "For masks and boxes, the scores did no better than a fixed order of the models in tests."
     # A new head needs many steps, and each picture holds many answers.
-    batches, least_steps, answers_per_image = (8, 8), 300, 8
+    batches, least_steps, least_epochs, answers_per_image = (8, 8), 300, 40, 8
     fine_tuning_gain, head_seconds_a_pixel = 0.4, 1.7e-7
 
     def head_parameters(self, outputs: int) -> int:
@@ -41,6 +42,14 @@ class DenseTask(Task):
 
     def first_head_images(self, outputs: int) -> int:
         return HEAD_IMAGES
+
+    def choose_tile(self, labels: np.ndarray, picture: Size, aspect: float) -> Tile:
+        side = usual_side(self.object_sides(labels).values())
+        return choose_tile(picture, aspect, side, 2 * self.least_side, self.uncut_extent(labels))
+
+    def uncut_extent(self, labels: np.ndarray) -> np.ndarray:
+        """Give the width and the height, as shares of a picture, of the large objects that a tile must show whole."""
+        return np.zeros(2)
 
     def read_labels(self, table: Table) -> Sequence[Label | None]:
         raise InputError(

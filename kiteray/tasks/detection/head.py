@@ -1,4 +1,4 @@
-"""The head for boxes: FCOS (Tian et al., 2019), with a loss that takes a whole batch at once."""
+"""The head for boxes: the layers of FCOS (Tian et al., 2019), trained so that a score tells how well its box fits."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,23 +7,24 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torchvision.models.detection.fcos import FCOSHead
-from torchvision.ops import batched_nms, generalized_box_iou_loss, sigmoid_focal_loss
+from torchvision.ops import batched_nms, generalized_box_iou_loss
 
 from kiteray.tasks.calibration import Scaling, logit, sigmoid
 from kiteray.tasks.dense.head import WIDTH, DenseHead
-from kiteray.tasks.dense_labels import EVERY_CLASS
+from kiteray.tasks.dense_labels import EVERY_CLASS, Boxes
+from kiteray.tasks.detection.assignment import IGNORED, PADDING, area, assign, ignored_classes
 from kiteray.tasks.detection.box_metrics import MOST_BOXES, box_row, named_boxes
 from kiteray.tasks.head import Window
 
 CONVOLUTIONS = 2
-CENTRE_RADIUS, REACH = 1.5, 8  # in strides: how near to a box's centre a point answers for it, and how far it sees
+BACKGROUND_WEIGHT, PLACING_WEIGHT = 0.75, 2
 LEAST_SCORE, MOST_CANDIDATES, MOST_OVERLAP = 0.05, 1000, 0.6
+FADING = 400  # logits for each tile's width; a sharp limit would let rounding decide
 LEAST_VISIBLE = 0.3  # a box of which a crop leaves less is ignored
-PADDING, IGNORED = -1, -2  # in the place of a class; a box that is ignored for class k alone has IGNORED - 1 - k
 
 
 class BoxHead(DenseHead):
-    """Its outputs are, for each point of the pyramid, a box's corners from 0 to 1, its centre-ness and its logits."""
+    """Its outputs for each point of the pyramid are a box's corners from 0 to 1, a shared logit and each class's."""
 
     output_names = ("boxes", "scores")
     class_axis = 2
@@ -47,34 +48,44 @@ class BoxHead(DenseHead):
         answers = np.zeros((len(labels), max(1, *(len(each.numbers) + len(each.ignored) for each in labels)), 5))
         answers[..., 4] = PADDING
         for own, label, window in zip(answers, labels, windows, strict=True):
-            corners = np.vstack([label.corners, label.ignored]) * self.size
-            whole = (corners - [window.left, window.top] * 2) / ([window.width, window.height] * 2)
+            corners, (left, top, right, bottom, _) = np.vstack([label.corners, label.ignored]), window
+            whole = (corners - [left, top] * 2) / ([right - left, bottom - top] * 2)
             if window.mirrored:
                 whole[:, [0, 2]] = 1 - whole[:, [2, 0]]
             ignored = np.where(label.ignored_numbers == EVERY_CLASS, IGNORED, IGNORED - 1 - label.ignored_numbers)
             numbers, visible = np.r_[label.numbers, ignored], whole.clip(0, 1)
-            numbers[(numbers >= 0) & (_area(visible) <= LEAST_VISIBLE * _area(whole))] = IGNORED
+            numbers[(numbers >= 0) & (area(visible) <= LEAST_VISIBLE * area(whole))] = IGNORED
             own[: len(numbers)] = np.c_[visible, numbers]
         return torch.from_numpy(answers).float()
 
+    def focus(self, label: Boxes, generator: np.random.Generator) -> np.ndarray:
+        if not len(label.numbers):
+            return generator.random(2)
+        corners = generator.choice(label.corners[label.numbers == generator.choice(np.unique(label.numbers))])
+        return (corners[:2] + corners[2:]) / 2
+
     def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
-        boxes, numbers, ignored = self._assign(answers)
-        positive, (corners, centredness, logits) = numbers >= 0, outputs.split([4, 1, self.classes], dim=2)
-        true = numbers[..., None] == torch.arange(self.classes, device=numbers.device)
-        focal = (sigmoid_focal_loss(logits, true.float()) * (positive[..., None] | ~ignored)).sum(dim=2)
-        before, after = self.points - boxes[..., :2], boxes[..., 2:] - self.points
-        wanted = (before.minimum(after) / before.maximum(after).clamp(min=1e-6)).clamp(0.01, 1).prod(dim=2).sqrt()
-        centring = nn.functional.binary_cross_entropy_with_logits(centredness[..., 0], wanted, reduction="none")
-        placing = generalized_box_iou_loss(corners * self.size, boxes * self.size)
-        return (focal + (placing + centring) * positive).sum() / positive.sum().clamp(min=1)
+        """Add the varifocal loss (Zhang et al., 2021) of the scores to the generalised IoU loss of the boxes."""
+        corners, scores = outputs[..., :4], _scores(outputs).clamp(1e-6, 1 - 1e-6)
+        found = assign(self.points, self.strides, corners, scores, answers)
+        counts = ~ignored_classes(self.points, answers, self.classes)
+        weights = torch.where(found.scores > 0, 1, BACKGROUND_WEIGHT * scores.detach() ** 2 * counts)
+        scoring = -weights * (found.scores * scores.log() + (1 - found.scores) * (-scores).log1p())
+        placing = found.weights * generalized_box_iou_loss(corners * self.size, found.corners * self.size)
+        return scoring.sum() / found.scores.sum().clamp(
+            min=1
+        ) + PLACING_WEIGHT * placing.sum() / found.weights.sum().clamp(min=1e-3)
 
     def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
-        pictures = zip(outputs.split(1), self.whole_answers(labels).to(outputs.device).split(1), strict=True)
-        losses = torch.stack([self.loss(own, wanted) for own, wanted in pictures]).tolist()
-        return self._rows(self.finish(outputs), losses)
+        windows, losses = self._tile_windows() if outputs.ndim == 4 else [Window()], []
+        for own, label in zip(outputs, labels, strict=True):
+            answers = self.answers(np.full(len(windows), label, object), windows).to(outputs.device)
+            losses.append(self.loss(own.reshape(len(windows), *own.shape[-2:]), answers))
+        return self._rows(self.finish(outputs), torch.stack(losses).tolist())
 
     def finish(self, outputs: Tensor) -> tuple[Tensor, ...]:
-        scores = (outputs[..., 4:5].sigmoid() * outputs[..., 5:].sigmoid()).sqrt()
+        outputs = self._joined(outputs)
+        scores = _scores(outputs)
         if self.scaling != Scaling():
             scores = (scores.logit(1e-6) * float(self.scaling.gain) + float(self.scaling.offset)).sigmoid()
         return outputs[..., :4].clamp(0, 1), scores
@@ -92,8 +103,23 @@ class BoxHead(DenseHead):
     def prediction(
         self, outputs: Tensor, size: tuple[int, int], names: Sequence[str], threshold: float
     ) -> list[dict[str, Any]]:
-        corners, scores = self.finish(outputs.cpu())
+        corners, scores = (each[0] for each in self.finish(outputs[None].cpu()))
         return named_boxes(_detections(corners, scores, threshold, scores.numel()), names, size)
+
+    def _tile_windows(self) -> list[Window]:
+        side, spans = self.picture_size, self.tile.spans(self.size)
+        return [Window(x.start / side, y.start / side, x.end / side, y.end / side) for y, x in spans]
+
+    def _joined(self, outputs: Tensor) -> Tensor:
+        """Give the boxes of any tiles in shares of the picture. One whose centre is not in its tile's core fades."""
+        if outputs.ndim == 3:
+            return outputs
+        spans = torch.tensor([(x, y) for y, x in self.tile.spans(self.size)], device=outputs.device) / self.picture_size
+        start, end, core_start, core_end = spans[:, None].unbind(3)
+        corners = start.repeat(1, 1, 2) + (end - start).repeat(1, 1, 2) * outputs[..., :4]
+        centres = ((corners[..., :2] + corners[..., 2:]) / 2).clamp(0, 1)
+        outside = ((core_start - centres).maximum(centres - core_end) / (end - start)).amax(3, keepdim=True).relu()
+        return torch.cat([corners, outputs[..., 4:5] - FADING * outside, outputs[..., 5:]], dim=3).flatten(1, 2)
 
     def _rows(self, finished: Sequence[Tensor], losses: Sequence[float]) -> Tensor:
         pictures = zip(*(each.cpu() for each in finished), losses, strict=True)
@@ -101,22 +127,9 @@ class BoxHead(DenseHead):
         found = ((_detections(own, scores, least, MOST_CANDIDATES), loss) for own, scores, loss in pictures)
         return torch.from_numpy(np.stack([box_row(boxes[:MOST_BOXES], loss) for boxes, loss in found]))
 
-    def _assign(self, answers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Give each point the smallest box that it answers for with its class, and the classes that it ignores."""
-        boxes, numbers = answers[:, None, :, :4], answers[:, None, :, 4]
-        points, strides = self.points[:, None], self.strides
-        distances = torch.cat([points - boxes[..., :2], boxes[..., 2:] - points], dim=3)
-        off_centre = (points - (boxes[..., :2] + boxes[..., 2:]) / 2).abs().amax(dim=3) / strides
-        inside, reach = distances.amin(dim=3) > 0, distances.amax(dim=3) / strides
-        at_its_level = ((reach > REACH / 2) | (strides == strides[0])) & ((reach <= REACH) | (strides == strides[-1]))
-        # A box that is smaller than a stride may hold no point, so the nearest one always counts.
-        near = (inside & (off_centre < CENTRE_RADIUS)) | (off_centre <= 0.5)
-        area, chosen = torch.where(near & at_its_level & (numbers >= 0), _area(boxes), torch.inf).min(dim=2)
-        own = answers.gather(1, chosen[..., None].expand(-1, -1, 5))
-        codes = answers[..., 4:]
-        excused = (codes == IGNORED) | (codes == IGNORED - 1 - torch.arange(self.classes, device=codes.device))
-        ignored = inside.float() @ excused.float() > 0
-        return own[..., :4], torch.where(area.isfinite(), own[..., 4], PADDING), ignored
+
+def _scores(outputs: Tensor) -> Tensor:
+    return ((outputs[..., 4:5].sigmoid() * outputs[..., 5:].sigmoid()) + 1e-20).sqrt()  # the root of 0 has no slope
 
 
 def _detections(corners: Tensor, scores: Tensor, threshold: float, candidates: int) -> np.ndarray:
@@ -124,7 +137,3 @@ def _detections(corners: Tensor, scores: Tensor, threshold: float, candidates: i
     (best, places), classes = scores.flatten().topk(min(candidates, scores.numel())), scores.shape[1]
     found = torch.column_stack([corners[places // classes], best, places % classes])[best >= threshold]
     return found[batched_nms(found[:, :4], found[:, 4], found[:, 5], MOST_OVERLAP)].numpy()
-
-
-def _area(corners: Any) -> Any:
-    return (corners[..., 2] - corners[..., 0]) * (corners[..., 3] - corners[..., 1])

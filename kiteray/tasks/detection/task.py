@@ -19,7 +19,7 @@ TRIES = 50
 MOST_BACKGROUND_IOU = 0.3
 MOST_OFFSET = 0.3  # of the box's side
 EDGE_WIDTH = 0.3
-LEAST_SIDE = 8  # in the input's pixels; the head's finest stride
+UNCUT_SHARE = 0.95  # of the objects, which some tile shows whole
 
 
 class Detection(DenseTask):
@@ -27,6 +27,7 @@ class Detection(DenseTask):
     metrics = (MEAN_AVERAGE_PRECISION,)
     has_threshold = True
     annotation_formats = ("coco", "yolo", "pictures")
+    least_side = 8  # the head's finest stride
     judging_seconds = 0.015
     amount_noun = "boxes"
     region_noun = "boxes"
@@ -71,11 +72,12 @@ class Detection(DenseTask):
         evaluation = evaluation_of(outputs, labels)
         return {"ap50": evaluation.ap50, "count_error": evaluation.count_errors()}
 
-    def too_small(self, labels: np.ndarray, size: int) -> dict[str, float]:
-        corners, numbers = (np.concatenate([getattr(each, name) for each in labels]) for name in ("corners", "numbers"))
-        sides = size * np.sqrt((corners[:, 2:] - corners[:, :2]).prod(axis=1))
-        usual = {labels[0].classes[each]: float(np.median(sides[numbers == each])) for each in np.unique(numbers)}
-        return {name: side for name, side in usual.items() if side < LEAST_SIDE}
+    def object_sides(self, labels: np.ndarray) -> dict[str, float]:
+        sides, numbers = _extents(labels).prod(axis=1) ** 0.5, np.concatenate([each.numbers for each in labels])
+        return {labels[0].classes[each]: float(np.median(sides[numbers == each])) for each in np.unique(numbers)}
+
+    def uncut_extent(self, labels: np.ndarray) -> np.ndarray:
+        return np.quantile(np.vstack([np.zeros(2), _extents(labels)]), UNCUT_SHARE, axis=0)
 
     def coco_objects(self, prediction: Any, names: Sequence[str]) -> list[dict[str, Any]]:
         def annotation(box: dict[str, Any]) -> dict[str, Any]:
@@ -123,6 +125,10 @@ class Detection(DenseTask):
         types = dict.fromkeys(("path", "label"), pa.string()) | dict.fromkeys(("probability", *CORNERS), pa.float64())
         columns = {name: pa.array([row.get(name) for row in rows], kind) for name, kind in types.items()}
         return columns, [row.get("probability") for row in rows]
+
+
+def _extents(labels: np.ndarray) -> np.ndarray:
+    return np.concatenate([each.corners[:, 2:] - each.corners[:, :2] for each in labels])
 
 
 def _background_boxes(label: Boxes, generator: np.random.Generator) -> np.ndarray:

@@ -11,9 +11,10 @@ from torchvision.ops import Conv2dNormActivation
 
 from kiteray.batches import batched
 from kiteray.tasks.dense.head import WIDTH, DenseHead, GroupNorm, resized
-from kiteray.tasks.dense_labels import VOID
+from kiteray.tasks.dense_labels import VOID, Mask
 from kiteray.tasks.head import Window
 from kiteray.tasks.segmentation.mask_metrics import GAINS, GRID, pixel_counts
+from kiteray.tasks.tiles import STEP
 
 MOST_LOGITS_AT_ONCE = 1 << 25
 LEAST_PRIOR = 1e-3
@@ -39,12 +40,18 @@ class MaskHead(DenseHead):
 
     def answers(self, labels: np.ndarray, windows: Sequence[Window]) -> Tensor:
         """Give the masks at half the input's size, which makes the loss four times as cheap."""
-        centres, masks = (np.arange(self.size // 2) + 0.5) / (self.size // 2), []
-        for label, window in zip(labels, windows, strict=True):
-            rows, columns = window.top + centres * window.height, window.left + centres * window.width
-            mask = label.array((self.size, self.size))[np.ix_(rows.astype(int), columns.astype(int))]
-            masks.append(mask[:, ::-1] if window.mirrored else mask)
+        centres, masks, side = (np.arange(self.size // 2) + 0.5) / (self.size // 2), [], self.picture_size
+        for label, (left, top, right, bottom, mirrored) in zip(labels, windows, strict=True):
+            places = side * np.array([top + centres * (bottom - top), left + centres * (right - left)])
+            padded = np.pad(label.array((side, side)), 1, constant_values=VOID)
+            mask = padded[np.ix_(*(places + 1).clip(0, side + 1).astype(int))]
+            masks.append(mask[:, ::-1] if mirrored else mask)
         return torch.from_numpy(np.stack(masks)).long()
+
+    def focus(self, label: Mask, generator: np.random.Generator) -> np.ndarray:
+        numbers = label.array((GRID, GRID))
+        rows_and_columns = np.argwhere(numbers == generator.choice(np.unique(numbers)))
+        return (generator.choice(rows_and_columns)[::-1] + 0.5) / GRID
 
     def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
         log_chances, known = resized(outputs, answers.shape[-1]).log_softmax(dim=1), (answers != VOID)[:, None]
@@ -57,6 +64,7 @@ class MaskHead(DenseHead):
         return entropy + 1 - dice.sum() / (areas > 0).sum().clamp(min=1)
 
     def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
+        outputs = self._joined(outputs)
         classes = outputs.shape[1]
         rows, step = [], max(1, MOST_LOGITS_AT_ONCE // (classes * GRID**2))
         for some, own in zip(outputs.split(step), batched(labels, step), strict=True):
@@ -70,7 +78,7 @@ class MaskHead(DenseHead):
         return torch.from_numpy(np.stack(rows))
 
     def finish(self, outputs: Tensor) -> tuple[Tensor, ...]:
-        return (resized(float(self.scaling.gain) * outputs, self.size),)
+        return (resized(float(self.scaling.gain) * self._joined(outputs), self.picture_size),)
 
     def places(self, run: Callable[[Tensor], Tensor], pixels: Tensor) -> np.ndarray:
         return self.prediction(run(pixels[None])[0], (GRID, GRID), (), 0)
@@ -80,6 +88,7 @@ class MaskHead(DenseHead):
 
     def prediction(self, outputs: Tensor, size: tuple[int, int], names: Sequence[str], threshold: float) -> np.ndarray:
         """Give the height × width array of class numbers. A large picture takes a few classes at a time."""
+        outputs = self._joined(outputs[None])[0]
         shape, step = size[::-1], max(1, MOST_LOGITS_AT_ONCE // (size[0] * size[1]))
         best, numbers = outputs.new_full(shape, -torch.inf), outputs.new_zeros(shape, dtype=torch.int16)
         for first in range(0, self.classes, step):
@@ -87,6 +96,16 @@ class MaskHead(DenseHead):
             values, indices = logits[0].max(dim=0)
             numbers, best = torch.where(values > best, indices.short() + first, numbers), torch.maximum(values, best)
         return numbers.cpu().numpy()
+
+    def _joined(self, outputs: Tensor) -> Tensor:
+        """Put the cores of any tiles together."""
+        if outputs.ndim == 4:
+            return outputs
+        cores = []
+        for logits, spans in zip(outputs.unbind(1), self.tile.spans(self.size), strict=True):
+            rows, columns = (slice((s.core_start - s.start) // STEP, (s.core_end - s.start) // STEP) for s in spans)
+            cores.append(resized(logits, *((each.end - each.start) // STEP for each in spans))[..., rows, columns])
+        return torch.cat([torch.cat(row, dim=3) for row in batched(cores, self.tile.grid[0])], dim=2)
 
 
 def _losses(logits: Tensor, wanted: Tensor) -> Tensor:

@@ -9,17 +9,19 @@ import pyarrow as pa
 from kiteray.tasks.base import SaveMask
 from kiteray.tasks.calibration import THRESHOLD, Scaling
 from kiteray.tasks.dense.task import REGIONS, DenseTask, Region, dealt_over_classes
-from kiteray.tasks.dense_labels import Mask
+from kiteray.tasks.dense_labels import VOID, Mask
 from kiteray.tasks.metrics import MEAN_IOU, Counts
 from kiteray.tasks.segmentation import mask_metrics
 
 GRID = 256  # points are the centres of so many cells a side
+MEASURED_MASKS, MEASURING_GRID = 64, 512  # for the width of each class's regions
 
 
 class Segmentation(DenseTask):
     name = "segmentation"
     metrics = (MEAN_IOU,)
     annotation_formats = ("coco", "pictures")
+    least_side = 4  # the stride of its logits
     amount_noun = "pixels"
     region_noun = "points"
 
@@ -54,6 +56,18 @@ class Segmentation(DenseTask):
     def by_class(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values = mask_metrics.iou(self.counts(outputs, labels))
         return np.bincount(self.occurrences(outputs, labels)[1], minlength=len(values)), values
+
+    def object_sides(self, labels: np.ndarray) -> dict[str, float]:
+        """Give the mean length of a class's runs of pixels, along rows and columns."""
+        classes = labels[0].classes
+        pixels, runs = np.zeros((2, len(classes) + 1))
+        for label in labels[:MEASURED_MASKS]:
+            numbers = label.array((MEASURING_GRID, MEASURING_GRID)) - VOID
+            for lines in (numbers, numbers.T):
+                pixels += np.bincount(lines.ravel(), minlength=len(pixels))
+                runs += np.bincount(lines[np.diff(lines, prepend=-1) != 0], minlength=len(runs))
+        own = zip(classes, pixels[1:].tolist(), runs[1:].tolist(), strict=True)
+        return {name: amount / count / MEASURING_GRID for name, amount, count in own if count}
 
     def occurrences(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Go by the pixels that were compared, which a tiny object may not be among."""

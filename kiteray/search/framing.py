@@ -1,0 +1,41 @@
+"""How a search shows its pictures to the networks: whole or in tiles, and at which input sizes."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from kiteray.data.holdout import Holdout
+from kiteray.models.info import ModelInfo
+from kiteray.search.candidates import Shortlisted
+from kiteray.settings import SIZES_FOR_OBJECTS, VerifySettings
+from kiteray.tasks.tiles import WHOLE, Tile, usual_side
+
+MEASURED_IMAGES = 128  # every budget reads so many, so a trial can go on under another
+MOST_ENLARGEMENT = 1.5  # of a picture's own pixels
+
+
+class Framing(NamedTuple):
+    """What the objects' sizes have decided. For labels without places, that is nothing."""
+
+    tile: Tile = WHOLE
+    object_side: float | None = None
+    """The usual object's, as a share of the input."""
+    sizes: tuple[int, ...] = ()
+    """The input sizes to try beside each model's own."""
+
+    @property
+    def tiles(self) -> int:
+        return math.prod(self.tile.grid)
+
+
+def framing_of(holdout: Holdout, shortlist: Mapping[Shortlisted, ModelInfo], settings: VerifySettings) -> Framing:
+    """The user's resolution is kept, and tiles are not used under a limit on speed, since each is a forward pass."""
+    labels, pictures = holdout.training.prefix(MEASURED_IMAGES).labels, holdout.summary and holdout.summary.sizes
+    if settings.resolution or not pictures or not (sides := holdout.task.object_sides(labels)):
+        return Framing()
+    tile = holdout.task.choose_tile(labels, pictures.median, pictures.aspect)
+    if any(each.most_size < math.inf for each in shortlist):
+        tile = WHOLE
+    most = min(tile.most_size, MOST_ENLARGEMENT * math.prod((*pictures.median, *tile)) ** 0.5)
+    sizes = tuple(each for each in SIZES_FOR_OBJECTS if each <= most)
+    return Framing(tile, usual_side(sides.values()) * tile.magnification, sizes)
