@@ -19,7 +19,7 @@ from kiteray.execution.stages import Deadline
 from kiteray.keys import key_of
 from kiteray.models.catalogue.entries import catalogue
 from kiteray.models.catalogue.names import ModelSource, parse_name
-from kiteray.models.catalogue.zoos import SMALLER_DEFAULTS, choose_models, choose_one
+from kiteray.models.catalogue.zoos import DEFAULTS_FOR_MAPS, SMALLER_DEFAULTS, choose_models, choose_one
 from kiteray.pipeline.budgeted_holdout import draw_within_budget, most_read
 from kiteray.pipeline.image_readers import ImageReader
 from kiteray.pipeline.opening import announce_samples, open_target
@@ -90,6 +90,8 @@ def open_inputs(target: Any, models: Any, settings: RankSettings) -> Inputs:
     opened = open_target(target, settings)
     opened.task.find_metric(settings.metric)
     settings = settings.for_task(opened.task)
+    if has_default_models and opened.task.reads_maps and not settings.limits_cost:
+        sources = choose_models(DEFAULTS_FOR_MAPS)
     named = (each for each in (target, settings.labels, settings.image_root) if isinstance(each, str | Path))
     paths = {
         str(name): str(Path(name).resolve()) for name in named if not Path(name).is_absolute() and Path(name).exists()

@@ -27,6 +27,8 @@ NEW_HEAD_IMAGES, UNSETTLED_IMAGES = 350, 1500
 # What the usual trial takes off its head's risk: on an average target, and more for each unit of distance.
 GAINS = {"fitted head": (0.72, 0.05), "new head": (0.63, 0.35), "live statistics": (0.4, 0.6)}
 NEW_HEAD_GAINS_WITH_ATTENTION = (0.45, 0.45)  # near their pretraining, transformers lose more at its higher rate
+# A head on feature maps learns by steps under every recipe, and large pretraining showed no lead with one.
+GAINS_WITH_MAPS = {"fitted head": (0.6, 0.05), "new head": (0.72, 0.1), "live statistics": (0.85, 0.1)}
 FINISHING_GAIN = 0.15
 # A network tells photographs apart, and gives images that are far from them nearly the same features.
 USUAL_SPREAD, SPREAD_A_UNIT, MOST_DISTANCE, SPREAD_NOISE = 0.62, 0.2, 1.5, 0.7
@@ -59,7 +61,7 @@ class Prior(NamedTuple):
 def priors_of(shortlist: Mapping[Shortlisted, ModelInfo]) -> dict[str, Prior]:
     def gain(info: ModelInfo) -> float:
         is_large = info.source_images >= LARGE_PRETRAINING if info.source_images else not info.has_batch_norm
-        return 1 if is_large else SMALL_PRETRAINING_GAIN
+        return 1 if is_large or info.maps else SMALL_PRETRAINING_GAIN
 
     return {
         each.name: Prior(each.handicap, gain(info), info.has_attention, not (info.has_batch_norm or each.row.layer))
@@ -145,6 +147,8 @@ class Forecast:
         prior = self._priors[candidate.model]
         is_fragile = prior.has_attention and kind == "new head"
         usual, with_distance = NEW_HEAD_GAINS_WITH_ATTENTION if is_fragile else GAINS[kind]
+        if self._task.reads_maps:
+            usual, with_distance = GAINS_WITH_MAPS[kind]
         frozen = 4 * (1 - recipe.trained_share) ** 4
         gain = progress * prior.gain * self._task.fine_tuning_gain
         yield EXPECTED, -gain * (usual - 0.35 * frozen - 0.2 * frozen**2 + FINISHING_GAIN * work.is_finished)

@@ -11,7 +11,7 @@ from kiteray.settings import SIZES_FOR_OBJECTS, VerifySettings
 from kiteray.tasks.tiles import WHOLE, Tile, usual_side
 
 MEASURED_IMAGES = 128  # every budget reads so many, so a trial can go on under another
-MOST_ENLARGEMENT = 1.5  # of a picture's own pixels
+MOST_ENLARGEMENT = 2  # of a picture's own pixels
 
 
 class Framing(NamedTuple):

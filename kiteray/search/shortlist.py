@@ -11,7 +11,8 @@ from kiteray.search.candidates import Shortlisted
 from kiteray.tasks import TASKS
 
 CHEAP_SHARE = 0.25  # of the leader's GFLOPs
-HANDICAP_A_DOUBLING = 0.12  # of the rank
+HANDICAP_A_DOUBLING = 0.12  # of the rank, for a task whose scores are a good guide
+DOUBTFUL_SHARE = 0.25  # of that, for any other
 
 
 def choose_shortlist(best_first: Sequence[ModelInfo], top: int) -> list[int]:
@@ -33,9 +34,11 @@ def shortlisted(row: Row, source: ModelSource, ranking: RankingData) -> Shortlis
 def _handicap(row: Row, ranking: RankingData) -> float:
     """Only `probe` on whole images is an estimate of the error. Of any other score, the order alone counts."""
     behind = {each.name: _behind_the_first(each, ranking) for each in ranking.ranking}
-    is_an_error = ranking.sort_by in ("probe", "overall") and TASKS[ranking.target.task].has_linear_head
+    task = TASKS[ranking.target.task]
+    is_an_error = ranking.sort_by in ("probe", "overall") and task.has_linear_head
     if not is_an_error or (own := behind[row.name]) is None:
-        return HANDICAP_A_DOUBLING * math.log2(row.rank or len(ranking.ranking))
+        weight = DOUBTFUL_SHARE if task.score_caveat else 1
+        return weight * HANDICAP_A_DOUBLING * math.log2(row.rank or len(ranking.ranking))
     return own - min(each for each in behind.values() if each is not None)
 
 

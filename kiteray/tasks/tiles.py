@@ -12,7 +12,7 @@ OVERLAP = 0.25  # of a tile, at least
 STEP = 4  # in pixels; a tile's edges lie on the grid of a mask's logits
 LEAST_SHARE, MOST_SHARE = 0.25, 0.75  # of a side; a tile that is larger still gains too little for its cost
 MOST_PICTURE_SIZE = 1344
-MOST_DISTORTION = 1.4
+MOST_DISTORTION = 1.6  # keeping proportions of 3 to 2 was measured to gain nothing
 USUAL_SIZE = 448  # of the input at which objects are judged, and the fewest of a picture's pixels that a tile spans
 OBJECTS_A_TILE = 3  # of the largest, side by side, so that some tile shows each of them whole
 

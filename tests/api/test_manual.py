@@ -80,7 +80,7 @@ def test_the_examples_run(shapes, tiny_cnn, tiny_vit, tmp_path, monkeypatch):
 @pytest.mark.usefixtures("engine")
 def test_the_examples_with_masks_and_boxes_run(tiny_cnn, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(ZOOS, "default", (tiny_cnn,))
+    monkeypatch.setattr("kiteray.pipeline.request.DEFAULTS_FOR_MAPS", (tiny_cnn,))
     monkeypatch.setattr("kiteray.pipeline.flow.LARGER_DEFAULTS", ())
     make_boxes(tmp_path / "pieces", 24)
     shutil.copytree(make_masks(tmp_path / "cells", 24) / "images", "new")
