@@ -17,7 +17,7 @@ from recipe import DATA, append, lacking, read  # noqa: E402
 
 __all__ = ["append", "lacking", "read"]
 
-TRIALS, REFERENCE, SCORES = (str(HERE / f"{name}.csv") for name in ("trials", "reference", "scores"))
+TRIALS, WHOLE_RUNS, SCORES = (str(HERE / f"{name}.csv") for name in ("trials", "whole_runs", "scores"))
 TARGETS = ("camvid", "white_cells", "magnetic_tile", "bccd_voc", "chess_coco", "blood_yolo")
 MODELS = {
     "mobilenetv3-small": "timm:mobilenetv3_small_100.lamb_in1k",

@@ -11,7 +11,7 @@ from markdown_tables import show
 from kiteray.scores.judging import judge, static_order
 from kiteray.scores.table import SCORES
 
-TRIALS, FROZEN, REFERENCE = map(cases.read, (cases.TRIALS, cases.SCORES, cases.REFERENCE))
+TRIALS, FROZEN = map(cases.read, (cases.TRIALS, cases.SCORES))
 TASKS = FROZEN.groupby("target").task.first()
 TARGETS = list(cases.TARGETS)
 
@@ -45,14 +45,6 @@ def show_truths() -> None:
     show(["model", *TARGETS], rows)
 
 
-def show_reference() -> None:
-    plain = REFERENCE.pivot(index="model", columns="target", values="test").reindex(columns=TARGETS).dropna()
-    rows = [
-        [name, *(f"{TRUTH[each][name]:.1f} / {row[each]:.1f}" for each in TARGETS)] for name, row in plain.iterrows()
-    ]
-    show(["kiteray / plain", *TARGETS], rows)
-
-
 def show_scores() -> None:
     orders: dict[str, Callable[[str], pd.Series]] = {
         "static order": static,
@@ -80,5 +72,4 @@ def show_scores() -> None:
 
 if __name__ == "__main__":
     show_truths()
-    show_reference()
     show_scores()
