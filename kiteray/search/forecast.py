@@ -22,7 +22,7 @@ from kiteray.tasks.base import Task
 EXPECTED, DISTANCE = "expected", "distance"
 LARGE_PRETRAINING, SMALL_PRETRAINING_GAIN = 10**7, 0.75
 USUAL_HEAD_IMAGES, USUAL_TRIAL_IMAGES, FIRST_TRIAL_IMAGES = 256, 2000, 400
-FITTED_HEAD_EPOCHS, NEW_HEAD_EPOCHS = 8, 12  # after which a trial has had most of its gain
+FITTED_HEAD_EPOCHS, NEW_HEAD_EPOCHS, EPOCHS_WITH_MAPS = 8, 12, 24  # after which a trial has had most of its gain
 NEW_HEAD_IMAGES, UNSETTLED_IMAGES = 350, 1500
 # What the usual trial takes off its head's risk: on an average target, and more for each unit of distance.
 GAINS = {"fitted head": (0.72, 0.05), "new head": (0.63, 0.35), "live statistics": (0.4, 0.6)}
@@ -32,7 +32,7 @@ GAINS_WITH_MAPS = {"fitted head": (0.6, 0.05), "new head": (0.72, 0.1), "live st
 FINISHING_GAIN = 0.15
 # A network tells photographs apart, and gives images that are far from them nearly the same features.
 USUAL_SPREAD, SPREAD_A_UNIT, MOST_DISTANCE, SPREAD_NOISE = 0.62, 0.2, 1.5, 0.7
-EDGE_PIXELS, USUAL_SIZE = 12, 224
+EDGE_SIDES, USUAL_SIZE = 1.5, 224  # an object's error is doubled at so many of its head's least sides
 
 Terms = Iterator[tuple[Hashable, float]]
 
@@ -133,7 +133,11 @@ class Forecast:
         kept = 1 - 0.5 * min(progress, 1) * (prior.gain == 1)  # only large pretraining makes up for a poor head
         yield EXPECTED, kept * prior.handicap
         yield candidate.model, kept * 0.2
-        yield from _object_terms(candidate, self._object_side) if self._object_side else _size_terms(candidate)
+        yield from (
+            _object_terms(candidate, self._object_side / self._task.least_side)
+            if self._object_side
+            else _size_terms(candidate)
+        )
         if candidate.recipe:
             yield from self._training_terms(work, progress)
         elif self._task.has_linear_head:
@@ -166,7 +170,7 @@ class Forecast:
 
     def _progress(self, images: int, new_head: bool) -> float:
         """Give a trial's gain as a share of the usual one. It grows with the logarithm, and ends after some epochs."""
-        epochs = max(NEW_HEAD_EPOCHS if new_head else FITTED_HEAD_EPOCHS, 2 * self._task.least_epochs)
+        epochs = EPOCHS_WITH_MAPS if self._task.reads_maps else NEW_HEAD_EPOCHS if new_head else FITTED_HEAD_EPOCHS
         useful = 1 / (1 / images + 1 / max(USUAL_TRIAL_IMAGES, epochs * self._training_images))
         return math.log1p(useful / FIRST_TRIAL_IMAGES) / math.log1p(USUAL_TRIAL_IMAGES / FIRST_TRIAL_IMAGES)
 
@@ -180,8 +184,11 @@ def _size_terms(candidate: Candidate) -> Terms:
 
 
 def _object_terms(candidate: Candidate, side: float) -> Terms:
-    """An edge is found to within a few pixels of the input, so the error grows as the objects shrink."""
-    own, usual = (math.log1p(EDGE_PIXELS / (side * size)) for size in (candidate.size, USUAL_SIZE))
+    """An edge is found to within a few pixels of the input, so the error grows as the objects shrink.
+
+    `side` is the usual object's for each pixel of the input, in units of the least that the head finds well.
+    """
+    own, usual = (math.log1p(EDGE_SIDES / (side * size)) for size in (candidate.size, USUAL_SIZE))
     yield from (
         (EXPECTED, own - usual),
         ("size", 0.3 * (own - usual)),
