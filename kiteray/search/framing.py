@@ -29,13 +29,13 @@ class Framing(NamedTuple):
 
 
 def framing_of(holdout: Holdout, shortlist: Mapping[Shortlisted, ModelInfo], settings: VerifySettings) -> Framing:
-    """The user's resolution is kept, and tiles are not used under a limit on speed, since each is a forward pass."""
+    """Choose from the first training labels, unless the user has fixed the resolution."""
     labels, pictures = holdout.training.prefix(MEASURED_IMAGES).labels, holdout.summary and holdout.summary.sizes
     if settings.resolution or not pictures or not (sides := holdout.task.object_sides(labels)):
         return Framing()
     tile = holdout.task.choose_tile(labels, pictures.median, pictures.aspect)
-    if any(each.most_size < math.inf for each in shortlist):
-        tile = WHOLE
     most = min(tile.most_size, MOST_ENLARGEMENT * math.prod((*pictures.median, *tile)) ** 0.5)
+    if any(each.most_size < math.inf for each in shortlist):  # a limit on speed was checked for one pass at this size
+        tile, most = WHOLE, min(each.row.resolution for each in shortlist)
     sizes = tuple(each for each in SIZES_FOR_OBJECTS if each <= most)
     return Framing(tile, usual_side(sides.values()) * tile.magnification, sizes)

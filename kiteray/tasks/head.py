@@ -14,7 +14,7 @@ from kiteray.tasks.tiles import WHOLE, Tile
 
 
 class Window(NamedTuple):
-    """The part of a picture that fills a network's input, in shares of the picture. It may reach beyond the edges."""
+    """The part of a picture that fills a network's input, in shares of the picture."""
 
     left: float = 0
     top: float = 0

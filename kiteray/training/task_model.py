@@ -23,6 +23,7 @@ class TaskModel(nn.Module):
     ) -> None:
         super().__init__()
         self.net, self.head, self.preprocessing, self.maps = backbone.net, head, backbone.preprocessing, maps
+        self._own_preprocessing = backbone.preprocessing  # a predictor's takes pictures that it then cuts into tiles
         self._run = run_to_cut(layer, backbone.run) if layer else backbone.run
         self._normalisers: dict[object, Callable[[Tensor], Tensor]] = {}
         if backbone.blueprint:
@@ -57,7 +58,7 @@ class TaskModel(nn.Module):
     def as_backbone(self) -> Backbone:
         """Give the network with its cut and its preprocessing, so that it can be ranked like any other."""
         run = self._run
-        return Backbone(self.net, lambda net, pixels: (run(net, pixels)[0], None), self.preprocessing, None)
+        return Backbone(self.net, lambda net, pixels: (run(net, pixels)[0], None), self._own_preprocessing, None)
 
     def state_in_use(self) -> dict[str, Tensor]:
         """Give the state without the last layers that no feature depends on, such as the old classifier."""

@@ -69,3 +69,11 @@ def test_a_tiled_winner_predicts_tests_and_exports_whole_pictures(kind, tiny_cnn
         assert with_onnxruntime.boxes_of(outputs, image.size, run.model.threshold)[:, :4] == pytest.approx(
             corners, abs=0.2
         )
+
+
+@pytest.mark.parametrize("limit", [{"resolution": 48}, {"max_gflops": 100}])
+def test_a_fixed_resolution_or_a_limit_on_cost_keeps_pictures_whole(limit, tiny_cnn, tmp_path):
+    data = make_strips(tmp_path / "data", "boxes")
+    run = kiteray.select(data, tiny_cnn, method="linear", address="in-process", **limit)
+    [winner] = run.verification.results
+    assert winner.tiles == 1 and winner.resolution <= run.ranking[0].resolution

@@ -45,17 +45,11 @@ class BoxHead(DenseHead):
 
     def answers(self, labels: np.ndarray, windows: Sequence[Window]) -> Tensor:
         """Give n × boxes × (corners, class), padded to the fullest picture."""
-        answers = np.zeros((len(labels), max(1, *(len(each.numbers) + len(each.ignored) for each in labels)), 5))
+        rows = list(map(_boxes_in, labels, windows))
+        answers = np.zeros((len(labels), max(1, *map(len, rows)), 5))
         answers[..., 4] = PADDING
-        for own, label, window in zip(answers, labels, windows, strict=True):
-            corners, (left, top, right, bottom, _) = np.vstack([label.corners, label.ignored]), window
-            whole = (corners - [left, top] * 2) / ([right - left, bottom - top] * 2)
-            if window.mirrored:
-                whole[:, [0, 2]] = 1 - whole[:, [2, 0]]
-            ignored = np.where(label.ignored_numbers == EVERY_CLASS, IGNORED, IGNORED - 1 - label.ignored_numbers)
-            numbers, visible = np.r_[label.numbers, ignored], whole.clip(0, 1)
-            numbers[(numbers >= 0) & (area(visible) <= LEAST_VISIBLE * area(whole))] = IGNORED
-            own[: len(numbers)] = np.c_[visible, numbers]
+        for padded, own in zip(answers, rows, strict=True):
+            padded[: len(own)] = own
         return torch.from_numpy(answers).float()
 
     def focus(self, label: Boxes, generator: np.random.Generator) -> np.ndarray:
@@ -126,6 +120,18 @@ class BoxHead(DenseHead):
         least = float(sigmoid(self.scaling(logit(LEAST_SCORE))))
         found = ((_detections(own, scores, least, MOST_CANDIDATES), loss) for own, scores, loss in pictures)
         return torch.from_numpy(np.stack([box_row(boxes[:MOST_BOXES], loss) for boxes, loss in found]))
+
+
+def _boxes_in(label: Boxes, window: Window) -> np.ndarray:
+    """Give the corners, as shares of a window, and the class of each box that it shows."""
+    left, top, right, bottom, mirrored = window
+    whole = (np.vstack([label.corners, label.ignored]) - [left, top] * 2) / ([right - left, bottom - top] * 2)
+    if mirrored:
+        whole[:, [0, 2]] = 1 - whole[:, [2, 0]]
+    ignored = np.where(label.ignored_numbers == EVERY_CLASS, IGNORED, IGNORED - 1 - label.ignored_numbers)
+    numbers, visible = np.r_[label.numbers, ignored], whole.clip(0, 1)
+    numbers[(numbers >= 0) & (area(visible) <= LEAST_VISIBLE * area(whole))] = IGNORED
+    return np.c_[visible, numbers][area(visible) > 0]
 
 
 def _scores(outputs: Tensor) -> Tensor:

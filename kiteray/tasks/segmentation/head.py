@@ -43,8 +43,7 @@ class MaskHead(DenseHead):
         centres, masks, side = (np.arange(self.size // 2) + 0.5) / (self.size // 2), [], self.picture_size
         for label, (left, top, right, bottom, mirrored) in zip(labels, windows, strict=True):
             places = side * np.array([top + centres * (bottom - top), left + centres * (right - left)])
-            padded = np.pad(label.array((side, side)), 1, constant_values=VOID)
-            mask = padded[np.ix_(*(places + 1).clip(0, side + 1).astype(int))]
+            mask = label.array((side, side))[np.ix_(*places.astype(int))]
             masks.append(mask[:, ::-1] if mirrored else mask)
         return torch.from_numpy(np.stack(masks)).long()
 
