@@ -4,7 +4,7 @@ import platform
 from contextlib import suppress
 from functools import cache
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 LIBRARIES = ("ray", "torch", "torchvision", "timm", "transformers", "open_clip_torch", "numpy", "pillow", "pyarrow")
 
 
