@@ -283,8 +283,9 @@ class Target:
     def _sizes(self) -> Sizes | None:
         sizes = [(int(stats.width), int(stats.height)) for stats, _ in self._read.values()]
         sizes.sort(key=lambda size: (size[0] * size[1], size))
-        if not sizes:
-            return None
-        upright = self._upright_sizes.values() or sizes
-        aspect = np.clip(1, *np.quantile([width / height for width, height in upright], [0.1, 0.9]))
-        return Sizes(smallest=sizes[0], median=sizes[len(sizes) // 2], largest=sizes[-1], aspect=round(aspect, 3))
+        return Sizes(smallest=sizes[0], median=sizes[len(sizes) // 2], largest=sizes[-1]) if sizes else None
+
+    def _aspect(self) -> float:
+        sizes = self._upright_sizes.values() or [(stats.width, stats.height) for stats, _ in self._read.values()]
+        aspects = [width / height for width, height in sizes] or [1]
+        return round(float(np.clip(1, *np.quantile(aspects, [0.1, 0.9]))), 3)

@@ -26,8 +26,6 @@ class Sizes(BaseModel):
     smallest: tuple[int, int]
     median: tuple[int, int]
     largest: tuple[int, int]
-    aspect: float = 1
-    """The width over the height that is nearest to 1, of all but the tallest and the widest tenth of the images."""
 
 
 class TargetSummary(BaseModel):
@@ -46,6 +44,8 @@ class TargetSummary(BaseModel):
     groups: int | None
     probe_size: int
     sizes: Sizes | None
+    aspect: float = 1
+    """The width over the height that is nearest to 1, of all but the tallest and the widest tenth of the images."""
     skipped: list[Skipped]
     duplicates: list[Duplicate]
     notes: list[str]

@@ -30,11 +30,11 @@ class Framing(NamedTuple):
 
 def framing_of(holdout: Holdout, shortlist: Mapping[Shortlisted, ModelInfo], settings: VerifySettings) -> Framing:
     """Choose from the first training labels, unless the user has fixed the resolution."""
-    labels, pictures = holdout.training.prefix(MEASURED_IMAGES).labels, holdout.summary and holdout.summary.sizes
-    if settings.resolution or not pictures or not (sides := holdout.task.object_sides(labels)):
+    labels, target = holdout.training.prefix(MEASURED_IMAGES).labels, holdout.summary
+    if settings.resolution or not (target and target.sizes) or not (sides := holdout.task.object_sides(labels)):
         return Framing()
-    tile = holdout.task.choose_tile(labels, pictures.median, pictures.aspect)
-    most = min(tile.most_size, MOST_ENLARGEMENT * math.prod((*pictures.median, *tile)) ** 0.5)
+    tile = holdout.task.choose_tile(labels, target.sizes.median, target.aspect)
+    most = min(tile.most_size, MOST_ENLARGEMENT * math.prod((*target.sizes.median, *tile)) ** 0.5)
     if any(each.most_size < math.inf for each in shortlist):  # a limit on speed was checked for one pass at this size
         tile, most = WHOLE, min(each.row.resolution for each in shortlist)
     sizes = tuple(each for each in SIZES_FOR_OBJECTS if each <= most)
