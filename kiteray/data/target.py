@@ -170,6 +170,7 @@ class Target:
             probe_size=probe_size,
             amounts={self.task.amount_noun: amounts} if amounts else {},
             sizes=sizes,
+            aspect=self._aspect(),
             skipped=skipped,
             duplicates=self._duplicates(),
             **self.rendering()._asdict(),
