@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from kiteray.tasks.dense_labels import Boxes, PixelMask, pack_runs
+from kiteray.tasks.head import Window
 
 SIZE = (96, 72)
 OBJECTS = ("disc", "square")
@@ -33,6 +34,10 @@ def mask_label(numbers, classes=("ground", *OBJECTS)):
 def box_label(objects, ignored=()):
     corners = np.reshape([each for _, each in objects], (-1, 4)) / (SIZE * 2)
     return Boxes(OBJECTS, SIZE, corners, [kind for kind, _ in objects], np.reshape(ignored, (-1, 4)) / (SIZE * 2))
+
+
+def whole_answers(head, label):
+    return head.answers([label], [Window()])
 
 
 def make_masks(root, count=40):

@@ -33,9 +33,10 @@ def framing_of(holdout: Holdout, shortlist: Mapping[Shortlisted, ModelInfo], set
     labels, target = holdout.training.prefix(MEASURED_IMAGES).labels, holdout.summary
     if settings.resolution or not (target and target.sizes) or not (sides := holdout.task.object_sides(labels)):
         return Framing()
-    tile = holdout.task.choose_tile(labels, target.sizes.median, target.aspect)
+    side = usual_side(sides.values())
+    tile = holdout.task.choose_tile(labels, side, target.sizes.median, target.aspect)
     most = min(tile.most_size, MOST_ENLARGEMENT * math.prod((*target.sizes.median, *tile)) ** 0.5)
     if any(each.most_size < math.inf for each in shortlist):  # a limit on speed was checked for one pass at this size
         tile, most = WHOLE, min(each.row.resolution for each in shortlist)
     sizes = tuple(each for each in SIZES_FOR_OBJECTS if each <= most)
-    return Framing(tile, usual_side(sides.values()) * tile.magnification, sizes)
+    return Framing(tile, side * tile.magnification, sizes)

@@ -296,8 +296,8 @@ class Task(ABC):
         """Give the usual width of each class's objects as a share of the picture, if labels have places."""
         return {}
 
-    def choose_tile(self, labels: np.ndarray, picture: Size, aspect: float) -> Tile:
-        """Choose how much a network sees at once of pictures of about this size, and of this width over height."""
+    def choose_tile(self, labels: np.ndarray, side: float, picture: Size, aspect: float) -> Tile:
+        """Choose how much a network sees at once of pictures of this size and aspect, whose usual object has `side`."""
         return WHOLE
 
     def too_small(self, labels: np.ndarray, size: float) -> dict[str, float]:

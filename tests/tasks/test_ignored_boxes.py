@@ -13,6 +13,7 @@ from kiteray.tasks import DETECTION
 from kiteray.tasks.dense_labels import Boxes, label_from_json
 from kiteray.tasks.detection.box_metrics import box_row, evaluation_of
 from kiteray.tasks.detection.head import BoxHead
+from scenes import whole_answers
 
 CLASSES = ("car", "person")
 CAR, PERSON = range(2)
@@ -82,7 +83,7 @@ def test_random_crowds_get_the_value_of_plain_pycocotools():
 def test_the_loss_still_teaches_the_other_classes_in_an_ignored_box(is_difficult):
     head = BoxHead([8], 2, 96)
     outputs = head([torch.zeros(1, 8, 12, 12)]).detach().requires_grad_()
-    head.loss(outputs, head.whole_answers([with_ignored(PERSON, is_difficult)])).backward()
+    head.loss(outputs, whole_answers(head, with_ignored(PERSON, is_difficult))).backward()
     gradients, is_inside = outputs.grad[0, :, 5:], head.points[:, 0] > 0.5
     assert (gradients[is_inside, CAR] > 0).all() and not gradients[is_inside, PERSON].any()
     assert (gradients[~is_inside, PERSON] > 0).all()

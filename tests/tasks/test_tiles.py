@@ -7,7 +7,7 @@ import torch
 from kiteray.tasks import DETECTION, SEGMENTATION
 from kiteray.tasks.dense_labels import Boxes
 from kiteray.tasks.head import untrained_head
-from kiteray.tasks.tiles import WHOLE, Tile
+from kiteray.tasks.tiles import WHOLE, Tile, usual_side
 from kiteray.training.augmentation import StepAugmenter
 from kiteray.training.recipes import Recipe
 from kiteray.training.schedules import Schedule
@@ -19,7 +19,8 @@ TILES = [Tile(0.5, 1), Tile(1, 0.25), Tile(0.40625, 0.71875)]
 def tile_for(picture, *sides):
     corners = np.array([[0, 0, side, side] for side in sides]) / (picture * 2)
     labels = np.array([Boxes(("a",), picture, corners, [0] * len(sides), [])], object)
-    return DETECTION.choose_tile(labels, picture, picture[0] / picture[1])
+    side = usual_side(DETECTION.object_sides(labels).values())
+    return DETECTION.choose_tile(labels, side, picture, picture[0] / picture[1])
 
 
 def test_tiles_are_for_small_objects_and_long_pictures_unless_they_would_cut_large_objects():

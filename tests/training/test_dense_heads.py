@@ -18,7 +18,7 @@ from kiteray.training.augmentation import StepAugmenter
 from kiteray.training.recipes import Recipe
 from kiteray.training.schedules import Images, Schedule, Stretch, TrainState, batch_rows
 from kiteray.training.trainer import Trainer
-from scenes import OBJECTS, SIZE, box_label, mask_label, scene
+from scenes import OBJECTS, SIZE, box_label, mask_label, scene, whole_answers
 
 SIDE = 96
 SCENES = [scene(number) for number in range(40)]
@@ -87,12 +87,12 @@ def test_a_box_between_the_points_is_learnt_and_an_ignored_one_costs_nothing():
     head = BoxHead([8], 2, 96)
     tiny, nothing, crowd = box_label([(1, [13, 10, 17, 13])]), box_label([]), box_label([], [[0, 0, 96, 72]])
     outputs = head([torch.zeros(1, 8, 12, 12)]).detach()
-    assert head.loss(outputs, head.whole_answers([nothing])) > 0 == head.loss(outputs, head.whole_answers([crowd]))
+    assert head.loss(outputs, whole_answers(head, nothing)) > 0 == head.loss(outputs, whole_answers(head, crowd))
     optimiser = torch.optim.Adam([{"params": [corners := outputs[..., :4].clone().requires_grad_()], "lr": 0.002}])
     optimiser.add_param_group({"params": [logits := outputs[..., 4:].clone().requires_grad_()], "lr": 0.1})
     for _ in range(200):
         optimiser.zero_grad()
-        head.loss(outputs := torch.cat([corners, logits], dim=2), head.whole_answers([tiny])).backward()
+        head.loss(outputs := torch.cat([corners, logits], dim=2), whole_answers(head, tiny)).backward()
         optimiser.step()
     [found] = head.prediction(outputs[0].detach(), SIZE, OBJECTS, 0.5)
     assert found["label"] == "square" and [found[each] for each in CORNERS] == pytest.approx([13, 10, 17, 13], abs=0.5)
@@ -100,7 +100,7 @@ def test_a_box_between_the_points_is_learnt_and_an_ignored_one_costs_nothing():
 
 def test_void_pixels_teach_nothing_and_a_large_mask_is_made_a_few_classes_at_a_time(monkeypatch):
     head, outputs = MaskHead([8], 3, 32), torch.randn(1, 3, 8, 8, requires_grad=True)
-    head.loss(outputs, head.whole_answers([mask_label(np.repeat([[-1, -1, 0, 2]], 4, axis=0))])).backward()
+    head.loss(outputs, whole_answers(head, mask_label(np.repeat([[-1, -1, 0, 2]], 4, axis=0)))).backward()
     assert not outputs.grad[..., :3].any() and outputs.grad[..., 4:].all()
     at_once = head.prediction(outputs[0].detach(), (50, 30), "abc", 0)
     monkeypatch.setattr("kiteray.tasks.segmentation.head.MOST_LOGITS_AT_ONCE", 1)

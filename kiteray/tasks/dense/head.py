@@ -119,9 +119,6 @@ class DenseHead(TaskHead):
     def answers(self, labels: np.ndarray, windows: Sequence[Window]) -> Tensor:
         """Crop each label to its window, and put them into one tensor."""
 
-    def whole_answers(self, labels: np.ndarray) -> Tensor:
-        return self.answers(labels, [Window()] * len(labels))
-
     def predictions(
         self, outputs: Tensor, sizes: Sequence[Size | None], names: Sequence[str], threshold: float
     ) -> Iterator[Any]:

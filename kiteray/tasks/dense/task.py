@@ -13,7 +13,7 @@ from kiteray.scores.labels import REGION_COLUMNS, UNUSED
 from kiteray.tables import Table
 from kiteray.tasks.base import Encoding, Label, Task
 from kiteray.tasks.dense_labels import DenseLabel, Size, label_from_json
-from kiteray.tasks.tiles import Tile, choose_tile, usual_side
+from kiteray.tasks.tiles import Tile, choose_tile
 
 REGIONS = 12  # of each picture
 HEAD_IMAGES = 512  # a picture's maps take about 1.4 MB of disk
@@ -43,8 +43,7 @@ class DenseTask(Task):
     def first_head_images(self, outputs: int) -> int:
         return HEAD_IMAGES
 
-    def choose_tile(self, labels: np.ndarray, picture: Size, aspect: float) -> Tile:
-        side = usual_side(self.object_sides(labels).values())
+    def choose_tile(self, labels: np.ndarray, side: float, picture: Size, aspect: float) -> Tile:
         return choose_tile(picture, aspect, side, 2 * self.least_side, self.uncut_extent(labels))
 
     def uncut_extent(self, labels: np.ndarray) -> np.ndarray:

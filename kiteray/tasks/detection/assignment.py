@@ -11,9 +11,8 @@ from torch import Tensor
 PADDING, IGNORED = -1, -2  # in the place of a class; a box that is ignored for class k alone has IGNORED - 1 - k
 POINTS_AN_OBJECT = 10
 SCORE_POWER, OVERLAP_POWER = 0.5, 3
-LEAST_BEST_SCORE = (
-    0.5  # a small object's first boxes fit it so poorly that their IoU alone would teach it as background
-)
+# A small object's first boxes fit it so poorly that their IoU alone would teach it as background.
+LEAST_BEST_SCORE = 0.5
 
 
 class Assignment(NamedTuple):

@@ -66,12 +66,11 @@ class BoxHead(DenseHead):
         weights = torch.where(found.scores > 0, 1, BACKGROUND_WEIGHT * scores.detach() ** 2 * counts)
         scoring = -weights * (found.scores * scores.log() + (1 - found.scores) * (-scores).log1p())
         placing = found.weights * generalized_box_iou_loss(corners * self.size, found.corners * self.size)
-        return scoring.sum() / found.scores.sum().clamp(
-            min=1
-        ) + PLACING_WEIGHT * placing.sum() / found.weights.sum().clamp(min=1e-3)
+        positives, objects = found.scores.sum().clamp(min=1), found.weights.sum().clamp(min=1e-3)
+        return scoring.sum() / positives + PLACING_WEIGHT * placing.sum() / objects
 
     def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
-        windows, losses = self._tile_windows() if outputs.ndim == 4 else [Window()], []
+        windows, losses = self._tile_windows(), []
         for own, label in zip(outputs, labels, strict=True):
             answers = self.answers(np.full(len(windows), label, object), windows).to(outputs.device)
             losses.append(self.loss(own.reshape(len(windows), *own.shape[-2:]), answers))
