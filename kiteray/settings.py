@@ -21,7 +21,7 @@ else:
     TaskName = Literal[tuple(TASKS)]
     MetricName = Literal[tuple(METRICS)]
 Init = Literal["he-normal", "he-uniform", "xavier-normal", "gaussian-noise"]
-RecipeName = Literal["gentle", "layer-wise", "live"]
+RecipeName = Literal["gentle", "layer-wise", "live", "whole"]
 LabelSource = Literal["folders", "last-folder", "names", "webdataset"]
 LicenceRule = Literal["any", "commercial"]
 Augmentation = Literal["none", "light", "strong"]

@@ -47,7 +47,7 @@ def verify(
     recipes: Annotated[
         list[str] | None,
         option(
-            "gentle, layer-wise or live; repeat for more. Default: all that suit.",
+            "gentle, layer-wise, live or whole; repeat for more. Default: all that suit.",
             "--recipe",
             panel=TRAINING,
             metavar="NAME",

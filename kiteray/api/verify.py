@@ -94,7 +94,7 @@ def verify(
         metric: What the models are trained for and chosen by, as for `rank`. The default is the run's.
         method: `full`, `linear` for a head alone, or the `best` of both, which is the default.
         epochs: The most epochs that a trial may take. By default only the budget limits them.
-        recipes: Any of `gentle`, `layer-wise` and `live`. By default the search chooses among all that suit a model.
+        recipes: Any of `gentle`, `layer-wise`, `live` and `whole`. By default the search chooses among all that suit.
         learning_rates: The rates for each recipe. By default the rate follows from the weights' scale.
         augmentation: `none`, `light` or `strong`. The default is `light`, which moves and scales pictures.
         mirror: Whether training images may be flipped left to right. The default is False.

@@ -1,10 +1,10 @@
 """`Backbone`, the form in which every loader returns its model, and helpers for running one."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,21 @@ RunNetwork = Callable[[nn.Module, Tensor], tuple[Tensor, Callable[[], Tensor] | 
 
 It reads the batch size from `shape`, since `len` would fix that size in an ONNX graph.
 """
+
+
+class WholeModel(NamedTuple):
+    """How to use a network that is a whole detector or segmenter."""
+
+    outputs: Callable[[nn.Module, Tensor], Tensor]
+    """Gives n × classes × height × width logits, or n × (centre, sides, logits) × candidates × 1 for boxes."""
+    loss: Callable[[nn.Module, Tensor, Any], Tensor]
+    """Gives the network's own loss on images with their labels."""
+    prefix: str
+    """Of the names of its backbone's modules."""
+    class_parameters: Collection[str]
+    """The names of the parameters that have a row for each class."""
+    fixed_parameters: Collection[str]
+    """The names of those that the architecture does not train."""
 
 
 @dataclass
@@ -38,6 +53,10 @@ class Backbone:
     """JSON that a saved winner needs, beyond the model's name, to build this network without its weights file."""
     resized: "Callable[[Backbone, int], Backbone] | None" = None
     """For a network that takes a single input size, the function that adapts it to another."""
+    whole_task: str | None = None
+    """The task of the checkpoint's own head, if it can also be loaded whole, by the option `classes`."""
+    whole: WholeModel | None = None
+    """Set if it was loaded so. The features are still those of its backbone."""
 
     def __post_init__(self) -> None:
         self.net.eval().requires_grad_(False)

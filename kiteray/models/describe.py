@@ -3,13 +3,14 @@
 import hashlib
 import statistics
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from kiteray.errors import StaleModelInfo
+from kiteray.errors import StaleModelInfo, one_line
 from kiteray.keys import key_of
 from kiteray.models.backbone import Backbone
 from kiteray.models.catalogue.names import ModelSource
@@ -20,7 +21,7 @@ from kiteray.models.forward.cuts import find_cuts
 from kiteray.models.forward.extraction import Forward
 from kiteray.models.forward.feature_maps import find_maps
 from kiteray.models.heartbeat import allowance_for, beat
-from kiteray.models.info import FEATURES, InputConfig, MapConfig, ModelFacts, ModelInfo, Network, stamps
+from kiteray.models.info import FEATURES, InputConfig, MapConfig, ModelFacts, ModelInfo, Network, WholeInfo, stamps
 from kiteray.models.loaders import load, loader_for
 from kiteray.models.skeletons import Skeletons, sharing_weights
 from kiteray.models.twins import redraw, sizes_near
@@ -51,6 +52,7 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
     if maps:
         extents = {FEATURES: replace(extents[FEATURES], width=sum(layer.channels for layer in maps))}
     small = _at_twin_size(source, backbone, unused, config)
+    whole = _whole_info(source, backbone) if maps and backbone.whole_task else None
     return ModelInfo(
         weights=_weights_digest(backbone),
         architecture=key_of(backbone.architecture),
@@ -70,6 +72,7 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
         weight_scale=_weight_scale(backbone),
         largest_size=largest_size,
         maps=maps,
+        whole=whole,
     )
 
 
@@ -110,6 +113,27 @@ def open_network(
     """Open a network and prepare it for fast forward passes on `device`."""
     backbone = open_backbone(source, network, skeletons)
     return Forward(backbone, device, network.info.precision, batch_size, network.info.maps)
+
+
+def open_whole(source: ModelSource, size: int, classes: Sequence[str]) -> Backbone:
+    """Open a checkpoint with its own head, which is given these classes."""
+    return _load(replace(source, options={"classes": classes}), size)
+
+
+def _whole_info(source: ModelSource, backbone: Backbone) -> WholeInfo | None:
+    """Measure the checkpoint with its own head. If that fails, its backbone's notes say why."""
+    assert backbone.whole_task
+    size = backbone.preprocessing.geometry.size
+    try:
+        opened = open_whole(source, size, ["an object", "another"])
+        assert opened.whole
+        outputs = opened.whole.outputs
+        gflops, _ = measure_network(replace(opened, run=lambda net, pixels: (outputs(net, pixels), None)))
+    except Exception as error:  # an architecture refuses a size in any way that it likes
+        backbone.notes.append(f"only its backbone is trained at {size} px, since its own head fails: {one_line(error)}")
+        return None
+    parameters = sum(each.numel() for each in opened.net.parameters())
+    return WholeInfo(backbone.whole_task, _weights_digest(opened), parameters, gflops)
 
 
 def _can_be_copied(source: ModelSource) -> bool:

@@ -15,7 +15,7 @@ PROBABILITIES = "probabilities"
 LAYER = "layer:"
 CUT = "cut:"
 REVISION = 4  # raise it when decoding, loading or twins change any feature's value
-INFO_REVISION = 6  # raise it when models must be described again, though their cached features still hold
+INFO_REVISION = 7  # raise it when models must be described again, though their cached features still hold
 
 Precision = Literal["fp32", "bf16"]
 MapLayout = Literal["channels-first", "channels-last", "tokens"]
@@ -69,6 +69,16 @@ class OutputInfo:
 
 
 @dataclass(frozen=True)
+class WholeInfo:
+    """A checkpoint with its own head for masks or for boxes."""
+
+    task: str
+    weights: str
+    parameters: int
+    gflops: float
+
+
+@dataclass(frozen=True)
 class Twin:
     """An untrained copy of an architecture, whose weights are drawn by the rule `init` from `seed`."""
 
@@ -104,6 +114,7 @@ class ModelInfo:
     """The input size that the user has fixed, or else the checkpoint's own."""
     maps: list[MapLayer] = field(default_factory=list)
     """For masks and boxes, the maps that the features are read from."""
+    whole: WholeInfo | None = None
 
     def is_current(self) -> bool:
         """Say whether the model's files are as they were when it was described."""

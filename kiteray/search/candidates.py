@@ -23,6 +23,8 @@ class Shortlisted:
     """The risk that the ranking leads one to expect of its head, beyond that of the best head."""
     most_size: float = math.inf
     """The largest input size at which it stays within the limits on latency and GFLOPs."""
+    is_limited: bool = False
+    """Whether it was checked against a limit on cost, which holds for its backbone with a new head."""
 
     @property
     def name(self) -> str:
@@ -43,12 +45,16 @@ class Candidate:
     recipe: Recipe | None = None
 
     @property
+    def is_whole(self) -> bool:
+        return bool(self.recipe and self.recipe.is_whole)
+
+    @property
     def head(self) -> "Candidate":
         return Candidate(self.model, self.size)
 
 
 def candidates_of(
-    model: Shortlisted, info: ModelInfo, settings: VerifySettings, more_sizes: Sequence[int]
+    model: Shortlisted, info: ModelInfo, settings: VerifySettings, more_sizes: Sequence[int], task: str
 ) -> Iterator[Candidate]:
     """Yield a model's candidates that the settings allow, starting with its head at the size of `info`."""
     sizes = [info.preprocessing.geometry.size]
@@ -56,7 +62,8 @@ def candidates_of(
     for size in up_to_its_own if settings.first_size else more_sizes:
         if size <= model.most_size and all(is_another_size(size, other) for other in sizes):
             sizes.append(size)
-    recipes = [] if settings.method == "linear" else recipes_for(info, settings.recipes, settings.learning_rates)
+    is_whole = bool(info.whole and info.whole.task == task and not model.is_limited)
+    recipes = recipes_for(info, settings.recipes, settings.learning_rates, is_whole) * (settings.method != "linear")
     return (Candidate(model.name, size, recipe) for size in sizes for recipe in (None, *recipes))
 
 

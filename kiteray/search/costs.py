@@ -24,6 +24,8 @@ class ModelCost(NamedTuple):
     """For one image."""
     parameters: int
     width: int
+    whole_ratio: float = 1
+    """The arithmetic of the checkpoint with its own head, over that of its backbone."""
 
 
 @dataclass
@@ -113,7 +115,8 @@ class Costs:
 
     def _one_pass(self, candidate: Candidate) -> float:
         model = self.models[candidate.model]
-        return model.forward_seconds * (candidate.size / model.size) ** 2 + self._head_forward(candidate)
+        backbone = model.forward_seconds * (candidate.size / model.size) ** 2
+        return backbone * model.whole_ratio if candidate.is_whole else backbone + self._head_forward(candidate)
 
     def _head_forward(self, candidate: Candidate) -> float:
         return 0 if self.has_gpu else self.task.head_seconds_a_pixel * candidate.size**2

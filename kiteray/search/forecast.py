@@ -20,15 +20,9 @@ from kiteray.settings import FIRST_SIZE
 from kiteray.tasks.base import Task
 
 EXPECTED, DISTANCE = "expected", "distance"
-LARGE_PRETRAINING, SMALL_PRETRAINING_GAIN = 10**7, 0.75
+LARGE_PRETRAINING = 10**7
 USUAL_HEAD_IMAGES, USUAL_TRIAL_IMAGES, FIRST_TRIAL_IMAGES = 256, 2000, 400
-FITTED_HEAD_EPOCHS, NEW_HEAD_EPOCHS, EPOCHS_WITH_MAPS = 8, 12, 24  # after which a trial has had most of its gain
 NEW_HEAD_IMAGES, UNSETTLED_IMAGES = 350, 1500
-# What the usual trial takes off its head's risk: on an average target, and more for each unit of distance.
-GAINS = {"fitted head": (0.72, 0.05), "new head": (0.63, 0.35), "live statistics": (0.4, 0.6)}
-NEW_HEAD_GAINS_WITH_ATTENTION = (0.45, 0.45)  # near their pretraining, transformers lose more at its higher rate
-# A head on feature maps learns by steps under every recipe, and large pretraining showed no lead with one.
-GAINS_WITH_MAPS = {"fitted head": (0.6, 0.05), "new head": (0.72, 0.1), "live statistics": (0.85, 0.1)}
 FINISHING_GAIN = 0.15
 # A network tells photographs apart, and gives images that are far from them nearly the same features.
 USUAL_SPREAD, SPREAD_A_UNIT, MOST_DISTANCE, SPREAD_NOISE = 0.62, 0.2, 1.5, 0.7
@@ -58,10 +52,10 @@ class Prior(NamedTuple):
     """Whether its features are centred, as those after a layer norm are, so that their spread tells the distance."""
 
 
-def priors_of(shortlist: Mapping[Shortlisted, ModelInfo]) -> dict[str, Prior]:
+def priors_of(shortlist: Mapping[Shortlisted, ModelInfo], task: Task) -> dict[str, Prior]:
     def gain(info: ModelInfo) -> float:
         is_large = info.source_images >= LARGE_PRETRAINING if info.source_images else not info.has_batch_norm
-        return 1 if is_large or info.maps else SMALL_PRETRAINING_GAIN
+        return 1 if is_large else task.gains.small_pretraining
 
     return {
         each.name: Prior(each.handicap, gain(info), info.has_attention, not (info.has_batch_norm or each.row.layer))
@@ -147,14 +141,17 @@ class Forecast:
     def _training_terms(self, work: Work, progress: float) -> Terms:
         candidate, recipe = work.candidate, work.candidate.recipe
         assert recipe
-        kind = "live statistics" if recipe.live_statistics else "new head" if recipe.new_head else "fitted head"
-        prior = self._priors[candidate.model]
-        is_fragile = prior.has_attention and kind == "new head"
-        usual, with_distance = NEW_HEAD_GAINS_WITH_ATTENTION if is_fragile else GAINS[kind]
-        if self._task.reads_maps:
-            usual, with_distance = GAINS_WITH_MAPS[kind]
+        prior, gains = self._priors[candidate.model], self._task.gains
+        if recipe.is_whole:
+            kind, (usual, with_distance) = "whole", gains.whole
+        elif recipe.live_statistics:
+            kind, (usual, with_distance) = "live statistics", gains.live_statistics
+        elif recipe.new_head:
+            kind, (usual, with_distance) = "new head", gains.new_head[prior.has_attention]
+        else:
+            kind, (usual, with_distance) = "fitted head", gains.fitted_head
         frozen = 4 * (1 - recipe.trained_share) ** 4
-        gain = progress * prior.gain * self._task.fine_tuning_gain
+        gain = progress * prior.gain * gains.scale
         yield EXPECTED, -gain * (usual - 0.35 * frozen - 0.2 * frozen**2 + FINISHING_GAIN * work.is_finished)
         yield DISTANCE, -gain * (with_distance - 0.4 * frozen)
         yield from (("gain", 0.35 * gain), (("gain", kind), 0.08 * gain), ("frozen layers", 0.15 * frozen * gain))
@@ -164,13 +161,15 @@ class Forecast:
         if not work.is_finished:  # early steps at the full rate unsettle a network, until its cool-down
             unsettled = math.exp(-work.images / UNSETTLED_IMAGES)
             yield from ((work, 0.2 * unsettled), (("unsettled", candidate), 0.2 * unsettled))
-        if recipe.new_head and self._task.has_linear_head:
+        if recipe.is_whole:  # the head on its backbone's maps tells little of what its own can do
+            yield ("whole", candidate.model), 0.4
+        if recipe.is_whole or (recipe.new_head and self._task.has_linear_head):
             lag = math.exp(-work.images / NEW_HEAD_IMAGES)
             yield from ((EXPECTED, 1.5 * lag), (work, lag))  # how long it lags tells nothing of how it will end
 
     def _progress(self, images: int, new_head: bool) -> float:
         """Give a trial's gain as a share of the usual one. It grows with the logarithm, and ends after some epochs."""
-        epochs = EPOCHS_WITH_MAPS if self._task.reads_maps else NEW_HEAD_EPOCHS if new_head else FITTED_HEAD_EPOCHS
+        epochs = self._task.gains.epochs[new_head]
         useful = 1 / (1 / images + 1 / max(USUAL_TRIAL_IMAGES, epochs * self._training_images))
         return math.log1p(useful / FIRST_TRIAL_IMAGES) / math.log1p(USUAL_TRIAL_IMAGES / FIRST_TRIAL_IMAGES)
 

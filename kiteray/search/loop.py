@@ -53,9 +53,11 @@ class Search:
         self.holdout, self.started = holdout, loop.deadline.elapsed
         self.runner = Runner(engine, holdout, self.costs.validation_images, settings, shortlist, framing.tile)
         self._candidates = [
-            own for each, info in shortlist.items() for own in candidates_of(each, info, settings, framing.sizes)
+            own
+            for each, info in shortlist.items()
+            for own in candidates_of(each, info, settings, framing.sizes, holdout.task.name)
         ]
-        self._priors = priors_of(shortlist)
+        self._priors = priors_of(shortlist, holdout.task)
         keys = {each.name: self.runner.key(each, info) for each, info in shortlist.items()}
         self._records = TrialRecords(engine.cache, keys, holdout.training, self.runner.validation, engine.machine)
         self.history, self._unvalidated = self._records.restore(
@@ -133,7 +135,9 @@ class Search:
             work, ended = self._policy().finish(self._saved)
             if not work or await self._guarded(work.candidate, self._finish(work, ended == "budget")):
                 self.ended = ended
-                return
+                break
+        if self._saved and not (work and work.candidate.recipe) and (work := self._policy().cool_down(self._saved)):
+            await self._guarded(work.candidate, self._cool_down(work))
 
     async def _search(self) -> None:
         running = self._running
@@ -203,6 +207,17 @@ class Search:
                 min(start.images + max(more, images - start.images), most_images(self._limits, self.costs.batch))
             )
         self._save(await self.runner.with_file(await self.runner.finish(start, images, seconds)))
+
+    async def _cool_down(self, work: Work) -> None:
+        """Let a trial's rate fall on the training images alone, so that validation can still judge it."""
+        candidate, now = work.candidate, self.loop.deadline.elapsed
+        self.finish_started = self.finish_started or now
+        self.loop.observer.plan("Finish", self.in_words(candidate))
+        seconds = self._until(now + self._policy().training_seconds(candidate) - self.costs.overhead(candidate))
+        trained = await self.runner.train(self.history.snapshots[candidate][-1], candidate, work.images, seconds, True)
+        self.history.add(trained.snapshot)
+        self.loop.observer.plan("Trial", self._standing(trained.snapshot))
+        await self._choose_leader(trained)
 
     async def _choose_leader(self, new: Trained | None = None) -> None:
         """Save the best model as things stand, unless it is saved already."""

@@ -100,9 +100,8 @@ class Policy:
 
     def finish(self, saved: Snapshot | None = None) -> Finish:
         """Choose the validated candidate to finish, unless none can end better than the model that is `saved`."""
-        sound = [
-            each for each in self.history.snapshots if not self.history.is_in_doubt(each)
-        ]  # a finish is not validated
+        # A finish is not validated, so a trial in doubt gets none.
+        sound = [each for each in self.history.snapshots if not self.history.is_in_doubt(each)]
         works = self._eligible([Work(each, images, True) for each in sound if (images := self._reach(each))])
         work = min(works, key=self.forecast.mean, default=None)
         if work and saved and saved.candidate != work.candidate:
@@ -117,6 +116,18 @@ class Policy:
         if reach < self._reach(candidate, math.inf) or (not candidate.recipe and self._is_short_of_time()):
             return Finish(work, "budget")
         return Finish(work, "limit" if candidate.recipe and reach >= self._most_images else "converged")
+
+    def cool_down(self, saved: Snapshot) -> Work | None:
+        """Choose a trial in doubt to take the time left, if it is expected to beat the model that is `saved`.
+
+        A poor validation at the full rate usually mends as the rate falls, and another validation then shows it.
+        """
+        works = []
+        for each in filter(self.history.is_in_doubt, self.history.snapshots):
+            if (images := self._reach(each, self.seconds - self.costs.overhead(each))) > self.history.images(each):
+                works.append(Work(each, images, True))
+        to_beat = self.forecast.mean(Work(saved.candidate, saved.images))
+        return min((each for each in works if self.forecast.mean(each) < to_beat), key=self.forecast.mean, default=None)
 
     def best_first(self, snapshots: Iterable[Snapshot]) -> list[Snapshot]:
         """Order models as they stand, by all that is known of them. One that validation clearly rejects comes late."""

@@ -95,11 +95,14 @@ class Runner:
         snapshot = self._validated(candidate, len(training), outputs, await self._store(head))
         return Trained(replace(snapshot, spread=spread), len(training))
 
-    async def train(self, start: Snapshot, candidate: Candidate, images: int, seconds: Callable[[], float]) -> Trained:
+    async def train(
+        self, start: Snapshot, candidate: Candidate, images: int, seconds: Callable[[], float], cools: bool = False
+    ) -> Trained:
         """Go on from a trial's snapshot or its head's until it has taken so many images, or the `seconds` are up."""
         training, have = self._holdout.training, start.images if start.candidate == candidate else 0
         order = batch_rows(len(training), self._settings.seed, have, images - have)
-        segment = await self._take(start, candidate, training, order, seconds, (1, 1), self.validation)
+        rates = _cooling(have, images - have) if cools else (1, 1)
+        segment = await self._take(start, candidate, training, order, seconds, rates, self.validation)
         snapshot = self._validated(candidate, have + segment.steps * self._batch, segment.outputs, segment.checkpoint)
         taken = round(segment.steps * segment.step_seconds, 3)
         snapshot = replace(snapshot, steps=snapshot.images // self._batch, seconds=taken, halvings=segment.halvings)
@@ -122,7 +125,7 @@ class Runner:
         if (known := self._engine.cache.get(key)) and known[0] in self._engine.cache.checkpoints.names():
             checkpoint, steps, learnt_from = known
             return Trained(self._after(start, steps, checkpoint), learnt_from)
-        seen, rates = min(start.images, len(training)), (max(1, more / (COOLING_SHARE * (start.images + more))), 0)
+        seen, rates = min(start.images, len(training)), _cooling(start.images, more)
         segment = await self._take(start, start.candidate, part, self._order(part, seen, more), seconds, rates)
         learnt_from, snapshot = min(len(part), seen + segment.steps * self._batch), self._after(start, segment.steps)
         assert segment.model_file
@@ -185,7 +188,8 @@ class Runner:
         data = task.name, task.metric.name, self._holdout.encoding.names, self._holdout.training.prefix(self._batch).key
         schedule = settings.seed, settings.augmentation, settings.mirror, bool(self._engine.executor.layout.gpus)
         taught = digest(b"".join(row.tobytes() for row in self._holdout.taught.values()))
-        return key_of("trials", REVISION, features, data, schedule, taught, self._tile)
+        whole = info.whole and info.whole.weights
+        return key_of("trials", REVISION, features, whole, data, schedule, taught, self._tile)
 
     async def _fit_linear(
         self, candidate: Candidate, training: Part, validation: Part, joins_validation: bool
@@ -235,7 +239,7 @@ class Runner:
                 places.reshape(own.shape),
                 max(1e-3, seconds() * (last - first) / (1 - first)),
                 (np.interp(first, [0, 1], rates), np.interp(last, [0, 1], rates)),
-                averages=bool(held_out),
+                averages=bool(held_out) and rates[1] > 0,
                 is_last=not validation and last == 1,
             )
             call = Train(schedule, stretch, training, next(iter(checked), None), self._about(candidate))
@@ -279,12 +283,14 @@ class Runner:
     async def _state(self, candidate: Candidate, head: Snapshot | None = None) -> TrainState:
         """Give the pretrained network with a fitted `head`, or else with a blank one for a checkpoint to fill."""
         model, info, task = self.models[candidate.model], await self.info(candidate), self._holdout.task
-        data = None
-        if head:
+        data, names = None, tuple(self._holdout.encoding.names)
+        if head and not candidate.is_whole:
             if not head.checkpoint:
                 raise MissingCheckpoint("its head was not stored")
             data = await self._engine.executor.with_files(self._engine.cache.checkpoints.read, head.checkpoint)
-        return TrainState(info, model.row.layer, task, HeadState(len(self._holdout.encoding.names), data, self._tile))
+        return TrainState(
+            info, model.row.layer, task, HeadState(len(names), data, self._tile, names * candidate.is_whole)
+        )
 
     async def _examine(
         self, candidate: Candidate, state: TrainState, part: Part, checkpoint: str | None = None
@@ -322,6 +328,11 @@ class Runner:
             "scaling": [np.asarray(each).tolist() for each in (holdout.encoding.deviation, holdout.encoding.mean)],
             **self._settings.rendering._asdict(),
         }
+
+
+def _cooling(have: int, more: int) -> tuple[float, float]:
+    """Give the rates of a trial's last stretch, which takes it from `have` images to so many `more`."""
+    return max(1, more / (COOLING_SHARE * (have + more))), 0
 
 
 def _split(batches: np.ndarray, most_images: int) -> Iterator[tuple[np.ndarray, float, float]]:

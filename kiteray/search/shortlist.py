@@ -28,7 +28,8 @@ def shortlisted(row: Row, source: ModelSource, ranking: RankingData) -> Shortlis
     limits = (ranking.settings.get("max_latency"), row.latency_ms), (ranking.settings.get("max_gflops"), row.gflops)
     # Time grows more slowly than the pixels, so this errs on the safe side.
     sizes = (row.resolution * math.sqrt(limit / own) for limit, own in limits if limit and own)
-    return Shortlisted(row, source, _handicap(row, ranking), min(sizes, default=math.inf))
+    is_limited = any(map(ranking.settings.get, ("max_params", "max_size", "max_gflops", "max_latency")))
+    return Shortlisted(row, source, _handicap(row, ranking), min(sizes, default=math.inf), is_limited)
 
 
 def _handicap(row: Row, ranking: RankingData) -> float:

@@ -37,7 +37,11 @@ def size_the_search(
     layout, task, outputs = engine.executor.layout, holdout.task, len(holdout.encoding.names)
     models = {
         each.name: ModelCost(
-            info.preprocessing.geometry.size, forward_seconds(engine, info), each.row.parameters, each.row.width
+            info.preprocessing.geometry.size,
+            forward_seconds(engine, info),
+            each.row.parameters,
+            each.row.width,
+            info.whole.gflops / info.gflops if info.whole else 1,
         )
         for each, info in shortlist.items()
     }

@@ -68,12 +68,34 @@ class Risk(NamedTuple):
         return cls(float(value), 0.55 / (mistakes + 1) ** 0.5, bool(error <= 0 and loss < 2 * floor))
 
 
+Gain = tuple[float, float]
+"""What the usual trial takes off its head's risk: on an average target, and more for each unit of distance."""
+
+
+class Gains(NamedTuple):
+    """What a search expects of fine-tuning before any trial. The defaults are those measured for classes."""
+
+    scale: float = 1
+    """Of all the gains."""
+    fitted_head: Gain = 0.72, 0.05
+    new_head: tuple[Gain, Gain] = (0.63, 0.35), (0.45, 0.45)
+    """Without attention, and with it. Near their pretraining, transformers lose more at the higher rate."""
+    live_statistics: Gain = 0.4, 0.6
+    whole: Gain = 0, 0
+    small_pretraining: float = 0.75
+    """What a model with such pretraining gains, as a share of the others' gain."""
+    epochs: tuple[int, int] = 8, 12
+    """After which a trial has had most of its gain, from a fitted head and from a new one."""
+
+
 class HeadState(NamedTuple):
     """A head's number of outputs, and its weights as safetensors once it has been fitted."""
 
     outputs: int
     weights: bytes | None = None
     tile: Tile = WHOLE
+    whole_classes: tuple[str, ...] = ()
+    """If the checkpoint is trained whole, with its own head, the classes that this is given."""
 
 
 @dataclass(frozen=True)
@@ -114,8 +136,7 @@ class Task(ABC):
     """Where `predict` is advised to write. A name without a suffix is a folder, which the task then allows."""
     annotation_formats: tuple[str, ...] = ()
     """What `predict` can write into such a folder, beside its table."""
-    fine_tuning_gain = 1.0
-    """What fine-tuning is expected to take off its head's risk, as a share of what it does for classes."""
+    gains = Gains()
     head_seconds_a_pixel = 0.0
     """Roughly what a forward pass of its head takes on a CPU, for each pixel of the input."""
     batches = CPU_BATCH, GPU_BATCH
@@ -156,6 +177,10 @@ class Task(ABC):
     @abstractmethod
     def new_head(self, widths: Sequence[int], outputs: int, size: int) -> "TaskHead":
         """Make an untrained head on inputs of these widths, for pictures of this size. This imports torch."""
+
+    def whole_head(self, outputs: int, size: int) -> "TaskHead":
+        """Make the head that reads the outputs of a whole pretrained model for this task. This imports torch."""
+        raise NotImplementedError(f"no checkpoint is trained whole for {self.name}")
 
     def find_metric(self, name: str | None) -> Metric:
         """Look up one of this task's metrics. None stands for its default."""

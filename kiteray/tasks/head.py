@@ -49,6 +49,8 @@ class TaskHead(nn.Module, ABC):
     """What `finish` applies: a winner's calibration, or a regression's units."""
     tile = WHOLE
     """The part of a picture that its network sees at once."""
+    is_whole = False
+    """Whether its network is a whole pretrained model, whose own outputs follow the feature maps among its inputs."""
 
     def gather(self, run: Callable[[Tensor], list[Tensor]], pixels: Tensor) -> list[Tensor]:
         """Compute its inputs for normalised images. `run` does so for images of the network's own size."""
@@ -76,6 +78,10 @@ class TaskHead(nn.Module, ABC):
     @abstractmethod
     def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
         """Give a batch's mean loss."""
+
+    def network_labels(self, answers: Tensor) -> Any:
+        """Give the answers as a whole network takes them, if it is trained by its own loss and not by `loss`."""
+        return None
 
     def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
         """Reduce each image's outputs to the row of numbers that its task measures."""
@@ -115,10 +121,12 @@ def embedding_of(inputs: Sequence[Tensor]) -> Tensor:
     return torch.cat([each.float().reshape(*each.shape[:2], -1).mean(dim=2) for each in inputs], dim=1)
 
 
-def untrained_head(task: Any, widths: Sequence[int], outputs: int, size: int, tile: Tile = WHOLE) -> TaskHead:
+def untrained_head(
+    task: Any, widths: Sequence[int], outputs: int, size: int, tile: Tile = WHOLE, is_whole: bool = False
+) -> TaskHead:
     """Make a task's head, with the same first weights every time and without a draw from the caller's generator."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        head = task.new_head(widths, outputs, size).eval()
+        head = (task.whole_head(outputs, size) if is_whole else task.new_head(widths, outputs, size)).eval()
     head.tile = tile
     return head

@@ -10,7 +10,7 @@ from torch import Tensor
 from kiteray.errors import ModelError
 from kiteray.models.heartbeat import beat
 from kiteray.store.location import naming_a_full_disk
-from kiteray.tasks.dense.head import DenseHead
+from kiteray.tasks.dense.pyramid import PyramidHead
 from kiteray.tasks.head import Window
 from kiteray.training.optimiser import Optimiser
 from kiteray.training.schedules import Stretch, batch_rows
@@ -21,7 +21,7 @@ LARGEST = torch.finfo(torch.float16).max
 
 
 def train_head(
-    head: DenseHead, batches: Iterable[tuple[list[Tensor], list[Window]]], labels: np.ndarray, steps: int, batch: int
+    head: PyramidHead, batches: Iterable[tuple[list[Tensor], list[Window]]], labels: np.ndarray, steps: int, batch: int
 ) -> None:
     """Train a head on batches of maps and of the windows that they show, which together have a row for each label."""
     windows: list[Window] = []

@@ -27,6 +27,11 @@ class Recipe:
     """The share of the layers that train, counted from the last. The others need no backward pass."""
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it trains a detector or a segmenter with the checkpoint's own head."""
+        return self.name == "whole"
+
+    @property
     def kind(self) -> tuple[str, float]:
         """Recipes of one kind differ only in how many layers they train."""
         return self.name, self.learning_rate
@@ -43,14 +48,23 @@ WITHOUT_BATCH_NORM = (
     Recipe("gentle", 2.2e-3, first_layer_share=0.1),
     Recipe("layer-wise", 5.5e-3, first_layer_share=0.1, new_head=True),
 )
+WHOLE = Recipe(
+    "whole", 2e-4, first_layer_share=0.1, new_head=True
+)  # this rate is plain, as these models publish theirs
 
 
-def recipes_for(info: ModelInfo, names: Collection[str] = (), learning_rates: Sequence[float] = ()) -> list[Recipe]:
+def recipes_for(
+    info: ModelInfo, names: Collection[str] = (), learning_rates: Sequence[float] = (), is_whole: bool = False
+) -> list[Recipe]:
     """List a network's recipes, or those of them in `names`. Each has its own rate, or comes at every given one."""
-    return [
-        replace(recipe, learning_rate=rate, trained_share=share)
+    scaled = [
+        replace(recipe, learning_rate=float(f"{recipe.learning_rate * info.weight_scale:.1e}"), trained_share=share)
         for recipe in (WITH_BATCH_NORM if info.has_batch_norm else WITHOUT_BATCH_NORM)
-        if not names or recipe.name in names
-        for rate in dict.fromkeys(learning_rates) or [float(f"{recipe.learning_rate * info.weight_scale:.1e}")]
         for share in ((1,) if recipe.live_statistics else TRAINED_SHARES)  # new statistics change every layer's input
+    ]
+    return [
+        replace(recipe, learning_rate=rate)
+        for recipe in scaled + [WHOLE] * is_whole
+        if not names or recipe.name in names
+        for rate in dict.fromkeys(learning_rates) or [recipe.learning_rate]
     ]

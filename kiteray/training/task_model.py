@@ -25,6 +25,7 @@ class TaskModel(nn.Module):
         self.net, self.head, self.preprocessing, self.maps = backbone.net, head, backbone.preprocessing, maps
         self._own_preprocessing = backbone.preprocessing  # a predictor's takes pictures that it then cuts into tiles
         self._run = run_to_cut(layer, backbone.run) if layer else backbone.run
+        self.whole = backbone.whole if head.is_whole else None
         self._normalisers: dict[object, Callable[[Tensor], Tensor]] = {}
         if backbone.blueprint:
             self.register_buffer(BLUEPRINT, blueprint_tensor(backbone.blueprint))
@@ -39,18 +40,34 @@ class TaskModel(nn.Module):
 
     def inputs(self, pixels: Tensor) -> list[Tensor]:
         """Compute what the head reads."""
-        return self.head.gather(partial(head_inputs, self.net, self._run, self.maps), pixels)
+        return self.head.gather(partial(head_inputs, self.net, self._run, self.maps, whole=self.whole), pixels)
 
     def read(self, inputs: Sequence[Tensor]) -> Tensor:
         with torch.autocast(inputs[0].device.type, enabled=False):
             return self.head.read(inputs)
+
+    def loss(self, pixels: Tensor, answers: Tensor) -> Tensor:
+        """Give a batch's mean loss, which is the head's unless a whole network has its own."""
+        if self.whole and (labels := self.head.network_labels(answers)) is not None:
+            return self.whole.loss(self.net, pixels, labels)
+        outputs = self(pixels)
+        with torch.autocast(pixels.device.type, enabled=False):
+            return self.head.loss(outputs, answers)
+
+    def trained_parameters(self) -> tuple[list[nn.Parameter], list[nn.Parameter]]:
+        """List the pretrained parameters that can train, and the new ones, after a backward pass of `signature`."""
+        if not self.whole:  # an old classifier and the layers past a cut get none
+            return [each for each in self.net.parameters() if each.grad is not None], list(self.head.parameters())
+        named = {name: each for name, each in self.net.named_parameters() if name not in self.whole.fixed_parameters}
+        new = [named.pop(name) for name in list(named) if name in self.whole.class_parameters]
+        return list(named.values()), new
 
     def signature(self, pixels: Tensor) -> Tensor:
         return self.head.signature(self.inputs(pixels))
 
     def normalise(self, images: Tensor) -> Tensor:
         """Turn n × size × size × 3 bytes into the network's input."""
-        device = next(self.head.parameters()).device
+        device = next(self.parameters()).device
         if device not in self._normalisers:  # making one waits for the device
             self._normalisers[device] = normaliser(self.preprocessing, device)
         return self._normalisers[device](images.to(device)).contiguous()
@@ -62,6 +79,8 @@ class TaskModel(nn.Module):
 
     def state_in_use(self) -> dict[str, Tensor]:
         """Give the state without the last layers that no feature depends on, such as the old classifier."""
+        if self.whole:
+            return self.state_dict()
         image, parameters = sample_image(self.preprocessing), dict(self.net.named_parameters("net"))
         with torch.enable_grad():
             self.net.requires_grad_(True)

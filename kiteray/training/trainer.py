@@ -4,7 +4,8 @@ import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from itertools import starmap
 from typing import Any, TypeVar
 
@@ -16,15 +17,16 @@ from torch import Tensor, nn
 from kiteray.batches import batched
 from kiteray.data.images.pixel_file import Pixels
 from kiteray.errors import ModelError
+from kiteray.keys import seed_of
 from kiteray.models.backbone import sample_image
 from kiteray.models.catalogue.names import ModelSource
-from kiteray.models.describe import open_backbone
+from kiteray.models.describe import open_backbone, open_whole
 from kiteray.models.devices import claim_memory, free_memory, is_out_of_memory
 from kiteray.models.forward.extraction import PIXELS_PER_BATCH
 from kiteray.models.forward.optimize import use_layout
 from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import CUT, FEATURES, Network
-from kiteray.tasks.dense.head import DenseHead
+from kiteray.tasks.dense.pyramid import PyramidHead
 from kiteray.tasks.head import Augmenter, Window, embedding_of, untrained_head
 from kiteray.training.augmentation import StepAugmenter
 from kiteray.training.feeding import fetch_ahead
@@ -61,7 +63,7 @@ class Trainer:
     def fit_head(self, steps: int, pixels: Pixels, training: Images) -> bytes:
         """Train a head on the frozen network's maps, and serialise the head."""
         model, head = self._model, self._model.head
-        assert isinstance(head, DenseHead)
+        assert isinstance(head, PyramidHead)
         self._move_to_device()
 
         def maps(count: int) -> Iterator[tuple[list[Tensor], list[Window]]]:
@@ -131,15 +133,15 @@ class Trainer:
         sample_logits = model.signature(sample_image(model.preprocessing))[0].tolist()
         about = about | {"preprocessing": asdict(model.preprocessing), "sample_logits": sample_logits}
         about |= {"maps": [layer._asdict() for layer in model.maps], "tile": model.head.tile}
+        about |= {"is_whole": model.head.is_whole}
         return _serialise(model.state_in_use(), {"kiteray": json.dumps(about)})
 
     def _optimiser(self, recipe: Recipe) -> Optimiser:
         """Make the optimiser, and leave gradients on only for the parameters that it trains."""
         model = self._model.requires_grad_(True)
         self._within_memory(lambda: self._choose_layout(lambda signature: signature.sum().backward()))
-        # An old classifier and the layers past a cut get no gradient.
-        rates = rates_of([each for each in model.net.parameters() if each.grad is not None], recipe, self._device)
-        rates |= dict.fromkeys(model.head.parameters(), model.head.rate(recipe.new_head))
+        pretrained, new = model.trained_parameters()
+        rates = rates_of(pretrained, recipe, self._device) | dict.fromkeys(new, model.head.rate(recipe.new_head))
         model.zero_grad()
         for parameter in model.parameters():
             parameter.requires_grad_(parameter in rates)
@@ -175,9 +177,10 @@ class Trainer:
             images, answers = self._model.head.training_batch(StepAugmenter(schedule, step, rate), pixels, labels)
             answers = answers.to(self._device, non_blocking=self._device == "cuda")
             norms, size = self._batching(schedule.recipe)
-            with live_statistics(norms):
+            with live_statistics(norms), torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(seed_of("dropout", schedule.seed, step))  # a whole model draws
                 for own, wanted in zip(images.split(size), answers.split(size), strict=True):
-                    (self._model.head.loss(self._forward(self._model, own), wanted) * len(own) / len(images)).backward()
+                    (self._forward(partial(self._model.loss, answers=wanted), own) * len(own) / len(images)).backward()
 
         self._within_memory(accumulate)
 
@@ -254,10 +257,17 @@ class Trainer:
 
 def _before_training(source: ModelSource, state: TrainState) -> TaskModel:
     """Put the head that a trial starts with on the pretrained network."""
-    info, backbone = state.info, open_backbone(source, Network(state.info))
+    info, size = state.info, state.info.preprocessing.geometry.size
+    if state.head.whole_classes:
+        backbone = replace(open_whole(source, size, state.head.whole_classes), preprocessing=info.preprocessing)
+        assert backbone.whole
+        maps = [each._replace(name=backbone.whole.prefix + each.name) for each in info.maps]
+        return TaskModel(
+            backbone, untrained_head(state.task, [], state.head.outputs, size, state.head.tile, True), maps=maps
+        )
+    backbone = open_backbone(source, Network(info))
     width = info.extents[CUT + state.layer if state.layer else FEATURES].width
     widths = [each.channels for each in info.maps] or [width]
-    size = backbone.preprocessing.geometry.size
     head = untrained_head(state.task, widths, state.head.outputs, size, state.head.tile)
     if state.head.weights:
         head.load_state_dict(safetensors.torch.load(state.head.weights))

@@ -75,7 +75,8 @@ class Winner:
         state = {name.removeprefix("head."): each for name, each in self.tensors.items() if name.startswith("head.")}
         widths = [layer.channels for layer in self.maps] or [state["weight"].shape[1]]
         tile = Tile(*self.about.get("tile", ()))
-        head = untrained_head(self.task, widths, len(self.about["classes"]), self.preprocessing.geometry.size, tile)
+        size, is_whole = self.preprocessing.geometry.size, self.about.get("is_whole", False)
+        head = untrained_head(self.task, widths, len(self.about["classes"]), size, tile, is_whole)
         head.load_state_dict(state)
         units = self.about.get("deviation", 1.0), self.about.get("mean", 0.0)  # before format 4
         head.scaling = Scaling(*self.about.get("scaling", units))
@@ -89,7 +90,8 @@ class Winner:
         source = replace(parse_name(name), path=self.blueprint["folder"], part=None, options=self.blueprint["options"])
         if source.is_code or source.loader == "kiteray":
             raise damaged(self.path)
-        return source
+        # A file without this option holds all of a detector such as Conditional DETR, and not its backbone alone.
+        return replace(source, options={"backbone": False} | source.options) if source.loader == "hf" else source
 
     def restore(self, base: Backbone, base_name: str) -> Backbone:
         """Put the trained weights into a network of the winner's architecture, and cut it as the winner was."""
@@ -112,7 +114,9 @@ class Winner:
     def _gives_the_saved_outputs(self, backbone: Backbone) -> bool:
         expected = torch.tensor(self.about["sample_logits"])
         try:
-            outputs = self.head.signature(head_inputs(backbone.net, backbone.run, self.maps, backbone.dummy_input()))[0]
+            whole = backbone.whole if self.head.is_whole else None
+            inputs = head_inputs(backbone.net, backbone.run, self.maps, backbone.dummy_input(), whole)
+            outputs = self.head.signature(inputs)[0]
             return bool((outputs - expected).norm() <= 0.01 * expected.norm())
         except (RuntimeError, AttributeError):  # other widths, or no such layer
             return False

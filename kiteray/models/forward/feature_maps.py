@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torchvision.ops import roi_align
 
 from kiteray.errors import ModelError
-from kiteray.models.backbone import Backbone, RunNetwork, forward_hooks, run_to_cut
+from kiteray.models.backbone import Backbone, RunNetwork, WholeModel, forward_hooks, run_to_cut
 from kiteray.models.forward.cuts import trunk_steps
 from kiteray.models.info import MapLayer, MapLayout
 from kiteray.models.pooling import ChannelTracer, needs_tracing
@@ -42,11 +42,16 @@ def feature_maps(backbone: Backbone, layers: Sequence[MapLayer], pixels: Tensor)
     return head_inputs(backbone.net, backbone.run, layers, pixels)
 
 
-def head_inputs(net: nn.Module, run: RunNetwork, layers: Sequence[MapLayer], pixels: Tensor) -> list[Tensor]:
-    """Compute what a head reads: the maps of these layers or, without any, the pooled features."""
+def head_inputs(
+    net: nn.Module, run: RunNetwork, layers: Sequence[MapLayer], pixels: Tensor, whole: WholeModel | None = None
+) -> list[Tensor]:
+    """Compute what a head reads: the pooled features, or these layers' maps and then any `whole` model's outputs."""
     if not layers:
         return [run(net, pixels)[0]]
     with recording_maps(net, layers) as found:
+        if whole:
+            outputs = whole.outputs(net, pixels)
+            return [*(found[layer.name] for layer in layers), outputs]
         run_to_cut(layers[-1].name, run, trace_channels=False)(net, pixels)
     return [found[layer.name] for layer in layers]
 

@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from timm.models import FeatureListNet
 from torch import Tensor, nn
+from transformers import BackboneMixin
 
 from kiteray.data.images.preprocessing import Preprocessing
 from kiteray.errors import ModelError
@@ -17,6 +19,7 @@ from kiteray.models.pooling import pooled
 # Their classifiers read the CLS token; the pooler that AutoModel adds is on no path that is fine-tuned.
 CLS_TOKEN_FAMILIES = ("vit", "deit", "vit_mae", "vit_msn")
 SOURCE_IMAGES = {"dinov2": 142_000_000, "dinov2_with_registers": 142_000_000, "detr": 118_287}
+WHOLE_TASKS = {"ForObjectDetection": "detection", "ForSemanticSegmentation": "segmentation"}
 NOT_ARCHITECTURE = {"_name_or_path", "architectures", "id2label", "label2id", "transformers_version", "problem_type"}
 
 
@@ -38,13 +41,17 @@ def backbone_of(model: Any, preprocessing: Preprocessing, has_pooler: bool = Tru
 
     if config.model_type == "detr":
         return backbone(model.base_model.backbone.model, _run_feature_maps)
+    if type(model).__name__.endswith(tuple(WHOLE_TASKS)):
+        parts = (each for each in model.modules() if isinstance(each, BackboneMixin | FeatureListNet))
+        if (inner := next(parts, None)) is not None:
+            return replace(backbone(inner, _run_feature_maps), blueprint={"options": {"backbone": True}})
     # DINOv3 calls its stack of blocks `model`, which transformers then takes for the base model.
     towers = [model] if classifies else [getattr(model, "vision_model", model.base_model), model]
     net = next((each for each in towers if "pixel_values" in inspect.signature(each.forward).parameters), None)
     if net is None:
         raise ModelError(f"it is a {config.model_type} model, which takes no images")
     if classifies:
-        return backbone(net, run_to_head(last_linear(net) or "classifier", _call))
+        return backbone(net, run_to_head(last_linear(net) or "classifier", call))
     if config.model_type == "vit_mae":
         config.mask_ratio = 0.0  # it drops patches even in eval mode
     has_cls_token = any(name.endswith(("cls_token", "class_embedding")) for name, _ in net.named_parameters())
@@ -54,7 +61,7 @@ def backbone_of(model: Any, preprocessing: Preprocessing, has_pooler: bool = Tru
     use_pooler = config.model_type not in CLS_TOKEN_FAMILIES and not pooler_missing
 
     def run(net: nn.Module, pixels: Tensor) -> tuple[Tensor, None]:
-        output = _call(net, pixels)
+        output = call(net, pixels)
         if use_pooler and output.get("pooler_output") is not None:
             return output.pooler_output.flatten(1), None
         tokens = output.last_hidden_state
@@ -64,7 +71,7 @@ def backbone_of(model: Any, preprocessing: Preprocessing, has_pooler: bool = Tru
     return replace(backbone(net, run), blueprint={"options": {"pooler": False}} if pooler_missing else {})
 
 
-def _call(net: Any, pixels: Tensor) -> Any:
+def call(net: Any, pixels: Tensor) -> Any:
     options: dict[str, Any] = {}
     config = getattr(net.config, "vision_config", net.config)
     if getattr(config, "image_size", None) != pixels.shape[-1] and _takes(net, "interpolate_pos_encoding"):

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from kiteray.data.images.preprocessing import Preprocessing
-from kiteray.errors import ModelError
+from kiteray.errors import ModelError, abbreviate
 from kiteray.models.backbone import Backbone
 from kiteray.models.catalogue.licences import joined
 from kiteray.models.catalogue.names import ModelSource
@@ -100,13 +100,20 @@ def _load_transformers(
     import transformers
 
     from kiteray.models.loaders.hf_families import backbone_of, is_classifier
+    from kiteray.models.loaders.hf_whole import auto_class, task_of, whole_backbone
 
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     kind = transformers.AutoModelForImageClassification if is_classifier(config) else transformers.AutoModel
+    task, classes = task_of(config), options.get("classes")
+    has_backbone = getattr(config, "backbone_config", None) and options.get("backbone", True)
+    if task and (classes or has_backbone):
+        kind = auto_class(config)
     if weights is None:
         with SkipRandomInit():
             net = kind.from_config(config, dtype=torch.float32)
-            return backbone_of(net, preprocessing, options.get("pooler", True))
+        if classes:
+            return whole_backbone(net, classes, preprocessing)
+        return backbone_of(net, preprocessing, options.get("pooler", True))
     net, report = kind.from_pretrained(
         weights.parent,
         config=config,
@@ -128,7 +135,11 @@ def _load_transformers(
     poison(net, missing)
     if adapter:
         missing |= adapters.merge(adapter, net)
-    return require_coverage(backbone_of(net, preprocessing), sorted(missing))
+    if not classes:
+        return require_coverage(replace(backbone_of(net, preprocessing), whole_task=task), sorted(missing))
+    if lacking := [key for key in sorted(missing) if net.state_dict()[key].is_floating_point()]:
+        raise ModelError(f"the weights do not cover its head; missing or misshapen: {abbreviate(lacking, 3)}")
+    return whole_backbone(net, classes, preprocessing)
 
 
 def _load_timm_format(config: dict[str, Any], weights: Path | None, size: int | None) -> Backbone:

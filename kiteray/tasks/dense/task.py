@@ -11,7 +11,7 @@ from kiteray.errors import InputError
 from kiteray.keys import seed_of
 from kiteray.scores.labels import REGION_COLUMNS, UNUSED
 from kiteray.tables import Table
-from kiteray.tasks.base import Encoding, Label, Task
+from kiteray.tasks.base import Encoding, Gains, Label, Task
 from kiteray.tasks.dense_labels import DenseLabel, Size, label_from_json
 from kiteray.tasks.tiles import Tile, choose_tile
 
@@ -32,7 +32,17 @@ class DenseTask(Task):
     score_caveat = "For masks and boxes, the scores did no better than a fixed order of the models in tests."
     # A new head needs many steps, and each picture holds many answers.
     batches, least_steps, least_epochs, answers_per_image = (8, 8), 300, 40, 8
-    fine_tuning_gain, head_seconds_a_pixel = 0.4, 1.7e-7
+    head_seconds_a_pixel = 1.7e-7
+    # A head on feature maps learns by steps under every recipe, and large pretraining showed no lead with one.
+    gains = Gains(
+        scale=0.4,
+        fitted_head=(0.6, 0.05),
+        new_head=((0.72, 0.1), (0.72, 0.1)),
+        live_statistics=(0.85, 0.1),
+        whole=(1.2, 0),
+        small_pretraining=1,
+        epochs=(24, 24),
+    )
 
     def head_parameters(self, outputs: int) -> int:
         return 400_000 + 600 * outputs

@@ -1,4 +1,4 @@
-"""The head for boxes: the layers of FCOS (Tian et al., 2019), trained so that a score tells how well its box fits."""
+"""The heads for boxes: a new one on a backbone, and one that reads a whole pretrained detector."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torchvision.models.detection.fcos import FCOSHead
-from torchvision.ops import batched_nms, generalized_box_iou_loss
+from torchvision.ops import batched_nms, box_convert, generalized_box_iou_loss
 
 from kiteray.tasks.calibration import Scaling, logit, sigmoid
-from kiteray.tasks.dense.head import WIDTH, DenseHead
+from kiteray.tasks.dense.head import DenseHead
+from kiteray.tasks.dense.pyramid import STRIDES, WIDTH, PyramidHead
 from kiteray.tasks.dense_labels import EVERY_CLASS, Boxes
 from kiteray.tasks.detection.assignment import IGNORED, PADDING, area, assign, ignored_classes
 from kiteray.tasks.detection.box_metrics import MOST_BOXES, box_row, named_boxes
@@ -19,29 +20,15 @@ from kiteray.tasks.head import Window
 CONVOLUTIONS = 2
 BACKGROUND_WEIGHT, PLACING_WEIGHT = 0.75, 2
 LEAST_SCORE, MOST_CANDIDATES, MOST_OVERLAP = 0.05, 1000, 0.6
-FADING = 400  # logits for each tile's width; a sharp limit would let rounding decide
+FADING, FADING_FROM = 200, 0.005  # in tiles' widths; a sharp limit would let rounding decide
 LEAST_VISIBLE = 0.3  # a box of which a crop leaves less is ignored
 
 
-class BoxHead(DenseHead):
-    """Its outputs for each point of the pyramid are a box's corners from 0 to 1, a shared logit and each class's."""
+class BoxOutputs(DenseHead):
+    """A head whose outputs for each candidate box are its corners from 0 to 1, and then each class's score."""
 
     output_names = ("boxes", "scores")
     class_axis = 2
-
-    def __init__(self, channels: Sequence[int], classes: int, size: int) -> None:
-        super().__init__(channels, classes, size)
-        self.fcos = FCOSHead(WIDTH, 1, classes, CONVOLUTIONS)
-        nn.init.constant_(self.fcos.regression_head.bbox_reg.bias, 2)  # at 0, its ReLU passes half of the gradients
-        grids = [(torch.arange(side) + 0.5) / side for side in self.sides]
-        points = torch.cat([torch.cartesian_prod(grid, grid).flip(1) for grid in grids])
-        strides = torch.cat([torch.full((side**2,), 1 / side) for side in self.sides])
-        self.points, self.strides = nn.Buffer(points, persistent=False), nn.Buffer(strides[:, None], persistent=False)
-
-    def forward(self, maps: Sequence[Tensor]) -> Tensor:
-        found = self.fcos(self.levels(maps))
-        before, after = (found["bbox_regression"] * self.strides).split(2, dim=2)
-        return torch.cat([self.points - before, self.points + after, found["bbox_ctrness"], found["cls_logits"]], 2)
 
     def answers(self, labels: np.ndarray, windows: Sequence[Window]) -> Tensor:
         """Give n × boxes × (corners, class), padded to the fullest picture."""
@@ -58,17 +45,6 @@ class BoxHead(DenseHead):
         corners = generator.choice(label.corners[label.numbers == generator.choice(np.unique(label.numbers))])
         return (corners[:2] + corners[2:]) / 2
 
-    def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
-        """Add the varifocal loss (Zhang et al., 2021) of the scores to the generalised IoU loss of the boxes."""
-        corners, scores = outputs[..., :4], _scores(outputs).clamp(1e-6, 1 - 1e-6)
-        found = assign(self.points, self.strides, corners, scores, answers)
-        counts = ~ignored_classes(self.points, answers, self.classes)
-        weights = torch.where(found.scores > 0, 1, BACKGROUND_WEIGHT * scores.detach() ** 2 * counts)
-        scoring = -weights * (found.scores * scores.log() + (1 - found.scores) * (-scores).log1p())
-        placing = found.weights * generalized_box_iou_loss(corners * self.size, found.corners * self.size)
-        positives, objects = found.scores.sum().clamp(min=1), found.weights.sum().clamp(min=1e-3)
-        return scoring.sum() / positives + PLACING_WEIGHT * placing.sum() / objects
-
     def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
         windows, losses = self._tile_windows(), []
         for own, label in zip(outputs, labels, strict=True):
@@ -78,7 +54,7 @@ class BoxHead(DenseHead):
 
     def finish(self, outputs: Tensor) -> tuple[Tensor, ...]:
         outputs = self._joined(outputs)
-        scores = _scores(outputs)
+        scores = outputs[..., 4:]
         if self.scaling != Scaling():
             scores = (scores.logit(1e-6) * float(self.scaling.gain) + float(self.scaling.offset)).sigmoid()
         return outputs[..., :4].clamp(0, 1), scores
@@ -112,13 +88,76 @@ class BoxHead(DenseHead):
         corners = start.repeat(1, 1, 2) + (end - start).repeat(1, 1, 2) * outputs[..., :4]
         centres = ((corners[..., :2] + corners[..., 2:]) / 2).clamp(0, 1)
         outside = ((core_start - centres).maximum(centres - core_end) / (end - start)).amax(3, keepdim=True).relu()
-        return torch.cat([corners, outputs[..., 4:5] - FADING * outside, outputs[..., 5:]], dim=3).flatten(1, 2)
+        kept = (FADING * (FADING_FROM - outside)).clamp(max=0).exp()
+        return torch.cat([corners, kept * outputs[..., 4:]], dim=3).flatten(1, 2)
 
     def _rows(self, finished: Sequence[Tensor], losses: Sequence[float]) -> Tensor:
         pictures = zip(*(each.cpu() for each in finished), losses, strict=True)
         least = float(sigmoid(self.scaling(logit(LEAST_SCORE))))
         found = ((_detections(own, scores, least, MOST_CANDIDATES), loss) for own, scores, loss in pictures)
         return torch.from_numpy(np.stack([box_row(boxes[:MOST_BOXES], loss) for boxes, loss in found]))
+
+
+class BoxHead(BoxOutputs, PyramidHead):
+    """The layers of FCOS (Tian et al., 2019), trained so that a score tells how well its box fits."""
+
+    def __init__(self, channels: Sequence[int], classes: int, size: int) -> None:
+        super().__init__(channels, classes, size)
+        self.fcos = FCOSHead(WIDTH, 1, classes, CONVOLUTIONS)
+        nn.init.constant_(self.fcos.regression_head.bbox_reg.bias, 2)  # at 0, its ReLU passes half of the gradients
+        grids = [(torch.arange(side) + 0.5) / side for side in self.sides]
+        points = torch.cat([torch.cartesian_prod(grid, grid).flip(1) for grid in grids])
+        strides = torch.cat([torch.full((side**2,), 1 / side) for side in self.sides])
+        self.points, self.strides = nn.Buffer(points, persistent=False), nn.Buffer(strides[:, None], persistent=False)
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        found = self.fcos(self.levels(maps))
+        before, after = (found["bbox_regression"] * self.strides).split(2, dim=2)
+        squares = found["bbox_ctrness"].sigmoid() * found["cls_logits"].sigmoid() + 1e-20  # the root of 0 has no slope
+        return torch.cat([self.points - before, self.points + after, squares.sqrt()], 2)
+
+    def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
+        return _loss(outputs, answers, self.points, self.strides, self.size)
+
+
+class WholeBoxHead(BoxOutputs):
+    """Takes the boxes of a whole detector, which is trained by its own loss."""
+
+    is_whole = True
+
+    def read_untiled(self, inputs: Sequence[Tensor]) -> Tensor:
+        found = inputs[-1][..., 0].transpose(1, 2).float()
+        centres, sides, logits = found[..., :2], found[..., 2:4], found[..., 4:]
+        # DETR has one more class, for no object. Its successors have a sigmoid for each class.
+        scores = logits.softmax(dim=2)[..., :-1] if logits.shape[2] > self.classes else logits.sigmoid()
+        return torch.cat([centres - sides / 2, centres + sides / 2, scores], dim=2)
+
+    def network_labels(self, answers: Tensor) -> list[dict[str, Tensor]]:
+        objects = (each[each[:, 4] >= 0] for each in answers)
+        return [
+            {"boxes": box_convert(own[:, :4], "xyxy", "cxcywh"), "class_labels": own[:, 4].long()} for own in objects
+        ]
+
+    def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
+        """Give the new head's loss, for validation, as if each candidate came from the point at its centre."""
+        losses = []
+        for own, wanted in zip(outputs, answers, strict=True):
+            centres = (own[:, :2] + own[:, 2:4]) / 2
+            strides = torch.full_like(own[:, :1], STRIDES[0] / self.size)
+            losses.append(_loss(own[None], wanted[None], centres, strides, self.size))
+        return torch.stack(losses).mean()
+
+
+def _loss(outputs: Tensor, answers: Tensor, points: Tensor, strides: Tensor, size: int) -> Tensor:
+    """Add the varifocal loss (Zhang et al., 2021) of the scores to the generalised IoU loss of the boxes."""
+    corners, scores = outputs[..., :4], outputs[..., 4:].clamp(1e-6, 1 - 1e-6)
+    found = assign(points, strides, corners, scores, answers)
+    counts = ~ignored_classes(points, answers, scores.shape[2])
+    weights = torch.where(found.scores > 0, 1, BACKGROUND_WEIGHT * scores.detach() ** 2 * counts)
+    scoring = -weights * (found.scores * scores.log() + (1 - found.scores) * (-scores).log1p())
+    placing = found.weights * generalized_box_iou_loss(corners * size, found.corners * size)
+    positives, objects = found.scores.sum().clamp(min=1), found.weights.sum().clamp(min=1e-3)
+    return scoring.sum() / positives + PLACING_WEIGHT * placing.sum() / objects
 
 
 def _boxes_in(label: Boxes, window: Window) -> np.ndarray:
@@ -131,10 +170,6 @@ def _boxes_in(label: Boxes, window: Window) -> np.ndarray:
     numbers, visible = np.r_[label.numbers, ignored], whole.clip(0, 1)
     numbers[(numbers >= 0) & (area(visible) <= LEAST_VISIBLE * area(whole))] = IGNORED
     return np.c_[visible, numbers][area(visible) > 0]
-
-
-def _scores(outputs: Tensor) -> Tensor:
-    return ((outputs[..., 4:5].sigmoid() * outputs[..., 5:].sigmoid()) + 1e-20).sqrt()  # the root of 0 has no slope
 
 
 def _detections(corners: Tensor, scores: Tensor, threshold: float, candidates: int) -> np.ndarray:

@@ -38,6 +38,11 @@ class Detection(DenseTask):
 
         return BoxHead(widths, outputs, size)
 
+    def whole_head(self, outputs: int, size: int) -> Any:
+        from kiteray.tasks.detection.head import WholeBoxHead
+
+        return WholeBoxHead(outputs, size)
+
     def describe(self, names: int) -> str:
         return f"with boxes of {names:,} {'class' if names == 1 else 'classes'}"
 

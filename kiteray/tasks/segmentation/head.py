@@ -1,4 +1,4 @@
-"""The head for masks: Semantic FPN (Kirillov et al., 2019), trained by cross-entropy and the Dice loss."""
+"""The heads for masks: a new one on a backbone, and one that reads a whole pretrained segmenter."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +10,8 @@ from torchvision.models.detection.mask_rcnn import MaskRCNNPredictor
 from torchvision.ops import Conv2dNormActivation
 
 from kiteray.batches import batched
-from kiteray.tasks.dense.head import WIDTH, DenseHead, GroupNorm, resized
+from kiteray.tasks.dense.head import DenseHead, resized
+from kiteray.tasks.dense.pyramid import WIDTH, GroupNorm, PyramidHead
 from kiteray.tasks.dense_labels import VOID, Mask
 from kiteray.tasks.head import Window
 from kiteray.tasks.segmentation.mask_metrics import GAINS, GRID, pixel_counts
@@ -21,22 +22,8 @@ LEAST_PRIOR = 1e-3
 CALIBRATING_STEP = 8  # between the points that a temperature is chosen on
 
 
-class MaskHead(DenseHead):
-    """Its outputs are each class's logits at a quarter of the input's size."""
-
-    def __init__(self, channels: Sequence[int], classes: int, size: int) -> None:
-        super().__init__(channels, classes, size)
-        self.mix = Conv2dNormActivation(WIDTH, WIDTH, norm_layer=GroupNorm)
-        self.predictor = MaskRCNNPredictor(WIDTH, WIDTH, classes)
-        nn.init.normal_(self.predictor.mask_fcn_logits.weight, std=0.1)
-
-    def forward(self, maps: Sequence[Tensor]) -> Tensor:
-        return self.predictor(self.mix(sum(resized(level.relu(), self.sides[0]) for level in self.levels(maps))))
-
-    def set_prior(self, answers: Tensor) -> None:
-        """Start at the classes' shares. Otherwise the first steps spend every unit on the background, and stall."""
-        pixels = torch.bincount(answers.flatten() - VOID, minlength=self.classes + 1)[1:] + 1
-        self.predictor.mask_fcn_logits.bias.data.copy_((pixels / pixels.sum()).clamp(min=LEAST_PRIOR).log())
+class MaskOutputs(DenseHead):
+    """A head whose outputs are each class's logits on a grid. It is trained by cross-entropy and the Dice loss."""
 
     def answers(self, labels: np.ndarray, windows: Sequence[Window]) -> Tensor:
         """Give the masks at half the input's size, which makes the loss four times as cheap."""
@@ -105,6 +92,33 @@ class MaskHead(DenseHead):
             rows, columns = (slice((s.core_start - s.start) // STEP, (s.core_end - s.start) // STEP) for s in spans)
             cores.append(resized(logits, *((each.end - each.start) // STEP for each in spans))[..., rows, columns])
         return torch.cat([torch.cat(row, dim=3) for row in batched(cores, self.tile.grid[0])], dim=2)
+
+
+class MaskHead(MaskOutputs, PyramidHead):
+    """Semantic FPN (Kirillov et al., 2019), which gives logits at a quarter of the input's size."""
+
+    def __init__(self, channels: Sequence[int], classes: int, size: int) -> None:
+        super().__init__(channels, classes, size)
+        self.mix = Conv2dNormActivation(WIDTH, WIDTH, norm_layer=GroupNorm)
+        self.predictor = MaskRCNNPredictor(WIDTH, WIDTH, classes)
+        nn.init.normal_(self.predictor.mask_fcn_logits.weight, std=0.1)
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        return self.predictor(self.mix(sum(resized(level.relu(), self.sides[0]) for level in self.levels(maps))))
+
+    def set_prior(self, answers: Tensor) -> None:
+        """Start at the classes' shares. Otherwise the first steps spend every unit on the background, and stall."""
+        pixels = torch.bincount(answers.flatten() - VOID, minlength=self.classes + 1)[1:] + 1
+        self.predictor.mask_fcn_logits.bias.data.copy_((pixels / pixels.sum()).clamp(min=LEAST_PRIOR).log())
+
+
+class WholeMaskHead(MaskOutputs):
+    """Takes the logits of a whole segmenter as they are."""
+
+    is_whole = True
+
+    def read_untiled(self, inputs: Sequence[Tensor]) -> Tensor:
+        return inputs[-1].float()
 
 
 def _losses(logits: Tensor, wanted: Tensor) -> Tensor:

@@ -30,6 +30,11 @@ class Segmentation(DenseTask):
 
         return MaskHead(widths, outputs, size)
 
+    def whole_head(self, outputs: int, size: int) -> Any:
+        from kiteray.tasks.segmentation.head import WholeMaskHead
+
+        return WholeMaskHead(outputs, size)
+
     def describe(self, names: int) -> str:
         return f"with masks of {names:,} classes"
 
