@@ -2,9 +2,9 @@
 
 Each side gets the training split as a folder, and is judged on the test split, which it never sees. Nothing else may
 run meanwhile. Cases that the file has are skipped, so an interrupted comparison goes on. Without sides, this prints the
-table.
+table. For AutoGluon, AUTOGLUON_PYTHON names the Python of its environment.
 
-python benchmarks/budget/compare.py TARGETS_FOLDER [select|plain-64|plain-112|plain-160]... [--target NAME]...
+python benchmarks/budget/compare.py TARGETS_FOLDER [select|plain-64|plain-112|plain-160|autogluon]... [--target NAME]...
 """
 
 import argparse
@@ -77,14 +77,11 @@ def run_select(folder: Path, seconds: float) -> dict:
 def run_side(side: str, folder: Path, seconds: float) -> dict:
     if side == "select":
         return run_select(folder, seconds)
-    command = [
-        sys.executable,
-        HERE / "plain.py",
-        folder / "train",
-        folder / "test",
-        str(seconds),
-        side.removeprefix("plain-"),
-    ]
+    arguments = [folder / "train", folder / "test", str(seconds)]
+    if side == "autogluon":
+        command = [os.environ["AUTOGLUON_PYTHON"], HERE / "autogluon_side.py", *arguments]
+    else:
+        command = [sys.executable, HERE / "plain.py", *arguments, side.removeprefix("plain-")]
     return json.loads(subprocess.check_output(command).splitlines()[-1])
 
 

@@ -49,7 +49,7 @@ WITHOUT_BATCH_NORM = (
     Recipe("layer-wise", 5.5e-3, first_layer_share=0.1, new_head=True),
 )
 WHOLE = Recipe(
-    "whole", 2e-4, first_layer_share=0.1, new_head=True
+    "whole", 3e-4, first_layer_share=0.1, new_head=True
 )  # this rate is plain, as these models publish theirs
 
 

@@ -1,6 +1,5 @@
 """Whole detectors and segmenters of transformers, on random weights, and DETR on its real ones."""
 
-
 import numpy as np
 import pytest
 import torch

@@ -106,3 +106,22 @@ def test_one_validation_image_does_not_overrule_a_large_lead_in_the_scores():
 
     assert leader(head("strong", 16), head("weak", 15)).candidate.model == "strong"
     assert leader(head("strong", 30), head("weak", 8)).candidate.model == "weak"
+
+
+def test_a_trial_that_got_worse_is_given_the_time_left_only_if_nothing_is_expected_to_beat_it():
+    trial = next(each for each in CANDIDATES if each.recipe)
+
+    def decide(*risks):
+        head = Snapshot(trial.head, 256, Metrics(0, 0), Risk(-1, 0.05, False))
+        own = [
+            Snapshot(trial, 800 * step, Metrics(0, 0), Risk(risk, 0.05, False)) for step, risk in enumerate(risks, 1)
+        ]
+        history, costs = History({trial.head: [head], trial: own}), Costs(dict(MODELS), CLASSIFICATION, 10)
+        forecast = Forecast(PRIORS, history, 640, CLASSIFICATION)
+        policy = Policy(CANDIDATES, history, forecast, costs, SearchLimits(640, 800, 256, 360), 120)
+        work = policy.cool_down(min([head, *own], key=lambda each: each.risk.value))
+        return work and (work.images - own[-1].images) * costs.image(trial)
+
+    assert 100 < decide(-1.5, -1.3) < 120
+    assert decide(-1.3, -1.5) is None  # it is finished on the validation images too
+    assert decide(-0.9, 0) is None

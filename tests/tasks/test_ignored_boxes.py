@@ -84,7 +84,7 @@ def test_the_loss_still_teaches_the_other_classes_in_an_ignored_box(is_difficult
     head = BoxHead([8], 2, 96)
     outputs = head([torch.zeros(1, 8, 12, 12)]).detach().requires_grad_()
     head.loss(outputs, whole_answers(head, with_ignored(PERSON, is_difficult))).backward()
-    gradients, is_inside = outputs.grad[0, :, 5:], head.points[:, 0] > 0.5
+    gradients, is_inside = outputs.grad[0, :, 4:], head.points[:, 0] > 0.5
     assert (gradients[is_inside, CAR] > 0).all() and not gradients[is_inside, PERSON].any()
     assert (gradients[~is_inside, PERSON] > 0).all()
 

@@ -54,8 +54,8 @@ def test_a_box_that_several_tiles_see_is_predicted_once_in_the_pictures_pixels(t
     # A perfect network: each point near the centre of a box gives that box, as far as its tile shows it.
     off_centre = (head.points[None, :, None] - (answers[:, None, :, :2] + answers[:, None, :, 2:4]) / 2).abs().amax(3)
     distances, nearest = off_centre.masked_fill(answers[:, None, :, 4] < 0, 1).min(dim=2)
-    logits = torch.where(distances < 0.125, 9 - distances, -9)[..., None].expand(-1, -1, 2)
-    outputs = torch.cat([answers.gather(1, nearest[..., None].expand(-1, -1, 4)), logits], dim=2)
+    scores = torch.where(distances < 0.125, 1 - distances / 100, 0)[..., None]
+    outputs = torch.cat([answers.gather(1, nearest[..., None].expand(-1, -1, 4)), scores], dim=2)
     found = sorted(
         [box["x_min"], box["y_min"], box["x_max"], box["y_max"]]
         for box in head.prediction(outputs, (1000, 500), "a", 0.5)

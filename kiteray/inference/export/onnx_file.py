@@ -2,11 +2,14 @@
 
 import json
 import logging
+import os
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -58,7 +61,7 @@ def write_graph(
     size = preprocessing.geometry.size
     try:
         # A fused kernel lays out its result otherwise than the plain form that ONNX gets, which breaks Swin's views.
-        with _quiet_exporter(), sdpa_kernel(SDPBackend.MATH):
+        with _quiet_exporter(), _traceable_transformers(module), sdpa_kernel(SDPBackend.MATH):
             program = torch.onnx.export(
                 _Graph(module, preprocessing).eval(),
                 (torch.zeros(2, 3, size, size),),
@@ -76,6 +79,21 @@ def write_graph(
         part.metadata_props.clear()  # stack traces, with this machine's paths
     program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
     program.save(file)
+
+
+@contextmanager
+def _traceable_transformers(net: nn.Module) -> Iterator[None]:
+    """Let models such as RT-DETR be traced. Python's `len` would fix their batch size, and ONNX has no assertions."""
+
+    def length(value: Any) -> Any:
+        return value.shape[0] if isinstance(value, Tensor) else len(value)
+
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1"))
+        for name in {type(each).__module__ for each in net.modules()}:
+            if name.startswith("transformers.models."):
+                stack.enter_context(patch.object(sys.modules[name], "len", length, create=True))
+        yield
 
 
 @contextmanager

@@ -39,7 +39,7 @@ class DenseTask(Task):
         fitted_head=(0.6, 0.05),
         new_head=((0.72, 0.1), (0.72, 0.1)),
         live_statistics=(0.85, 0.1),
-        whole=(1.2, 0),
+        whole=(1, 0),
         small_pretraining=1,
         epochs=(24, 24),
     )
