@@ -98,11 +98,16 @@ def names_in_order(task: Task, labels: Iterable[Label | None]) -> list[str]:
 
 
 def draw_samples(
-    target: Target, size: SampleSize, seeds: Iterable[int], avoided: Collection[Entry] = (), keep: Keep = in_memory
+    target: Target,
+    size: SampleSize,
+    seeds: Iterable[int],
+    avoided: Collection[Entry] = (),
+    keep: Keep = in_memory,
+    most_classes: int | None = None,
 ) -> list[Sample]:
     """Draw one sample for each seed, with none of the `avoided` images."""
     images: dict[Entry, _Read | None] = {}  # shared, so that an image in several samples is read once
-    return [_draw(target, size, seed, images, avoided, keep) for seed in seeds]
+    return [_draw(target, size, seed, images, avoided, keep, most_classes) for seed in seeds]
 
 
 def can_sample(target: Target, avoided: Collection[Entry]) -> bool:
@@ -118,8 +123,10 @@ def _draw(
     images: dict[Entry, _Read | None],
     avoided: Collection[Entry],
     keep: Keep,
+    most_classes: int | None,
 ) -> Sample:
     queues = _without(_queues(target, seed), avoided) if avoided else _queues(target, seed)
+    queues, spared = queues[:most_classes], queues[most_classes or len(queues) :]
     while True:
         available = sum(map(len, queues))
         most = available if size == "all" else size or default_size(len(queues))
@@ -137,7 +144,9 @@ def _draw(
 
     target.require_enough(drawn)
     classes = target.strata(target.usable())
-    if left_out := classes - target.strata(drawn):
+    if spared:
+        target.notes.append(f"To save time, models are scored on {len(queues):,} of the {len(classes):,} classes.")
+    elif left_out := classes - target.strata(drawn):
         target.notes.append(
             f"The sample holds {len(classes) - len(left_out):,} of the {len(classes):,} classes, since each "
             f"needs two different images. Left out: {abbreviate(sorted(map(str, left_out)))}."

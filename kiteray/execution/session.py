@@ -5,8 +5,9 @@ import gc
 import threading
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -84,6 +85,19 @@ class Session:
             self._pool = ActorPool(settings.device, settings.actors, embedded, self._resident_bytes)
         self._pool.observer = observer
         return RayExecutor(self._pool, settings)
+
+    def start_early(self, settings: ExtractionSettings, observer: Observer) -> None:
+        """Begin to start an embedded Ray and its actors, and return at once, so that the caller can read meanwhile."""
+
+        async def start() -> None:
+            with suppress(Exception):  # the run's own executor meets the same fault, and reports it
+                self.executor(settings, observer)
+                assert self._pool
+                self._pool.warm_up()
+
+        if settings.address is None:
+            import_module("kiteray.execution.ray.ray_executor")  # here, since imports in two threads can deadlock
+            asyncio.run_coroutine_threadsafe(start(), self._loop)
 
     def scratch(self) -> Path:
         """Give a folder on this machine's disk that goes when the session ends, or when its process is killed."""

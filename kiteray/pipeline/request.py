@@ -33,6 +33,9 @@ from kiteray.results.target import TargetSummary
 from kiteray.settings import CATALOGUE, RankSettings
 from kiteray.store.runs import new_run_id
 
+# Before training, a sample's classes are limited by the budget, since it needs several images of each.
+LEAST_SCORED_CLASSES, SECONDS_A_SCORED_CLASS = 25, 3
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -144,7 +147,10 @@ def _draw(settings: RankSettings, marks: np.ndarray, models: int, target: Target
     target.mark_seen(marks)
     holdout = draw_within_budget(target, (), settings.training, keep) if settings.training else None
     avoided = avoided_by_samples(target, holdout.test_split if holdout else (), models)
-    samples = draw_samples(target, settings.probe_size, settings.sample_seeds, avoided, keep)
+    most_classes = None
+    if settings.training and not settings.probe_size:
+        most_classes = max(LEAST_SCORED_CLASSES, int(settings.training.budget / SECONDS_A_SCORED_CLASS))
+    samples = draw_samples(target, settings.probe_size, settings.sample_seeds, avoided, keep, most_classes)
     return DrawnImages(samples, holdout, target.summary(len(samples[0])))
 
 

@@ -3,7 +3,7 @@
 import gc
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
@@ -49,6 +49,11 @@ class ModelActor:
 
     def node(self) -> str:
         return ray.get_runtime_context().get_node_id()
+
+    def warm_up(self) -> None:
+        """Import torch before any work asks for it."""
+        with suppress(Exception):  # the first call that needs it reports why it fails
+            _ = self._worker
 
     def use_gpu(self, wanted: str, visible: str | None = None) -> Card:
         """Move to this actor's GPU, or to the `visible` one that another actor has reserved, or raise `DeviceError`."""

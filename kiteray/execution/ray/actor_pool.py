@@ -45,6 +45,7 @@ class ActorPool:
         self._sharing: dict[asyncio.Task[None], Slot] = {}  # the sharers that are starting, with their lenders
         self._cards: dict[Slot, Card] = {}  # of the actors that may still get sharers
         self._failed_starts = 0
+        self._is_warm = False
         self._unusable_gpus: dict[str, str] = {}  # the reason, by node
         self._notes: set[str] = set()
         self.layout = self._plan()
@@ -57,6 +58,14 @@ class ActorPool:
     def actors(self) -> list[Slot]:
         """The slots of the running actors that reserve their own resources."""
         return [slot for slot in self.scheduler.all if not slot.lender]
+
+    def warm_up(self) -> None:
+        """Have all the actors of an embedded Ray start and import torch together, and not each at its first work."""
+        if self.embedded and not self._is_warm:
+            self._is_warm = True
+            for slot in self.actors:
+                slot.actor.warm_up.remote()
+            self._start_actors(self.layout.actors)
 
     def threads_for(self, slot: Slot) -> int:
         """The threads of a task that starts now. On a CPU worker it also uses the cores of those that rest."""
@@ -104,7 +113,7 @@ class ActorPool:
             self.scheduler.remove(slot)
             _kill(slot.actor)
 
-    def _start_actors(self) -> None:
+    def _start_actors(self, least: int = 1) -> None:
         self._start_sharers()
         running = len(self.actors)
         if running + len(self._starting) >= self.layout.most:
@@ -112,7 +121,7 @@ class ActorPool:
         backlog = self.scheduler.backlog()
         that_fit = min(self.layout.actors, running + backlog)
         with_growth = running + min(running, math.ceil(backlog / SHARDS_WORTH_AN_ACTOR))
-        for _ in range(min(self.layout.most, max(that_fit, with_growth, 1)) - running - len(self._starting)):
+        for _ in range(min(self.layout.most, max(that_fit, with_growth, least)) - running - len(self._starting)):
             task = asyncio.create_task(self._start())
             self._starting.add(task)
             task.add_done_callback(self._started)
@@ -213,6 +222,8 @@ class ActorPool:
         )
         actor = options.remote(layout.threads, self._resident_bytes)
         node = asyncio.ensure_future(actor.node.remote())
+        if self._is_warm:
+            actor.warm_up.remote()
         try:
             if await self._arrives(node, layout):
                 slot = Slot(actor, node.result(), layout.threads)

@@ -68,6 +68,7 @@ class RayExecutor(Executor):
     async def describe(
         self, source: ModelSource, method: Callable[[Worker, OpenSource, *Arguments], Result], *arguments: *Arguments
     ) -> Result:
+        self._pool.warm_up()
         return await self._attempt(lambda slot, _: self._call(slot, method, source, *arguments), WorkKind.DESCRIBING)
 
     async def download(self, name: str, fetch: Callable[[], object]) -> None:

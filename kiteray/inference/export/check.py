@@ -25,8 +25,10 @@ def check(model: TrainedModel, written: Written, path: Path) -> float:
     with torch.no_grad():  # two batch sizes, of which a trace may have fixed one
         found = np.concatenate([np.asarray(run(batch)) for batch in (pixels[:1], pixels[1:])])
     expected = torch.cat(model.predictor.exact(model.predictor.preprocess(images)), dim=-1).numpy()
-    # A regression's columns have units of their own, and float32 rounds each by its size.
     head = model.predictor.head
+    if head.is_whole and head.class_axis == 2:  # RT-DETR orders its candidates by scores, which rounding can swap
+        found, expected = np.sort(found, axis=1), np.sort(expected, axis=1)
+    # A regression's columns have units of their own, and float32 rounds each by its size.
     deviation, mean = map(np.array, head.scaling) if head.as_one_layer() else (1, 0)
     errors = np.maximum(np.abs(found - expected) - 2 * np.spacing(np.abs(found)), 0) / deviation
     difference = float(errors.max() / max(np.abs((expected - mean) / deviation).max(), 1e-6))
