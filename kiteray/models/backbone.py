@@ -101,8 +101,8 @@ def sample_image(preprocessing: Preprocessing) -> Tensor:
 
 
 @contextmanager
-def forward_hooks(modules: Iterable[tuple[str, nn.Module]], hook: Callable[[str, Any, Any], None]) -> Iterator[None]:
-    """Call `hook(name, inputs, output)` after each of these modules runs, until the block ends."""
+def forward_hooks(modules: Iterable[tuple[str, nn.Module]], hook: Callable[[str, Any, Any], Any]) -> Iterator[None]:
+    """Call `hook(name, inputs, output)` after each of these modules runs in the block. A result replaces the output."""
     with ExitStack() as handles:
         for name, module in modules:
             handle = module.register_forward_hook(lambda _, inputs, output, name=name: hook(name, inputs, output))

@@ -28,7 +28,7 @@ def conclude(search: Search, ranking: RankingData, found: TestOutcome, judges_ra
     test, tested, is_refitted = found.test, found.tested, found.is_refitted
     holdout, file, (winner, *losers) = replace(search.holdout, test=test), search.file.location, tested
     assert file
-    rows = {each.name: search.runner.models[each.name].row for each in tested}
+    rows = {each.name: search.runner.row_of(each.model.snapshot.candidate) for each in tested}
     first_pick = min(tested, key=lambda each: rows[each.name].rank or np.inf)
     results = [_result(search, each, first_pick, test) for each in tested]
     leads = {each.name: holdout.task.lead(winner.outputs, each.outputs, test.labels, test.groups) for each in losers}
@@ -44,6 +44,10 @@ def conclude(search: Search, ranking: RankingData, found: TestOutcome, judges_ra
     size = search.runner.size_of(winner.model.snapshot.candidate)
     small = task.too_small(holdout.training.labels, size * search.framing.tile.magnification)
     notes[:0] = class_notes(per_class, found.reliability, small, size, search.framing.tile.grid)
+    head = winner.head_outputs if search.settings.method == "full" else None
+    if head is not None and task.lead(winner.outputs, head, test.labels, test.groups).high < 0:
+        alone = task.metric.format(task.measure(head, test.labels))
+        notes.insert(0, f"A head alone did clearly better, with {alone}, but --method full ruled it out.")
     if found.curve:
         error, uses_all = task.error_of(results[0].test_accuracy.value or 0), facts.learnt_from >= facts.available
         notes.append(more_labels_in_words(found.curve, error, task.metric, uses_all))
@@ -101,8 +105,10 @@ def _result(search: Search, tested: Tested, first_pick: Tested, test: Part) -> F
     recipe, labels = snapshot.candidate.recipe, test.labels
     lead = None if tested is first_pick else task.lead(tested.outputs, first_pick.outputs, labels, test.groups)
     head_outputs = tested.head_outputs if recipe else tested.outputs
+    row, ranked = search.runner.row_of(snapshot.candidate), search.runner.models[tested.name].row
     return FinetuneResult(
-        **search.runner.models[tested.name].row.model_dump(include={"model", "layer", "rank"}),
+        **row.model_dump(include={"model", "layer", "rank", "parameters"}),
+        cost_ratio=row.gflops / ranked.gflops if row.gflops and ranked.gflops else 1,
         recipe=recipe.name if recipe else None,
         learning_rate=recipe.learning_rate if recipe else None,
         resolution=search.runner.size_of(snapshot.candidate),

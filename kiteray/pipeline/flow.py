@@ -7,7 +7,7 @@ from typing import Any
 
 from kiteray.errors import abbreviate
 from kiteray.execution.engine import Engine
-from kiteray.execution.session import run_in_session, session
+from kiteray.execution.session import run_in_session
 from kiteray.execution.stages import Deadline, StageLoop
 from kiteray.models.catalogue.entries import CatalogueEntry, catalogue
 from kiteray.models.catalogue.licences import why_not_commercial
@@ -44,9 +44,9 @@ def run_on_target(
     inputs = replace(inputs, teaching=Teaching.of(teacher, unlabelled, settings, inputs.target.task))
     if save:
         check_output(save, [".safetensors"], [source.path for source in with_teacher(inputs.sources, inputs.teaching)])
-    with worker_reader(settings, observer) as reader, session() as current:
+    with worker_reader(settings, observer) as reader:
         if settings.training:  # a ranking may be answered from the cache, with no worker
-            current.start_early(settings, observer)
+            reader.start_workers()
         run = execute(replace(draw_request(inputs, observer, reader), save=save), observer)
     if run and run.verification:
         code = {each.name: each.name if each.module is None else each.module for each in inputs.sources if each.is_code}

@@ -80,6 +80,10 @@ class WorkerReader(ImageReader):
             return draw(target, OnDisk(self._folder / "driver"))
         return self._run(partial(self._on_a_worker, executor, draw, target)) or super().draw(draw, target, images)
 
+    def start_workers(self) -> None:
+        """Have the workers start while the images are read."""
+        self._session.start_early(self._settings, self._observer)
+
     def _run(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
         beat()  # a cancel that came while the session had no work would otherwise be missed
         return self._session.run(work())
@@ -99,7 +103,7 @@ class WorkerReader(ImageReader):
 
 
 @contextmanager
-def worker_reader(settings: ExtractionSettings, observer: Observer) -> Iterator[ImageReader]:
+def worker_reader(settings: ExtractionSettings, observer: Observer) -> Iterator[WorkerReader]:
     """Open a session and a scratch folder for one run. The images that are drawn last as long as the block."""
     with temporary_folder(scratch_folder()) as folder, session() as current:
         yield WorkerReader(folder, current, settings, observer)

@@ -61,6 +61,8 @@ def search_notes(facts: SearchFacts, trials: Sequence[TrialResult], settings: Ve
         yield f"The time went to the winner, so there is no test result for {abbreviate(facts.untested)}."
     if facts.without_recipes and settings.recipes:
         yield f"Only a head is trained for {abbreviate(facts.without_recipes)}: no --recipe that was given suits it."
+        if "whole" in settings.recipes:
+            yield "The recipe whole needs a transformers checkpoint with a head for this task, and no limit on cost."
     if facts.is_head_preferred:
         yield "The winner is a head alone, since fine-tuning, as far as it went, was not expected to beat it."
     for trial in trials:

@@ -12,7 +12,8 @@ from kiteray.text import sections
 
 def summary_text(run: RankingData, trained: VerificationData) -> str:
     winner = trained.results[0]
-    how = f"fine-tuned ({layers_in_words(winner.trained_share)})" if winner.recipe else "given a head alone"
+    layers = "whole, with its own head" if winner.recipe == "whole" else layers_in_words(winner.trained_share)
+    how = f"fine-tuned ({layers})" if winner.recipe else "given a head alone"
     training = (
         f"The winner was {how} at {winner.resolution} px, on {trained.learnt_from:,} images, and tested on "
         f"{trained.images['test']:,} others. It is saved as {trained.saved}"

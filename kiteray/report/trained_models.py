@@ -40,14 +40,12 @@ def _at_its_size(result: FinetuneResult, rows: Sequence[Row], number: int, metri
     """Scale what was measured at the ranking's input size by the pixels."""
     row = next(each for each in rows if each.name == result.name)
     pixels = result.tiles * ((result.resolution or row.resolution) / row.resolution) ** 2
-    return row.model_copy(
+    return row.scaled(pixels * result.cost_ratio).model_copy(
         update={
             "rank": number,
             "probe_size": 0,
             "resolution": result.resolution or row.resolution,
             "scores": {metric: result.test_accuracy},
-            "gflops": row.gflops and row.gflops * pixels,
-            "images_per_second": row.images_per_second and row.images_per_second / pixels,
-            "latency_ms": row.latency_ms and row.latency_ms * pixels,
+            "parameters": result.parameters or row.parameters,
         }
     )

@@ -54,6 +54,16 @@ class Row(BaseModel):
     def name(self) -> str:
         return cut_name(self.model, self.layer)
 
+    def scaled(self, work: float) -> "Row":
+        """Give the row of a model that does so many times the arithmetic."""
+        return self.model_copy(
+            update={
+                "gflops": self.gflops and self.gflops * work,
+                "images_per_second": self.images_per_second and self.images_per_second / work,
+                "latency_ms": self.latency_ms and self.latency_ms * work,
+            }
+        )
+
 
 class Alternatives(NamedTuple):
     """The cheapest of the rows that cannot be told from the best. Either may be the best itself."""

@@ -57,6 +57,10 @@ class FinetuneResult(BaseModel):
     resolution: int | None = None
     tiles: int = 1
     """The overlapping parts in which it sees a picture, each at that resolution."""
+    parameters: int | None = None
+    """Without those of a new head."""
+    cost_ratio: float = 1
+    """For a whole detector or segmenter, its arithmetic over that of the backbone which was ranked."""
     trained_share: float = 1
     epochs: float
     validation_accuracy: float

@@ -63,7 +63,9 @@ def candidates_of(
         if size <= model.most_size and all(is_another_size(size, other) for other in sizes):
             sizes.append(size)
     is_whole = bool(info.whole and info.whole.task == task and not model.is_limited)
-    recipes = recipes_for(info, settings.recipes, settings.learning_rates, is_whole) * (settings.method != "linear")
+    recipes = (
+        [] if settings.method == "linear" else recipes_for(info, settings.recipes, settings.learning_rates, is_whole)
+    )
     return (Candidate(model.name, size, recipe) for size in sizes for recipe in (None, *recipes))
 
 

@@ -53,17 +53,17 @@ class History:
         return (each for own in self.snapshots.values() for each in own if not self.is_ruined(each))
 
     def is_ruined(self, snapshot: Snapshot) -> bool:
-        """Whether a trial has fallen so far behind its own head that its rate must be too high."""
-        recipe, heads = snapshot.candidate.recipe, self.snapshots.get(snapshot.candidate.head)
-        if not recipe or not heads or (recipe.new_head and snapshot.images < NEW_HEAD_IMAGES):
+        """Whether a trial has fallen so far behind its start that its rate must be too high."""
+        recipe, start = snapshot.candidate.recipe, self._start(snapshot.candidate)
+        if not recipe or not start or (recipe.new_head and snapshot.images < NEW_HEAD_IMAGES):
             return False
-        return snapshot.risk.value > heads[0].risk.value + RUINOUS + 2 * snapshot.risk.noise
+        return snapshot.risk.value > start[0].risk.value + RUINOUS + 2 * snapshot.risk.noise
 
     def is_in_doubt(self, candidate: Candidate) -> bool:
-        """Whether a trial's latest validation is clearly worse than its head's first, or than one of its own."""
+        """Whether a trial's latest validation is clearly worse than its start, or than one of its own."""
         if not (candidate.recipe and (latest := self.latest(candidate))):
             return False
-        others = *self.snapshots.get(candidate.head, [])[:1], *self.snapshots[candidate]
+        others = *self._start(candidate), *self.snapshots[candidate]
         return (
             self.is_ruined(latest)
             or latest.risk.value > min(each.risk.value for each in others) + 3 * latest.risk.noise
@@ -92,3 +92,7 @@ class History:
         later = [each.risk.value for each in own[len(earlier) :]]
         # The best of many later validations would be a lucky one.
         return own[-1].risk.is_least or (bool(earlier) and median(later) > min(earlier) - LEAST_GAIN)
+
+    def _start(self, candidate: Candidate) -> list[Snapshot]:
+        """Give the first validation of a trial's head, if any. A whole model does not start from that head."""
+        return self.snapshots.get(candidate if candidate.is_whole else candidate.head, [])[:1]

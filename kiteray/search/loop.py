@@ -214,7 +214,7 @@ class Search:
         self.finish_started = self.finish_started or now
         self.loop.observer.plan("Finish", self.in_words(candidate))
         seconds = self._until(now + self._policy().training_seconds(candidate) - self.costs.overhead(candidate))
-        trained = await self.runner.train(self.history.snapshots[candidate][-1], candidate, work.images, seconds, True)
+        trained = await self.runner.cool_down(self.history.snapshots[candidate][-1], work.images, seconds)
         self.history.add(trained.snapshot)
         self.loop.observer.plan("Trial", self._standing(trained.snapshot))
         await self._choose_leader(trained)

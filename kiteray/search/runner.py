@@ -14,6 +14,7 @@ from kiteray.errors import ModelError
 from kiteray.execution.engine import Engine
 from kiteray.keys import digest, key_of
 from kiteray.models.info import ModelInfo, Network
+from kiteray.results.ranking import Row
 from kiteray.results.verification import DIVERGENCE
 from kiteray.search.candidates import Candidate, Shortlisted, is_another_size
 from kiteray.search.heads import fit_linear_head, linear_outputs, on_features
@@ -78,6 +79,14 @@ class Runner:
         info = self._infos.get(candidate.head)
         return info.preprocessing.geometry.size if info else candidate.size
 
+    def row_of(self, candidate: Candidate) -> Row:
+        """Give a candidate's row of the ranking. A whole model's has its own costs, in place of its backbone's."""
+        row, info = self.models[candidate.model].row, self._infos.get(candidate.head)
+        if not (candidate.is_whole and info and info.whole):
+            return row
+        ratio = info.whole.gflops / info.gflops
+        return row.scaled(ratio).model_copy(update={"parameters": info.whole.parameters})
+
     async def fit_head(self, candidate: Candidate, images: int) -> Trained:
         """Fit a head to the first training images, and validate it."""
         training = self._holdout.training.prefix(images)
@@ -96,17 +105,33 @@ class Runner:
         return Trained(replace(snapshot, spread=spread), len(training))
 
     async def train(
-        self, start: Snapshot, candidate: Candidate, images: int, seconds: Callable[[], float], cools: bool = False
+        self,
+        start: Snapshot,
+        candidate: Candidate,
+        images: int,
+        seconds: Callable[[], float],
+        rates: tuple[float, float] = (1, 1),
     ) -> Trained:
         """Go on from a trial's snapshot or its head's until it has taken so many images, or the `seconds` are up."""
         training, have = self._holdout.training, start.images if start.candidate == candidate else 0
         order = batch_rows(len(training), self._settings.seed, have, images - have)
-        rates = _cooling(have, images - have) if cools else (1, 1)
         segment = await self._take(start, candidate, training, order, seconds, rates, self.validation)
         snapshot = self._validated(candidate, have + segment.steps * self._batch, segment.outputs, segment.checkpoint)
         taken = round(segment.steps * segment.step_seconds, 3)
         snapshot = replace(snapshot, steps=snapshot.images // self._batch, seconds=taken, halvings=segment.halvings)
         return Trained(snapshot, min(snapshot.images, len(training)), segment.model_file)
+
+    async def cool_down(self, start: Snapshot, images: int, seconds: Callable[[], float]) -> Trained:
+        """Let a trial's rate fall to zero on the training images alone, up to so many images, and validate it."""
+        cache, key = self._engine.cache, key_of("cooled", start.checkpoint, self._holdout.training.key, images)
+        if (known := cache.get(key)) and known[0] in cache.checkpoints.names():
+            snapshot = await self.validate_again(self._after(start, known[1], known[0]))
+            return Trained(snapshot, min(snapshot.images, len(self._holdout.training)))
+        cooled = await self.train(
+            start, start.candidate, images, seconds, _cooling(start.images, images - start.images)
+        )
+        cache.put(key, [cooled.snapshot.checkpoint, cooled.snapshot.steps - start.steps])
+        return cooled
 
     async def validate_again(self, trial: Snapshot) -> Snapshot:
         """Give an earlier run's snapshot of a trial with this run's validation."""
@@ -289,7 +314,7 @@ class Runner:
                 raise MissingCheckpoint("its head was not stored")
             data = await self._engine.executor.with_files(self._engine.cache.checkpoints.read, head.checkpoint)
         return TrainState(
-            info, model.row.layer, task, HeadState(len(names), data, self._tile, names * candidate.is_whole)
+            info, model.row.layer, task, HeadState(len(names), data, self._tile, names if candidate.is_whole else ())
         )
 
     async def _examine(

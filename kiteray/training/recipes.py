@@ -48,9 +48,8 @@ WITHOUT_BATCH_NORM = (
     Recipe("gentle", 2.2e-3, first_layer_share=0.1),
     Recipe("layer-wise", 5.5e-3, first_layer_share=0.1, new_head=True),
 )
-WHOLE = Recipe(
-    "whole", 3e-4, first_layer_share=0.1, new_head=True
-)  # this rate is plain, as these models publish theirs
+# This rate is not scaled, since the recipes that are published for such models agree.
+WHOLE = Recipe("whole", 3e-4, first_layer_share=0.1, new_head=True)
 
 
 def recipes_for(
@@ -64,7 +63,7 @@ def recipes_for(
     ]
     return [
         replace(recipe, learning_rate=rate)
-        for recipe in scaled + [WHOLE] * is_whole
+        for recipe in ([*scaled, WHOLE] if is_whole else scaled)
         if not names or recipe.name in names
         for rate in dict.fromkeys(learning_rates) or [recipe.learning_rate]
     ]

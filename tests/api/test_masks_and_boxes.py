@@ -110,7 +110,7 @@ def test_predict_writes_a_row_for_each_box_in_its_pictures_pixels(runs, new):
 def test_a_detector_has_no_limit_on_boxes_and_reports_ap50_and_its_counts(runs):
     result, loaded = runs["boxes"].verification, runs["boxes"].model
     corners = torch.arange(150)[:, None] / 150 + torch.tensor([0, 0, 0.005, 0.005])
-    crowd = torch.column_stack([corners, torch.full((150, 2), 9.0), torch.full((150,), -9.0)])
+    crowd = torch.column_stack([corners, torch.ones(150), torch.zeros(150)])
     assert len(loaded.head.prediction(crowd, SIZE, loaded.classes, 0.5)) == 150
     for row in result.per_class:
         counts = [

@@ -20,7 +20,7 @@ from kiteray.models.catalogue.zoos import ZOOS
 from kiteray.store.checkpoints import Checkpoints
 from kiteray_cli.main import app
 from prepared import request_for
-from samples import Timekeeper, make_shapes, rows_of
+from samples import Timekeeper, make_shapes, rows_of, write_files
 
 SMALL = {"resolution": 32, "precision": "fp32", "address": "in-process", "epochs": 5}
 
@@ -291,3 +291,9 @@ def test_larger_models_join_the_default_ones_when_there_is_time(
     monkeypatch.setitem(ZOOS, "default", (tiny_cnn,))
     monkeypatch.setattr("kiteray.pipeline.flow.LARGER_DEFAULTS", (tiny_vit,))
     assert len(kiteray.select(data, zoo=zoo, budget=budget, method="linear", device="cpu", **SMALL).ranking) == models
+
+
+def test_a_short_budget_scores_some_of_many_classes_and_trains_on_all(tiny_cnn, tmp_path):
+    data = write_files(tmp_path / "data", [f"c{label}/{label}_{n}.png" for label in range(120) for n in range(5)])
+    run = kiteray.select(data, tiny_cnn, budget="4m", method="linear", resolution=32, address="in-process")
+    assert len(run.model.classes) == 120 and "of the 120 classes" in " ".join(run.target.notes)

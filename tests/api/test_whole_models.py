@@ -70,6 +70,7 @@ def test_a_whole_model_is_trained_saved_and_tested_again(family, tmp_path):
     assert (winner.recipe, trial.error) == ("whole", None) and np.isfinite(winner.validation_loss)
     model = kiteray.load_classifier(run.verification.saved)
     assert isinstance(model.net, hf.PreTrainedModel) and list(model.net.config.id2label.values()) == model.classes
+    assert winner.parameters == pytest.approx(sum(each.numel() for each in model.net.parameters()), rel=0.01)
     before = open_whole(parse_name(winner.model), 64, model.classes).net.state_dict()
     changed = [not torch.equal(each, before[name]) for name, each in model.net.named_parameters()]
     assert np.mean(changed) > 0.6
@@ -86,6 +87,22 @@ def test_a_whole_winner_exports_to_onnx(family, tmp_path):
     with torch.no_grad():
         expected = torch.cat(run.model.exact(run.model.preprocess([image])), dim=-1).numpy()
     assert np.sort(exported(transform(image)[None]), axis=1) == pytest.approx(np.sort(expected, axis=1), abs=0.01)
+
+
+def test_a_whole_model_that_trails_the_new_head_is_still_trained_to_the_end(tmp_path):
+    slowly = {"epochs": 125, "learning_rates": [1e-6]}
+    run = kiteray.select(make_boxes(tmp_path / "data"), checkpoint("detr", tmp_path / "model"), **WHOLE | slowly)
+    assert run.verification.ended in ("limit", "converged") and run.verification.results[0].epochs > 100
+    assert "A head alone did clearly better" in " ".join(run.verification.notes)
+
+
+@pytest.mark.parametrize("family", DETECTORS)
+@torch.no_grad()
+def test_boxes_are_not_rounded_to_bfloat16(family, tmp_path):
+    whole = open_whole(parse_name(checkpoint(family, tmp_path)), 64, ["disc"])
+    with torch.autocast("cpu", torch.bfloat16):
+        centres = whole.whole.outputs(whole.net, torch.rand(1, 3, 64, 64))[:, :2]
+    assert (centres != centres.bfloat16()).float().mean() > 0.5
 
 
 def test_a_whole_segmenter_learns(tmp_path):

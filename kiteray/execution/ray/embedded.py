@@ -11,7 +11,7 @@ import psutil
 
 from kiteray.execution import cleanup
 from kiteray.execution.ray.patches import start_ray, stop_ray
-from kiteray.global_state import ignoring_warnings
+from kiteray.global_state import ignoring_warnings_beside_others
 
 OBJECT_STORE_BYTES = 1 << 30
 LONGEST_TEMP_FOLDER = 13  # Ray puts sockets far below it, and their paths end at 107 bytes. On Windows it uses ports
@@ -27,7 +27,7 @@ def embedded_ray(**options: Any) -> Iterator[None]:
         logging.getLogger("kiteray").warning("Ray's logs are kept in %s/session_latest/logs", folder)
     with cleanup.watching(disposable) as watcher:
         try:
-            with ignoring_warnings("ray"):
+            with ignoring_warnings_beside_others("ray"):
                 start_ray(object_store_memory=OBJECT_STORE_BYTES, _temp_dir=folder, **_confinement() | options)
             print(*(process.pid for process in _processes_using(folder)), sep="\n", file=watcher, flush=True)
             yield

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import transformers
 from torch import Tensor, nn
 
 from kiteray.data.images.preprocessing import Preprocessing
-from kiteray.models.backbone import Backbone, WholeModel
+from kiteray.models.backbone import Backbone, WholeModel, forward_hooks
 from kiteray.models.checkpoints.weights import SkipRandomInit
 from kiteray.models.loaders.hf_families import WHOLE_TASKS, backbone_of, call
 
@@ -64,7 +65,8 @@ def _class_rows(old: Tensor, count: int, rows: Sequence[int | None]) -> Tensor:
 
 
 def _boxes(net: nn.Module, pixels: Tensor) -> Tensor:
-    found = call(net, pixels)
+    with _boxes_in_float32(net, pixels):
+        found = call(net, pixels)
     return torch.cat([found.pred_boxes, found.logits], dim=2).transpose(1, 2)[..., None]
 
 
@@ -77,6 +79,19 @@ def _own_loss(net: nn.Module, pixels: Tensor, labels: Any) -> Tensor:
     for module in net.modules():
         module.training = "BatchNorm" not in type(module).__name__
     try:
-        return net(pixel_values=pixels, labels=labels).loss
+        with _boxes_in_float32(net, pixels):
+            return net(pixel_values=pixels, labels=labels).loss
     finally:
         net.eval()
+
+
+def _boxes_in_float32(net: nn.Module, pixels: Tensor) -> AbstractContextManager[None]:
+    """Compute the layers that give boxes again without autocast, since bfloat16 has only 256 places along a side."""
+    device, modules = pixels.device.type, dict(net.named_modules())
+
+    def again(name: str, inputs: Any, _: Any) -> Tensor:
+        with torch.autocast(device, enabled=False):
+            return modules[name].forward(inputs[0].float())
+
+    layers = [(name, each) for name, each in modules.items() if "bbox" in name and isinstance(each, nn.Linear)]
+    return forward_hooks(layers if torch.is_autocast_enabled(device) else [], again)
