@@ -40,7 +40,7 @@ BACKGROUNDS: dict[Background, tuple[int, int, int]] = {
 LEAST_BUDGET = 15
 CATALOGUE = "all"  # as a zoo
 SEARCHED_SIZES, FIRST_SIZE = (64, 96, 128, 160, 224), 128
-SIZES_FOR_OBJECTS = (160, 224, 320, 448, 640)  # for masks and boxes
+SIZES_FOR_OBJECTS, FIRST_SIZE_FOR_OBJECTS = (160, 224, 320, 448, 640), 224  # for masks and boxes
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 
@@ -231,7 +231,7 @@ class VerifySettings(ExtractionSettings):
 
     @property
     def first_size(self) -> int | None:
-        return None if self.resolution or self.dense_task else FIRST_SIZE
+        return None if self.resolution else FIRST_SIZE_FOR_OBJECTS if self.dense_task else FIRST_SIZE
 
 
 class ThresholdedSettings(ExtractionSettings):

@@ -264,7 +264,7 @@ class Engine:
         return self._tables[key]
 
     def _config_for(self, near: int | None) -> InputConfig:
-        return replace(self._config, near=near) if near else self._config
+        return replace(self._config, near=near, may_grow=bool(self._settings.dense_task)) if near else self._config
 
     def _info_key(self, source: ModelSource, near: int | None = None) -> str:
         revisions, config = (REVISION, INFO_REVISION), asdict(self._config_for(near))

@@ -37,7 +37,7 @@ def describe(source: ModelSource, config: InputConfig, device: str) -> ModelInfo
     backbone = _load(source, config.resolution)
     largest_size = backbone.preprocessing.geometry.size
     if config.near and not config.resolution:
-        backbone = _near(source, backbone, config.near, isinstance(config, MapConfig)) or backbone
+        backbone = _near(source, backbone, config.near, config.may_grow) or backbone
     # A forward pass may change a network, as a small image shrinks a Swin's windows for good.
     unused = sharing_weights(backbone) if _can_be_copied(source) and not backbone.resized else None
     preprocessing = backbone.preprocessing.at(None, config.squash)

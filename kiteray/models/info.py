@@ -31,7 +31,9 @@ class InputConfig:
     precision: Precision | Literal["auto"] = "auto"
     twin_resolution: int | Literal["full"] = 64
     near: int | None = None
-    """Without a `resolution`, the input size to come near, if the model's own is larger or maps are read."""
+    """Without a `resolution`, the input size to come near, if the model's own is larger."""
+    may_grow: bool = False
+    """Whether to come `near` from a smaller size too."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from kiteray.settings import SEARCHED_SIZES, VerifySettings
 from kiteray.training.recipes import Recipe, recipes_for
 
 LEAST_SIZE_RATIO = 1.12  # sizes that are nearer to each other count as one
+LEAST_WHOLE_SIZE = 224  # at 160 px DETR did far worse, even with twice the steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,14 +60,15 @@ def candidates_of(
     """Yield a model's candidates that the settings allow, starting with its head at the size of `info`."""
     sizes = [info.preprocessing.geometry.size]
     up_to_its_own = (each for each in (info.largest_size, *SEARCHED_SIZES) if each <= info.largest_size)
-    for size in up_to_its_own if settings.first_size else more_sizes:
+    for size in up_to_its_own if settings.first_size and not info.maps else more_sizes:
         if size <= model.most_size and all(is_another_size(size, other) for other in sizes):
             sizes.append(size)
     is_whole = bool(info.whole and info.whole.task == task and not model.is_limited)
     recipes = (
         [] if settings.method == "linear" else recipes_for(info, settings.recipes, settings.learning_rates, is_whole)
     )
-    return (Candidate(model.name, size, recipe) for size in sizes for recipe in (None, *recipes))
+    candidates = (Candidate(model.name, size, recipe) for size in sizes for recipe in (None, *recipes))
+    return (each for each in candidates if not each.is_whole or each.size >= min(LEAST_WHOLE_SIZE, sizes[0]))
 
 
 def is_another_size(size: int, other: int) -> bool:

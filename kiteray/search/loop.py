@@ -136,7 +136,7 @@ class Search:
             if not work or await self._guarded(work.candidate, self._finish(work, ended == "budget")):
                 self.ended = ended
                 break
-        if self._saved and not (work and work.candidate.recipe) and (work := self._policy().cool_down(self._saved)):
+        if not (work and work.candidate.recipe) and (work := self._policy().cool_down()):
             await self._guarded(work.candidate, self._cool_down(work))
 
     async def _search(self) -> None:

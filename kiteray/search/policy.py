@@ -117,17 +117,13 @@ class Policy:
             return Finish(work, "budget")
         return Finish(work, "limit" if candidate.recipe and reach >= self._most_images else "converged")
 
-    def cool_down(self, saved: Snapshot) -> Work | None:
-        """Choose a trial in doubt to take the time left, if it is expected to beat the model that is `saved`.
-
-        A poor validation at the full rate usually mends as the rate falls, and another validation then shows it.
-        """
+    def cool_down(self) -> Work | None:
+        """Choose a trial in doubt to take the time left. That risks nothing, since it is then validated again."""
         works = []
         for each in filter(self.history.is_in_doubt, self.history.snapshots):
             if (images := self._reach(each, self.seconds - self.costs.overhead(each))) > self.history.images(each):
                 works.append(Work(each, images, True))
-        to_beat = self.forecast.mean(Work(saved.candidate, saved.images))
-        return min((each for each in works if self.forecast.mean(each) < to_beat), key=self.forecast.mean, default=None)
+        return min(works, key=self.forecast.mean, default=None)
 
     def best_first(self, snapshots: Iterable[Snapshot]) -> list[Snapshot]:
         """Order models as they stand, by all that is known of them. One that validation clearly rejects comes late."""

@@ -115,7 +115,7 @@ def test_bad_requests_name_their_cause(data, tiny_cnn):
     ranking = kiteray.rank(data, tiny_cnn, **SMALL)
     for settings, message in (
         ({"budget": "5"}, "budget must be a time such as 90s"),
-        ({"recipes": "brisk"}, "recipes must be 'gentle', 'layer-wise' or 'live'"),
+        ({"recipes": "brisk"}, "recipes must be 'gentle', 'layer-wise', 'live' or 'whole'"),
         ({"augmentation": "wild"}, "augmentation must be 'none', 'light' or 'strong'"),
         ({"models": "resnet18"}, "unknown model of this run"),
         ({"save": tiny_cnn.partition("@")[2]}, "it is an input"),

@@ -105,6 +105,13 @@ def test_boxes_are_not_rounded_to_bfloat16(family, tmp_path):
     assert (centres != centres.bfloat16()).float().mean() > 0.5
 
 
+def test_a_selection_does_not_score_a_detector_at_its_own_large_size(tmp_path):
+    name = checkpoint("detr", tmp_path / "model")
+    hf.RTDetrImageProcessor(size={"height": 800, "width": 800}).save_pretrained(tmp_path / "model")
+    run = kiteray.select(make_boxes(tmp_path / "data", 20), name, method="linear", address="in-process", budget="1m")
+    assert run.ranking[0].resolution <= 320
+
+
 def test_a_whole_segmenter_learns(tmp_path):
     model = checkpoint("segformer", tmp_path / "model")
     run = kiteray.select(make_masks(tmp_path / "data"), model, **WHOLE | {"epochs": 30, "learning_rates": [5e-3]})

@@ -108,7 +108,7 @@ def test_one_validation_image_does_not_overrule_a_large_lead_in_the_scores():
     assert leader(head("strong", 30), head("weak", 8)).candidate.model == "weak"
 
 
-def test_a_trial_that_got_worse_is_given_the_time_left_only_if_nothing_is_expected_to_beat_it():
+def test_a_trial_that_got_worse_is_given_the_time_left_unless_it_is_ruined():
     trial = next(each for each in CANDIDATES if each.recipe)
 
     def decide(*risks):
@@ -119,7 +119,7 @@ def test_a_trial_that_got_worse_is_given_the_time_left_only_if_nothing_is_expect
         history, costs = History({trial.head: [head], trial: own}), Costs(dict(MODELS), CLASSIFICATION, 10)
         forecast = Forecast(PRIORS, history, 640, CLASSIFICATION)
         policy = Policy(CANDIDATES, history, forecast, costs, SearchLimits(640, 800, 256, 360), 120)
-        work = policy.cool_down(min([head, *own], key=lambda each: each.risk.value))
+        work = policy.cool_down()
         return work and (work.images - own[-1].images) * costs.image(trial)
 
     assert 100 < decide(-1.5, -1.3) < 120
