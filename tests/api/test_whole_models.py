@@ -108,7 +108,7 @@ def test_boxes_are_not_rounded_to_bfloat16(family, tmp_path):
 def test_a_selection_does_not_score_a_detector_at_its_own_large_size(tmp_path):
     name = checkpoint("detr", tmp_path / "model")
     hf.RTDetrImageProcessor(size={"height": 800, "width": 800}).save_pretrained(tmp_path / "model")
-    run = kiteray.select(make_boxes(tmp_path / "data", 20), name, method="linear", address="in-process", budget="1m")
+    run = kiteray.select(make_boxes(tmp_path / "data"), name, method="linear", address="in-process")
     assert run.ranking[0].resolution <= 320
 
 

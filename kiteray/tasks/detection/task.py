@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from kiteray.scores.labels import BACKGROUND, EDGE
-from kiteray.tasks.base import Risk, SaveMask
+from kiteray.tasks.base import SaveMask
 from kiteray.tasks.calibration import THRESHOLD, Answers, Scaling, best_cut, fit_platt, logit, sigmoid
 from kiteray.tasks.dense.task import DenseTask, Region, dealt_over_classes
 from kiteray.tasks.dense_labels import Boxes
@@ -62,11 +62,6 @@ class Detection(DenseTask):
     def log_likelihood(self, outputs: np.ndarray, labels: np.ndarray) -> float:
         """A detector has none, so its loss breaks ties."""
         return -float(outputs[:, 0].mean())
-
-    def risk(self, outputs: np.ndarray, labels: np.ndarray) -> Risk:
-        """Go by the metric alone, since the loss rises on held-out pictures while their boxes still get better."""
-        answers, error = self.answers_per_image * len(labels), self.error_of(self.measure(outputs, labels))
-        return Risk.of(error, error, 4 * answers, answers)
 
     def resampled(self, outputs: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], float]:
         return evaluation_of(outputs, labels).resampled

@@ -22,6 +22,7 @@ class Segmentation(DenseTask):
     metrics = (MEAN_IOU,)
     annotation_formats = ("coco", "pictures")
     least_side = 4  # the stride of its logits
+    answers_per_image = 2  # a few regions of a rare class move the mean IoU
     amount_noun = "pixels"
     region_noun = "points"
 
