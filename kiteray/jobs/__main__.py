@@ -7,12 +7,12 @@ from tempfile import TemporaryDirectory
 
 from kiteray.errors import KiterayError, one_line
 from kiteray.jobs.bundle import PIECE_PREFIX, unpack
-from kiteray.jobs.tracking import DIAGNOSTICS_MARK, ERROR_MARK, RESULT_MARK, WINNER_MARK
-from kiteray.jobs.winner_transfer import SavedWinner
+from kiteray.jobs.file_transfer import ClusterFile
+from kiteray.jobs.tracking import DIAGNOSTICS_MARK, ERROR_MARK, PICTURES_MARK, RESULT_MARK, WINNER_MARK
 from kiteray.pipeline.flow import execute
 from kiteray.pipeline.run import NothingRanked
 from kiteray.progress import LOG, LogObserver
-from kiteray.results.diagnostics import stored_diagnostics
+from kiteray.results.diagnostics import diagnostics_records, stored_diagnostics
 
 
 def main() -> int:
@@ -30,9 +30,14 @@ def main() -> int:
         print(f"\n{ERROR_MARK}{one_line(error)}")
         return 1
     if diagnostics := stored_diagnostics(ranking.run_id):
-        print(f"\n{DIAGNOSTICS_MARK}{diagnostics.model_dump_json(ensure_ascii=True)}")
+        # Anyone may read a log, so the user's pictures are fetched as a winner is.
+        logged = diagnostics.without_pictures()
+        print(f"\n{DIAGNOSTICS_MARK}{logged.model_dump_json(ensure_ascii=True)}")
+        if logged != diagnostics:
+            stored = ClusterFile.at(str(diagnostics_records().location(ranking.run_id)))
+            print(f"{PICTURES_MARK}{stored.model_dump_json(ensure_ascii=True)}")
     if ranking.verification:
-        print(f"\n{WINNER_MARK}{SavedWinner.at(ranking.verification.saved).model_dump_json(ensure_ascii=True)}")
+        print(f"\n{WINNER_MARK}{ClusterFile.at(ranking.verification.saved).model_dump_json(ensure_ascii=True)}")
     print(f"{ranking}\n{RESULT_MARK}{ranking.model_dump_json(ensure_ascii=True)}")
     return 0 if ranking.ranking else 1
 

@@ -28,7 +28,7 @@ from kiteray.store.home import scratch_folder
 from kiteray.text import byte_size
 from kiteray.versions import __version__
 
-REVISION = 3  # raise it when a bundle or the marks in a job's log change
+REVISION = 4  # raise it when a bundle or the marks in a job's log change
 VERSION = f"{__version__} (jobs of revision {REVISION})"
 MOST_HOLDOUT_BYTES = 2 * 10**9  # Ray keeps a job's upload in its head's memory
 PIECE_BYTES = 80 << 20  # Ray refuses an upload of 100 MiB

@@ -1,14 +1,17 @@
 """Asking a cluster about submitted runs, and storing their results."""
 
 import json
+import logging
 import re
+from pathlib import PurePosixPath
 
 from kiteray.errors import ClusterError, InputError
 from kiteray.jobs.client import JobClient
-from kiteray.jobs.winner_transfer import SavedWinner, fetch_winner
+from kiteray.jobs.file_transfer import ClusterFile, fetch_file
 from kiteray.report.snippets import move_winner
 from kiteray.results.diagnostics import diagnostics_records
 from kiteray.results.ranking import RankingData
+from kiteray.store.home import data_folder
 from kiteray.store.job_records import JobRecord, JobRecords, all_run_ids
 from kiteray.store.runs import Records, match_run
 
@@ -16,6 +19,7 @@ from kiteray.store.runs import Records, match_run
 RESULT_MARK = "kiteray result: "
 DIAGNOSTICS_MARK = "kiteray diagnostics: "
 ERROR_MARK = "kiteray error: "
+PICTURES_MARK = "kiteray pictures: "
 WINNER_MARK = "kiteray winner: "
 NOT_INSTALLED = "the cluster has no kiteray, or another version than this one; install the same version on its nodes"
 
@@ -24,7 +28,8 @@ def run_logs(run: str) -> str:
     """Fetch a submitted run's log, without the lines that carry its result."""
     client, job = _job_of(run)
     lines = client.logs(job.run_id).splitlines(True)
-    return "".join(line for line in lines if not line.startswith((RESULT_MARK, DIAGNOSTICS_MARK, WINNER_MARK)))
+    marks = (RESULT_MARK, DIAGNOSTICS_MARK, PICTURES_MARK, WINNER_MARK)
+    return "".join(line for line in lines if not line.startswith(marks))
 
 
 def cancel_run(run: str) -> JobRecord:
@@ -37,10 +42,30 @@ def cancel_run(run: str) -> JobRecord:
     return job
 
 
-def _store_selection(run: RankingData, winner: SavedWinner, client: JobClient) -> None:
+def _store_selection(run: RankingData, winner: ClusterFile, client: JobClient) -> None:
     assert run.verification
-    move_winner(run, run.verification, str(fetch_winner(winner, run.run_id, client)))
+    winners = data_folder() / "winners"
+    own = winners / PurePosixPath(winner.file).name
+    try:
+        fetch_file(winner, own, run.run_id, client)
+    except ClusterError as error:
+        raise ClusterError(
+            f"the run has ended, but its winner could not be fetched ({error}). Ask again with `kiteray runs show`, or "
+            f"copy {winner.file} from the cluster's head into {winners}"
+        ) from error
+    move_winner(run, run.verification, str(own))
     Records().save(run.model_dump(mode="json"))
+
+
+def _store_diagnostics(run_id: str, logged: str, with_pictures: str | None, client: JobClient) -> None:
+    """Store the diagnostics with their pictures, or else as the log has them, since the result needs no pictures."""
+    records = diagnostics_records()
+    if with_pictures:
+        try:
+            return fetch_file(ClusterFile.model_validate_json(with_pictures), records.location(run_id), run_id, client)
+        except ClusterError as error:
+            logging.getLogger("kiteray").warning("The report's pictures could not be fetched (%s).", error)
+    records.save(json.loads(logged), indent=None)
 
 
 def _job_of(run: str) -> tuple[JobClient, JobRecord]:
@@ -59,14 +84,14 @@ def refreshed(job: JobRecord) -> JobRecord:
     job.status, message = client.status(job.run_id)
     if job.status in ("done", "failed"):
         lines = client.logs(job.run_id).splitlines()
-        result, diagnostics, error, winner = (
+        result, diagnostics, pictures, error, winner = (
             next((line.removeprefix(mark) for line in lines if line.startswith(mark)), None)
-            for mark in (RESULT_MARK, DIAGNOSTICS_MARK, ERROR_MARK, WINNER_MARK)
+            for mark in (RESULT_MARK, DIAGNOSTICS_MARK, PICTURES_MARK, ERROR_MARK, WINNER_MARK)
         )
         if diagnostics:
-            diagnostics_records().save(json.loads(diagnostics), indent=None)
+            _store_diagnostics(job.run_id, diagnostics, pictures, client)
         if result and winner:
-            _store_selection(RankingData.model_validate_json(result), SavedWinner.model_validate_json(winner), client)
+            _store_selection(RankingData.model_validate_json(result), ClusterFile.model_validate_json(winner), client)
         elif result:
             Records().save(json.loads(result))
         elif job.status == "done":

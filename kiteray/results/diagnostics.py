@@ -87,6 +87,9 @@ class RunDiagnostics(BaseModel):
                 raise ValueError("its classes or points do not match")
         return self
 
+    def without_pictures(self) -> Self:
+        return self.model_copy(update={"thumbnails": {}, "labels": [], "shown": []})
+
     def save(self) -> None:
         diagnostics_records().save(self.model_dump(mode="json"), indent=None)
 

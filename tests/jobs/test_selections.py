@@ -16,8 +16,9 @@ import kiteray
 from downloads import files, rows, write
 from kiteray.api.runs import look_up, stored_runs
 from kiteray.jobs.bundle import pack, unpack
-from kiteray.jobs.winner_transfer import SavedWinner, fetch_winner
+from kiteray.jobs.file_transfer import ClusterFile, fetch_file
 from kiteray.store.job_records import JobRecord, JobRecords
+from kiteray.store.location import Location
 from kiteray.store.runs import Records
 from kiteray_cli.main import app
 from prepared import request_for
@@ -116,11 +117,24 @@ class EmptyLogs:
 
 def test_a_winner_in_a_shared_store_is_not_fetched_and_a_damaged_one_is_not_kept(home, tmp_path):
     shared = write(home, {"winners/run-1.safetensors": b"weights"}) / "winners/run-1.safetensors"
-    assert fetch_winner(SavedWinner.at(str(shared)), "run", None).path == str(shared)
-    remote = SavedWinner.at(str(shared.rename(tmp_path / shared.name)))
+    own = Location.of(str(shared))
+    fetch_file(ClusterFile.at(str(shared)), own, "run", None)
+    remote = ClusterFile.at(str(shared.rename(tmp_path / shared.name)))
     with pytest.raises(kiteray.ClusterError, match="arrived damaged"):
-        fetch_winner(remote, "run", EmptyLogs())
+        fetch_file(remote, own, "run", EmptyLogs())
     assert not list(shared.parent.iterdir())
+
+
+def test_a_result_arrives_though_its_pictures_do_not(monkeypatch, caplog):
+    run = json.loads(next(Path(__file__).parents[1].glob("store/format1/runs/*.json")).read_text())
+    diagnostics = {"format": 1, "run_id": run["run_id"], "names": [], "leaders": {}, "thumbnails": {}}
+    printed = {"result": run, "diagnostics": diagnostics, "pictures": {"file": "gone", "size": 9, "sha256": ""}}
+    client = EmptyLogs()
+    client.logs = lambda _: "\n".join(f"kiteray {mark}: {json.dumps(each)}" for mark, each in printed.items())
+    monkeypatch.setattr("kiteray.jobs.tracking.JobClient", lambda _: client)
+    JobRecords().put(JobRecord(run_id=run["run_id"], created=run["created"], target="data", dashboard=UNUSED))
+    assert run["ranking"][0]["model"] in kiteray.load_run(run["run_id"]).to_html()
+    assert "pictures could not be fetched" in caplog.text
 
 
 class LocalJobs:
@@ -143,6 +157,7 @@ class LocalJobs:
 def test_a_winner_is_of_no_use_to_whoever_reads_the_clusters_logs(tmp_path):
     (file := tmp_path / "run-2.safetensors").write_bytes(weights := b"secret weights " * 99)
     jobs = LocalJobs()
-    assert fetch_winner(SavedWinner.at(str(file)), "run", jobs).read() == weights
+    fetch_file(ClusterFile.at(str(file)), own := Location.of(str(tmp_path / "own")), "run", jobs)
+    assert own.read() == weights
     sent = base64.b64decode(jobs.public[-1].rpartition(" ")[2])
     assert len(sent) > len(weights) and b"secret" not in sent and "secret" not in "".join(jobs.public)

@@ -1,8 +1,10 @@
 """One cluster of several nodes that cannot see the driver's files. The last tests damage it."""
 
 import asyncio
+import html
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -225,13 +227,18 @@ def test_a_submitted_ranking_of_masks_is_that_of_one_process(cluster, private):
     wait_until(lambda: isinstance(found := look_up(run_id), kiteray.Ranking) or not found.is_open)
     submitted = look_up(run_id)
     assert "drawn over it" in submitted.to_html()
+    jobs, headers = f"{cluster.dashboard}/api/jobs/", ray_token()
+    ids = [job["submission_id"] or "" for job in requests.get(jobs, headers=headers).json()]
+    logs = [requests.get(f"{jobs}{each}/logs", headers=headers).text for each in ids if each.startswith(run_id)]
+    pictures = re.findall(r"data:image/jpeg;base64,([^\"]+)", html.unescape(submitted.to_html()))
+    assert pictures and logs and not any(picture in log for picture in pictures for log in logs)
     here = kiteray.rank(data, MODEL, address="in-process", **settings)
     assert values_of(submitted) == pytest.approx(values_of(here), abs=1e-4)
 
 
 def test_a_submitted_selection_brings_its_winner_back_in_pieces(cluster, private, models, monkeypatch):
     weights, saved = private / "own.safetensors", private / "best.safetensors"
-    monkeypatch.setattr("kiteray.jobs.winner_transfer.PIECE_BYTES", weights.stat().st_size // 3)
+    monkeypatch.setattr("kiteray.jobs.file_transfer.PIECE_BYTES", weights.stat().st_size // 3)
     arguments = ["submit", "--address", cluster.dashboard, "-t", "data", "-m", models[1], "--resolution", "32"]
     arguments += ["--select", "--epochs", "1", "--recipe", "gentle", "--wait", "--json", "--save", str(saved)]
     trained = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)["verification"]
