@@ -26,7 +26,7 @@ SETTINGS = {
     "env.num_workers": 0,
     "env.num_workers_inference": 0,
     "optim.lr": 4e-4,
-    "optim.max_epochs": 3,
+    "optim.max_epochs": 8,  # about what six minutes allow on 1,000 images, so that its schedule ends
 }
 
 
@@ -40,7 +40,7 @@ def main(train: str, test: str, seconds: float) -> dict:
         predictor.fit(read(train), hyperparameters=SETTINGS, time_limit=int(STARTED + seconds - time.monotonic()))
         taken, unseen = time.monotonic() - STARTED, read(test)
         right = predictor.predict(unseen[["image"]]) == unseen["label"]
-    return {"accuracy": 100 * float(right.mean()), "seconds": taken, "choice": "3 epochs at most"}
+    return {"accuracy": 100 * float(right.mean()), "seconds": taken, "choice": "8 epochs at most"}
 
 
 if __name__ == "__main__":
