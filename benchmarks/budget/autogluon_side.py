@@ -40,7 +40,8 @@ def main(train: str, test: str, seconds: float) -> dict:
         predictor.fit(read(train), hyperparameters=SETTINGS, time_limit=int(STARTED + seconds - time.monotonic()))
         taken, unseen = time.monotonic() - STARTED, read(test)
         right = predictor.predict(unseen[["image"]]) == unseen["label"]
-    return {"accuracy": 100 * float(right.mean()), "seconds": taken, "choice": "8 epochs at most"}
+    choice = f"{SETTINGS['optim.max_epochs']} epochs at most"
+    return {"accuracy": 100 * float(right.mean()), "seconds": taken, "choice": choice}
 
 
 if __name__ == "__main__":

@@ -149,6 +149,8 @@ class Task(ABC):
     """In the input's pixels, that of the smallest objects that its head finds well."""
     answers_per_image = 1
     """Roughly how many independent answers one validation image holds."""
+    risk_counts_loss = True
+    """Whether a search compares models by their loss as well as by the metric."""
     judging_seconds = 0.0
     """Roughly what a model's metric and intervals take for each test image, where that is worth planning for."""
 
@@ -354,7 +356,8 @@ class Task(ABC):
     def risk(self, outputs: np.ndarray, labels: np.ndarray) -> Risk:
         """Give the measure by which a search compares finite outputs for the validation images."""
         answers, error = self.answers_per_image * len(labels), self.error_of(self.measure(outputs, labels))
-        return Risk.of(error, -self.log_likelihood(outputs, labels), 4 * answers, answers)
+        loss = -self.log_likelihood(outputs, labels) if self.risk_counts_loss else error
+        return Risk.of(error, loss, 4 * answers, answers)
 
     def error_of(self, value: float) -> float:
         """Turn the metric into an error, which is 0 for a perfect model and about 1 for a useless one."""

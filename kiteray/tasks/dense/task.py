@@ -11,7 +11,7 @@ from kiteray.errors import InputError
 from kiteray.keys import seed_of
 from kiteray.scores.labels import REGION_COLUMNS, UNUSED
 from kiteray.tables import Table
-from kiteray.tasks.base import Encoding, Gains, Label, Risk, Task
+from kiteray.tasks.base import Encoding, Gains, Label, Task
 from kiteray.tasks.dense_labels import DenseLabel, Size, label_from_json
 from kiteray.tasks.tiles import Tile, choose_tile
 
@@ -28,6 +28,7 @@ class DenseTask(Task):
 
     label_noun = "class"
     reads_maps = True
+    risk_counts_loss = False  # it rises on held-out pictures while their predictions get better
     usual_output = "labelled"
     score_caveat = "For masks and boxes, the scores did no better than a fixed order of the models in tests."
     # A new head needs many steps, and each picture holds many answers.
@@ -52,11 +53,6 @@ class DenseTask(Task):
 
     def first_head_images(self, outputs: int) -> int:
         return HEAD_IMAGES
-
-    def risk(self, outputs: np.ndarray, labels: np.ndarray) -> Risk:
-        """Go by the metric alone, since the loss rises on held-out pictures while their predictions get better."""
-        answers, error = self.answers_per_image * len(labels), self.error_of(self.measure(outputs, labels))
-        return Risk.of(error, error, 4 * answers, answers)
 
     def choose_tile(self, labels: np.ndarray, side: float, picture: Size, aspect: float) -> Tile:
         return choose_tile(picture, aspect, side, 2 * self.least_side, self.uncut_extent(labels))
