@@ -100,7 +100,9 @@ def test_a_cluster_with_no_workers_is_asked_for_one_and_the_plan_follows_the_nod
         for actors in (1, 2):
             await asyncio.to_thread(wait_until, lambda: pending_demand(head.address))
             added.append(await asyncio.to_thread(head.add, num_cpus=2, num_gpus=2 - actors, memory=3 << 30))
-            await asyncio.to_thread(wait_until, lambda actors=actors: executor.layout.actors == actors)
+            # The plan names a node before its GPU is tried, so the next one joins only once an actor runs there.
+            await asyncio.to_thread(wait_until, lambda actors=actors: len(executor._pool.actors) == actors)
+        assert executor.layout.actors == 2
         assert all(call.cancel() for call in calls)
 
     try:
