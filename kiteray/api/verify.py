@@ -96,7 +96,7 @@ def verify(
         epochs: The most epochs that a trial may take. By default only the budget limits them.
         recipes: Any of `gentle`, `layer-wise`, `live` and `whole`. By default the search chooses among all that suit.
         learning_rates: The rates for each recipe. By default the rate follows from the weights' scale.
-        augmentation: `none`, `light` or `strong`. The default is `light`, which moves and scales pictures.
+        augmentation: `none`, `light` or `strong`. The default is `light`, which moves pictures a little.
         mirror: Whether training images may be flipped left to right. The default is False.
         max_images: The most images to train on. By default only the budget limits them.
         refit: Whether the winner, once tested, goes on to train on the test images too. The default is False.

@@ -14,7 +14,7 @@ from kiteray.training.schedules import Schedule
 
 LEAST_AREA = {"light": 0.7, "strong": 0.35}  # of a random crop
 CROPPED_SHARE = 0.6  # of the pictures whose labels have places, at the full rate
-MOST_MARGIN = 0.1  # of a side
+MOST_SHIFT = 1 / 16  # of a side
 GROUPS = 8  # of a batch, whose images share a change of colours
 
 
@@ -27,19 +27,13 @@ class StepAugmenter:
     rate: float = 1
 
     def altered(self, pixels: Tensor) -> Tensor:
-        schedule, generator, windows = (
-            self.schedule,
-            self.generator("augment"),
-            np.tile([0.0, 0, 1, 1], (len(pixels), 1)),
-        )
-        if schedule.augmentation == "light":  # a crop would move the picture too, but can cut off what labels it
-            windows += generator.uniform(0, MOST_MARGIN, windows.shape) * [-1, -1, 1, 1]
-        elif schedule.augmentation == "strong":
-            windows = random_crops(generator, len(pixels), LEAST_AREA["strong"])
-        elif not schedule.mirror:
-            return pixels
-        images = resample(pixels, windows, generator.random(len(pixels)) < 0.5 * schedule.mirror)
-        return in_groups(images, v2.TrivialAugmentWide(), generator) if schedule.augmentation == "strong" else images
+        schedule, generator, count = self.schedule, self.generator("augment"), len(pixels)
+        mirrored = generator.random(count) < 0.5 * schedule.mirror
+        if schedule.augmentation == "strong":
+            images = resample(pixels, random_crops(generator, count, LEAST_AREA["strong"]), mirrored)
+            return in_groups(images, v2.TrivialAugmentWide(), generator)
+        most = round(MOST_SHIFT * pixels.shape[1]) if schedule.augmentation == "light" else 0
+        return shift(pixels, generator.integers(-most, most + 1, (count, 2)), mirrored)
 
     def cropped(self, pixels: Tensor, frames: np.ndarray, size: int) -> tuple[Tensor, list[Window]]:
         schedule, generator, count = self.schedule, self.generator("augment"), len(pixels)
@@ -65,6 +59,18 @@ def random_crops(generator: np.random.Generator, count: int, least_area: float) 
     sides = np.sqrt(areas * ratios ** [1, -1]).clip(max=1)
     corners = generator.random((count, 2)) * (1 - sides)
     return np.hstack([corners, corners + sides])
+
+
+def shift(images: Tensor, offsets: np.ndarray, mirrored: np.ndarray) -> Tensor:
+    """Move each image by whole pixels, with what leaves on one side coming back on the other.
+
+    A crop could cut off what labels a picture. Scaling would blur it and change its objects' sizes, unlike in use.
+    """
+    side = images.shape[1]
+    places = (np.arange(side) + offsets[..., None]) % side
+    places[mirrored, 1] = places[mirrored, 1, ::-1]
+    rows, columns = torch.from_numpy(places).to(images.device, non_blocking=True).unbind(dim=1)
+    return images[torch.arange(len(images), device=images.device)[:, None, None], rows[:, :, None], columns[:, None]]
 
 
 def resample(images: Tensor, windows: np.ndarray, mirrored: np.ndarray, size: int | None = None) -> Tensor:

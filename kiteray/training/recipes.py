@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from kiteray.models.info import ModelInfo
 from kiteray.settings import RecipeName
 
-REVISION = 7  # raise it when training changes, so that cached trials are not used
+REVISION = 8  # raise it when training changes, so that cached trials are not used
 TRAINED_SHARES = (1, 0.5, 0.25)
 
 
@@ -48,6 +48,8 @@ WITHOUT_BATCH_NORM = (
     Recipe("gentle", 2.2e-3, first_layer_share=0.1),
     Recipe("layer-wise", 5.5e-3, first_layer_share=0.1, new_head=True),
 )
+# With one label for a picture, ConvNeXt gained from a higher rate far from its pretraining.
+CONVOLUTIONS_WITHOUT_BATCH_NORM = (WITHOUT_BATCH_NORM[0], replace(WITHOUT_BATCH_NORM[1], learning_rate=8.5e-3))
 # This rate is not scaled, since the recipes that are published for such models agree.
 WHOLE = Recipe("whole", 3e-4, first_layer_share=0.1, new_head=True)
 
@@ -58,7 +60,7 @@ def recipes_for(
     """List a network's recipes, or those of them in `names`. Each has its own rate, or comes at every given one."""
     scaled = [
         replace(recipe, learning_rate=float(f"{recipe.learning_rate * info.weight_scale:.1e}"), trained_share=share)
-        for recipe in (WITH_BATCH_NORM if info.has_batch_norm else WITHOUT_BATCH_NORM)
+        for recipe in _unscaled(info)
         for share in ((1,) if recipe.live_statistics else TRAINED_SHARES)  # new statistics change every layer's input
     ]
     return [
@@ -67,3 +69,9 @@ def recipes_for(
         if not names or recipe.name in names
         for rate in dict.fromkeys(learning_rates) or [recipe.learning_rate]
     ]
+
+
+def _unscaled(info: ModelInfo) -> tuple[Recipe, ...]:
+    if info.has_batch_norm:
+        return WITH_BATCH_NORM
+    return WITHOUT_BATCH_NORM if info.has_attention or info.maps else CONVOLUTIONS_WITHOUT_BATCH_NORM

@@ -25,7 +25,12 @@ CANDIDATES = [
     Candidate(model, size, recipe)
     for model in MODELS
     for size in (128, 224, 64, 96, 160)
-    for recipe in (None, *recipes_for(SimpleNamespace(has_batch_norm=model == "weak", weight_scale=0.07)))
+    for recipe in (
+        None,
+        *recipes_for(
+            SimpleNamespace(has_batch_norm=model == "weak", has_attention=model == "rival", maps=[], weight_scale=0.07)
+        ),
+    )
 ]
 
 

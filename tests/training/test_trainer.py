@@ -165,15 +165,16 @@ def test_images_are_mirrored_only_if_that_is_allowed_and_the_callers_generator_i
         return StepAugmenter(Schedule(LIVE, 0, strength, mirror), 0).altered(torch.tensor(ramp)).numpy().astype(int)
 
     def flipped(images):
-        return np.mean(images[:, 16, 0, 0] > images[:, 16, -1, 0])
+        return np.mean(images[:, 16, 8, 0] > images[:, 16, -8, 0])
 
     assert flipped(augmented("light")) == 0 < 0.2 < flipped(augmented("light", mirror=True)) < 0.8
     changes = [np.abs(augmented(strength) - ramp).mean() for strength in ("none", "light", "strong")]
     assert 0 == changes[0] < changes[1] < changes[2] / 2 and torch.equal(before, torch.get_rng_state())
 
 
-def test_the_default_augmentation_cuts_off_no_corner():
-    pixels = np.zeros((BATCH, 64, 64, 3), np.uint8)
-    pixels[:, 1:4, 1:4, 0] = pixels[:, -4:-1, -4:-1, 1] = 255
-    images = StepAugmenter(Schedule(LIVE, 0, "light", False), 0).altered(torch.tensor(pixels)).numpy()
-    assert (images[..., :2].max(axis=(1, 2)) > 200).all() and len(np.unique(images, axis=0)) > BATCH / 2
+@pytest.mark.parametrize("mirror", [False, True])
+def test_the_default_augmentation_moves_pictures_and_neither_cuts_nor_blurs_nor_scales_them(mirror):
+    pixels = np.repeat(np.random.default_rng(0).integers(0, 256, (1, 64, 64, 3), np.uint8), BATCH, axis=0)
+    images = StepAugmenter(Schedule(LIVE, 0, "light", mirror), 0).altered(torch.tensor(pixels)).numpy()
+    before, after = (np.sort(each.reshape(BATCH, -1, 3), axis=1) for each in (pixels, images))
+    assert (before == after).all() and len(np.unique(images, axis=0)) > BATCH / 2
