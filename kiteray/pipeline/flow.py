@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from kiteray.errors import abbreviate
 from kiteray.execution.engine import Engine
 from kiteray.execution.session import run_in_session
@@ -47,7 +49,10 @@ def run_on_target(
     with worker_reader(settings, observer) as reader:
         if settings.training:  # a ranking may be answered from the cache, with no worker
             reader.start_workers()
-        run = execute(replace(draw_request(inputs, observer, reader), save=save), observer)
+        # Starting Ray forks, which ends OpenBLAS's threads, and a call that is waiting for them then never returns.
+        with threadpool_limits(1 if settings.training else None, "blas"):
+            request = draw_request(inputs, observer, reader)
+        run = execute(replace(request, save=save), observer)
     if run and run.verification:
         code = {each.name: each.name if each.module is None else each.module for each in inputs.sources if each.is_code}
         run._in_process = InProcess(code.get(run.best), target if run.target.in_memory else None)

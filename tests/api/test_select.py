@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from sklearn import metrics
+from threadpoolctl import threadpool_info
 from torch import nn
 from typer.testing import CliRunner
 
@@ -291,6 +292,20 @@ def test_larger_models_join_the_default_ones_when_there_is_time(
     monkeypatch.setitem(ZOOS, "default", (tiny_cnn,))
     monkeypatch.setattr("kiteray.pipeline.flow.LARGER_DEFAULTS", (tiny_vit,))
     assert len(kiteray.select(data, zoo=zoo, budget=budget, method="linear", device="cpu", **SMALL).ranking) == models
+
+
+def test_images_are_read_without_blas_threads_which_the_start_of_ray_would_hang(data, tiny_cnn, monkeypatch):
+    def threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    def draw(*_):
+        raise LookupError(threads())
+
+    before = threads()
+    monkeypatch.setattr("kiteray.pipeline.flow.draw_request", draw)
+    with pytest.raises(LookupError, match=re.escape("{1}")):
+        kiteray.select(data, tiny_cnn, **SMALL)
+    assert threads() == before
 
 
 def test_a_short_budget_scores_some_of_many_classes_and_trains_on_all(tiny_cnn, tmp_path):
