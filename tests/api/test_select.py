@@ -50,8 +50,8 @@ def test_the_terminal_gives_the_answer_first_and_commands_that_run(data, tiny_cn
     file = tmp_path / "it's best.safetensors"
     options = ["-m", tiny_cnn, "--resolution", 32, "--epochs", 1, "--save", file, "--address", "in-process"]
     result = CliRunner().invoke(app, list(map(str, ["select", data, *options])), catch_exceptions=False)
-    lines = result.stdout.splitlines()
-    assert result.stdout.split()[:2] == ["Take", f"{tiny_cnn},"] and len(lines) < 25 and "probe" not in result.stdout
+    lines, words = result.stdout.splitlines(), result.stdout.split()  # the lines depend on how long the paths are
+    assert words[:2] == ["Take", f"{tiny_cnn},"] and len(words) < 220 and "probe" not in result.stdout
     assert "Search for the best way to train the model" in result.stderr
     predict, export, show = (shlex.split(line)[1:] for line in lines if line.startswith("  kiteray "))
     CliRunner().invoke(app, [str(data) if word == "FOLDER" else word for word in predict], catch_exceptions=False)
