@@ -27,6 +27,8 @@ class StepAugmenter:
     rate: float = 1
 
     def altered(self, pixels: Tensor) -> Tensor:
+        if self.schedule.augmentation == "none" and not self.schedule.mirror:
+            return pixels
         schedule, generator, count = self.schedule, self.generator("augment"), len(pixels)
         mirrored = generator.random(count) < 0.5 * schedule.mirror
         if schedule.augmentation == "strong":
