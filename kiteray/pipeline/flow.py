@@ -1,5 +1,6 @@
 """The one flow from a request to its stored run: the ranking and then any search, under one deadline."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,8 +29,9 @@ from kiteray.search.shortlist import choose_shortlist, shortlisted
 from kiteray.settings import CATALOGUE, RankSettings, VerifySettings
 from kiteray.store.outputs import check_output
 from kiteray.store.runs import Records
+from kiteray.tasks import TASKS
 
-CORE_SECONDS_FOR_LARGER_MODELS = 2 * 3600
+CORE_SECONDS_FOR_LARGER_MODELS, CORE_SECONDS_FOR_A_FROZEN_ONE = 2 * 3600, 600
 
 
 def run_on_target(
@@ -86,13 +88,17 @@ async def _run(engine: Engine, request: Request, loop: StageLoop) -> Ranking:
 
 
 def _with_larger_models(engine: Engine, request: Request, settings: VerifySettings, observer: Observer) -> Request:
-    """Add to the default models the larger ones, if there is a GPU or time to train them."""
-    if not request.has_default_models:
-        return request
+    """Add to the default models the larger ones if there is a GPU or time to train them, or one for its head alone."""
     layout = engine.executor.layout
-    if not layout.gpus and settings.budget * layout.actors * layout.cores < CORE_SECONDS_FOR_LARGER_MODELS:
+    core_seconds = math.inf if layout.gpus else settings.budget * layout.actors * layout.cores
+    names: Sequence[str] = ()
+    if core_seconds >= CORE_SECONDS_FOR_LARGER_MODELS:
+        names = LARGER_DEFAULTS
+    elif core_seconds >= CORE_SECONDS_FOR_A_FROZEN_ONE and not request.settings.limits_cost:
+        names = LARGER_DEFAULTS[:1] if TASKS[request.summary.task].has_linear_head else ()
+    if not (request.has_default_models and names):
         return request
-    larger = choose_models(LARGER_DEFAULTS)
+    larger = choose_models(names)
     observer.plan("Models", f"also {abbreviate(each.name for each in larger)}, since there is the time or a GPU")
     return replace(request, sources=[*request.sources, *larger])
 

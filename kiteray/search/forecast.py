@@ -26,6 +26,7 @@ NEW_HEAD_IMAGES, UNSETTLED_IMAGES = 350, 1500
 FINISHING_GAIN = 0.15
 # A network tells photographs apart, and gives images that are far from them nearly the same features.
 USUAL_SPREAD, SPREAD_A_UNIT, MOST_DISTANCE, SPREAD_NOISE = 0.62, 0.2, 1.5, 0.7
+SIZE_WITH_ENOUGH_PATCHES, SMALL_TRANSFORMER_PARAMETERS = 200, 22e6
 EDGE_SIDES, USUAL_SIZE = 1.5, 224  # an object's error is doubled at so many of its head's least sides
 
 Terms = Iterator[tuple[Hashable, float]]
@@ -50,6 +51,8 @@ class Prior(NamedTuple):
     has_attention: bool = False
     shows_distance: bool = False
     """Whether its features are centred, as those after a layer norm are, so that their spread tells the distance."""
+    scored_size: int = FIRST_SIZE
+    parameters: float = SMALL_TRANSFORMER_PARAMETERS
 
 
 def priors_of(shortlist: Mapping[Shortlisted, ModelInfo], task: Task) -> dict[str, Prior]:
@@ -58,7 +61,14 @@ def priors_of(shortlist: Mapping[Shortlisted, ModelInfo], task: Task) -> dict[st
         return 1 if is_large else task.gains.small_pretraining
 
     return {
-        each.name: Prior(each.handicap, gain(info), info.has_attention, not (info.has_batch_norm or each.row.layer))
+        each.name: Prior(
+            each.handicap,
+            gain(info),
+            info.has_attention,
+            not (info.has_batch_norm or each.row.layer),
+            each.row.resolution,
+            each.row.parameters,
+        )
         for each, info in shortlist.items()
     }
 
@@ -80,10 +90,12 @@ class Forecast:
         self._sums: dict[Work, dict[Hashable, float]] = {}
         seen = list(history.sound())
         self.noise = float(np.median([each.risk.noise for each in seen])) if seen else 0.1
-        readings = [(self._sum(Work(each.candidate, each.images)), each.risk.value, each.risk.noise) for each in seen]
         # A network's own offset can only lower a spread, so the widest counts.
-        if spreads := [each.spread for each in seen if each.spread and priors[each.candidate.model].shows_distance]:
-            distance = min((USUAL_SPREAD - max(spreads)) / SPREAD_A_UNIT, MOST_DISTANCE)
+        spreads = [each.spread for each in seen if each.spread and self.shows_distance(each.candidate)]
+        distance = min((USUAL_SPREAD - max(spreads, default=USUAL_SPREAD)) / SPREAD_A_UNIT, MOST_DISTANCE)
+        self._nearness = float(np.clip(-distance, 0, 1))
+        readings = [(self._sum(Work(each.candidate, each.images)), each.risk.value, each.risk.noise) for each in seen]
+        if spreads:
             readings.append(({EXPECTED: 0, DISTANCE: 1}, distance, SPREAD_NOISE))
         sums = [terms for terms, _, _ in readings]
         self._columns = _columns(sums)
@@ -98,6 +110,9 @@ class Forecast:
 
     def deviation(self, work: Work) -> float:
         return float(self._covariance([work])[0, 0]) ** 0.5
+
+    def shows_distance(self, candidate: Candidate) -> bool:
+        return self._priors[candidate.model].shows_distance and self._task.has_linear_head
 
     def after_seeing(self, seen: Work | None, works: Sequence[Work]) -> tuple[np.ndarray, np.ndarray]:
         """Give the works' means, and how far each moves if a validation of `seen` is one deviation off its own."""
@@ -125,6 +140,10 @@ class Forecast:
         yield from ((EXPECTED, -1.4), ("level", 1.2), (DISTANCE, 0.4), (work, 0.05 if candidate.recipe else 0.02))
         prior = self._priors[candidate.model]
         kept = 1 - 0.5 * min(progress, 1) * (prior.gain == 1)  # only large pretraining makes up for a poor head
+        if self._nearness:
+            patches = _patches_gained(candidate, prior)
+            kept = min(kept, 1 - 0.5 * patches)  # a score with few patches tells little of a model that has enough
+            yield EXPECTED, self._nearness * _risk_on_photographs(prior, patches, min(progress, 1))
         yield EXPECTED, kept * prior.handicap
         yield candidate.model, kept * 0.2
         yield from (
@@ -136,7 +155,7 @@ class Forecast:
             yield from self._training_terms(work, progress)
         elif self._task.has_linear_head:
             more = math.log(images / min(USUAL_HEAD_IMAGES, self._training_images))
-            yield from ((EXPECTED, -0.3 * math.log1p(more) if more > 0 else -0.3 * more), ("more images", 0.08 * more))
+            yield from ((EXPECTED, -0.4 * (math.log1p(more) if more > 0 else more)), ("more images", 0.08 * more))
 
     def _training_terms(self, work: Work, progress: float) -> Terms:
         candidate, recipe = work.candidate, work.candidate.recipe
@@ -180,6 +199,20 @@ def _size_terms(candidate: Candidate) -> Terms:
     yield ("size", candidate.model), 0.08 * smallness
     yield "fine detail", 0.3 * min(smallness, 0)
     yield ("head", candidate.head), 0.04
+
+
+def _patches_gained(candidate: Candidate, prior: Prior) -> float:
+    """Give how much of a transformer's want of patches at the first size is met at this one, and was not in scoring."""
+    if not (prior.has_attention and prior.gain == 1):
+        return 0
+    own, scored = np.interp([candidate.size, prior.scored_size], [FIRST_SIZE, SIZE_WITH_ENOUGH_PATCHES], [0, 1])
+    return max(0, float(own - scored))
+
+
+def _risk_on_photographs(prior: Prior, patches: float, progress: float) -> float:
+    """Give what a risk differs by on photographs, where training adds less and a large frozen transformer is strong."""
+    largeness = math.log(max(1, prior.parameters / SMALL_TRANSFORMER_PARAMETERS))
+    return 0.35 * progress * prior.gain - patches * (0.25 * (1 - progress) + 0.18 * largeness)
 
 
 def _object_terms(candidate: Candidate, side: float) -> Terms:

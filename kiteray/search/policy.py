@@ -24,6 +24,7 @@ MOST_PIECE_SECONDS = 600  # the most that a killed run loses of a trial
 LEAST_PIECE_OVERHEADS = 4
 LEAST_STEPS = 8  # that are worth starting a trial for, unless the user's limit is lower
 FIRST_ANSWER_SHARE = 0.25  # of the time left
+COSTLY_RATIO = 2
 # Shares of the search's time: by which work other than the leader's must end, and after which no candidate is new.
 EXPLORING_SHARE, STARTING_SHARE = 0.27, 0.4
 FIRST_PIECE_STEPS = 64
@@ -149,7 +150,10 @@ class Policy:
         heads = [each for each in self.candidates if not each.recipe and self.history.can_go_on(each)]
         heads = [each for each in heads if each not in running and each.size <= costs.models[each.model].size]
         soon = [each for each in heads if costs.head(each, images) <= FIRST_ANSWER_SHARE * self.seconds]
-        if soon:
+        # A costly model waits until a cheaper one has shown how far the target is from photographs.
+        passes = {each: costs.models[each.model].forward_seconds for each in soon}
+        least = min((own for each, own in passes.items() if self.forecast.shows_distance(each)), default=math.inf)
+        if soon := [each for each in soon if passes[each] <= COSTLY_RATIO * least]:
             return min((Work(each, images) for each in soon), key=self.forecast.mean)
         return None if running or not heads else Work(min(heads, key=lambda each: costs.head(each, images)), images)
 
