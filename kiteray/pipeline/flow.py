@@ -31,7 +31,7 @@ from kiteray.store.outputs import check_output
 from kiteray.store.runs import Records
 from kiteray.tasks import TASKS
 
-CORE_SECONDS_FOR_LARGER_MODELS, CORE_SECONDS_FOR_A_FROZEN_ONE = 2 * 3600, 600
+CORE_SECONDS_FOR_LARGER_MODELS, CORE_SECONDS_FOR_ONE = 2 * 3600, 600
 
 
 def run_on_target(
@@ -88,13 +88,13 @@ async def _run(engine: Engine, request: Request, loop: StageLoop) -> Ranking:
 
 
 def _with_larger_models(engine: Engine, request: Request, settings: VerifySettings, observer: Observer) -> Request:
-    """Add to the default models the larger ones if there is a GPU or time to train them, or one for its head alone."""
+    """Add to the default models the larger ones if there is a GPU or time to train them, or else one of them."""
     layout = engine.executor.layout
     core_seconds = math.inf if layout.gpus else settings.budget * layout.actors * layout.cores
     names: Sequence[str] = ()
     if core_seconds >= CORE_SECONDS_FOR_LARGER_MODELS:
         names = LARGER_DEFAULTS
-    elif core_seconds >= CORE_SECONDS_FOR_A_FROZEN_ONE and not request.settings.limits_cost:
+    elif core_seconds >= CORE_SECONDS_FOR_ONE and not request.settings.limits_cost:
         names = LARGER_DEFAULTS[:1] if TASKS[request.summary.task].has_linear_head else ()
     if not (request.has_default_models and names):
         return request

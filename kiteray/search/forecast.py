@@ -26,7 +26,7 @@ NEW_HEAD_IMAGES, UNSETTLED_IMAGES = 350, 1500
 FINISHING_GAIN = 0.15
 # A network tells photographs apart, and gives images that are far from them nearly the same features.
 USUAL_SPREAD, SPREAD_A_UNIT, MOST_DISTANCE, SPREAD_NOISE = 0.62, 0.2, 1.5, 0.7
-SIZE_WITH_ENOUGH_PATCHES, SMALL_TRANSFORMER_PARAMETERS = 200, 22e6
+SIZE_WITH_ENOUGH_PATCHES, USUAL_PARAMETERS = 200, 25e6
 EDGE_SIDES, USUAL_SIZE = 1.5, 224  # an object's error is doubled at so many of its head's least sides
 
 Terms = Iterator[tuple[Hashable, float]]
@@ -52,7 +52,7 @@ class Prior(NamedTuple):
     shows_distance: bool = False
     """Whether its features are centred, as those after a layer norm are, so that their spread tells the distance."""
     scored_size: int = FIRST_SIZE
-    parameters: float = SMALL_TRANSFORMER_PARAMETERS
+    parameters: float = USUAL_PARAMETERS
 
 
 def priors_of(shortlist: Mapping[Shortlisted, ModelInfo], task: Task) -> dict[str, Prior]:
@@ -140,16 +140,19 @@ class Forecast:
         yield from ((EXPECTED, -1.4), ("level", 1.2), (DISTANCE, 0.4), (work, 0.05 if candidate.recipe else 0.02))
         prior = self._priors[candidate.model]
         kept = 1 - 0.5 * min(progress, 1) * (prior.gain == 1)  # only large pretraining makes up for a poor head
-        if self._nearness:
-            patches = _patches_gained(candidate, prior)
+        if self._task.has_linear_head and prior.gain == 1:
+            trained, patches = min(progress, 1), _patches_gained(candidate, prior) * self._nearness
             kept = min(kept, 1 - 0.5 * patches)  # a score with few patches tells little of a model that has enough
-            yield EXPECTED, self._nearness * _risk_on_photographs(prior, patches, min(progress, 1))
+            # A model's size shows once it has trained, or has enough patches, and hardly in its score.
+            largeness = math.log(max(1, prior.parameters / USUAL_PARAMETERS))
+            yield EXPECTED, -0.2 * largeness * max(trained, patches) - 0.25 * patches * (1 - trained)
+        yield EXPECTED, 0.35 * self._nearness * min(progress, 1) * prior.gain  # training adds less on photographs
         yield EXPECTED, kept * prior.handicap
         yield candidate.model, kept * 0.2
         yield from (
             _object_terms(candidate, self._object_side / self._task.least_side)
             if self._object_side
-            else _size_terms(candidate)
+            else _size_terms(candidate, prior)
         )
         if candidate.recipe:
             yield from self._training_terms(work, progress)
@@ -193,26 +196,21 @@ class Forecast:
         return math.log1p(useful / FIRST_TRIAL_IMAGES) / math.log1p(USUAL_TRIAL_IMAGES / FIRST_TRIAL_IMAGES)
 
 
-def _size_terms(candidate: Candidate) -> Terms:
+def _size_terms(candidate: Candidate, prior: Prior) -> Terms:
     smallness = ((FIRST_SIZE / max(candidate.size, 56)) ** 1.3 - 1) / (2**1.3 - 1)  # 1 at 64 px and 0 at 128
     yield from ((EXPECTED, 0.38 * smallness), (DISTANCE, -0.2 * smallness), ("size", 0.08 * smallness))
+    yield EXPECTED, 0.4 * max(smallness, 0) * prior.has_attention  # it is left with very few patches
     yield ("size", candidate.model), 0.08 * smallness
     yield "fine detail", 0.3 * min(smallness, 0)
     yield ("head", candidate.head), 0.04
 
 
 def _patches_gained(candidate: Candidate, prior: Prior) -> float:
-    """Give how much of a transformer's want of patches at the first size is met at this one, and was not in scoring."""
-    if not (prior.has_attention and prior.gain == 1):
+    """Give how far a transformer's input has come from its score's towards enough patches, from 0 to 1."""
+    if not prior.has_attention:
         return 0
     own, scored = np.interp([candidate.size, prior.scored_size], [FIRST_SIZE, SIZE_WITH_ENOUGH_PATCHES], [0, 1])
     return max(0, float(own - scored))
-
-
-def _risk_on_photographs(prior: Prior, patches: float, progress: float) -> float:
-    """Give what a risk differs by on photographs, where training adds less and a large frozen transformer is strong."""
-    largeness = math.log(max(1, prior.parameters / SMALL_TRANSFORMER_PARAMETERS))
-    return 0.35 * progress * prior.gain - patches * (0.25 * (1 - progress) + 0.18 * largeness)
 
 
 def _object_terms(candidate: Candidate, side: float) -> Terms:

@@ -285,13 +285,19 @@ def test_trials_that_run_side_by_side_end_in_one_finished_winner(data, tiny_cnn,
     assert predicted == [each.predicted for each in run.predictions]
 
 
-@pytest.mark.parametrize(("budget", "zoo", "models"), [("30s", None, 1), ("3h", None, 2), ("3h", "default", 1)])
-def test_larger_models_join_the_default_ones_when_there_is_time(
-    data, tiny_cnn, tiny_vit, monkeypatch, budget, zoo, models
-):
+@pytest.mark.parametrize(
+    ("options", "joins"),
+    [
+        ({"budget": "30s"}, False),
+        ({"budget": "10m"}, True),
+        ({"budget": "3h", "zoo": "default"}, False),
+        ({"budget": "3h"}, True),
+    ],
+)
+def test_larger_models_join_the_default_ones_when_there_is_time(data, tiny_cnn, tiny_vit, monkeypatch, options, joins):
     monkeypatch.setitem(ZOOS, "default", (tiny_cnn,))
     monkeypatch.setattr("kiteray.pipeline.flow.LARGER_DEFAULTS", (tiny_vit,))
-    assert len(kiteray.select(data, zoo=zoo, budget=budget, method="linear", device="cpu", **SMALL).ranking) == models
+    assert len(kiteray.select(data, method="linear", device="cpu", **options, **SMALL).ranking) == 1 + joins
 
 
 def test_images_are_read_without_blas_threads_which_the_start_of_ray_would_hang(data, tiny_cnn, monkeypatch):

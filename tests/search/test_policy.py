@@ -95,6 +95,23 @@ def test_a_long_budget_ends_when_training_stops_helping_or_at_the_users_epochs()
     assert finish.ended == "limit" and max(work.images for work in (*done, finish.work)) == 2 * 640
 
 
+@pytest.mark.parametrize(("spread", "is_frozen_best"), [(0.9, True), (0.35, False)])
+def test_a_large_transformer_that_is_too_slow_to_train_leads_frozen_on_photographs_alone(spread, is_frozen_best):
+    large, head = Candidate("large", 224), Candidate("strong", 128)
+    candidates = [*CANDIDATES, large, Candidate("large", 128)]
+    priors = {**PRIORS, "strong": Prior(0.2, shows_distance=True), "large": Prior(0, 1, True, True, 128, 86e6)}
+    costs = Costs({**MODELS, "large": ModelCost(128, 0.06, 86_000_000, 768)}, CLASSIFICATION, 10, test_images=200)
+
+    def policy(history):
+        forecast = Forecast(priors, history, 640, CLASSIFICATION)
+        return Policy(candidates, history, forecast, costs, SearchLimits(640, 800, 256, 320), 320)
+
+    assert policy(History()).next_work().candidate.model != "large"  # the first answer does not wait for it
+    history = History({head: [Snapshot(head, 256, Metrics(0, 0), Risk(-1.3, 0.1, False), spread=spread)]})
+    ends = [Work(large, 800, True), *(Work(each, 4000, True) for each in CANDIDATES if each.recipe and each.size < 224)]
+    assert (min(ends, key=policy(history).forecast.mean).candidate == large) == is_frozen_best
+
+
 def test_one_validation_image_does_not_overrule_a_large_lead_in_the_scores():
     def head(model, mistakes):
         outputs = np.tile([3.0, 0], (160, 1))

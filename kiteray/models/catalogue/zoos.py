@@ -58,7 +58,7 @@ ZOOS = {
 SMALLER_DEFAULTS = ("timm:mobilenetv3_large_100.ra_in1k", "timm:mobilenetv3_small_100.lamb_in1k")
 # Masks and boxes need many steps at many pixels, so a small network often ends best in the same time.
 DEFAULTS_FOR_MAPS = (ZOOS["default"][0], "timm:efficientnet_b0.ra_in1k", SMALLER_DEFAULTS[1])
-# On photographs, a head on the first can beat a smaller model that is fine-tuned for as long.
+# On photographs the first, frozen or briefly trained, can beat a smaller model that trains for as long.
 LARGER_DEFAULTS = ("hf:facebook/dinov2-base", "hf:google/vit-base-patch16-224")
 AUDIT_MODEL = "hf:facebook/dinov2-small"  # it is in the default zoo, so a ranking has cached some of its features
 
