@@ -138,27 +138,30 @@ class Forecast:
         candidate, images, _ = work
         progress = self._progress(images, candidate.recipe.new_head) if candidate.recipe else 0
         yield from ((EXPECTED, -1.4), ("level", 1.2), (DISTANCE, 0.4), (work, 0.05 if candidate.recipe else 0.02))
-        prior = self._priors[candidate.model]
-        kept = 1 - 0.5 * min(progress, 1) * (prior.gain == 1)  # only large pretraining makes up for a poor head
-        if self._task.has_linear_head and prior.gain == 1:
-            trained, patches = min(progress, 1), _patches_gained(candidate, prior) * self._nearness
-            kept = min(kept, 1 - 0.5 * patches)  # a score with few patches tells little of a model that has enough
-            # A model's size shows once it has trained, or has enough patches, and hardly in its score.
-            largeness = math.log(max(1, prior.parameters / USUAL_PARAMETERS))
-            yield EXPECTED, -0.2 * largeness * max(trained, patches) - 0.25 * patches * (1 - trained)
-        yield EXPECTED, 0.35 * self._nearness * min(progress, 1) * prior.gain  # training adds less on photographs
-        yield EXPECTED, kept * prior.handicap
-        yield candidate.model, kept * 0.2
+        yield from self._model_terms(candidate, min(progress, 1))
         yield from (
             _object_terms(candidate, self._object_side / self._task.least_side)
             if self._object_side
-            else _size_terms(candidate, prior)
+            else _size_terms(candidate, self._priors[candidate.model])
         )
         if candidate.recipe:
             yield from self._training_terms(work, progress)
         elif self._task.has_linear_head:
             more = math.log(images / min(USUAL_HEAD_IMAGES, self._training_images))
             yield from ((EXPECTED, -0.4 * (math.log1p(more) if more > 0 else more)), ("more images", 0.08 * more))
+
+    def _model_terms(self, candidate: Candidate, trained: float) -> Terms:
+        """Give what a model's score and size tell. `trained` runs from 0 for a head to 1 for the usual trial."""
+        prior, patches = self._priors[candidate.model], 0.0
+        if self._task.has_linear_head and prior.gain == 1:
+            patches = _patches_gained(candidate, prior) * self._nearness
+            # A model's size shows once it has trained, or has enough patches, and hardly in its score.
+            largeness = math.log(max(1, prior.parameters / USUAL_PARAMETERS))
+            yield EXPECTED, -0.2 * largeness * max(trained, patches) - 0.25 * patches * (1 - trained)
+        yield EXPECTED, 0.35 * self._nearness * trained * prior.gain  # training adds less on photographs
+        # Only large pretraining makes up for a poor score, through training or more patches.
+        kept = 1 - 0.5 * max(trained, patches) * (prior.gain == 1)
+        yield from ((EXPECTED, kept * prior.handicap), (candidate.model, kept * 0.2))
 
     def _training_terms(self, work: Work, progress: float) -> Terms:
         candidate, recipe = work.candidate, work.candidate.recipe
