@@ -106,7 +106,12 @@ def _by_own_names(net: Any, tensors: dict[str, Tensor]) -> tuple[dict[str, Tenso
     if not tensors:
         return {}, set(), set()
     copy, report = type(net).from_pretrained(
-        None, config=net.config, state_dict=tensors, output_loading_info=True, ignore_mismatched_sizes=True
+        None,
+        config=net.config,
+        state_dict=tensors,
+        use_kernels=False,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
     )
     misshapen = {key for key, *_ in report["mismatched_keys"]}
     absent = {*report["missing_keys"], *misshapen}

@@ -102,7 +102,12 @@ def _load_transformers(
     from kiteray.models.loaders.hf_families import backbone_of, is_classifier
     from kiteray.models.loaders.hf_whole import auto_class, task_of, whole_backbone
 
-    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    # A config can name kernels, which transformers would fetch from the Hub and import.
+    config = transformers.AutoConfig.from_pretrained(
+        folder, trust_remote_code=False, attn_implementation=None, experts_implementation=None
+    )
+    if getattr(config, "quantization_config", None):
+        raise ModelError("its weights are quantised; take the checkpoint that they were made from")
     kind = transformers.AutoModelForImageClassification if is_classifier(config) else transformers.AutoModel
     task, classes = task_of(config), options.get("classes")
     has_backbone = getattr(config, "backbone_config", None) and options.get("backbone", True)
@@ -119,6 +124,7 @@ def _load_transformers(
         config=config,
         dtype=torch.float32,
         trust_remote_code=False,
+        use_kernels=False,
         weights_only=True,
         local_files_only=True,
         output_loading_info=True,

@@ -1,5 +1,6 @@
 """Features against each library's own, on tiny configurations of the common families."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ import torchvision
 import transformers
 
 from kiteray.data.images.resizing import pixel_batch
+from kiteray.errors import ModelError
 from kiteray.models.catalogue.names import parse_name
 from kiteray.models.describe import describe, open_network
 from kiteray.models.info import CUT, FEATURES, PROBABILITIES, InputConfig, Network, Twin
@@ -136,3 +138,22 @@ def test_preprocessing_equals_the_processors(tmp_path, kind, options):
     expected = processor(image, return_tensors="pt").pixel_values[0].permute(1, 2, 0).numpy() * found.std + found.mean
     pixels = pixel_batch([encoded(image)], found.geometry)[0]
     assert np.abs(pixels[..., :: -1 if found.bgr else 1] - 255 * expected).mean() < 0.3
+
+
+def with_config(folder, **fields):
+    name, file = f"hf:{make_hf_folder(folder, 'vit')}", folder / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | fields))
+    return parse_name(name)
+
+
+@pytest.mark.parametrize("fields", [{}, {"attn_implementation": "kernels-community/flash-attn2"}])
+def test_transformers_is_not_left_to_fetch_kernels_from_the_hub(tmp_path, monkeypatch, fields):
+    source = with_config(tmp_path, **fields)
+    for function in ("modeling_utils.kernelize", "integrations.hub_kernels.get_kernel"):
+        monkeypatch.setattr(f"transformers.{function}", lambda *_, **__: pytest.fail("kernels were sought"))
+    assert describe(source, FP32, "cpu").extents[FEATURES].width
+
+
+def test_a_quantised_checkpoint_is_refused(tmp_path):
+    with pytest.raises(ModelError, match="quantised"):
+        describe(with_config(tmp_path, quantization_config={"quant_method": "fp8"}), FP32, "cpu")
