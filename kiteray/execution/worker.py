@@ -87,6 +87,8 @@ class Worker:
             self._make_room()
             with model() as source:
                 self._residents[key] = open_network(source, network, self.device, batch_size, self._skeletons)
+            if self.device == "cuda" and not network.twin:  # a first pass takes a hundred times as long as the next
+                self._residents[key](pixels[:1], outputs, None if regions is None else regions[:1])
         self._residents.move_to_end(key)
         started = time.perf_counter()
         return Extracted(self._residents[key](pixels, outputs, regions), loaded, time.perf_counter() - started)

@@ -3,7 +3,7 @@
 import gc
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -77,6 +77,19 @@ def exact_convolutions() -> Iterator[None]:
         yield
     finally:
         settings.fp32_precision = before
+
+
+@contextmanager
+def own_depthwise_kernels(net: nn.Module) -> Iterator[None]:
+    """Keep depthwise convolutions from cuDNN, which plans one for longer than torch runs it on thousands of images."""
+    cudnn, before = torch.backends.cudnn, torch.backends.cudnn.enabled
+    with ExitStack() as stack:
+        stack.callback(setattr, cudnn, "enabled", before)
+        for layer in net.modules():
+            if isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1:
+                stack.enter_context(layer.register_forward_pre_hook(lambda *_: setattr(cudnn, "enabled", False)))
+                stack.enter_context(layer.register_forward_hook(lambda *_: setattr(cudnn, "enabled", before)))
+        yield
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -14,7 +14,7 @@ from kiteray.settings import VerifySettings
 USUAL_HELD_OUT, LEAST_HELD_OUT, LEAST_IMAGES = 200, 25, 32
 # Shares of the time left: for one pass over all the images, and for one over the usual number.
 VALIDATION_SHARES, TEST_SHARES = (0.02, 0.08), (0.08, 0.2)
-SPARE_SHARE = 0.025
+SPARE_SHARE, LEAST_SAVING_SHARE = 0.025, 0.005
 USUAL_REFERENCES, REFERENCE_SHARE = 256, 0.01
 
 
@@ -64,7 +64,11 @@ def size_the_search(
     costs.reference_images = min(wanted, int(REFERENCE_SHARE * seconds / costs.forward(heads[0])))
     classes = outputs if task.has_classes else 0  # the training images start with one of each
     images = min(len(holdout.training), task.first_head_images(outputs))
-    while images // 2 >= max(LEAST_IMAGES, classes) and costs.head(heads[0], images) > FIRST_ANSWER_SHARE * seconds:
+    while images // 2 >= max(LEAST_IMAGES, classes):
+        whole, halved = (costs.head(heads[0], each) for each in (images, images // 2))
+        # On a GPU the time is that of loading, which fewer images do not shorten.
+        if whole <= FIRST_ANSWER_SHARE * seconds or whole - halved < LEAST_SAVING_SHARE * seconds:
+            break
         images //= 2
     return costs, SearchLimits(
         len(holdout.training),

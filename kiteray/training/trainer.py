@@ -22,7 +22,7 @@ from kiteray.models.backbone import sample_image
 from kiteray.models.catalogue.names import ModelSource
 from kiteray.models.describe import open_backbone, open_whole
 from kiteray.models.devices import claim_memory, free_memory, is_out_of_memory
-from kiteray.models.forward.extraction import PIXELS_PER_BATCH
+from kiteray.models.forward.extraction import PIXELS_PER_BATCH, filled
 from kiteray.models.forward.optimize import use_layout
 from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import CUT, FEATURES, Network
@@ -120,7 +120,9 @@ class Trainer:
         self._move_to_device()
 
         def run(batch: Tensor) -> Tensor:
-            return torch.cat([self._forward(self._model, each) for each in batch.split(self._batching(None)[1])])
+            size = self._batching(None)[1]
+            batches = batch[self._filled(len(batch), size)].split(size)
+            return torch.cat([self._forward(self._model, each) for each in batches])[: len(batch)]
 
         pictures = torch.from_numpy(pixels[images.rows])
         return self._within_memory(lambda: [self._model.head.places(run, each) for each in pictures])
@@ -153,8 +155,8 @@ class Trainer:
     def _take_steps(
         self, schedule: Schedule, stretch: Stretch, optimiser: Optimiser, pixels: Pixels, training: Images
     ) -> tuple[int, float]:
-        """Return the number of steps, and the seconds that one took."""
-        started, taken, progress = time.monotonic(), 0, 0.0
+        """Return the number of steps, and the seconds that one took. The first is left out, since it warms up."""
+        started, taken, progress, first = time.monotonic(), 0, 0.0, 0.0
         with closing(fetch_ahead(pixels, (training.rows[each] for each in stretch.batches), self._device)) as fetched:
             for places, images in zip(stretch.batches, fetched, strict=True):
                 step = self._state.step + taken
@@ -162,14 +164,17 @@ class Trainer:
                 self._add_gradients(schedule, step, rate, images, training.labels[places])
                 optimiser.step(rate)
                 taken += 1
-                if (self._device == "cpu" or taken % STEPS_BETWEEN_WAITS == 0) and optimiser.has_diverged():
+                if (self._device == "cpu" or taken % STEPS_BETWEEN_WAITS == 1) and optimiser.has_diverged():
                     break
+                first = first or time.monotonic() - started
                 progress = stretch.progress(taken, time.monotonic() - started)
                 if stretch.averages and progress > 0.5 and (taken % STEPS_BETWEEN_MEANS == 0 or progress >= 1):
                     self._within_memory(optimiser.add_to_mean)
                 if progress >= 1:
                     break
-        return taken, (time.monotonic() - started) / taken
+        optimiser.has_diverged()  # for its wait, since the device may be some steps behind
+        seconds = time.monotonic() - started
+        return taken, (seconds - first) / (taken - 1) if taken > 1 else seconds
 
     def _add_gradients(self, schedule: Schedule, step: int, rate: float, pixels: Tensor, labels: np.ndarray) -> None:
         def accumulate() -> None:
@@ -197,11 +202,12 @@ class Trainer:
     def _examine(self, pixels: Pixels, images: Images) -> Examined:
         def examine() -> list[Tensor]:
             model, size, rows, embeddings = self._model, self._batching(None)[1], [], []
-            for index, batch in enumerate(self._split(pixels, images.rows, size)):
-                inputs, labels = self._forward(model.inputs, batch), images.labels[index * size :][:size]
+            places = self._filled(len(images.rows), size)
+            for index, batch in enumerate(self._split(pixels, images.rows[places], size)):
+                inputs, labels = self._forward(model.inputs, batch), images.labels[places[index * size :][:size]]
                 rows.append(model.head.held_out_rows(model.read(inputs), labels))
                 embeddings.append(embedding_of(inputs))
-            return [torch.cat(rows), torch.cat(embeddings)]
+            return [torch.cat(each)[: len(images.rows)] for each in (rows, embeddings)]
 
         return Examined(*(each.float().cpu().numpy() for each in self._within_memory(examine)))
 
@@ -209,6 +215,10 @@ class Trainer:
         """Yield batches with their labels, each with an augmenter that changes nothing but can draw a tile."""
         for step, batch in enumerate(self._split(pixels, images.rows, size)):
             yield StepAugmenter(UNCHANGED, step), batch, images.labels[step * size :][:size]
+
+    def _filled(self, count: int, size: int) -> np.ndarray:
+        """List the places of the images to pass. With masks or boxes, a repeated picture would cost too much."""
+        return filled(count, size, self._device) if self._state.task.has_linear_head else np.arange(count)
 
     def _split(self, pixels: Pixels, rows: np.ndarray, size: int) -> Iterator[Tensor]:
         return fetch_ahead(pixels, map(np.array, batched(rows.tolist(), size)), self._device)

@@ -15,7 +15,7 @@ import torch
 import factories
 from kiteray.execution.worker import Worker
 from kiteray.models.catalogue.names import module_source
-from kiteray.models.devices import copy_stream, open_gpu
+from kiteray.models.devices import copy_stream, open_gpu, own_depthwise_kernels
 from kiteray.models.info import InputConfig, Network, Twin
 from kiteray.tasks import CLASSIFICATION
 from kiteray.tasks.base import HeadState
@@ -93,6 +93,24 @@ def test_training_ends_where_the_cpus_does(device, precision, tolerance, live):
     model, recipe = opener(factories.normed()), Recipe("live" if live else "gentle", 1e-3, live_statistics=live)
     expected = trained(Worker("cpu"), model, recipe)
     assert distance(trained(Worker(device), model, recipe, precision), expected) < tolerance
+
+
+@pytest.mark.parametrize("device", ["cpu", *GPUS])
+def test_few_images_get_the_features_that_they_have_among_many(device):
+    worker, model = Worker(device), opener(as_if_trained(timm.create_model("test_efficientnet")))
+    many = np.concatenate([PIXELS, PIXELS[::-1]])
+    few, all_of_them = (
+        worker.extract(model, Network(info_of(model)), ["features"], None, pixels).outputs["features"]
+        for pixels in (many[-3:], many)
+    )
+    assert (len(few), len(all_of_them)) == (3, 90) and distance(few, all_of_them[-3:]) < 1e-4
+
+
+def test_cudnn_is_on_again_after_a_depthwise_convolution_has_failed():
+    layer = torch.nn.Conv2d(4, 4, 3, groups=4)
+    with pytest.raises(RuntimeError), own_depthwise_kernels(layer):
+        layer(torch.ones(1, 4, 1, 1))
+    assert torch.backends.cudnn.enabled
 
 
 @needs_cuda

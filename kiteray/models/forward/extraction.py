@@ -16,6 +16,7 @@ from kiteray.models.devices import (
     exact_convolutions,
     free_memory,
     is_out_of_memory,
+    own_depthwise_kernels,
 )
 from kiteray.models.forward.activations import recording_activations, recording_cuts
 from kiteray.models.forward.feature_maps import feature_maps, read_regions
@@ -25,6 +26,15 @@ from kiteray.models.info import CUT, FEATURES, LAYER, PROBABILITIES, MapLayer, P
 
 # On a CPU, activations that stay in the cache beat large batches.
 PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "cuda": 128 * 224**2, "mps": 32 * 224**2}
+CUDA_BATCH = 64  # as in a training step, so that both have one shape
+
+
+def filled(count: int, batch: int, device: str) -> np.ndarray:
+    """List the rows to pass through a network for so many images.
+
+    cuDNN can take seconds to plan a network for each new shape, so on CUDA the last row fills up its batch.
+    """
+    return np.arange(count + -count % batch * (device == "cuda")).clip(max=count - 1)
 
 
 class Forward:
@@ -41,7 +51,8 @@ class Forward:
         self._maps = maps
         self._backbone, self._device, self._mixed = backbone, device, precision == "bf16"
         preprocessing = backbone.preprocessing
-        self.batch_size = batch_size or max(1, PIXELS_PER_BATCH[device] // preprocessing.geometry.size**2)
+        fitting = max(1, PIXELS_PER_BATCH[device] // preprocessing.geometry.size**2)
+        self.batch_size = batch_size or (min(fitting, CUDA_BATCH) if device == "cuda" else fitting)
         self._allowance = allowance_for(backbone.net, self.batch_size, preprocessing.geometry.size, device)
         self._normalise = normaliser(preprocessing, device)
         with torch.no_grad():
@@ -62,14 +73,15 @@ class Forward:
         Given each image's `regions`, the features are those of `read_regions`.
         """
         while True:
+            rows = filled(len(pixels), min(self.batch_size, CUDA_BATCH), self._device)
             try:
-                results = self._pass(pixels, outputs, regions)
+                results = self._pass(pixels, rows, outputs, regions)
                 break
             except RuntimeError as error:
                 if is_out_of_memory(error):
                     if self.batch_size == 1:
                         raise ModelError("it runs out of memory on a single image; try a lower --resolution") from error
-                    self.batch_size = max(1, min(self.batch_size, len(pixels)) // 2)
+                    self.batch_size = max(1, min(self.batch_size, len(rows)) // 2)
                 elif self._layout == torch.contiguous_format:
                     raise
                 else:
@@ -84,27 +96,29 @@ class Forward:
         use_layout(self._backbone.net, layout)
 
     @torch.inference_mode()
-    def _pass(self, pixels: np.ndarray, outputs: Sequence[str], regions: np.ndarray | None) -> dict[str, np.ndarray]:
+    def _pass(
+        self, pixels: np.ndarray, rows: np.ndarray, outputs: Sequence[str], regions: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
         with (
             nullcontext() if self._mixed else exact_convolutions(),
+            own_depthwise_kernels(self._backbone.net) if self._device == "cuda" else nullcontext(),
             torch.autocast(self._device, torch.bfloat16, enabled=self._mixed),
         ):
-            batches = map(self._normalised, self._batches(pixels))
+            batches = map(self._normalised, self._batches(pixels, rows))
             if regions is None:
                 parts = [self._outputs(batch, outputs) for batch in batches]
             else:
-                corners = torch.tensor(regions, device=self._device).split(self.batch_size)
+                corners = torch.tensor(regions[rows], device=self._device).split(self.batch_size)
                 maps = (feature_maps(self._backbone, self._maps, batch) for batch in batches)
                 parts = [{FEATURES: read_regions(*pair)} for pair in zip(maps, corners, strict=True)]
-        return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in outputs}
+        return {name: torch.cat([part[name] for part in parts])[: len(pixels)].cpu().numpy() for name in outputs}
 
-    def _batches(self, pixels: np.ndarray) -> Iterator[Tensor]:
+    def _batches(self, pixels: np.ndarray, rows: np.ndarray) -> Iterator[Tensor]:
         copies = copy_stream() if self._device == "cuda" else None
-        for start in range(0, len(pixels), self.batch_size):
+        for own in np.split(rows, range(self.batch_size, len(rows), self.batch_size)):
             beat(self._allowance)
-            rows = pixels[start : start + self.batch_size]
-            batch = torch.empty(rows.shape, dtype=torch.uint8, pin_memory=copies is not None)
-            batch.numpy()[:] = rows
+            batch = torch.empty((len(own), *pixels.shape[1:]), dtype=torch.uint8, pin_memory=copies is not None)
+            np.take(pixels, own, axis=0, out=batch.numpy(), mode="clip")  # the default mode copies twice
             if copies is not None:
                 # Nothing here waits for the GPU, so this copy runs beside the previous batch's kernels.
                 with torch.cuda.stream(copies):
