@@ -1,10 +1,13 @@
 """How well two images' details agree once one is laid over the other."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 from kiteray.auditing.fingerprints import SIDE, greys
 
-BATCH = 256
+BATCH, MOST_THREADS = 256, 8
 COARSE, PADDED, MOST_SHIFT = SIDE // 2, 24, 5  # in pixels of the coarse images
 LEAST_START, LEAST_COARSE = 0.35, 0.6  # pairs that correlate less after a stage go no further
 LEAST_OVERLAP, MOST_STRETCH = 0.4, 1.7
@@ -13,9 +16,12 @@ NOISE = 0.15  # in greys; fainter detail is rounding, so flat images match nothi
 
 def correlations(fingerprints: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Correlate the detail of each pair of rows, under the mirror, turn, shift and stretch that suit it best."""
-    batches = (pairs[start : start + BATCH] for start in range(0, len(pairs), BATCH))
-    found = [_correlate(greys(fingerprints[batch[:, 0]]), greys(fingerprints[batch[:, 1]])) for batch in batches]
-    return np.concatenate([np.zeros(0), *found])
+
+    def of_batch(start: int) -> np.ndarray:
+        return _correlate(*(greys(fingerprints[rows]) for rows in pairs[start : start + BATCH].T))
+
+    with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
+        return np.concatenate([np.zeros(0), *pool.map(of_batch, range(0, len(pairs), BATCH))])
 
 
 def _correlate(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:

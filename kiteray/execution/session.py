@@ -86,8 +86,8 @@ class Session:
         self._pool.observer = observer
         return RayExecutor(self._pool, settings)
 
-    def start_early(self, settings: ExtractionSettings, observer: Observer) -> None:
-        """Begin to start an embedded Ray and its actors, and return at once, so that the caller can read meanwhile."""
+    def start_early(self, settings: ExtractionSettings, observer: Observer) -> bool:
+        """Begin to start an embedded Ray and its actors, and return at once whether a new Ray is starting."""
 
         async def start() -> None:
             with suppress(Exception):  # the run's own executor meets the same fault, and reports it
@@ -95,9 +95,14 @@ class Session:
                 assert self._pool
                 self._pool.warm_up()
 
-        if settings.address is None:
-            import_module("kiteray.execution.ray.ray_executor")  # here, since imports in two threads can deadlock
-            asyncio.run_coroutine_threadsafe(start(), self._loop)
+        if settings.address is not None:
+            return False
+        import_module("kiteray.execution.ray.ray_executor")  # here, since imports in two threads can deadlock
+        from kiteray.execution.ray.patches import ray
+
+        is_new = not ray.is_initialized()
+        asyncio.run_coroutine_threadsafe(start(), self._loop)
+        return is_new
 
     def scratch(self) -> Path:
         """Give a folder on this machine's disk that goes when the session ends, or when its process is killed."""

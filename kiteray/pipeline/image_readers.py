@@ -63,6 +63,7 @@ class WorkerReader(ImageReader):
         # It copies what the driver draws, since the workers may see the scratch folder but not the target.
         super().__init__(OnDisk(folder / "driver", in_place=False))
         self._folder, self._session, self._settings, self._observer = folder, session, settings, observer
+        self._is_starting = False
 
     def draw(self, draw: Draw[Drawn], target: Target, images: int, keys: Sequence[str] = ()) -> Drawn:
         cache, entries = Cache(), target.listing.entries
@@ -75,14 +76,15 @@ class WorkerReader(ImageReader):
         if is_repeat and not self._session.is_connected:
             return super().draw(draw, target, images)
         self._observer.plan("Reading", f"up to {min(images, len(entries)):,} images of {target.source}")
-        executor = None if self._settings.address == IN_PROCESS else self._run(self._executor_with_files)
+        reads_here = self._settings.address == IN_PROCESS or self._is_starting
+        executor = None if reads_here else self._run(self._executor_with_files)
         if executor is None:
             return draw(target, OnDisk(self._folder / "driver"))
         return self._run(partial(self._on_a_worker, executor, draw, target)) or super().draw(draw, target, images)
 
     def start_workers(self) -> None:
-        """Have the workers start while the images are read."""
-        self._session.start_early(self._settings, self._observer)
+        """Have this machine's workers start while this process reads the images."""
+        self._is_starting = self._session.start_early(self._settings, self._observer)
 
     def _run(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
         beat()  # a cancel that came while the session had no work would otherwise be missed

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from pyarrow import fs
 
-from kiteray.keys import digest
 from kiteray.store.home import data_folder
 from kiteray.store.location import Location
-from kiteray.store.winners import sealed
+from kiteray.store.winners import checksum_of, sealed
 
 
 class WinnerFile:
@@ -28,7 +27,7 @@ class WinnerFile:
         if self._path:
             (location := Location.of(self._path)).write(data)
         else:  # named for its content, since an earlier training of this run may have a winner there too
-            location = data_folder() / f"winners/{self.run_id}-{digest(data)[:6]}.safetensors"
+            location = data_folder() / f"winners/{self.run_id}-{checksum_of(data)[:6]}.safetensors"
             if location.info().type != fs.FileType.File:
                 location.write(data)
                 replaced, self._own = self._own, location

@@ -27,6 +27,11 @@ def sealed(data: bytes, about: Mapping[str, Any], arrays: Mapping[str, np.ndarra
     return blank.replace(BLANK.encode(), hashlib.sha256(blank).hexdigest().encode(), 1)
 
 
+def checksum_of(data: bytes) -> str:
+    """Give the checksum that a sealed file states."""
+    return _description(data)[CHECKSUM]
+
+
 def read_checked(path: Any) -> tuple[dict[str, Any], bytes]:
     """Read a winner from a path or a URI, and give its description and its bytes."""
     try:

@@ -50,10 +50,12 @@ class ModelActor:
     def node(self) -> str:
         return ray.get_runtime_context().get_node_id()
 
-    def warm_up(self) -> None:
-        """Import torch before any work asks for it."""
-        with suppress(Exception):  # the first call that needs it reports why it fails
+    def warm_up(self, all_libraries: bool) -> None:
+        """Import torch, and transformers too if `all_libraries`, before any work asks for them."""
+        with suppress(Exception):  # the first call that needs them reports why they fail
             _ = self._worker
+            if all_libraries:
+                _import_for_good("kiteray.models.loaders.hf_processors", "transformers.modeling_utils")
 
     def use_gpu(self, wanted: str, visible: str | None = None) -> Card:
         """Move to this actor's GPU, or to the `visible` one that another actor has reserved, or raise `DeviceError`."""
@@ -134,15 +136,20 @@ class ModelActor:
 
     @cached_property
     def _worker(self) -> Worker:
-        # The libraries make a million lasting objects, which the garbage collector would walk again and again.
-        gc.disable()
-        try:
-            import_module("kiteray.models.describe")
-            gc.freeze()
-        finally:
-            gc.enable()
+        _import_for_good("kiteray.models.describe")
         import torch
 
         torch.set_num_threads(self._threads)
         torch.set_flush_denormal(True)  # untrained networks fade into denormals, which are slow
         return Worker("cpu", self._resident_bytes)
+
+
+def _import_for_good(*modules: str) -> None:
+    """Import modules and keep their million lasting objects from the garbage collector, which would walk them often."""
+    gc.disable()
+    try:
+        for module in modules:
+            import_module(module)
+        gc.freeze()
+    finally:
+        gc.enable()

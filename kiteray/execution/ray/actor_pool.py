@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from kiteray.errors import ClusterError, InputError, one_line
 from kiteray.execution.actor_layout import ActorLayout, plan_layout, trials_on
-from kiteray.execution.ray import runtime
+from kiteray.execution.ray import ray_tasks, runtime
 from kiteray.execution.ray.actor import Card, ModelActor
 from kiteray.execution.ray.patches import ray
 from kiteray.execution.ray.scheduler import ALL_WORK, Scheduler, Slot, WorkKind
@@ -64,8 +64,10 @@ class ActorPool:
         if self.embedded and not self._is_warm:
             self._is_warm = True
             for slot in self.actors:
-                slot.actor.warm_up.remote()
+                slot.actor.warm_up.remote(False)
             self._start_actors(self.layout.actors)
+            for _ in range(self.layout.actors * self.layout.lent):  # beside a GPU, their cores rest meanwhile
+                ray_tasks.warm_up.remote()
 
     def threads_for(self, slot: Slot) -> int:
         """The threads of a task that starts now. On a CPU worker it also uses the cores of those that rest."""
@@ -223,7 +225,7 @@ class ActorPool:
         actor = options.remote(layout.threads, self._resident_bytes)
         node = asyncio.ensure_future(actor.node.remote())
         if self._is_warm:
-            actor.warm_up.remote()
+            actor.warm_up.remote(bool(layout.gpus))  # a GPU would later stand idle for each import
         try:
             if await self._arrives(node, layout):
                 slot = Slot(actor, node.result(), layout.threads)

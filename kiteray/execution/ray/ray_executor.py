@@ -37,6 +37,8 @@ TRIES = 3
 PING_SECONDS = 60
 JUST_NOW_SECONDS = 0.5
 GRACE_SECONDS = 1
+# About what a GPU computes while a network is loaded, and while an image is brought to it.
+BRIEF_GFLOPS, LEAST_GFLOPS = 25_000, 5
 LOSSES = (
     ray.exceptions.RayActorError,
     ray.exceptions.WorkerCrashedError,
@@ -82,7 +84,8 @@ class RayExecutor(Executor):
             async with self._pool.scheduler.hold():  # the first actor settles whether there are GPUs
                 pass
         kind = WorkKind.SMALL_NETWORK if self.layout.gpus and is_small(network.info) else WorkKind.LARGE_NETWORK
-        need = Affinity(network.key, network.gflops, network.info.weights, kind)
+        is_brief = bool(self.layout.gpus) and shard.of_images * max(network.gflops, LEAST_GFLOPS) < BRIEF_GFLOPS
+        need = Affinity(network.key, network.gflops, network.info.weights, kind, is_brief)
         geometry, pixels = network.preprocessing.geometry, None
 
         async def get_pixels(losses: int, slot: Slot | None = None) -> None:

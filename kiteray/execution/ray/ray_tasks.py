@@ -1,6 +1,7 @@
 """What a CPU worker runs."""
 
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,12 @@ def task(heartbeat: str, threads: int, kept: int, function: Callable[..., Any], 
 
 # Retries are bounded, because Ray would repeat a task that is killed for memory without end.
 remote_task = ray.remote(num_cpus=0, max_retries=1)(task)
+
+
+@ray.remote(num_cpus=0, max_retries=0)
+def warm_up() -> None:
+    """Import what fitting a head needs, before any work waits for that."""
+    import_module("sklearn.linear_model")
 
 
 @ray.remote(num_cpus=0)

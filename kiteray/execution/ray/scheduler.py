@@ -33,6 +33,8 @@ class Affinity(NamedTuple):
     model: str = ""
     """Shared by a checkpoint and its twins. An actor that has loaded one of them draws the twins without loading."""
     kind: WorkKind = WorkKind.LARGE_NETWORK
+    is_brief: bool = False
+    """Whether one actor ends all this work before another could have loaded the network."""
 
 
 SlotNeed = WorkKind | Affinity
@@ -49,6 +51,8 @@ class Slot:
     lender: "Slot | None" = None
     """The slot of the GPU actor that has reserved these cores, if they are lent."""
     resident: Affinity | None = None
+    work: SlotNeed | None = None
+    """What it was last handed out for."""
     answered_at: float = -math.inf
     """When its actor last ended a call."""
     heartbeat: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -124,6 +128,7 @@ class Scheduler:
             granted = self._take(need, self._waiting[need][0])
             if not granted.cancelled():
                 self._free.remove(slot)
+                slot.work = need
                 slot.resident = need if isinstance(need, Affinity) else slot.resident
                 granted.set_result(slot)
         if self._waiting:
@@ -146,7 +151,9 @@ class Scheduler:
                 return slot, slot.resident
         for kind in (WorkKind.LARGE_NETWORK, WorkKind.SMALL_NETWORK):
             for slot in self.free(kind)[:1]:
-                if networks := [need for need in self._waiting if isinstance(need, Affinity) and need.kind is kind]:
+                networks = [need for need in self._waiting if isinstance(need, Affinity) and need.kind is kind]
+                begun = {each.work for each in self.all if each not in self._free}
+                if networks := [need for need in networks if not (need.is_brief and need in begun)]:
                     return slot, self._neediest(slot, networks)
         return None
 

@@ -69,7 +69,7 @@ def test_more_work_is_admitted_as_soon_as_more_actors_fit():
     asyncio.run(run())
 
 
-def history(scheduler, networks, **gflops):
+def history(scheduler, networks, is_brief=False, **gflops):
     """What each slot ran, in order."""
 
     async def run():
@@ -79,7 +79,9 @@ def history(scheduler, networks, **gflops):
 
         async def work(network):
             async with pool.hold(
-                Affinity(network, gflops.get(network, 1), network.lower()) if network else WorkKind.TASK
+                Affinity(network, gflops.get(network, 1), network.lower(), is_brief=is_brief)
+                if network
+                else WorkKind.TASK
             ) as slot:
                 ran.setdefault(slot, []).append(network)
                 await asyncio.sleep(0)
@@ -96,6 +98,10 @@ def test_each_network_is_loaded_once_when_there_are_enough_to_go_round():
 
 def test_one_large_network_uses_every_slot():
     assert history(3, "a" * 9) == [["a"] * 3] * 3
+
+
+def test_brief_work_stays_with_the_actor_that_has_begun_it():
+    assert history(3, "aaaab", is_brief=True) == [list("aaaa"), list("b")]
 
 
 def test_a_network_that_would_outlast_the_rest_gets_help_at_once():
