@@ -6,7 +6,6 @@ It needs `nvidia-smi` and no network. The weights and the images are random, and
 """
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +15,7 @@ import numpy as np
 import safetensors.torch
 import timm
 from driver import write_images
+from gpu_load import gpu_load
 
 import kiteray
 from kiteray.execution.actor_layout import ACTORS_PER_GPU
@@ -26,17 +26,13 @@ ARCHITECTURES = [
     "efficientnet_b1", "mobilenetv3_large_100", "mobilenetv2_100", "convnext_nano", "convnext_pico", "convnext_small",
     "vit_tiny_patch16_224", "vit_small_patch32_224", "vit_base_patch32_224", "deit3_small_patch16_224",
 ]  # fmt: skip
-UTILISATION = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--loop-ms=100"]
 
 
 def print_row(name: str, target: Path, models: list[str], actors: int | None) -> None:
-    with tempfile.TemporaryDirectory() as os.environ["KITERAY_HOME"]:
-        watcher, started = subprocess.Popen(UTILISATION, stdout=subprocess.PIPE, text=True), time.perf_counter()
-        try:
-            ranking = kiteray.rank(target, models, actors=actors)
-        finally:
-            watcher.terminate()
-    seconds, busy = time.perf_counter() - started, np.mean(list(map(int, watcher.communicate()[0].split()))) / 100
+    with tempfile.TemporaryDirectory() as os.environ["KITERAY_HOME"], gpu_load() as load:
+        started = time.perf_counter()
+        ranking = kiteray.rank(target, models, actors=actors)
+    seconds, busy = time.perf_counter() - started, np.mean(load) / 100
     print(f"| {name} | {seconds:.1f} s | {busy:.1%} | {busy * seconds / len(models):.3f} s |", *ranking.failed)
 
 

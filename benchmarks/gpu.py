@@ -5,6 +5,7 @@ python benchmarks/gpu.py [DEVICE [TIMM_ARCHITECTURE...]]
 The weights are random, which does not change the speed. The device `cpu` tries the script itself.
 """
 
+import gc
 import subprocess
 import sys
 import tempfile
@@ -69,6 +70,7 @@ if __name__ == "__main__":
     except DeviceError as error:
         raise SystemExit(f"There is no GPU that torch can use: {error}") from None
     print(f"{torch.cuda.get_device_name() if device == 'cuda' else device}, torch {torch.__version__}", flush=True)
+    gc.freeze()  # as an actor does, once it has imported the libraries
     status = subprocess.run([sys.executable, "-m", "pytest", "-q", TESTS]).returncode
     print("\n| model | features: plain | kiteray | ratio | five twins: plain | kiteray | ratio |\n|---|" + "--:|" * 6)
     for name in architectures or training.ARCHITECTURES:

@@ -38,28 +38,29 @@ LABELS = np.arange(BATCH) % CLASSES
 SCHEDULE = Schedule(Recipe("gentle", 1e-5), seed=0)
 
 
-def plain_step(net: torch.nn.Module, device: str):
+def plain_steps(net: torch.nn.Module, device: str, count: int):
     """Its batch is ready on the device, while kiteray's step also augments and normalises one."""
     net = copy.deepcopy(net).to(device).train()
     optimiser = torch.optim.AdamW(net.parameters(), 1e-5)
     images = (torch.from_numpy(PIXELS).permute(0, 3, 1, 2) / 128 - 1).contiguous().to(device)
+    labels = torch.from_numpy(LABELS).to(device)
 
-    def step() -> None:
-        optimiser.zero_grad()
-        loss = torch.nn.functional.cross_entropy(net(images), torch.from_numpy(LABELS).to(device))
-        loss.backward()
-        optimiser.step()
+    def steps() -> None:
+        for _ in range(count):
+            optimiser.zero_grad()
+            torch.nn.functional.cross_entropy(net(images), labels).backward()
+            optimiser.step()
 
-    return step
+    return steps
 
 
-def own_step(net: torch.nn.Module, device: str, precision: str):
+def own_steps(net: torch.nn.Module, device: str, count: int, precision: str):
     source = module_source(net, "net")
     info = describe(source, InputConfig(SIZE, precision=precision, twin_resolution="full"), device)
     head = FittedHead.untrained(np.random.default_rng(0).normal(size=(8, info.extents[FEATURES].width)), CLASSES)
     trainer = Trainer(source, TrainState(info, None, CLASSIFICATION, HeadState(CLASSES, head.to_bytes())), device)
     optimiser, rows = trainer._optimiser(SCHEDULE.recipe), np.arange(BATCH)
-    stretch = Stretch(rows[None], averages=False)
+    stretch = Stretch(np.tile(rows, (count, 1)), averages=False)
     return partial(trainer._take_steps, SCHEDULE, stretch, optimiser, PIXELS, Images(rows, LABELS))
 
 
@@ -85,12 +86,12 @@ def print_table(device: str, architectures: list[str]) -> None:
     def finished(step):
         return lambda: (step(), torch.get_device_module(device).synchronize())
 
-    best = best_precision(device)
+    best, count = best_precision(device), 1 if device == "cpu" else 20  # a GPU's next batch is fetched during a step
     print(f"| a training step | plain | fp32 | ratio | {best} | ratio |\n|---|--:|--:|--:|--:|--:|")
     for architecture in architectures:
         net = timm.create_model(architecture, num_classes=CLASSES)
-        steps = plain_step(net, device), own_step(net, device, "fp32"), own_step(net, device, best)
-        plain, *own = fastest(*map(finished, steps), rounds=3 if device == "cpu" else 20)
+        steps = plain_steps(net, device, count), *(own_steps(net, device, count, each) for each in ("fp32", best))
+        plain, *own = (seconds / count for seconds in fastest(*map(finished, steps)))
         cells = " | ".join(f"{seconds:.3g} s | {plain / seconds:.2f}×" for seconds in own)
         print(f"| {architecture} | {plain:.3g} s | {cells} |", flush=True)
 

@@ -4,7 +4,7 @@ Each side gets the training split as a folder, and is judged on the test split, 
 run meanwhile. Cases that the file has are skipped, so an interrupted comparison goes on. Without sides, this prints the
 table. For AutoGluon, AUTOGLUON_PYTHON names the Python of its environment.
 
-python benchmarks/budget/compare.py TARGETS_FOLDER [select|plain-64|plain-112|plain-160|autogluon]... [--target NAME]...
+python benchmarks/budget/compare.py TARGETS_FOLDER [select|plain-PIXELS|autogluon]... [--target NAME]...
 """
 
 import argparse
@@ -22,6 +22,9 @@ import torch
 import kiteray
 
 HERE = Path(__file__).parent
+sys.path.append(str(HERE.parent))
+from gpu_load import gpu_load  # noqa: E402
+
 RESULTS, CASE = HERE / "results.csv", ["minutes", "target", "side", "machine"]
 TUNED_ON = ["blood_pbc", "cifar10", "cifar100", "clothing", "dtd10", "gtsrb", "omniglot"]
 HELD_BACK = ["flowers17", "neu_steel"]
@@ -42,6 +45,15 @@ def write_folders(table: Path, folder: Path) -> None:
         file.with_stem(f"{file.stem}-{number}" if file.exists() else file.stem).write_bytes(row.image["bytes"])
 
 
+def run(command: list, **environment: str) -> tuple[bytes, dict]:
+    """Give a side's output, with its seconds and how busy it kept any GPU."""
+    with gpu_load() as load:
+        started = time.monotonic()
+        output = subprocess.check_output(command, env=os.environ | environment)
+        taken = time.monotonic() - started
+    return output, {"seconds": taken} | ({"gpu_busy": sum(load) / len(load)} if load else {})
+
+
 def run_select(folder: Path, seconds: float) -> dict:
     command = [
         sys.executable,
@@ -54,9 +66,8 @@ def run_select(folder: Path, seconds: float) -> dict:
         f"{seconds}s",
         "--json",
     ]
-    started = time.monotonic()
-    output = subprocess.check_output(command, env=os.environ | {"KITERAY_HOME": str(folder / "home")})
-    taken, trained = time.monotonic() - started, json.loads(output)["verification"]
+    output, measured = run(command, KITERAY_HOME=str(folder / "home"))
+    trained = json.loads(output)["verification"]
     winner, paths = trained["results"][0], sorted((folder / "test").glob("*/*"))
     predicted = kiteray.load_classifier(trained["saved"]).predict(paths)
     how = (
@@ -68,7 +79,7 @@ def run_select(folder: Path, seconds: float) -> dict:
         "accuracy": 100
         * sum(path.parent.name == label for path, label in zip(paths, predicted, strict=True))
         / len(paths),
-        "seconds": taken,
+        **measured,
         "choice": f"{winner['model']} at {winner['resolution']} px, {how}",
         "claimed": 100 * winner["test_accuracy"]["value"],
     }
@@ -82,7 +93,8 @@ def run_side(side: str, folder: Path, seconds: float) -> dict:
         command = [os.environ["AUTOGLUON_PYTHON"], HERE / "autogluon_side.py", *arguments]
     else:
         command = [sys.executable, HERE / "plain.py", *arguments, side.removeprefix("plain-")]
-    return json.loads(subprocess.check_output(command).splitlines()[-1])
+    output, measured = run(command)
+    return measured | json.loads(output.splitlines()[-1])  # its own seconds leave out the test
 
 
 def read() -> pd.DataFrame:
