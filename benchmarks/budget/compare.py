@@ -34,7 +34,9 @@ def machine() -> str:
     """Results are comparable only on one kind of machine."""
     if torch.cuda.is_available():
         return torch.cuda.get_device_name()
-    return f"{os.cpu_count()} cores, {'bf16' if torch.cpu.get_capabilities().get('avx512_bf16') else 'fp32'}"
+    has = torch.cpu.get_capabilities().get
+    arithmetic = "bf16" if has("avx512_bf16") else "fp32" if has("avx512_f") else "fp32 without AVX-512"
+    return f"{os.cpu_count()} cores, {arithmetic}"
 
 
 def write_folders(table: Path, folder: Path) -> None:
