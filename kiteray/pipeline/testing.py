@@ -71,7 +71,8 @@ async def test_winner(search: Search, winner: Trained, notes: list[str]) -> Test
 
 async def save_refitted(search: Search, refitted: Trained, outcome: TestOutcome) -> None:
     """Save the winner as it is after the test images. No image is held out any more, so it keeps its calibration."""
-    search.file.arrays[REFERENCES] = (await _examine(search, refitted, outcome.test))[1].references
+    if refitted.snapshot.candidate.recipe:  # a head alone leaves the embeddings as they were
+        search.file.arrays[REFERENCES] = (await _examine(search, refitted, outcome.test))[1].references
     record_seen(search.file, search.holdout, search.holdout.parts)
     assert refitted.model_file
     search.file.save(refitted.model_file)

@@ -14,9 +14,10 @@ def summary_text(run: RankingData, trained: VerificationData) -> str:
     winner = trained.results[0]
     layers = "whole, with its own head" if winner.recipe == "whole" else layers_in_words(winner.trained_share)
     how = f"fine-tuned ({layers})" if winner.recipe else "given a head alone"
+    saved = "The refitted model is" if trained.is_refitted else "It is"
     training = (
         f"The winner was {how} at {winner.resolution} px, on {trained.learnt_from:,} images, and tested on "
-        f"{trained.images['test']:,} others. It is saved as {trained.saved}"
+        f"{trained.images['test']:,} others. {saved} saved as {trained.saved}"
     )
     details = Step("For the scores, the other models and each class", f"kiteray runs show {run.run_id}")
     unused = [unused_in_words(run.target.left_out)] if run.target.left_out else []

@@ -1,8 +1,9 @@
 """The search's loop: ask the policy, have the runner do the work, tell the history, and save each new leader."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from kiteray.data.holdout import Holdout
@@ -85,17 +86,20 @@ class Search:
         """Let the tested leader go on with the test images too, if that is possible, and give the new model."""
         tested, deadline, refitted = self.leader, self.loop.deadline, list[Trained]()
         assert tested
-        candidate = tested.snapshot.candidate
+        candidate, costs = tested.snapshot.candidate, self.costs
 
         def seconds() -> float:
-            return deadline.remaining - 2 * self.costs.loading(candidate) - self.costs.test(candidate)
+            embedding = costs.test(candidate) + costs.reference_images * costs.forward(candidate)
+            return deadline.remaining - 2 * costs.loading(candidate) - embedding
 
         async def go_on() -> None:
-            images = min(REFIT_EPOCHS * sum(map(len, self.holdout.parts)), seconds() / self.costs.image(candidate))
+            images = min(REFIT_EPOCHS * sum(map(len, self.holdout.parts)), seconds() / costs.image(candidate))
             refitted.append(await self.runner.with_file(await self.runner.refit(tested, int(images), seconds)))
 
-        if candidate.recipe or self.holdout.task.has_linear_head:
-            await deadline.allows(self._guarded(candidate, go_on()), -OVERRUN_SHARE * deadline.budget)
+        if not (candidate.recipe or self.holdout.task.has_linear_head):
+            self.loop.observer.warn("--refit needs a fine-tuned model for masks and boxes, and not a head alone")
+        elif not await deadline.allows(self._guarded(candidate, go_on), -OVERRUN_SHARE * deadline.budget):
+            self.loop.observer.warn("No time was left for --refit; give a larger --budget")
         return next(iter(refitted), None)
 
     def standings(self) -> list[Snapshot]:
@@ -133,11 +137,11 @@ class Search:
         while True:
             await self._search()
             work, ended = self._policy().finish(self._saved)
-            if not work or await self._guarded(work.candidate, self._finish(work, ended == "budget")):
+            if not work or await self._guarded(work.candidate, partial(self._finish, work, ended == "budget")):
                 self.ended = ended
                 break
         if not (work and work.candidate.recipe) and (work := self._policy().cool_down()):
-            await self._guarded(work.candidate, self._cool_down(work))
+            await self._guarded(work.candidate, partial(self._cool_down, work))
 
     async def _search(self) -> None:
         running = self._running
@@ -146,7 +150,8 @@ class Search:
                 while len(running) < self.engine.executor.layout.trials:
                     if not (work := self._policy().next_work(running.values())):
                         break
-                    running[asyncio.create_task(self._guarded(work.candidate, self._advance(work)))] = work.candidate
+                    piece = self._guarded(work.candidate, partial(self._advance, work))
+                    running[asyncio.create_task(piece)] = work.candidate
                 if not running or (not work and self._must_finish(running)):
                     return
                 for task in (await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))[0]:
@@ -245,10 +250,10 @@ class Search:
         self.file.save(trained.model_file)
         self.leader = trained
 
-    async def _guarded(self, candidate: Candidate, work: Coroutine[Any, Any, None]) -> bool:
+    async def _guarded(self, candidate: Candidate, work: Callable[[], Awaitable[None]]) -> bool:
         """Do some work, and return whether it was done. A failure is the candidate's alone."""
         try:
-            await work
+            await work()
         except ModelError as error:
             self._record_failure(candidate, error)
             return False

@@ -18,6 +18,7 @@ from typer.testing import CliRunner
 import factories
 import kiteray
 from kiteray.models.catalogue.zoos import ZOOS
+from kiteray.search.loop import Search
 from kiteray.store.checkpoints import Checkpoints
 from kiteray_cli.main import app
 from prepared import request_for
@@ -173,6 +174,20 @@ def test_the_winner_learns_from_the_validation_images_and_with_refit_from_the_te
     assert refitted.results == plain.results and "refit" not in plain.verdict
     heads = [kiteray.load_classifier(each.saved).head.weight for each in (plain, refitted)]
     assert not heads[0].equal(heads[1])
+
+
+@pytest.mark.filterwarnings("error:coroutine", "error::pytest.PytestUnraisableExceptionWarning")
+def test_a_refit_without_time_says_so_and_keeps_the_tested_model(data, tiny_cnn, monkeypatch, caplog):
+    refit = Search.refit
+
+    async def late(search):
+        search.loop.deadline._budget = search.loop.deadline.elapsed / 2
+        return await refit(search)
+
+    monkeypatch.setattr(Search, "refit", late)
+    trained = kiteray.select(data, tiny_cnn, method="linear", refit=True, **SMALL).verification
+    assert not trained.is_refitted and "not refitted" in trained.verdict
+    assert "No time was left for --refit" in caplog.text and kiteray.load_classifier(trained.saved).classes
 
 
 def test_the_input_size_is_searched_unless_it_is_given(data, tiny_cnn):
