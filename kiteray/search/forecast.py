@@ -155,9 +155,9 @@ class Forecast:
         prior, patches = self._priors[candidate.model], 0.0
         if self._task.has_linear_head and prior.gain == 1:
             patches = _patches_gained(candidate, prior) * self._nearness
-            # A model's size shows as it trains and as it gets enough patches, and hardly in its score.
+            # A model's size shows once it has trained, or has enough patches, and hardly in its score.
             largeness = math.log(max(1, prior.parameters / USUAL_PARAMETERS))
-            yield EXPECTED, -0.2 * largeness * (trained + patches) - 0.25 * patches * (1 - trained)
+            yield EXPECTED, -0.2 * largeness * max(trained, patches) - 0.25 * patches * (1 - trained)
         yield EXPECTED, 0.35 * self._nearness * trained * prior.gain  # training adds less on photographs
         # Only large pretraining makes up for a poor score, through training or more patches.
         kept = 1 - 0.5 * max(trained, patches) * (prior.gain == 1)

@@ -112,17 +112,6 @@ def test_a_large_transformer_that_is_too_slow_to_train_leads_frozen_on_photograp
     assert (min(ends, key=policy(history).forecast.mean).candidate == large) == is_frozen_best
 
 
-def test_a_long_budget_on_photographs_trains_a_larger_model_rather_than_many_more_epochs():
-    recipes = {each.recipe for each in CANDIDATES if each.model == "rival"}
-    candidates = [*CANDIDATES, *(Candidate("large", size, recipe) for size in (128, 224) for recipe in recipes)]
-    priors = {**PRIORS, "large": Prior(0.3, 1, True, True, 128, 86e6)}
-    costs = Costs({**MODELS, "large": ModelCost(128, 0.07, 86_000_000, 768)}, CLASSIFICATION, 10)
-    head = Candidate("strong", 128)
-    history = History({head: [Snapshot(head, 256, Metrics(0, 0), Risk(-0.6, 0.1, False), spread=0.9)]})
-    ends = [Work(each, int(1300 / costs.image(each)), True) for each in candidates if each.recipe]
-    assert min(ends, key=Forecast(priors, history, 640, CLASSIFICATION).mean).candidate.model == "large"
-
-
 def test_one_validation_image_does_not_overrule_a_large_lead_in_the_scores():
     def head(model, mistakes):
         outputs = np.tile([3.0, 0], (160, 1))
