@@ -90,7 +90,10 @@ async def _train(engine: Engine, request: TrainRequest, loop: StageLoop, file: W
     if request.ranking.settings.get("thumbnails", True):
         rows = holdout.task.worth_showing(outcome.tested[0].outputs, outcome.test.labels, SHOWN_IMAGES)
         outcome.places = dict.fromkeys(rows)
-    kept = CLOSING_SECONDS + REFIT_SHARE * settings.refit * max(0, settings.budget - search.started)
+    kept: float = CLOSING_SECONDS
+    if settings.refit:
+        kept += REFIT_SHARE * max(0, settings.budget - search.started)
+        kept += search.costs.after_refit(search.leader.snapshot.candidate)
     await loop.deadline.allows(
         _test_others(search, labelled, outcome), kept + len(outcome.test) * holdout.task.judging_seconds
     )

@@ -91,6 +91,10 @@ class Costs:
         references = self.reference_images * self.forward(candidate)
         return SAFETY * (self.test(candidate) + judging) + references + others + CLOSING_SECONDS
 
+    def after_refit(self, candidate: Candidate) -> float:
+        """The time to embed the test and the reference images anew, which a head alone does not need."""
+        return self.test(candidate) + self.reference_images * self.forward(candidate) if candidate.recipe else 0
+
     def observe_features(self, head: Candidate, forward_seconds: float) -> None:
         """Take in a model's timed forward pass at its first size, unless its steps have been timed against the old."""
         model = self.models[head.model]

@@ -15,7 +15,7 @@ from kiteray.models.info import ModelInfo
 from kiteray.report.search_text import candidate_in_words, standing_in_words
 from kiteray.results.verification import DIVERGENCE, Ending
 from kiteray.search.candidates import Candidate, Shortlisted, candidates_of
-from kiteray.search.costs import SAFETY
+from kiteray.search.costs import CLOSING_SECONDS, SAFETY
 from kiteray.search.forecast import Forecast, Work, priors_of
 from kiteray.search.framing import framing_of
 from kiteray.search.history import Snapshot
@@ -87,10 +87,10 @@ class Search:
         tested, deadline, refitted = self.leader, self.loop.deadline, list[Trained]()
         assert tested
         candidate, costs = tested.snapshot.candidate, self.costs
+        kept = CLOSING_SECONDS + costs.after_refit(candidate)
 
         def seconds() -> float:
-            embedding = costs.test(candidate) + costs.reference_images * costs.forward(candidate)
-            return deadline.remaining - 2 * costs.loading(candidate) - embedding
+            return deadline.remaining - 2 * costs.loading(candidate) - kept
 
         async def go_on() -> None:
             images = min(REFIT_EPOCHS * sum(map(len, self.holdout.parts)), seconds() / costs.image(candidate))
@@ -98,7 +98,7 @@ class Search:
 
         if not (candidate.recipe or self.holdout.task.has_linear_head):
             self.loop.observer.warn("--refit needs a fine-tuned model for masks and boxes, and not a head alone")
-        elif not await deadline.allows(self._guarded(candidate, go_on), -OVERRUN_SHARE * deadline.budget):
+        elif not await deadline.allows(self._guarded(candidate, go_on), kept - OVERRUN_SHARE * deadline.budget):
             self.loop.observer.warn("No time was left for --refit; give a larger --budget")
         return next(iter(refitted), None)
 

@@ -142,7 +142,8 @@ class Policy:
     def training_seconds(self, candidate: Candidate, seconds: float | None = None) -> float:
         """The time that a candidate's last call may spend on learning."""
         left = (self.seconds if seconds is None else seconds) - self.costs.closing(candidate)
-        return (left - 2 * self.costs.loading(candidate)) * (1 - REFIT_SHARE * self.limits.refits)
+        left -= 2 * self.costs.loading(candidate)
+        return (left - self.costs.after_refit(candidate)) * (1 - REFIT_SHARE) if self.limits.refits else left
 
     def _first_answer(self, running: Collection[Candidate]) -> Work | None:
         """Fit the most promising head that comes soon, at a size that its model has run at, or else the quickest."""
