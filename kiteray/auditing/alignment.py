@@ -1,13 +1,11 @@
 """How well two images' details agree once one is laid over the other."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 
 from kiteray.auditing.fingerprints import SIDE, greys
+from kiteray.threads import image_threads
 
-BATCH, MOST_THREADS = 256, 8
+BATCH = 256
 COARSE, PADDED, MOST_SHIFT = SIDE // 2, 24, 5  # in pixels of the coarse images
 LEAST_START, LEAST_COARSE = 0.35, 0.6  # pairs that correlate less after a stage go no further
 LEAST_OVERLAP, MOST_STRETCH = 0.4, 1.7
@@ -20,7 +18,7 @@ def correlations(fingerprints: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     def of_batch(start: int) -> np.ndarray:
         return _correlate(*(greys(fingerprints[rows]) for rows in pairs[start : start + BATCH].T))
 
-    with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
+    with image_threads() as pool:
         return np.concatenate([np.zeros(0), *pool.map(of_batch, range(0, len(pairs), BATCH))])
 
 

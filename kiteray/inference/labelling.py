@@ -3,7 +3,6 @@
 import copy
 import os
 from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import compress
 from typing import Any, TextIO
@@ -21,8 +20,7 @@ from kiteray.inference.prediction_files import save_predictions, write_csv
 from kiteray.inference.predictor import Picture, Predictor, is_one_image
 from kiteray.progress import Meter, Observer
 from kiteray.results.predictions import Predictions, SkippedFile
-
-MOST_DECODING_THREADS = 8
+from kiteray.threads import image_threads
 
 
 def label_images(
@@ -97,7 +95,7 @@ def _predict_batches(
             return str(error)
 
     meter = Meter(observer, "Labelling", len(listing))
-    with ThreadPoolExecutor(min(MOST_DECODING_THREADS, os.cpu_count() or 1)) as pool:
+    with image_threads() as pool:
         for files in batched(listing, predictor.task.batch_on(next(predictor.parameters()).device.type != "cpu")):
             with ignoring_warnings("PIL"):  # Pillow warns of damaged metadata, which is harmless
                 found = list(pool.map(decoded, (content for _, content in files)))

@@ -24,7 +24,6 @@ from kiteray.search.candidates import Shortlisted
 from kiteray.search.costs import CLOSING_SECONDS
 from kiteray.search.history import Snapshot
 from kiteray.search.loop import Search
-from kiteray.search.policy import REFIT_SHARE
 from kiteray.search.runner import Trained
 from kiteray.search.saving import WinnerFile
 from kiteray.settings import VerifySettings
@@ -54,7 +53,10 @@ async def train_shortlist(engine: Engine, request: TrainRequest, loop: StageLoop
         return await _train(engine, request, loop, file)
     except BaseException:
         if file.location:
-            loop.observer.warn(f"The run has ended early. Its best model so far is saved, untested, as {file.location}")
+            loop.observer.warn(
+                "The run has ended early, and a repeat would go on from its trials. "
+                f"Its best model so far is saved, untested, as {file.location}"
+            )
         raise
 
 
@@ -92,8 +94,7 @@ async def _train(engine: Engine, request: TrainRequest, loop: StageLoop, file: W
         outcome.places = dict.fromkeys(rows)
     kept: float = CLOSING_SECONDS
     if settings.refit:
-        kept += REFIT_SHARE * max(0, settings.budget - search.started)
-        kept += search.costs.after_refit(search.leader.snapshot.candidate)
+        kept += search.costs.refit(search.leader.snapshot.candidate, max(0, settings.budget - search.started))
     await loop.deadline.allows(
         _test_others(search, labelled, outcome), kept + len(outcome.test) * holdout.task.judging_seconds
     )

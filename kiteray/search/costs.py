@@ -14,6 +14,7 @@ LEAST_HEAD_STEP_SECONDS = 0.02
 SAFETY = 1.25
 SHOWN_PASSES = 100  # for the heat maps of a report
 CLOSING_SECONDS = 3  # for the result's intervals, and for stopping the workers
+REFIT_SHARE = 0.15  # of a search's time
 
 
 class ModelCost(NamedTuple):
@@ -88,12 +89,16 @@ class Costs:
         judging = self.test_images * self.task.judging_seconds
         shown = self.loading(candidate) + SHOWN_PASSES * self.forward(candidate)
         others = min(self.spare_seconds, shown + len(self.models) * (self.test(candidate) + judging))
-        references = self.reference_images * self.forward(candidate)
-        return SAFETY * (self.test(candidate) + judging) + references + others + CLOSING_SECONDS
+        return SAFETY * (self.test(candidate) + judging) + self._references(candidate) + others + CLOSING_SECONDS
 
     def after_refit(self, candidate: Candidate) -> float:
         """The time to embed the test and the reference images anew, which a head alone does not need."""
-        return self.test(candidate) + self.reference_images * self.forward(candidate) if candidate.recipe else 0
+        return self.test(candidate) + self._references(candidate) if candidate.recipe else 0
+
+    def refit(self, candidate: Candidate, seconds: float) -> float:
+        """The part of so many seconds that is kept for a refit."""
+        after = self.after_refit(candidate)
+        return after + REFIT_SHARE * (seconds - after)
 
     def observe_features(self, head: Candidate, forward_seconds: float) -> None:
         """Take in a model's timed forward pass at its first size, unless its steps have been timed against the old."""
@@ -108,6 +113,9 @@ class Costs:
         if overhead_seconds is not None:
             loading = (overhead_seconds - self.validation_images * self.forward(candidate)) / 2
             self._call_ratio = max(1, self._call_ratio * loading / self.loading(candidate))
+
+    def _references(self, candidate: Candidate) -> float:
+        return self.reference_images * self.forward(candidate)
 
     def _estimated_step(self, candidate: Candidate) -> float:
         assert candidate.recipe

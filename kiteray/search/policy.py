@@ -28,7 +28,6 @@ COSTLY_RATIO = 2
 # Shares of the search's time: by which work other than the leader's must end, and after which no candidate is new.
 EXPLORING_SHARE, STARTING_SHARE = 0.27, 0.4
 FIRST_PIECE_STEPS = 64
-REFIT_SHARE = 0.15
 CONTENDERS = 24
 OUTCOMES = np.array([-1.53, -0.89, -0.49, -0.16, 0.16, 0.49, 0.89, 1.53]) / 0.92  # a standard normal in eighths
 
@@ -143,7 +142,7 @@ class Policy:
         """The time that a candidate's last call may spend on learning."""
         left = (self.seconds if seconds is None else seconds) - self.costs.closing(candidate)
         left -= 2 * self.costs.loading(candidate)
-        return (left - self.costs.after_refit(candidate)) * (1 - REFIT_SHARE) if self.limits.refits else left
+        return left - self.costs.refit(candidate, left) if self.limits.refits else left
 
     def _first_answer(self, running: Collection[Candidate]) -> Work | None:
         """Fit the most promising head that comes soon, at a size that its model has run at, or else the quickest."""

@@ -1,6 +1,5 @@
 """Reading images and making sure that they decode."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from kiteray.global_state import ignoring_warnings
 from kiteray.keys import digest
 from kiteray.settings import Rendering
 from kiteray.store.features import FeatureTable
+from kiteray.threads import image_threads
 
 BATCH = 128
 REVISION = 2  # raise it when an image's statistics or its fingerprint change
@@ -78,7 +78,7 @@ def read_contents(
     contents: Iterable[tuple[Any, bytes | Unreadable]], stats_cache: FeatureTable | None = None
 ) -> Iterator[tuple[Any, ImageFile | Unreadable]]:
     """Decode files that come with their names, a batch at a time."""
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with image_threads() as pool:
         for batch in batched(contents, BATCH):
             digests = {name: digest(data) for name, data in batch if isinstance(data, bytes)}
             files = {digests[name]: data for name, data in batch if isinstance(data, bytes)}

@@ -23,10 +23,10 @@ from kiteray.models.forward.feature_maps import feature_maps, read_regions
 from kiteray.models.forward.optimize import cast_weights, fold_batch_norm, pack_linear_weights, use_layout
 from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import CUT, FEATURES, LAYER, PROBABILITIES, MapLayer, Precision
+from kiteray.tasks.base import GPU_BATCH
 
 # On a CPU, activations that stay in the cache beat large batches.
 PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "cuda": 128 * 224**2, "mps": 32 * 224**2}
-CUDA_BATCH = 64  # as in a training step, so that both have one shape
 
 
 def filled(count: int, batch: int, device: str) -> np.ndarray:
@@ -52,7 +52,7 @@ class Forward:
         self._backbone, self._device, self._mixed = backbone, device, precision == "bf16"
         preprocessing = backbone.preprocessing
         fitting = max(1, PIXELS_PER_BATCH[device] // preprocessing.geometry.size**2)
-        self.batch_size = batch_size or (min(fitting, CUDA_BATCH) if device == "cuda" else fitting)
+        self.batch_size = batch_size or (min(fitting, GPU_BATCH) if device == "cuda" else fitting)
         self._allowance = allowance_for(backbone.net, self.batch_size, preprocessing.geometry.size, device)
         self._normalise = normaliser(preprocessing, device)
         with torch.no_grad():
@@ -73,7 +73,7 @@ class Forward:
         Given each image's `regions`, the features are those of `read_regions`.
         """
         while True:
-            rows = filled(len(pixels), min(self.batch_size, CUDA_BATCH), self._device)
+            rows = filled(len(pixels), min(self.batch_size, GPU_BATCH), self._device)
             try:
                 results = self._pass(pixels, rows, outputs, regions)
                 break

@@ -1,8 +1,6 @@
 """Decoding mask files to runs of their stored values, before it is known what those stand for."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,6 +15,7 @@ from kiteray.data.sources.folders import Tree
 from kiteray.errors import one_line
 from kiteray.global_state import ignoring_warnings
 from kiteray.tasks.dense_labels import Size, pack_runs
+from kiteray.threads import image_threads
 
 GREY = 0x010101  # times a grey level, its colour
 MOST_VALUES = 1024
@@ -50,7 +49,7 @@ def read_masks(tree: Tree, paths: Mapping[str, Sequence[str]], remarks: Remarks)
                 yield picture, waiting.pop(picture)
 
     read = {}
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with image_threads() as pool:
         for batch in batched(complete(), BATCH):
             with ignoring_warnings("PIL"):
                 masks = list(pool.map(_read, (files for _, files in batch)))
