@@ -66,9 +66,17 @@ class DenseLabel(ABC):
 class Mask(DenseLabel):
     """A class, or `VOID`, for every pixel."""
 
-    @abstractmethod
     def array(self, size: Size) -> np.ndarray:
         """Give the class numbers at any size, as height × width in int16."""
+        return np.frombuffer(bytearray(zlib.decompress(self._compressed(size))), np.int16).reshape(size[::-1])
+
+    @lru_cache(maxsize=MOST_DRAWN_MASKS)  # noqa: B019  # by content, since each call to a worker brings new labels
+    def _compressed(self, size: Size) -> bytes:
+        return zlib.compress(self._drawn(size).tobytes(), 1)
+
+    @abstractmethod
+    def _drawn(self, size: Size) -> np.ndarray:
+        """Compute the `array`, which may take the picture's full size."""
 
 
 @dataclass(eq=False, repr=False)
@@ -80,7 +88,7 @@ class PixelMask(Mask):
     """As `pack_runs` makes them. Their values are positions in `numbers`."""
     numbers: list[int]
 
-    def array(self, size: Size) -> np.ndarray:
+    def _drawn(self, size: Size) -> np.ndarray:
         numbers, lengths = self._unpacked()
         return _resized(numbers.repeat(lengths).reshape(self.size[::-1]), size)
 
@@ -107,28 +115,21 @@ class Outlines(Mask):
     shapes: list[tuple[int, Any]]
     """Each class number with its polygons, as lists x, y, x, y in shares of the picture, or with COCO's RLE."""
 
-    def array(self, size: Size) -> np.ndarray:
-        return np.frombuffer(bytearray(zlib.decompress(self._drawn(size))), np.int16).reshape(size[::-1])
-
-    @lru_cache(maxsize=MOST_DRAWN_MASKS)  # noqa: B019  # by content, since each call to a worker brings new labels
-    def _drawn(self, size: Size) -> bytes:
-        """Draw the shapes, which for run lengths takes the picture's full size, and compress the result."""
+    def _drawn(self, size: Size) -> np.ndarray:
         from pycocotools import mask as coco
 
         numbers = np.zeros(size[::-1], np.int16)
-        for number, encoded in sorted(self._encoded(size), key=lambda each: -int(coco.area(each[1]))):
+        for number, encoded in sorted(self._encoded(size), key=lambda each: -_covered_share(each[1])):
             with ignoring_warnings("pycocotools"):  # it uses a form that NumPy 2 deprecates
                 inside = coco.decode(encoded)
             numbers[_resized(inside, size) > 0] = number
-        return zlib.compress(numbers.tobytes(), 1)
+        return numbers
 
     def amounts(self, size: Size) -> dict[int, int]:
         """Pixels where shapes of different classes overlap count for each."""
-        from pycocotools import mask as coco
-
         shares = Counter[int]()
         for number, encoded in self._encoded(size):
-            shares[number] += coco.area(encoded) / np.prod(encoded["size"])
+            shares[number] += _covered_share(encoded)
         shares[0] += max(0, 1 - shares.total())
         return {number: round(share * size[0] * size[1]) for number, share in shares.items() if number >= 0 and share}
 
@@ -177,6 +178,13 @@ class Boxes(DenseLabel):
     def to_json(self) -> dict[str, Any]:
         names = ["corners", "numbers", "ignored", *(["ignored_numbers", "is_difficult"] if len(self.ignored) else [])]
         return {"size": self.size} | {name: getattr(self, name).tolist() for name in names}
+
+
+def _covered_share(encoded: dict[str, Any]) -> Any:
+    """Give the share of its picture that an RLE covers. Those of one picture may have different sizes."""
+    from pycocotools import mask as coco
+
+    return coco.area(encoded) / np.prod(encoded["size"])
 
 
 def _resized(mask: np.ndarray, size: Size) -> np.ndarray:

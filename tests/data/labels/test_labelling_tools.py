@@ -9,6 +9,7 @@ from PIL import Image
 
 import kiteray
 from downloads import encoded, labels_by_path, write
+from kiteray.tasks.dense_labels import EVERY_CLASS, VOID
 
 SIZE, NUMBERS = (120, 80), range(8)
 PICTURES = {f"{n}.jpg": encoded(Image.new("RGB", SIZE, (9 * n, 0, 0)), "JPEG") for n in NUMBERS}
@@ -79,3 +80,60 @@ def test_cvats_export_for_video_and_a_cut_file_are_refused(tmp_path):
         kiteray.inspect(write(tmp_path, PICTURES, {"annotations.xml": track}))
     with pytest.raises(kiteray.InputError, match="cannot be read as XML"):
         kiteray.inspect(write(tmp_path, {"annotations.xml": cvat(("box", ""))["annotations.xml"][:-9]}))
+
+
+def test_the_subsets_of_a_cvat_project_may_share_their_pictures_names(tmp_path):
+    rights = {"Train": 50, "Test": 70}
+    images = "".join(
+        f'<image name="{n}.jpg" subset="{subset}" width="120" height="80">'
+        f'<box label="weed" xtl="{n}" ytl="10" xbr="{right}" ybr="30"/></image>'
+        for subset, right in rights.items()
+        for n in NUMBERS
+    )
+    files = {"annotations.xml": f"<annotations><meta/>{images}</annotations>"} | {
+        f"images/{subset}/{n}.jpg": encoded(Image.new("RGB", SIZE, (9 * n, right, 0)), "JPEG")
+        for subset, right in rights.items()
+        for n in NUMBERS
+    }
+    found = labels_by_path(write(tmp_path, files), split="all")
+    assert {path: round(label.corners[0, 2] * SIZE[0]) for path, label in found.items()} == {
+        path: rights[path.split("/")[1]] for path in files if path.endswith(".jpg")
+    }
+
+
+def test_a_cvat_subset_needs_no_folder(tmp_path):
+    text = cvat(("box", 'xtl="10" ytl="10" xbr="50" ybr="30"'))["annotations.xml"]
+    labels = {"annotations.xml": text.replace("<image ", '<image subset="default" ')}
+    assert labels_by_path(write(tmp_path, PICTURES, labels)).keys() == PICTURES.keys()
+
+
+def test_a_brushed_shape_covers_a_larger_polygon_at_any_size(tmp_path):
+    labels = cvat(
+        ("polygon", 'points="0,0;120,0;120,70;0,80"'),
+        ("mask", 'rle="0, 1600" left="40" top="20" width="40" height="40"'),
+    )
+    labels = {name: text.replace('<mask label="weed"', '<mask label="crop"') for name, text in labels.items()}
+    label = labels_by_path(write(tmp_path, PICTURES, labels))["3.jpg"]
+    assert [label.classes[label.array((side, side))[side // 2, side // 2]] for side in (16, 200)] == ["crop"] * 2
+
+
+def with_shape(files, label, kind, points):
+    shape = {"label": label, "shape_type": kind, "points": points}
+    contents = {name: json.loads(text) for name, text in files.items()}
+    return {name: json.dumps(own | {"shapes": [*own["shapes"], shape]}) for name, own in contents.items()}
+
+
+def test_labelmes_special_labels_are_no_classes(tmp_path):
+    labels = labelme(("polygon", [[10, 10], [90, 10], [10, 50]]))
+    labels = with_shape(labels, "_background_", "polygon", [[15, 15], [35, 15], [15, 35]])
+    labels = with_shape(labels, "__ignore__", "polygon", [[96, 40], [120, 40], [120, 80]])
+    mask = labels_by_path(write(tmp_path, PICTURES, labels))["3.jpg"]
+    assert mask.array(SIZE)[[12, 18, 45], [12, 18, 115]].tolist() == [1, 0, VOID]
+    boxes = labels_by_path(tmp_path, task="detection")["3.jpg"]
+    assert (boxes.classes, len(boxes.corners), boxes.ignored_numbers.tolist()) == (("weed",), 1, [EVERY_CLASS])
+
+
+def test_a_class_that_has_only_boxes_is_named_when_masks_are_read(tmp_path):
+    labels = with_shape(labelme(("polygon", [[10, 10], [90, 10], [10, 50]])), "pot", "rectangle", [[95, 50], [115, 70]])
+    summary = kiteray.inspect(write(tmp_path, PICTURES, labels), task="segmentation")
+    assert "neither taught nor tested in a mask: 8, of pot" in " ".join(str(summary).split())

@@ -1,5 +1,6 @@
 """Reading the XML of CVAT's export for images, in which one file labels many pictures."""
 
+import posixpath
 from collections import Counter
 from collections.abc import Mapping
 from xml.etree import ElementTree
@@ -32,15 +33,18 @@ def read_cvat(survey: Survey, files: Mapping[str, bytes]) -> Annotations:
             raise InputError(f"{path} has no images, as an export for video has none; export it as CVAT for images")
         require_utf8(path, (each.get("label", "") for image in images for each in image))
         found.declared += [each.text for each in root.findall("meta//label/name") if each.text]
-        listed = [
-            each.attrib | {"id": number, "file_name": each.get("name", "?")} for number, each in enumerate(images)
-        ]
+        listed = [each.attrib | {"id": number, "file_name": _path_of(each)} for number, each in enumerate(images)]
         for number, picture in find_pictures(survey, path, listed, found).items():
             image, annotation = images[int(number)], found.by_picture[picture]
             annotation.objects = [_instance(each, annotation.size or (1, 1)) for each in image if each.tag in WITH_AREA]
             lines.update(each.tag for each in image if each.tag not in WITH_AREA)
     note_lines(found, lines)
     return found
+
+
+def _path_of(image: Element) -> str:
+    """A project's export has a folder for each subset, and their pictures may share names."""
+    return posixpath.join(image.get("subset", ""), image.get("name", "?"))
 
 
 def _instance(element: Element, size: Size) -> Instance:

@@ -50,12 +50,15 @@ def read_labelme(survey: Survey, sidecars: Sequence[str]) -> Annotations:
 
 
 def _instance(shape: dict[str, Any], size: Size) -> Instance:
-    name = "background" if shape["label"] == BACKGROUND else shape["label"] or None
+    label = shape["label"]
+    name = {BACKGROUND: "background", IGNORED: None}.get(label, label or None)
     try:
         found = _drawn(name, shape, np.array(shape["points"], float).reshape(-1, 2), size)
     except (*MALFORMED, OSError, Unreadable) as error:
         return Instance(name, WHOLE_PICTURE, fault=f"is malformed: {cause_of(error)}")
-    return found._replace(is_crowd=name == IGNORED, is_difficult=shape.get("difficult") is True)
+    return found._replace(
+        is_crowd=label == IGNORED, is_difficult=shape.get("difficult") is True, is_hole=label == BACKGROUND
+    )
 
 
 def _drawn(name: str | None, shape: dict[str, Any], points: np.ndarray, size: Size) -> Instance:

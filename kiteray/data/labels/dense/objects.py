@@ -27,7 +27,7 @@ class Instance(NamedTuple):
     """One object. Its coordinates are shares of the picture."""
 
     name: str | None
-    """None only with a `fault`."""
+    """None with a `fault`, or for a region that is ignored for every class."""
     corners: Corners
     shape: Any = None
     """Its polygons or its RLE, as `Outlines` takes them."""
@@ -35,6 +35,8 @@ class Instance(NamedTuple):
     is_difficult: bool = False
     is_rotated: bool = False
     """Whether the file gives a rotated box, around which `corners` lie."""
+    is_hole: bool = False
+    """Whether it marks background, which only a mask needs."""
     fault: str | None = None
     """Why it cannot be used, as a phrase that follows `which`. Its `corners` then enclose where it may be."""
 
@@ -91,6 +93,14 @@ def list_objects(survey: Survey, found: Annotations) -> Listing:
         remarks.notes.append(f"Rotated boxes were read as the upright boxes around them: {rotated:,}.")
     if overhanging := sum(not fits(each.corners) for each in objects):
         remarks.notes.append(f"Objects that overhang their pictures were clipped: {overhanging:,} of {len(objects):,}.")
+    if task is SEGMENTATION and (boxed := [each.name for each in objects if not (each.shape or each.is_ignored)]):
+        remarks.warnings.append(
+            f"Objects that have only a box are neither taught nor tested in a mask: {len(boxed):,}, "
+            f"of {abbreviate(dict.fromkeys(boxed))}. Outline them, or pass --task {DETECTION.name}."
+        )
+    if task is DETECTION:
+        for annotation in found.by_picture.values():
+            annotation.objects = [each for each in annotation.objects if not each.is_hole]
     names = _classes(found)
     if len(names) >= MOST_CLASSES and task is SEGMENTATION:
         raise InputError(f"{survey.source} has {len(names) + 1:,} classes; the limit for masks is {MOST_CLASSES}")
@@ -189,5 +199,5 @@ def _outlines(annotation: Annotation, classes: tuple[str, ...], numbers: dict[st
     for each in annotation.objects:
         left, top, right, bottom = each.corners
         box = [[left, top, right, top, right, bottom, left, bottom]]
-        shapes.append((numbers.get(str(each.name), VOID), each.shape) if each.shape else (VOID, box))
+        shapes.append((numbers.get(each.name or "", VOID), each.shape) if each.shape else (VOID, box))
     return Outlines(classes, annotation.stated_size, shapes)
