@@ -7,15 +7,12 @@ from typing import Any
 
 from kiteray.data.labels.dense.overlays import draw_objects
 from kiteray.errors import InputError, unknown
-from kiteray.inference.mask_files import UniqueStems, stem_of
+from kiteray.inference.mask_files import PLACES, YOLO_NAMES, UniqueStems, stem_of
 from kiteray.inference.predictor import Picture, Predictor
 from kiteray.progress import Observer
 from kiteray.store.location import Location
 from kiteray.tasks.base import Task
 from kiteray.tasks.dense_labels import Size
-
-PLACES = {"coco": "coco.json", "yolo": "labels", "pictures": "drawn"}
-YOLO_NAMES = "classes.txt"
 
 
 def check_formats(formats: Collection[str], task: Task, output: object) -> None:

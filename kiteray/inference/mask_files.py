@@ -18,6 +18,7 @@ from kiteray.store.outputs import check_output
 from kiteray.tasks.base import Task
 
 LEGEND, TABLE = "kiteray-classes.json", "predictions.csv"
+PLACES, YOLO_NAMES = {"coco": "coco.json", "yolo": "labels", "pictures": "drawn"}, "classes.txt"
 LONGEST_STEM = 200  # bytes
 # Black, and then hues a golden ratio apart, so that neighbouring numbers look different.
 PALETTE = bytes(round(255 * part) for n in range(256) for part in colorsys.hsv_to_rgb(n * 0.618 % 1, 0.7, min(n, 1)))
@@ -100,5 +101,6 @@ def _check_folder(folder: Path) -> None:
     if not folder.parent.is_dir():
         raise InputError(f"cannot write {folder}: its folder does not exist")
     names = {each.name for each in folder.iterdir() if each.suffix != PARTIAL_SUFFIX} if folder.is_dir() else set()
-    if folder.is_file() or (names - {TABLE} and LEGEND not in names):
+    known = {TABLE, YOLO_NAMES, *PLACES.values()} if TABLE in names else set()
+    if folder.is_file() or (names - known and LEGEND not in names):
         raise InputError(f"cannot write {folder}: it holds files that are no predictions; name a new folder")

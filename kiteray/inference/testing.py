@@ -21,6 +21,7 @@ from kiteray.progress import Meter, Observer
 from kiteray.settings import TargetSettings
 from kiteray.store.cache import Cache
 from kiteray.store.winners import marks_of
+from kiteray.tasks.base import joined_rows
 from kiteray.tasks.calibration import Scaling, logit
 
 NEVER = -1e4  # as a logit or a score, for a class that a winner lacks
@@ -77,7 +78,7 @@ class TestSet:
             meter.advance(len(rows))
         if len(order) < len(places):
             raise InputError(f"some images of {self.target.source} changed while they were in use")
-        ordered = (np.concatenate(each)[np.argsort(order)] for each in zip(*found, strict=True))
+        ordered = (joined_rows(each)[np.argsort(order)] for each in zip(*found, strict=True))
         return [(each - self.encoding.mean) / self.encoding.deviation for each in ordered]
 
     def decided(self, predictor: Predictor, outputs: np.ndarray) -> np.ndarray:

@@ -30,6 +30,8 @@ def class_notes(
     if small:
         sides = abbreviate([f"{name} ({side:.0f} px)" for name, side in small.items()], 5)
         advice = "A larger --resolution should help, or more --budget where that is not fixed."
+        if grid != (1, 1):
+            advice = "More --budget may allow a larger input."
         yield f"At an input of {size} px, these objects are hard to find: {sides}. {advice}"
     if (ap50 := [row.ap50 for row in rows if row.ap50 is not None]) and reliability and reliability.threshold:
         yield f"Its AP50 is {mean(ap50):.1%}. It predicts a box from a probability of {reliability.threshold:.2f}."

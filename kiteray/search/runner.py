@@ -22,7 +22,7 @@ from kiteray.search.history import Snapshot
 from kiteray.search.pixel_store import PixelStore, most_at_once
 from kiteray.settings import VerifySettings
 from kiteray.store.checkpoints import MissingCheckpoint
-from kiteray.tasks.base import HeadState
+from kiteray.tasks.base import HeadState, joined_rows
 from kiteray.tasks.calibration import Scaling
 from kiteray.tasks.linear.fitted import FittedHead
 from kiteray.tasks.tiles import Tile
@@ -324,7 +324,7 @@ class Runner:
         for rows in np.array_split(np.arange(len(part)), -(-len(part) // max(1, most_at_once(geometry)))):
             pixels, [images] = await self._pixels.images(geometry, part.take(rows))
             found.append(await self._call(candidate, state, Examine(images), pixels, checkpoint))
-        return Examined(*map(np.concatenate, zip(*found, strict=True)))
+        return Examined(*map(joined_rows, zip(*found, strict=True)))
 
     async def _call(
         self,

@@ -386,3 +386,9 @@ class Task(ABC):
     ) -> Callable[[np.ndarray], float]:
         own, other = (self.resampled(each, labels) for each in (outputs, rival))
         return lambda rows: self.metric.sign * (own(rows) - other(rows))
+
+
+def joined_rows(batches: Sequence[np.ndarray]) -> np.ndarray:
+    """Join batches of held-out rows. Those of crowded pictures are longer, so the others are filled up with zeros."""
+    width = max(each.shape[1] for each in batches)
+    return np.concatenate([np.pad(each, [(0, 0), (0, width - each.shape[1])]) for each in batches])

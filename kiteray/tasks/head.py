@@ -45,6 +45,8 @@ class TaskHead(nn.Module, ABC):
     """The axis of `finish`'s last tensor that has an entry for each class."""
     needs_sizes = False
     """Whether its predictions are in the pixels of each picture."""
+    needs_decoding = False
+    """Whether it takes code to read an export's outputs, so that an export comes with that."""
     scaling = Scaling()
     """What `finish` applies: a winner's calibration, or a regression's units."""
     tile = WHOLE
@@ -84,7 +86,7 @@ class TaskHead(nn.Module, ABC):
         return None
 
     def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
-        """Reduce each image's outputs to the row of numbers that its task measures."""
+        """Reduce each image's outputs to the row of numbers that its task measures. `joined_rows` joins batches."""
         return outputs
 
     @abstractmethod
@@ -110,6 +112,10 @@ class TaskHead(nn.Module, ABC):
     def as_one_layer(self) -> tuple[Tensor, Tensor] | None:
         """Give the weight and the bias of a linear layer that does what `read` and `finish` do, if there is one."""
         return None
+
+    def in_order_of(self, expected: np.ndarray, found: np.ndarray) -> np.ndarray:
+        """Put an export's outputs in the order of the original's, where their order has no meaning."""
+        return found
 
     def output_note(self, threshold: float) -> str:
         """Say how to read `finish`'s tensors, for whoever runs an export, unless they are plain logits."""

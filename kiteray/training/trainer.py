@@ -26,6 +26,7 @@ from kiteray.models.forward.extraction import PIXELS_PER_BATCH, filled
 from kiteray.models.forward.optimize import use_layout
 from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import CUT, FEATURES, Network
+from kiteray.tasks.base import joined_rows
 from kiteray.tasks.dense.pyramid import PyramidHead
 from kiteray.tasks.head import Augmenter, Window, embedding_of, untrained_head
 from kiteray.training.augmentation import StepAugmenter
@@ -200,16 +201,17 @@ class Trainer:
 
     @torch.no_grad()
     def _examine(self, pixels: Pixels, images: Images) -> Examined:
-        def examine() -> list[Tensor]:
+        def examine() -> tuple[list[Tensor], list[Tensor]]:
             model, size, rows, embeddings = self._model, self._batching(None)[1], [], []
             places = self._filled(len(images.rows), size)
             for index, batch in enumerate(self._split(pixels, images.rows[places], size)):
                 inputs, labels = self._forward(model.inputs, batch), images.labels[places[index * size :][:size]]
                 rows.append(model.head.held_out_rows(model.read(inputs), labels))
                 embeddings.append(embedding_of(inputs))
-            return [torch.cat(each)[: len(images.rows)] for each in (rows, embeddings)]
+            return rows, embeddings
 
-        return Examined(*(each.float().cpu().numpy() for each in self._within_memory(examine)))
+        found = ([batch.float().cpu().numpy() for batch in each] for each in self._within_memory(examine))
+        return Examined(*(joined_rows(each)[: len(images.rows)] for each in found))
 
     def _unchanged(self, pixels: Pixels, images: Images, size: int) -> Iterator[tuple[Augmenter, Tensor, np.ndarray]]:
         """Yield batches with their labels, each with an augmenter that changes nothing but can draw a tile."""

@@ -2,6 +2,7 @@
 
 import io
 import json
+import runpy
 import shutil
 
 import numpy as np
@@ -17,7 +18,6 @@ from typer.testing import CliRunner
 import kiteray
 from downloads import labels_by_path
 from kiteray import InputError, ModelError
-from kiteray.inference.export.standalone import with_onnxruntime
 from kiteray.jobs.holdout_json import holdout_from, holdout_json
 from kiteray.tasks import DETECTION
 from kiteray.tasks.detection.box_metrics import CORNERS
@@ -143,6 +143,7 @@ def test_predicted_annotations_are_read_back_as_a_target_and_never_written_over(
             corners = np.reshape([[box[each] for each in CORNERS] for box in predicted], (-1, 4))
             assert label.corners * (SIZE * 2) == pytest.approx(corners, abs=0.11)
             assert [label.classes[each] for each in label.numbers] == [box["label"] for box in predicted]
+    assert kiteray.predict(model, images, output=out, formats="pictures").images == 8
     assert len(list(out.glob("drawn/*.jpg"))) == 8
     with pytest.raises(InputError, match="may hold corrections"):
         kiteray.predict(model, images, output=out, formats=name)
@@ -162,9 +163,10 @@ def test_an_onnx_export_gives_the_loaded_models_outputs(runs, kind, names, tmp_p
         np.concatenate(loaded.exact(loaded.preprocess(images)), -1), abs=1e-3
     )
     if kind == "boxes":
-        transform, model = with_onnxruntime.load(exported.path)
+        script = runpy.run_path(tmp_path / "with_onnxruntime.py")
+        transform, model = script["load"](exported.path)
         for image, *_ in NEW:
-            boxes = with_onnxruntime.boxes_of(model(transform(image)[None])[0], image.size, loaded.threshold)
+            boxes = script["boxes_of"](model(transform(image)[None])[0], image.size, loaded.threshold)
             expected = [
                 [*(box[each] for each in (*CORNERS, "probability")), loaded.classes.index(box["label"])]
                 for box in loaded.predict([image])[0]

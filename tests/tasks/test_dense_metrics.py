@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+import torch
 from sklearn.metrics import jaccard_score
 
 from kiteray.tasks import DETECTION, SEGMENTATION
-from kiteray.tasks.base import DIVERGED
+from kiteray.tasks.base import DIVERGED, joined_rows
+from kiteray.tasks.dense_labels import Boxes
 from kiteray.tasks.detection.box_metrics import box_row, evaluation_of
+from kiteray.tasks.detection.head import BoxHead
 from kiteray.tasks.segmentation.mask_metrics import pixel_counts
 from scenes import SIZE, box_label, scene
 
@@ -86,3 +89,14 @@ def test_boxes_are_counted_at_the_threshold():
     box, label = [0, 0, 40, 40], box_label([(0, [0, 0, 40, 40]), (1, [50, 30, 90, 70])])
     row = detections((0, box, 0.9), (0, box, 0.8), (1, [50, 30, 90, 70], 0.3))
     assert np.array(DETECTION.counts(row[None], np.array([label], object))).tolist() == [[1, 1], [2, 0], [1, 0]]
+
+
+def test_a_perfect_detector_counts_a_crowded_picture_right():
+    starts = np.indices((20, 15)).reshape(2, -1).T / 20
+    corners, head, rows = np.c_[starts, starts + 0.04], BoxHead([8], 1, 96), []
+    labels = np.array([Boxes(("cell",), None, corners[:count], [0] * count, []) for count in (3, 300)], object)
+    for label in labels:  # in batches of their own, whose rows differ in length
+        boxes = torch.tensor(label.corners).repeat(5, 1)[None]
+        rows.append(head.finished_rows([boxes, torch.full_like(boxes[..., :1], 0.9)], np.array([label])).numpy())
+    evaluation = evaluation_of(joined_rows(rows), labels)
+    assert [evaluation.value, *evaluation.count_errors()] == pytest.approx([1, 0])

@@ -49,15 +49,16 @@ def test_a_second_detection_of_an_object_is_not_excused_by_a_difficult_neighbour
     assert mean_precision(label, RIGHT, RIGHT) == pytest.approx((51 + 50 * 2 / 3) / 101)
 
 
-def test_random_crowds_get_the_value_of_plain_pycocotools():
-    generator, labels, rows, true, found = np.random.default_rng(0), [], [], [], []
+@pytest.mark.parametrize(("seed", "spread"), [(0, 0.4), (1, 0.4), (2, 0.05), (3, 0.02)])
+def test_random_crowds_get_the_value_of_plain_pycocotools(seed, spread):
+    generator, labels, rows, true, found = np.random.default_rng(seed), [], [], [], []
 
     def annotation(picture, corners, number, **more):
         box = [*corners[:2], *(corners[2:] - corners[:2])]
         return {"image_id": picture, "category_id": number, "bbox": box, "area": box[2] * box[3]} | more
 
     for picture in range(20):
-        starts, numbers = generator.uniform(0, 0.4, (5, 2)), generator.integers(2, size=5).tolist()
+        starts, numbers = generator.uniform(0, spread, (5, 2)), generator.integers(2, size=5).tolist()
         corners = np.c_[starts, starts + np.array([[0.2]] * 3 + [[0.6]] * 2)]
         labels.append(Boxes(CLASSES, None, corners[:3], numbers[:3], corners[3:], numbers[3:]))
         true += [annotation(picture, corners[n], numbers[n], iscrowd=int(n > 2)) for n in range(5)]

@@ -31,6 +31,12 @@ def test_tiles_are_for_small_objects_and_long_pictures_unless_they_would_cut_lar
         assert tile != WHOLE and width == pytest.approx(height, rel=0.1) and width > 3 * side
 
 
+def test_a_rare_class_of_large_objects_is_not_cut_for_many_small_ones():
+    corners = np.array([[0, 0, 0.006, 0.006]] * 40 + [[0, 0, 0.6, 0.6]])
+    labels = np.array([Boxes(("screw", "tray"), None, corners, [0] * 40 + [1], [])], object)
+    assert min(DETECTION.choose_tile(labels, 0.012, (2000, 2000), 1)) > 0.6
+
+
 @pytest.mark.parametrize("tile", TILES)
 @pytest.mark.parametrize("size", [64, 98])
 def test_a_mask_is_cut_with_its_picture_and_its_tiles_join_again(tile, size):

@@ -26,9 +26,7 @@ def check(model: TrainedModel, written: Written, path: Path) -> float:
         found = np.concatenate([np.asarray(run(batch)) for batch in (pixels[:1], pixels[1:])])
     expected = torch.cat(model.predictor.exact(model.predictor.preprocess(images)), dim=-1).numpy()
     head = model.predictor.head
-    if head.is_whole and head.class_axis == 2:  # RT-DETR orders its candidates by scores, which rounding can swap
-        nearest = torch.cdist(torch.from_numpy(expected), torch.from_numpy(found), p=1).argmin(dim=2).numpy()
-        found = np.take_along_axis(found, nearest[..., None], axis=1)
+    found = head.in_order_of(expected, found)
     # A regression's columns have units of their own, and float32 rounds each by its size.
     deviation, mean = map(np.array, head.scaling) if head.as_one_layer() else (1, 0)
     errors = np.maximum(np.abs(found - expected) - 2 * np.spacing(np.abs(found)), 0) / deviation

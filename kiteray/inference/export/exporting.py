@@ -81,6 +81,9 @@ def export_winner(
             file.replace(folder / file.name)
         for name in {file.name for file in replaced} - {file.name for file in files}:
             (folder / name).unlink()
+    script = folder / f"{written.loader}.py"
+    if trained.predictor.head.needs_decoding and not script.exists():  # one that is there may have been edited
+        script.write_bytes(written.script)
     return Export(
         path=os.fspath(output),
         library=written.library,

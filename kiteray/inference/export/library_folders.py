@@ -1,11 +1,9 @@
 """Exporting to the library that a network comes from, with a description and the code that loads it."""
 
 import json
-from importlib.resources import files
 from pathlib import Path
 
 from kiteray.errors import InputError
-from kiteray.inference.export import standalone
 from kiteray.inference.export.trained import NoPlainForm, TrainedModel, Written, write_json
 from kiteray.store.location import PARTIAL_SUFFIX
 
@@ -16,7 +14,7 @@ def write(model: TrainedModel, folder: Path) -> Written:
     model.head_as_layer()  # any other head is refused before the library is asked
     folder.mkdir()
     written = _write_model(model, folder)
-    (folder / "load.py").write_bytes((files(standalone) / f"{written.loader}.py").read_bytes())
+    (folder / "load.py").write_bytes(written.script)
     (folder / "README.md").write_text(_model_card(model, written), encoding="utf-8")
     names = sorted(path.name for path in folder.iterdir())
     write_json(folder / MANIFEST, model.metadata() | {"library": written.library, "files": names})

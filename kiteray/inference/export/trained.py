@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from kiteray.errors import ModelError
+from kiteray.inference.export import standalone
 from kiteray.inference.predictor import Predictor
 from kiteray.models.backbone import Backbone
 from kiteray.models.checkpoints.winner_file import Winner
@@ -28,6 +30,11 @@ class Written(NamedTuple):
     library: str
     loader: str
     notes: tuple[str, ...] = ()
+
+    @property
+    def script(self) -> bytes:
+        """The loader's source code."""
+        return (files(standalone) / f"{self.loader}.py").read_bytes()
 
 
 @dataclass

@@ -15,15 +15,21 @@ from kiteray.tasks.calibration import THRESHOLD, Answers
 from kiteray.tasks.dense_labels import EVERY_CLASS, Boxes, Size
 from kiteray.tasks.metrics import Counts
 
-MOST_BOXES = 100  # of a picture, as in COCO
+USUAL_BOXES = 100  # that are judged of a picture, as in COCO
+BOXES_AN_OBJECT = 2  # where that is more, since a limit near the true count would hide a model's misses and extras
 CORNERS = ("x_min", "y_min", "x_max", "y_max")
 
 _SILENCING = threading.Lock()
 
 
-def box_row(detections: np.ndarray, loss: float) -> np.ndarray:
+def judged_boxes(label: Boxes) -> int:
+    """Give the most detections that count for a picture."""
+    return max(USUAL_BOXES, BOXES_AN_OBJECT * len(label.numbers))
+
+
+def box_row(detections: np.ndarray, loss: float, places: int = USUAL_BOXES) -> np.ndarray:
     """Make a picture's row: its loss, and then the corners, score and class of each detection, padded with zeros."""
-    return np.hstack([loss, detections.ravel(), np.zeros(6 * (MOST_BOXES - len(detections)))], dtype=np.float32)
+    return np.hstack([loss, detections.ravel(), np.zeros(6 * (places - len(detections)))], dtype=np.float32)
 
 
 def detections_in(row: np.ndarray, threshold: float = 0) -> np.ndarray:
@@ -54,7 +60,7 @@ class _ClassMatches(NamedTuple):
 
 
 class BoxEvaluation:
-    """Detections that pycocotools has matched to the true boxes, at IoUs from 0.5 to 0.95."""
+    """Detections that are matched to the true boxes by COCO's rule, at IoUs from 0.5 to 0.95."""
 
     def __init__(self, rows: np.ndarray, labels: Sequence[Boxes]) -> None:
         from pycocotools import coco, cocoeval
@@ -81,7 +87,7 @@ class BoxEvaluation:
             mock.patch.object(cocoeval, "print", create=True),
         ):
             result = _evaluator(self._data_set(true), self._data_set(found))
-            result.params.areaRng, result.params.maxDets = result.params.areaRng[:1], [MOST_BOXES]
+            result.params.areaRng, result.params.maxDets = result.params.areaRng[:1], [rows.shape[1] // 6]
             result.evaluate()
             result.accumulate()
         self.by_class: np.ndarray = result.eval["precision"].mean(axis=(0, 1)).ravel()
@@ -185,7 +191,7 @@ def _evaluator(true: Any, found: Any) -> Any:
     class WithDifficultObjects(COCOeval):
         def computeIoU(self, imgId: Any, catId: Any) -> Any:
             overlaps: Any = super().computeIoU(imgId, catId)
-            objects = [each for each in true.imgToAnns[imgId] if each["category_id"] == catId]
+            objects = self._gts[imgId, catId]
             is_difficult = np.array([each.get("difficult", False) for each in objects], bool)
             if len(overlaps) and is_difficult.any():
                 overlaps[is_difficult[overlaps.argmax(axis=1), None] != is_difficult] = 0
@@ -193,7 +199,34 @@ def _evaluator(true: Any, found: Any) -> Any:
                     each.update(iscrowd=1, ignore=1)
             return overlaps
 
+        def evaluateImg(self, imgId: Any, catId: Any, aRng: Any, maxDet: Any) -> Any:
+            """Match as pycocotools does, whose own loop takes a second for a picture of 300 objects."""
+            objects, own = self._gts[imgId, catId], self._dts[imgId, catId]
+            if not (objects or own):
+                return None
+            is_crowd, thresholds = np.array([each["iscrowd"] for each in objects], bool), self.params.iouThrs
+            overlaps = np.reshape(self.ious[imgId, catId], (len(own), len(objects)))
+            is_right = _matched(overlaps[:, ~is_crowd], thresholds)
+            is_excused = overlaps[:, is_crowd].max(axis=1, initial=0) >= thresholds[:, None]
+            return {
+                "image_id": imgId,
+                "dtScores": sorted((each["score"] for each in own), reverse=True),
+                "dtMatches": is_right | is_excused,
+                "dtIgnore": is_excused & ~is_right,
+                "gtIgnore": is_crowd,
+            }
+
     return WithDifficultObjects(true, found, "bbox")
+
+
+def _matched(overlaps: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """Mark, for each threshold, the detections that get an object, if each in turn takes its best free one."""
+    is_right, is_taken = (np.zeros((len(thresholds), count), bool) for count in overlaps.shape)
+    for detection in np.flatnonzero(overlaps.max(axis=1, initial=0) >= thresholds[0]):
+        free = np.where(is_taken, 0, overlaps[detection, ::-1])  # of equal overlaps, COCO takes the last
+        is_right[:, detection] = free.max(axis=1) >= thresholds
+        is_taken[np.arange(len(thresholds)), free.argmax(axis=1)] |= is_right[:, detection]
+    return is_right
 
 
 def evaluation_of(rows: np.ndarray, labels: np.ndarray) -> BoxEvaluation:

@@ -14,12 +14,12 @@ from kiteray.tasks.dense.head import DenseHead
 from kiteray.tasks.dense.pyramid import STRIDES, WIDTH, PyramidHead
 from kiteray.tasks.dense_labels import EVERY_CLASS, Boxes
 from kiteray.tasks.detection.assignment import IGNORED, PADDING, area, assign, ignored_classes
-from kiteray.tasks.detection.box_metrics import MOST_BOXES, box_row, named_boxes
+from kiteray.tasks.detection.box_metrics import box_row, judged_boxes, named_boxes
 from kiteray.tasks.head import Window
 
 CONVOLUTIONS = 2
 BACKGROUND_WEIGHT, PLACING_WEIGHT = 0.75, 2
-LEAST_SCORE, MOST_CANDIDATES, MOST_OVERLAP = 0.05, 1000, 0.6
+LEAST_SCORE, CANDIDATES_A_BOX, MOST_OVERLAP = 0.05, 10, 0.6
 FADING, FADING_FROM = 200, 0.005  # in tiles' widths; a sharp limit would let rounding decide
 LEAST_VISIBLE = 0.3  # a box of which a crop leaves less is ignored
 
@@ -29,6 +29,7 @@ class BoxOutputs(DenseHead):
 
     output_names = ("boxes", "scores")
     class_axis = 2
+    needs_decoding = True
 
     def answers(self, labels: np.ndarray, windows: Sequence[Window]) -> Tensor:
         """Give n × boxes × (corners, class), padded to the fullest picture."""
@@ -50,7 +51,7 @@ class BoxOutputs(DenseHead):
         for own, label in zip(outputs, labels, strict=True):
             answers = self.answers(np.full(len(windows), label, object), windows).to(outputs.device)
             losses.append(self.loss(own.reshape(len(windows), *own.shape[-2:]), answers))
-        return self._rows(self.finish(outputs), torch.stack(losses).tolist())
+        return self._rows(self.finish(outputs), labels, torch.stack(losses).tolist())
 
     def finish(self, outputs: Tensor) -> tuple[Tensor, ...]:
         outputs = self._joined(outputs)
@@ -60,13 +61,13 @@ class BoxOutputs(DenseHead):
         return outputs[..., :4].clamp(0, 1), scores
 
     def finished_rows(self, finished: Sequence[Tensor], labels: np.ndarray) -> Tensor:
-        return self._rows(finished, [0] * len(labels))
+        return self._rows(finished, labels, [0] * len(labels))
 
     def output_note(self, threshold: float) -> str:
         return (
             "Its `boxes` are the corners of every candidate, as shares of the picture, and its `scores` have a column "
             f"for each class. Keep those from {threshold:.3g}, and suppress each class's overlaps of an IoU above "
-            f"{MOST_OVERLAP}. `boxes_of` in kiteray's with_onnxruntime.py does that."
+            f"{MOST_OVERLAP}. `boxes_of` in with_onnxruntime.py, which lies beside it, does that."
         )
 
     def prediction(
@@ -91,11 +92,13 @@ class BoxOutputs(DenseHead):
         kept = (FADING * (FADING_FROM - outside)).clamp(max=0).exp()
         return torch.cat([corners, kept * outputs[..., 4:]], dim=3).flatten(1, 2)
 
-    def _rows(self, finished: Sequence[Tensor], losses: Sequence[float]) -> Tensor:
-        pictures = zip(*(each.cpu() for each in finished), losses, strict=True)
-        least = float(sigmoid(self.scaling(logit(LEAST_SCORE))))
-        found = ((_detections(own, scores, least, MOST_CANDIDATES), loss) for own, scores, loss in pictures)
-        return torch.from_numpy(np.stack([box_row(boxes[:MOST_BOXES], loss) for boxes, loss in found]))
+    def _rows(self, finished: Sequence[Tensor], labels: np.ndarray, losses: Sequence[float]) -> Tensor:
+        least, limits = float(sigmoid(self.scaling(logit(LEAST_SCORE)))), list(map(judged_boxes, labels))
+        rows = [
+            box_row(_detections(corners, scores, least, CANDIDATES_A_BOX * most)[:most], loss, max(limits))
+            for corners, scores, most, loss in zip(*(each.cpu() for each in finished), limits, losses, strict=True)
+        ]
+        return torch.from_numpy(np.stack(rows))
 
 
 class BoxHead(BoxOutputs, PyramidHead):
@@ -124,6 +127,11 @@ class WholeBoxHead(BoxOutputs):
     """Takes the boxes of a whole detector, which is trained by its own loss."""
 
     is_whole = True
+
+    def in_order_of(self, expected: np.ndarray, found: np.ndarray) -> np.ndarray:
+        """RT-DETR orders its candidates by scores, which rounding can swap."""
+        nearest = torch.cdist(torch.from_numpy(expected), torch.from_numpy(found), p=1).argmin(dim=2).numpy()
+        return np.take_along_axis(found, nearest[..., None], axis=1)
 
     def read_untiled(self, inputs: Sequence[Tensor]) -> Tensor:
         found = inputs[-1][..., 0].transpose(1, 2).float()

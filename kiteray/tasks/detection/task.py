@@ -19,7 +19,7 @@ TRIES = 50
 MOST_BACKGROUND_IOU = 0.3
 MOST_OFFSET = 0.3  # of the box's side
 EDGE_WIDTH = 0.3
-UNCUT_SHARE = 0.95  # of the objects, which some tile shows whole
+UNCUT_SHARE = 0.95  # of each class's objects, which some tile shows whole
 
 
 class Detection(DenseTask):
@@ -78,11 +78,11 @@ class Detection(DenseTask):
         return {"ap50": evaluation.ap50, "count_error": evaluation.count_errors()}
 
     def object_sides(self, labels: np.ndarray) -> dict[str, float]:
-        sides, numbers = _extents(labels).prod(axis=1) ** 0.5, np.concatenate([each.numbers for each in labels])
-        return {labels[0].classes[each]: float(np.median(sides[numbers == each])) for each in np.unique(numbers)}
+        return {name: float(np.median(own.prod(axis=1) ** 0.5)) for name, own in _extents_by_class(labels).items()}
 
     def uncut_extent(self, labels: np.ndarray) -> np.ndarray:
-        return np.quantile(np.vstack([np.zeros(2), _extents(labels)]), UNCUT_SHARE, axis=0)
+        large = [np.quantile(own, UNCUT_SHARE, axis=0) for own in _extents_by_class(labels).values()]
+        return np.max([np.zeros(2), *large], axis=0)
 
     def coco_objects(self, prediction: Any, names: Sequence[str]) -> list[dict[str, Any]]:
         def annotation(box: dict[str, Any]) -> dict[str, Any]:
@@ -132,8 +132,11 @@ class Detection(DenseTask):
         return columns, [row.get("probability") for row in rows]
 
 
-def _extents(labels: np.ndarray) -> np.ndarray:
-    return np.concatenate([each.corners[:, 2:] - each.corners[:, :2] for each in labels])
+def _extents_by_class(labels: np.ndarray) -> dict[str, np.ndarray]:
+    """Give the widths and the heights of the boxes of each class that occurs."""
+    extents = np.concatenate([each.corners[:, 2:] - each.corners[:, :2] for each in labels])
+    numbers = np.concatenate([each.numbers for each in labels])
+    return {labels[0].classes[each]: extents[numbers == each] for each in np.unique(numbers)}
 
 
 def _background_boxes(label: Boxes, generator: np.random.Generator) -> np.ndarray:
