@@ -1,4 +1,4 @@
-"""COCO's mean average precision, by pycocotools, from a row of detections for each picture."""
+"""COCO's mean average precision, as pycocotools computes it, from a row of detections for each picture."""
 
 import threading
 from collections.abc import Sequence
