@@ -94,7 +94,8 @@ async def _train(engine: Engine, request: TrainRequest, loop: StageLoop, file: W
         outcome.places = dict.fromkeys(rows)
     kept: float = CLOSING_SECONDS
     if settings.refit:
-        kept += search.costs.refit(search.leader.snapshot.candidate, max(0, settings.budget - search.started))
+        seconds = max(0, settings.budget - search.started)
+        kept += seconds - search.costs.before_refit(search.leader.snapshot.candidate, seconds)
     await loop.deadline.allows(
         _test_others(search, labelled, outcome), kept + len(outcome.test) * holdout.task.judging_seconds
     )

@@ -95,10 +95,9 @@ class Costs:
         """The time to embed the test and the reference images anew, which a head alone does not need."""
         return self.test(candidate) + self._references(candidate) if candidate.recipe else 0
 
-    def refit(self, candidate: Candidate, seconds: float) -> float:
-        """The part of so many seconds that is kept for a refit."""
-        after = self.after_refit(candidate)
-        return after + REFIT_SHARE * (seconds - after)
+    def before_refit(self, candidate: Candidate, seconds: float) -> float:
+        """The part of so many seconds that a refit leaves to the search."""
+        return (seconds - self.after_refit(candidate)) * (1 - REFIT_SHARE)
 
     def observe_features(self, head: Candidate, forward_seconds: float) -> None:
         """Take in a model's timed forward pass at its first size, unless its steps have been timed against the old."""

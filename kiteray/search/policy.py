@@ -142,7 +142,7 @@ class Policy:
         """The time that a candidate's last call may spend on learning."""
         left = (self.seconds if seconds is None else seconds) - self.costs.closing(candidate)
         left -= 2 * self.costs.loading(candidate)
-        return left - self.costs.refit(candidate, left) if self.limits.refits else left
+        return self.costs.before_refit(candidate, left) if self.limits.refits else left
 
     def _first_answer(self, running: Collection[Candidate]) -> Work | None:
         """Fit the most promising head that comes soon, at a size that its model has run at, or else the quickest."""
