@@ -221,7 +221,7 @@ class VerifySettings(ExtractionSettings):
     recipes: Annotated[tuple[RecipeName, ...], BeforeValidator(_several)] = ()
     learning_rates: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], BeforeValidator(_several)] = ()
     augmentation: Augmentation = "light"
-    mirror: bool = False
+    mirror: bool | None = None
     max_images: Annotated[int, Field(ge=4)] | None = None
     refit: bool = False
 

@@ -67,7 +67,11 @@ def verify(
     ] = None,
     mirror: Annotated[
         bool | None,
-        option("Flip training images left to right, or never (default).", "--mirror/--no-mirror", panel=TRAINING),
+        option(
+            "Flip training images left to right, or never. Default: masks and boxes, as validation allows.",
+            "--mirror/--no-mirror",
+            panel=TRAINING,
+        ),
     ] = None,
     max_images: Annotated[
         int | None, option("The most images to train on. Default: no limit.", panel=TRAINING, metavar="N")

@@ -97,7 +97,8 @@ def verify(
         recipes: Any of `gentle`, `layer-wise`, `live` and `whole`. By default the search chooses among all that suit.
         learning_rates: The rates for each recipe. By default the rate follows from the weights' scale.
         augmentation: `none`, `light` or `strong`. The default is `light`, which moves pictures a little.
-        mirror: Whether training images may be flipped left to right. The default is False.
+        mirror: True flips training images left to right, and False never flips them. By default, only pictures
+            with masks or boxes are flipped, in the ways that validation allows.
         max_images: The most images to train on. By default only the budget limits them.
         refit: Whether the winner, once tested, goes on to train on the test images too. The default is False.
         seed: The seed of the splits and the training. The default is the run's.

@@ -97,6 +97,7 @@ def _facts(search: Search, test: Part, tested: list[Tested]) -> SearchFacts:
         untested=[name for name in models if name not in {*(each.name for each in tested), *search.loop.errors}],
         without_recipes=[name for name in models if not search.has_trials(name)],
         short_of_memory=sorted({each.candidate.model for each in trials if each.halvings}),
+        flips=winner.snapshot.flips,
     )
 
 
@@ -144,6 +145,7 @@ def _trials(search: Search) -> list[TrialResult]:
                 learning_rate=recipe.learning_rate,
                 resolution=search.runner.size_of(candidate),
                 trained_share=recipe.trained_share,
+                flips=list(latest.flips) if (latest := history.latest(candidate)) else [],
                 rounds=rounds,
                 error=history.failures.get(candidate),
             )

@@ -55,6 +55,9 @@ def search_notes(facts: SearchFacts, trials: Sequence[TrialResult], settings: Ve
         elif facts.learnt_from < facts.training and facts.ended in ("limit", "budget"):
             advice = f"; a larger {'--epochs' if facts.ended == 'limit' else '--budget'} would use more"
         yield f"The winner learnt from {facts.learnt_from:,} of the {available:,} images that it could{advice}."
+    if facts.flips:
+        flips = ", ".join(facts.flips)
+        yield f"Validation allowed training on flipped pictures ({flips}); --no-mirror rules that out."
     if facts.tested_on < facts.test:
         yield f"To keep to the budget, {facts.tested_on:,} of the {facts.test:,} test images were used."
     if facts.untested:

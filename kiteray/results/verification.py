@@ -39,6 +39,8 @@ class TrialResult(BaseModel):
     resolution: int | None = None
     trained_share: float = 1
     """The share of the layers that train, counted from the last."""
+    flips: list[str] = []
+    """Those that validation allowed it to train on: `horizontal`, `vertical` or `diagonal`."""
     rounds: list[Round]
     error: str | None = None
     """Why it could not go on."""
@@ -126,6 +128,8 @@ class SearchFacts(NamedTuple):
     without_recipes: list[str]
     short_of_memory: list[str]
     """Like the two before, models' names."""
+    flips: tuple[str, ...] = ()
+    """Those that validation allowed the winner's trial."""
 
     @property
     def available(self) -> int:

@@ -6,6 +6,7 @@ from statistics import median
 
 from kiteray.search.candidates import Candidate
 from kiteray.tasks.base import Metrics, Risk
+from kiteray.tasks.flips import Flip
 
 LEAST_GAIN = 0.02  # in risk, which makes it a share of the mistakes
 RUINOUS = 0.25  # in risk, beyond the noise
@@ -31,6 +32,8 @@ class Snapshot:
     """For a linear head, its `FittedHead.spread`."""
     cut: float = 0
     """For tags and boxes, the logit from which it predicts best on the validation images."""
+    flips: tuple[Flip, ...] = ()
+    """Those that validation has allowed for its next steps."""
 
 
 @dataclass

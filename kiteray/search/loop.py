@@ -170,7 +170,7 @@ class Search:
     async def _advance(self, work: Work) -> None:
         candidate = work.candidate
         if candidate.recipe:
-            trained = await self._train(work)
+            trained = await self.runner.with_flips(await self._train(work))
         else:
             trained = await self.runner.fit_head(candidate, work.images)
             self.costs.observe_features(candidate, forward_seconds(self.engine, await self.runner.info(candidate)))

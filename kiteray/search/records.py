@@ -79,4 +79,5 @@ class TrialRecords:
 
 
 def _snapshot(candidate: Candidate, saved: dict[str, Any]) -> Snapshot:
-    return replace(Snapshot(candidate, **saved), metrics=Metrics(*saved["metrics"]), risk=Risk(*saved["risk"]))
+    read = Snapshot(candidate, **saved)
+    return replace(read, metrics=Metrics(*read.metrics), risk=Risk(*read.risk), flips=tuple(read.flips))

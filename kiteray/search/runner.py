@@ -1,7 +1,7 @@
 """The runner, which has a search's heads fitted, its steps taken and its models exported. It holds no policy."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,18 +20,31 @@ from kiteray.search.candidates import Candidate, Shortlisted, is_another_size
 from kiteray.search.heads import fit_linear_head, linear_outputs, on_features
 from kiteray.search.history import Snapshot
 from kiteray.search.pixel_store import PixelStore, most_at_once
+from kiteray.search.symmetry import does_as_well, finds_every_class
 from kiteray.settings import VerifySettings
 from kiteray.store.checkpoints import MissingCheckpoint
 from kiteray.tasks.base import HeadState, joined_rows
 from kiteray.tasks.calibration import Scaling
+from kiteray.tasks.flips import FLIPS, Flip
 from kiteray.tasks.linear.fitted import FittedHead
 from kiteray.tasks.tiles import Tile
-from kiteray.training.calls import NO_PIXELS, Answer, Examine, FitHead, MakeWinnerFile, MapPlaces, Train, TrainerCall
+from kiteray.training.calls import (
+    NO_PIXELS,
+    Answer,
+    Examine,
+    ExamineFlipped,
+    FitHead,
+    MakeWinnerFile,
+    MapPlaces,
+    Train,
+    TrainerCall,
+)
 from kiteray.training.recipes import REVISION
-from kiteray.training.schedules import Examined, Schedule, Segment, Stretch, TrainState, batch_rows
+from kiteray.training.schedules import Examined, Images, Schedule, Segment, Stretch, TrainState, batch_rows
 
 COOLING_SHARE = 0.4  # of a finished trial's steps
 REFIT_RATE = 0.5
+IMAGES_A_FLIPPED_ONE = 10  # that a trial takes before flips are validated, so that this costs a tenth as much
 
 
 @dataclass(frozen=True)
@@ -44,6 +57,8 @@ class Trained:
     """How many different images it was trained on."""
     model_file: bytes | None = None
     """As a winner's file, if that has been made. It then needs no checkpoint."""
+    outputs: np.ndarray | None = None
+    """For the validation images, if it has just been trained."""
 
 
 class Runner:
@@ -119,7 +134,29 @@ class Runner:
         snapshot = self._validated(candidate, have + segment.steps * self._batch, segment.outputs, segment.checkpoint)
         taken = round(segment.steps * segment.step_seconds, 3)
         snapshot = replace(snapshot, steps=snapshot.images // self._batch, seconds=taken, halvings=segment.halvings)
-        return Trained(snapshot, min(snapshot.images, len(training)), segment.model_file)
+        snapshot = replace(snapshot, flips=start.flips)
+        return Trained(snapshot, min(snapshot.images, len(training)), segment.model_file, segment.outputs)
+
+    async def with_flips(self, trained: Trained) -> Trained:
+        """Allow a trial's next steps any further flips under which it does as well on the validation images."""
+        task, settings, labels = self._holdout.task, self._settings, self.validation.labels
+        snapshot, outputs = trained.snapshot, trained.outputs
+        untried = tuple(each for each in FLIPS if each not in snapshot.flips)
+        is_wanted = task.tries_flips and settings.mirror is None and settings.augmentation != "none"
+        is_due = snapshot.images >= IMAGES_A_FLIPPED_ONE * len(labels) * math.prod(self._tile.grid)
+        if not (is_wanted and is_due and untried) or outputs is None:
+            return trained
+        taught = self._holdout.training.prefix(snapshot.images).labels
+        if not finds_every_class(task, self.decided(outputs, snapshot), labels, taught):
+            return trained
+        candidate, found = snapshot.candidate, []
+        state = replace(await self._state(candidate), halvings=snapshot.halvings)
+        async for pixels, images in self._in_calls(state, self.validation):
+            call = ExamineFlipped(images, untried)
+            found.append(await self._call(candidate, state, call, pixels, snapshot.checkpoint))
+        under = zip(untried, map(joined_rows, zip(*found, strict=True)), strict=True)
+        more = [flip for flip, flipped in under if does_as_well(task, outputs, flipped, labels)]
+        return replace(trained, snapshot=replace(snapshot, flips=(*snapshot.flips, *more)))
 
     async def cool_down(self, start: Snapshot, images: int, seconds: Callable[[], float]) -> Trained:
         """Let a trial's rate fall to zero on the training images alone, up to so many images, and validate it."""
@@ -249,7 +286,8 @@ class Runner:
         """Train on a part's rows in this order, in as many calls as their pixels need. Without `validation` it ends."""
         assert candidate.recipe
         settings, is_new = self._settings, start.candidate != candidate
-        schedule = Schedule(candidate.recipe, settings.seed, settings.augmentation, settings.mirror)
+        flips: tuple[Flip, ...] = ("horizontal",) if settings.mirror else start.flips
+        schedule = Schedule(candidate.recipe, settings.seed, settings.augmentation, flips)
         state = await self._state(candidate, start if is_new else None)
         state = replace(state, step=0 if model_file else start.steps, checkpoint=model_file, halvings=start.halvings)
         checkpoint, steps, spent = None if is_new else start.checkpoint, 0, 0.0
@@ -320,11 +358,17 @@ class Runner:
     async def _examine(
         self, candidate: Candidate, state: TrainState, part: Part, checkpoint: str | None = None
     ) -> Examined:
-        geometry, found = state.geometry, []
-        for rows in np.array_split(np.arange(len(part)), -(-len(part) // max(1, most_at_once(geometry)))):
-            pixels, [images] = await self._pixels.images(geometry, part.take(rows))
+        found = []
+        async for pixels, images in self._in_calls(state, part):
             found.append(await self._call(candidate, state, Examine(images), pixels, checkpoint))
         return Examined(*map(joined_rows, zip(*found, strict=True)))
+
+    async def _in_calls(self, state: TrainState, part: Part) -> AsyncIterator[tuple[Pixels, Images]]:
+        """Yield a part's images, as many at a time as one call can take."""
+        geometry = state.geometry
+        for rows in np.array_split(np.arange(len(part)), -(-len(part) // max(1, most_at_once(geometry)))):
+            pixels, [images] = await self._pixels.images(geometry, part.take(rows))
+            yield pixels, images
 
     async def _call(
         self,

@@ -151,6 +151,8 @@ class Task(ABC):
     """Roughly how many independent answers one validation image holds."""
     risk_counts_loss = True
     """Whether a search compares models by their loss as well as by the metric."""
+    tries_flips = False
+    """Whether a search finds out by validation which flips its trials may train on."""
     judging_seconds = 0.0
     """Roughly what a model's metric and intervals take for each test image, where that is worth planning for."""
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from kiteray.tasks.calibration import Scaling
 from kiteray.tasks.dense_labels import Size
+from kiteray.tasks.flips import Flip
 from kiteray.tasks.tiles import WHOLE, Tile
 
 
@@ -20,7 +21,8 @@ class Window(NamedTuple):
     top: float = 0
     right: float = 1
     bottom: float = 1
-    mirrored: bool = False
+    flips: tuple[Flip, ...] = ()
+    """Those that it then undergoes, in order."""
 
 
 class Augmenter(Protocol):
@@ -84,6 +86,10 @@ class TaskHead(nn.Module, ABC):
     def network_labels(self, answers: Tensor) -> Any:
         """Give the answers as a whole network takes them, if it is trained by its own loss and not by `loss`."""
         return None
+
+    def flipped(self, outputs: Tensor, flip: Flip) -> Tensor:
+        """Flip the places in `read`'s outputs, if they have any."""
+        return outputs
 
     def held_out_rows(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
         """Reduce each image's outputs to the row of numbers that its task measures. `joined_rows` joins batches."""

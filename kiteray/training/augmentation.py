@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 from kiteray.keys import seed_of
+from kiteray.tasks.flips import flipped_grid
 from kiteray.tasks.head import Window
 from kiteray.training.schedules import Schedule
 
@@ -27,12 +29,13 @@ class StepAugmenter:
     rate: float = 1
 
     def altered(self, pixels: Tensor) -> Tensor:
-        if self.schedule.augmentation == "none" and not self.schedule.mirror:
+        if self.schedule.augmentation == "none" and not self.schedule.flips:
             return pixels
         schedule, generator, count = self.schedule, self.generator("augment"), len(pixels)
-        mirrored = generator.random(count) < 0.5 * schedule.mirror
+        mirrored = generator.random(count) < 0.5 * ("horizontal" in schedule.flips)
         if schedule.augmentation == "strong":
-            images = resample(pixels, random_crops(generator, count, LEAST_AREA["strong"]), mirrored)
+            crops = random_crops(generator, count, LEAST_AREA["strong"])
+            images = resample(pixels, np.where(mirrored[:, None], crops[:, [2, 1, 0, 3]], crops))
             return in_groups(images, v2.TrivialAugmentWide(), generator)
         most = round(MOST_SHIFT * pixels.shape[1]) if schedule.augmentation == "light" else 0
         return shift(pixels, generator.integers(-most, most + 1, (count, 2)), mirrored)
@@ -45,11 +48,14 @@ class StepAugmenter:
             is_cropped = generator.random(count) < CROPPED_SHARE * self.rate
             crops[is_cropped] = random_crops(generator, count, area)[is_cropped]
         corners = np.tile(frames[:, :2], 2) + np.tile(frames[:, 2:] - frames[:, :2], 2) * crops
-        mirrored = generator.random(count) < 0.5 * schedule.mirror
-        images = resample(pixels, corners, mirrored, size)
+        flips = [tuple(compress(schedule.flips, own)) for own in generator.random((count, len(schedule.flips))) < 0.5]
+        images = resample(pixels, corners, size)
+        for image, own in zip(images.permute(0, 3, 1, 2), flips, strict=True):
+            if own:
+                image.copy_(flipped_grid(image.clone(), *own))
         if schedule.augmentation == "strong":  # a box cannot be turned or sheared, so only the colours change
             images = in_groups(images, v2.ColorJitter(0.4, 0.4, 0.4, 0.05), generator)
-        return images, list(map(Window, *corners.T.tolist(), mirrored.tolist()))
+        return images, list(map(Window, *corners.T.tolist(), flips))
 
     def generator(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng(seed_of(purpose, self.schedule.seed, self.step))
@@ -75,10 +81,9 @@ def shift(images: Tensor, offsets: np.ndarray, mirrored: np.ndarray) -> Tensor:
     return images[torch.arange(len(images), device=images.device)[:, None, None], rows[:, :, None], columns[:, None]]
 
 
-def resample(images: Tensor, windows: np.ndarray, mirrored: np.ndarray, size: int | None = None) -> Tensor:
+def resample(images: Tensor, windows: np.ndarray, size: int | None = None) -> Tensor:
     """Fill each image with a window of it: left, top, right and bottom, as shares. Its edges repeat beyond it."""
     size, edge = size or images.shape[1], 0.5 / images.shape[1]
-    windows = np.where(mirrored[:, None], windows[:, [2, 1, 0, 3]], windows)
     centres = (np.arange(size) + 0.5) / size
     places = windows[:, :2, None] + (windows[:, 2:] - windows[:, :2])[..., None] * centres
     on_grid = torch.from_numpy(2 * places.clip(edge, 1 - edge) - 1).float()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from kiteray.data.images.pixel_file import Pixels
+from kiteray.tasks.flips import Flip
 from kiteray.training.schedules import Examined, Images, Schedule, Segment, Stretch
 
 if TYPE_CHECKING:
@@ -50,6 +51,15 @@ class Examine(TrainerCall[Examined]):
 
     def __call__(self, trainer: "Trainer", pixels: Pixels) -> Examined:
         return trainer.examine(pixels, self.images)
+
+
+@dataclass(frozen=True, eq=False)
+class ExamineFlipped(TrainerCall[list[np.ndarray]]):
+    images: Images
+    flips: tuple[Flip, ...]
+
+    def __call__(self, trainer: "Trainer", pixels: Pixels) -> list[np.ndarray]:
+        return trainer.examine_flipped(pixels, self.images, self.flips)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from kiteray.models.info import ModelInfo
 from kiteray.settings import RecipeName
 
-REVISION = 9  # raise it when training changes, so that cached trials are not used
+REVISION = 10  # raise it when training changes, so that cached trials are not used
 TRAINED_SHARES = (1, 0.5, 0.25)
 
 

@@ -10,6 +10,7 @@ from kiteray.data.images.preprocessing import Geometry
 from kiteray.models.info import ModelInfo
 from kiteray.settings import Augmentation
 from kiteray.tasks.base import HeadState, Task
+from kiteray.tasks.flips import Flip
 from kiteray.training.recipes import Recipe
 
 WARM_UP_STEPS = 10
@@ -22,7 +23,8 @@ class Schedule:
     recipe: Recipe
     seed: int
     augmentation: Augmentation = "light"
-    mirror: bool = False
+    flips: tuple[Flip, ...] = ()
+    """Each is applied to half of the pictures. Those with one label for the whole take only a horizontal one."""
 
 
 class Images(NamedTuple):

@@ -12,6 +12,7 @@ from kiteray.models.checkpoints.winner_file import BLUEPRINT, blueprint_tensor
 from kiteray.models.forward.complexity import leaves_of
 from kiteray.models.forward.feature_maps import head_inputs
 from kiteray.models.info import MapLayer
+from kiteray.tasks.flips import Flip, flipped_grid
 from kiteray.tasks.head import TaskHead
 
 
@@ -38,9 +39,10 @@ class TaskModel(nn.Module):
     def features(self, pixels: Tensor) -> Tensor:
         return self._run(self.net, pixels)[0]
 
-    def inputs(self, pixels: Tensor) -> list[Tensor]:
-        """Compute what the head reads."""
-        return self.head.gather(partial(head_inputs, self.net, self._run, self.maps, whole=self.whole), pixels)
+    def inputs(self, pixels: Tensor, flip: Flip | None = None) -> list[Tensor]:
+        """Compute what the head reads. A `flip` is applied to each tile by itself, as in training."""
+        run = partial(head_inputs, self.net, self._run, self.maps, whole=self.whole)
+        return self.head.gather((lambda tiles: run(flipped_grid(tiles, flip).contiguous())) if flip else run, pixels)
 
     def read(self, inputs: Sequence[Tensor]) -> Tensor:
         with torch.autocast(inputs[0].device.type, enabled=False):

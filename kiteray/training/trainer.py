@@ -28,6 +28,7 @@ from kiteray.models.heartbeat import allowance_for, beat
 from kiteray.models.info import CUT, FEATURES, Network
 from kiteray.tasks.base import joined_rows
 from kiteray.tasks.dense.pyramid import PyramidHead
+from kiteray.tasks.flips import Flip
 from kiteray.tasks.head import Augmenter, Window, embedding_of, untrained_head
 from kiteray.training.augmentation import StepAugmenter
 from kiteray.training.feeding import fetch_ahead
@@ -115,6 +116,11 @@ class Trainer:
         self._move_to_device()
         return self._examine(pixels, images)
 
+    def examine_flipped(self, pixels: Pixels, images: Images, flips: Sequence[Flip]) -> list[np.ndarray]:
+        """Give the images' rows under each flip, with what is found in them flipped back."""
+        self._move_to_device()
+        return [self._examine(pixels, images, flip).outputs for flip in flips]
+
     @torch.no_grad()
     def places(self, pixels: Pixels, images: Images) -> list[np.ndarray | None]:
         """Give each image's map for a report: a heat map, or a predicted mask."""
@@ -200,13 +206,14 @@ class Trainer:
         self._within_memory(recompute)
 
     @torch.no_grad()
-    def _examine(self, pixels: Pixels, images: Images) -> Examined:
+    def _examine(self, pixels: Pixels, images: Images, flip: Flip | None = None) -> Examined:
         def examine() -> tuple[list[Tensor], list[Tensor]]:
             model, size, rows, embeddings = self._model, self._batching(None)[1], [], []
             places = self._filled(len(images.rows), size)
             for index, batch in enumerate(self._split(pixels, images.rows[places], size)):
-                inputs, labels = self._forward(model.inputs, batch), images.labels[places[index * size :][:size]]
-                rows.append(model.head.held_out_rows(model.read(inputs), labels))
+                inputs = self._forward(partial(model.inputs, flip=flip), batch)
+                outputs, labels = model.read(inputs), images.labels[places[index * size :][:size]]
+                rows.append(model.head.held_out_rows(model.head.flipped(outputs, flip) if flip else outputs, labels))
                 embeddings.append(embedding_of(inputs))
             return rows, embeddings
 

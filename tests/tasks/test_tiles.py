@@ -6,6 +6,7 @@ import torch
 
 from kiteray.tasks import DETECTION, SEGMENTATION
 from kiteray.tasks.dense_labels import Boxes
+from kiteray.tasks.flips import FLIPS
 from kiteray.tasks.head import untrained_head
 from kiteray.tasks.tiles import WHOLE, Tile, usual_side
 from kiteray.training.augmentation import StepAugmenter
@@ -43,7 +44,7 @@ def test_a_mask_is_cut_with_its_picture_and_its_tiles_join_again(tile, size):
     head, label = untrained_head(SEGMENTATION, [3], 3, size, tile), mask_label(scene(0)[1])
     true = torch.from_numpy(label.array((head.picture_size,) * 2)).long()
     pixels = torch.nn.functional.one_hot(true, 3)[None]
-    augmenter = StepAugmenter(Schedule(Recipe("gentle", 0), 0, mirror=True), 0)
+    augmenter = StepAugmenter(Schedule(Recipe("gentle", 0), 0, flips=FLIPS), 0)
     images, masks = head.training_batch(augmenter, (255 * pixels).byte().expand(8, -1, -1, -1), np.full(8, label))
     assert (images[:, ::2, ::2].argmax(dim=3) == masks).float().mean() > 0.95
     [maps] = head.gather(lambda tiles: [torch.nn.functional.avg_pool2d(tiles, 2)], pixels.permute(0, 3, 1, 2).float())

@@ -13,6 +13,7 @@ from kiteray.tasks.base import HeadState
 from kiteray.tasks.detection.assignment import IGNORED
 from kiteray.tasks.detection.box_metrics import CORNERS
 from kiteray.tasks.detection.head import BoxHead
+from kiteray.tasks.flips import FLIPS
 from kiteray.tasks.segmentation.head import MaskHead
 from kiteray.training.augmentation import StepAugmenter
 from kiteray.training.recipes import Recipe
@@ -67,7 +68,7 @@ def test_labels_move_with_their_pictures(augmentation, tiny_cnn, monkeypatch):
     monkeypatch.setattr(
         "torchvision.transforms.v2.ColorJitter", lambda *_: lambda images: images
     )  # colours tell the class
-    schedule = Schedule(Recipe("gentle", 0), 0, augmentation, mirror=True)
+    schedule = Schedule(Recipe("gentle", 0), 0, augmentation, FLIPS)
     (images, masks), (same, boxes) = (
         trainer_of(tiny_cnn, task)()._model.head.training_batch(
             StepAugmenter(schedule, 0), torch.tensor(PIXELS[:8]), LABELS[task][:8]

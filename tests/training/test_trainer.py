@@ -162,7 +162,12 @@ def test_images_are_mirrored_only_if_that_is_allowed_and_the_callers_generator_i
     before = torch.get_rng_state()
 
     def augmented(strength, mirror=False):
-        return StepAugmenter(Schedule(LIVE, 0, strength, mirror), 0).altered(torch.tensor(ramp)).numpy().astype(int)
+        return (
+            StepAugmenter(Schedule(LIVE, 0, strength, ("horizontal",) * mirror), 0)
+            .altered(torch.tensor(ramp))
+            .numpy()
+            .astype(int)
+        )
 
     def flipped(images):
         return np.mean(images[:, 16, 8, 0] > images[:, 16, -8, 0])
@@ -175,6 +180,8 @@ def test_images_are_mirrored_only_if_that_is_allowed_and_the_callers_generator_i
 @pytest.mark.parametrize("mirror", [False, True])
 def test_the_default_augmentation_moves_pictures_and_neither_cuts_nor_blurs_nor_scales_them(mirror):
     pixels = np.repeat(np.random.default_rng(0).integers(0, 256, (1, 64, 64, 3), np.uint8), BATCH, axis=0)
-    images = StepAugmenter(Schedule(LIVE, 0, "light", mirror), 0).altered(torch.tensor(pixels)).numpy()
+    images = (
+        StepAugmenter(Schedule(LIVE, 0, "light", ("horizontal",) * mirror), 0).altered(torch.tensor(pixels)).numpy()
+    )
     before, after = (np.sort(each.reshape(BATCH, -1, 3), axis=1) for each in (pixels, images))
     assert (before == after).all() and len(np.unique(images, axis=0)) > BATCH / 2

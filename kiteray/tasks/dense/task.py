@@ -28,6 +28,7 @@ class DenseTask(Task):
 
     label_noun = "class"
     reads_maps = True
+    tries_flips = True
     risk_counts_loss = False  # it rises on held-out pictures while their predictions get better
     usual_output = "labelled"
     score_caveat = "For masks and boxes, the scores did no better than a fixed order of the models in tests."

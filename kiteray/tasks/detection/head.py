@@ -15,6 +15,7 @@ from kiteray.tasks.dense.pyramid import STRIDES, WIDTH, PyramidHead
 from kiteray.tasks.dense_labels import EVERY_CLASS, Boxes
 from kiteray.tasks.detection.assignment import IGNORED, PADDING, area, assign, ignored_classes
 from kiteray.tasks.detection.box_metrics import box_row, judged_boxes, named_boxes
+from kiteray.tasks.flips import Flip, flipped_corners
 from kiteray.tasks.head import Window
 
 CONVOLUTIONS = 2
@@ -39,6 +40,9 @@ class BoxOutputs(DenseHead):
         for padded, own in zip(answers, rows, strict=True):
             padded[: len(own)] = own
         return torch.from_numpy(answers).float()
+
+    def flipped(self, outputs: Tensor, flip: Flip) -> Tensor:
+        return torch.cat([flipped_corners(outputs[..., :4], flip), outputs[..., 4:]], dim=-1)
 
     def focus(self, label: Boxes, generator: np.random.Generator) -> np.ndarray:
         if not len(label.numbers):
@@ -170,10 +174,9 @@ def _loss(outputs: Tensor, answers: Tensor, points: Tensor, strides: Tensor, siz
 
 def _boxes_in(label: Boxes, window: Window) -> np.ndarray:
     """Give the corners, as shares of a window, and the class of each box that it shows."""
-    left, top, right, bottom, mirrored = window
+    left, top, right, bottom, flips = window
     whole = (np.vstack([label.corners, label.ignored]) - [left, top] * 2) / ([right - left, bottom - top] * 2)
-    if mirrored:
-        whole[:, [0, 2]] = 1 - whole[:, [2, 0]]
+    whole = flipped_corners(torch.from_numpy(whole), *flips).numpy()
     ignored = np.where(label.ignored_numbers == EVERY_CLASS, IGNORED, IGNORED - 1 - label.ignored_numbers)
     numbers, visible = np.r_[label.numbers, ignored], whole.clip(0, 1)
     numbers[(numbers >= 0) & (area(visible) <= LEAST_VISIBLE * area(whole))] = IGNORED

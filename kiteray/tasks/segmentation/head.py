@@ -13,6 +13,7 @@ from kiteray.batches import batched
 from kiteray.tasks.dense.head import DenseHead, resized
 from kiteray.tasks.dense.pyramid import WIDTH, GroupNorm, PyramidHead
 from kiteray.tasks.dense_labels import VOID, Mask
+from kiteray.tasks.flips import Flip, flipped_grid
 from kiteray.tasks.head import Window
 from kiteray.tasks.segmentation.mask_metrics import GAINS, GRID, pixel_counts
 from kiteray.tasks.tiles import STEP
@@ -28,11 +29,14 @@ class MaskOutputs(DenseHead):
     def answers(self, labels: np.ndarray, windows: Sequence[Window]) -> Tensor:
         """Give the masks at half the input's size, which makes the loss four times as cheap."""
         centres, masks, side = (np.arange(self.size // 2) + 0.5) / (self.size // 2), [], self.picture_size
-        for label, (left, top, right, bottom, mirrored) in zip(labels, windows, strict=True):
+        for label, (left, top, right, bottom, flips) in zip(labels, windows, strict=True):
             places = side * np.array([top + centres * (bottom - top), left + centres * (right - left)])
             mask = label.array((side, side))[np.ix_(*places.astype(int))]
-            masks.append(mask[:, ::-1] if mirrored else mask)
-        return torch.from_numpy(np.stack(masks)).long()
+            masks.append(flipped_grid(torch.from_numpy(mask), *flips))
+        return torch.stack(masks).long()
+
+    def flipped(self, outputs: Tensor, flip: Flip) -> Tensor:
+        return flipped_grid(outputs, flip)
 
     def focus(self, label: Mask, generator: np.random.Generator) -> np.ndarray:
         numbers = label.array((GRID, GRID))
