@@ -32,8 +32,8 @@ class Snapshot:
     """For a linear head, its `FittedHead.spread`."""
     cut: float = 0
     """For tags and boxes, the logit from which it predicts best on the validation images."""
-    flips: tuple[Flip, ...] = ()
-    """Those that validation has allowed for its next steps."""
+    flips: tuple[Flip, ...] = field(default=(), compare=False)
+    """Those that validation has allowed for its next steps. It stays the same model when one is added."""
 
 
 @dataclass

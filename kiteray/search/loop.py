@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -170,7 +171,7 @@ class Search:
     async def _advance(self, work: Work) -> None:
         candidate = work.candidate
         if candidate.recipe:
-            trained = await self.runner.with_flips(await self._train(work))
+            trained = await self._train(work)
         else:
             trained = await self.runner.fit_head(candidate, work.images)
             self.costs.observe_features(candidate, forward_seconds(self.engine, await self.runner.info(candidate)))
@@ -183,6 +184,10 @@ class Search:
             each[-1] for key, each in self.history.snapshots.items() if not key.recipe or key in self._running.values()
         ]
         self.engine.cache.checkpoints.trim([each.checkpoint for each in (*in_use, *self.standings()[:2])])
+        with suppress(ModelError):  # the trial can go on without flips
+            if own and (flips := await self.runner.further_flips(trained)):
+                own[-1] = replace(own[-1], flips=(*own[-1].flips, *flips))
+                self._records.keep(own)
 
     async def _train(self, work: Work) -> Trained:
         candidate, costs, deadline = work.candidate, self.costs, self.loop.deadline

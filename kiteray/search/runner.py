@@ -3,7 +3,7 @@
 import math
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ from kiteray.training.schedules import Examined, Images, Schedule, Segment, Stre
 
 COOLING_SHARE = 0.4  # of a finished trial's steps
 REFIT_RATE = 0.5
-IMAGES_A_FLIPPED_ONE = 10  # that a trial takes before flips are validated, so that this costs a tenth as much
+IMAGES_A_FLIPPED_ONE = 10  # that a trial takes before flips are validated, which then costs little beside its steps
 
 
 @dataclass(frozen=True)
@@ -137,30 +137,28 @@ class Runner:
         snapshot = replace(snapshot, flips=start.flips)
         return Trained(snapshot, min(snapshot.images, len(training)), segment.model_file, segment.outputs)
 
-    async def with_flips(self, trained: Trained) -> Trained:
-        """Allow a trial's next steps any further flips under which it does as well on the validation images."""
+    async def further_flips(self, trained: Trained) -> list[Flip]:
+        """List the flips that a trial does not use yet, and under which it does as well on the validation images."""
         task, settings, labels = self._holdout.task, self._settings, self.validation.labels
         snapshot, outputs = trained.snapshot, trained.outputs
         untried = tuple(each for each in FLIPS if each not in snapshot.flips)
         is_wanted = task.tries_flips and settings.mirror is None and settings.augmentation != "none"
         is_due = snapshot.images >= IMAGES_A_FLIPPED_ONE * len(labels) * math.prod(self._tile.grid)
         if not (is_wanted and is_due and untried) or outputs is None:
-            return trained
-        taught = self._holdout.training.prefix(snapshot.images).labels
-        if not finds_every_class(task, self.decided(outputs, snapshot), labels, taught):
-            return trained
+            return []
+        if not finds_every_class(task, self.decided(outputs, snapshot), labels, self._holdout.training.labels):
+            return []
         candidate, found = snapshot.candidate, []
         state = replace(await self._state(candidate), halvings=snapshot.halvings)
         async for pixels, images in self._in_calls(state, self.validation):
             call = ExamineFlipped(images, untried)
             found.append(await self._call(candidate, state, call, pixels, snapshot.checkpoint))
         under = zip(untried, map(joined_rows, zip(*found, strict=True)), strict=True)
-        more = [flip for flip, flipped in under if does_as_well(task, outputs, flipped, labels)]
-        return replace(trained, snapshot=replace(snapshot, flips=(*snapshot.flips, *more)))
+        return [flip for flip, flipped in under if does_as_well(task, outputs, flipped, labels)]
 
     async def cool_down(self, start: Snapshot, images: int, seconds: Callable[[], float]) -> Trained:
         """Let a trial's rate fall to zero on the training images alone, up to so many images, and validate it."""
-        cache, key = self._engine.cache, key_of("cooled", start.checkpoint, self._holdout.training.key, images)
+        cache, key = self._engine.cache, key_of("cooled", self._course(start), self._holdout.training.key, images)
         if (known := cache.get(key)) and known[0] in cache.checkpoints.names():
             snapshot = await self.validate_again(self._after(start, known[1], known[0]))
             return Trained(snapshot, min(snapshot.images, len(self._holdout.training)))
@@ -183,7 +181,7 @@ class Runner:
         if not start.candidate.recipe:
             return await self._widen_head(start, [training, validation], images)
         more, part = max(self._batch, images - start.images), Part.joined([training, validation])
-        key = key_of("finished", start.checkpoint, part.key, more // self._batch, self._settings.seed)
+        key = key_of("finished", self._course(start), part.key, more // self._batch)
         if (known := self._engine.cache.get(key)) and known[0] in self._engine.cache.checkpoints.names():
             checkpoint, steps, learnt_from = known
             return Trained(self._after(start, steps, checkpoint), learnt_from)
@@ -284,10 +282,7 @@ class Runner:
         model_file: bytes | None = None,
     ) -> Segment:
         """Train on a part's rows in this order, in as many calls as their pixels need. Without `validation` it ends."""
-        assert candidate.recipe
-        settings, is_new = self._settings, start.candidate != candidate
-        flips: tuple[Flip, ...] = ("horizontal",) if settings.mirror else start.flips
-        schedule = Schedule(candidate.recipe, settings.seed, settings.augmentation, flips)
+        schedule, is_new = self._schedule(candidate, start), start.candidate != candidate
         state = await self._state(candidate, start if is_new else None)
         state = replace(state, step=0 if model_file else start.steps, checkpoint=model_file, halvings=start.halvings)
         checkpoint, steps, spent = None if is_new else start.checkpoint, 0, 0.0
@@ -322,6 +317,16 @@ class Runner:
         # All but one call's loading and decoding grows with the steps, so it counts as theirs.
         spent += max(0, allowed - seconds() - spent) * (1 - 1 / len(calls))
         return segment._replace(steps=steps, step_seconds=spent / steps)
+
+    def _schedule(self, candidate: Candidate, start: Snapshot) -> Schedule:
+        assert candidate.recipe
+        settings = self._settings
+        flips: tuple[Flip, ...] = ("horizontal",) if settings.mirror else start.flips
+        return Schedule(candidate.recipe, settings.seed, settings.augmentation, flips)
+
+    def _course(self, start: Snapshot) -> str:
+        """Name a trial's checkpoint with the way in which it goes on. The same weights can go on in several."""
+        return key_of(REVISION, start.checkpoint, asdict(self._schedule(start.candidate, start)))
 
     def _order(self, part: Part, seen: int, count: int) -> np.ndarray:
         """List rows of a part whose first have been `seen`. If there is no time for all, the others come first."""

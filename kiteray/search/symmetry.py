@@ -10,16 +10,20 @@ import numpy as np
 
 from kiteray.tasks.base import Task
 
-LEAST_F1 = 0.6  # two classes that are each other's mirror image have about 0.5 until they are told apart
+LEAST_RECALL, LEAST_DEVIATIONS = 0.5, 1.64
 KEPT_OF_METRIC, KEPT_OF_CLASS = 0.95, 0.8
 
 
 def finds_every_class(task: Task, outputs: np.ndarray, labels: np.ndarray, taught: np.ndarray) -> bool:
-    """Whether a model finds each class of the `taught` labels. One that it has not learnt cannot get worse."""
-    counts = task.counts(outputs, labels)
-    assert counts
-    missed = set(compress(labels[0].classes, counts.f1 < LEAST_F1))
-    return all(missed.isdisjoint(label.names) for label in taught)
+    """Whether a model finds each class of the `taught` labels. One that it has not learnt cannot get worse.
+
+    Until two classes that mirror each other are told apart, one has a precision of at most a half, but for luck.
+    """
+    counts, by_class = task.counts(outputs, labels), task.by_class(outputs, labels)
+    assert counts and by_class
+    by_luck = 0.5 + LEAST_DEVIATIONS * 0.5 / np.sqrt(by_class[0].clip(min=1))
+    missed = set(compress(labels[0].classes, (counts.precision <= by_luck) | (counts.recall < LEAST_RECALL)))
+    return not missed or all(missed.isdisjoint(label.names) for label in taught)
 
 
 def does_as_well(task: Task, outputs: np.ndarray, flipped: np.ndarray, labels: np.ndarray) -> bool:
@@ -29,4 +33,4 @@ def does_as_well(task: Task, outputs: np.ndarray, flipped: np.ndarray, labels: n
     before, after = (task.by_class(each, labels) for each in (outputs, flipped))
     assert before and after
     keeps_metric = task.measure(flipped, labels) >= KEPT_OF_METRIC * task.measure(outputs, labels)
-    return keeps_metric and not (after[1] < KEPT_OF_CLASS * before[1]).any()
+    return keeps_metric and not (after[1] < KEPT_OF_CLASS * before[1])[before[0] > 0].any()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageDraw
 
 import kiteray
@@ -45,9 +46,17 @@ def test_classes_that_mirror_each_other_are_flipped_only_upside_down(folder, tin
     assert min(row.value for row in result.per_class) > 0.6
 
 
-@pytest.mark.parametrize("option", [{"mirror": False}, {"augmentation": "none"}])
-def test_an_option_rules_flips_out(option, tiny_cnn, tmp_path):
+def test_no_augmentation_means_no_flips(tiny_cnn, tmp_path):
     result = kiteray.select(
-        make_arrows(tmp_path / "data", "masks"), tiny_cnn, **SMALL, **TRAINING, **option
+        make_arrows(tmp_path / "data", "masks"), tiny_cnn, **SMALL, **TRAINING, augmentation="none"
     ).verification
     assert [trial.flips for trial in result.trials] == [[]] and "flipped" not in " ".join(result.notes)
+
+
+def test_a_run_without_flips_does_not_take_a_cached_finish_that_had_them(tiny_cnn, tmp_path):
+    target, winners = make_arrows(tmp_path / "data", "masks"), []
+    for mirror in (None, False):
+        run = kiteray.select(target, tiny_cnn, mirror=mirror, **SMALL, **TRAINING)
+        assert ("flipped" in " ".join(run.verification.notes)) == (mirror is None)
+        winners.append(torch.cat([each.flatten() for each in run.model.parameters()]))
+    assert not torch.equal(*winners)
