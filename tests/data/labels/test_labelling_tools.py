@@ -76,8 +76,9 @@ def test_a_damaged_file_or_shape_is_listed_and_the_rest_is_read(tmp_path):
 
 def test_cvats_export_for_video_and_a_cut_file_are_refused(tmp_path):
     track = '<annotations><meta><source>0.jpg 1.jpg</source></meta><track><box frame="0"/></track></annotations>'
-    with pytest.raises(kiteray.InputError):
-        kiteray.inspect(write(tmp_path, PICTURES, {"annotations.xml": track}))
+    for text in (track, track.replace("0.jpg 1.jpg", "").replace("<track>", '<track id="0">')):
+        with pytest.raises(kiteray.InputError, match="CVAT for images"):
+            kiteray.inspect(write(tmp_path, PICTURES, {"annotations.xml": text}))
     with pytest.raises(kiteray.InputError, match="cannot be read as XML"):
         kiteray.inspect(write(tmp_path, {"annotations.xml": cvat(("box", ""))["annotations.xml"][:-9]}))
 

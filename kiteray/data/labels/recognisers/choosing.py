@@ -26,7 +26,9 @@ from kiteray.data.listing import Entry, Listing, readable_name
 from kiteray.errors import InputError, abbreviate
 from kiteray.tasks import CLASSIFICATION, SEGMENTATION
 
-DENSE_FORMATS = "Masks are read from images, boxes from Pascal VOC files, and both from COCO and YOLO files."
+DENSE_FORMATS = (
+    "Masks are read from images, boxes from Pascal VOC files, and both from COCO, YOLO, LabelMe and CVAT files."
+)
 YOLO_FORMAT = "For x.jpg, YOLO has x.txt, with lines of `class x y width height` in shares of the picture."
 BY_LAYOUT = (class_folders.OPTIONS, named_files.OPTIONS)
 MASKS_PREFERRED = 1.2  # where about as many pictures have masks as boxes
@@ -55,7 +57,8 @@ def list_survey(survey: Survey, given: tuple[str, bytes] | None) -> Listing:
     if not survey.tree.images and unread:
         raise InputError(f"{survey.source} holds {kinds}, which are not read; convert them to PNG or JPEG")
     if not survey.tree.images:
-        raise InputError(f"{survey.source} holds no images")
+        has_json = any(path.lower().endswith(".json") for path in survey.tree.others)
+        raise InputError(f"{survey.source} holds no images" + "; those inside JSON files are not read" * has_json)
     sets = sheet_sets(survey.sheets, survey.settings)
     if survey.settings.dense_task and not survey.settings.labels_from:
         listing = _list_dense_task(survey, sets, given)

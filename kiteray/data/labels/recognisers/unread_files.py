@@ -133,7 +133,9 @@ def _documents(survey: Survey, known: Collection[str], classes: set[str]) -> Ite
         if kind := dense_format(path, data):
             # The reader of a format lists the files that lack a picture, where some have one.
             is_paired = posixpath.splitext(path)[1].lower() in survey.sidecars
-            if not (is_paired if kind.name in FOR_ONE_IMAGE else names_images(survey, data)):
+            if kind.name == "CVAT" and b"<track" in data and b"<image " not in data:
+                yield UnreadFiles(f"CVAT's export for video in {path} (export it as CVAT for images)", True)
+            elif not (is_paired if kind.name in FOR_ONE_IMAGE else names_images(survey, data)):
                 strays.setdefault(kind.name, []).append(path)
             continue
         # The end of a file's start may cut a character in two.
