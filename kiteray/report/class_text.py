@@ -29,7 +29,7 @@ def class_notes(
         yield "It sees a picture in {} × {} overlapping tiles; with a --resolution it would see it whole.".format(*grid)
     if small:
         sides = abbreviate([f"{name} ({side:.0f} px)" for name, side in small.items()], 5)
-        advice = "A larger --resolution should help, or more --budget where that is not fixed."
+        advice = "A larger input should help: give a larger --resolution, or leave that out and give more --budget."
         if grid != (1, 1):
             advice = "More --budget may allow a larger input."
         yield f"At an input of {size} px, these objects are hard to find: {sides}. {advice}"

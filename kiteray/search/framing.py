@@ -8,7 +8,7 @@ from kiteray.data.holdout import Holdout
 from kiteray.models.info import ModelInfo
 from kiteray.search.candidates import Shortlisted
 from kiteray.settings import SIZES_FOR_OBJECTS, VerifySettings
-from kiteray.tasks.tiles import WHOLE, Tile, usual_side
+from kiteray.tasks.tiles import WHOLE, Tile, deciding_side, usual_side
 
 MEASURED_IMAGES = 128  # every budget reads so many, so a trial can go on under another
 MOST_ENLARGEMENT = 2  # of a picture's own pixels
@@ -34,7 +34,7 @@ def framing_of(holdout: Holdout, shortlist: Mapping[Shortlisted, ModelInfo], set
     if settings.resolution or not (target and target.sizes) or not (sides := holdout.task.object_sides(labels)):
         return Framing()
     side = usual_side(sides.values())
-    tile = holdout.task.choose_tile(labels, side, target.sizes.median, target.aspect)
+    tile = holdout.task.choose_tile(labels, deciding_side(sides.values()), target.sizes.median, target.aspect)
     most = min(tile.most_size, MOST_ENLARGEMENT * math.prod((*target.sizes.median, *tile)) ** 0.5)
     if any(each.most_size < math.inf for each in shortlist):  # a limit on speed was checked for one pass at this size
         tile, most = WHOLE, min(each.row.resolution for each in shortlist)

@@ -326,7 +326,7 @@ class Task(ABC):
         return {}
 
     def choose_tile(self, labels: np.ndarray, side: float, picture: Size, aspect: float) -> Tile:
-        """Choose how much a network sees at once of pictures of this size and aspect, whose usual object has `side`."""
+        """Choose how much a network sees at once of pictures of this size and aspect, for objects of this `side`."""
         return WHOLE
 
     def too_small(self, labels: np.ndarray, size: float) -> dict[str, float]:

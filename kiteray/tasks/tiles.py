@@ -14,6 +14,7 @@ LEAST_SHARE, MOST_SHARE = 0.25, 0.75  # of a side; a tile that is larger still g
 MOST_PICTURE_SIZE = 1344
 MOST_DISTORTION = 1.6  # keeping proportions of 3 to 2 was measured to gain nothing
 USUAL_SIZE = 448  # of the input at which objects are judged, and the fewest of a picture's pixels that a tile spans
+MOST_SIDE_RATIO = 1.5  # so a class that would be hard to find at the usual size calls for tiles by itself
 OBJECTS_A_TILE = 3  # of the largest, side by side, so that some tile shows each of them whole
 
 
@@ -64,10 +65,15 @@ def usual_side(sides: Collection[float]) -> float:
     return harmonic_mean(list(sides)) if sides else 1
 
 
+def deciding_side(sides: Collection[float]) -> float:
+    """Give the side that tiles are chosen for. Among many classes, the usual side would hide a single tiny one."""
+    return min(usual_side(sides), MOST_SIDE_RATIO * min(sides))
+
+
 def choose_tile(picture: tuple[int, int], aspect: float, side: float, least_pixels: float, extent: np.ndarray) -> Tile:
     """Choose a tile that keeps the pictures' proportions, and shows their objects at `least_pixels` or more.
 
-    `side` is the usual object's, and `extent` the width and height of those that must not be cut, all as shares.
+    `side` is the `deciding_side`, and `extent` the width and height of those that must not be cut, all as shares.
     """
     whole = np.array([aspect, 1 / aspect]) ** 0.5  # in units of the side of a square with the picture's area
     wanted = max(side * USUAL_SIZE / least_pixels, USUAL_SIZE / math.prod(picture) ** 0.5)

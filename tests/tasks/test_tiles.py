@@ -8,7 +8,7 @@ from kiteray.tasks import DETECTION, SEGMENTATION
 from kiteray.tasks.dense_labels import Boxes
 from kiteray.tasks.flips import FLIPS
 from kiteray.tasks.head import untrained_head
-from kiteray.tasks.tiles import WHOLE, Tile, usual_side
+from kiteray.tasks.tiles import WHOLE, Tile, deciding_side
 from kiteray.training.augmentation import StepAugmenter
 from kiteray.training.recipes import Recipe
 from kiteray.training.schedules import Schedule
@@ -20,7 +20,7 @@ TILES = [Tile(0.5, 1), Tile(1, 0.25), Tile(0.40625, 0.71875)]
 def tile_for(picture, *sides):
     corners = np.array([[0, 0, side, side] for side in sides]) / (picture * 2)
     labels = np.array([Boxes(("a",), picture, corners, [0] * len(sides), [])], object)
-    side = usual_side(DETECTION.object_sides(labels).values())
+    side = deciding_side(DETECTION.object_sides(labels).values())
     return DETECTION.choose_tile(labels, side, picture, picture[0] / picture[1])
 
 
@@ -30,6 +30,14 @@ def test_tiles_are_for_small_objects_and_long_pictures_unless_they_would_cut_lar
     for picture, side in (((4000, 3000), 30), ((1920, 1080), 150), ((400, 1200), 40)):
         width, height = np.multiply(tile := tile_for(picture, side), picture)
         assert tile != WHOLE and width == pytest.approx(height, rel=0.1) and width > 3 * side
+
+
+def test_one_tiny_class_among_many_gets_tiles():
+    corners = np.array([[0, 0, side, side] for side in [0.01, *[0.08] * 9]])
+    labels = np.array([Boxes(tuple("abcdefghij"), None, corners, range(10), [])], object)
+    assert (
+        DETECTION.choose_tile(labels, deciding_side(DETECTION.object_sides(labels).values()), (2000, 2000), 1) != WHOLE
+    )
 
 
 def test_a_rare_class_of_large_objects_is_not_cut_for_many_small_ones():
