@@ -20,7 +20,10 @@ from kiteray.inference.prediction_files import save_predictions, write_csv
 from kiteray.inference.predictor import Picture, Predictor, is_one_image
 from kiteray.progress import Meter, Observer
 from kiteray.results.predictions import Predictions, SkippedFile
+from kiteray.tasks.dense_labels import Size
 from kiteray.threads import image_threads
+
+MOST_STRETCH = 2  # a picture of 4 by 3 on its side is within this
 
 
 def label_images(
@@ -94,7 +97,7 @@ def _predict_batches(
         except Unreadable as error:
             return str(error)
 
-    meter = Meter(observer, "Labelling", len(listing))
+    meter, misshapen = Meter(observer, "Labelling", len(listing)), list[str]()
     with image_threads() as pool:
         for files in batched(listing, predictor.task.batch_on(next(predictor.parameters()).device.type != "cpu")):
             with ignoring_warnings("PIL"):  # Pillow warns of damaged metadata, which is harmless
@@ -108,6 +111,7 @@ def _predict_batches(
                     paths.append(path)
                     pictures.append(each)
                     contents.append(content)
+                    misshapen += [path] * _has_other_proportions(each.size, predictor.tiled_size)
             if paths:
                 result.images += len(paths)
                 also = partial(annotations.add, paths, contents, pictures) if annotations else None
@@ -117,6 +121,16 @@ def _predict_batches(
                     result.accepted += int(columns["accepted"].sum())
                 yield pa.record_batch(columns)
             meter.advance(len(files))
+    if misshapen and predictor.tiled_size:
+        shape = "{} × {}".format(*predictor.tiled_size)
+        observer.warn(
+            f"The winner's tiles suit pictures with the proportions of {shape}, so it will do worse on "
+            f"{abbreviate(misshapen, 3)}."
+        )
     if not result.images:
         reasons = abbreviate((f"{each.path} ({each.reason})" for each in result.skipped), 3)
         raise InputError(f"no image can be read: {reasons}" if reasons else "no images were found")
+
+
+def _has_other_proportions(size: Size | None, usual: Size | None) -> bool:
+    return bool(size and usual and not 1 / MOST_STRETCH <= size[0] * usual[1] / (size[1] * usual[0]) <= MOST_STRETCH)

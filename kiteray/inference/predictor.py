@@ -61,6 +61,8 @@ class Predictor(TaskModel):
     familiarity: Familiarity | None = None
     seen: np.ndarray | None = None
     """The marks of the images that it has learnt from, if its file records them."""
+    tiled_size: Size | None = None
+    """The usual width and height of the pictures that its tiles were chosen for, if it has tiles."""
 
     def forward(self, pixels: Tensor) -> Tensor | tuple[Tensor, ...]:
         outputs = self.head.finish(super().forward(pixels))
@@ -182,6 +184,7 @@ def predictor_of(winner: Winner, backbone: Backbone) -> Predictor:
     model.preprocessing = model.preprocessing.at(winner.head.tile.picture_size(model.preprocessing.geometry.size))
     model.task, model.classes, model.rendering = winner.task, about["classes"], winner.rendering
     model.threshold, model.acceptance = winner.threshold, [Acceptance(**each) for each in about.get("acceptance", ())]
+    model.tiled_size = about.get("tiled_size")
     if SEEN in winner.tensors:
         model.seen = winner.tensors[SEEN].numpy().copy()
     if REFERENCES in winner.tensors:

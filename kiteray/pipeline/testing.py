@@ -8,6 +8,8 @@ import numpy as np
 from kiteray.data.holdout import Holdout, Part
 from kiteray.inference.familiarity import Familiarity
 from kiteray.inference.reliability import reliability_of
+from kiteray.pipeline import breakdown
+from kiteray.report.class_text import never_found
 from kiteray.results.reliability import LearningCurve, Reliability
 from kiteray.search.loop import Search
 from kiteray.search.runner import Trained
@@ -59,14 +61,19 @@ async def test_winner(search: Search, winner: Trained, notes: list[str]) -> Test
     test = holdout.test.prefix(search.costs.test_images)
     outputs, familiarity = await _examine(search, winner, test)
     file.about["familiar_within"], file.arrays[REFERENCES] = familiarity.limit, familiarity.references
-    is_sound = np.isfinite(outputs).all()
+    is_sound, decided = np.isfinite(outputs).all(), search.runner.decided(outputs, snapshot)
     reliability = reliability_of(holdout.task, outputs, test.labels, test.groups, snapshot.cut) if is_sound else None
     if reliability:
         file.about |= reliability.model_dump(include={"threshold", "acceptance"})
         file.about["scaling"] = [reliability.gain, reliability.offset]
+        file.about["never_found"] = never_found(
+            breakdown.per_class(holdout.task, holdout.encoding.names, decided, test.labels)
+        )
+    if search.framing.tiles > 1 and holdout.summary and holdout.summary.sizes:
+        file.about["tiled_size"] = holdout.summary.sizes.median
     assert winner.model_file
     file.save(winner.model_file)
-    return TestOutcome(test, [Tested(winner, search.runner.decided(outputs, snapshot))], outputs, reliability, notes)
+    return TestOutcome(test, [Tested(winner, decided)], outputs, reliability, notes)
 
 
 async def save_refitted(search: Search, refitted: Trained, outcome: TestOutcome) -> None:

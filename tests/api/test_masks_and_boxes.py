@@ -153,7 +153,7 @@ def test_predicted_annotations_are_read_back_as_a_target_and_never_written_over(
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "names"), [("masks", ["logits"]), ("boxes", ["boxes", "scores"])])
-def test_an_onnx_export_gives_the_loaded_models_outputs(runs, kind, names, tmp_path):
+def test_an_onnx_export_gives_the_loaded_models_outputs(runs, kind, names, new, tmp_path):
     winner = runs[kind].verification.saved
     exported = kiteray.export(winner, tmp_path / "model.onnx")
     session, loaded = onnxruntime.InferenceSession(exported.path), kiteray.load_classifier(winner)
@@ -164,14 +164,11 @@ def test_an_onnx_export_gives_the_loaded_models_outputs(runs, kind, names, tmp_p
     )
     if kind == "boxes":
         script = runpy.run_path(tmp_path / "with_onnxruntime.py")
-        transform, model = script["load"](exported.path)
-        for image, *_ in NEW:
-            boxes = script["boxes_of"](model(transform(image)[None])[0], image.size, loaded.threshold)
-            expected = [
-                [*(box[each] for each in (*CORNERS, "probability")), loaded.classes.index(box["label"])]
-                for box in loaded.predict([image])[0]
-            ]
-            assert boxes == pytest.approx(np.reshape(expected, (-1, 6)), abs=0.1)
+        detect = script["load_detector"](exported.path)
+        NEW[1][0].quantize(16).save(new / "palette.png")
+        for path in new.rglob("*.png"):
+            assert detect(Image.open(path)) == [pytest.approx(box, abs=0.1) for box in loaded.predict([path])[0]]
+        assert detect(Image.open(new / "a.png")) and detect(Image.open(new / "palette.png"))
     with pytest.raises(ModelError, match="export it to ONNX"):
         kiteray.export(winner, tmp_path / "folder")
 
@@ -196,3 +193,17 @@ def test_a_holdout_reaches_a_job_with_its_labels(runs, kind, tiny_cnn, tmp_path)
     received = holdout_from(json.loads(json.dumps(holdout_json(sent))), sent.summary, None, tmp_path)
     assert [part.key for part in received.parts] == [part.key for part in sent.parts]
     assert received.test.labels[0].classes == sent.test.labels[0].classes
+
+
+def test_an_export_names_the_classes_that_its_winner_never_found(tiny_cnn, tmp_path):
+    data = make_boxes(tmp_path / "data")
+    document = json.loads((data / "annotations.json").read_text())
+    document["categories"].append({"id": 3, "name": "unseen"})
+    places = np.random.default_rng(0).integers(0, 60, (40, 2)).tolist()
+    document["annotations"] += [
+        {"id": 1000 + number, "image_id": number, "category_id": 3, "bbox": [*place, 2, 2]}
+        for number, place in enumerate(places)
+    ]
+    (data / "annotations.json").write_text(json.dumps(document))
+    run = kiteray.select(data, tiny_cnn, method="linear", **SMALL)
+    assert "found nothing of unseen" in str(run.export(tmp_path / "model.onnx"))

@@ -47,11 +47,13 @@ def make_strips(root, kind):
 
 
 @pytest.mark.parametrize("kind", ["masks", "boxes"])
-def test_a_tiled_winner_predicts_tests_and_exports_whole_pictures(kind, tiny_cnn, tmp_path):
+def test_a_tiled_winner_predicts_tests_and_exports_whole_pictures(kind, tiny_cnn, tmp_path, caplog):
     run = kiteray.select(data := make_strips(tmp_path / "data", kind), tiny_cnn, **TRAINING)
     winner, (image, mask, objects) = run.verification.results[0], strip(100)
     assert winner.tiles > 1 and "× 1 overlapping tiles" in " ".join(run.verification.notes)
     assert kiteray.test(run, data).results[0].value == pytest.approx(winner.test_accuracy.value, abs=0.02)
+    kiteray.predict(run, [image, scene(0)[0]])
+    assert "proportions of 288 × 72, so it will do worse on image 1." in caplog.text
     [found] = run.model.predict([image])
     transform, exported = with_onnxruntime.load(run.export(tmp_path / "m.onnx").path)
     [outputs] = exported(transform(image)[None])

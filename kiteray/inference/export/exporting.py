@@ -136,6 +136,8 @@ def _write_and_check(trained: TrainedModel, draft: Path, is_onnx: bool, observer
 
 
 def _notes(trained: TrainedModel) -> Iterator[str]:
+    if missed := trained.winner.about.get("never_found"):
+        yield f"On its test images, this model found nothing of {missed}."
     pixel_range, background = trained.winner.rendering
     if background != PLAIN.background:
         yield f"Lay transparent images on {background} yourself, which is {BACKGROUNDS[background]} in RGB."

@@ -71,7 +71,7 @@ class BoxOutputs(DenseHead):
         return (
             "Its `boxes` are the corners of every candidate, as shares of the picture, and its `scores` have a column "
             f"for each class. Keep those from {threshold:.3g}, and suppress each class's overlaps of an IoU above "
-            f"{MOST_OVERLAP}. `boxes_of` in with_onnxruntime.py, which lies beside it, does that."
+            f"{MOST_OVERLAP}. `load_detector` in with_onnxruntime.py, which lies beside it, does that."
         )
 
     def prediction(

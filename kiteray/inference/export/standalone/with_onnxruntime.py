@@ -1,17 +1,37 @@
 """Load an ONNX export with onnxruntime, NumPy and Pillow."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from PIL import Image
+from PIL import Image, ImageOps
 
 
 def load(file: str) -> tuple[Any, Any]:
     """Return the transform of one PIL image, and the model, which takes a batch of those."""
+    return _open(file)[:2]
+
+
+def load_detector(file: str) -> Callable[[Image.Image], list[dict[str, Any]]]:
+    """Return the function that gives a PIL image's boxes as `kiteray predict` does, in upright pixels."""
+    transform, model, about = _open(file)
+    classes, threshold = json.loads(about["classes"]), json.loads(about["threshold"])
+
+    def detect(image: Image.Image) -> list[dict[str, Any]]:
+        upright = ImageOps.exif_transpose(image)
+        rows = boxes_of(model(transform(upright)[None])[0], upright.size, threshold).tolist()
+        names = "x_min", "y_min", "x_max", "y_max", "probability"
+        return [dict(zip(names, own, strict=True), label=classes[int(number)]) for *own, number in rows]
+
+    return detect
+
+
+def _open(file: str) -> tuple[Any, Any, dict[str, str]]:
     session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
-    steps = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
+    about = session.get_modelmeta().custom_metadata_map
+    steps = json.loads(about["preprocessing"])
     size, resize = steps["size"], steps["resize"]
 
     def offset(margin: int) -> int:
@@ -24,7 +44,7 @@ def load(file: str) -> tuple[Any, Any]:
             "squash": [resize, resize],
         }[steps["mode"]]
         canvas = Image.new("RGB", (size, size), tuple(steps["fill"]))
-        resized = image.resize((width, height), Image.Resampling[steps["interpolation"].upper()])
+        resized = image.convert("RGB").resize((width, height), Image.Resampling[steps["interpolation"].upper()])
         canvas.paste(resized, (offset(width - size), offset(height - size)))
         return np.asarray(canvas, np.float32).transpose(2, 0, 1) / 255
 
@@ -32,7 +52,7 @@ def load(file: str) -> tuple[Any, Any]:
         """Give the logits, or for a detector each candidate's four corners and then its scores."""
         return np.concatenate(session.run(None, {"pixels": np.asarray(pixels)}), axis=-1)
 
-    return transform, model
+    return transform, model, about
 
 
 def boxes_of(outputs: np.ndarray, size: tuple[int, int], threshold: float, most_overlap: float = 0.6) -> np.ndarray:
