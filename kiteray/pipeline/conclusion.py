@@ -40,10 +40,9 @@ def conclude(search: Search, ranking: RankingData, found: TestOutcome, judges_ra
     trials = _trials(search)
     facts, task = _facts(search, test, tested), holdout.task
     notes = [*found.notes, *search_notes(facts, trials, search.settings)]
-    per_class = breakdown.per_class(task, holdout.encoding.names, winner.outputs, test.labels)
     size = search.runner.size_of(winner.model.snapshot.candidate)
     small = task.too_small(holdout.training.labels, size * search.framing.tile.magnification)
-    notes[:0] = class_notes(per_class, found.reliability, small, size, search.framing.tile.grid)
+    notes[:0] = class_notes(found.per_class, found.reliability, small, size, search.framing.tile.grid)
     head = winner.head_outputs if search.settings.method == "full" else None
     if head is not None and task.lead(winner.outputs, head, test.labels, test.groups).high < 0:
         alone = task.metric.format(task.measure(head, test.labels))
@@ -64,7 +63,7 @@ def conclude(search: Search, ranking: RankingData, found: TestOutcome, judges_ra
         results=results,
         trials=trials,
         trade_off=alternatives.names,
-        per_class=per_class,
+        per_class=found.per_class,
         confusion_matrix=breakdown.confusion_matrix(holdout, winner.outputs),
         predictions=breakdown.predictions(holdout, found.raw_outputs, found.reliability),
         failed=search.loop.failed,

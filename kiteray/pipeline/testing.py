@@ -11,6 +11,7 @@ from kiteray.inference.reliability import reliability_of
 from kiteray.pipeline import breakdown
 from kiteray.report.class_text import never_found
 from kiteray.results.reliability import LearningCurve, Reliability
+from kiteray.results.verification import ClassResult
 from kiteray.search.loop import Search
 from kiteray.search.runner import Trained
 from kiteray.search.saving import WinnerFile
@@ -40,6 +41,7 @@ class TestOutcome:
     raw_outputs: np.ndarray
     """The winner's, before its threshold and its calibration."""
     reliability: Reliability | None
+    per_class: list[ClassResult]
     notes: list[str]
     curve: LearningCurve | None = None
     findings: dict[str, int] | None = None
@@ -63,17 +65,16 @@ async def test_winner(search: Search, winner: Trained, notes: list[str]) -> Test
     file.about["familiar_within"], file.arrays[REFERENCES] = familiarity.limit, familiarity.references
     is_sound, decided = np.isfinite(outputs).all(), search.runner.decided(outputs, snapshot)
     reliability = reliability_of(holdout.task, outputs, test.labels, test.groups, snapshot.cut) if is_sound else None
+    per_class = breakdown.per_class(holdout.task, holdout.encoding.names, decided, test.labels)
     if reliability:
         file.about |= reliability.model_dump(include={"threshold", "acceptance"})
         file.about["scaling"] = [reliability.gain, reliability.offset]
-        file.about["never_found"] = never_found(
-            breakdown.per_class(holdout.task, holdout.encoding.names, decided, test.labels)
-        )
+        file.about["never_found"] = never_found(per_class)
     if search.framing.tiles > 1 and holdout.summary and holdout.summary.sizes:
         file.about["tiled_size"] = holdout.summary.sizes.median
     assert winner.model_file
     file.save(winner.model_file)
-    return TestOutcome(test, [Tested(winner, decided)], outputs, reliability, notes)
+    return TestOutcome(test, [Tested(winner, decided)], outputs, reliability, per_class, notes)
 
 
 async def save_refitted(search: Search, refitted: Trained, outcome: TestOutcome) -> None:

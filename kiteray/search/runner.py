@@ -133,8 +133,9 @@ class Runner:
         segment = await self._take(start, candidate, training, order, seconds, rates, self.validation)
         snapshot = self._validated(candidate, have + segment.steps * self._batch, segment.outputs, segment.checkpoint)
         taken = round(segment.steps * segment.step_seconds, 3)
-        snapshot = replace(snapshot, steps=snapshot.images // self._batch, seconds=taken, halvings=segment.halvings)
-        snapshot = replace(snapshot, flips=start.flips)
+        snapshot = replace(
+            snapshot, steps=snapshot.images // self._batch, seconds=taken, halvings=segment.halvings, flips=start.flips
+        )
         return Trained(snapshot, min(snapshot.images, len(training)), segment.model_file, segment.outputs)
 
     async def further_flips(self, trained: Trained) -> list[Flip]:
