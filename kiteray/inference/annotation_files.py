@@ -7,7 +7,7 @@ from typing import Any
 
 from kiteray.data.labels.dense.overlays import draw_objects
 from kiteray.errors import InputError, unknown
-from kiteray.inference.mask_files import PLACES, YOLO_NAMES, UniqueStems, stem_of
+from kiteray.inference.output_names import PLACES, YOLO_NAMES, UniqueStems, stem_of
 from kiteray.inference.predictor import Picture, Predictor
 from kiteray.progress import Observer
 from kiteray.store.location import Location

@@ -15,7 +15,8 @@ from kiteray.data.listing import Unreadable
 from kiteray.errors import InputError, abbreviate
 from kiteray.global_state import ignoring_warnings
 from kiteray.inference.annotation_files import AnnotationFiles, check_formats
-from kiteray.inference.mask_files import MaskFolder, output_files
+from kiteray.inference.mask_files import MaskFolder
+from kiteray.inference.output_names import output_files
 from kiteray.inference.prediction_files import save_predictions, write_csv
 from kiteray.inference.predictor import Picture, Predictor, is_one_image
 from kiteray.progress import Meter, Observer
