@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from kiteray.data.images.decode import open_image, tiff_bands
+from kiteray.data.images.decode import load_upright, open_image, tiff_bands
 from kiteray.global_state import ignoring_warnings
 
 MOST_ALPHA_CHECKS = 32
@@ -41,6 +41,7 @@ class BandWarnings:
                 )
             if "A" in file.getbands() and file.mode != "LAB" and self._alpha_checks < MOST_ALPHA_CHECKS:
                 self._alpha_checks += 1
+                load_upright(file)
                 alpha = np.asarray(file.getchannel("A"))
                 # A cut-out is clear or opaque nearly everywhere, and a measurement is neither.
                 if np.mean((alpha > 0) & (alpha < 255)) > 0.5 or (stored and alpha.min() < 255):

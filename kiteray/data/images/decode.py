@@ -2,15 +2,15 @@
 
 import io
 import struct
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, TiffImagePlugin
 
+from kiteray.data.images.pixel_limit import pillow_limit_raised
 from kiteray.data.limits import MAX_PIXELS
 from kiteray.data.listing import Unreadable
 from kiteray.errors import one_line
@@ -32,7 +32,6 @@ UNREAD_FORMATS = {
 }
 _UNREAD_SUFFIXES = tuple(UNREAD_FORMATS)
 
-_LIMIT_LOCK = threading.Lock()
 _OWN_OPENERS: dict[str, Any] = {}  # registering them would change what the caller's `Image.open` reads
 with suppress(ImportError):
     from pillow_heif import HeifImageFile
@@ -55,7 +54,7 @@ class StoredImage:
         self._is_deep_colour = mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in self.image.tile)
         self.white = 1.0 if mode == "F" else 65535.0 if self._is_deep_colour or mode.startswith("I") else None
         """For an image of over 8 bits a channel, the value of white by convention."""
-        _load_upright(self.image)
+        load_upright(self.image)
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -139,30 +138,18 @@ def open_image(data: bytes) -> ImageFile.ImageFile:
         with suppress(SyntaxError, IndexError, TypeError, struct.error):  # how a plugin says "not my format"
             if accepts and accepts(data[:16]) is not True:
                 continue
-            # These three plugins check Pillow's limit themselves, TIFF as it allocates the pixels.
-            with _pillow_limit_raised() if name in ("TIFF", "WEBP", "GIF") else nullcontext():
+            with pillow_limit_raised():  # most plugins check Pillow's limit themselves
                 file = opener(io.BytesIO(data), "")
-                if file.width * file.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError(f"{file.width} × {file.height} pixels")
-                if name == "TIFF":
-                    file.load_prepare()
+            if file.width * file.height > MAX_PIXELS:
+                raise Image.DecompressionBombError(f"{file.width} × {file.height} pixels")
             return file
     raise Unreadable(_why_unidentified(data))
 
 
-@contextmanager
-def _pillow_limit_raised() -> Iterator[None]:
-    with _LIMIT_LOCK:
-        callers_limit = Image.MAX_IMAGE_PIXELS
-        Image.MAX_IMAGE_PIXELS = callers_limit and max(callers_limit, MAX_PIXELS)
-        try:
-            yield
-        finally:
-            Image.MAX_IMAGE_PIXELS = callers_limit
-
-
-def _load_upright(file: ImageFile.ImageFile) -> None:
-    file.load()
+def load_upright(file: ImageFile.ImageFile) -> None:
+    """Decode the pixels of a file from `open_image`, and turn them as its EXIF says."""
+    with pillow_limit_raised():  # some plugins check again as they decode
+        file.load()
     with suppress(Exception):  # damaged EXIF leaves the pixels as they are
         ImageOps.exif_transpose(file, in_place=True)
 
@@ -179,7 +166,7 @@ def _low_bytes(data: bytes) -> np.ndarray:
         for tile in file.tile
         if (args := tile.args)
     ]
-    _load_upright(file)
+    load_upright(file)
     return np.asarray(file)
 
 

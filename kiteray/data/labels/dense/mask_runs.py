@@ -1,14 +1,12 @@
 """Decoding mask files to runs of their stored values, before it is known what those stand for."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ImageOps
 
 from kiteray.batches import batched
-from kiteray.data.images.decode import open_image
+from kiteray.data.images.decode import load_upright, open_image
 from kiteray.data.labels.dense.picture_listing import Remarks
 from kiteray.data.listing import Unreadable
 from kiteray.data.sources.folders import Tree
@@ -84,9 +82,7 @@ def _stored_values(data: bytes | Unreadable) -> tuple[np.ndarray, np.ndarray | N
     if isinstance(data, Unreadable):
         raise data
     image = open_image(data)
-    image.load()
-    with suppress(Exception):  # damaged EXIF leaves the pixels as they are
-        ImageOps.exif_transpose(image, in_place=True)
+    load_upright(image)
     if image.mode == "P":
         palette = np.resize(np.array(image.getpalette() or [0], np.int64), (256, 3))
         return np.asarray(image), palette @ [1 << 16, 1 << 8, 1]
