@@ -80,7 +80,7 @@ class Optimiser:
         found = {}
         for index, parameter in enumerate(self._parameters):
             for name, tensor in self._adamw.state[parameter].items():
-                found[f"{STATE_PREFIX}{index}.{name}"] = tensor.cpu() if name == "step" else tensor.cpu().bfloat16()
+                found[f"{STATE_PREFIX}{index}.{name}"] = tensor.cpu() if name == "step" else tensor.bfloat16().cpu()
             if self._means:
                 found[f"{STATE_PREFIX}{index}.{WEIGHTS}"] = parameter.detach().to("cpu", copy=True)
         return found
