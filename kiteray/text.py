@@ -54,6 +54,10 @@ def sections(*parts: str | Iterable[str]) -> str:
     return "\n\n".join(block for block in blocks if block)
 
 
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def figure(value: float | None, digits: int = 3) -> str:
     return "n/a" if value is None else f"{value:.{digits}f}"
 

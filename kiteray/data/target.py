@@ -24,6 +24,7 @@ from kiteray.settings import PLAIN, Rendering, TargetSettings
 from kiteray.store.cache import Cache
 from kiteray.store.winners import mark_of
 from kiteray.tasks.dense_labels import DenseLabel, Size
+from kiteray.text import count_of
 
 LEAST_IMAGES = 4
 MISTYPED_SIMILARITY = 0.65
@@ -184,7 +185,7 @@ class Target:
         """Phrases for the files that are not used: those that the listing set aside, and images with no label."""
         phrases = list(self.listing.left_out)
         if unlabelled := [entry.path for entry in self.listing.entries if entry.label is None]:
-            phrases.append(f"{len(unlabelled):,} images with no label, such as {unlabelled[0]}")
+            phrases.append(f"{count_of(len(unlabelled), 'image')} with no label, such as {unlabelled[0]}")
         return list(map(readable_name, phrases))
 
     def unreadable(self) -> list[Skipped]:

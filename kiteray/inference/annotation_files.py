@@ -57,7 +57,8 @@ class AnnotationFiles:
             self._write("pictures", f"{stem}.jpg", drawn)
         return prediction
 
-    def finish(self) -> None:
+    def finish(self) -> list[str]:
+        """Write what covers all the pictures, and list each format's file or folder."""
         classes: Sequence[str] = self._predictor.classes
         if "coco" in self._places:
             document = {
@@ -69,6 +70,7 @@ class AnnotationFiles:
         if "yolo" in self._places:
             names = "".join(f"{' '.join(name.split())}\n" for name in classes)
             Location.of(self._places["yolo"].with_name(YOLO_NAMES)).write(names.encode())
+        return list(map(str, self._places.values()))
 
     def _write(self, format_name: str, name: str, content: bytes) -> None:
         self._places[format_name].mkdir(exist_ok=True)

@@ -57,7 +57,7 @@ def label_images(
     if isinstance(output, str | os.PathLike):
         save_predictions(batches, result.skipped, output)
         if annotations:
-            annotations.finish()
+            result.annotations = annotations.finish()
         result.saved, result.masks = os.fspath(output), masks.written
     elif output is not None:
         write_csv(batches, output)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kiteray.results.target import TargetSummary
 from kiteray.tasks import TASKS
-from kiteray.text import paragraph, sections, table
+from kiteray.text import count_of, paragraph, sections, table
 
 MOST_LISTED = 40
 
@@ -19,7 +19,7 @@ def target_text(target: TargetSummary) -> str:
         facts["Labels"] = f"from {target.labels_from}"
     if target.left_out:
         facts["Unused"] = "; ".join(target.left_out)
-    facts["Sample"] = f"{target.probe_size:,} images by default"
+    facts["Sample"] = f"{count_of(target.probe_size, 'image')} by default"
     if target.splits:
         facts["Splits"] = ", ".join(f"{name} {count:,}" for name, count in target.splits.items())
     if target.groups:

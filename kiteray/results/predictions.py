@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from kiteray.errors import InputError
-from kiteray.text import escape_controls
+from kiteray.text import count_of, escape_controls
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +32,7 @@ class Predictions(BaseModel):
         skipped: The `path` of each file that could not be read, and the `reason`.
         saved: The file that was written, or None.
         masks: The folder that masks were written to, or None.
+        annotations: The file or the folder of each of the `formats` that was written.
     """
 
     images: int
@@ -39,6 +40,7 @@ class Predictions(BaseModel):
     skipped: list[SkippedFile]
     saved: str | None
     masks: str | None = None
+    annotations: list[str] = []
     unfamiliar: int = 0
     accepted: int | None = None
 
@@ -56,11 +58,8 @@ class Predictions(BaseModel):
     def __str__(self) -> str:
         saved = f" and wrote {escape_controls(self.saved)}" if self.saved else ""
         saved += f", with the masks in {escape_controls(self.masks)}" if self.masks else ""
-        skipped = f" Skipped {_count(len(self.skipped), 'file')} that could not be read." if self.skipped else ""
-        accepted = "" if self.accepted is None else f" Accepted {_count(self.accepted, 'prediction')}."
-        unfamiliar = f" Marked {_count(self.unfamiliar, 'image')} as unfamiliar." if self.unfamiliar else ""
-        return f"Predicted {_count(self.images, 'image')}{saved}.{accepted}{unfamiliar}{skipped}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+        saved += f". It also wrote {escape_controls(' and '.join(self.annotations))}" if self.annotations else ""
+        skipped = f" Skipped {count_of(len(self.skipped), 'file')} that could not be read." if self.skipped else ""
+        accepted = "" if self.accepted is None else f" Accepted {count_of(self.accepted, 'prediction')}."
+        unfamiliar = f" Marked {count_of(self.unfamiliar, 'image')} as unfamiliar." if self.unfamiliar else ""
+        return f"Predicted {count_of(self.images, 'image')}{saved}.{accepted}{unfamiliar}{skipped}"

@@ -4,6 +4,7 @@ from pydantic import BaseModel, Field
 
 from kiteray.settings import PLAIN, Background, PixelRange, Rendering, TaskName
 from kiteray.tasks import TASKS
+from kiteray.text import count_of
 
 
 class Skipped(BaseModel):
@@ -68,4 +69,4 @@ class TargetSummary(BaseModel):
     def headline(self) -> str:
         """Describe the target in a phrase, such as `36 images in 3 classes`."""
         labels = TASKS[self.task].describe(len(self.classes))
-        return f"{self.images:,} images {labels}" + (f" ({self.split} split)" if self.split else "")
+        return f"{count_of(self.images, 'image')} {labels}" + (f" ({self.split} split)" if self.split else "")

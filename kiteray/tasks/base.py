@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from kiteray.errors import InputError
+from kiteray.errors import InputError, abbreviate
 from kiteray.scores.intervals import Interval, bootstrap, lead_interval, score_interval, weighted_count
-from kiteray.tables import Table
+from kiteray.tables import Table, as_number
 from kiteray.tasks.calibration import THRESHOLD, Answers, Scaling
 from kiteray.tasks.dense_labels import DenseLabel, Size
 from kiteray.tasks.metrics import Counts, Metric
@@ -230,6 +230,11 @@ class Task(ABC):
 
     def label_warnings(self, named: Collection[Any], readable: Collection[Any]) -> list[str]:
         """Say what is odd about the labels of all images, `named`, and of the `readable` ones."""
+        names = {name for label in readable for name in self.names_in(label)}
+        spelling = {name: str(as_number(name) or name.casefold()) for name in sorted(names)}
+        uses = Counter(spelling.values())
+        if alike := sorted((name for name in spelling if uses[spelling[name]] > 1), key=spelling.__getitem__):
+            return [f"These labels differ only in how they are written, and are kept apart: {abbreviate(alike)}."]
         return []
 
     def why_too_few(self, labels: Collection[Any], least_images: int) -> str:

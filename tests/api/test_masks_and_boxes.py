@@ -143,7 +143,8 @@ def test_predicted_annotations_are_read_back_as_a_target_and_never_written_over(
             corners = np.reshape([[box[each] for each in CORNERS] for box in predicted], (-1, 4))
             assert label.corners * (SIZE * 2) == pytest.approx(corners, abs=0.11)
             assert [label.classes[each] for each in label.numbers] == [box["label"] for box in predicted]
-    assert kiteray.predict(model, images, output=out, formats="pictures").images == 8
+    drawn = kiteray.predict(model, images, output=out, formats="pictures")
+    assert drawn.images == 8 and f"also wrote {out / 'drawn'}." in str(drawn)
     assert len(list(out.glob("drawn/*.jpg"))) == 8
     with pytest.raises(InputError, match="may hold corrections"):
         kiteray.predict(model, images, output=out, formats=name)

@@ -9,7 +9,7 @@ import numpy as np
 
 from kiteray.errors import InputError, abbreviate
 from kiteray.scores.intervals import Interval, accuracy_of, lead_of
-from kiteray.tables import Table, as_number
+from kiteray.tables import Table
 from kiteray.tasks.base import Encoding, Label, Risk, SaveMask
 from kiteray.tasks.calibration import THRESHOLD, Answers, Scaling, cautious_loss, fit_temperature
 from kiteray.tasks.linear.task import LinearTask
@@ -56,13 +56,7 @@ class Classification(LinearTask):
         if scarce := sorted(name for name in set(map(str, named)) if counts[name] < self.least_per_stratum):
             hint = " For numeric labels, pass --task regression." if all(map(str.isdigit, scarce)) else ""
             warnings.append(f"Dropped classes with fewer than two readable images: {abbreviate(scarce)}.{hint}")
-        spelling = {name: str(as_number(name) or name.casefold()) for name in counts}
-        uses = Counter(spelling.values())
-        if alike := sorted((name for name in counts if uses[spelling[name]] > 1), key=spelling.__getitem__):
-            warnings.append(
-                f"These classes differ only in how they are written, and are kept apart: {abbreviate(alike)}."
-            )
-        return warnings
+        return [*warnings, *super().label_warnings(named, readable)]
 
     def why_too_few(self, labels: Collection[Any], least_images: int) -> str:
         found = f"only one class, {abbreviate(labels)!r}," if labels else "no class"

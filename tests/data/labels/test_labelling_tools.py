@@ -138,3 +138,10 @@ def test_a_class_that_has_only_boxes_is_named_when_masks_are_read(tmp_path):
     labels = with_shape(labelme(("polygon", [[10, 10], [90, 10], [10, 50]])), "pot", "rectangle", [[95, 50], [115, 70]])
     summary = kiteray.inspect(write(tmp_path, PICTURES, labels), task="segmentation")
     assert "neither taught nor tested in a mask: 8, of pot" in " ".join(str(summary).split())
+
+
+def test_a_class_that_is_written_in_two_ways_is_warned_of(tmp_path):
+    labels = labelme(("rectangle", [[10, 10], [50, 30]]))
+    labels |= {name: labels[name].replace("weed", "Weed") for name in ("2.json", "3.json")}
+    warnings = kiteray.inspect(write(tmp_path, PICTURES, labels)).warnings
+    assert any("kept apart: Weed, weed" in each for each in warnings)
