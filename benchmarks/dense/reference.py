@@ -17,7 +17,7 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import FeaturePyramidNetwork
 from torchvision.transforms import v2
 
-CHECKPOINT, SIZE, BATCH = "mobilenetv3_small_100.lamb_in1k", 224, 8
+SIZE, BATCH = 224, 8
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 BACKBONE_RATE, WARM_UP_SHARE = 5e-4, 0.1
 
@@ -25,10 +25,10 @@ BACKBONE_RATE, WARM_UP_SHARE = 5e-4, 0.1
 class Segmenter:
     rate = 3e-3
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self, checkpoint: str, classes: int) -> None:
         import segmentation_models_pytorch as smp
 
-        self.model = smp.Unet(f"tu-{CHECKPOINT}", classes=classes)
+        self.model = smp.Unet(f"tu-{checkpoint}", classes=classes)
         self.backbone, self._dice = self.model.encoder, smp.losses.DiceLoss("multiclass", ignore_index=-1)
 
     def target(self, label):
@@ -46,9 +46,9 @@ class Segmenter:
 class Pyramid(nn.Module):
     out_channels = 64
 
-    def __init__(self) -> None:
+    def __init__(self, checkpoint: str) -> None:
         super().__init__()
-        self.net = timm.create_model(CHECKPOINT, pretrained=True, features_only=True, out_indices=(2, 3, 4))
+        self.net = timm.create_model(checkpoint, pretrained=True, features_only=True, out_indices=(-3, -2, -1))
         self.pyramid = FeaturePyramidNetwork(self.net.feature_info.channels(), self.out_channels)
 
     def forward(self, images: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -58,8 +58,8 @@ class Pyramid(nn.Module):
 class Detector:
     rate = 1e-3
 
-    def __init__(self, classes: int) -> None:
-        anchors, pyramid = AnchorGenerator(((8,), (16,), (32,)), ((1.0,),) * 3), Pyramid()
+    def __init__(self, checkpoint: str, classes: int) -> None:
+        anchors, pyramid = AnchorGenerator(((8,), (16,), (32,)), ((1.0,),) * 3), Pyramid(checkpoint)
         self.model, self.backbone = (
             FCOS(pyramid, classes, SIZE, SIZE, MEAN, STD, anchors, score_thresh=0.05),
             pyramid.net,
@@ -85,10 +85,12 @@ def tensor_of(image: Image.Image) -> torch.Tensor:
     return v2.functional.pil_to_tensor(image.resize((SIZE, SIZE), Image.Resampling.BICUBIC))
 
 
-def train_and_predict(task: str, images: list, labels: list, test_images: list, seconds: float) -> list:
-    """All of the `seconds` go to the training steps."""
+def train_and_predict(
+    checkpoint: str, task: str, images: list, labels: list, test_images: list, seconds: float
+) -> list:
+    """Train on one of timm's checkpoints. All of the `seconds` go to the training steps."""
     torch.manual_seed(0)
-    own = {"segmentation": Segmenter, "detection": Detector}[task](len(labels[0].classes))
+    own = {"segmentation": Segmenter, "detection": Detector}[task](checkpoint, len(labels[0].classes))
     network, body = own.model.train().to(memory_format=torch.channels_last), set(own.backbone.parameters())
     groups = [
         {"params": list(own.backbone.parameters()), "peak": BACKBONE_RATE},

@@ -2,8 +2,8 @@
 
 python benchmarks/dense/whole_runs.py MINUTES [TARGET]... [--alone]
 
-Both are judged on the test pictures of `select`, and the reference trains on all the others. It needs
-segmentation-models-pytorch. Nothing else may run meanwhile.
+Both are judged on the test pictures of `select`, and the reference trains the winner's checkpoint on all the others.
+It needs segmentation-models-pytorch. Nothing else may run meanwhile.
 """
 
 import argparse
@@ -52,9 +52,8 @@ def measure(target: str, minutes: float, is_alone: bool) -> dict:
     own = 100 * MEASURES[task](predictions_of(run.model, task, test_images), truth)
     row = {"select": own.mean(), "worst_class": own.min(), "claimed": 100 * winner.test_accuracy.value, "plain": None}
     if not is_alone:
-        found = train_and_predict(
-            task, list(compress(images, ~is_test)), every.labels[~is_test], test_images, 60 * minutes
-        )
+        training = list(compress(images, ~is_test)), every.labels[~is_test]
+        found = train_and_predict(winner.model.removeprefix("timm:"), task, *training, test_images, 60 * minutes)
         row["plain"] = 100 * MEASURES[task](found, truth).mean()
     chosen = winner.model_dump(include={"model", "resolution", "recipe", "epochs"})
     return row | chosen | {"test_pictures": len(truth), "seconds": trained.seconds}
