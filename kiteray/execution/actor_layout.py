@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kiteray.models.info import FEATURES, ModelInfo
+from kiteray.text import count_of
 
 MEMORY_PER_ACTOR = 3 << 30
 ACTORS_PER_GPU = 2  # one loads while the other computes
@@ -62,7 +63,7 @@ class ActorLayout:
     def __str__(self) -> str:
         if not self.actors:
             return f"the cluster is asked for a first node with a {'GPU' if self.gpus else 'CPU'}"
-        cores = f"{self.threads} core{'s' * (self.threads > 1)}"
+        cores = count_of(self.threads, "core")
         share = f"{self.gpus:.2g} GPU and {cores}" if self.gpus else cores
         actors = f"1 actor with {share}" if self.actors == 1 else f"{self.actors} actors with {share} each"
         return f"{self.gpu_kind.upper() if self.gpus else 'CPU'}, {actors}"

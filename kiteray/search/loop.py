@@ -28,6 +28,7 @@ from kiteray.search.sizing import forward_seconds, size_the_search
 from kiteray.settings import VerifySettings
 from kiteray.store.checkpoints import MissingCheckpoint
 from kiteray.tasks.calibration import sigmoid
+from kiteray.text import count_of
 
 OVERRUN_SHARE = 0.03  # of the budget, which late work may take before it is cancelled
 MOST_LOST_CHECKPOINTS = 3
@@ -133,7 +134,7 @@ class Search:
             with suppress(ModelError):  # it then starts again
                 self.history.add(await self.runner.validate_again(trial))
         if resumed := [each for each in self.history.snapshots.values() if each[-1].steps]:
-            self.loop.observer.plan("Resuming", f"{len(resumed)} trial{'s' * (len(resumed) > 1)} of an earlier run")
+            self.loop.observer.plan("Resuming", f"{count_of(len(resumed), 'trial')} of an earlier run")
         await self._choose_leader()
         while True:
             await self._search()

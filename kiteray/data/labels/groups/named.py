@@ -10,6 +10,7 @@ from kiteray.data.labels.groups.origins import Level, level_of, origins_in_paths
 from kiteray.data.listing import Entry, Listing, split_name
 from kiteray.errors import abbreviate
 from kiteray.settings import TargetSettings
+from kiteray.text import count_of
 
 LEAST_GROUPS = 3  # to train, to validate and to test on
 LEAST_PLACES = 5  # with fewer, holding two out would cost most of the images
@@ -108,7 +109,7 @@ def join_groups(*groupings: Sequence[Hashable]) -> np.ndarray:
 def _why_unsplittable(groups: Sequence[int], strata: Sequence[Hashable], least: int) -> str | None:
     sizes = Counter(groups)
     if len(sizes) < least:
-        return f"that would leave only {len(sizes)} group{'s' if len(sizes) > 1 else ''}"
+        return f"that would leave only {count_of(len(sizes), 'group')}"
     if max(sizes.values()) > LARGEST_SHARE * len(groups):
         return f"one group would hold {max(sizes.values()) / len(groups):.0%} of the images"
     confined = _confined_classes(groups, strata)
