@@ -20,6 +20,7 @@ from kiteray.search.costs import CLOSING_SECONDS, SAFETY
 from kiteray.search.forecast import Forecast, Work, priors_of
 from kiteray.search.framing import framing_of
 from kiteray.search.history import Snapshot
+from kiteray.search.pixel_store import most_at_once
 from kiteray.search.policy import Policy, most_images
 from kiteray.search.records import TrialRecords
 from kiteray.search.runner import Runner, Trained
@@ -209,7 +210,9 @@ class Search:
         candidate, start = work.candidate, self.history.snapshots[work.candidate][-1]
         self.finish_started = self.loop.deadline.elapsed
         self.loop.observer.plan("Finish", self.in_words(candidate))
-        seconds = self._until(self.loop.deadline.elapsed + self._policy().training_seconds(candidate))
+        geometry, policy = (await self.runner.info(candidate)).preprocessing.geometry, self._policy()
+        retraining = policy.retraining_seconds(work) if self._limits.all_images <= most_at_once(geometry) else 0
+        seconds = self._until(self.loop.deadline.elapsed + policy.training_seconds(candidate) - retraining)
         images = work.images
         if follows_the_clock and candidate.recipe:  # steps may be quicker than was measured, with all of a node's cores
             layout = self.engine.executor.layout
@@ -217,7 +220,7 @@ class Search:
             images = int(
                 min(start.images + max(more, images - start.images), most_images(self._limits, self.costs.batch))
             )
-        self._save(await self.runner.with_file(await self.runner.finish(start, images, seconds)))
+        self._save(await self.runner.with_file(await self.runner.finish(start, images, seconds, bool(retraining))))
 
     async def _cool_down(self, work: Work) -> None:
         """Let a trial's rate fall on the training images alone, so that validation can still judge it."""

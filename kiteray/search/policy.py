@@ -29,6 +29,7 @@ COSTLY_RATIO = 2
 EXPLORING_SHARE, STARTING_SHARE = 0.27, 0.4
 FIRST_PIECE_STEPS = 64
 CONTENDERS = 24
+RETRAINING_EPOCHS = 2.5  # with fewer, a pass over all the images takes too much of a trial's time
 OUTCOMES = np.array([-1.53, -0.89, -0.49, -0.16, 0.16, 0.49, 0.89, 1.53]) / 0.92  # a standard normal in eighths
 
 
@@ -48,6 +49,8 @@ class SearchLimits:
     """Whether a head alone may win only for want of a trial."""
     tries_each_recipe: bool = False
     refits: bool = False
+    retrains_head: bool = False
+    """Whether a finish may end by fitting the head to the final features of all the images."""
 
 
 class Finish(NamedTuple):
@@ -143,6 +146,17 @@ class Policy:
         left = (self.seconds if seconds is None else seconds) - self.costs.closing(candidate)
         left -= 2 * self.costs.loading(candidate)
         return self.costs.before_refit(candidate, left) if self.limits.refits else left
+
+    def retraining_seconds(self, work: Work) -> float:
+        """The part of a finish's time that goes to retraining its head. It is 0 if that is not worth its time."""
+        candidate, limits = work.candidate, self.limits
+        if not (limits.retrains_head and candidate.recipe) or work.images < RETRAINING_EPOCHS * limits.training_images:
+            return 0
+        seconds, left = SAFETY * limits.all_images * self.costs.image(candidate.head), self.training_seconds(candidate)
+        steps = (work.images - self.history.images(candidate)) * self.costs.image(candidate)
+        # A finish that ends with the clock can give up some steps, but one of a set length takes them all.
+        is_timed = work.images < self._reach(candidate, math.inf)
+        return seconds if seconds <= (left / 2 if is_timed else left - steps) else 0
 
     def _first_answer(self, running: Collection[Candidate]) -> Work | None:
         """Fit the most promising head that comes soon, at a size that its model has run at, or else the quickest."""

@@ -176,23 +176,24 @@ class Runner:
         )
         return replace(trial, metrics=new.metrics, risk=new.risk, cut=new.cut)
 
-    async def finish(self, start: Snapshot, images: int, seconds: Callable[[], float]) -> Trained:
+    async def finish(self, start: Snapshot, images: int, seconds: Callable[[], float], retrains_head: bool) -> Trained:
         """Train a candidate on the validation images too, up to so many images, and let a trial's rate fall to zero."""
         training, validation, _ = self._holdout.parts
         if not start.candidate.recipe:
             return await self._widen_head(start, [training, validation], images)
         more, part = max(self._batch, images - start.images), Part.joined([training, validation])
-        key = key_of("finished", self._course(start), part.key, more // self._batch)
+        key = key_of("finished", self._course(start), part.key, more // self._batch, retrains_head)
         if (known := self._engine.cache.get(key)) and known[0] in self._engine.cache.checkpoints.names():
             checkpoint, steps, learnt_from = known
             return Trained(self._after(start, steps, checkpoint), learnt_from)
         seen, rates = min(start.images, len(training)), _cooling(start.images, more)
-        segment = await self._take(start, start.candidate, part, self._order(part, seen, more), seconds, rates)
-        learnt_from, snapshot = min(len(part), seen + segment.steps * self._batch), self._after(start, segment.steps)
+        order = self._order(part, seen, more)
+        segment = await self._take(start, start.candidate, part, order, seconds, rates, retrains_head=retrains_head)
+        learnt_from = len(part) if retrains_head else min(len(part), seen + segment.steps * self._batch)
         assert segment.model_file
         with suppress(OSError):  # the model is saved all the same
             self._engine.cache.put(key, [await self._store(segment.model_file), segment.steps, learnt_from])
-        return Trained(snapshot, learnt_from, segment.model_file)
+        return Trained(self._after(start, segment.steps), learnt_from, segment.model_file)
 
     async def refit(self, tested: Trained, images: int, seconds: Callable[[], float]) -> Trained:
         """Go on from the tested model, with the test images too."""
@@ -281,6 +282,7 @@ class Runner:
         rates: tuple[float, float],
         validation: Part | None = None,
         model_file: bytes | None = None,
+        retrains_head: bool = False,
     ) -> Segment:
         """Train on a part's rows in this order, in as many calls as their pixels need. Without `validation` it ends."""
         schedule, is_new = self._schedule(candidate, start), start.candidate != candidate
@@ -292,7 +294,8 @@ class Runner:
         for own, first, last in calls:
             rows, places = np.unique(own, return_inverse=True)
             held_out = [validation] if validation and last == 1 else []
-            pixels, [training, *checked] = await self._pixels.images(geometry, taken := part.take(rows), *held_out)
+            examined = [part] if retrains_head and last == 1 else held_out
+            pixels, [training, *others] = await self._pixels.images(geometry, taken := part.take(rows), *examined)
             training = training._replace(labels=self._holdout.training_labels(taken))
             stretch = Stretch(
                 places.reshape(own.shape),
@@ -301,7 +304,9 @@ class Runner:
                 averages=bool(held_out) and rates[1] > 0,
                 is_last=not validation and last == 1,
             )
-            call = Train(schedule, stretch, training, next(iter(checked), None), self._about(candidate))
+            other = next(iter(others), None)
+            checked, retraining = (other, None) if held_out else (None, other)
+            call = Train(schedule, stretch, training, checked, self._about(candidate), retraining)
             segment = await self._call(candidate, state, call, pixels, checkpoint, alone=not validation)
             self.steps_taken += segment.steps
             if checkpoint and first:

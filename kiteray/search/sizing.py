@@ -16,6 +16,7 @@ USUAL_HELD_OUT, LEAST_HELD_OUT, LEAST_IMAGES = 200, 25, 32
 VALIDATION_SHARES, TEST_SHARES = (0.02, 0.08), (0.08, 0.2)
 SPARE_SHARE, LEAST_SAVING_SHARE = 0.025, 0.005
 USUAL_REFERENCES, REFERENCE_SHARE = 256, 0.01
+MOST_RETRAINING_IMAGES = 5000  # with more, the fit is slow and the head has had many steps
 
 
 def forward_seconds(engine: Engine, info: ModelInfo) -> float:
@@ -70,13 +71,15 @@ def size_the_search(
         if whole <= FIRST_ANSWER_SHARE * seconds or whole - halved < LEAST_SAVING_SHARE * seconds:
             break
         images //= 2
+    all_images = len(holdout.training) + len(holdout.validation)
     return costs, SearchLimits(
         len(holdout.training),
-        len(holdout.training) + len(holdout.validation),
+        all_images,
         images,
         seconds,
         settings.epochs,
         prefers_trials=settings.method == "full",
         tries_each_recipe=bool(settings.recipes or settings.learning_rates),
         refits=settings.refit,
+        retrains_head=task.retrains_head and not holdout.taught and all_images <= MOST_RETRAINING_IMAGES,
     )

@@ -130,6 +130,8 @@ class Task(ABC):
     least_per_stratum = 1
     has_linear_head = False
     """Whether its head is fitted to cached features, to any number of images. Any other is trained once, by steps."""
+    retrains_head = False
+    """Whether a finished trial gains from `retrain_head`."""
     has_threshold = False
     """Whether it predicts what is more likely than some threshold, and not the likeliest."""
     usual_output = "labels.csv"

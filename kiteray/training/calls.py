@@ -40,9 +40,11 @@ class Train(TrainerCall[Segment]):
     training: Images
     validation: Images | None
     about: dict[str, Any]
+    retraining: Images | None = None
 
     def __call__(self, trainer: "Trainer", pixels: Pixels) -> Segment:
-        return trainer.train(self.schedule, self.stretch, pixels, self.training, self.validation, self.about)
+        arguments = self.training, self.validation, self.about, self.retraining
+        return trainer.train(self.schedule, self.stretch, pixels, *arguments)
 
 
 @dataclass(frozen=True, eq=False)

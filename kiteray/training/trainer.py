@@ -30,6 +30,8 @@ from kiteray.tasks.base import joined_rows
 from kiteray.tasks.dense.pyramid import PyramidHead
 from kiteray.tasks.flips import Flip
 from kiteray.tasks.head import Augmenter, Window, embedding_of, untrained_head
+from kiteray.tasks.linear.fitted import FittedHead
+from kiteray.tasks.linear.task import LinearTask
 from kiteray.training.augmentation import StepAugmenter
 from kiteray.training.feeding import fetch_ahead
 from kiteray.training.frozen_maps import STANDARDISING_IMAGES, train_head
@@ -87,8 +89,12 @@ class Trainer:
         training: Images,
         validation: Images | None,
         about: dict[str, Any],
+        retraining: Images | None = None,
     ) -> Segment:
-        """Take a stretch of steps, predict the validation images, and make a winner's file that is `about` this."""
+        """Take a stretch of steps, predict the validation images, and make a winner's file that is `about` this.
+
+        After the last step, the head alone learns again from any `retraining` images.
+        """
         recipe, places = schedule.recipe, np.resize(stretch.batches, STATISTICS_BATCHES * stretch.batches.shape[1])
         sample = Images(training.rows[places], training.labels[places])
         optimiser = self._optimiser(recipe)
@@ -104,6 +110,8 @@ class Trainer:
             del optimiser  # with the gradients, it takes four times the network's memory
             self._model.zero_grad()
             self._recompute_statistics(recipe, pixels, sample)
+            if retraining:
+                self._retrain_head(pixels, retraining)
             # A last step can ruin a network whose gradients were all finite.
             outputs = self._examine(pixels, validation or Images(training.rows[:2], training.labels[:2])).outputs
             if np.isfinite(outputs).all():
@@ -195,6 +203,13 @@ class Trainer:
                     (self._forward(partial(self._model.loss, answers=wanted), own) * len(own) / len(images)).backward()
 
         self._within_memory(accumulate)
+
+    def _retrain_head(self, pixels: Pixels, images: Images) -> None:
+        head, task, (outputs, features) = self._model.head, self._state.task, self._examine(pixels, images)
+        assert isinstance(task, LinearTask)
+        if np.isfinite(outputs).all():
+            new = task.retrain_head(FittedHead.from_bytes(_serialise(head.state_dict())), features, images.labels)
+            head.load_state_dict(safetensors.torch.load(new.to_bytes()))
 
     def _recompute_statistics(self, recipe: Recipe, pixels: Pixels, sample: Images) -> None:
         def recompute() -> None:

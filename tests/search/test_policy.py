@@ -95,6 +95,22 @@ def test_a_long_budget_ends_when_training_stops_helping_or_at_the_users_epochs()
     assert finish.ended == "limit" and max(work.images for work in (*done, finish.work)) == 2 * 640
 
 
+def test_retraining_the_head_takes_at_most_half_of_a_finish_and_none_of_the_users_epochs():
+    trial, history = next(each for each in CANDIDATES if each.recipe), History()
+    for candidate, images in ((trial.head, 256), (trial, 3200)):
+        history.add(Snapshot(candidate, images, Metrics(0, 0), Risk(-1 - images / 3200, 0.09, False)))
+    costs, found = Costs(dict(MODELS), CLASSIFICATION, 10), set()
+    for epochs in (None, 6):
+        limits = SearchLimits(640, 800, 256, 1000, epochs, prefers_trials=True, retrains_head=True)
+        for seconds in range(20, 200, 10):
+            policy = Policy(CANDIDATES, history, Forecast(PRIORS, history, 640, CLASSIFICATION), costs, limits, seconds)
+            work, ended = policy.finish()
+            taken, left = policy.retraining_seconds(work), policy.training_seconds(trial)
+            assert left - taken >= (640 * costs.image(trial) if ended == "limit" else left / 2)
+            found.add((ended, bool(taken)))
+    assert len(found) == 4
+
+
 @pytest.mark.parametrize(("spread", "is_frozen_best"), [(0.9, True), (0.35, False)])
 def test_a_large_transformer_that_is_too_slow_to_train_leads_frozen_on_photographs_alone(spread, is_frozen_best):
     large, head = Candidate("large", 224), Candidate("strong", 128)

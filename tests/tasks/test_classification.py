@@ -32,3 +32,25 @@ def test_smoothed_labels_do_not_make_a_rare_class_the_usual_answer():
         task.loss(outputs, torch.tensor([0])).sum().backward()
         optimiser.step()
     assert outputs.argmax() == 0
+
+
+@pytest.mark.parametrize("classes", [2, 5, 120])
+def test_a_retrained_head_follows_features_that_have_moved(classes):
+    generator, labels = np.random.default_rng(0), np.arange(20 * classes) % classes
+    means, moves = generator.normal(size=(2, classes, 64))
+    before, after = (50 + each[labels] + generator.normal(size=(len(labels), 64)) for each in (means, moves))
+    half = len(labels) // 2
+    lagging = CLASSIFICATION.fit_head(before[:half], labels[:half], before[half:], labels[half:])
+    retrained = CLASSIFICATION.retrain_head(lagging, after[:half], labels[:half])
+    own, new = (CLASSIFICATION.measure(each.outputs(after[half:]), labels[half:]) for each in (lagging, retrained))
+    assert new > max(0.7, own + 0.1)
+
+
+def test_a_retrained_head_keeps_the_balance_that_the_metric_asks_for():
+    generator, counts = np.random.default_rng(0), [2000, 100]
+    labels = np.repeat([0, 1], counts)
+    task = CLASSIFICATION.judged_by("balanced-accuracy", Encoding(list("ab")), labels)
+    features = 5 + 2 * labels[:, None] * np.eye(4)[0] + generator.normal(size=(len(labels), 4))
+    head = task.retrain_head(task.fit_head(features, labels, features, labels), features, labels)
+    recall = task.counts(head.outputs(features), labels).recall
+    assert recall.min() > 0.75 and np.ptp(recall) < 0.1

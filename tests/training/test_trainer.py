@@ -79,6 +79,19 @@ def test_a_stretch_ends_when_its_time_is_up_and_a_last_one_leaves_only_a_winners
     )
 
 
+def test_retraining_mends_a_head_that_lags_behind_its_network_and_leaves_the_network_alone():
+    module, schedule = factories.normed(), Schedule(Recipe("gentle", 1e-3), 0)
+    lagging, retrained = (
+        trainer(module).train(schedule, stretch(0, 2, is_last=True), PIXELS, IMAGES, IMAGES, {}, retraining)
+        for retraining in (None, IMAGES)
+    )
+    assert CLASSIFICATION.measure(retrained.outputs, LABELS) > CLASSIFICATION.measure(lagging.outputs, LABELS)
+    before, after = (safetensors.torch.load(each.model_file) for each in (lagging, retrained))
+    assert {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])} == {"head"}
+    reloaded = trainer(module, checkpoint=retrained.model_file).examine(PIXELS, IMAGES)
+    assert reloaded.outputs == pytest.approx(retrained.outputs, abs=1e-4)
+
+
 def test_only_the_last_share_of_the_layers_trains():
     module = factories.small()
     trained = weights(train(module, Recipe("gentle", 1e-2, trained_share=0.5)))

@@ -29,7 +29,7 @@ class Classification(LinearTask):
     name = "classes"
     metrics = (ACCURACY, BALANCED_ACCURACY, MACRO_F1)
     label_noun = "class"
-    has_classes = True
+    has_classes = retrains_head = True
     least_per_stratum = LEAST_PER_CLASS
 
     def adapt_to_metric(self, encoding: Encoding, training_labels: np.ndarray) -> None:

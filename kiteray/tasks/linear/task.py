@@ -11,6 +11,7 @@ from kiteray.tasks.base import Task
 from kiteray.tasks.linear.fitted import FittedHead
 
 INVERSE_PENALTIES = (3, 30, 300, 3000)  # for rows of unit length
+RETRAINING_INVERSE_PENALTY = 30  # no held-out images are left to choose one, and those from 3 to 300 did about as well
 LEAST_HEAD_IMAGES, HEAD_IMAGES_PER_CLASS, MOST_HEAD_IMAGES = 256, 6, 512
 
 
@@ -81,6 +82,20 @@ class LinearTask(Task):
             joined = np.concatenate([features, held_out]), np.concatenate([labels, validation_labels])
             [fit] = self.fit_linear(*joined, [penalties[best]])
         return head_of(*fit, factors[best])
+
+    def retrain_head(self, trained: FittedHead, features: np.ndarray, labels: np.ndarray) -> FittedHead:
+        """Average a head that was trained with its network, and one that is fitted to that network's final features."""
+        blank, shift = FittedHead.untrained(features, 0), 0 if self.shift is None else self.shift
+        standardised = blank.standardise(features)
+        with ignoring_warnings("sklearn"):
+            [(weight, bias)] = self.fit_linear(standardised, labels, [RETRAINING_INVERSE_PENALTY / features.shape[1]])
+        # The new one takes the trained head's sharpness, so that the two count equally.
+        own, new = trained.outputs(features) + shift, standardised @ weight.T + bias
+        factor = own.std(axis=1).mean() / (new.std(axis=1).mean() or 1)
+        return blank._replace(
+            weight=(trained.weight * blank.scale / trained.scale + factor * weight) / 2,
+            bias=(trained.outputs(blank.centre) + factor * bias - shift) / 2,
+        )
 
     def sharpening(self, outputs: np.ndarray, labels: np.ndarray) -> float:
         """Give the factor by which outputs are best multiplied, where that changes no prediction."""
