@@ -35,7 +35,7 @@ def test_smoothed_labels_do_not_make_a_rare_class_the_usual_answer():
 
 
 @pytest.mark.parametrize("classes", [2, 5, 120])
-def test_a_retrained_head_follows_features_that_have_moved(classes):
+def test_retraining_halves_the_errors_of_a_head_whose_features_have_moved(classes):
     generator, labels = np.random.default_rng(0), np.arange(20 * classes) % classes
     means, moves = generator.normal(size=(2, classes, 64))
     before, after = (50 + each[labels] + generator.normal(size=(len(labels), 64)) for each in (means, moves))
@@ -43,7 +43,7 @@ def test_a_retrained_head_follows_features_that_have_moved(classes):
     lagging = CLASSIFICATION.fit_head(before[:half], labels[:half], before[half:], labels[half:])
     retrained = CLASSIFICATION.retrain_head(lagging, after[:half], labels[:half])
     own, new = (CLASSIFICATION.measure(each.outputs(after[half:]), labels[half:]) for each in (lagging, retrained))
-    assert new > max(0.7, own + 0.1)
+    assert 1 - new < (1 - own) / 2
 
 
 def test_a_retrained_head_keeps_the_balance_that_the_metric_asks_for():
