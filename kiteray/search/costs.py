@@ -9,7 +9,7 @@ from kiteray.tasks.base import Task
 # Rough figures, for what has not been timed.
 GFLOPS_A_CORE_SECOND, GFLOPS_A_GPU_SECOND, PARAMETERS_LOADED_A_SECOND = 25, 5000, 2.5e7
 BACKWARD_PASSES, OPTIMISER_SECONDS_A_PARAMETER, LEAST_GPU_STEP_SECONDS = 2.3, 1.5e-9, 0.015
-FIT_OPERATIONS_A_SECOND = 2e10
+FIT_OPERATIONS_A_SECOND, FITS_A_HEAD = 2e10, 4
 LEAST_HEAD_STEP_SECONDS = 0.02
 SAFETY = 1.25
 SHOWN_PASSES = 100  # for the heat maps of a report
@@ -80,6 +80,13 @@ class Costs:
         step = LEAST_HEAD_STEP_SECONDS + 3 * self.batch * self._head_forward(head)
         steps = self.task.head_steps(images, self.batch)
         return self.overhead(head) + self.loading(head) + images * self.image(head) + steps * step
+
+    def retraining(self, trial: Candidate, images: int) -> float:
+        """The time to fit a trial's head once to its features of so many images. Its timed steps tell a pass's."""
+        assert trial.recipe
+        forward = self.image(trial) / (1 + BACKWARD_PASSES * trial.recipe.trained_share)
+        fit = self.task.fit_operations(images, self.models[trial.model].width, self.outputs) / FITS_A_HEAD
+        return images * forward + fit / FIT_OPERATIONS_A_SECOND
 
     def test(self, candidate: Candidate) -> float:
         return self.loading(candidate) + self.test_images * (self.forward(candidate) + self.decoding_seconds)

@@ -220,7 +220,7 @@ class Search:
             images = int(
                 min(start.images + max(more, images - start.images), most_images(self._limits, self.costs.batch))
             )
-        self._save(await self.runner.with_file(await self.runner.finish(start, images, seconds, bool(retraining))))
+        self._save(await self.runner.with_file(await self.runner.finish(start, images, seconds, retraining)))
 
     async def _cool_down(self, work: Work) -> None:
         """Let a trial's rate fall on the training images alone, so that validation can still judge it."""

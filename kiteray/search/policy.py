@@ -152,7 +152,7 @@ class Policy:
         candidate, limits = work.candidate, self.limits
         if not (limits.retrains_head and candidate.recipe) or work.images < RETRAINING_EPOCHS * limits.training_images:
             return 0
-        seconds, left = SAFETY * limits.all_images * self.costs.image(candidate.head), self.training_seconds(candidate)
+        seconds, left = SAFETY * self.costs.retraining(candidate, limits.all_images), self.training_seconds(candidate)
         steps = (work.images - self.history.images(candidate)) * self.costs.image(candidate)
         # A finish that ends with the clock can give up some steps, but one of a set length takes them all.
         is_timed = work.images < self._reach(candidate, math.inf)

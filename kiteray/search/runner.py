@@ -176,20 +176,23 @@ class Runner:
         )
         return replace(trial, metrics=new.metrics, risk=new.risk, cut=new.cut)
 
-    async def finish(self, start: Snapshot, images: int, seconds: Callable[[], float], retrains_head: bool) -> Trained:
-        """Train a candidate on the validation images too, up to so many images, and let a trial's rate fall to zero."""
+    async def finish(self, start: Snapshot, images: int, seconds: Callable[[], float], retraining: float) -> Trained:
+        """Train a candidate on the validation images too, up to so many images, and let a trial's rate fall to zero.
+
+        Retraining its head may then take `retraining` seconds more.
+        """
         training, validation, _ = self._holdout.parts
         if not start.candidate.recipe:
             return await self._widen_head(start, [training, validation], images)
         more, part = max(self._batch, images - start.images), Part.joined([training, validation])
-        key = key_of("finished", self._course(start), part.key, more // self._batch, retrains_head)
+        key = key_of("finished", self._course(start), part.key, more // self._batch, bool(retraining))
         if (known := self._engine.cache.get(key)) and known[0] in self._engine.cache.checkpoints.names():
             checkpoint, steps, learnt_from = known
             return Trained(self._after(start, steps, checkpoint), learnt_from)
         seen, rates = min(start.images, len(training)), _cooling(start.images, more)
         order = self._order(part, seen, more)
-        segment = await self._take(start, start.candidate, part, order, seconds, rates, retrains_head=retrains_head)
-        learnt_from = len(part) if retrains_head else min(len(part), seen + segment.steps * self._batch)
+        segment = await self._take(start, start.candidate, part, order, seconds, rates, retraining=retraining)
+        learnt_from = min(len(part), seen + segment.steps * self._batch)
         assert segment.model_file
         with suppress(OSError):  # the model is saved all the same
             self._engine.cache.put(key, [await self._store(segment.model_file), segment.steps, learnt_from])
@@ -282,7 +285,7 @@ class Runner:
         rates: tuple[float, float],
         validation: Part | None = None,
         model_file: bytes | None = None,
-        retrains_head: bool = False,
+        retraining: float = 0,
     ) -> Segment:
         """Train on a part's rows in this order, in as many calls as their pixels need. Without `validation` it ends."""
         schedule, is_new = self._schedule(candidate, start), start.candidate != candidate
@@ -294,7 +297,7 @@ class Runner:
         for own, first, last in calls:
             rows, places = np.unique(own, return_inverse=True)
             held_out = [validation] if validation and last == 1 else []
-            examined = [part] if retrains_head and last == 1 else held_out
+            examined = [part] if retraining and last == 1 else held_out
             pixels, [training, *others] = await self._pixels.images(geometry, taken := part.take(rows), *examined)
             training = training._replace(labels=self._holdout.training_labels(taken))
             stretch = Stretch(
@@ -303,10 +306,11 @@ class Runner:
                 (np.interp(first, [0, 1], rates), np.interp(last, [0, 1], rates)),
                 averages=bool(held_out) and rates[1] > 0,
                 is_last=not validation and last == 1,
+                retraining_seconds=retraining,
             )
             other = next(iter(others), None)
-            checked, retraining = (other, None) if held_out else (None, other)
-            call = Train(schedule, stretch, training, checked, self._about(candidate), retraining)
+            checked, retrained = (other, None) if held_out else (None, other)
+            call = Train(schedule, stretch, training, checked, self._about(candidate), retrained)
             segment = await self._call(candidate, state, call, pixels, checkpoint, alone=not validation)
             self.steps_taken += segment.steps
             if checkpoint and first:

@@ -47,6 +47,8 @@ class Stretch:
     """Whether its model is the mean of the later half of its weights, which stands in for a cool-down."""
     is_last: bool = False
     """Whether nothing will continue it, so that it needs no checkpoint."""
+    retraining_seconds: float = 0
+    """How long after its `seconds` the head's retraining may go on."""
 
     def progress(self, steps: int, seconds: float) -> float:
         return max(steps / len(self.batches), seconds / self.seconds)

@@ -42,7 +42,7 @@ from kiteray.training.schedules import Examined, Images, Schedule, Segment, Stre
 from kiteray.training.task_model import TaskModel
 
 LEAST_LIVE_BATCH = 8  # the statistics of fewer images are too noisy to train on
-STATISTICS_BATCHES = 8
+STATISTICS_BATCHES, RETRAINING_CHUNKS = 8, 4
 STEPS_BETWEEN_WAITS, STEPS_BETWEEN_MEANS = 8, 4
 UNCHANGED = Schedule(Recipe("gentle", 0), 0, "none")
 
@@ -102,6 +102,7 @@ class Trainer:
             self._recompute_statistics(recipe, pixels, sample)
             is_changed = recipe.live_statistics and self._state.task.has_linear_head
             self._model.head.renew(self._examine(pixels, sample).embeddings if is_changed else None)
+        deadline = time.monotonic() + stretch.seconds + stretch.retraining_seconds
         steps, step_seconds = self._take_steps(schedule, stretch, optimiser, pixels, training)
         checkpoint, model_file, outputs = None, None, np.array(np.nan)
         if not optimiser.has_diverged():
@@ -111,7 +112,7 @@ class Trainer:
             self._model.zero_grad()
             self._recompute_statistics(recipe, pixels, sample)
             if retraining:
-                self._retrain_head(pixels, retraining)
+                self._retrain_head(pixels, retraining, deadline)
             # A last step can ruin a network whose gradients were all finite.
             outputs = self._examine(pixels, validation or Images(training.rows[:2], training.labels[:2])).outputs
             if np.isfinite(outputs).all():
@@ -204,9 +205,14 @@ class Trainer:
 
         self._within_memory(accumulate)
 
-    def _retrain_head(self, pixels: Pixels, images: Images) -> None:
-        head, task, (outputs, features) = self._model.head, self._state.task, self._examine(pixels, images)
+    def _retrain_head(self, pixels: Pixels, images: Images, deadline: float) -> None:
+        head, task, found = self._model.head, self._state.task, []
         assert isinstance(task, LinearTask)
+        for places in np.array_split(np.arange(len(images.rows)), min(RETRAINING_CHUNKS, len(images.rows))):
+            if time.monotonic() > deadline:  # a call that is cancelled would lose its steps too
+                return
+            found.append(self._examine(pixels, Images(images.rows[places], images.labels[places])))
+        outputs, features = map(np.concatenate, zip(*found, strict=True))
         if np.isfinite(outputs).all():
             new = task.retrain_head(FittedHead.from_bytes(_serialise(head.state_dict())), features, images.labels)
             head.load_state_dict(safetensors.torch.load(new.to_bytes()))

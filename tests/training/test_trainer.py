@@ -92,6 +92,16 @@ def test_retraining_mends_a_head_that_lags_behind_its_network_and_leaves_the_net
     assert reloaded.outputs == pytest.approx(retrained.outputs, abs=1e-4)
 
 
+def test_retraining_that_is_late_is_dropped_and_the_steps_are_kept():
+    module, schedule = factories.normed(), Schedule(Recipe("gentle", 1e-3), 0)
+
+    def outputs(retraining, seconds):
+        steps = stretch(0, 9, seconds=1e-9, is_last=True, retraining_seconds=seconds)
+        return trainer(module).train(schedule, steps, PIXELS, IMAGES, IMAGES, {}, retraining).outputs
+
+    assert [np.array_equal(outputs(IMAGES, seconds), outputs(None, 0)) for seconds in (0, 3600)] == [True, False]
+
+
 def test_only_the_last_share_of_the_layers_trains():
     module = factories.small()
     trained = weights(train(module, Recipe("gentle", 1e-2, trained_share=0.5)))
