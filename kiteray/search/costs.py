@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from kiteray.search.candidates import Candidate
 from kiteray.tasks.base import Task
+from kiteray.tasks.linear.task import INVERSE_PENALTIES
 
 # Rough figures, for what has not been timed.
 GFLOPS_A_CORE_SECOND, GFLOPS_A_GPU_SECOND, PARAMETERS_LOADED_A_SECOND = 25, 5000, 2.5e7
 BACKWARD_PASSES, OPTIMISER_SECONDS_A_PARAMETER, LEAST_GPU_STEP_SECONDS = 2.3, 1.5e-9, 0.015
-FIT_OPERATIONS_A_SECOND, FITS_A_HEAD = 2e10, 4
+FIT_OPERATIONS_A_SECOND = 2e10
 LEAST_HEAD_STEP_SECONDS = 0.02
 SAFETY = 1.25
 SHOWN_PASSES = 100  # for the heat maps of a report
@@ -84,8 +85,8 @@ class Costs:
     def retraining(self, trial: Candidate, images: int) -> float:
         """The time to fit a trial's head once to its features of so many images. Its timed steps tell a pass's."""
         assert trial.recipe
-        forward = self.image(trial) / (1 + BACKWARD_PASSES * trial.recipe.trained_share)
-        fit = self.task.fit_operations(images, self.models[trial.model].width, self.outputs) / FITS_A_HEAD
+        forward = self.image(trial) / _passes_in_a_step(trial.recipe.trained_share)
+        fit = self.task.fit_operations(images, self.models[trial.model].width, self.outputs) / len(INVERSE_PENALTIES)
         return images * forward + fit / FIT_OPERATIONS_A_SECOND
 
     def test(self, candidate: Candidate) -> float:
@@ -126,7 +127,7 @@ class Costs:
     def _estimated_step(self, candidate: Candidate) -> float:
         assert candidate.recipe
         share = candidate.recipe.trained_share
-        passes = self.batch * self._one_pass(candidate) * (1 + BACKWARD_PASSES * share)
+        passes = self.batch * self._one_pass(candidate) * _passes_in_a_step(share)
         if self.has_gpu:
             return max(passes, LEAST_GPU_STEP_SECONDS)
         return passes + OPTIMISER_SECONDS_A_PARAMETER * self.models[candidate.model].parameters * share
@@ -138,6 +139,11 @@ class Costs:
 
     def _head_forward(self, candidate: Candidate) -> float:
         return 0 if self.has_gpu else self.task.head_seconds_a_pixel * candidate.size**2
+
+
+def _passes_in_a_step(trained_share: float) -> float:
+    """Give a training step's arithmetic, in forward passes."""
+    return 1 + BACKWARD_PASSES * trained_share
 
 
 def decoding_seconds(size: tuple[int, int] | None) -> float:
